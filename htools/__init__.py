@@ -1,0 +1,1 @@
+"""A cluster allocator for Ganeti."""

@@ -1,0 +1,56 @@
+"""The two programs. Each imports only the command that it runs."""
+
+import os
+import sys
+from importlib import import_module
+
+from htools.version import __version__
+
+# A command is the module of that name here, with a `main(argv) -> int`.
+COMMANDS = {
+    "hail": "answer a Ganeti iallocator request",
+    "explain": "say why a request goes where it does, or what would make it fit",
+    "check": "list what is wrong with a cluster now",
+    "capacity": "count the instances that fit, under what-ifs",
+    "hspace": "Ganeti's hspace, with its flags and reports",
+    "sets": "show the placement sets for a request, and the verdict on each",
+    "reservation": "hold nodes for a team or for maintenance",
+    "clones": "place, promote and order replicated services",
+    "install-plugin": "make hail available to Ganeti as an allocator",
+}
+
+
+def usage() -> str:
+    listing = "\n".join(f"  {name:16}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: htools COMMAND [ARGUMENTS]\n\n{listing}\n\n`htools COMMAND --help` has the details and an example."
+
+
+def run(command: str, argv: list[str]) -> int:
+    # Starting OpenBLAS's threads costs more than they could ever save here.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    try:
+        try:
+            return int(import_module(f"htools.cli.{command.replace('-', '_')}").main(argv))
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def hail() -> int:
+    return run("hail", sys.argv[1:])
+
+
+def htools() -> int:
+    command, *argv = sys.argv[1:] or [""]
+    if command in COMMANDS:
+        return run(command, argv)
+    if command in ("-h", "--help", "-V", "--version"):
+        print(usage() if "h" in command else f"htools {__version__}")
+        return 0
+    print(f"htools: unknown command {command!r}\n{usage()}" if command else usage(), file=sys.stderr)
+    return 2

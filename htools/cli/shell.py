@@ -1,0 +1,55 @@
+"""What every command does at its edges: parse flags, read a file, give up with one line."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import msgspec
+from returns.pipeline import is_successful
+from returns.result import Result
+
+from htools.model.values import BadInput
+
+Value = TypeVar("Value")
+
+MAX_INPUT_MIB = 512
+
+
+def command_parser(name: str, description: str, example: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=name,
+        description=description,
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+
+
+def fail(message: str) -> NoReturn:
+    """End the command with exit status 1 and one line on stderr."""
+    sys.exit(f"Error: {' '.join(message.splitlines())}")
+
+
+def or_fail(outcome: Result[Value, BadInput]) -> Value:
+    if not is_successful(outcome):
+        fail(outcome.failure().message)
+    return outcome.unwrap()
+
+
+def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
+    """The bytes of a file, or of stdin for `-`."""
+    chunks: list[bytes] = []
+    try:
+        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as source:
+            # By the MiB, since one read of the whole limit would claim that much memory.
+            while len(chunks) <= limit_mib and (chunk := source.read(1 << 20)):
+                chunks.append(chunk)
+    except OSError as error:
+        fail(f"cannot read {path}: {error.strerror}")
+    if len(chunks) > limit_mib:
+        fail(f"{path} is larger than the limit of {limit_mib} MiB")
+    return b"".join(chunks)
+
+
+def print_json(report: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(report), indent=2).decode())

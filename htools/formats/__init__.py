@@ -1,0 +1,1 @@
+"""Bytes to values, and values to words."""

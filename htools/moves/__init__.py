@@ -1,0 +1,1 @@
+"""Moving instances that exist: relocation, evacuation and change of group."""

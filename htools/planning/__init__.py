@@ -1,0 +1,1 @@
+"""Where the allocator and the features meet: a question goes in, its answer comes out."""
