@@ -1,0 +1,78 @@
+"""Nodes, node groups, and the cluster that holds them and the instances."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Literal, TypeAlias, TypeVar
+
+from msgspec import Struct
+from pyrsistent import PMap, pmap
+
+from htools.model.instance import Instance
+from htools.model.policy import Policy
+
+AllocPolicy: TypeAlias = Literal["preferred", "last_resort", "unallocable"]
+
+
+class Node(Struct, frozen=True, gc=False):
+    """A host. The `free_` figures are as it reports them, with its instances already taken off."""
+
+    name: str
+    group: str
+    total_memory_mib: int
+    free_memory_mib: int
+    total_disk_mib: int
+    free_disk_mib: int
+    total_cpus: int
+    host_memory_mib: int = 0
+    host_cpus: int = 0
+    total_spindles: int = 1
+    free_spindles: int = 0
+    exclusive_storage: bool = False
+    offline: bool = False
+    drained: bool = False
+    vm_capable: bool = True
+    tags: tuple[str, ...] = ()
+    cpu_speed: float = 1.0
+    master: bool = False
+    # Whether the N+1 check may count on it to take in the instances of a failed node.
+    refuge: bool = True
+    # Its place in the input. A tie goes to the later node.
+    order: int = 0
+
+    @property
+    def usable(self) -> bool:
+        return self.vm_capable and not (self.offline or self.drained)
+
+
+class Group(Struct, frozen=True):
+    name: str
+    uuid: str
+    alloc_policy: AllocPolicy = "preferred"
+    policy: Policy = Policy()
+    networks: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    order: int = 0
+
+
+class Cluster(Struct, frozen=True):
+    """Each map is keyed by name. A map's own order changes between runs, so go through it with `in_order`."""
+
+    groups: PMap[str, Group]
+    nodes: PMap[str, Node]
+    instances: PMap[str, Instance]
+    tags: tuple[str, ...] = ()
+    policy: Policy = Policy()
+
+    def __repr__(self) -> str:
+        return f"<Cluster: {len(self.groups)} groups, {len(self.nodes)} nodes, {len(self.instances)} instances>"
+
+
+Member = TypeVar("Member", Group, Node, Instance)
+
+
+def by_name(members: Iterable[Member]) -> PMap[str, Member]:
+    return pmap({member.name: member for member in members})
+
+
+def in_order(members: PMap[str, Member]) -> list[Member]:
+    return sorted(members.itervalues(), key=attrgetter("order"))

@@ -1,0 +1,79 @@
+"""A virtual machine, placed or still to be placed."""
+
+from typing import Literal, TypeAlias, get_args
+
+from msgspec import Struct
+
+Template: TypeAlias = Literal[
+    "diskless", "file", "sharedfile", "plain", "blockdev", "drbd", "rbd", "ext", "gluster", "mixed"
+]
+Status: TypeAlias = Literal[
+    "running",
+    "ADMIN_down",
+    "ADMIN_offline",
+    "USER_down",
+    "ERROR_down",
+    "ERROR_up",
+    "ERROR_nodedown",
+    "ERROR_nodeoffline",
+    "ERROR_wrongnode",
+]
+
+# The templates that can be asked for. An instance becomes `mixed` only when unlike disks are attached to it.
+TEMPLATES: tuple[Template, ...] = tuple(template for template in get_args(Template) if template != "mixed")
+# Ganeti counts only these against a node's disk; `file` lives on a file system that it does not watch.
+LOCAL_STORAGE = frozenset({"plain", "drbd"})
+SHARED_STORAGE = frozenset({"diskless", "sharedfile", "rbd", "ext", "gluster"})
+STOPPED = frozenset({"ADMIN_down", "ADMIN_offline", "USER_down", "ERROR_down"})
+
+DRBD_METADATA_MIB = 128
+
+
+class Disk(Struct, frozen=True, gc=False):
+    size_mib: int
+    spindles: int | None = None
+
+
+class Load(Struct, frozen=True, gc=False):
+    """How busy an instance is. Unless it was measured, every instance counts as 1."""
+
+    cpu: float = 1.0
+    memory: float = 1.0
+    disk: float = 1.0
+    network: float = 1.0
+
+
+class Instance(Struct, frozen=True, gc=False):
+    """`disk_mib` is what it takes on each node, DRBD's metadata included. `nodes` is the primary, then the secondary."""
+
+    name: str
+    memory_mib: int
+    vcpus: int
+    disk_mib: int
+    disks: tuple[Disk, ...]
+    template: Template
+    nodes: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()
+    spindle_use: int = 1
+    status: Status = "running"
+    forthcoming: bool = False
+    # Its place in the input, or in the order of arrival after that. Ganeti's N+1 check goes by it.
+    order: int = 0
+    auto_balance: bool = True
+    load: Load = Load()
+
+    @property
+    def spindles(self) -> int | None:
+        """The spindles that its disks take under exclusive storage, or None if a disk does not say."""
+        stated = [disk.spindles for disk in self.disks if disk.spindles is not None]
+        return sum(stated) if len(stated) == len(self.disks) else None
+
+    @property
+    def node_count(self) -> int:
+        return 2 if self.template == "drbd" else 1
+
+
+def disk_needed_mib(template: Template, disks: tuple[Disk, ...]) -> int:
+    """The `disk_space_total` that Ganeti's master would ask for."""
+    return sum(disk.size_mib + (DRBD_METADATA_MIB if template == "drbd" else 0) for disk in disks)

@@ -1,0 +1,45 @@
+"""The six things that Ganeti asks of an allocator."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from htools.model.instance import Instance
+
+EvacMode: TypeAlias = Literal["primary-only", "secondary-only", "all"]
+
+
+class Allocate(Struct, frozen=True):
+    instance: Instance
+    node_count: int
+    group: str | None = None
+    only_nodes: tuple[str, ...] | None = None
+
+
+class MultiAllocate(Struct, frozen=True):
+    allocations: tuple[Allocate, ...]
+
+
+class AllocateSecondary(Struct, frozen=True):
+    instance: str
+
+
+class Relocate(Struct, frozen=True):
+    instance: str
+    node_count: int
+    away_from: tuple[str, ...]
+
+
+class Evacuate(Struct, frozen=True):
+    instances: tuple[str, ...]
+    mode: EvacMode
+
+
+class ChangeGroup(Struct, frozen=True):
+    """With no `target_groups`, any group but the instances' own will do."""
+
+    instances: tuple[str, ...]
+    target_groups: tuple[str, ...]
+
+
+Request: TypeAlias = Allocate | MultiAllocate | AllocateSecondary | Relocate | Evacuate | ChangeGroup

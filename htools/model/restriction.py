@@ -1,0 +1,34 @@
+"""How a rule from outside the allocator keeps an instance off nodes."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from htools.model.cluster import Cluster
+from htools.model.instance import Instance
+
+Role: TypeAlias = Literal["primary", "secondary"]
+ROLES: tuple[Role, ...] = ("primary", "secondary")
+
+
+class Restriction(Struct, frozen=True):
+    """Nodes that are closed to an instance, or only avoided while there is another choice.
+
+    `reason` completes "NODE is closed: ...". If an avoided node is used, it becomes a warning, unless `quiet`.
+    """
+
+    nodes: frozenset[str]
+    reason: str
+    roles: tuple[Role, ...] = ROLES
+    closed: bool = True
+    quiet: bool = False
+
+
+# An instance that is to move is still in the cluster, on its old nodes, which keep the roles that they have.
+Restrict: TypeAlias = Callable[[Cluster, Instance], tuple[Restriction, ...]]
+
+
+def only_on(names: frozenset[str], reason: str, cluster: Cluster, _: Instance) -> tuple[Restriction, ...]:
+    """With its first two arguments given, a `Restrict` that closes every other node."""
+    return (Restriction(frozenset(cluster.nodes) - names, reason),)

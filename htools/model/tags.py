@@ -1,0 +1,43 @@
+"""Ganeti's own `htools:` tags: the cluster's tags name prefixes, which give other tags their meaning."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+
+def tag_values(prefix: str, tags: Iterable[str]) -> tuple[str, ...]:
+    """What follows `prefix` in each tag that has it, sorted, since Ganeti sends tags in no fixed order."""
+    return tuple(sorted({tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix)}))
+
+
+def tags_with(prefixes: tuple[str, ...], tags: Iterable[str]) -> frozenset[str]:
+    return frozenset(tag for tag in tags if tag.startswith(prefixes))
+
+
+class TagScheme(Struct, frozen=True):
+    """The prefixes of each kind of tag."""
+
+    exclusion: tuple[str, ...]
+    desired_location: tuple[str, ...]
+    location: tuple[str, ...]
+    migration: tuple[str, ...]
+    # (a, b): a node tagged b may receive instances from a node tagged a.
+    allowed_migrations: tuple[tuple[str, str], ...]
+
+
+def tag_scheme(cluster_tags: tuple[str, ...]) -> TagScheme:
+    # Ganeti matches instance tags by the bare prefix, and node tags by the prefix and a colon.
+    allowed = (value.partition("::") for value in tag_values("htools:allowmigration:", cluster_tags))
+    return TagScheme(
+        exclusion=tag_values("htools:iextags:", cluster_tags),
+        desired_location=tag_values("htools:desiredlocation:", cluster_tags),
+        location=tuple(f"{prefix}:" for prefix in tag_values("htools:nlocation:", cluster_tags)),
+        migration=tuple(f"{prefix}:" for prefix in tag_values("htools:migration:", cluster_tags)),
+        allowed_migrations=tuple((source, target) for source, separator, target in allowed if separator),
+    )
+
+
+def received_migration_tags(scheme: TagScheme, node_tags: tuple[str, ...]) -> frozenset[str]:
+    """A node can receive from another whose migration tags are all among these."""
+    allowed = {source for source, target in scheme.allowed_migrations if target in node_tags}
+    return tags_with(scheme.migration, node_tags) | allowed
