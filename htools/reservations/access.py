@@ -1,0 +1,53 @@
+"""Who may use a reservation, and who may see it."""
+
+from collections.abc import Iterable
+
+from htools.reservations.book import Book, listed
+from htools.reservations.records import Reservation
+from htools.reservations.site import Association, Site, lineage
+
+
+def admits(site: Site, reservation: Reservation, user: str | None, account: str | None) -> bool:
+    """Each list that the reservation has must match, so users plus accounts means both. A parent account counts."""
+    return (not reservation.users or user in reservation.users) and (
+        not reservation.accounts or any(each in reservation.accounts for each in lineage(site, account))
+    )
+
+
+def associations_of(site: Site, reservation: Reservation) -> tuple[Association, ...]:
+    """The known associations that a reservation lists. They are derived, so they follow the accounting database."""
+    return tuple(
+        (user, account)
+        for user, account in sorted(site.associations or ())
+        if (not reservation.users or user in reservation.users)
+        and (not reservation.accounts or account in reservation.accounts)
+    )
+
+
+def unassociated(site: Site, reservation: Reservation) -> tuple[str, ...]:
+    """The user-account pairs, or with users alone the users, that an enforcing accounting database lacks."""
+    if site.associations is None:
+        return ()
+    if reservation.accounts:
+        pairs = ((user, account) for user in reservation.users for account in reservation.accounts)
+        return tuple("/".join(pair) for pair in pairs if pair not in site.associations)
+    charged = {user for user, _ in site.associations}
+    return tuple(user for user in reservation.users if user not in charged)
+
+
+def accounts_of(site: Site, user: str) -> frozenset[str]:
+    """The accounts that a user may charge, by the accounting database or else by the user's jobs."""
+    pairs = ((job.user, job.account) for job in site.jobs) if site.associations is None else site.associations
+    return frozenset(account for owner, account in pairs if owner == user and account)
+
+
+def visible_to(book: Book, site: Site, user: str, accounts: Iterable[str] = ()) -> list[Reservation]:
+    """With privacy on: the reservations that list the user, or admit the user through an account."""
+    charged = accounts_of(site, user).union(accounts)
+    return [
+        reservation
+        for reservation in listed(book)
+        if user in site.operators
+        or user in reservation.users
+        or any(admits(site, reservation, user, account) for account in charged)
+    ]

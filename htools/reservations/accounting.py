@@ -1,0 +1,123 @@
+"""What accounting is told. Events are values that come back with the change that caused them."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from htools.model.values import replace
+from htools.reservations.access import associations_of
+from htools.reservations.book import Book, drop, holds_in, listed, put
+from htools.reservations.records import Reservation
+from htools.reservations.schedule import Window, is_active
+from htools.reservations.site import Association, Site, cpu_total, in_order
+
+EventKind: TypeAlias = Literal["added", "modified", "removed", "node_down"]
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """A field is None where the kind has no use for it, and in `modified` where it did not change."""
+
+    kind: EventKind
+    time: int
+    cluster: str
+    id: int | None = None
+    name: str | None = None
+    start: int | None = None
+    end: int | None = None
+    previous_start: int | None = None
+    nodes: tuple[str, ...] | None = None
+    cpus: int | None = None
+    flags: tuple[str, ...] | None = None
+    users: tuple[str, ...] | None = None
+    accounts: tuple[str, ...] | None = None
+    associations: tuple[Association, ...] | None = None
+
+
+class Change(Struct, frozen=True):
+    """A book, and the events that led to it."""
+
+    book: Book
+    events: tuple[Event, ...] = ()
+
+    def then(self, later: "Change") -> "Change":
+        return Change(later.book, self.events + later.events)
+
+
+def added(site: Site, reservation: Reservation, now: int) -> Event:
+    return Event(
+        "added",
+        now,
+        site.name,
+        reservation.id,
+        reservation.name,
+        start=reservation.effective_start,
+        end=reservation.schedule.window.end,
+        nodes=reservation.nodes,
+        cpus=reservation.cpus,
+        flags=tuple(sorted(reservation.flag_names)),
+        users=reservation.users,
+        accounts=reservation.accounts,
+        associations=None if site.associations is None else associations_of(site, reservation),
+    )
+
+
+def removed(site: Site, reservation: Reservation, now: int) -> Event:
+    return Event("removed", now, site.name, reservation.id, reservation.name, start=reservation.effective_start)
+
+
+def announce(book: Book, site: Site, now: int) -> tuple[Event, ...]:
+    """Every reservation, for an accounting service that has just connected."""
+    return tuple(added(site, reservation, now) for reservation in listed(book))
+
+
+def add(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    """Enter a new reservation, or a new occurrence of one."""
+    entered = replace(reservation, effective_start=reservation.schedule.start, cpus=cpu_total(site, reservation.nodes))
+    return Change(put(book, entered), (added(site, entered, now),))
+
+
+def modify(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    """Enter an edited reservation. An edit that matters to accounting opens a new period, if it is under way."""
+    old = book.reservations[reservation.name]
+    new = replace(reservation, cpus=cpu_total(site, reservation.nodes))
+    if new == old:
+        return Change(book)
+    before, after = added(site, old, now), added(site, new, now)
+    same_people = (old.users, old.accounts) == (new.users, new.accounts)
+    event = replace(
+        after,
+        kind="modified",
+        previous_start=old.effective_start,
+        nodes=None if after.nodes == before.nodes else after.nodes,
+        cpus=None if after.cpus == before.cpus else after.cpus,
+        flags=None if after.flags == before.flags else after.flags,
+        users=None if same_people else after.users,
+        accounts=None if same_people else after.accounts,
+        associations=None if same_people else after.associations,
+    )
+    matters = any(field is not None for field in (event.nodes, event.cpus, event.flags, event.users))
+    start = old.effective_start if new.schedule.start == old.schedule.start else new.schedule.start
+    if matters and is_active(new.schedule, now):
+        start = now
+    return Change(put(book, replace(new, effective_start=start)), (replace(event, start=start),))
+
+
+def remove(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    return Change(drop(book, reservation.name), (removed(site, reservation, now),))
+
+
+def maintenance_nodes(book: Book, now: int) -> frozenset[str]:
+    """The nodes under an active `MAINT` reservation. Derived, so the mark cannot be stranded."""
+    active = (hold.reservation for hold in holds_in(book, Window(now, now + 1)))
+    return frozenset(node for reservation in active if "MAINT" in reservation.flags for node in reservation.nodes)
+
+
+def mark_maintenance(book: Book, site: Site, now: int) -> Change:
+    """Report again each node that is down as it enters or leaves maintenance: planned downtime is booked apart."""
+    marked = maintenance_nodes(book, now)
+    down = (node for node in marked ^ book.maintenance if node in site.position and node not in site.available)
+    events = tuple(
+        Event("node_down", now, site.name, nodes=(node,), flags=("MAINT",) if node in marked else ())
+        for node in in_order(site, down)
+    )
+    return Change(replace(book, maintenance=marked), events)

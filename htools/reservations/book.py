@@ -1,0 +1,122 @@
+"""All reservations as one persistent value, indexed by day so that a change looks only at its neighbours in time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
+from operator import attrgetter
+
+from msgspec import Struct
+from pyrsistent import PMap, PSet, pmap, pset
+from returns.result import Failure, Result, Success
+
+from htools.model.values import replace
+from htools.reservations.clock import DAY
+from htools.reservations.records import Hold, Refusal, Reservation
+from htools.reservations.schedule import Window, first_window_in
+
+LAST_ID = 9999
+MAX_RESERVATIONS = 100_000
+
+_MOST_DAYS_FILED = 8  # what lasts longer, or repeats, is filed once, under `None`
+
+
+class Book(Struct, frozen=True):
+    """Make one with `Book()` or `book_of`, and change it with `put` and `drop`, which keep the indexes true."""
+
+    reservations: PMap[str, Reservation] = pmap()
+    counter: int = 0  # the id given out last
+    maintenance: frozenset[str] = frozenset()  # the nodes that accounting last knew to be in maintenance
+    next_serial: int = 0
+    ids: PSet[int] = pset()
+    by_day: PMap[int | None, tuple[Reservation, ...]] = pmap()
+
+
+def _days(span: Window) -> range:
+    return range(span.start // DAY, (span.end - 1) // DAY + 1)
+
+
+def _filed_under(reservation: Reservation) -> Sequence[int | None]:
+    days = _days(reservation.schedule.extent)
+    return days if len(days) <= _MOST_DAYS_FILED else (None,)
+
+
+def book_of(reservations: Sequence[Reservation], counter: int, maintenance: frozenset[str] = frozenset()) -> Book:
+    by_day: defaultdict[int | None, list[Reservation]] = defaultdict(list)
+    for reservation in reservations:
+        for day in _filed_under(reservation):
+            by_day[day].append(reservation)
+    return Book(
+        reservations=pmap({reservation.name: reservation for reservation in reservations}),
+        counter=counter,
+        maintenance=maintenance,
+        next_serial=1 + max((reservation.serial for reservation in reservations), default=-1),
+        ids=pset([reservation.id for reservation in reservations]),
+        by_day=pmap({day: tuple(filed) for day, filed in by_day.items()}),
+    )
+
+
+def drop(book: Book, name: str) -> Book:
+    old = book.reservations.get(name)
+    if old is None:
+        return book
+    by_day = book.by_day
+    for day in _filed_under(old):
+        rest = tuple(other for other in by_day[day] if other.name != name)
+        by_day = by_day.set(day, rest) if rest else by_day.remove(day)
+    return replace(book, reservations=book.reservations.remove(name), ids=book.ids.remove(old.id), by_day=by_day)
+
+
+def put(book: Book, reservation: Reservation) -> Book:
+    """Add a reservation, in place of any with its name."""
+    rest = drop(book, reservation.name)
+    by_day = rest.by_day
+    for day in _filed_under(reservation):
+        by_day = by_day.set(day, (*by_day.get(day, ()), reservation))
+    return replace(
+        rest,
+        reservations=rest.reservations.set(reservation.name, reservation),
+        next_serial=max(rest.next_serial, reservation.serial + 1),
+        ids=rest.ids.add(reservation.id),
+        by_day=by_day,
+    )
+
+
+def find(book: Book, name: str | None) -> Result[Reservation, Refusal]:
+    if not name:
+        return Failure(Refusal("invalid_reservation", "a reservation must be named"))
+    reservation = book.reservations.get(name)
+    if reservation is None:
+        return Failure(Refusal("invalid_reservation", "no such reservation", names=(name,)))
+    return Success(reservation)
+
+
+def _by_age(reservations: Iterable[Reservation]) -> list[Reservation]:
+    return sorted(reservations, key=attrgetter("serial"))
+
+
+def listed(book: Book) -> list[Reservation]:
+    """Every reservation, in the order of creation."""
+    return _by_age(book.reservations.values())
+
+
+def near(book: Book, span: Window) -> list[Reservation]:
+    """Every reservation with an occurrence in the span, and some without, in the order of creation."""
+    days = _days(span)
+    if len(days) > len(book.by_day):
+        return listed(book)
+    return _by_age({other.name: other for day in (None, *days) for other in book.by_day.get(day, ())}.values())
+
+
+def holds_in(book: Book, span: Window) -> list[Hold]:
+    """The first occurrence in the span of each reservation that has one."""
+    return [Hold(other, window) for other in near(book, span) if (window := first_window_in(other.schedule, span))]
+
+
+def free_ids(book: Book) -> Iterator[int]:
+    """The unused ids from the counter on. They wrap after `LAST_ID`, and pass it only when they run out."""
+    if len(book.ids) >= LAST_ID:
+        turn: Iterable[int] = count(book.counter + 1)
+    else:
+        last = min(book.counter, LAST_ID)
+        turn = chain(range(last + 1, LAST_ID + 1), range(1, last + 1), count(LAST_ID + 1))
+    return (number for number in turn if number not in book.ids)

@@ -1,0 +1,94 @@
+"""Searching forward in time: for a job's earliest start, and for the earliest window that could be reserved."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec import Struct
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
+
+from htools.model.values import replace
+from htools.reservations.book import Book, holds_in, listed
+from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, draft
+from htools.reservations.clock import LAST_INSTANT, MINUTE, at_instant
+from htools.reservations.coincidence import telling_spans
+from htools.reservations.edits import Edited, Request
+from htools.reservations.jobs import licenses_fit, run_from, usable_nodes
+from htools.reservations.records import Refusal, Reservation
+from htools.reservations.schedule import Window
+from htools.reservations.site import Job, Site
+
+Found = TypeVar("Found")
+
+
+class Opening(Struct, frozen=True):
+    start: int
+    nodes: tuple[str, ...]  # all that the job may use then
+
+
+def _search(
+    book: Book, site: Site, attempt: Callable[[int], Result[Found, Refusal]], run: Callable[[int], Window], since: int
+) -> Result[Found, Refusal]:
+    """The first attempt to succeed, or if none ever can the last refusal.
+
+    Waiting helps only when an occurrence or a job ends, or when the refusal says so; only those times are tried.
+    """
+    job_ends = sorted({job.end for job in site.jobs if job.end is not None and job.runs_past(since)})
+    schedules = [reservation.schedule for reservation in listed(book)]
+    start, outcome = since, attempt(since)
+    for span in telling_spans(schedules, Window(since, LAST_INSTANT), job_ends):
+        while not is_successful(outcome):
+            next_job = bisect_right(job_ends, start)
+            ends = [*(hold.window.end for hold in holds_in(book, run(start))), *job_ends[next_job : next_job + 1]]
+            if (refusal := outcome.failure()).kind == "invalid_time" and refusal.retry_at:
+                ends.append(refusal.retry_at)
+            if not ends:
+                return outcome
+            if (following := max(min(ends), span.start)) >= span.end:
+                break
+            start, outcome = following, attempt(following)
+    return outcome
+
+
+def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Opening, Refusal]:
+    """When reservations first leave a job its required nodes, enough nodes of its partition, and its licences."""
+    partition = site.partitions.get(job.partition or "")
+    members = frozenset(partition.nodes if partition else site.position)
+
+    def run(start: int) -> Window:
+        return run_from(site, job, start)
+
+    def attempt(start: int) -> Result[Opening, Refusal]:
+        def enough(usable: tuple[str, ...]) -> Result[Opening, Refusal]:
+            nodes = tuple(node for node in usable if node in members)
+            if len(nodes) < job.node_count:
+                return Failure(Refusal("nodes_busy", f"{job.node_count} nodes wanted, but {len(nodes)} are left"))
+            return licenses_fit(book, site, job, run(start)).map(lambda _: Opening(start, nodes))
+
+        return usable_nodes(book, site, job, start).bind(enough)
+
+    return _search(book, site, attempt, run, since)
+
+
+def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edited:
+    """The first reservation that `create` would grant, at or after the request's start. Owners are not needed."""
+    if request.duration_minutes is None or request.end is not None:
+        return Failure(Refusal("invalid_time", "a duration is needed, and no end"))
+    seconds = request.duration_minutes * MINUTE
+    since = max(now, request.start.instant if request.start else now)
+
+    def attempt_in(book: Book, site: Site, start: int) -> Edited:
+        moved = replace(request, start=at_instant(start, site.zone))
+        return draft((*WINDOW_STEPS, *CLAIM_STEPS), book, site, moved, now)
+
+    def one_off(reservation: Reservation) -> Edited:
+        if reservation.schedule.repeat:
+            return Failure(Refusal("not_supported", "the search is for a single window, not a repeating one"))
+        return Success(reservation)
+
+    def search(_: Reservation) -> Edited:
+        return _search(book, site, lambda at: attempt_in(book, site, at), lambda at: Window(at, at + seconds), since)
+
+    # What an empty cluster would refuse, no amount of waiting will get.
+    return attempt_in(Book(), replace(site, jobs=()), since).bind(one_off).bind(search)

@@ -1,0 +1,161 @@
+"""What reservations mean for a job, for any scheduler. These only read; all see every occurrence of a repeat."""
+
+from collections.abc import Sequence
+
+from returns.curry import partial
+from returns.result import Failure, Result, Success
+
+from htools.model.values import replace
+from htools.reservations.access import admits
+from htools.reservations.book import Book, find, holds_in
+from htools.reservations.clock import MINUTE, UNLIMITED_MINUTES
+from htools.reservations.records import Hold, Refusal, Reservation
+from htools.reservations.schedule import Window, last_begun, next_window
+from htools.reservations.site import Job, Partition, Site
+
+EMPTY_RETRY_SECONDS = 10 * MINUTE
+
+
+def _partition(site: Site, job: Job) -> Partition:
+    return site.partitions.get(job.partition or site.default_partition or "") or Partition(())
+
+
+def _limit_minutes(site: Site, job: Job) -> int:
+    return _partition(site, job).max_minutes if job.limit_minutes is None else job.limit_minutes
+
+
+def run_from(site: Site, job: Job, start: int) -> Window:
+    """The time that a job would take up: until its known end, else for its limit or its partition's."""
+    minutes = _limit_minutes(site, job)
+    shares = 1 if minutes == UNLIMITED_MINUTES else _partition(site, job).gang_shares
+    end = start + minutes * shares * MINUTE if job.end is None else job.end
+    return Window(start, max(end, start + 1))
+
+
+def submit(book: Book, site: Site, job: Job) -> Result[Reservation | None, Refusal]:
+    """The reservation that a job is bound to, if it names one. Access is checked; the time is not."""
+
+    def admitted(reservation: Reservation) -> Result[Reservation | None, Refusal]:
+        if admits(site, reservation, job.user, job.account):
+            return Success(reservation)
+        return Failure(Refusal("access_denied", "its user and account have no access", names=(reservation.name,)))
+
+    return find(book, job.reservation).bind(admitted) if job.reservation else Success(None)
+
+
+def confines(reservation: Reservation) -> bool:
+    """Whether its jobs must stay on its nodes. One that holds only licences leaves them free."""
+    licenses_only = bool(reservation.licenses) and not reservation.nodes
+    return not licenses_only and reservation.flags.isdisjoint(("ANY_NODES", "FLEX"))
+
+
+def _open_at(instant: int, own: Reservation | None) -> Result[Reservation | None, Refusal]:
+    if own is None or "FLEX" in own.flags:
+        return Success(own)
+    window = next_window(own.schedule, instant)
+    if window is None:
+        return Failure(Refusal("invalid_reservation", "it has ended", hold=Hold(own, own.schedule.window)))
+    if instant < window.start:
+        return Failure(Refusal("invalid_time", "it has not begun", hold=Hold(own, window), retry_at=window.start))
+    if confines(own) and not own.nodes:
+        retry_at = instant + EMPTY_RETRY_SECONDS
+        return Failure(Refusal("invalid_time", "it has no nodes", hold=Hold(own, window), retry_at=retry_at))
+    return Success(own)
+
+
+def can_start(book: Book, site: Site, job: Job, instant: int) -> Result[Reservation | None, Refusal]:
+    """Like `submit`, and the reservation must be open. A job refused with no `retry_at` should be held."""
+    return submit(book, site, job).bind(partial(_open_at, instant))
+
+
+def attracting(book: Book, site: Site, job: Job, instant: int) -> list[Reservation]:
+    """The active MAGNETIC reservations to try, in order, for a job that names none."""
+    active = () if job.reservation else (hold.reservation for hold in holds_in(book, Window(instant, instant + 1)))
+    return [each for each in active if "MAGNETIC" in each.flags and admits(site, each, job.user, job.account)]
+
+
+def _others_in(book: Book, job: Job, run: Window) -> list[Hold]:
+    return [hold for hold in holds_in(book, run) if hold.reservation.name != job.reservation]
+
+
+def closures(book: Book, job: Job, run: Window) -> list[tuple[Hold, Sequence[str]]]:
+    """The other reservations that meet a run, each with the nodes that it closes to the job.
+
+    MAINT or OVERLAP on the job's own reservation keeps that one's nodes open.
+    """
+    own = book.reservations.get(job.reservation or "")
+    kept = frozenset(own.nodes if own and own.may_overlap else ())
+    others = _others_in(book, job, run)
+    closed = ((hold, [node for node in hold.reservation.nodes if node not in kept]) for hold in others)
+    return [(hold, nodes) for hold, nodes in closed if nodes]
+
+
+def usable_nodes(book: Book, site: Site, job: Job, start: int) -> Result[tuple[str, ...], Refusal]:
+    """The nodes that reservations leave to a job that starts then. It need not finish within its own."""
+
+    def usable(own: Reservation | None) -> Result[tuple[str, ...], Refusal]:
+        offered = own.nodes if own and confines(own) else tuple(site.position)
+        required = frozenset(job.nodes)
+        if own and confines(own) and (outside := required.difference(offered)):
+            reason = "required nodes lie outside it"
+            return Failure(Refusal("invalid_reservation", reason, names=(own.name,), nodes=tuple(sorted(outside))))
+        closing = closures(book, job, run_from(site, job, start))
+        if blocking := [(hold, nodes) for hold, nodes in closing if not required.isdisjoint(nodes)]:
+            hold, nodes = max(blocking, key=lambda closure: closure[0].window.end)
+            held = tuple(node for node in nodes if node in required)
+            reason = "required nodes are reserved"
+            return Failure(Refusal("nodes_busy", reason, nodes=held, hold=hold, retry_at=hold.window.end))
+        closed = {node for _, nodes in closing for node in nodes}
+        return Success(tuple(node for node in offered if node not in closed))
+
+    return can_start(book, site, job, start).bind(usable)
+
+
+def withheld_licenses(book: Book, job: Job, name: str, run: Window) -> int:
+    """How many of a licence other reservations keep from a job."""
+    return sum(hold.reservation.licenses.get(name, 0) for hold in _others_in(book, job, run))
+
+
+def licenses_fit(book: Book, site: Site, job: Job, run: Window) -> Result[Job, Refusal]:
+    """What it wants, what is in use and what is withheld must together be within each total."""
+    for name, wanted in sorted(job.licenses.items()):
+        if name not in site.licenses:
+            return Failure(Refusal("invalid_licenses", "no such licence", names=(name,)))
+        users = (other for other in site.jobs if other.licenses and other.name != job.name)
+        in_use = sum(other.licenses.get(name, 0) for other in users if other.runs_past(run.start))
+        withheld, total = withheld_licenses(book, job, name, run), site.licenses[name]
+        if wanted + in_use + withheld > total:
+            holds = (hold for hold in _others_in(book, job, run) if name in hold.reservation.licenses)
+            soonest = min(holds, key=lambda hold: hold.window.end, default=None)
+            reason = f"{wanted} wanted, but of {total} there are {in_use} in use and {withheld} reserved"
+            retry_at = soonest.window.end if soonest else None
+            return Failure(Refusal("invalid_licenses", reason, names=(name,), hold=soonest, retry_at=retry_at))
+    return Success(job)
+
+
+def trimmed(book: Book, site: Site, job: Job, now: int) -> Job:
+    """A job that starts now, with its limit cut to end before others need its nodes, but not below its minimum."""
+    run, nodes = run_from(site, job, now), frozenset(job.nodes)
+    sharing = (hold for hold in _others_in(book, job, run) if not nodes.isdisjoint(hold.reservation.nodes))
+    # An occurrence that is already under way cannot be avoided, but the one after it can.
+    coming = (
+        hold.window if hold.window.start > now else next_window(hold.reservation.schedule, hold.window.end)
+        for hold in sharing
+    )
+    starts = [window.start for window in coming if window and window.start < run.end]
+    if not starts:
+        return job
+    minutes = max(min(_limit_minutes(site, job), max(0, min(starts) - now) // MINUTE), job.min_minutes)
+    return replace(job, limit_minutes=minutes, end=now + minutes * MINUTE)
+
+
+def is_overrunning(site: Site, reservation: Reservation, job: Job, now: int) -> bool:
+    """Whether a bound job has outlived the occurrence that it started in; with no known start, the latest one.
+
+    A pending job can wait for the next occurrence, so it over-runs only a reservation that does not repeat.
+    """
+    waits = job.state == "pending" and reservation.schedule.repeat is not None
+    if waits or job.state == "finished" or "FLEX" in reservation.flags:
+        return False
+    window = last_begun(reservation.schedule, now if job.start is None else job.start) or reservation.schedule.window
+    return now > window.end + site.overrun_minutes * MINUTE

@@ -1,0 +1,186 @@
+"""The periodic pass. Nothing else depends on its having run, except for repairs and for purging."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+from msgspec import Struct
+from returns.pipeline import is_successful
+
+from htools.model.values import replace
+from htools.reservations import accounting
+from htools.reservations.accounting import Change, Event
+from htools.reservations.book import Book, drop, listed, put
+from htools.reservations.clock import MINUTE, in_range
+from htools.reservations.conflicts import collisions
+from htools.reservations.jobs import is_overrunning
+from htools.reservations.picking import pick
+from htools.reservations.records import Reservation
+from htools.reservations.schedule import caught_up, has_ended, is_active, skipped
+from htools.reservations.site import Site, unknown_among
+
+URGENT_SECONDS = 10 * MINUTE
+
+Chore = Callable[[Book, Site, Reservation, int], Change]
+
+
+class Notice(Struct, frozen=True):
+    """Something for an operator to look at. It never discards a reservation or stops a job."""
+
+    kind: Literal[
+        "vanished_nodes",
+        "vanished_users",
+        "vanished_accounts",
+        "vanished_licenses",
+        "vanished_partition",
+        "unreplaced_nodes",
+        "unfollowed_nodes",
+        "overrun",
+    ]
+    reservation: str
+    names: tuple[str, ...]
+    urgent: bool = False
+
+
+class JobCount(Struct, frozen=True):
+    pending: int
+    running: int
+
+
+class Pass(Struct, frozen=True):
+    change: Change
+    purged: tuple[str, ...]
+    notices: tuple[Notice, ...]
+    job_counts: tuple[tuple[str, JobCount], ...]
+
+
+def _for_each(chores: Iterable[Chore], book: Book, site: Site, names: Iterable[str], now: int) -> Change:
+    events: list[Event] = []
+    for chore in chores:
+        for name in names:
+            if reservation := book.reservations.get(name):
+                change = chore(book, site, reservation, now)
+                book = change.book
+                events += change.events
+    return Change(book, tuple(events))
+
+
+def advance(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    """Move a repeating reservation to its current occurrence, in one step however many have passed."""
+    schedule = caught_up(reservation.schedule, now)
+    if schedule == reservation.schedule or not in_range(schedule.window.end):
+        return Change(book)
+    return accounting.add(book, site, replace(reservation, schedule=schedule), now)
+
+
+def _purge_ended(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    done = has_ended(reservation.schedule, now) and reservation.name not in site.unfinished_in
+    return Change(drop(book, reservation.name) if done else book)
+
+
+def _purge_idle(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    """PURGE_COMP. Of a repeating reservation only the occurrence goes. Accounting learns of the early end."""
+    if reservation.purge_minutes is None:
+        return Change(book)
+    if reservation.name in site.unfinished_in:
+        return Change(book if reservation.idle_since is None else put(book, replace(reservation, idle_since=None)))
+    if reservation.idle_since is None:
+        return Change(put(book, replace(reservation, idle_since=now)))
+    if now < max(reservation.idle_since, reservation.schedule.start) + reservation.purge_minutes * MINUTE:
+        return Change(book)
+    removal = accounting.remove(book, site, reservation, now)
+    following = replace(reservation, schedule=skipped(reservation.schedule))
+    if reservation.schedule.repeat is None or not in_range(following.schedule.window.end):
+        return removal
+    return removal.then(accounting.add(removal.book, site, following, now))
+
+
+def _members(site: Site, reservation: Reservation, now: int) -> tuple[str, ...] | None:
+    """The nodes of the partition that a reservation follows, if it still follows one."""
+    if "PART_NODES" not in reservation.flags or has_ended(reservation.schedule, now):
+        return None
+    partition = site.partitions.get(reservation.partition or "")
+    return partition.nodes if partition else None
+
+
+def _follow_partition(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    members = _members(site, reservation, now)
+    if members is None or members == reservation.nodes:
+        return Change(book)
+    rivals = collisions(book, replace(reservation, nodes=members), now)
+    taken = {node for hold in rivals for node in hold.reservation.nodes}.difference(reservation.nodes)
+    nodes = tuple(node for node in members if node not in taken)
+    return accounting.modify(book, site, replace(reservation, nodes=nodes), now)
+
+
+def follow_partitions(book: Book, site: Site, now: int) -> Change:
+    """Give each PART_NODES reservation its partition's present nodes, except those that another already holds."""
+    followers = [reservation.name for reservation in listed(book) if "PART_NODES" in reservation.flags]
+    return _for_each((advance, _follow_partition), book, site, followers, now)
+
+
+def _failed_nodes(site: Site, reservation: Reservation, now: int) -> tuple[str, ...]:
+    """The nodes to swap. During maintenance nodes are meant to go down, so those stay unless the flag says so."""
+    flags, schedule = reservation.flags, reservation.schedule
+    in_maintenance = "MAINT" in flags and "REPLACE_DOWN" not in flags and is_active(schedule, now)
+    if "SPEC_NODES" in flags or "STATIC" in flags or in_maintenance or has_ended(schedule, now):
+        return ()
+    return tuple(node for node in reservation.nodes if node not in site.available)
+
+
+def _replace_failed(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    failed = _failed_nodes(site, reservation, now)
+    if not failed:
+        return Change(book)
+    sound = replace(reservation, nodes=tuple(node for node in reservation.nodes if node in site.available))
+    among = site.available.difference(site.running_on) if "REPLACE_DOWN" in reservation.flags else site.available
+    nodes = pick(book, site, sound, len(failed), now, among)
+    if not is_successful(nodes):
+        return Change(book)
+    return accounting.modify(book, site, replace(reservation, nodes=nodes.unwrap()), now)
+
+
+def vanished(site: Site, reservation: Reservation) -> list[Notice]:
+    """What a reservation names that the site no longer has."""
+    name, partition = reservation.name, reservation.partition
+    notices = (
+        Notice("vanished_nodes", name, tuple(node for node in reservation.nodes if node not in site.position)),
+        Notice("vanished_users", name, unknown_among(site.users, reservation.users)),
+        Notice("vanished_accounts", name, unknown_among(site.accounts, reservation.accounts)),
+        Notice("vanished_licenses", name, tuple(sorted(set(reservation.licenses).difference(site.licenses)))),
+        Notice("vanished_partition", name, (partition,) if partition and partition not in site.partitions else ()),
+    )
+    return [notice for notice in notices if notice.names]
+
+
+def _notices(site: Site, reservation: Reservation, now: int) -> Iterator[Notice]:
+    name = reservation.name
+    yield from vanished(site, reservation)
+    if failed := _failed_nodes(site, reservation, now):
+        yield Notice("unreplaced_nodes", name, failed, urgent=now >= reservation.schedule.start - URGENT_SECONDS)
+    if left_out := set(_members(site, reservation, now) or ()).difference(reservation.nodes):
+        yield Notice("unfollowed_nodes", name, tuple(sorted(left_out)))
+    bound = site.unfinished_in.get(name, ())
+    if late := tuple(job.name for job in bound if is_overrunning(site, reservation, job, now)):
+        yield Notice("overrun", name, late)
+
+
+def job_count(site: Site, reservation: Reservation) -> JobCount:
+    states = [job.state for job in site.unfinished_in.get(reservation.name, ())]
+    return JobCount(states.count("pending"), states.count("running"))
+
+
+def tick(book: Book, site: Site, now: int) -> Pass:
+    """Advance, purge, follow partitions, replace failed nodes and mark maintenance.
+
+    Over-running jobs are named in the notices; ending or holding them is the scheduler's business.
+    """
+    names = [reservation.name for reservation in listed(book)]
+    chores = (advance, _purge_ended, _purge_idle, _follow_partition, _replace_failed)
+    change = _for_each(chores, book, site, names, now)
+    remaining = listed(change.book)
+    return Pass(
+        change=change.then(accounting.mark_maintenance(change.book, site, now)),
+        purged=tuple(name for name in names if name not in change.book.reservations),
+        notices=tuple(notice for reservation in remaining for notice in _notices(site, reservation, now)),
+        job_counts=tuple((reservation.name, job_count(site, reservation)) for reservation in remaining),
+    )

@@ -1,0 +1,196 @@
+"""The reservations on disk: one SQLite file, in which every change is one transaction.
+
+The book is one value and is stored as one, under a checksum, because SQLite notices damage to its own structure
+but not to what is kept in it. The file only ever appears complete, so even an empty file counts as damaged.
+"""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
+
+from htools.formats.scontrol.saved import VERSION, Saved, decode, encode, encode_book, other_version
+from htools.model.values import BadInput
+from htools.reservations.book import Book
+
+if TYPE_CHECKING:
+    from htools.reservations.accounting import Change, Event
+
+Value = TypeVar("Value")
+
+APPLICATION_ID = int.from_bytes(b"htrv")
+LOCK_WAIT_SECONDS = 60
+
+_SCHEMA = f"""
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = {VERSION};
+    CREATE TABLE book (document BLOB NOT NULL, checksum INTEGER NOT NULL);
+    CREATE TABLE events (number INTEGER PRIMARY KEY, document BLOB NOT NULL, checksum INTEGER NOT NULL);
+"""
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+class _UnusableError(Exception):
+    """Ends a transaction early. It leaves this module as a `BadInput`."""
+
+
+class _DamagedError(_UnusableError):
+    pass
+
+
+def backup_of(path: Path) -> Path:
+    return Path(f"{path}.backup")
+
+
+def exists(path: Path) -> bool:
+    """False only if the file is surely absent: one that is out of reach must not pass for "no reservations"."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def _explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
+    try:
+        return Success(work())
+    except OSError as error:
+        cause, damaged = error.strerror or str(error), False
+    except sqlite3.Error as error:
+        cause, damaged = str(error), getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
+    except UnicodeError:
+        cause, damaged = "its table definitions are not text", True
+    except _UnusableError as error:
+        cause, damaged = str(error), isinstance(error, _DamagedError)
+    if not damaged:
+        return Failure(BadInput(f"cannot use the reservation database {path}: {cause}"))
+    remedy = f"; the state before the last change is in {backup_of(path)}" if exists(backup_of(path)) else ""
+    return Failure(BadInput(f"the reservation database {path} is damaged: {cause}{remedy}"))
+
+
+@contextmanager
+def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
+    # Readers open for writing too, where they may: only so can they roll back what a killed writer left.
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    with closing(sqlite3.connect(address, uri=True, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
+        database.execute(begin)
+        if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+            raise _DamagedError("it is empty, or another program's")
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version != VERSION:
+            raise _UnusableError(other_version(version))
+        yield database
+
+
+def _sealed(document: bytes) -> tuple[bytes, int]:
+    return document, zlib.crc32(document)
+
+
+def _unsealed(row: tuple[object, object], kind: type[Value]) -> Value:
+    document, checksum = row
+    if not isinstance(document, bytes) or zlib.crc32(document) != checksum:
+        raise _DamagedError("its contents do not match their checksum")
+    value = decode(document, kind)
+    if not is_successful(value):
+        raise _DamagedError(value.failure().message)
+    return value.unwrap()
+
+
+def _book_in(database: sqlite3.Connection) -> Book:
+    rows = database.execute("SELECT document, checksum FROM book").fetchall()
+    if len(rows) != 1:
+        raise _DamagedError("its reservations are missing")
+    return _unsealed(rows[0], Saved).book()
+
+
+def read_book(path: Path) -> Result[Book, BadInput]:
+    """With no file there are no reservations."""
+
+    def read() -> Book:
+        with _transaction(path, "BEGIN") as database:
+            return _book_in(database)
+
+    return _explained(path, read) if exists(path) else Success(Book())
+
+
+def read_events(path: Path) -> Result[list["Event"], BadInput]:
+    from htools.reservations.accounting import Event  # `hail` has no use for accounting
+
+    def read() -> list[Event]:
+        with _transaction(path, "BEGIN") as database:
+            rows = database.execute("SELECT document, checksum FROM events ORDER BY number")
+            return [_unsealed(row, Event) for row in rows]
+
+    return _explained(path, read) if exists(path) else Success([])
+
+
+def _write_synced(path: Path, contents: bytes, mode: int) -> None:
+    path.unlink(missing_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(contents)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _create(path: Path) -> None:
+    """Put an empty book in place, whole, unless another writer gets there first."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+        database.executescript(_SCHEMA)
+        database.execute("INSERT INTO book VALUES (?, ?)", _sealed(encode_book(Book())))
+        contents = database.serialize()
+    draft = Path(f"{path}.{os.getpid()}.new")
+    try:
+        _write_synced(draft, contents, 0o666)
+        with suppress(FileExistsError):
+            path.hardlink_to(draft)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _back_up(database: sqlite3.Connection, path: Path) -> None:
+    """The caller holds the write lock, so the draft needs no name of its own."""
+    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise _DamagedError(" ".join(verdict.splitlines()))
+    draft = Path(f"{backup_of(path)}.new")
+    _write_synced(draft, database.serialize(), path.stat().st_mode & 0o777)
+    draft.replace(backup_of(path))
+
+
+def _commit(database: sqlite3.Connection, change: "Change") -> None:
+    database.execute("UPDATE book SET document = ?, checksum = ?", _sealed(encode_book(change.book)))
+    events = [_sealed(encode(event)) for event in change.events]
+    database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
+    database.execute("COMMIT")
+
+
+def transact(path: Path, decide: Callable[[Book], tuple["Change | None", Value]]) -> Result[Value, BadInput]:
+    """Hand the book to a pure function while no one else can change it, and keep the change that it returns, if any.
+
+    Without a change no file is touched, or made.
+    """
+
+    def alters(book: Book, change: "Change") -> bool:
+        return change.book is not book and (bool(change.events) or encode_book(change.book) != encode_book(book))
+
+    def write() -> Value:
+        if not exists(path):
+            change, answer = decide(Book())
+            if change is None or not alters(Book(), change):
+                return answer
+            _create(path)
+        with _transaction(path, "BEGIN IMMEDIATE") as database:
+            book = _book_in(database)
+            change, answer = decide(book)
+            if change is not None and alters(book, change):
+                _back_up(database, path)
+                _commit(database, change)
+            return answer
+
+    return _explained(path, write)
