@@ -1,0 +1,25 @@
+"""Pacemaker's clone logic, as pure functions from a `Scenario` to a `Plan`.
+
+`make_plan` is the way in. `assign` gives each resource a node and a role, and `graph` turns that into actions.
+"""
+
+from htools.clones.plan import Plan, make_plan
+from htools.clones.resources import Clone, Group, Primitive, bundle, numbered
+from htools.clones.scenario import Colocation, Location, Node, Order, Scenario
+from htools.clones.scores import INFINITY
+
+__all__ = [
+    "INFINITY",
+    "Clone",
+    "Colocation",
+    "Group",
+    "Location",
+    "Node",
+    "Order",
+    "Plan",
+    "Primitive",
+    "Scenario",
+    "bundle",
+    "make_plan",
+    "numbered",
+]

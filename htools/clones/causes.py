@@ -1,0 +1,51 @@
+"""Why a resource is where it is, why an action is needed, and why one cannot run."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Kind: TypeAlias = Literal[
+    # For a node.
+    "current",
+    "only-node",
+    "best-score",
+    "tie",
+    "unmanaged",
+    # Against one.
+    "outscored",
+    "unavailable",
+    "location",
+    "opt-in",
+    "colocation",
+    "dependent",
+    "total-max",
+    "node-max",
+    "orphan",
+    "target-role",
+    "no-room",
+    # For a role.
+    "rank",
+    # For or against an action.
+    "placement",
+    "failure",
+    "parameters",
+    "multiple-active",
+    "unknown-state",
+    "order",
+    "group",
+    "no-partner",
+    "too-few",
+    "no-quorum",
+    "unprobed",
+    "blocked",
+    "nowhere",
+    "loop",
+]
+
+
+class Cause(Struct, frozen=True):
+    """`subject` is the constraint, resource or node state that the kind speaks of; `number` is a score or a limit."""
+
+    kind: Kind
+    subject: str = ""
+    number: int = 0

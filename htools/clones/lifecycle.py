@@ -1,0 +1,119 @@
+"""The rules inside one resource: how a primitive gets to its seat, and how groups and clones frame their parts."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from htools.clones.causes import Cause
+from htools.clones.logic import Act, Chain, Clause, blocked, given, if_all, if_any, required
+from htools.clones.resources import Clone, Group, Instance, Primitive, Resource, children
+from htools.clones.scenario import Task
+from htools.clones.stage import PHASES, UPWARD, Stage
+
+
+def lifecycle(stage: Stage, resource: Resource) -> Iterator[Clause]:
+    if isinstance(resource, Primitive):
+        yield from _needs(stage, resource)
+        yield from _obstacles(stage, resource)
+        yield from _restart(stage, resource)
+        return
+    tasks = [task for task in PHASES if task in ("stop", "start") or stage.layout.is_promotable(resource)]
+    yield Chain([Act(name, resource.name) for task in tasks for name in (task, PHASES[task])])
+    for task in PHASES:
+        yield from _frame(stage, resource, task)
+        if isinstance(resource, Clone):
+            yield from _clone_phase(stage, resource, task)
+        else:
+            yield from _group_phase(stage, resource, task)
+
+
+def _needs(stage: Stage, part: Primitive) -> Iterator[Clause]:
+    if not part.managed:
+        return
+    seat, placement = stage.board.seats[part.name], Cause("placement")
+    if part.remedy in ("restart", "demote"):
+        remedy = stage.work(part, "stop" if part.remedy == "restart" else "demote")
+        yield from given(required(*remedy), Cause("failure" if part.failed else "parameters"))
+    if part.remedy == "reload" and part.running_on == (seat.node,):
+        yield from _reload(stage, part)
+    if len(part.running_on) > 1:
+        yield from given(required(*stage.work(part, "stop")), Cause("multiple-active"))
+    elif seat.node not in part.running_on:
+        yield from given(required(*stage.work(part, "stop"), *stage.work(part, "start")), placement)
+    if part.promoted != (seat.role == "Promoted"):
+        yield from given(required(*stage.work(part, "demote"), *stage.work(part, "promote")), placement)
+
+
+def _reload(stage: Stage, part: Primitive) -> Iterator[Clause]:
+    reload = Act("reload", part.name, part.running_on[0])
+    yield from given(required(reload), Cause("parameters"))
+    yield Chain([reload, *stage.work(part, "demote"), *stage.work(part, "stop")])
+
+
+def _obstacles(stage: Stage, part: Primitive) -> Iterator[Clause]:
+    acts, states = stage.acts[part.name], stage.layout.states
+    hindrance = Cause("blocked" if part.remedy == "block" else "nowhere", part.name)
+    for act in (act for task in PHASES for act in acts[task]):
+        if act.node is None:
+            yield from given(blocked(act), hindrance)
+        elif not stage.layout.can_act(act.node):
+            yield from given(blocked(act), Cause("unavailable", f"{act.node} is {states[act.node]}"))
+    if not part.managed:
+        yield from given(blocked(*acts["stop"]), hindrance if part.remedy == "block" else Cause("unmanaged", part.name))
+    policy = stage.layout.scenario.without_quorum
+    if part.needs_quorum and (policy == "stop" or (policy == "freeze" and not part.running_on)):
+        yield from given(blocked(*acts["start"]), Cause("no-quorum"))
+
+
+def _restart(stage: Stage, part: Primitive) -> Iterator[Clause]:
+    demotes, stops, starts, promotes = (stage.work(part, task) for task in PHASES)
+    for stop in stops:
+        yield Chain([*(act for act in demotes if act.node == stop.node), stop, *starts, *promotes])
+        yield from if_all([*required(stop), *blocked(stop)], blocked(*starts))
+    if stops:
+        yield from if_any(required(*stops), required(*demotes, *starts))
+        # What may not start may not go on running either.
+        yield from if_any(required(*starts) + blocked(*starts if part.managed else ()), required(*stops))
+    if promotes:
+        yield Chain([*starts, *promotes])
+        yield from if_any(blocked(*starts), blocked(*promotes))
+        yield from if_any(required(*demotes, *starts), required(*promotes))
+
+
+def _frame(stage: Stage, parent: Group | Clone, task: Task) -> Iterator[Clause]:
+    """A phase's two milestones are required if any part's action is, and those actions come between them."""
+    begin, end = Act(task, parent.name), Act(PHASES[task], parent.name)
+    parts: Sequence[Instance] = children(parent) if task in UPWARD else children(parent)[::-1]
+    spans = [[*dict.fromkeys([*stage.begins(part, task), *stage.ends(part, task)])] for part in parts]
+    acts = [act for span in spans for act in span]
+    yield from if_any(required(*acts), required(begin, end))
+    if parent.ordered:
+        yield Chain([begin, *acts, end])
+    else:
+        yield from (Chain([begin, *span, end]) for span in spans if span)
+
+
+def _clone_phase(stage: Stage, clone: Clone, task: Task) -> Iterator[Clause]:
+    """A clone gets as far as its most able instance."""
+    begin, end = Act(task, clone.name), Act(PHASES[task], clone.name)
+    begins = [act for instance in clone.instances for act in stage.begins(instance, task)]
+    ends = [act for instance in clone.instances for act in stage.ends(instance, task)]
+    yield from if_all(blocked(*begins), blocked(begin))
+    yield from if_all(blocked(*ends), blocked(end))
+    yield from if_any(blocked(begin), blocked(end))
+
+
+def _group_phase(stage: Stage, group: Group, task: Task) -> Iterator[Clause]:
+    """A group gets only as far as its least able member."""
+    acts = [act for member in group.members for act in stage.begins(member, task)]
+    yield from if_any(blocked(Act(task, group.name), *acts), blocked(Act(PHASES[task], group.name)))
+    for earlier, later in pairwise(group.members if group.ordered else ()):
+        cause = Cause("group", earlier.name)
+        if task in UPWARD:
+            yield from if_any(required(*stage.work(earlier, task)), required(*stage.work(later, task)), cause)
+            yield from if_any(blocked(*stage.begins(earlier, task)), blocked(*stage.work(later, task)), cause)
+        elif task == "stop":
+            stops = stage.work(later, task)
+            yield from if_any(required(*stage.work(earlier, task)), required(*stops), cause)
+            waiting = stage.work(earlier, "stop" if earlier.running_on else "start")
+            for stop in stops:
+                yield from if_all([*required(stop), *blocked(stop)], blocked(*waiting), Cause("group", later.name))

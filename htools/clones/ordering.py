@@ -1,0 +1,151 @@
+"""The rules between resources: orders, interleaved or not, and what colocations mean for actions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+from toolz import groupby
+
+from htools.clones.causes import Cause
+from htools.clones.logic import Act, Chain, Clause, Fact, Rule, blocked, given, if_all, if_any, required
+from htools.clones.resources import (
+    Clone,
+    Group,
+    Primitive,
+    Resource,
+    Role,
+    active_nodes,
+    children,
+    current_node,
+    is_blocked,
+    primitives,
+)
+from htools.clones.scenario import Colocation, Order, Task
+from htools.clones.scores import INFINITY
+from htools.clones.stage import UPWARD, Stage
+from htools.model.values import replace
+
+_OPPOSITE: Mapping[Task, Task] = {"start": "stop", "stop": "start", "promote": "demote", "demote": "promote"}
+
+
+def order_clauses(stage: Stage, order: Order) -> Iterator[Clause]:
+    firsts, then = [stage.layout.resources[name] for name in order.first], stage.layout.resources[order.then]
+    first = firsts[0]
+    if len(firsts) > 1:
+        yield from _threshold(stage, order, firsts, 1, then)
+    elif isinstance(first, Clone) and (first.total_min or not order.require_all):
+        yield from _threshold(stage, order, first.instances, first.total_min or 1, then)
+    else:
+        yield from _forward(stage, order, first, then)
+    if order.symmetrical:
+        mirrored = replace(order, first_task=_OPPOSITE[order.then_task], then_task=_OPPOSITE[order.first_task])
+        for first in firsts:
+            yield from _backward(stage, mirrored, then, first)
+
+
+def _forward(stage: Stage, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
+    yield from _sequence(stage, order, first, then)
+    for earlier, later in _pairs(stage, order, first, then):
+        if earlier is None:
+            if order.mandatory and order.symmetrical and order.first_task in UPWARD:
+                yield from given(blocked(*stage.work(later, "start")), Cause("no-partner", first.name))
+            continue
+        yield from _sequence(stage, order, earlier, later) if later is not then else ()
+        if not order.mandatory:
+            continue
+        cause = Cause("order", order.id)
+        ends, waiting = stage.ends(earlier, order.first_task), stage.openings(later, order.then_task)
+        if not order.symmetrical:
+            yield from _one_way(stage, order, earlier, later)
+            continue
+        triggers = _triggers(stage, order, earlier, later)
+        yield from if_any(required(*triggers), required(*stage.work(later, order.then_task)), cause)
+        if order.first_task in UPWARD:
+            yield from if_any(blocked(*ends), blocked(*waiting), cause)
+
+
+def _backward(stage: Stage, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
+    """The mirror image forces nothing, but a dependent that cannot be stopped holds up what it stands on."""
+    yield from _sequence(stage, order, first, then)
+    for earlier, later in _pairs(stage, order, first, then):
+        if earlier is None:
+            continue
+        yield from _sequence(stage, order, earlier, later) if later is not then else ()
+        if order.mandatory and order.first_task == "stop" and is_blocked(earlier) and active_nodes(earlier):
+            yield from given(blocked(*stage.openings(later, order.then_task)), Cause("blocked", earlier.name))
+
+
+def _sequence(stage: Stage, order: Order, first: Resource, then: Resource) -> Iterator[Chain]:
+    return map(Chain, product(stage.ends(first, order.first_task), stage.begins(then, order.then_task)))
+
+
+def _pairs(stage: Stage, order: Order, first: Resource, then: Resource) -> list[tuple[Resource | None, Resource]]:
+    """The two resources; or, if they interleave, each later instance with its partner on the same node."""
+    if not (isinstance(first, Clone) and isinstance(then, Clone)) or first is then:
+        return [(first, then)]
+    if not (then if order.then_task in UPWARD else first).interleave:
+        return [(first, then)]
+    node_of = stage.board.node_of if order.first_task in UPWARD else current_node
+    # Read backwards, so that the first instance on each node is the one that is kept.
+    partners = {node_of(each): each for each in reversed(stage.board.lineups[first.name]) if node_of(each)}
+    return [(partners.get(node_of(each)), each) for each in then.instances]
+
+
+def _triggers(stage: Stage, order: Order, first: Resource, then: Resource) -> Sequence[Act]:
+    """The actions that force the later one. Of a clone, only the instances on the later one's node count."""
+    node = None
+    if isinstance(then, Primitive):
+        node = next((act.node for act in stage.work(then, order.then_task)), None)
+    elif isinstance(then, Group) and order.then_task == "start":
+        node = stage.board.node_of(then)
+    if isinstance(first, Clone) and node:
+        return [act for act in stage.work(first, order.first_task) if act.node == node]
+    return stage.ends(first, order.first_task)
+
+
+def _one_way(stage: Stage, order: Order, first: Resource, then: Resource) -> Iterator[Rule]:
+    """An asymmetric order holds back only what was about to happen, so what runs goes on running."""
+    if order.first_task not in UPWARD and not stage.work(first, order.first_task):
+        return
+    for end, act in product(stage.ends(first, order.first_task), stage.work(then, order.then_task)):
+        yield from if_all([*blocked(end), *required(act)], blocked(act), Cause("order", order.id))
+
+
+def _threshold(stage: Stage, order: Order, firsts: Sequence[Resource], least: int, then: Resource) -> Iterator[Clause]:
+    """`then` waits for all of `firsts` that act, and is blocked unless `least` of them can."""
+    for first in firsts:
+        yield from _sequence(stage, order, first, then)
+    ends = blocked(*(act for first in firsts for act in stage.ends(first, order.first_task)))
+    # A fact of its own, so that the many instances on either side need not each watch all the others.
+    short: Fact = ("blocked", Act(f"enough for {order.id}", firsts[0].name if firsts else then.name))
+    yield Rule(short, ends, len(ends) - least + 1, Cause("too-few", order.id, least))
+    yield from if_any([short], blocked(*stage.openings(then, order.then_task)))
+
+
+def colocation_clauses(stage: Stage, colocation: Colocation) -> Iterator[Clause]:
+    dependent, primary = (stage.layout.resources[name] for name in (colocation.dependent, colocation.primary))
+    if colocation.score <= -INFINITY:
+        yield from _make_way(stage, dependent, colocation.dependent_role, primary, colocation.primary_role)
+        yield from _make_way(stage, primary, colocation.primary_role, dependent, colocation.dependent_role)
+    elif colocation.score >= INFINITY and primary.name not in stage.layout.parents:
+        # What must be with a resource cannot come up while no part of that resource can.
+        goal: Task = "promote" if colocation.dependent_role == "Promoted" else "start"
+        cause = Cause("colocation", colocation.id, colocation.score)
+        stuck: Fact = ("blocked", Act(f"company for {colocation.id}", primary.name))
+        for task in UPWARD if colocation.primary_role == "Promoted" else UPWARD[:1]:
+            acts = [act for part in children(primary) or primitives(primary) for act in stage.begins(part, task)]
+            yield from if_all(blocked(*acts), [stuck], cause)
+        managed = (part for part in primitives(dependent) if part.managed)
+        yield from if_any([stuck], blocked(*(act for part in managed for act in stage.work(part, goal))))
+
+
+def _make_way(
+    stage: Stage, leaver: Resource, old_role: Role | None, comer: Resource, new_role: Role | None
+) -> Iterator[Chain]:
+    """Of two that must be apart, one gives up its role on a node before the other takes up its own there."""
+    ways_out: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["demote"], "Unpromoted": ["stop", "promote"]}
+    ways_in: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["promote"], "Unpromoted": ["start", "demote"]}
+    arrivals = [act for task in ways_in.get(new_role, ["start"]) for act in stage.work(comer, task)]
+    by_node = groupby(lambda act: act.node, arrivals)
+    for task in ways_out.get(old_role, ["stop"]):
+        for departure in stage.work(leaver, task):
+            yield from (Chain([departure, arrival]) for arrival in by_node.get(departure.node, ()))

@@ -1,0 +1,47 @@
+"""Looking for resources on the nodes where their state is unknown."""
+
+from collections.abc import Iterator, Sequence
+
+from htools.clones.board import exclusive_nodes
+from htools.clones.causes import Cause
+from htools.clones.logic import Act, Chain, Clause, blocked, given, required
+from htools.clones.resources import Clone, Instance, Primitive, Resource, active_nodes, primitives
+from htools.clones.stage import PHASES, Stage
+
+
+def probe_clauses(stage: Stage, top: Resource) -> Iterator[Clause]:
+    """A probe comes before anything else that its resource does, and one that cannot run holds back a first start."""
+    followers = [act for task in PHASES for act in stage.begins(top, task)]
+    nodes = [node for node, state in stage.layout.states.items() if state != "offline"]
+    unreachable = None
+    for part, node in _unknown(stage, top, nodes):
+        if part.orphan or not _is_sought(stage, part, node):
+            continue
+        probe = Act("probe", part.name, node)
+        yield from given(required(probe), Cause("unknown-state"))
+        yield from (Chain([probe, follower]) for follower in followers)
+        if stage.layout.states[node] == "joining":
+            yield from given(blocked(probe), Cause("unavailable", f"{node} is joining"))
+            unreachable = unreachable if part.running_on else node
+    if unreachable and not active_nodes(top):
+        yield from given(blocked(*stage.openings(top, "start")), Cause("unprobed", unreachable))
+
+
+def _unknown(stage: Stage, top: Resource, nodes: Sequence[str]) -> Iterator[tuple[Primitive, str]]:
+    if not isinstance(top, Clone) or top.unique:
+        return ((part, node) for part in primitives(top) for node in nodes if node not in part.known_on)
+    if not top.instances:
+        return iter(())
+    # Anonymous instances are all alike, so one of them speaks for each node.
+    speakers: dict[str | None, Instance] = {stage.board.node_of(each): each for each in reversed(top.instances)}
+    speakers |= {node: each for each in reversed(top.instances) for part in primitives(each) for node in part.known_on}
+    known = {(part.resource, node) for part in primitives(top) for node in part.known_on}
+    asked = ((part, node) for node in nodes for part in primitives(speakers.get(node, top.instances[0])))
+    return ((part, node) for part, node in asked if (part.resource, node) not in known)
+
+
+def _is_sought(stage: Stage, part: Primitive, node: str) -> bool:
+    locations = stage.layout.locations[part.name]
+    if (only := exclusive_nodes(locations)) is not None:
+        return node in only
+    return not any(location.discovery == "never" and node in location.scores for location in locations)

@@ -1,0 +1,144 @@
+"""What can be placed: primitives, groups of them, and clones of either, each with its present state."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+from pyrsistent import pmap
+
+from htools.clones.scores import Table
+from htools.model.values import replace
+
+Role: TypeAlias = Literal["Stopped", "Started", "Unpromoted", "Promoted"]
+
+
+class Primitive(Struct, frozen=True):
+    """One thing that an agent runs. In a clone, `name` is that of the copy (`db:0`) and `resource` is shared (`db`)."""
+
+    name: str
+    resource: str
+    priority: int = 0
+    stickiness: int = 0
+    # The highest role that it may take.
+    ceiling: Role = "Promoted"
+    # Whether the member before it in a group moves for its sake.
+    critical: bool = True
+    managed: bool = True
+    needs_quorum: bool = True
+    promotion_scores: Table = pmap()
+
+    running_on: tuple[str, ...] = ()
+    promoted: bool = False
+    # The nodes on which its state is known, so that they need no probe.
+    known_on: frozenset[str] = frozenset()
+    failed: bool = False
+    # What a failure, or a change of its parameters, calls for. A blocked resource waits for an operator.
+    remedy: Literal["restart", "demote", "reload", "block"] | None = None
+    # It runs, but the configuration has no place for it.
+    orphan: bool = False
+
+
+class Group(Struct, frozen=True):
+    name: str
+    resource: str
+    members: tuple[Primitive, ...]
+    priority: int = 0
+    stickiness: int = 0
+    ordered: bool = True
+    colocated: bool = True
+
+
+Instance: TypeAlias = Primitive | Group
+
+
+class Clone(Struct, frozen=True):
+    """A collective. Its `instances` are in the order of their numbers, orphans last."""
+
+    name: str
+    instances: tuple[Instance, ...]
+    total_max: int
+    node_max: int = 1
+    # How many instances must be able to run before anything that is ordered after the clone may.
+    total_min: int = 0
+    unique: bool = False
+    promotable: bool = False
+    promoted_max: int = 1
+    promoted_node_max: int = 1
+    notify: bool = False
+    ordered: bool = False
+    interleave: bool = False
+    priority: int = 0
+    stickiness: int = 0
+    managed: bool = True
+    is_bundle: bool = False
+
+
+Resource: TypeAlias = Primitive | Group | Clone
+
+
+def children(resource: Resource) -> tuple[Instance, ...]:
+    if isinstance(resource, Primitive):
+        return ()
+    return resource.members if isinstance(resource, Group) else resource.instances
+
+
+def family(resource: Resource) -> Iterator[Resource]:
+    """The resource and everything inside it."""
+    yield resource
+    for child in children(resource):
+        yield from family(child)
+
+
+def primitives(resource: Resource) -> tuple[Primitive, ...]:
+    if isinstance(resource, Primitive):
+        return (resource,)
+    if isinstance(resource, Group):
+        return resource.members
+    return tuple(part for instance in resource.instances for part in primitives(instance))
+
+
+def active_nodes(resource: Resource) -> tuple[str, ...]:
+    if isinstance(resource, Primitive):
+        return resource.running_on
+    return tuple(dict.fromkeys(node for part in primitives(resource) for node in part.running_on))
+
+
+def current_node(instance: Instance) -> str | None:
+    return next(iter(active_nodes(instance)), None)
+
+
+def has_failed(instance: Instance) -> bool:
+    return any(part.failed for part in primitives(instance))
+
+
+def is_blocked(resource: Resource) -> bool:
+    return any(part.remedy == "block" for part in primitives(resource))
+
+
+def is_orphan(instance: Instance) -> bool:
+    return any(part.orphan for part in primitives(instance))
+
+
+def numbered(template: Instance, number: int, orphan: bool = False) -> Instance:
+    """The copy of a primitive or group that has this number in a clone."""
+
+    def copy(part: Primitive) -> Primitive:
+        return replace(part, name=f"{part.resource}:{number}", orphan=orphan)
+
+    if isinstance(template, Primitive):
+        return copy(template)
+    return replace(template, name=f"{template.resource}:{number}", members=tuple(map(copy, template.members)))
+
+
+def bundle(name: str, replicas: Sequence[Primitive], count: int, per_host: int = 1, promoted_max: int = 0) -> Clone:
+    """Replicas as a plain collective: `count` of them run, at most `per_host` on a node."""
+    return Clone(
+        name,
+        tuple(replicas),
+        total_max=count,
+        node_max=per_host,
+        unique=per_host > 1,
+        promotable=promoted_max > 0,
+        promoted_max=promoted_max,
+        is_bundle=True,
+    )

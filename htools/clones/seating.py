@@ -1,0 +1,104 @@
+"""Choosing a primitive's node from its table, and recording why."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+from returns.pipeline import is_successful
+from toolz import unique
+
+from htools.clones.board import Board, Seat
+from htools.clones.causes import Cause
+from htools.clones.layout import Layout
+from htools.clones.resources import Clone, Primitive, current_node
+from htools.clones.scores import Table, allows
+from htools.model.values import replace
+
+# A primitive's table after each thing that changed it. The last one decides; the others explain.
+Trail: TypeAlias = Sequence[tuple[Cause, Table]]
+
+
+class Terms(Struct, frozen=True):
+    """What a clone tells an instance about one attempt."""
+
+    preferred: str | None = None
+    # The limit by which the clone has closed nodes that nothing else forbids.
+    limit: Cause = Cause("dependent")
+
+
+def seat(layout: Layout, board: Board, primitive: Primitive, trail: Trail, preferred: str | None) -> Board:
+    table = trail[-1][1]
+    board = board.with_table(primitive, table)
+    current = current_node(primitive)
+    if not primitive.managed:
+        role = "Promoted" if primitive.promoted else layout.running_role(primitive) if current else "Stopped"
+        return _record(board, primitive, Seat(current, role, table.get(current or "", 0), (Cause("unmanaged"),)))
+
+    usable = {node: score for node, score in table.items() if score >= 0 and node in layout.available}
+    refusals: list[Cause] = []
+    for candidates in _tiers(layout, board, primitive, usable, preferred):
+        taken = board.room.take(primitive, candidates)
+        if is_successful(taken):
+            node, room = taken.unwrap()
+            reasons = [_why_here(node, current, usable)]
+            if current and current != node:
+                lost = refusals[:1] if usable.get(current, -1) >= usable[node] else ()
+                reasons += lost or [_why_not(layout, primitive, trail, current)]
+            chosen = Seat(node, layout.running_role(primitive), usable[node], tuple(reasons))
+            return _record(replace(board, room=room), primitive, chosen)
+        refusals.append(taken.failure())
+    return _record(board, primitive, Seat(None, "Stopped", 0, _why_nowhere(layout, primitive, trail, refusals)))
+
+
+def _record(board: Board, primitive: Primitive, chosen: Seat) -> Board:
+    load = {**board.load, chosen.node: board.load[chosen.node] + 1} if chosen.node else board.load
+    return replace(board, seats=board.seats.set(primitive.name, chosen), load=load)
+
+
+def _tiers(
+    layout: Layout, board: Board, primitive: Primitive, usable: Table, preferred: str | None
+) -> Iterator[Sequence[str]]:
+    """The usable nodes, best first, in sets between which only the room can decide."""
+    current = current_node(primitive)
+    parent = layout.parents.get(primitive.name)
+    clings = not (isinstance(parent, Clone) and parent.unique)
+    for position, score in enumerate(sorted(set(usable.values()), reverse=True)):
+        if preferred and position == 0 and usable.get(preferred) == score:
+            yield (preferred,)
+        if current and clings and score > 0 and usable.get(current) == score:
+            yield (current,)
+        equals = [(board.load[node], node != current, node) for node, own in usable.items() if own == score]
+        yield [node for _, _, node in sorted(equals)]
+
+
+def _why_here(node: str, current: str | None, usable: Table) -> Cause:
+    score = usable[node]
+    if node == current:
+        return Cause("current", number=score)
+    if len(usable) == 1:
+        return Cause("only-node", number=score)
+    return Cause("tie" if list(usable.values()).count(score) > 1 else "best-score", number=score)
+
+
+def _why_nowhere(layout: Layout, primitive: Primitive, trail: Trail, refusals: Sequence[Cause]) -> tuple[Cause, ...]:
+    if primitive.orphan or primitive.ceiling == "Stopped":
+        return (Cause("orphan" if primitive.orphan else "target-role"),)
+    nodes = [*primitive.running_on, *layout.states]
+    causes = (_why_not(layout, primitive, trail, node) for node in nodes)
+    # A usable node outscores nothing here: the room refused it.
+    against = [*refusals, *(cause for cause in causes if cause.kind != "outscored")]
+    return tuple(unique(against, key=lambda cause: (cause.kind, cause.subject.partition(" is ")[2] or cause.subject)))
+
+
+def _why_not(layout: Layout, primitive: Primitive, trail: Trail, node: str) -> Cause:
+    if node not in layout.available:
+        return Cause("unavailable", f"{node} is {layout.states[node]}")
+    if allows(trail[-1][1], node):
+        return Cause("outscored", node, trail[-1][1][node])
+    if not allows(trail[0][1], node):
+        bans = [each for each in layout.locations[primitive.name] if each.scores.get(node, 0) < 0]
+        if ban := min((each for each in bans if not each.for_promoted), key=lambda it: it.scores[node], default=None):
+            return Cause("location", ban.id, ban.scores[node])
+        if node not in trail[0][1]:
+            return Cause("opt-in")
+    return next(cause for cause, table in trail if not allows(table, node))

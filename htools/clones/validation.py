@@ -1,0 +1,83 @@
+"""Refusing a scenario that makes no sense, or that is too large to plan in reasonable time."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from returns.result import Failure, Result, Success
+
+from htools.clones.layout import Layout, lay_out
+from htools.clones.resources import Group, Primitive, family, primitives
+from htools.clones.scenario import Scenario
+from htools.clones.wishes import speaker
+from htools.model.values import BadInput
+
+MAX_CLONE_MAX = 2_000
+MAX_PRIMITIVES = 50_000
+# Each primitive has a score on each node.
+MAX_SCORES = 2_000_000
+MAX_CHAIN_LENGTH = 100
+# A resource hears the wishes of another once for each chain of colocations between them.
+MAX_CHAINS = 500_000
+
+
+def checked_layout(scenario: Scenario) -> Result[Layout, BadInput]:
+    if fault := next(_faults(scenario), None):
+        return Failure(BadInput(fault))
+    layout = lay_out(scenario)
+    fault = _tangle(layout)
+    return Failure(BadInput(fault)) if fault else Success(layout)
+
+
+def size_fault(primitive_count: int, node_count: int) -> str | None:
+    """Readers ask this before they make the instances."""
+    if primitive_count > MAX_PRIMITIVES:
+        return f"there are more instances than the limit of {MAX_PRIMITIVES:,}"
+    if primitive_count * node_count > MAX_SCORES:
+        return f"{primitive_count:,} instances times {node_count:,} nodes is more than the limit of {MAX_SCORES:,}"
+    return None
+
+
+def _faults(scenario: Scenario) -> Iterator[str]:
+    resources = [each for top in scenario.resources for each in family(top)]
+    parts = [each for each in resources if isinstance(each, Primitive)]
+    if fault := size_fault(len(parts), len(scenario.nodes)):
+        yield fault
+    yield from (f"two nodes are named {name}" for name in _repeated(node.name for node in scenario.nodes))
+    yield from (f"two resources are named {name}" for name in _repeated(each.name for each in resources))
+    yield from (f"group {each.name} is empty" for each in resources if isinstance(each, Group) and not each.members)
+    nodes, names = {node.name for node in scenario.nodes}, {each.name for each in resources}
+    for part in parts:
+        yield from (f"{part.name} runs on the unknown node {node}" for node in part.running_on if node not in nodes)
+    for location in scenario.locations:
+        yield from (f"{location.id} names the unknown node {node}" for node in location.scores if node not in nodes)
+    for constraint, named in _references(scenario):
+        yield from (f"{constraint} names the unknown resource {name}" for name in named if name not in names)
+    yield from (f"{order.id} has no first resource" for order in scenario.orders if not order.first)
+
+
+def _references(scenario: Scenario) -> Iterator[tuple[str, Iterable[str]]]:
+    yield from ((each.id, [each.resource]) for each in scenario.locations)
+    yield from ((each.id, [each.dependent, each.primary]) for each in scenario.colocations)
+    yield from ((each.id, [*each.first, each.then]) for each in scenario.orders)
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _tangle(layout: Layout) -> str | None:
+    """Walk the chains of colocations as the wishes will, and give up as soon as there are too many."""
+    walked = 0
+    for top in layout.scenario.resources:
+        chains = [(part.name,) for part in primitives(top)] or [(top.name,)]
+        pending: list[tuple[str, ...]] = list(chains)
+        while pending:
+            chain = pending.pop()
+            walked += 1
+            if len(chain) > MAX_CHAIN_LENGTH:
+                return f"the chain of colocations with {top.name} is longer than the limit of {MAX_CHAIN_LENGTH}"
+            if walked > MAX_CHAINS:
+                return f"the colocations form more chains than the limit of {MAX_CHAINS:,}, at {top.name}"
+            onward = (speaker(layout.resources[each.dependent]).name for each in layout.dependents[chain[-1]])
+            pending += [(*chain, name) for name in onward if name not in chain]
+    return None

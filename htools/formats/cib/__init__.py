@@ -1,0 +1,1 @@
+"""Pacemaker's cluster information base (CIB), as `cibadmin -Q` prints it."""

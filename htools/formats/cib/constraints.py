@@ -1,0 +1,183 @@
+"""Locations, colocations and orders. Resource sets are taken apart into pairs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, pairwise, product
+from typing import Literal, TypeAlias, get_args
+from xml.etree.ElementTree import Element
+
+from msgspec import Struct
+
+from htools.clones.resources import Clone, Role, family
+from htools.clones.scenario import Colocation, Discovery, Location, Order, Task
+from htools.clones.scores import INFINITY
+from htools.formats.cib.definitions import Configured, Definitions, read_role
+from htools.formats.cib.document import CibError, constraint_score, describe, flag, required, score, unsupported
+from htools.formats.cib.nodes import Host, Site
+from htools.formats.cib.rules import matches
+
+MAX_PAIRS = 100_000
+
+# The resources that each id stands for: itself, the clone that it is inside, or all that have this tag or template.
+Targets: TypeAlias = Mapping[str, Sequence[str]]
+
+
+class Side(Struct, frozen=True):
+    """A resource set, or what one attribute of a plain constraint names."""
+
+    resources: Sequence[str]
+    role: Role | None
+    task: Task
+    sequential: bool = False
+    require_all: bool = True
+
+
+def read_targets(root: Element, configured: Sequence[Configured]) -> Targets:
+    # An id that is configured, but holds nothing to plan, stands for nothing.
+    hollow = (
+        each for tag in ("group", "clone", "master", "template") for each in root.iterfind(f".//resources//{tag}")
+    )
+    targets: dict[str, list[str]] = {required(each, "id"): [] for each in hollow}
+    for each in configured:
+        targets[each.resource.name] = [each.resource.name]
+        for part in family(each.template):
+            targets[part.name] = [each.resource.name if isinstance(each.resource, Clone) else part.name]
+    for user in root.iterfind("configuration/resources//primitive[@template]"):
+        targets.setdefault(required(user, "template"), []).extend(targets.get(required(user, "id"), ()))
+    tags = {
+        required(tag, "id"): [name for ref in tag.iterfind("obj_ref") for name in targets.get(required(ref, "id"), ())]
+        for tag in root.iterfind("configuration/tags/tag")
+    }
+    return tags | targets
+
+
+def _named(constraint: Element, name: str, targets: Targets) -> Sequence[str]:
+    if name not in targets:
+        raise CibError(f"{describe(constraint)} names the unknown resource {name}")
+    return targets[name]
+
+
+def _task(element: Element, attribute: str, default: Task = "start") -> Task:
+    tasks: Mapping[str, Task] = {task: task for task in get_args(Task)}
+    text = element.get(attribute, default)
+    if text not in tasks:
+        raise CibError(f"{describe(element)} has the unknown {attribute} {text!r}")
+    return tasks[text]
+
+
+def _sets(constraint: Element, targets: Targets) -> list[Side]:
+    sides = []
+    for each in constraint.iterfind("resource_set"):
+        _refuse_overrides(constraint, each)
+        names = [
+            name for ref in each.iterfind("resource_ref") for name in _named(constraint, required(ref, "id"), targets)
+        ]
+        sequential, require_all = (flag(each.get(key), default=True) for key in ("sequential", "require-all"))
+        sides.append(Side(names, read_role(each, "role"), _task(each, "action"), sequential, require_all))
+    if sum(len(side.resources) for side in sides) ** 2 > MAX_PAIRS:
+        raise CibError(f"the sets of {describe(constraint)} make more pairs than the limit of {MAX_PAIRS:,}")
+    return sides
+
+
+def _refuse_overrides(constraint: Element, resource_set: Element) -> None:
+    for key, default in (("score", None), ("kind", "Mandatory"), ("symmetrical", "true"), ("ordering", "group")):
+        if key in resource_set.attrib and resource_set.get(key) != constraint.get(key, default):
+            raise unsupported(f"a resource set with its own {key}", describe(resource_set))
+
+
+def read_locations(constraint: Element, targets: Targets, site: Site) -> Iterator[Location]:
+    if "rsc-pattern" in constraint.attrib:
+        raise unsupported("rsc-pattern", describe(constraint))
+    sides = _sets(constraint, targets) or [
+        Side(_named(constraint, required(constraint, "rsc"), targets), read_role(constraint, "role"), "start")
+    ]
+    discoveries: Mapping[str | None, Discovery] = {"never": "never", "exclusive": "exclusive"}
+    discovery = discoveries.get(constraint.get("resource-discovery"), "always")
+    for side in sides:
+        for role, scores in _preferences(constraint, side.role, site.hosts):
+            for name in side.resources:
+                yield Location(required(constraint, "id"), name, scores, role == "Promoted", discovery)
+
+
+def _preferences(
+    constraint: Element, role: Role | None, hosts: Sequence[Host]
+) -> Iterator[tuple[Role | None, dict[str, int]]]:
+    rules = constraint.findall("rule")
+    if not rules:
+        node, points = required(constraint, "node"), constraint_score(constraint)
+        # Pacemaker keeps the constraints on a node that has been removed, and ignores them.
+        if any(host.name == node for host in hosts):
+            yield role, {node: points}
+    for rule in rules:
+        scores = {host.name: _rule_score(rule, host) for host in hosts if matches(rule, host.attributes)}
+        if read_role(rule, "role") not in ("Started", "Stopped"):
+            yield read_role(rule, "role"), scores
+
+
+def _rule_score(rule: Element, host: Host) -> int:
+    if "score-attribute" not in rule.attrib:
+        return constraint_score(rule)
+    value = host.attributes.get(required(rule, "score-attribute"))
+    return -INFINITY if value is None else score(value)
+
+
+def read_colocations(constraint: Element, targets: Targets, definitions: Definitions) -> Iterator[Colocation]:
+    if constraint.get("node-attribute", "#uname") != "#uname":
+        raise unsupported("colocation by node-attribute", describe(constraint))
+    points = constraint_score(constraint, default="0")
+    sides = _sets(constraint, targets) or [
+        Side(_named(constraint, required(constraint, key), targets), read_role(constraint, f"{key}-role"), "start")
+        for key in ("rsc", "with-rsc")
+    ]
+
+    def colocation(dependent: str, side: Side, primary: str, other: Side) -> Colocation:
+        critical = definitions[dependent].meta.get("critical") if dependent in definitions else None
+        influence = flag(constraint.get("influence", critical), default=True)
+        own_role, their_role = (None if each.role == "Started" else each.role for each in (side, other))
+        return Colocation(required(constraint, "id"), dependent, primary, points, own_role, their_role, influence)
+
+    for side in (side for side in sides if side.sequential):
+        pairs = pairwise(side.resources) if points > 0 else combinations(side.resources, 2)
+        yield from (colocation(later, side, earlier, side) for earlier, later in pairs)
+    for side, other in pairwise(sides):
+        for dependent, primary in product(_end(side, "first"), _end(other, "last")):
+            yield colocation(dependent, side, primary, other)
+
+
+def _end(side: Side, which: Literal["first", "last"]) -> Sequence[str]:
+    """A sequential set meets its neighbour at one end. Any other does so with all its resources."""
+    if not side.sequential:
+        return side.resources
+    return side.resources[:1] if which == "first" else side.resources[-1:]
+
+
+def read_orders(constraint: Element, targets: Targets) -> Iterator[Order]:
+    kind = constraint.get("kind", "Mandatory" if score(constraint.get("score", "INFINITY")) else "Optional").lower()
+    if kind not in ("mandatory", "optional", "serialize"):
+        raise CibError(f"{describe(constraint)} has the unknown kind {constraint.get('kind')!r}")
+    symmetrical = kind != "serialize" and flag(constraint.get("symmetrical"), default=True)
+    require_all = flag(constraint.get("require-all"), default=True)
+
+    def order(firsts: Sequence[str], side: Side, then: str, other: Side) -> Order:
+        name, mandatory = required(constraint, "id"), kind == "mandatory"
+        return Order(name, tuple(firsts), then, side.task, other.task, mandatory, symmetrical, require_all)
+
+    sides = _sets(constraint, targets) or _plain_sides(constraint, targets)
+    for side in (side for side in sides if side.sequential or kind == "serialize"):
+        pairs = combinations(side.resources, 2) if kind == "serialize" else pairwise(side.resources)
+        yield from (order([first], side, then, side) for first, then in pairs)
+    for side, other in pairwise(sides):
+        if side.require_all:
+            ends = product(_end(side, "last"), _end(other, "first"))
+            yield from (order([first], side, then, other) for first, then in ends)
+        elif side.resources:
+            yield from (order(side.resources, side, then, other) for then in other.resources)
+
+
+def _plain_sides(constraint: Element, targets: Targets) -> list[Side]:
+    first_task = _task(constraint, "first-action")
+    return [
+        Side(
+            _named(constraint, required(constraint, key), targets), None, _task(constraint, f"{key}-action", first_task)
+        )
+        for key in ("first", "then")
+    ]

@@ -1,0 +1,40 @@
+"""Whether a running resource was started with the parameters that it has now."""
+
+import hashlib
+import re
+from typing import Literal
+from xml.etree.ElementTree import Element
+
+from htools.formats.cib.definitions import Definition
+from htools.formats.cib.document import Values, values
+
+_ESCAPES = str.maketrans(
+    {"<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;", "&": "&amp;", "\t": "    ", "\n": "\\n", "\r": "\\r"}
+)
+_UNDIGESTED = ("id", "crm_feature_set", "op-digest", "on_node", "on_node_uuid", "pcmk_external_ip")
+
+
+def remedy_for_change(entry: Element, definition: Definition) -> Literal["restart", "reload"] | None:
+    """What it takes to bring the resource from the parameters of this history entry to the configured ones."""
+    start = next((each for each in definition.operations if each.get("name") == "start"), None)
+    parameters = {**values(start, "instance_attributes"), **definition.parameters}
+    restart_digest = entry.get("op-restart-digest")
+    if restart_digest is not None:
+        listed = entry.get("op-force-restart", "").split()
+        if restart_digest != digest({name: parameters[name] for name in listed if name in parameters}):
+            return "restart"
+    if entry.get("op-digest") == digest(parameters):
+        return None
+    return "reload" if restart_digest and entry.get("op-digest") else "restart"
+
+
+def digest(parameters: Values) -> str:
+    names = sorted(name for name in parameters if name not in _UNDIGESTED and not name.startswith("CRM_meta"))
+    attributes = "".join(f' {name}="{_escape(parameters[name])}"' for name in names)
+    return hashlib.md5(f" <parameters{attributes}/>\n".encode(), usedforsecurity=False).hexdigest()
+
+
+def _escape(value: str) -> str:
+    """Pacemaker stops escaping at the first character beyond ASCII."""
+    plain = re.split(r"[^\x00-\x7f]", value, maxsplit=1)[0]
+    return plain.translate(_ESCAPES) + value[len(plain) :]

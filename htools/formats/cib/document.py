@@ -1,0 +1,130 @@
+"""The XML of a CIB: parsing it safely, and reading its values and name-value sets."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+from xml.etree.ElementTree import Element
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import ParseError, fromstring
+
+from htools.clones.scores import INFINITY, clamp
+
+MAX_DEPTH = 64
+
+Values: TypeAlias = Mapping[str, str]
+
+_TRUE = ("true", "on", "yes", "y", "1")
+_FALSE = ("false", "off", "no", "n", "0")
+_SECONDS = {"ms": 0.001, "msec": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600}
+
+
+class CibError(Exception):
+    """Ends the reading from any depth. It never leaves this package: `plan_cib` makes a value of it."""
+
+
+def unsupported(feature: str, place: str) -> CibError:
+    return CibError(f"{feature} is not supported, and would change the plan: {place}")
+
+
+def parse(data: bytes) -> Element:
+    try:
+        root: Element = fromstring(data, forbid_dtd=True)
+    except DefusedXmlException:
+        raise CibError("the XML declares a DTD or entities, which a CIB never has") from None
+    except (ParseError, LookupError, ValueError) as error:
+        raise CibError(f"malformed XML: {error}") from None
+    if root.tag != "cib" or root.find("configuration") is None:
+        raise CibError("expected <cib> with a <configuration>, as `cibadmin -Q` prints it")
+    _check_depth(root)
+    _resolve_references(root)
+    return root
+
+
+def _check_depth(root: Element) -> None:
+    level = [root]
+    for _ in range(MAX_DEPTH):
+        level = [child for element in level for child in element]
+    if level:
+        raise CibError(f"the XML is nested deeper than the limit of {MAX_DEPTH}")
+
+
+def _resolve_references(root: Element) -> None:
+    """Give each element that has an `id-ref` the content of the one that it names."""
+    originals = {(each.tag, each.get("id")): each for each in root.iterfind("configuration//*[@id]")}
+    for reference in root.findall("configuration//*[@id-ref]"):
+        original = originals.get((reference.tag, reference.get("id-ref")))
+        if original is None:
+            raise CibError(f"id-ref names the unknown {reference.tag} {reference.get('id-ref')}")
+        if reference.tag == "rule" and original.find(".//rule[@id-ref]") is not None:
+            raise unsupported("a reference to a rule that refers to another", describe(original))
+        reference.attrib = original.attrib | reference.attrib
+        reference[:] = list(original)
+
+
+def describe(element: Element) -> str:
+    return f"{element.tag} {element.get('id', 'with no id')}"
+
+
+def required(element: Element, attribute: str) -> str:
+    value = element.get(attribute)
+    if not value:
+        raise CibError(f"{describe(element)} has no {attribute}")
+    if not value.isprintable():
+        raise CibError(f"the {attribute} {value!r} of a {element.tag} has unprintable characters")
+    return value
+
+
+def values(owner: Element | None, tag: str) -> dict[str, str]:
+    """The pairs of all the owner's sets with this tag. The set with the highest score wins, and then the first."""
+    found: dict[str, str] = {}
+    sets = [] if owner is None else owner.findall(tag)
+    for each in sorted(sets, key=_precedence):
+        if each.find("rule") is not None:
+            raise unsupported("a rule in a set of attributes", describe(each))
+        for name, value in _pairs(each):
+            found.setdefault(name, value)
+    return found
+
+
+def _precedence(attribute_set: Element) -> tuple[bool, int]:
+    return attribute_set.get("id") != "cib-bootstrap-options", -score(attribute_set.get("score"))
+
+
+def _pairs(attribute_set: Element) -> Iterator[tuple[str, str]]:
+    for pair in attribute_set.findall("nvpair"):
+        name, value = pair.get("name"), pair.get("value")
+        if name and value is not None and value.lower() != "#default":
+            yield name, value
+
+
+def flag(text: str | None, default: bool = False) -> bool:
+    word = (text or "").lower()
+    return word in _TRUE or (default and word not in _FALSE)
+
+
+def integer(text: str | None, default: int = 0) -> int:
+    """The number that the text starts with, as Pacemaker reads it. Eighteen digits are past every limit."""
+    digits = re.match(r"\s*([+-]?)0*([0-9]{1,18})", text or "")
+    return int(digits[1] + digits[2]) if digits else default
+
+
+def score(text: str | None) -> int:
+    infinite = {"INFINITY": INFINITY, "+INFINITY": INFINITY, "-INFINITY": -INFINITY}
+    return infinite.get((text or "").upper()) or clamp(integer(text))
+
+
+def constraint_score(element: Element, default: str | None = None) -> int:
+    """Pacemaker's schema admits no other score here, and reading one as 0 would drop the constraint."""
+    text = element.get("score", default)
+    if text is None or not re.fullmatch(r"\s*[+-]?(INFINITY|[0-9]+(\.0*)?)\s*", text):
+        raise CibError(f"{describe(element)} needs a score that is an integer or INFINITY, not {text!r}")
+    return score(text.strip())
+
+
+def seconds(text: str | None) -> float:
+    """A duration such as `90`, `2min` or `PT1H30M`. Anything else counts as 0."""
+    written = (text or "").strip().lower()
+    if period := re.fullmatch(r"p(?:(\d+)d)?(?:t(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?)?", written):
+        return sum(integer(count) * unit for count, unit in zip(period.groups(), (86400, 3600, 60, 1), strict=True))
+    return integer(written) * _SECONDS.get(written.lstrip("+0123456789. "), 0)

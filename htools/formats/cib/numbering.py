@@ -1,0 +1,71 @@
+"""Deciding which instance each history in the status section belongs to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from htools.clones.resources import Clone
+from htools.formats.cib.history import Record
+
+
+class Sighting(Struct, frozen=True):
+    """One history. `name` is as the node has it, perhaps with an instance number, and `resource` is without."""
+
+    node: str
+    name: str
+    resource: str
+    record: Record
+
+
+# The sightings of each instance, by its number.
+Numbered: TypeAlias = Mapping[int, Sequence[Sighting]]
+
+
+def split_number(name: str) -> tuple[str, int | None]:
+    parts = re.fullmatch(r"(.+):([0-9]{1,9})", name)
+    return (parts[1], int(parts[2])) if parts else (name, None)
+
+
+def number_sightings(clone: Clone, sightings: Sequence[Sighting]) -> Numbered:
+    """Numbers from `clone-max` on are those of orphans."""
+    return _by_own_numbers(clone, sightings) if clone.unique else _afresh(clone, sightings)
+
+
+def _by_own_numbers(clone: Clone, sightings: Sequence[Sighting]) -> Numbered:
+    numbered: defaultdict[int, list[Sighting]] = defaultdict(list)
+    numbers = [split_number(sighting.name)[1] for sighting in sightings]
+    # A history with no number dates from when the clone was anonymous.
+    spare = count(max([clone.total_max, *(number + 1 for number in numbers if number is not None)]))
+    for sighting, number in zip(sightings, numbers, strict=True):
+        numbered[next(spare) if number is None else number].append(sighting)
+    return numbered
+
+
+def _afresh(clone: Clone, sightings: Sequence[Sighting]) -> Numbered:
+    """A node's histories go to the instance already active there, or else to the lowest that is not yet active."""
+    numbered: defaultdict[int, list[Sighting]] = defaultdict(list)
+    residents: dict[str, int] = {}
+    running: set[tuple[str, str]] = set()
+    spare = count(clone.total_max)
+    for sighting in sightings:
+        node, is_active = sighting.node, sighting.record.is_active
+        is_second_copy = (sighting.resource, node) in running
+        if not is_active and is_second_copy:
+            continue
+        if is_second_copy:
+            number = next(spare)
+        elif node in residents:
+            number = residents[node]
+        elif len(residents) < clone.total_max:
+            number = len(residents)
+        else:
+            number = next(spare)
+        if is_active:
+            residents.setdefault(node, number)
+            running.add((sighting.resource, node))
+        numbered[number].append(sighting)
+    return numbered

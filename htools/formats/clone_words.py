@@ -1,0 +1,45 @@
+"""The reasons in a clone plan, in words."""
+
+from collections.abc import Mapping
+
+from htools.clones.causes import Cause, Kind
+from htools.clones.scores import INFINITY
+
+_SENTENCES: Mapping[Kind, str] = {
+    "current": "already there",
+    "only-node": "the only node left",
+    "best-score": "best score ({number})",
+    "tie": "first of the nodes that score {number}",
+    "unmanaged": "unmanaged",
+    "outscored": "{subject} scores only {number}",
+    "unavailable": "{subject}",
+    "location": "banned by {subject} ({number})",
+    "opt-in": "no location admits it",
+    "colocation": "held back by colocation {subject} ({number})",
+    "dependent": "ruled out by what must be with it {subject}",
+    "total-max": "the clone is at its limit of {number}",
+    "node-max": "limit of {number} a node",
+    "orphan": "not in the configuration",
+    "target-role": "its target role is Stopped",
+    "no-room": "{subject}",
+    "rank": "promoted with rank {number}",
+    "placement": "its place has changed",
+    "failure": "recovering from a failure",
+    "parameters": "its parameters have changed",
+    "multiple-active": "active on several nodes",
+    "unknown-state": "its state there is unknown",
+    "order": "because of order {subject}",
+    "group": "follows {subject} in its group",
+    "no-partner": "no instance of {subject} on its node",
+    "too-few": "order {subject} needs {number} able to run first",
+    "no-quorum": "the cluster has no quorum",
+    "unprobed": "it cannot be probed on {subject} yet",
+    "blocked": "{subject} is blocked until an operator cleans it up",
+    "nowhere": "{subject} has nowhere to run",
+    "loop": "it waits on a loop of orders",
+}
+
+
+def in_words(cause: Cause) -> str:
+    infinite = {INFINITY: "INFINITY", -INFINITY: "-INFINITY"}
+    return _SENTENCES[cause.kind].format(subject=cause.subject, number=infinite.get(cause.number, cause.number))
