@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from htools.reservations.book import Book, listed
 from htools.reservations.records import Reservation
-from htools.reservations.site import Association, Site, lineage
+from htools.reservations.site import Association, Job, Site, lineage
 
 
 def admits(site: Site, reservation: Reservation, user: str | None, account: str | None) -> bool:
@@ -12,6 +12,18 @@ def admits(site: Site, reservation: Reservation, user: str | None, account: str 
     return (not reservation.users or user in reservation.users) and (
         not reservation.accounts or any(each in reservation.accounts for each in lineage(site, account))
     )
+
+
+def attracts(site: Site, reservation: Reservation, job: Job) -> bool:
+    """Whether a job that names no reservation may use this one all the same."""
+    magnetic = "MAGNETIC" in reservation.flags and not job.reservation
+    return magnetic and admits(site, reservation, job.user, job.account)
+
+
+def is_member(site: Site, reservation: Reservation, job: Job) -> bool:
+    """Naming a reservation is not enough without access to it."""
+    named = job.reservation == reservation.name and admits(site, reservation, job.user, job.account)
+    return named or attracts(site, reservation, job)
 
 
 def associations_of(site: Site, reservation: Reservation) -> tuple[Association, ...]:

@@ -9,7 +9,7 @@ from htools.reservations.accounting import Change
 from htools.reservations.book import MAX_RESERVATIONS, Book, find, free_ids
 from htools.reservations.clock import MINUTE, at_instant, in_range
 from htools.reservations.edits import Edit, Edited, Request, Step
-from htools.reservations.records import MAX_NAME_LENGTH, Refusal, Reservation, is_name
+from htools.reservations.records import DRAFT_ID, MAX_NAME_LENGTH, Refusal, Reservation, is_name
 from htools.reservations.schedule import skipped, starting
 from htools.reservations.site import Site
 from htools.reservations.upkeep import advance
@@ -87,7 +87,7 @@ def draft(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now
     )
     blank = Reservation(
         name=request.name or "",
-        id=0,
+        id=DRAFT_ID,
         serial=book.next_serial,
         schedule=starting(start, site.zone, 0),
         effective_start=start.instant,

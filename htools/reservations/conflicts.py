@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from toolz import unique
 
+from htools.reservations.access import attracts
 from htools.reservations.book import Book, near
 from htools.reservations.coincidence import first_meeting, peak_demand
-from htools.reservations.records import Hold, Refusal, Reservation
+from htools.reservations.records import DRAFT_ID, Hold, Refusal, Reservation
 from htools.reservations.site import Job, Site, in_order
 
 
@@ -47,8 +48,10 @@ def overlap(book: Book, reservation: Reservation, now: int) -> Refusal | None:
 def outsiders_on(site: Site, reservation: Reservation, node: str, now: int) -> Iterator[Job]:
     """The running jobs, other than the reservation's own, that will still be on a node when it is wanted."""
     wanted_at = max(now, reservation.schedule.start)
-    jobs = site.running_on.get(node, ())
-    return (job for job in jobs if job.runs_past(wanted_at) and job.reservation != reservation.name)
+    jobs = (job for job in site.running_on.get(node, ()) if job.runs_past(wanted_at))
+    if reservation.id == DRAFT_ID:
+        return (job for job in jobs if job.reservation != reservation.name)
+    return (job for job in jobs if job.reservation != reservation.name and not attracts(site, reservation, job))
 
 
 def outsiders(site: Site, reservation: Reservation, nodes: Iterable[str], now: int) -> list[Job]:

@@ -64,7 +64,7 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
             nodes = tuple(node for node in usable if node in members)
             if len(nodes) < job.node_count:
                 return Failure(Refusal("nodes_busy", f"{job.node_count} nodes wanted, but {len(nodes)} are left"))
-            return licenses_fit(book, site, job, run(start)).map(lambda _: Opening(start, nodes))
+            return licenses_fit(book, site, job, start).map(lambda _: Opening(start, nodes))
 
         return usable_nodes(book, site, job, start).bind(enough)
 

@@ -6,7 +6,7 @@ from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
-from htools.reservations.access import admits
+from htools.reservations.access import admits, attracts
 from htools.reservations.book import Book, find, holds_in
 from htools.reservations.clock import MINUTE, UNLIMITED_MINUTES
 from htools.reservations.records import Hold, Refusal, Reservation
@@ -70,8 +70,8 @@ def can_start(book: Book, site: Site, job: Job, instant: int) -> Result[Reservat
 
 def attracting(book: Book, site: Site, job: Job, instant: int) -> list[Reservation]:
     """The active MAGNETIC reservations to try, in order, for a job that names none."""
-    active = () if job.reservation else (hold.reservation for hold in holds_in(book, Window(instant, instant + 1)))
-    return [each for each in active if "MAGNETIC" in each.flags and admits(site, each, job.user, job.account)]
+    active = (hold.reservation for hold in holds_in(book, Window(instant, instant + 1)))
+    return [reservation for reservation in active if attracts(site, reservation, job)]
 
 
 def _others_in(book: Book, job: Job, run: Window) -> list[Hold]:
@@ -111,19 +111,21 @@ def usable_nodes(book: Book, site: Site, job: Job, start: int) -> Result[tuple[s
     return can_start(book, site, job, start).bind(usable)
 
 
-def withheld_licenses(book: Book, job: Job, name: str, run: Window) -> int:
-    """How many of a licence other reservations keep from a job."""
-    return sum(hold.reservation.licenses.get(name, 0) for hold in _others_in(book, job, run))
+def withheld_licenses(book: Book, site: Site, job: Job, name: str, start: int) -> int:
+    """How many of a licence other reservations keep from a job that starts then."""
+    holds = _others_in(book, job, run_from(site, job, start))
+    return sum(hold.reservation.licenses.get(name, 0) for hold in holds)
 
 
-def licenses_fit(book: Book, site: Site, job: Job, run: Window) -> Result[Job, Refusal]:
+def licenses_fit(book: Book, site: Site, job: Job, start: int) -> Result[Job, Refusal]:
     """What it wants, what is in use and what is withheld must together be within each total."""
+    run = run_from(site, job, start)
     for name, wanted in sorted(job.licenses.items()):
         if name not in site.licenses:
             return Failure(Refusal("invalid_licenses", "no such licence", names=(name,)))
         users = (other for other in site.jobs if other.licenses and other.name != job.name)
         in_use = sum(other.licenses.get(name, 0) for other in users if other.runs_past(run.start))
-        withheld, total = withheld_licenses(book, job, name, run), site.licenses[name]
+        withheld, total = withheld_licenses(book, site, job, name, start), site.licenses[name]
         if wanted + in_use + withheld > total:
             holds = (hold for hold in _others_in(book, job, run) if name in hold.reservation.licenses)
             soonest = min(holds, key=lambda hold: hold.window.end, default=None)

@@ -47,6 +47,7 @@ NO_LICENSES: Licenses = pmap()
 # Read strictly from left to right, beginning with every node; so the first operator is `&`.
 Features: TypeAlias = tuple[tuple[Literal["&", "|"], str], ...]
 
+DRAFT_ID = 0  # of a reservation that is not in the book yet, and so has attracted no jobs
 MAX_NAME_LENGTH = 256
 MAX_COUNT = 999_999_999
 

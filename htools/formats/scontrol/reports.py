@@ -1,0 +1,104 @@
+"""Reservations, events and notices as entries for JSON, and as scontrol's lines."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec.structs import asdict
+
+from htools.formats.scontrol.hostlist import compress
+from htools.formats.scontrol.lists import features_text, flag_texts, licenses_text
+from htools.formats.scontrol.times import duration_text
+from htools.reservations.accounting import Event
+from htools.reservations.records import Reservation
+from htools.reservations.schedule import has_ended, is_active, next_window
+from htools.reservations.upkeep import Notice
+from htools.reservations.wording import some_of, time_text
+
+_EVENT_TIMES = ("time", "start", "end", "previous_start")
+_NOTICES = {
+    "vanished_nodes": "has nodes that the cluster no longer has",
+    "vanished_users": "has users that the cluster no longer lists",
+    "vanished_accounts": "has accounts that the cluster no longer lists",
+    "vanished_licenses": "has licences that the cluster no longer lists",
+    "vanished_partition": "has a partition that the cluster no longer has",
+    "unreplaced_nodes": "has failed nodes, and too few are free to replace them",
+    "unfollowed_nodes": "lacks nodes of its partition, which another reservation holds",
+    "overrun": "is over, but still in use by",
+}
+
+
+def _state(reservation: Reservation, now: int) -> Literal["ACTIVE", "INACTIVE", "ENDED"]:
+    if is_active(reservation.schedule, now):
+        return "ACTIVE"
+    return "ENDED" if has_ended(reservation.schedule, now) else "INACTIVE"
+
+
+def reservation_entry(reservation: Reservation, zone: str, now: int) -> dict[str, object]:
+    """`start` and `end` are as the periodic pass left them; `next_start` is that of the current or coming window."""
+    schedule = reservation.schedule
+    coming = next_window(schedule, now)
+    return {
+        "id": reservation.id,
+        "start": time_text(schedule.window.start, zone),
+        "end": time_text(schedule.window.end, zone),
+        "next_start": time_text(coming.start, zone) if coming else None,
+        "zone": schedule.zone,
+        "state": _state(reservation, now),
+        "nodes": reservation.nodes,
+        "cpus": reservation.cpus,
+        "users": reservation.users,
+        "accounts": reservation.accounts,
+        "flags": flag_texts(reservation),
+        "licenses": dict(sorted(reservation.licenses.items())),
+        "partition": reservation.partition,
+        "features": features_text(reservation.features) or None,
+    }
+
+
+def _words(fields: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={'(null)' if value in ('', None) else value}" for key, value in fields.items())
+
+
+def reservation_text(reservation: Reservation, zone: str, now: int) -> str:
+    schedule = reservation.schedule
+    coming = next_window(schedule, now)
+    start, end = (time_text(instant, zone) for instant in schedule.window)
+    repeat = {"NextStartTime": time_text(coming.start, zone), "Zone": schedule.zone} if coming else {}
+    lines: list[Mapping[str, object]] = [
+        {"ReservationName": reservation.name, "StartTime": start, "EndTime": end},
+        {"Duration": duration_text(schedule.seconds), "State": _state(reservation, now)}
+        | (repeat if schedule.repeat else {}),
+        {"Nodes": compress(reservation.nodes), "NodeCnt": len(reservation.nodes), "CoreCnt": reservation.cpus},
+        {
+            "Features": features_text(reservation.features),
+            "PartitionName": reservation.partition,
+            "Flags": ",".join(flag_texts(reservation)),
+        },
+        {
+            "Users": ",".join(reservation.users),
+            "Accounts": ",".join(reservation.accounts),
+            "Licenses": licenses_text(reservation.licenses),
+        },
+    ]
+    return "\n   ".join(map(_words, lines))
+
+
+def event_entry(event: Event, zone: str) -> dict[str, object]:
+    fields = {key: value for key, value in asdict(event).items() if value not in (None, "")}
+    return fields | {key: time_text(fields[key], zone) for key in _EVENT_TIMES if key in fields}
+
+
+def event_text(event: Event, zone: str) -> str:
+    def shown(key: str, value: object) -> object:
+        if not isinstance(value, tuple):
+            return value
+        return compress(value) if key == "nodes" else ",".join(map(str, value))
+
+    entry = event_entry(event, zone)
+    details = {key: shown(key, value) for key, value in entry.items() if key not in ("time", "kind")}
+    return f"{entry['time']} {event.kind} {_words(details)}"
+
+
+def notice_text(notice: Notice) -> str:
+    level = "URGENT" if notice.urgent else "Warning"
+    return f"{level}: reservation {notice.reservation} {_NOTICES[notice.kind]}: {some_of(notice.names)}"

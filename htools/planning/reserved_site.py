@@ -1,0 +1,113 @@
+"""A Ganeti cluster as reservations see it: a group is a partition, a node tag a feature, an instance a job."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from pyrsistent import pmap
+from toolz import frequencies, groupby
+
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import LOCAL_STORAGE, Instance
+from htools.model.tags import tag_values
+from htools.reservations.clock import read_timestamp
+from htools.reservations.records import Licenses
+from htools.reservations.site import Host, Job, Partition, Site
+
+RESERVATION_TAG = "htools:reservation:"
+USER_TAG = "htools:user:"
+ACCOUNT_TAG = "htools:account:"
+UNTIL_TAG = "htools:until:"
+LICENSE_TAG = "htools:license:"
+DEFAULT_GROUP_TAG = "htools:defaultgroup:"
+
+_SINGLE_TAGS = (RESERVATION_TAG, USER_TAG, ACCOUNT_TAG, UNTIL_TAG)
+_JOB_TAGS = (*_SINGLE_TAGS, LICENSE_TAG)
+_LICENSE = r"([^:]+)(?::([0-9]{1,9}))?"
+
+
+def _only(prefix: str, tags: Iterable[str]) -> str | None:
+    values = tag_values(prefix, tags)
+    return values[0] or None if len(values) == 1 else None
+
+
+def _licenses(tags: Iterable[str]) -> Licenses:
+    matches = (re.fullmatch(_LICENSE, value) for value in tag_values(LICENSE_TAG, tags))
+    return pmap({match[1]: int(match[2] or 1) for match in matches if match})
+
+
+def license_tag_faults(tags: Iterable[str]) -> list[str]:
+    values = tag_values(LICENSE_TAG, tags)
+    names = frequencies(value.partition(":")[0] for value in values)
+    malformed = [value for value in values if not re.fullmatch(_LICENSE, value)]
+    faults = [f"tag {LICENSE_TAG}{value} is not {LICENSE_TAG}NAME:COUNT" for value in malformed]
+    return faults + [f"more than one tag begins {LICENSE_TAG}{name}" for name, count in names.items() if count > 1]
+
+
+def instance_tag_faults(instance: Instance, zone: str) -> list[str]:
+    """What is wrong with the tags that `job_of` reads. It takes such a tag for absent."""
+    repeated = [prefix for prefix in _SINGLE_TAGS if len(tag_values(prefix, instance.tags)) > 1]
+    untimely = [value for value in tag_values(UNTIL_TAG, instance.tags) if read_timestamp(value, zone) is None]
+    return [
+        *(f"more than one tag begins {prefix}" for prefix in repeated),
+        *(f"tag {UNTIL_TAG}{value} has no time such as 2031-03-03T10:00" for value in untimely),
+        *license_tag_faults(instance.tags),
+    ]
+
+
+def cluster_tag_faults(cluster: Cluster) -> list[str]:
+    defaults = tag_values(DEFAULT_GROUP_TAG, cluster.tags)
+    repeated = [f"more than one tag begins {DEFAULT_GROUP_TAG}"] if len(defaults) > 1 else []
+    unknown = [f"tag {DEFAULT_GROUP_TAG}{name} names no node group" for name in defaults if name not in cluster.groups]
+    return [*repeated, *unknown, *license_tag_faults(cluster.tags)]
+
+
+def job_of(instance: Instance, zone: str, now: int) -> Job:
+    """A stopped instance keeps its place, so it counts as running. One that has outstayed its `until` has no end."""
+    size_mib = instance.memory_mib + (instance.disk_mib if instance.template in LOCAL_STORAGE else 0)
+    tags = [tag for tag in instance.tags if tag.startswith(_JOB_TAGS)]
+    if not tags:
+        return Job(instance.name, "running", nodes=instance.nodes, size=size_mib)
+    until = read_timestamp(_only(UNTIL_TAG, tags) or "", zone)
+    return Job(
+        instance.name,
+        "running",
+        user=_only(USER_TAG, tags),
+        account=_only(ACCOUNT_TAG, tags),
+        reservation=_only(RESERVATION_TAG, tags),
+        nodes=instance.nodes,
+        licenses=_licenses(tags),
+        end=until.instant if until and until.instant > now else None,
+        size=size_mib,
+    )
+
+
+def _account_parents(tags: Iterable[str]) -> Mapping[str, str]:
+    """Every listed account, with its parent or an empty name."""
+    pairs = (value.partition(":") for value in tag_values(ACCOUNT_TAG, tags))
+    return {account: parent for account, _, parent in pairs}
+
+
+def _default_group(cluster: Cluster) -> str | None:
+    return next(iter(cluster.groups)) if len(cluster.groups) == 1 else _only(DEFAULT_GROUP_TAG, cluster.tags)
+
+
+def site_with(jobs: Sequence[Job], cluster: Cluster, zone: str) -> Site:
+    nodes = in_order(cluster.nodes)
+    members = groupby(lambda node: node.group, nodes)
+    parents = _account_parents(cluster.tags)
+    return Site(
+        hosts=tuple(Host(node.name, node.total_cpus, frozenset(node.tags), node.usable) for node in nodes),
+        zone=zone,
+        partitions=pmap({name: Partition(tuple(n.name for n in members.get(name, ()))) for name in cluster.groups}),
+        default_partition=_default_group(cluster),
+        users=frozenset(tag_values(USER_TAG, cluster.tags)),
+        accounts=frozenset(filter(None, (*parents, *parents.values()))),
+        account_parents=pmap({account: parent for account, parent in parents.items() if parent}),
+        licenses=_licenses(cluster.tags),
+        jobs=tuple(jobs),
+        jobs_can_move=True,
+    )
+
+
+def site_of(cluster: Cluster, zone: str, now: int) -> Site:
+    return site_with([job_of(instance, zone, now) for instance in in_order(cluster.instances)], cluster, zone)

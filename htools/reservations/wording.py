@@ -1,0 +1,36 @@
+"""Occurrences and refusals in words, the same for every command and for `hail`."""
+
+from collections.abc import Sequence
+
+from htools.reservations.clock import local
+from htools.reservations.records import MAX_NAME_LENGTH, Hold, Refusal
+
+_MOST_NAMED = 10
+
+
+def time_text(instant: int, zone: str) -> str:
+    return local(instant, zone).isoformat()
+
+
+def _printable(name: str) -> str:
+    shortened = name if len(name) <= MAX_NAME_LENGTH else f"{name[:40]}..."
+    return shortened if name and name.isprintable() else ascii(shortened)
+
+
+def some_of(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(_printable, names[:_MOST_NAMED])) + rest
+
+
+def hold_text(hold: Hold, zone: str) -> str:
+    purpose = "maintenance reservation" if "MAINT" in hold.reservation.flags else "reservation"
+    start, end = (time_text(instant, zone) for instant in hold.window)
+    return f"{purpose} {hold.reservation.name}, from {start} until {end}"
+
+
+def refusal_text(refusal: Refusal, zone: str) -> str:
+    subject = f"{some_of(refusal.names)}: " if refusal.names else ""
+    nodes = f": {some_of(refusal.nodes)}" if refusal.nodes else ""
+    jobs = f" (by {some_of(refusal.jobs)})" if refusal.jobs else ""
+    hold = f" ({hold_text(refusal.hold, zone)})" if refusal.hold else ""
+    return f"{refusal.kind}: {subject}{refusal.reason}{nodes}{jobs}{hold}"
