@@ -49,3 +49,4 @@ class Cause(Struct, frozen=True):
     kind: Kind
     subject: str = ""
     number: int = 0
+    node: str = ""

@@ -32,6 +32,8 @@ def build_graph(stage: Stage) -> Graph:
     clauses = list(_clauses(stage))
     facts = closure([clause for clause in clauses if isinstance(clause, Rule)])
     needed = {act: cause for (mark, act), cause in facts.items() if mark == "required"}
+    # A resource that restarts anyway has no need of a reload.
+    needed = {act: cause for act, cause in needed.items() if act.task != "reload" or _stop(act) not in needed}
     blocked = {act: facts["blocked", act] for act in needed if ("blocked", act) in facts}
     happening = {act: cause for act, cause in needed.items() if act not in blocked}
 
@@ -43,6 +45,10 @@ def build_graph(stage: Stage) -> Graph:
     looped = dict.fromkeys(sorted(waits.keys() - set(acts), key=str), Cause("loop"))
     notices = {notice: each for each in all_rounds for notice in each.notices}
     return Graph(acts, waits, happening, notices, blocked | looped)
+
+
+def _stop(act: Act) -> Act:
+    return Act("stop", act.subject, act.node)
 
 
 def _clauses(stage: Stage) -> Iterator[Clause]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from msgspec import Struct
 from toolz import groupby
 
+from htools.clones.causes import Cause
 from htools.clones.resources import Clone, Group, Resource, Role, active_nodes, children, family
 from htools.clones.scenario import Colocation, Location, NodeState, Scenario
 from htools.clones.scores import INFINITY
@@ -36,6 +37,9 @@ class Layout(Struct, frozen=True):
 
     def can_act(self, node: str | None) -> bool:
         return node is not None and self.states[node] not in ("offline", "joining")
+
+    def unavailability(self, node: str) -> Cause:
+        return Cause("unavailable", self.states[node], node=node)
 
 
 def lay_out(scenario: Scenario) -> Layout:
@@ -98,6 +102,8 @@ def _inherit_colocations(
         inherited = found[parent.name] if parent else ()
         if isinstance(parent, Group):
             inherited = _for_member(inherited, parent, name, as_dependent)
+            if as_dependent and parent.colocated and name == parent.members[0].name:
+                inherited = sorted([*inherited, *_outward(parent, own)], key=precedence)
         found[name] = sorted([*inherited, *own[name]], key=precedence) if name in own else inherited
     return found
 
@@ -112,6 +118,13 @@ def _for_member(colocations: Sequence[Colocation], group: Group, name: str, as_d
     # An unmanaged member stays put, and so carries nothing on.
     is_cut_off = not all(member.managed for member in group.members[:position])
     return [each for each in colocations if is_cut_off and each.score >= INFINITY]
+
+
+def _outward(group: Group, primaries: Mapping[str, Sequence[Colocation]]) -> list[Colocation]:
+    """The later members' own primaries. The first member chooses for them all, so it must heed these too."""
+    inside = {member.name for member in group.members}
+    theirs = (each for member in group.members[1:] for each in primaries.get(member.name, ()))
+    return [each for each in theirs if each.primary not in inside]
 
 
 def _kind_rank(resource: Resource) -> int:

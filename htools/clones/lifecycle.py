@@ -34,7 +34,7 @@ def _needs(stage: Stage, part: Primitive) -> Iterator[Clause]:
         remedy = stage.work(part, "stop" if part.remedy == "restart" else "demote")
         yield from given(required(*remedy), Cause("failure" if part.failed else "parameters"))
     if part.remedy == "reload" and part.running_on == (seat.node,):
-        yield from _reload(stage, part)
+        yield from given(required(Act("reload", part.name, seat.node)), Cause("parameters"))
     if len(part.running_on) > 1:
         yield from given(required(*stage.work(part, "stop")), Cause("multiple-active"))
     elif seat.node not in part.running_on:
@@ -43,20 +43,14 @@ def _needs(stage: Stage, part: Primitive) -> Iterator[Clause]:
         yield from given(required(*stage.work(part, "demote"), *stage.work(part, "promote")), placement)
 
 
-def _reload(stage: Stage, part: Primitive) -> Iterator[Clause]:
-    reload = Act("reload", part.name, part.running_on[0])
-    yield from given(required(reload), Cause("parameters"))
-    yield Chain([reload, *stage.work(part, "demote"), *stage.work(part, "stop")])
-
-
 def _obstacles(stage: Stage, part: Primitive) -> Iterator[Clause]:
-    acts, states = stage.acts[part.name], stage.layout.states
+    acts = stage.acts[part.name]
     hindrance = Cause("blocked" if part.remedy == "block" else "nowhere", part.name)
     for act in (act for task in PHASES for act in acts[task]):
         if act.node is None:
             yield from given(blocked(act), hindrance)
         elif not stage.layout.can_act(act.node):
-            yield from given(blocked(act), Cause("unavailable", f"{act.node} is {states[act.node]}"))
+            yield from given(blocked(act), stage.layout.unavailability(act.node))
     if not part.managed:
         yield from given(blocked(*acts["stop"]), hindrance if part.remedy == "block" else Cause("unmanaged", part.name))
     policy = stage.layout.scenario.without_quorum
@@ -67,7 +61,7 @@ def _obstacles(stage: Stage, part: Primitive) -> Iterator[Clause]:
 def _restart(stage: Stage, part: Primitive) -> Iterator[Clause]:
     demotes, stops, starts, promotes = (stage.work(part, task) for task in PHASES)
     for stop in stops:
-        yield Chain([*(act for act in demotes if act.node == stop.node), stop, *starts, *promotes])
+        yield Chain([*demotes, stop, *starts, *promotes])
         yield from if_all([*required(stop), *blocked(stop)], blocked(*starts))
     if stops:
         yield from if_any(required(*stops), required(*demotes, *starts))

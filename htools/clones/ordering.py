@@ -52,6 +52,7 @@ def _forward(stage: Stage, order: Order, first: Resource, then: Resource) -> Ite
         yield from _sequence(stage, order, earlier, later) if later is not then else ()
         if not order.mandatory:
             continue
+        yield from _unstoppable(stage, order, earlier, later)
         cause = Cause("order", order.id)
         ends, waiting = stage.ends(earlier, order.first_task), stage.openings(later, order.then_task)
         if not order.symmetrical:
@@ -70,8 +71,12 @@ def _backward(stage: Stage, order: Order, first: Resource, then: Resource) -> It
         if earlier is None:
             continue
         yield from _sequence(stage, order, earlier, later) if later is not then else ()
-        if order.mandatory and order.first_task == "stop" and is_blocked(earlier) and active_nodes(earlier):
-            yield from given(blocked(*stage.openings(later, order.then_task)), Cause("blocked", earlier.name))
+        yield from _unstoppable(stage, order, earlier, later)
+
+
+def _unstoppable(stage: Stage, order: Order, first: Resource, then: Resource) -> Iterator[Rule]:
+    if order.mandatory and order.first_task == "stop" and is_blocked(first) and active_nodes(first):
+        yield from given(blocked(*stage.openings(then, order.then_task)), Cause("blocked", first.name))
 
 
 def _sequence(stage: Stage, order: Order, first: Resource, then: Resource) -> Iterator[Chain]:
@@ -131,7 +136,8 @@ def colocation_clauses(stage: Stage, colocation: Colocation) -> Iterator[Clause]
         goal: Task = "promote" if colocation.dependent_role == "Promoted" else "start"
         cause = Cause("colocation", colocation.id, colocation.score)
         stuck: Fact = ("blocked", Act(f"company for {colocation.id}", primary.name))
-        for task in UPWARD if colocation.primary_role == "Promoted" else UPWARD[:1]:
+        needs_promotion = colocation.primary_role == "Promoted" and stage.layout.is_promotable(primary)
+        for task in UPWARD if needs_promotion else UPWARD[:1]:
             acts = [act for part in children(primary) or primitives(primary) for act in stage.begins(part, task)]
             yield from if_all(blocked(*acts), [stuck], cause)
         managed = (part for part in primitives(dependent) if part.managed)

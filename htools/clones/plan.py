@@ -1,6 +1,6 @@
 """The engine's answer: where each instance ends up and why, and the actions that get it there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 from returns.result import Result
@@ -12,7 +12,7 @@ from htools.clones.graph import Graph, build_graph
 from htools.clones.layout import Layout
 from htools.clones.logic import Act
 from htools.clones.notices import Lists
-from htools.clones.resources import Clone, Primitive, Resource, Role
+from htools.clones.resources import Clone, Primitive, Resource, Role, primitives
 from htools.clones.scenario import Scenario
 from htools.clones.stage import PHASES, Stage, set_stage
 from htools.clones.validation import checked_layout
@@ -90,7 +90,10 @@ def _outcome(stage: Stage, part: Primitive, done: Mapping[Act, Cause], blocked: 
     # The seat's reasons already account for what placement alone calls for.
     forced = [done[act] for act in acts if act in done and done[act].kind != "placement"]
     hindered = [blocked[act] for act in acts if act in blocked]
-    reasons = (*stage.board.seats[part.name].reasons, *(hindered or forced)[:1])
+    seat = stage.board.seats[part.name]
+    # Why it was given a node is of no interest if it never gets there.
+    is_thwarted = seat.node is not None and seat.node not in after
+    reasons = (*(() if is_thwarted and hindered else seat.reasons), *(hindered or forced)[:1])
     return Outcome(part.name, part.resource, _places(before), _places(after), tuple(dict.fromkeys(reasons)))
 
 
@@ -100,12 +103,12 @@ def _places(roles: Mapping[str, Role]) -> tuple[Place, ...]:
 
 def _actions(layout: Layout, graph: Graph) -> tuple[Action, ...]:
     ids = {act: number for number, act in enumerate(graph.acts, 1)}
-    metas = {top.name: _agent_meta(top) for top in layout.scenario.resources}
+    metas = {name: meta for top in layout.scenario.resources for name, meta in _agent_metas(top)}
 
     def action(act: Act) -> Action:
         subject = layout.resources[act.subject]
         after = tuple(sorted(ids[earlier] for earlier in graph.waits[act]))
-        meta = metas[layout.top(subject).name] if act.node else None
+        meta = metas.get(act.subject, {}) if act.node else None
         if meta is not None and (notice := graph.notices.get(act)):
             meta = {**meta, "CRM_meta_notify_type": notice.side, "CRM_meta_notify_operation": notice.task}
             return Action(ids[act], "notify", _shared_name(subject), act.subject, act.node, after, meta, notice.lists)
@@ -126,17 +129,18 @@ def _shared_name(resource: Resource) -> str:
     return resource.name if isinstance(resource, Clone) else resource.resource
 
 
-def _agent_meta(top: Resource) -> Mapping[str, str]:
-    """What a clone tells the agents of its instances about itself."""
+def _agent_metas(top: Resource) -> Iterator[tuple[str, Mapping[str, str]]]:
+    """What a clone tells the agent of each of its primitives about itself."""
     if not isinstance(top, Clone):
-        return {}
-    values: Sequence[tuple[str, int]] = [
-        ("globally_unique", top.unique),
-        ("notify", top.notify),
-        ("clone_max", top.total_max),
-        ("clone_node_max", top.node_max),
-    ]
-    if top.promotable:
-        limits = [("max", top.promoted_max), ("node_max", top.promoted_node_max)]
-        values = [*values, *((f"{role}_{key}", limit) for role in ("promoted", "master") for key, limit in limits)]
-    return {f"CRM_meta_{key}": str(value).lower() for key, value in values}
+        return
+    values = {
+        "globally_unique": top.unique,
+        "notify": top.notify,
+        "clone_max": top.total_max,
+        "clone_node_max": top.node_max,
+    }
+    for role in ("promoted", "master") if top.promotable else ():
+        values |= {f"{role}_max": top.promoted_max, f"{role}_node_max": top.promoted_node_max}
+    shared = {f"CRM_meta_{key}": str(value).lower() for key, value in values.items()}
+    for number, instance in enumerate(top.instances):
+        yield from ((part.name, {"CRM_meta_clone": str(number), **shared}) for part in primitives(instance))

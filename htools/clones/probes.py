@@ -21,10 +21,10 @@ def probe_clauses(stage: Stage, top: Resource) -> Iterator[Clause]:
         yield from given(required(probe), Cause("unknown-state"))
         yield from (Chain([probe, follower]) for follower in followers)
         if stage.layout.states[node] == "joining":
-            yield from given(blocked(probe), Cause("unavailable", f"{node} is joining"))
+            yield from given(blocked(probe), stage.layout.unavailability(node))
             unreachable = unreachable if part.running_on else node
     if unreachable and not active_nodes(top):
-        yield from given(blocked(*stage.openings(top, "start")), Cause("unprobed", unreachable))
+        yield from given(blocked(*stage.openings(top, "start")), Cause("unprobed", node=unreachable))
 
 
 def _unknown(stage: Stage, top: Resource, nodes: Sequence[str]) -> Iterator[tuple[Primitive, str]]:

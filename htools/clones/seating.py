@@ -23,7 +23,7 @@ class Terms(Struct, frozen=True):
 
     preferred: str | None = None
     # The limit by which the clone has closed nodes that nothing else forbids.
-    limit: Cause = Cause("dependent")
+    limit: Cause = Cause("opt-in")
 
 
 def seat(layout: Layout, board: Board, primitive: Primitive, trail: Trail, preferred: str | None) -> Board:
@@ -87,18 +87,18 @@ def _why_nowhere(layout: Layout, primitive: Primitive, trail: Trail, refusals: S
     causes = (_why_not(layout, primitive, trail, node) for node in nodes)
     # A usable node outscores nothing here: the room refused it.
     against = [*refusals, *(cause for cause in causes if cause.kind != "outscored")]
-    return tuple(unique(against, key=lambda cause: (cause.kind, cause.subject.partition(" is ")[2] or cause.subject)))
+    return tuple(unique(against, key=lambda cause: (cause.kind, cause.subject)))
 
 
 def _why_not(layout: Layout, primitive: Primitive, trail: Trail, node: str) -> Cause:
     if node not in layout.available:
-        return Cause("unavailable", f"{node} is {layout.states[node]}")
+        return layout.unavailability(node)
     if allows(trail[-1][1], node):
-        return Cause("outscored", node, trail[-1][1][node])
+        return Cause("outscored", number=trail[-1][1][node], node=node)
     if not allows(trail[0][1], node):
         bans = [each for each in layout.locations[primitive.name] if each.scores.get(node, 0) < 0]
         if ban := min((each for each in bans if not each.for_promoted), key=lambda it: it.scores[node], default=None):
-            return Cause("location", ban.id, ban.scores[node])
+            return Cause("location", ban.id, ban.scores[node], node)
         if node not in trail[0][1]:
             return Cause("opt-in")
     return next(cause for cause, table in trail if not allows(table, node))

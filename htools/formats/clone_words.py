@@ -11,14 +11,14 @@ _SENTENCES: Mapping[Kind, str] = {
     "best-score": "best score ({number})",
     "tie": "first of the nodes that score {number}",
     "unmanaged": "unmanaged",
-    "outscored": "{subject} scores only {number}",
-    "unavailable": "{subject}",
-    "location": "banned by {subject} ({number})",
+    "outscored": "{node} scores only {number}",
+    "unavailable": "{node} is {subject}",
+    "location": "{subject} keeps it off {node} ({number})",
     "opt-in": "no location admits it",
     "colocation": "held back by colocation {subject} ({number})",
-    "dependent": "ruled out by what must be with it {subject}",
+    "dependent": "{subject} must be with it and could not",
     "total-max": "the clone is at its limit of {number}",
-    "node-max": "limit of {number} a node",
+    "node-max": "nodes are at their limit of {number}",
     "orphan": "not in the configuration",
     "target-role": "its target role is Stopped",
     "no-room": "{subject}",
@@ -33,7 +33,7 @@ _SENTENCES: Mapping[Kind, str] = {
     "no-partner": "no instance of {subject} on its node",
     "too-few": "order {subject} needs {number} able to run first",
     "no-quorum": "the cluster has no quorum",
-    "unprobed": "it cannot be probed on {subject} yet",
+    "unprobed": "it cannot be probed on {node} yet",
     "blocked": "{subject} is blocked until an operator cleans it up",
     "nowhere": "{subject} has nowhere to run",
     "loop": "it waits on a loop of orders",
@@ -42,4 +42,7 @@ _SENTENCES: Mapping[Kind, str] = {
 
 def in_words(cause: Cause) -> str:
     infinite = {INFINITY: "INFINITY", -INFINITY: "-INFINITY"}
-    return _SENTENCES[cause.kind].format(subject=cause.subject, number=infinite.get(cause.number, cause.number))
+    is_mode = cause.kind == "unavailable" and cause.subject in ("standby", "maintenance")
+    subject = f"in {cause.subject}" if is_mode else cause.subject
+    number = infinite.get(cause.number, cause.number)
+    return _SENTENCES[cause.kind].format(subject=subject, number=number, node=cause.node)

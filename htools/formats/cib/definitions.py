@@ -20,6 +20,8 @@ _ROLES: Mapping[str, Role] = {
     "promoted": "Promoted",
     "master": "Promoted",
 }
+# Agents of these classes take no parameters, so their instances cannot be told apart and are always anonymous.
+_PARAMETERLESS = ("lsb", "service", "systemd", "upstart")
 
 
 class Definition(Struct, frozen=True):
@@ -87,6 +89,10 @@ def _refuse_features(element: Element, definition: Definition) -> None:
         raise unsupported("a remote node", describe(element))
     if "remote-node" in definition.meta:
         raise unsupported("a guest node", describe(element))
+    if "container" in definition.meta:
+        raise unsupported("a resource in a container", describe(element))
+    if definition.meta.get("restart-type") == "restart":
+        raise unsupported("restart-type", describe(element))
     if "unfencing" in (definition.meta.get("provides"), definition.meta.get("requires")):
         raise unsupported("unfencing", describe(element))
 
@@ -182,7 +188,9 @@ def _clone(element: Element, outer: Scope, site: Site, definitions: Definitions)
     if total > MAX_CLONE_MAX:
         raise CibError(f"the clone-max of {describe(element)} is more than the limit of {MAX_CLONE_MAX:,}")
     _check_size(total * len(primitives(template)), site)
-    unique, node_max = flag(meta.get("globally-unique")), _count(meta, "clone-node-max")
+    classes = {definitions[part.name].agent[0] for part in primitives(template)}
+    unique = flag(meta.get("globally-unique")) and classes.isdisjoint(_PARAMETERLESS)
+    node_max = _count(meta, "clone-node-max")
     if isinstance(template, Group):
         # The clone's `ordered` is about its instances, so the group does not inherit it.
         template = replace(template, ordered=flag(values(inner, "meta_attributes").get("ordered"), default=True))

@@ -11,6 +11,7 @@ from htools.formats.cib.document import Values, values
 _ESCAPES = str.maketrans(
     {"<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;", "&": "&amp;", "\t": "    ", "\n": "\\n", "\r": "\\r"}
 )
+_MASK = "****"
 _UNDIGESTED = ("id", "crm_feature_set", "op-digest", "on_node", "on_node_uuid", "pcmk_external_ip")
 
 
@@ -18,6 +19,8 @@ def remedy_for_change(entry: Element, definition: Definition) -> Literal["restar
     """What it takes to bring the resource from the parameters of this history entry to the configured ones."""
     start = next((each for each in definition.operations if each.get("name") == "start"), None)
     parameters = {**values(start, "instance_attributes"), **definition.parameters}
+    if _MASK in parameters.values() and entry.get("op-secure-digest") == _public_digest(entry, parameters):
+        return None
     restart_digest = entry.get("op-restart-digest")
     if restart_digest is not None:
         listed = entry.get("op-force-restart", "").split()
@@ -26,6 +29,13 @@ def remedy_for_change(entry: Element, definition: Definition) -> Literal["restar
     if entry.get("op-digest") == digest(parameters):
         return None
     return "reload" if restart_digest and entry.get("op-digest") else "restart"
+
+
+def _public_digest(entry: Element, parameters: Values) -> str:
+    """All that can be compared once a report has masked the passwords. The fencer's own options are left out too."""
+    secrets = entry.get("op-secure-params", "passwd password user").split()
+    public = (name for name in parameters if name not in secrets and not name.startswith("pcmk_"))
+    return digest({name: parameters[name] for name in public})
 
 
 def digest(parameters: Values) -> str:

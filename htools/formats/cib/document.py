@@ -125,6 +125,6 @@ def constraint_score(element: Element, default: str | None = None) -> int:
 def seconds(text: str | None) -> float:
     """A duration such as `90`, `2min` or `PT1H30M`. Anything else counts as 0."""
     written = (text or "").strip().lower()
-    if period := re.fullmatch(r"p(?:(\d+)d)?(?:t(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?)?", written):
+    if period := re.fullmatch(r"p(?:(\d+)d)?t?(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?", written):
         return sum(integer(count) * unit for count, unit in zip(period.groups(), (86400, 3600, 60, 1), strict=True))
     return integer(written) * _SECONDS.get(written.lstrip("+0123456789. "), 0)

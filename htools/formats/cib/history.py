@@ -10,16 +10,18 @@ from msgspec import Struct
 from htools.clones.resources import Role
 from htools.formats.cib.definitions import Definition, agent_of, read_role
 from htools.formats.cib.digests import remedy_for_change
-from htools.formats.cib.document import CibError, flag, integer, seconds, unsupported, values
+from htools.formats.cib.document import CibError, integer, seconds, unsupported, values
 from htools.model.values import replace
 
 # The values of `on-fail`, from the mildest to the most drastic.
 _POLICIES = ("ignore", "demote", "restart", "migrate", "block", "stop", "standby", "fence")
 _RUNNING, _NOT_RUNNING, _PROMOTED, _FAILED_PROMOTED = 0, 7, 8, 9
 _DEGRADED = {190: _RUNNING, 191: _PROMOTED}
-# Results that rule out the node: bad arguments, unimplemented, no permission, not installed.
-_HARD_ERRORS, _NOT_CONFIGURED = (2, 3, 4, 5), 6
+_BAD_ARGUMENTS, _UNIMPLEMENTED, _NO_PERMISSION, _NOT_INSTALLED, _NOT_CONFIGURED = 2, 3, 4, 5, 6
+# Results that rule out the node.
+_HARD_ERRORS = (_BAD_ARGUMENTS, _NO_PERMISSION, _NOT_INSTALLED)
 _PENDING, _DONE, _CANCELLED, _ERROR, _NO_AGENT = -1, 0, 1, 4, 7
+_MIGRATIONS = ("migrate_to", "migrate_from")
 _ROLE_AFTER: dict[str, Role] = {"start": "Started", "stop": "Stopped", "promote": "Promoted", "demote": "Started"}
 
 
@@ -29,9 +31,11 @@ class Record(Struct, frozen=True):
     role: Role | None = None
     policy: str | None = None
     ban: Literal["node", "everywhere"] | None = None
-    # A failed promotion is not tried again in the same plan.
-    failed_to_promote: bool = False
+    # The task and interval of the last failure.
+    failed_operation: tuple[str, int] | None = None
     change: Literal["restart", "reload"] | None = None
+    # It failed to start with other parameters than it has now, so its fail count no longer counts.
+    is_reconfigured: bool = False
 
     @property
     def is_active(self) -> bool:
@@ -49,6 +53,11 @@ class Entry(Struct, frozen=True):
     @property
     def is_probe(self) -> bool:
         return self.task == "monitor" and self.interval_ms == 0
+
+    @property
+    def is_hard_error(self) -> bool:
+        """An agent that merely lacks a recurring action can still run here."""
+        return self.result in _HARD_ERRORS or (self.result == _UNIMPLEMENTED and self.interval_ms == 0)
 
     @property
     def has_failed(self) -> bool:
@@ -73,8 +82,10 @@ def read_history(history: Element, terms: Terms) -> Record:
     entries = sorted(map(_entry, history.iterfind("lrm_rsc_op")), key=_call_order)
     entries = [each for each in entries if each.status != _CANCELLED and not _has_expired(each, terms)]
     record = reduce(partial(_advance, terms), entries, Record())
-    if record.is_active and entries[-1].task.startswith("migrate_") and not _has_arrived(entries[-1]):
-        raise unsupported("live migration", f"{history.get('id')} is migrating")
+    _refuse_unfinished(history.get("id"), entries)
+    failed_starts = (each.element for each in entries if each.task == "start" and each.has_failed)
+    if any(each.get("op-digest") and remedy_for_change(each, terms.definition) for each in failed_starts):
+        record = replace(record, is_reconfigured=True)
     return replace(record, change=_change(history, entries, terms.definition)) if record.is_active else record
 
 
@@ -87,10 +98,10 @@ def _entry(element: Element) -> Entry:
     return Entry(element, element.get("operation", ""), interval, status, result, expected)
 
 
-def _call_order(entry: Entry) -> tuple[bool, int]:
+def _call_order(entry: Entry) -> tuple[bool, int, int]:
     """An action that is still under way has no call id yet."""
     call = integer(entry.element.get("call-id"))
-    return call < 0, call
+    return call < 0, call, integer(entry.element.get("last-rc-change"))
 
 
 def _has_expired(entry: Entry, terms: Terms) -> bool:
@@ -98,21 +109,27 @@ def _has_expired(entry: Entry, terms: Terms) -> bool:
     return entry.has_failed and happened is not None and integer(happened) <= terms.forgiven_until
 
 
-def _has_arrived(entry: Entry) -> bool:
-    return entry.task == "migrate_from" and entry.status == _DONE and not entry.has_failed
+def _refuse_unfinished(name: str | None, entries: Sequence[Entry]) -> None:
+    last = next((each for each in reversed(entries) if each.task in (*_ROLE_AFTER, *_MIGRATIONS)), None)
+    if last is None:
+        return
+    if last.task == "migrate_to" or (last.task == "migrate_from" and (last.has_failed or last.status == _PENDING)):
+        raise unsupported("live migration", f"{name} is migrating")
+    if last.status == _PENDING and last.task in ("start", "promote"):
+        raise unsupported("a pending action", f"the {last.task} of {name} is under way, so try again when it is over")
 
 
 def _advance(terms: Terms, record: Record, entry: Entry) -> Record:
-    if entry.task not in (*_ROLE_AFTER, "monitor", "migrate_to", "migrate_from"):
+    if entry.task not in (*_ROLE_AFTER, *_MIGRATIONS, "monitor", "asyncmon") or entry.status == _PENDING:
         return record
-    if entry.status == _PENDING:
-        return replace(record, role=_ROLE_AFTER[entry.task]) if entry.task in ("start", "promote") else record
-    if entry.is_probe and (entry.status == _NO_AGENT or entry.result in (2, 5)):
+    if entry.is_probe and (entry.status == _NO_AGENT or entry.result in (_BAD_ARGUMENTS, _NOT_INSTALLED)):
         # Where the agent cannot even be asked, the resource is not running, and never can.
         return replace(record, role="Stopped", ban=record.ban or "node")
     if not entry.has_failed or (entry.result == _NOT_RUNNING and not terms.managed):
         return _succeed(record, entry)
     policy = _policy(entry, terms)
+    if entry.status == _NO_AGENT:
+        return _fail(record, entry, max(policy, "migrate", key=_POLICIES.index))
     if policy == "ignore":
         return _succeed(record, replace(entry, result=entry.expected))
     return _fail(record, entry, policy)
@@ -125,12 +142,16 @@ def _succeed(record: Record, entry: Entry) -> Record:
         role = "Promoted"
     else:
         role = _ROLE_AFTER.get(entry.task, "Promoted" if record.role == "Promoted" else "Started")
-    mends = entry.task in ("start", "stop", "promote") or role == "Stopped"
-    is_mended = record.policy == "demote" and entry.task == "demote"
-    is_mended = is_mended or (mends and record.policy in ("block", "demote", "restart"))
-    if is_mended:
-        return replace(record, role=role, policy=None, failed_to_promote=False)
+    if record.policy in ("block", "demote", "restart") and _mends(record, entry):
+        return Record(role, ban=record.ban)
     return replace(record, role=role)
+
+
+def _mends(record: Record, entry: Entry) -> bool:
+    """Whether this success shows that the failure is over."""
+    if entry.task == "monitor":
+        return entry.result == _NOT_RUNNING or record.failed_operation == (entry.task, entry.interval_ms)
+    return entry.task != "demote" or record.policy == "demote"
 
 
 def _fail(record: Record, entry: Entry, policy: str) -> Record:
@@ -138,18 +159,18 @@ def _fail(record: Record, entry: Entry, policy: str) -> Record:
     if entry.task == "promote" or entry.result in (_PROMOTED, _FAILED_PROMOTED):
         role = "Promoted"
     if entry.task == "demote" and policy != "block":
-        role = "Stopped" if entry.result == _NOT_RUNNING else "Started"
+        role = "Started"
     ban = record.ban
     if entry.result == _NOT_CONFIGURED or policy == "stop":
         ban = "everywhere"
-    elif entry.result in _HARD_ERRORS or entry.task == "stop" or policy == "migrate":
+    elif entry.is_hard_error or entry.task == "stop" or policy == "migrate":
         ban = ban or "node"
     worst = max(policy, record.policy or policy, key=_POLICIES.index)
-    return Record(role, worst, ban, failed_to_promote=record.failed_to_promote or entry.task == "promote")
+    return Record(role, worst, ban, failed_operation=(entry.task, entry.interval_ms))
 
 
 def _policy(entry: Entry, terms: Terms) -> str:
-    operations = [each for each in terms.definition.operations if flag(each.get("enabled"), default=True)]
+    operations = terms.definition.operations
     own = [each for each in operations if _is_operation_of(each, entry)]
     policy = next(filter(None, map(_on_fail, own)), terms.definition.operation_defaults.get("on-fail"))
     if policy is None and entry.task == "demote":

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from msgspec import Struct
 
 from htools.clones.scenario import NodeState
-from htools.formats.cib.document import CibError, Values, flag, integer, required, unsupported, values
+from htools.formats.cib.document import CibError, Values, flag, integer, required, seconds, unsupported, values
 
 # Options that bring in a feature beyond the engine, with the value that leaves it off.
 _FEATURES = {
@@ -58,6 +58,11 @@ def _hosts(root: Element, options: Values, fences: bool) -> list[Host]:
         if status is None and fences and flag(options.get("startup-fencing"), default=True):
             raise unsupported("fencing", f"the cluster has not yet seen node {name}")
         hosts.append(_host(root, node, Element("node_state") if status is None else status, fences))
+    for remote in root.iterfind("status/node_state[@remote_node='true']/lrm/lrm_resources/lrm_resource/../../.."):
+        raise unsupported("a remote node", remote.get("uname", "with no name"))
+    joining = [host.name for host in hosts if host.state == "joining"]
+    if joining and seconds(options.get("node-pending-timeout")):
+        raise unsupported("fencing", f"node {joining[0]} is joining, and node-pending-timeout is set")
     if len({host.name for host in hosts}) < len(hosts):
         raise CibError("two nodes have the same uname")
     return hosts
@@ -66,8 +71,8 @@ def _hosts(root: Element, options: Values, fences: bool) -> list[Host]:
 def _host(root: Element, node: Element, status: Element, fences: bool) -> Host:
     name, node_id = required(node, "uname"), required(node, "id")
     attributes = {
-        **values(status.find("transient_attributes"), "instance_attributes"),
         **values(node, "instance_attributes"),
+        **values(status.find("transient_attributes"), "instance_attributes"),
         "#uname": name,
         "#id": node_id,
         "#kind": "cluster",

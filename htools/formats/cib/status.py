@@ -42,7 +42,7 @@ class Evidence(Struct, frozen=True):
 def read_status(site: Site, configured: Sequence[Configured], definitions: Definitions) -> Status:
     parts = {part.resource: part for each in configured for part in primitives(each.template)}
     owners = {part.resource: each.resource for each in configured for part in primitives(each.template)}
-    failures = {host.name: _failures(host) for host in site.hosts}
+    failures = {host.name: _failures(host, owners) for host in site.hosts}
     sightings = [
         each for host in site.hosts for each in _sightings(site, host, failures[host.name], definitions, parts)
     ]
@@ -51,22 +51,30 @@ def read_status(site: Site, configured: Sequence[Configured], definitions: Defin
     by_owner = groupby(lambda each: owners[each.resource].name if each.resource in owners else None, sightings)
     resources = [_with_histories(evidence, each, by_owner.get(each.resource.name, [])) for each in configured]
     resources += _removed(evidence, by_owner.get(None, []))
-    bans = [*_failure_bans(site, owners, sightings), *_threshold_bans(site, owners, definitions, failures)]
+    bans = [*_failure_bans(site, owners, sightings), *_threshold_bans(evidence, owners, failures, sightings)]
     resting = {each.node for each in sightings if each.record.policy == "standby"}
     nodes = (Node(host.name, "standby" if host.name in resting else host.state) for host in site.hosts)
     return Status(tuple(nodes), tuple(resources), tuple(bans))
 
 
-def _failures(host: Host) -> Mapping[str, Failures]:
-    """The node's fail counts by history name, each summed over the operations."""
+def _account(owners: Mapping[str, Resource], name: str) -> str:
+    """The name under which a history's failures are counted. Only a unique instance has a count of its own."""
+    resource = name if name in owners else split_number(name)[0]
+    owner = owners.get(resource)
+    return name if isinstance(owner, Clone) and owner.unique else resource
+
+
+def _failures(host: Host, owners: Mapping[str, Resource]) -> Mapping[str, Failures]:
+    """The node's fail counts by account, each summed over the operations."""
     found: dict[str, Failures] = {}
     for attribute, value in host.attributes.items():
         if parts := re.match(r"(fail-count|last-failure)-([^#]+)", attribute):
-            known = found.get(parts[2], Failures())
+            account = _account(owners, parts[2])
+            known = found.get(account, Failures())
             if parts[1] == "fail-count":
-                found[parts[2]] = replace(known, count=clamp(known.count + score(value)))
+                found[account] = replace(known, count=clamp(known.count + score(value)))
             else:
-                found[parts[2]] = replace(known, latest=max(known.latest, integer(value)))
+                found[account] = replace(known, latest=max(known.latest, integer(value)))
     return found
 
 
@@ -86,7 +94,7 @@ def _sightings(
         resource = name if name in parts else split_number(name)[0]
         definition = definitions.get(resource, _REMOVED)
         managed = parts[resource].managed if resource in parts else site.manages
-        forgiven_until = _forgiven_until(site, definition, failures.get(name, Failures()))
+        forgiven_until = _forgiven_until(site, definition, failures.get(name) or failures.get(resource, Failures()))
         record = read_history(history, Terms(definition, managed, site.fences, forgiven_until))
         if managed and (record.policy == "fence" or (record.is_active and host.state == "offline")):
             raise unsupported("fencing", f"{name} cannot be stopped on {host.name} without it")
@@ -119,11 +127,14 @@ def _fill(evidence: Evidence, instance: Instance, sightings: Sequence[Sighting],
         own = [each for each in sightings if each.resource == part.resource]
         if clone and clone.promotable:
             part = replace(part, promotion_scores=_scores_of(evidence, part, own, clone))
-        return _with_state(evidence, part, own, promotable=bool(clone and clone.promotable))
+        return _with_state(evidence, part, own)
 
-    return (
-        replace(instance, members=tuple(map(fill, instance.members))) if isinstance(instance, Group) else fill(instance)
-    )
+    if not isinstance(instance, Group):
+        return fill(instance)
+    members = tuple(map(fill, instance.members))
+    if any(each.remedy == "block" and len(each.running_on) > 1 for each in members):
+        members = tuple(replace(each, remedy="block", managed=False) for each in members)
+    return replace(instance, members=members)
 
 
 def _scores_of(evidence: Evidence, part: Primitive, sightings: Sequence[Sighting], clone: Clone) -> Table:
@@ -136,7 +147,7 @@ def _scores_of(evidence: Evidence, part: Primitive, sightings: Sequence[Sighting
     return {**shared, **scores[name]} if name != part.resource and name in scores else shared
 
 
-def _with_state(evidence: Evidence, part: Primitive, sightings: Sequence[Sighting], promotable: bool) -> Primitive:
+def _with_state(evidence: Evidence, part: Primitive, sightings: Sequence[Sighting]) -> Primitive:
     active = [each for each in sightings if each.record.is_active]
     part = replace(part, known_on=frozenset(each.node for each in sightings))
     if not active:
@@ -147,11 +158,12 @@ def _with_state(evidence: Evidence, part: Primitive, sightings: Sequence[Sightin
     part = replace(
         part,
         running_on=tuple(dict.fromkeys(host.name for host in hosts)),
-        promoted=promotable and any(each.record.role == "Promoted" for each in active),
+        promoted=any(each.record.role == "Promoted" for each in active),
         managed=part.managed and not any(host.state == "maintenance" for host in hosts),
         failed=bool(policies),
     )
-    if part.ceiling == "Promoted" and any(each.record.failed_to_promote for each in active):
+    # A failed promotion is not tried again in the same plan.
+    if part.ceiling == "Promoted" and any(each.record.failed_operation == ("promote", 0) for each in active):
         part = replace(part, ceiling="Unpromoted")
     on_many = evidence.definitions.get(part.resource, _REMOVED).meta.get("multiple-active")
     return _with_remedy(part, policies, changes, on_many if len(part.running_on) > 1 else None)
@@ -177,7 +189,7 @@ def _removed(evidence: Evidence, sightings: Sequence[Sighting]) -> Iterator[Prim
     """Resources that still run, though the configuration no longer has them."""
     managed = evidence.site.manages and flag(evidence.site.options.get("stop-orphan-resources"), default=True)
     for name, own in groupby(lambda each: each.name, sightings).items():
-        part = _with_state(evidence, Primitive(name, own[0].resource, managed=managed, orphan=True), own, False)
+        part = _with_state(evidence, Primitive(name, own[0].resource, managed=managed, orphan=True), own)
         if part.running_on:
             yield replace(part, remedy="block" if part.remedy == "block" else None)
 
@@ -201,12 +213,16 @@ def _failure_bans(site: Site, owners: Mapping[str, Resource], sightings: Sequenc
 
 
 def _threshold_bans(
-    site: Site, owners: Mapping[str, Resource], definitions: Definitions, failures: Mapping[str, Mapping[str, Failures]]
+    evidence: Evidence,
+    owners: Mapping[str, Resource],
+    failures: Mapping[str, Mapping[str, Failures]],
+    sightings: Sequence[Sighting],
 ) -> Iterator[Location]:
-    for node, by_name in failures.items():
-        for name, known in by_name.items():
-            definition = definitions.get(name) or definitions.get(split_number(name)[0], _REMOVED)
+    cleared = {(each.node, _account(owners, each.name)) for each in sightings if each.record.is_reconfigured}
+    for node, by_account in failures.items():
+        for account, known in by_account.items():
+            definition = evidence.definitions.get(split_number(account)[0], _REMOVED)
             threshold = score(definition.meta.get("migration-threshold", "INFINITY"))
-            has_expired = _forgiven_until(site, definition, known) > -math.inf
-            if 0 < threshold <= known.count and not has_expired and (banned := _banned(owners, name)):
-                yield Location(f"migration-threshold of {name}", banned, {node: -INFINITY})
+            is_forgiven = (node, account) in cleared or _forgiven_until(evidence.site, definition, known) > -math.inf
+            if 0 < threshold <= known.count and not is_forgiven and (banned := _banned(owners, account)):
+                yield Location(f"migration-threshold of {account}", banned, {node: -INFINITY})
