@@ -24,6 +24,8 @@ TEMPLATES: tuple[Template, ...] = tuple(template for template in get_args(Templa
 # Ganeti counts only these against a node's disk; `file` lives on a file system that it does not watch.
 LOCAL_STORAGE = frozenset({"plain", "drbd"})
 SHARED_STORAGE = frozenset({"diskless", "sharedfile", "rbd", "ext", "gluster"})
+# A move trusts a block device to be shared, though the N+1 check does not.
+MOVABLE = SHARED_STORAGE | {"drbd", "blockdev"}
 STOPPED = frozenset({"ADMIN_down", "ADMIN_offline", "USER_down", "ERROR_down"})
 
 DRBD_METADATA_MIB = 128
@@ -44,7 +46,7 @@ class Load(Struct, frozen=True, gc=False):
 
 
 class Instance(Struct, frozen=True, gc=False):
-    """`disk_mib` is what it takes on each node, DRBD's metadata included. `nodes` is the primary, then the secondary."""
+    """`disk_mib` is what it takes on each node, DRBD's metadata included. `nodes` has the primary first."""
 
     name: str
     memory_mib: int
@@ -62,6 +64,8 @@ class Instance(Struct, frozen=True, gc=False):
     order: int = 0
     auto_balance: bool = True
     load: Load = Load()
+    # It keeps its room, but the N+1 check does not ask it to leave a failed node.
+    anchored: bool = False
 
     @property
     def spindles(self) -> int | None:
@@ -77,3 +81,7 @@ class Instance(Struct, frozen=True, gc=False):
 def disk_needed_mib(template: Template, disks: tuple[Disk, ...]) -> int:
     """The `disk_space_total` that Ganeti's master would ask for."""
     return sum(disk.size_mib + (DRBD_METADATA_MIB if template == "drbd" else 0) for disk in disks)
+
+
+def largest_first(instance: Instance) -> tuple[int, int]:
+    return -instance.memory_mib, -instance.disk_mib

@@ -1,12 +1,13 @@
 """How a rule from outside the allocator keeps an instance off nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
+from htools.model.values import replace
 
 Role: TypeAlias = Literal["primary", "secondary"]
 ROLES: tuple[Role, ...] = ("primary", "secondary")
@@ -32,3 +33,19 @@ Restrict: TypeAlias = Callable[[Cluster, Instance], tuple[Restriction, ...]]
 def only_on(names: frozenset[str], reason: str, cluster: Cluster, _: Instance) -> tuple[Restriction, ...]:
     """With its first two arguments given, a `Restrict` that closes every other node."""
     return (Restriction(frozenset(cluster.nodes) - names, reason),)
+
+
+def open_nodes(restrictions: Sequence[Restriction], role: Role, names: Sequence[str]) -> Sequence[str]:
+    for restriction in restrictions:
+        if restriction.closed and role in restriction.roles:
+            names = [name for name in names if name not in restriction.nodes]
+    return names
+
+
+def bearing_on(restrictions: Iterable[Restriction], **nodes: Iterable[str]) -> tuple[Restriction, ...]:
+    """The restrictions that cover any of the `primary` or `secondary` nodes given, cut down to those nodes."""
+    covered = (
+        (each, frozenset().union(*(each.nodes.intersection(nodes.get(role, ())) for role in each.roles)))
+        for each in restrictions
+    )
+    return tuple(replace(each, nodes=names) for each, names in covered if names)

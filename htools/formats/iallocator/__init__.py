@@ -1,0 +1,1 @@
+"""Ganeti's iallocator protocol: the message in, the reply out."""

@@ -1,0 +1,210 @@
+"""Reading an iallocator message into a cluster and a request."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+from returns.result import Failure, Result
+from toolz import frequencies, unique
+
+from htools.formats.iallocator import wire
+from htools.model.cluster import Cluster, Group, Node
+from htools.model.instance import Disk, Instance, Status
+from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
+from htools.model.policy import Policy, Spec, SpecRange
+from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
+from htools.model.values import BadInput
+
+Entry = TypeVar("Entry")
+Value = TypeVar("Value")
+
+# KVM's own figure for the host swings with the page cache, so Ganeti puts a fixed one in its place.
+STATIC_KVM_MEMORY_MIB = 4096
+STATUSES: dict[str | None, Status] = {"down": "ADMIN_down", "offline": "ADMIN_offline"}
+
+
+class Message(Struct, frozen=True):
+    cluster: Cluster
+    request: Request | None
+
+
+class _UnreadableError(Exception):
+    """Ends the reading at the first fault, and never leaves this module."""
+
+
+def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Result[Message, BadInput]:
+    try:
+        message = _decoded("message", _decoder(wire.Message), text)
+        groups = _groups(message)
+        names = {group.uuid: group.name for group in groups}
+        host_memory_mib = static_kvm_memory_mib if message.enabled_hypervisors[:1] == ("kvm",) else 0
+        nodes, instances = _nodes(message, names, host_memory_mib), _instances(message)
+        request = _request(message.request, names)
+    except _UnreadableError as error:
+        return Failure(BadInput(str(error)))
+    policy = _policy(message.ipolicy) if message.ipolicy else Policy()
+    cluster = checked_cluster(groups, nodes, instances, message.cluster_tags, policy)
+    return cluster.map(lambda checked: Message(checked, request))
+
+
+def _decoder(kind: type[Entry]) -> "msgspec.json.Decoder[Entry]":
+    # Not strict, so that 4096.0 is an integer.
+    return msgspec.json.Decoder(kind, strict=False, dec_hook=wire.Key)
+
+
+def _decoded(place: str, decoder: "msgspec.json.Decoder[Entry]", source: Raw | str) -> Entry:
+    try:
+        return decoder.decode(source)
+    except msgspec.DecodeError as error:
+        raise _UnreadableError(f"{place}: {str(error).replace('`$.', '`')}") from None
+    except RecursionError:
+        raise _UnreadableError(f"{place}: the JSON is nested too deeply") from None
+
+
+def _entries(
+    what: str, kind: type[Entry], raw: Mapping[wire.Key, Raw], limit: int, convert: Callable[[str, Entry, int], Value]
+) -> list[Value]:
+    if excess := too_many(f"{what}s", len(raw), limit):
+        raise _UnreadableError(excess)
+    decoder = _decoder(kind)
+    return [
+        convert(key.name, _decoded(f"{what} '{key.name}'", decoder, entry), order)
+        for order, (key, entry) in enumerate(raw.items())
+    ]
+
+
+def _groups(message: wire.Message) -> list[Group]:
+    def convert(uuid: str, group: wire.Group, order: int) -> Group:
+        return Group(group.name, uuid, group.alloc_policy, _policy(group.ipolicy), group.networks, group.tags, order)
+
+    groups = _entries("group", wire.Group, message.nodegroups, MAX_NODES, convert)
+    _refuse_repeats("group", [group.uuid for group in groups])
+    return groups
+
+
+def _policy(policy: wire.Policy) -> Policy:
+    ranges = tuple(SpecRange(_spec(each.min), _spec(each.max)) for each in policy.minmax)
+    return Policy(ranges, _spec(policy.std), policy.disk_templates, policy.vcpu_ratio, policy.spindle_ratio)
+
+
+def _spec(spec: wire.Spec) -> Spec:
+    return Spec(spec.memory_size, spec.cpu_count, spec.disk_size, spec.disk_count, spec.nic_count, spec.spindle_use)
+
+
+def _nodes(message: wire.Message, group_names: Mapping[str, str], host_memory_mib: int) -> list[Node]:
+    def convert(name: str, node: wire.Node, order: int) -> Node:
+        vm_capable, exclusive = node.vm_capable is not False, node.ndparams.exclusive_storage
+
+        def stated(record: object, key: str) -> int:
+            if (value := getattr(record, key)) is None:
+                raise _UnreadableError(f"node '{name}': Object missing required field `{key}`")
+            return int(value)
+
+        def figure(key: str) -> int:
+            return stated(node, key) if vm_capable and not node.offline else 0
+
+        return Node(
+            name=name,
+            group=group_names.get(node.group, node.group),
+            total_memory_mib=figure("total_memory"),
+            free_memory_mib=figure("free_memory"),
+            total_disk_mib=figure("total_disk"),
+            free_disk_mib=figure("free_disk"),
+            total_cpus=figure("total_cpus"),
+            host_memory_mib=host_memory_mib or figure("reserved_memory"),
+            host_cpus=figure("reserved_cpus"),
+            total_spindles=figure("total_spindles") if exclusive else stated(node.ndparams, "spindle_count"),
+            free_spindles=figure("free_spindles"),
+            exclusive_storage=exclusive,
+            offline=node.offline,
+            drained=node.drained,
+            vm_capable=vm_capable,
+            tags=node.tags,
+            order=order,
+        )
+
+    return _entries("node", wire.Node, message.nodes, MAX_NODES, convert)
+
+
+def _instance_reader() -> Callable[[str, wire.Instance, tuple[str, ...], int], Instance]:
+    """Most instances have the same disks and networks as some other, so each kind is converted once."""
+
+    @cache
+    def disks_of(disks: tuple[wire.Disk, ...]) -> tuple[Disk, ...]:
+        return tuple(Disk(disk.size, disk.spindles) for disk in disks)
+
+    @cache
+    def networks_of(nics: tuple[wire.Nic, ...]) -> tuple[str, ...]:
+        return tuple(nic.network for nic in nics if nic.network is not None)
+
+    def read(name: str, entry: wire.Instance, nodes: tuple[str, ...], order: int) -> Instance:
+        return Instance(
+            name,
+            entry.memory,
+            entry.vcpus,
+            entry.disk_space_total,
+            disks_of(entry.disks),
+            entry.disk_template,
+            nodes,
+            entry.tags,
+            networks_of(entry.nics),
+            entry.spindle_use,
+            STATUSES.get(entry.admin_state, "running"),
+            entry.forthcoming is True,
+            order,
+        )
+
+    return read
+
+
+def _instances(message: wire.Message) -> list[Instance]:
+    read = _instance_reader()
+
+    def convert(name: str, entry: wire.PlacedInstance, order: int) -> Instance:
+        return read(name, entry, entry.nodes[:2], order)
+
+    return _entries("instance", wire.PlacedInstance, message.instances, MAX_INSTANCES, convert)
+
+
+def _request(raw: Raw, group_names: Mapping[str, str]) -> Request | None:
+    kinds: Any = wire.Request | None
+    match request := _decoded("request", _decoder(kinds), raw):
+        case wire.Allocate():
+            return _allocation(request, None)
+        case wire.MultiAllocate():
+            return _batch(request)
+        case wire.AllocateSecondary():
+            return AllocateSecondary(request.name)
+        case wire.Relocate():
+            return Relocate(request.name, request.required_nodes, request.relocate_from)
+        case wire.Evacuate():
+            return Evacuate(tuple(unique(request.instances)), request.evac_mode)
+        case wire.ChangeGroup():
+            targets = tuple(group_names.get(group, group) for group in request.target_groups)
+            return ChangeGroup(tuple(unique(request.instances)), targets)
+    return None
+
+
+def _allocation(entry: wire.NewInstance, default_group: str | None) -> Allocate:
+    instance = _instance_reader()(entry.name, entry, (), 0)
+    if instance.template == "drbd" and entry.required_nodes == 1:
+        raise _UnreadableError(f"requested instance '{entry.name}': drbd needs `required_nodes` 2, not 1")
+    return Allocate(instance, entry.required_nodes, entry.group_name or default_group, entry.restrict_to_nodes)
+
+
+def _batch(request: wire.MultiAllocate) -> MultiAllocate:
+    named, whole = _decoder(wire.Named), _decoder(wire.NewInstance)
+    names = [_decoded("requested instance", named, raw).name for raw in request.instances]
+    entries = [
+        _decoded(f"requested instance '{name}'", whole, raw) for name, raw in zip(names, request.instances, strict=True)
+    ]
+    _refuse_repeats("requested instance", names)
+    return MultiAllocate(tuple(_allocation(entry, request.group_name) for entry in entries))
+
+
+def _refuse_repeats(what: str, names: list[str]) -> None:
+    for name, count in frequencies(names).items():
+        if count > 1:
+            raise _UnreadableError(f"{what} '{name}' occurs twice")

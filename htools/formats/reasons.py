@@ -1,0 +1,152 @@
+"""An outcome in plain sentences: the true cause of a refusal, and the warnings that go with a success."""
+
+from collections.abc import Iterator, Sequence
+
+from returns.pipeline import is_successful
+from toolz import groupby, unique
+
+from htools.formats.phrases import amount, condition, has_amounts, listing, refusal_clause, restriction_clause, wanted
+from htools.model.cluster import Cluster
+from htools.model.instance import Instance
+from htools.model.outcomes import Allocation, Batch, Move, Moves, NoFit, Stuck, Survey
+from htools.model.refusals import Miss, Refusal
+from htools.model.restriction import Restriction
+from htools.model.values import replace
+from htools.planning.answer import Answer
+
+MOST_OTHER_CAUSES = 3
+MOST_STRANDED = 20
+
+
+def why_refused(cluster: Cluster, survey: Survey) -> str:
+    no_fits = [result.failure() for result in survey.results if not is_successful(result)]
+    tried = [each for each in no_fits if survey.named_group or each.group.alloc_policy != "unallocable"]
+    closed = _merged([restriction for each in tried for restriction in each.closed])
+    causes = _limit_clauses(cluster, survey.instance, [each.misses for each in tried], bool(closed))
+    causes += map(restriction_clause, closed)
+    causes += [_group_clause(cluster, survey, each) for each in tried if each.cause != "limits" and not each.closed]
+    causes += [
+        f"group {result.unwrap().group.name} has room, but its allocation policy is unallocable"
+        for result in survey.results
+        if is_successful(result)
+    ]
+    return _sentences(causes or ["every group that has nodes is unallocable" if no_fits else "there is no node to try"])
+
+
+def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
+    instance = stuck.instance
+    if stuck.cause == "immovable":
+        return f"its {instance.template} disks cannot leave {instance.nodes[0]} by a migration"
+    if stuck.cause == "no-secondary":
+        return f"its {instance.template} disks have no secondary to replace"
+    if stuck.survey:
+        return (
+            why_refused(cluster, stuck.survey)
+            if stuck.survey.results
+            else "there is no other group with nodes to move to"
+        )
+    causes = _limit_clauses(cluster, instance, [stuck.misses], bool(stuck.closed))
+    causes += map(restriction_clause, _merged(stuck.closed))
+    return _sentences(causes or ["too few nodes are left to move to: the others are offline, drained or being emptied"])
+
+
+def warnings_of(answer: Answer) -> list[str]:
+    cluster, outcome = answer.after.cluster, answer.outcome
+    moves = outcome.moved if isinstance(outcome, Moves) else ()
+    allocations = (
+        outcome.placed if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Allocation) else ()
+    )
+    found = [
+        *answer.warnings,
+        *(warning for each in allocations for warning in _allocation_warnings(cluster, each)),
+        *(warning for move in moves for warning in _move_warnings(cluster, move)),
+    ]
+    return list(unique(found)) if answer.success else []
+
+
+def _sentences(causes: Sequence[str]) -> str:
+    first, *others = causes
+    return f"{first}. Also, {', and '.join(others[:MOST_OTHER_CAUSES])}" if others else first
+
+
+def _merged(restrictions: Sequence[Restriction]) -> list[Restriction]:
+    alike = groupby(lambda each: (each.reason, each.roles), restrictions).values()
+    return [replace(same[0], nodes=frozenset().union(*(each.nodes for each in same))) for same in alike]
+
+
+def _limit_clauses(
+    cluster: Cluster, instance: Instance, misses_by_group: Sequence[tuple[Miss, ...]], some_closed: bool
+) -> list[str]:
+    """One clause a rule. The rule that stopped the candidates which got furthest is the true cause, and comes first."""
+    refusals = [miss.nearest for misses in misses_by_group for miss in reversed(misses)]
+    by_rule = groupby(lambda refusal: refusal.rule, sorted(refusals, key=_progress, reverse=True))
+    nearest = [max(alike, key=lambda refusal: (_progress(refusal), refusal.room)) for alike in by_rule.values()]
+    if not nearest:
+        return []
+    sole = len({(each.rule, each.role, each.planned) for each in refusals}) == 1 and not some_closed
+    return [
+        _headline(cluster, instance, nearest[0], sole),
+        *(refusal_clause(cluster, instance, each) for each in nearest[1:]),
+    ]
+
+
+def _progress(refusal: Refusal) -> tuple[bool, ...]:
+    return refusal.rule == "n+1", refusal.role == "secondary", refusal.rule != "policy"
+
+
+def _headline(cluster: Cluster, instance: Instance, refusal: Refusal, sole: bool) -> str:
+    clause = refusal_clause(cluster, instance, refusal)
+    if refusal.rule == "n+1":
+        return f"no placement leaves the group N+1 ({clause})"
+    if not has_amounts(refusal) or not cluster.nodes[refusal.node].usable:
+        return clause
+    # In a move the other node may be given, so a wider claim could be false.
+    if instance.nodes and instance.template == "drbd" and refusal.node in instance.nodes:
+        return clause
+    subject = f"no {'' if sole else 'otherwise suitable '}{'node' if refusal.role == 'primary' else 'secondary'}"
+    return f"{subject} has {wanted(refusal)} (closest: {refusal.node} with {amount(refusal.rule, refusal.room)})"
+
+
+def _group_clause(cluster: Cluster, survey: Survey, no_fit: NoFit) -> str:
+    group = no_fit.group
+    if no_fit.cause == "network":
+        missing = [network for network in survey.instance.networks if network not in group.networks]
+        return f"group {group.name} is not connected to network {listing(unique(missing))}"
+    members = sorted((node for node in cluster.nodes.values() if node.group == group.name), key=lambda node: node.order)
+    down = [f"{node.name} is {condition(node)}" for node in members if not node.usable]
+    shortage = "only one usable node, and DRBD needs two" if len(members) > len(down) else "no usable node"
+    return f"group {group.name} has {shortage}" + (f" ({listing(down)})" if down else "")
+
+
+def _n1_warnings(allocation: Allocation) -> Iterator[str]:
+    placement = allocation.placement
+    if placement.lone_node:
+        yield f"group {placement.group.name} has only one usable node, so it cannot be N+1"
+    if placement.stranded:
+        names = listing(placement.stranded, MOST_STRANDED)
+        yield f"group {placement.group.name} is not N+1: {names} already could not leave a failed node"
+
+
+def _avoidance_warnings(instance: Instance, avoided: tuple[Restriction, ...]) -> Iterator[str]:
+    for restriction in avoided:
+        if not restriction.quiet:
+            nodes = listing(sorted(restriction.nodes))
+            yield f"{instance.name} goes to {nodes} for want of a better place: {restriction.reason}"
+
+
+def _allocation_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
+    yield from _n1_warnings(allocation)
+    yield from _avoidance_warnings(allocation.survey.instance, allocation.placement.avoided)
+    for node in (cluster.nodes[name] for name in allocation.placement.nodes):
+        if not node.usable:
+            yield f"{node.name} is {condition(node)}"
+
+
+def _move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
+    if move.choice:
+        yield from _n1_warnings(move.choice)
+    yield from _avoidance_warnings(move.instance, move.avoided)
+    # A node that lacks the memory also lacks the reserve; once is enough.
+    for refusal in unique(move.overrode, key=lambda each: (each.node, each.rule == "exclusion")):
+        if cluster.nodes[refusal.node].usable:
+            yield f"the move of {move.instance.name} is forced: {refusal_clause(cluster, move.instance, refusal)}"

@@ -1,0 +1,126 @@
+"""A cluster as read-only columns, one entry a node, and how they change as an instance comes or goes."""
+
+import numpy as np
+from msgspec import Struct
+
+from htools.kernel.arrays import Floats, Mask, frozen
+from htools.kernel.exclusion import Holders, with_holder, without_holder
+from htools.kernel.hardware import Hardware
+from htools.kernel.layout import Layout, location_faults
+from htools.kernel.mirrors import Mirrors, mirrored_amounts, reserved_memory, with_change
+from htools.kernel.usage import DISPLACED, ROW, footprint, is_rebuilt, must_leave
+from htools.model.instance import Instance
+from htools.model.policy import Policy, policy_breach
+from htools.model.restriction import ROLES
+from htools.model.tags import tags_with
+from htools.model.values import without_one
+
+
+class Columns(Struct, frozen=True):
+    layout: Layout
+    hardware: Hardware
+    # By the rows of `Usage`. `free` is the capacity less `used`.
+    used: Floats
+    free: Floats
+    mirrors: Mirrors
+    reserved_memory: Floats
+    holders: Holders
+    location_faults: Floats
+    # The most memory, disk and spindles that any one displaced instance needs.
+    largest_displaced: Floats
+    # Primaries that the policy would not let be rebuilt.
+    misfits: Floats
+    # Each node's primaries, the latest first.
+    primaries: tuple[tuple[Instance, ...], ...]
+
+
+def short_of_reserve(columns: Columns) -> Mask:
+    """Ganeti's N+1 flag: the nodes that could not take over from one of their peers."""
+    short: Mask = columns.free[ROW.memory] <= columns.reserved_memory
+    return short
+
+
+def usable_nodes(columns: Columns, group: str) -> tuple[str, ...]:
+    return columns.layout.usable_members.get(group, ())
+
+
+def has_exclusive_storage(columns: Columns, group: str) -> bool:
+    members = columns.layout.members.get(group)
+    return members is None or bool(columns.hardware.exclusive_storage[members].all())
+
+
+def is_misfit(instance: Instance, policy: Policy, exclusive_storage: bool) -> bool:
+    return must_leave(instance) and is_rebuilt(instance) and bool(policy_breach(policy, instance, exclusive_storage))
+
+
+def desired_locations(layout: Layout, instance: Instance) -> frozenset[str]:
+    return tags_with(layout.scheme.desired_location, instance.tags)
+
+
+def with_instance(columns: Columns, instance: Instance) -> Columns:
+    """The columns with `instance` on its nodes. No limit is checked."""
+    primary = columns.layout.position[instance.nodes[0]]
+    holders = with_holder(columns.holders, columns.layout, instance)
+    return _changed(columns, instance, 1, holders, (instance, *columns.primaries[primary]))
+
+
+def without_instance(columns: Columns, instance: Instance) -> Columns:
+    primary = columns.layout.position[instance.nodes[0]]
+    holders = without_holder(columns.holders, columns.layout, instance)
+    return _changed(columns, instance, -1, holders, without_one(columns.primaries[primary], instance))
+
+
+def _changed(
+    columns: Columns, instance: Instance, sign: int, holders: Holders, primaries: tuple[Instance, ...]
+) -> Columns:
+    layout, hardware = columns.layout, columns.hardware
+    primary, *secondary = hosts = [layout.position[name] for name in instance.nodes]
+    exclusive = bool(hardware.exclusive_storage[primary])
+
+    used = columns.used.copy()
+    for role, host in zip(ROLES, hosts, strict=False):
+        used[:, host] += sign * np.array(footprint(instance, role, bool(hardware.exclusive_storage[host])), float)
+
+    mirrors, reserved = columns.mirrors, columns.reserved_memory
+    if secondary:
+        mirrors = with_change(mirrors, primary, secondary[0], sign * np.array(mirrored_amounts(instance), float))
+        reserved = reserved_memory(mirrors)
+
+    faults = columns.location_faults
+    if (layout.location_ids or layout.scheme.desired_location) and not instance.forthcoming:
+        mirror = np.array(secondary) if secondary else None
+        added = location_faults(layout, desired_locations(layout, instance), np.array([primary]), mirror)
+        faults = _added(faults, primary, sign * added[0])
+
+    largest, misfits = columns.largest_displaced, columns.misfits
+    if instance.template != "drbd":
+        largest = _with_largest(largest, primary, exclusive, (instance,) if sign > 0 else primaries, afresh=sign < 0)
+        if is_misfit(instance, layout.group_of[primary].policy, exclusive):
+            misfits = _added(misfits, primary, sign)
+
+    return Columns(
+        layout=layout,
+        hardware=hardware,
+        used=frozen(used),
+        free=frozen(hardware.capacity - used),
+        mirrors=mirrors,
+        reserved_memory=reserved,
+        holders=holders,
+        location_faults=faults,
+        largest_displaced=largest,
+        misfits=misfits,
+        primaries=(*columns.primaries[:primary], primaries, *columns.primaries[primary + 1 :]),
+    )
+
+
+def _added(column: Floats, node: int, amount: float) -> Floats:
+    changed = column.copy()
+    changed[node] += amount
+    return frozen(changed)
+
+
+def _with_largest(largest: Floats, node: int, exclusive: bool, instances: tuple[Instance, ...], afresh: bool) -> Floats:
+    sizes = [footprint(instance, "primary", exclusive)[DISPLACED] for instance in instances]
+    changed = largest.copy()
+    changed[:, node] = [max(row) for row in zip((0, 0, 0) if afresh else largest[:, node], *sizes, strict=True)]
+    return frozen(changed)

@@ -1,0 +1,63 @@
+"""The score under exclusive storage: how many of the policy's smallest instances a placement shuts out."""
+
+from operator import attrgetter
+
+import numpy as np
+
+from htools.kernel.arrays import Floats, Positions
+from htools.kernel.columns import Columns
+from htools.kernel.limits import KEEPS_A_SPARE, room_checks
+from htools.kernel.score import footprints, reserved_after
+from htools.kernel.usage import ROW
+from htools.model.instance import Instance
+from htools.model.policy import Policy, Spec
+from htools.model.restriction import Role
+
+# Stands for "any number" when a policy's minimum is zero in everything.
+COUNTLESS = 10**9
+
+
+def lost_allocations(
+    columns: Columns, policy: Policy, instance: Instance, primaries: Positions, secondaries: Positions | None
+) -> Floats:
+    """For each candidate, the allocations lost of each range, largest disk first; then the disk left free."""
+    smallest = sorted((allowed.least for allowed in policy.ranges), key=attrgetter("disk_mib"), reverse=True)
+    lost = _lost_on(columns, smallest, instance, "primary", primaries, columns.reserved_memory[primaries])
+    if secondaries is None:
+        return lost
+    reserved = reserved_after(columns, instance, primaries, secondaries)
+    return lost + _lost_on(columns, smallest, instance, "secondary", secondaries, reserved)
+
+
+def as_ranks(vectors: Floats) -> Floats:
+    """A number for each candidate that sorts as its vector does."""
+    ranks = np.zeros(vectors[0].size)
+    for part in vectors:
+        distinct, place = np.unique(part.ravel(), return_inverse=True)
+        ranks = np.unique(ranks * len(distinct) + place, return_inverse=True)[1].astype(float)
+    return ranks.reshape(vectors.shape[1:])
+
+
+def _lost_on(
+    columns: Columns, specs: list[Spec], instance: Instance, role: Role, nodes: Positions, reserved: Floats
+) -> Floats:
+    before = columns.free.take(nodes, 1)
+    after = before - footprints(columns, instance, role, nodes)
+    lost = [
+        _copies(spec, nodes, before, columns.reserved_memory[nodes]) - _copies(spec, nodes, after, reserved)
+        for spec in specs
+    ]
+    return np.array(np.broadcast_arrays(*lost, after[ROW.disk]))
+
+
+def _copies(spec: Spec, nodes: Positions, free: Floats, reserved: Floats) -> Floats:
+    """How many instances of `spec` would fit, one after another."""
+    probe = Instance("", spec.memory_mib, spec.vcpus, spec.disk_mib, (), "plain", spindle_use=spec.spindles)
+    now, planned = room_checks(probe, nodes, free, reserved, forced=False)
+    copies = np.full(nodes.shape, float(COUNTLESS))
+    for check in now + planned:
+        if check.need and check.room is not None:
+            times = check.room / check.need
+            copies = np.minimum(copies, np.ceil(times) - 1 if check.rule in KEEPS_A_SPARE else np.floor(times))
+        copies = np.where(check.broken, 0, copies)
+    return copies

@@ -1,0 +1,86 @@
+"""Exclusion tags: which primaries hold each one, and how often they meet on a node or in a location."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from pyrsistent import PMap, pmap
+
+from htools.kernel.arrays import Floats, Mask, Positions
+from htools.kernel.layout import NOWHERE, Layout
+from htools.model.instance import Instance
+from htools.model.tags import tags_with
+from htools.model.values import without_one
+
+
+class Holder(Struct, frozen=True, order=True, gc=False):
+    position: int
+    instance: str
+    forthcoming: bool
+
+
+# For each exclusion tag in use, its holders, sorted.
+Holders: TypeAlias = PMap[str, tuple[Holder, ...]]
+
+
+def exclusion_tags(layout: Layout, instance: Instance) -> list[str]:
+    return sorted(tags_with(layout.scheme.exclusion, instance.tags)) if instance.tags else []
+
+
+def _as_holder(layout: Layout, instance: Instance) -> Holder:
+    return Holder(layout.position[instance.nodes[0]], instance.name, instance.forthcoming)
+
+
+def holders_of(layout: Layout, instances: Iterable[Instance]) -> Holders:
+    holders: dict[str, list[Holder]] = {}
+    for instance in instances if layout.scheme.exclusion else ():
+        for tag in exclusion_tags(layout, instance):
+            holders.setdefault(tag, []).append(_as_holder(layout, instance))
+    return pmap({tag: tuple(sorted(held)) for tag, held in holders.items()})
+
+
+def with_holder(holders: Holders, layout: Layout, instance: Instance) -> Holders:
+    for tag in exclusion_tags(layout, instance):
+        holders = holders.set(tag, tuple(sorted((*holders.get(tag, ()), _as_holder(layout, instance)))))
+    return holders
+
+
+def without_holder(holders: Holders, layout: Layout, instance: Instance) -> Holders:
+    for tag in exclusion_tags(layout, instance):
+        others = without_one(holders[tag], _as_holder(layout, instance))
+        holders = holders.set(tag, others) if others else holders.remove(tag)
+    return holders
+
+
+def clashes_on_nodes(holders: Holders, layout: Layout, instance: Instance, nodes: Positions) -> Floats:
+    """How many of its exclusion tags `instance` would meet on each node."""
+    clashes = np.zeros(len(layout.names))
+    for tag in exclusion_tags(layout, instance):
+        clashes[[holder.position for holder in holders.get(tag, ())]] += 1
+    return clashes[nodes]
+
+
+def clashes_in_locations(
+    holders: Holders, layout: Layout, counted: Mask, instance: Instance, nodes: Positions
+) -> Floats:
+    """How many of its exclusion tags `instance` would meet in the locations of each node."""
+    clashes = np.zeros(nodes.shape)
+    for tag in exclusion_tags(layout, instance) if layout.location_ids else ():
+        clashes += np.isin(layout.locations[:, nodes], _held_locations(layout, counted, holders.get(tag, ()))).sum(0)
+    return clashes
+
+
+def repeats_on_nodes(holders: Holders, counted: Mask) -> int:
+    held = ([holder.position for holder in each if counted[holder.position]] for each in holders.itervalues())
+    return sum(len(nodes) - len(set(nodes)) for nodes in held)
+
+
+def repeats_in_locations(holders: Holders, layout: Layout, counted: Mask) -> int:
+    held = (_held_locations(layout, counted, each) for each in holders.itervalues() if layout.location_ids)
+    return sum(len(locations) - len(set(locations)) for locations in held)
+
+
+def _held_locations(layout: Layout, counted: Mask, holders: tuple[Holder, ...]) -> list[int]:
+    nodes = [holder.position for holder in holders if counted[holder.position] and not holder.forthcoming]
+    return [location for location in layout.locations[:, nodes].ravel().tolist() if location != NOWHERE]

@@ -1,0 +1,60 @@
+"""Holding the candidates of one allocation to N+1, best first."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
+from htools.kernel.redundancy import is_hopeless, losses, stranded
+from htools.kernel.score import Scope
+from htools.model.instance import Instance
+from htools.model.outcomes import Scored
+from htools.model.refusals import Miss, Refusal
+from htools.model.values import replace
+
+
+class Guard(Struct, frozen=True):
+    columns: Columns
+    scope: Scope
+    group: str
+    active: bool = True
+    # The damage that it overlooks.
+    stranded: tuple[str, ...] = ()
+    lone_node: bool = False
+
+
+def overlooking_damage(guard: Guard) -> Guard:
+    """Stranded instances keep their room but need not move, and a group with one usable node is exempt."""
+    columns = guard.columns
+    if len(usable_nodes(columns, guard.group)) == 1:
+        return replace(guard, active=False, lone_node=True)
+    overlooked = stranded(columns, guard.group)
+    for instance in overlooked:
+        columns = with_instance(without_instance(columns, instance), replace(instance, anchored=True))
+    return replace(guard, columns=columns, stranded=tuple(sorted(instance.name for instance in overlooked)))
+
+
+def n1_refusal(guard: Guard, instance: Instance, nodes: tuple[str, ...], suspect: str | None = None) -> Refusal | None:
+    if not guard.active:
+        return None
+    after = with_instance(guard.columns, replace(instance, nodes=nodes))
+    for loss in losses(after, guard.scope, guard.group, suspect):
+        return Refusal("n+1", nodes[0], source=loss.node, instance=loss.instance)
+    return None
+
+
+def first_survivor(
+    guard: Guard, instance: Instance, ranking: Iterable[Scored], count: int
+) -> tuple[Scored | None, tuple[Miss, ...]]:
+    """The first of `count` candidates that leaves the group N+1, and the ones before it that do not."""
+    refusals: list[Refusal] = []
+    for candidate in ranking:
+        # The failure that ruled out the last candidate is the likeliest to rule out this one.
+        suspect = refusals[-1].source if refusals else None
+        refusal = n1_refusal(guard, instance, candidate.nodes, suspect)
+        if refusal is None:
+            return candidate, (Miss(len(refusals), refusals[0]),) if refusals else ()
+        if refusal.source != suspect and is_hopeless(guard.columns, refusal.source):
+            return None, (Miss(count, refusal),)
+        refusals.append(refusal)
+    return None, (Miss(count, refusals[0]),) if refusals else ()

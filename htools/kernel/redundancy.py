@@ -1,0 +1,39 @@
+"""N+1: whether a group could lose any one node, and which instances could not leave theirs."""
+
+from collections.abc import Iterator
+
+from htools.kernel.columns import Columns
+from htools.kernel.outage import escape_trial, leaving, left_over
+from htools.kernel.score import Scope
+from htools.kernel.shortcut import failover_fails, overloaded, unproven
+from htools.model.instance import Instance
+from htools.model.refusals import Loss
+
+
+def _doubtful(columns: Columns, group: str) -> list[int]:
+    members = columns.layout.members[group]
+    certain: list[int] = members[failover_fails(columns)[members]].tolist()
+    return list(dict.fromkeys([*certain, *unproven(columns, members)]))
+
+
+def losses(columns: Columns, scope: Scope, group: str, suspect: str | None = None) -> Iterator[Loss]:
+    """Every way in which `group` is not N+1, lazily. The node `suspect` is tried first."""
+    names = columns.layout.names
+    for failed in sorted(_doubtful(columns, group), key=lambda node: names[node] != suspect):
+        for instance in left_over(columns, scope, failed):
+            yield Loss(names[failed], instance.name)
+
+
+def is_hopeless(columns: Columns, node: str) -> bool:
+    """Whether the failure of `node` cannot be survived now, and so cannot be after any further placement."""
+    failed = columns.layout.position[node]
+    return bool(failover_fails(columns)[failed]) or overloaded(columns, failed) or any(_stranded_on(columns, failed))
+
+
+def stranded(columns: Columns, group: str) -> list[Instance]:
+    """The instances that could not leave a failed node even on their own."""
+    return [instance for failed in sorted(_doubtful(columns, group)) for instance in _stranded_on(columns, failed)]
+
+
+def _stranded_on(columns: Columns, failed: int) -> Iterator[Instance]:
+    return (instance for instance in leaving(columns, failed) if not escape_trial(columns, instance).passed)

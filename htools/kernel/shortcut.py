@@ -1,0 +1,83 @@
+"""Settling N+1 without the simulation, wherever arithmetic proves the answer."""
+
+import numpy as np
+
+from htools.kernel.arrays import Floats, Mask, Positions
+from htools.kernel.columns import Columns
+from htools.kernel.layout import can_migrate
+from htools.kernel.mirrors import FAILOVER_MEMORY, FAILOVERS, mirrored, pairs_of
+from htools.kernel.outage import leaving, refuges_of
+from htools.kernel.score import BLOCK
+from htools.kernel.usage import DISPLACED, DISPLACED_ONTO, ROW, footprint
+
+
+def failover_fails(columns: Columns) -> Mask:
+    """For each node, whether one of its DRBD instances could not fail over. No choice is involved, so this is exact."""
+    primaries, secondaries, amounts = pairs_of(columns.mirrors)
+    fits = (amounts[FAILOVER_MEMORY] < columns.free[ROW.memory][secondaries]) & columns.hardware.refuge[secondaries]
+    if columns.layout.scheme.migration:
+        fits &= can_migrate(columns.layout, primaries, secondaries)
+    fails = np.zeros(len(columns.layout.names), bool)
+    fails[primaries[~fits & (amounts[FAILOVERS] > 0)]] = True
+    return fails
+
+
+def unproven(columns: Columns, members: Positions) -> list[int]:
+    """The nodes of a group whose other instances are not sure to find room once the DRBD ones have failed over."""
+    burdened = members[columns.used[ROW.displaced][members] > 0]
+    step = max(1, BLOCK // len(members))
+    blocks = (burdened[start : start + step] for start in range(0, len(burdened), step))
+    return [
+        node for block in blocks for node in block[~_sure_to_fit(columns, block[:, None], members[None, :])].tolist()
+    ]
+
+
+def _room(columns: Columns, failed: Positions, targets: Positions) -> Floats:
+    """The memory, disk and spindles that can be taken on each target, after the DRBD failovers."""
+    free = columns.free[DISPLACED_ONTO].take(targets, 1) + np.zeros(failed.shape)
+    free[0] -= mirrored(columns.mirrors, FAILOVER_MEMORY, failed, targets)
+    # An exact fit is refused in memory and in disk.
+    free[:2] -= 1
+    if not columns.hardware.disk_known:
+        free[1:] = np.inf
+    return free
+
+
+def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mask:
+    """A greedy fit is stuck only when every target is too full for the next instance, and so for the largest.
+
+    Filling a target that far takes at least `room // largest` instances, and more than `room - largest` of some
+    resource. If there are too few instances, or too little load, to do that to every target, no order gets stuck.
+    """
+    hardware = columns.hardware
+    room = _room(columns, failed, targets)
+    largest, load = columns.largest_displaced.take(failed, 1), columns.used[DISPLACED].take(failed, 1)
+    allowed = (
+        (failed != targets)
+        & hardware.refuge[targets]
+        & can_migrate(columns.layout, failed, targets)
+        # The policy was tried under the failed node's kind of storage.
+        & (hardware.exclusive_storage[failed] == hardware.exclusive_storage[targets])
+        & (room >= largest).all(axis=0)
+    )
+    # A resource that nothing needs cannot fill a target; dividing by almost nothing takes it out of the minimum.
+    in_play = load > 0
+    copies = np.floor((room + 0.5) / np.maximum(largest, 1e-9)).min(axis=0)
+    share = ((room - largest + 1) / np.maximum(load, 1e-9)).min(axis=0)
+    too_few = np.where(allowed, copies, 0).sum(axis=1) >= columns.used[ROW.displaced][failed[:, 0]]
+    too_little = np.where(allowed, share, 0).sum(axis=1) > in_play.sum(axis=0)[:, 0] + 1e-9
+    sure: Mask = (too_few | too_little) & (columns.misfits[failed[:, 0]] == 0)
+    return sure
+
+
+def overloaded(columns: Columns, failed: int) -> bool:
+    """Whether no order at all could fit a node's other instances. A further instance can only make that worse."""
+    exclusive = bool(columns.hardware.exclusive_storage[failed])
+    needs = np.array([footprint(each, "primary", exclusive)[DISPLACED] for each in leaving(columns, failed)], float)
+    rooms = _room(columns, np.array([[failed]]), refuges_of(columns, failed)[None, :])[:, 0]
+    for sizes, room in zip(needs.T, rooms, strict=False):
+        for size in np.unique(sizes[sizes > 0]):
+            large, roomy = sizes[sizes >= size], room[room >= size]
+            if large.sum() > roomy.sum() or len(large) > np.floor(roomy / size).sum():
+                return True
+    return False

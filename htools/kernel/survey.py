@@ -1,0 +1,106 @@
+"""Building the columns afresh from a cluster's maps. Instances come in few shapes, so each shape is worked out once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from toolz import groupby
+
+from htools.kernel.arrays import Floats, Positions, frozen
+from htools.kernel.columns import Columns, desired_locations, is_misfit
+from htools.kernel.exclusion import holders_of
+from htools.kernel.hardware import hardware_of
+from htools.kernel.layout import NOWHERE, Layout, layout_of, location_faults
+from htools.kernel.mirrors import mirrored_amounts, mirrors_of, reserved_memory
+from htools.kernel.usage import DISPLACED, ROW, footprint, shape_of
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance
+from htools.model.restriction import Role
+
+
+def columns_of(cluster: Cluster) -> Columns:
+    nodes, instances = in_order(cluster.nodes), in_order(cluster.instances)[::-1]
+    layout, count = layout_of(cluster, nodes), len(nodes)
+    exclusive = np.array([node.exclusive_storage for node in nodes], np.intp)
+    primaries, secondaries = _hosts(layout, instances)
+    shapes, samples = _shapes(instances)
+    paired = secondaries != NOWHERE
+
+    as_primary = _footprints(samples, "primary")[:, shapes * 2 + exclusive[primaries]]
+    as_secondary = _footprints(samples, "secondary")[:, (shapes * 2 + exclusive[secondaries])[paired]]
+    used = _sums(as_primary, primaries, count) + _sums(as_secondary, secondaries[paired], count)
+    largest = np.zeros(used[DISPLACED].shape)
+    for row, sizes in zip(largest, as_primary[DISPLACED], strict=True):
+        np.maximum.at(row, primaries, sizes)
+
+    amounts = np.array([mirrored_amounts(sample) for sample in samples], float).reshape(-1, 3).T
+    mirrors = mirrors_of(count, primaries[paired], secondaries[paired], amounts[:, shapes[paired]])
+    hardware = hardware_of(nodes, [group.policy for group in layout.group_of], used)
+    hosted: list[list[Instance]] = [[] for _ in nodes]
+    for primary, instance in zip(primaries.tolist(), instances, strict=True):
+        hosted[primary].append(instance)
+
+    return Columns(
+        layout=layout,
+        hardware=hardware,
+        used=frozen(used),
+        free=frozen(hardware.capacity - used),
+        mirrors=mirrors,
+        reserved_memory=reserved_memory(mirrors),
+        holders=holders_of(layout, instances),
+        location_faults=frozen(_location_faults(layout, instances, primaries, secondaries)),
+        largest_displaced=frozen(largest),
+        misfits=frozen(_misfits(layout, exclusive, samples, shapes, primaries)),
+        primaries=tuple(map(tuple, hosted)),
+    )
+
+
+def _hosts(layout: Layout, instances: Sequence[Instance]) -> tuple[Positions, Positions]:
+    position = layout.position
+    primaries = [position[instance.nodes[0]] for instance in instances]
+    secondaries = [position[instance.nodes[1]] if len(instance.nodes) > 1 else NOWHERE for instance in instances]
+    return np.array(primaries, np.intp), np.array(secondaries, np.intp)
+
+
+def _shapes(instances: Sequence[Instance]) -> tuple[Positions, list[Instance]]:
+    """A number for each instance's shape, and one instance for each number."""
+    first_of: dict[object, int] = {}
+    firsts = list(map(first_of.setdefault, map(shape_of, instances), range(len(instances))))
+    return np.searchsorted(list(first_of.values()), firsts), [instances[first] for first in first_of.values()]
+
+
+def _footprints(samples: Sequence[Instance], role: Role) -> Floats:
+    """Two columns a sample: without exclusive storage, and with it."""
+    footprints = [footprint(sample, role, exclusive) for sample in samples for exclusive in (False, True)]
+    return np.array(footprints, float).reshape(-1, len(ROW)).T
+
+
+def _sums(amounts: Floats, hosts: Positions, count: int) -> Floats:
+    return np.array([np.bincount(hosts, row, count) for row in amounts], float)
+
+
+def _misfits(
+    layout: Layout, exclusive: Positions, samples: Sequence[Instance], shapes: Positions, primaries: Positions
+) -> Floats:
+    # Nodes that agree in policy and storage judge a shape alike, so the first of them judges for all.
+    first_of: dict[object, int] = {}
+    judges = [first_of.setdefault((group.policy, exclusive[at]), at) for at, group in enumerate(layout.group_of)]
+    cases, case_of = np.unique(np.array(judges, np.intp)[primaries] * len(samples) + shapes, return_inverse=True)
+    verdicts = [
+        is_misfit(samples[shape], layout.group_of[judge].policy, bool(exclusive[judge]))
+        for judge, shape in (divmod(case, len(samples)) for case in cases.tolist())
+    ]
+    return np.bincount(primaries, np.array(verdicts, float)[case_of], len(layout.names)).astype(float)
+
+
+def _location_faults(
+    layout: Layout, instances: Sequence[Instance], primaries: Positions, secondaries: Positions
+) -> Floats:
+    faults = np.zeros(len(layout.names))
+    if not (layout.location_ids or layout.scheme.desired_location):
+        return faults
+    present = (at for at, instance in enumerate(instances) if not instance.forthcoming)
+    kinds = groupby(lambda at: (desired_locations(layout, instances[at]), len(instances[at].nodes) > 1), present)
+    for (desired, paired), alike in kinds.items():
+        added = location_faults(layout, desired, primaries[alike], secondaries[alike] if paired else None)
+        np.add.at(faults, primaries[alike], added)
+    return faults

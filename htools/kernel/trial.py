@@ -1,0 +1,152 @@
+"""All the candidates for one instance, tried at once: which pass, in what order, and why the others do not."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from htools.kernel.arrays import Floats, Mask, Positions
+from htools.kernel.columns import Columns
+from htools.kernel.exclusion import exclusion_tags
+from htools.kernel.layout import positions
+from htools.kernel.limits import Check
+from htools.model.instance import Instance
+from htools.model.refusals import Miss, Refusal
+from htools.model.restriction import Restriction, Role
+
+# Scores this close are tied.
+TIE = 1e-9
+PASSED, SAME_NODE = -1, -2
+
+Cell = tuple[int, int]
+
+
+class Candidates(Struct, frozen=True):
+    """Each primary alone, or with each secondary: a grid, whose cells are (row, column)."""
+
+    primaries: Positions
+    secondaries: Positions | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.primaries), 1 if self.secondaries is None else self.secondaries.size
+
+    @property
+    def roles(self) -> list[tuple[Role, Positions]]:
+        primaries: list[tuple[Role, Positions]] = [("primary", self.primaries)]
+        return primaries if self.secondaries is None else [*primaries, ("secondary", self.secondaries)]
+
+
+class Trial(Struct, frozen=True):
+    candidates: Candidates
+    # The checks that some candidate breaks.
+    checks: tuple[Check, ...]
+    # For each cell, the first of `checks` that it breaks, or PASSED, or SAME_NODE.
+    verdicts: Positions
+    passed: int
+
+
+def down(columns: Columns, names: Iterable[str]) -> Positions:
+    return positions(columns.layout, names)[:, None]
+
+
+def across(columns: Columns, names: Iterable[str]) -> Positions:
+    return positions(columns.layout, names)[None, :]
+
+
+def candidates_of(columns: Columns, primaries: Iterable[str], secondaries: Iterable[str] | None) -> Candidates:
+    return Candidates(down(columns, primaries), None if secondaries is None else across(columns, secondaries))
+
+
+def nodes_at(columns: Columns, candidates: Candidates, cell: Cell) -> tuple[str, ...]:
+    return tuple(columns.layout.names[int(_at(nodes, cell))] for _, nodes in candidates.roles)
+
+
+def trial_of(candidates: Candidates, checks: Iterable[Check]) -> Trial:
+    broken = tuple(check for check in checks if np.count_nonzero(check.broken))
+    verdicts = np.full(candidates.shape, PASSED, np.int8)
+    for number in reversed(range(len(broken))):
+        np.copyto(verdicts, number, where=broken[number].broken)
+    if candidates.secondaries is not None:
+        np.copyto(verdicts, SAME_NODE, where=candidates.primaries == candidates.secondaries)
+    return Trial(candidates, broken, verdicts, int(np.count_nonzero(verdicts == PASSED)))  # type: ignore[arg-type]
+
+
+def restricted(columns: Columns, restrictions: Iterable[Restriction], role: Role, nodes: Positions) -> Mask:
+    names = frozenset().union(*(each.nodes for each in restrictions if role in each.roles))
+    covered = np.zeros(len(columns.layout.names), bool)
+    covered[positions(columns.layout, names & columns.layout.position.keys())] = True
+    return covered[nodes]
+
+
+def ranked(columns: Columns, trial: Trial, scores: Floats, avoided: Sequence[Restriction] = ()) -> Iterator[Cell]:
+    """The cells that passed: fewest avoided nodes first, then lowest score, then latest."""
+    passed = trial.verdicts == PASSED
+    if not avoided:
+        yield from _by_score(np.where(passed, scores, np.inf))
+        return
+    roles = trial.candidates.roles
+    uses = sum(restricted(columns, avoided, role, nodes).astype(np.int8) for role, nodes in roles)
+    for count in range(len(roles) + 1):
+        yield from _by_score(np.where(passed & (uses == count), scores, np.inf))
+
+
+def _by_score(scores: Floats) -> Iterator[Cell]:
+    remaining = scores.ravel()
+    while (lowest := remaining.min(initial=np.inf)) < np.inf:
+        best = int((remaining <= lowest + TIE).nonzero()[0][-1])
+        yield divmod(best, scores.shape[1])
+        remaining[best] = np.inf
+
+
+def misses_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[Miss, ...]:
+    misses = []
+    for number, check in enumerate(trial.checks):
+        stopped = trial.verdicts == number
+        if count := int(np.count_nonzero(stopped)):
+            closeness = stopped if check.room is None else np.where(stopped, check.room, -np.inf)
+            nearest = divmod(int(closeness.argmax()), stopped.shape[1])
+            misses.append(Miss(count, _refusal(columns, instance, check, nearest)))
+    return tuple(misses)
+
+
+def refusals_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[Refusal, ...]:
+    """For each cell that did not pass, the first check that it broke."""
+    cells = np.argwhere(trial.verdicts >= 0).tolist()
+    return tuple(_refusal(columns, instance, trial.checks[trial.verdicts[row, at]], (row, at)) for row, at in cells)
+
+
+def every_refusal(columns: Columns, instance: Instance, checks: Iterable[Check]) -> tuple[Refusal, ...]:
+    """Every one of `checks` that a single candidate breaks."""
+    return tuple(_refusal(columns, instance, check, (0, 0)) for check in checks if check.broken.any())
+
+
+def _at(values: Floats | Positions, cell: Cell) -> float:
+    rows, columns = values.shape
+    return float(values[cell[0] % rows, cell[1] % columns])
+
+
+def _refusal(columns: Columns, instance: Instance, check: Check, cell: Cell) -> Refusal:
+    node, names = int(_at(check.nodes, cell)), columns.layout.names
+    tag, in_the_way = _clash(columns, instance, node) if check.rule == "exclusion" else ("", "")
+    return Refusal(
+        rule=check.rule,
+        node=names[node],
+        role=check.role,
+        need=check.need,
+        room=0 if check.room is None else _at(check.room, cell),
+        planned=check.planned,
+        breach=check.breach,
+        tag=tag,
+        instance=in_the_way,
+        source="" if check.sources is None else names[int(_at(check.sources, cell))],
+    )
+
+
+def _clash(columns: Columns, instance: Instance, node: int) -> tuple[str, str]:
+    return next(
+        (tag, holder.instance)
+        for tag in exclusion_tags(columns.layout, instance)
+        for holder in columns.holders.get(tag, ())
+        if holder.position == node
+    )

@@ -1,0 +1,111 @@
+"""What the allocator decides, with enough of the why for the shell to put into words."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+from returns.result import Result
+
+from htools.model.cluster import Group
+from htools.model.instance import Instance
+from htools.model.refusals import Miss, Refusal
+from htools.model.restriction import Restriction
+
+# The cluster score; or, when dedicated, the lost allocations of each range and then the disk left free.
+Score: TypeAlias = float | tuple[int, ...]
+
+
+class Scored(Struct, frozen=True):
+    nodes: tuple[str, ...]
+    score: Score
+
+
+class Placement(Struct, frozen=True):
+    """A group's best candidate."""
+
+    group: Group
+    nodes: tuple[str, ...]
+    score: Score
+    successes: int
+    misses: tuple[Miss, ...]
+    avoided: tuple[Restriction, ...] = ()
+    # What the N+1 check had to overlook: instances that cannot leave their node, or that there is no second node.
+    stranded: tuple[str, ...] = ()
+    lone_node: bool = False
+
+
+class NoFit(Struct, frozen=True):
+    """A group that cannot take the instance: it lacks a network, or enough open nodes, or they break limits."""
+
+    group: Group
+    cause: Literal["network", "nodes", "limits"]
+    misses: tuple[Miss, ...] = ()
+    closed: tuple[Restriction, ...] = ()
+
+
+GroupResult: TypeAlias = Result[Placement, NoFit]
+
+
+class Survey(Struct, frozen=True):
+    """How each group fared with one instance. As a failure, none that may be used had a place for it."""
+
+    instance: Instance
+    node_count: int
+    results: tuple[GroupResult, ...]
+    named_group: bool
+    dedicated: bool
+
+
+class Allocation(Struct, frozen=True):
+    placement: Placement
+    survey: Survey
+
+
+class Batch(Struct, frozen=True):
+    placed: tuple[Allocation, ...]
+    refused: tuple[Survey, ...]
+
+
+class Step(Struct, frozen=True):
+    """One opcode of a job. A migration with no `node` goes to the secondary."""
+
+    action: Literal["migrate", "replace-secondary"]
+    node: str | None = None
+
+
+class Move(Struct, frozen=True):
+    """`instance` is as it was before the move."""
+
+    instance: Instance
+    group: str
+    nodes: tuple[str, ...]
+    steps: tuple[Step, ...]
+    avoided: tuple[Restriction, ...] = ()
+    # The soft limits that a forced move broke.
+    overrode: tuple[Refusal, ...] = ()
+    # For a change of group, how the group was chosen.
+    choice: Allocation | None = None
+
+
+class Stuck(Struct, frozen=True):
+    """An instance that cannot make the move asked of it."""
+
+    instance: Instance
+    cause: Literal["immovable", "no-secondary", "group", "nodes", "limits"]
+    misses: tuple[Miss, ...] = ()
+    closed: tuple[Restriction, ...] = ()
+    # Each node's refusal, when the move chooses just one node.
+    refusals: tuple[Refusal, ...] = ()
+    survey: Survey | None = None
+
+
+class Moves(Struct, frozen=True):
+    """`moved` is in the order in which the jobs are to run."""
+
+    moved: tuple[Move, ...]
+    stuck: tuple[Stuck, ...]
+
+
+class Denied(Struct, frozen=True):
+    """A request that is refused before any node is tried, or by a feature. `reason` is one plain sentence."""
+
+    reason: str

@@ -1,0 +1,96 @@
+"""Moving many instances: off their nodes, or into another group."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from returns.curry import partial
+from returns.pipeline import is_successful
+from returns.result import Result
+
+from htools.groups import search_for, split_cluster, try_groups
+from htools.kernel.columns import usable_nodes
+from htools.kernel.state import State, add_instance
+from htools.model.cluster import Group
+from htools.model.instance import Instance, largest_first
+from htools.model.options import Options
+from htools.model.outcomes import Allocation, Move, Moves, Stuck, Survey
+from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate
+from htools.model.values import replace
+from htools.moves.single import Way, best_move, way_for
+
+MoveOne: TypeAlias = Callable[[State, Instance], Result[Move, Stuck]]
+
+LEFT_ROLES: dict[EvacMode, slice] = {"primary-only": slice(1), "secondary-only": slice(1, 2), "all": slice(2)}
+
+
+def evacuate(state: State, request: Evacuate, options: Options) -> tuple[State, Moves]:
+    instances = [state.cluster.instances[name] for name in request.instances]
+    emptied = frozenset(name for instance in instances for name in instance.nodes[LEFT_ROLES[request.mode]])
+    return move_all(state, instances, partial(move_off, emptied, request.mode, options))
+
+
+def change_group(state: State, request: ChangeGroup, options: Options) -> tuple[State, Moves]:
+    instances = [state.cluster.instances[name] for name in request.instances]
+    sources = {state.cluster.nodes[instance.nodes[0]].group for instance in instances}
+    wanted = set(request.target_groups or state.cluster.groups) - sources
+    groups = [group for group in split_cluster(state) if group.name in wanted]
+    return move_all(state, instances, partial(move_to_best_group, groups, options))
+
+
+def move_all(state: State, instances: Sequence[Instance], move_one: MoveOne) -> tuple[State, Moves]:
+    """Order does not decide: if some instances are stuck, largest first gets a try too."""
+    as_asked = move_in_turn(state, instances, move_one)
+    by_size = sorted(instances, key=largest_first)
+    if not as_asked[1].stuck or by_size == list(instances):
+        return as_asked
+    return max(as_asked, move_in_turn(state, by_size, move_one), key=lambda attempt: len(attempt[1].moved))
+
+
+def move_in_turn(state: State, instances: Sequence[Instance], move_one: MoveOne) -> tuple[State, Moves]:
+    moved, stuck = [], []
+    for instance in instances:
+        outcome = move_one(state, instance)
+        if is_successful(outcome):
+            moved.append(outcome.unwrap())
+            state = add_instance(state, instance, outcome.unwrap().nodes)
+        else:
+            stuck.append(outcome.failure())
+    return state, Moves(tuple(moved), tuple(stuck))
+
+
+def move_off(
+    emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
+) -> Result[Move, Stuck]:
+    """Within its group, onto nodes that are not themselves being emptied."""
+    group = state.cluster.nodes[instance.nodes[0]].group
+    targets = [name for name in usable_nodes(state.columns, group) if name not in emptied and name != instance.nodes[0]]
+    return way_for(instance, mode).bind(partial(best_move, state, instance, group, targets, options))
+
+
+def move_to_best_group(
+    groups: Sequence[Group], options: Options, state: State, instance: Instance
+) -> Result[Move, Stuck]:
+    return Result.do(
+        replace(move, choice=choice)
+        for way in way_for(instance, "all")
+        for choice in _choose_group(groups, options, state, instance)
+        for move in _move_into(choice.placement.group, options, state, instance, way)
+    )
+
+
+def _choose_group(
+    groups: Sequence[Group], options: Options, state: State, instance: Instance
+) -> Result[Allocation, Stuck]:
+    """The group that a new instance of that size would go to, by the ordinary score."""
+
+    def no_group(survey: Survey) -> Stuck:
+        return Stuck(instance, "group", survey=survey)
+
+    search = search_for(state, Allocate(instance, instance.node_count), options, groups)
+    return try_groups(replace(search, dedicated=False), groups).alt(no_group)
+
+
+def _move_into(group: Group, options: Options, state: State, instance: Instance, way: Way) -> Result[Move, Stuck]:
+    # As in Ganeti, `--ignore-soft-errors` bears on the choice of the group alone.
+    strict = replace(options, ignore_soft_errors=False)
+    return best_move(state, instance, group.name, usable_nodes(state.columns, group.name), strict, way)

@@ -1,0 +1,79 @@
+"""Whether a request makes sense on a cluster, before any node is tried."""
+
+from returns.result import Failure, Result, Success
+
+from htools.model.cluster import Cluster
+from htools.model.instance import MOVABLE
+from htools.model.outcomes import Denied
+from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
+from htools.model.values import BadInput
+
+
+def allocations_in(request: Request) -> tuple[Allocate, ...]:
+    if isinstance(request, Allocate):
+        return (request,)
+    return request.allocations if isinstance(request, MultiAllocate) else ()
+
+
+def instances_moved_by(request: Request) -> tuple[str, ...]:
+    if isinstance(request, Evacuate | ChangeGroup):
+        return request.instances
+    return (request.instance,) if isinstance(request, Relocate | AllocateSecondary) else ()
+
+
+def with_known_names(cluster: Cluster, request: Request) -> Result[Request, BadInput]:
+    unknown = [f"instance '{name}'" for name in instances_moved_by(request) if name not in cluster.instances]
+    if isinstance(request, Relocate):
+        unknown += [f"node '{name}'" for name in request.away_from if name not in cluster.nodes]
+    if isinstance(request, ChangeGroup):
+        unknown += [f"group '{name}'" for name in request.target_groups if name not in cluster.groups]
+    return Failure(BadInput(f"request: the cluster has no {unknown[0]}")) if unknown else Success(request)
+
+
+def is_supported(cluster: Cluster, request: Request) -> Result[tuple[str, ...], Denied]:
+    if isinstance(request, Relocate):
+        faults = [_relocation_fault(cluster, request)]
+    elif isinstance(request, AllocateSecondary):
+        faults = [_conversion_fault(cluster, request)]
+    else:
+        faults = [_allocation_fault(cluster, allocation) for allocation in allocations_in(request)]
+    fault = next(filter(None, faults), None)
+    return Failure(Denied(fault)) if fault else Success(())
+
+
+def as_evacuation(cluster: Cluster, request: Relocate) -> Evacuate:
+    """A DRBD instance is relocated by a new secondary, any other by a new primary."""
+    mirrored = cluster.instances[request.instance].template == "drbd"
+    return Evacuate((request.instance,), "secondary-only" if mirrored else "primary-only")
+
+
+def _allocation_fault(cluster: Cluster, request: Allocate) -> str | None:
+    name = request.instance.name
+    if request.group is not None and request.group not in cluster.groups:
+        return f"{name} asks for group {request.group}, but the groups are {', '.join(sorted(cluster.groups))}"
+    if request.node_count not in (1, 2):
+        return f"{name} asks for {request.node_count} nodes; Unsupported number of nodes, only one or two supported"
+    return None
+
+
+def _conversion_fault(cluster: Cluster, request: AllocateSecondary) -> str | None:
+    _, *secondary = cluster.instances[request.instance].nodes
+    return f"{request.instance} is mirrored on {secondary[0]}; Instance already has a secondary" if secondary else None
+
+
+def _relocation_fault(cluster: Cluster, request: Relocate) -> str | None:
+    instance = cluster.instances[request.instance]
+    if request.node_count != 1:
+        return f"a relocation changes one node; Exchange {request.node_count} nodes mode is not implemented"
+    if instance.template not in MOVABLE:
+        return (
+            f"{instance.name} has {instance.template} disks, which exist only on {instance.nodes[0]}; "
+            "Can't relocate non-mirrored instances"
+        )
+    role, node = ("secondary", instance.nodes[1]) if instance.template == "drbd" else ("primary", instance.nodes[0])
+    if request.away_from != (node,):
+        return (
+            f"{instance.name} can only be relocated from {node}; "
+            f"Unsupported request: excluded nodes not equal to instance's {role}"
+        )
+    return None
