@@ -15,7 +15,7 @@ from htools.model.instance import Disk, Instance, Status
 from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 
 Entry = TypeVar("Entry")
 Value = TypeVar("Value")
@@ -44,8 +44,8 @@ def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
         request = _request(message.request, names)
     except _UnreadableError as error:
         return Failure(BadInput(str(error)))
-    policy = _policy(message.ipolicy) if message.ipolicy else Policy()
-    cluster = checked_cluster(groups, nodes, instances, message.cluster_tags, policy)
+    # As in Ganeti, only the groups' policies are read: older masters wrote the cluster's in another form.
+    cluster = checked_cluster(groups, nodes, instances, message.cluster_tags, Policy())
     return cluster.map(lambda checked: Message(checked, request))
 
 
@@ -81,7 +81,11 @@ def _groups(message: wire.Message) -> list[Group]:
 
     groups = _entries("group", wire.Group, message.nodegroups, MAX_NODES, convert)
     _refuse_repeats("group", [group.uuid for group in groups])
-    return groups
+    # The UUID is what identifies a group here, so a name that comes again is told apart by it.
+    first_named = {group.name: group for group in reversed(groups)}
+    return [
+        each if first_named[each.name] is each else replace(each, name=f"{each.name}/{each.uuid}") for each in groups
+    ]
 
 
 def _policy(policy: wire.Policy) -> Policy:

@@ -158,5 +158,4 @@ class Message(Struct):
     cluster_tags: tuple[str, ...]
     enabled_hypervisors: tuple[str, ...]
     version: Literal[2] = 2
-    ipolicy: Policy | None = None
     request: Raw = Raw(b"null")
