@@ -1,0 +1,1 @@
+"""The speed targets, measured. Run them all with `make bench`."""
