@@ -120,7 +120,7 @@ def _compare(one: Placement, other: Placement) -> int:
 
 
 def _rank(placement: Placement) -> tuple[float, ...]:
-    avoided_nodes = {name for restriction in placement.avoided for name in restriction.nodes}
+    avoided_nodes = {name for restriction in placement.avoided if restriction.steers for name in restriction.nodes}
     score = placement.score
     # Groups may have different numbers of ranges. As in Ganeti, the shorter list of losses sorts first.
     parts = (*score[:-1], -1, score[-1]) if isinstance(score, tuple) else (score,)

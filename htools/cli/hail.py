@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
     cluster, request = load_request(args)
     if args.verbose:
         print(f"Received cluster data: {cluster!r}\nReceived request: {request!a}", file=sys.stderr)
-    answered = answer(allocator_from(args, cluster), request)
+    answered = answer(allocator_from(args, cluster, request), request)
     sys.stdout.buffer.write(msgspec.json.encode(reply_to(answered)) + b"\n")
     for warning in warnings_of(answered):
         warn(warning)

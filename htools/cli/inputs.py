@@ -1,11 +1,14 @@
 """The inputs that the commands share: a cluster, a request, and the flags that shape the allocator."""
 
 import argparse
+import os
 import sys
+from pathlib import Path
 
 from returns.curry import partial
 
-from htools.cli.shell import fail, or_fail, read_input
+from htools.cli.attached import add_live_flag
+from htools.cli.shell import fail, misused, or_fail, read_input
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB, Message
 from htools.model.cluster import Cluster
@@ -13,14 +16,28 @@ from htools.model.limits import MAX_FIGURE
 from htools.model.options import Options
 from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
+from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
 from htools.model.values import replace
-from htools.planning.admission import with_known_names
+from htools.planning.admission import allocations_in, with_known_names
 from htools.planning.answer import Allocator, allocator_for
-from htools.planning.hooks import NO_HOOKS
+from htools.planning.hooks import NO_HOOKS, Hooks
+
+DEFAULT_RESERVATIONS = Path("/var/lib/ganeti/htools-reservations.db")
 
 
 def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
     """The flags of every command that places instances, or judges where they are."""
+    add_placement_flags(parser)
+    described = f"the reservation database (default: {DEFAULT_RESERVATIONS}, if present)"
+    parser.add_argument("--reservations", type=Path, metavar="DB", help=described)
+    add_now_flag(parser)
+
+
+def add_now_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--now", metavar="TIME", help="judge reservations at this time, in place of the clock's")
+
+
+def add_placement_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--no-capacity-checks", action="store_true", help="skip the N+1 simulation")
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk and spindles stop a placement")
@@ -41,6 +58,13 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
     add_allocator_flags(parser)
 
 
+def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
+    """A cluster in a file, or the live one."""
+    described = "an iallocator message or a Ganeti text dump; - for stdin"
+    parser.add_argument("cluster", nargs="?", metavar="CLUSTER", help=described)
+    add_live_flag(parser)
+
+
 def mebibytes(text: str) -> int:
     if not 0 <= int(text) <= MAX_FIGURE:
         raise ValueError(text)
@@ -53,6 +77,20 @@ def load_message(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
 
 def load_cluster(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Cluster:
     return load_message(path, static_kvm_memory_mib).cluster
+
+
+def cluster_from(args: argparse.Namespace) -> Cluster:
+    """What `add_cluster_arguments` asked for; or a `--cluster` flag beside `add_live_flag`."""
+    static_kvm_memory_mib = getattr(args, "static_kvm_node_memory", STATIC_KVM_MEMORY_MIB)
+    if args.luxi is None:
+        if args.cluster is None:
+            misused("name a cluster's file, or give -L for the live cluster")
+        return load_cluster(args.cluster, static_kvm_memory_mib)
+    if args.cluster is not None:
+        misused(f"give either {args.cluster} or -L, not both; a socket's path is attached, as in -L/path")
+    from htools.live.luxi import live_cluster
+
+    return or_fail(live_cluster(args.luxi, static_kvm_memory_mib))
 
 
 def load_request(args: argparse.Namespace) -> tuple[Cluster, Request]:
@@ -69,8 +107,23 @@ def load_request(args: argparse.Namespace) -> tuple[Cluster, Request]:
     return message.cluster, request
 
 
-def allocator_from(args: argparse.Namespace, cluster: Cluster) -> Allocator:
-    """What `add_allocator_flags` asked for."""
+def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request | None = None) -> Allocator:
+    """What `add_allocator_flags` asked for. Give the request if there is one: it may be an emergency."""
+    if args.reservations is None and not _may_meet_reservations(cluster, request):
+        return allocator_with(args, cluster, NO_HOOKS)
+    from htools.cli.reservation_hooks import load_hooks  # a cluster without reservations pays nothing for them
+
+    return allocator_with(args, cluster, load_hooks(args, cluster, request))
+
+
+def _may_meet_reservations(cluster: Cluster, request: Request | None) -> bool:
+    if request is None or RESERVATIONS_IN_USE_TAG in cluster.tags or os.path.lexists(DEFAULT_RESERVATIONS):
+        return True
+    return any(tags_with((RESERVATION_TAG, LICENSE_TAG), each.instance.tags) for each in allocations_in(request))
+
+
+def allocator_with(args: argparse.Namespace, cluster: Cluster, reservations: Hooks) -> Allocator:
+    """What `add_placement_flags` asked for."""
     options = Options(
         check_n1=not args.no_capacity_checks,
         ignore_soft_errors=args.ignore_soft_errors,
@@ -79,4 +132,4 @@ def allocator_from(args: argparse.Namespace, cluster: Cluster) -> Allocator:
     if args.restrict_allocation_to is not None:
         allowed = frozenset(args.restrict_allocation_to.split(","))
         options = replace(options, restrict=(partial(only_on, allowed, "not in --restrict-allocation-to"),))
-    return allocator_for(cluster, options, NO_HOOKS)
+    return allocator_for(cluster, options, reservations)

@@ -2,7 +2,6 @@
 
 import os
 import time
-from pathlib import Path
 from typing import TypeVar
 
 from returns.pipeline import is_successful
@@ -15,6 +14,8 @@ from htools.reservations.wording import refusal_text
 
 Value = TypeVar("Value")
 
+_WAY_OUT = "; Flags=IGNORE_JOBS reserves them all the same, and `htools reservation vacate` then plans the moves"
+
 
 def local_zone() -> str:
     """By name, since a repeat must follow the zone's rules in later years and on other machines."""
@@ -22,14 +23,15 @@ def local_zone() -> str:
     name = (os.path.realpath(setting) if setting.startswith("/") else setting).rpartition("zoneinfo/")[2]
     if is_zone(name):
         return name
-    if time.tzname == ("UTC", "UTC") and setting in ("", "UTC0", "/etc/localtime"):
-        return "UTC"
-    fail(f"{setting} names no time zone; set TZ to one such as Europe/Berlin")
+    if time.tzname != ("UTC", "UTC"):
+        fail(f"{setting} names no time zone; set TZ to one such as Europe/Berlin")
+    return "UTC"
 
 
 def or_refuse(outcome: Result[Value, Refusal], zone: str) -> Value:
     if not is_successful(outcome):
-        fail(refusal_text(outcome.failure(), zone))
+        refusal = outcome.failure()
+        fail(refusal_text(refusal, zone) + (_WAY_OUT if refusal.kind == "nodes_busy" and refusal.jobs else ""))
     return outcome.unwrap()
 
 

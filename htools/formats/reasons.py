@@ -59,7 +59,7 @@ def warnings_of(answer: Answer) -> list[str]:
     found = [
         *answer.warnings,
         *(warning for each in allocations for warning in _allocation_warnings(cluster, each)),
-        *(warning for move in moves for warning in _move_warnings(cluster, move)),
+        *(warning for move in moves for warning in move_warnings(cluster, move)),
     ]
     return list(unique(found)) if answer.success else []
 
@@ -142,7 +142,7 @@ def _allocation_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[s
             yield f"{node.name} is {condition(node)}"
 
 
-def _move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
+def move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
     if move.choice:
         yield from _n1_warnings(move.choice)
     yield from _avoidance_warnings(move.instance, move.avoided)

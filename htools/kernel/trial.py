@@ -82,6 +82,7 @@ def restricted(columns: Columns, restrictions: Iterable[Restriction], role: Role
 def ranked(columns: Columns, trial: Trial, scores: Floats, avoided: Sequence[Restriction] = ()) -> Iterator[Cell]:
     """The cells that passed: fewest avoided nodes first, then lowest score, then latest."""
     passed = trial.verdicts == PASSED
+    avoided = [restriction for restriction in avoided if restriction.steers]
     if not avoided:
         yield from _by_score(np.where(passed, scores, np.inf))
         return

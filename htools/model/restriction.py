@@ -24,6 +24,8 @@ class Restriction(Struct, frozen=True):
     roles: tuple[Role, ...] = ROLES
     closed: bool = True
     quiet: bool = False
+    # False for avoided nodes that only earn the warning, and count for nothing in the ranking.
+    steers: bool = True
 
 
 # An instance that is to move is still in the cluster, on its old nodes, which keep the roles that they have.

@@ -4,6 +4,11 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+# The tags that call for reservations even where there is no database.
+RESERVATIONS_IN_USE_TAG = "htools:reservations"
+RESERVATION_TAG = "htools:reservation:"
+LICENSE_TAG = "htools:license:"
+
 
 def tag_values(prefix: str, tags: Iterable[str]) -> tuple[str, ...]:
     """What follows `prefix` in each tag that has it, sorted, since Ganeti sends tags in no fixed order."""

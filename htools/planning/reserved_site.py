@@ -8,16 +8,14 @@ from toolz import frequencies, groupby
 
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import LOCAL_STORAGE, Instance
-from htools.model.tags import tag_values
+from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, tag_values
 from htools.reservations.clock import read_timestamp
 from htools.reservations.records import Licenses
 from htools.reservations.site import Host, Job, Partition, Site
 
-RESERVATION_TAG = "htools:reservation:"
 USER_TAG = "htools:user:"
 ACCOUNT_TAG = "htools:account:"
 UNTIL_TAG = "htools:until:"
-LICENSE_TAG = "htools:license:"
 DEFAULT_GROUP_TAG = "htools:defaultgroup:"
 
 _SINGLE_TAGS = (RESERVATION_TAG, USER_TAG, ACCOUNT_TAG, UNTIL_TAG)
@@ -79,6 +77,13 @@ def job_of(instance: Instance, zone: str, now: int) -> Job:
         end=until.instant if until and until.instant > now else None,
         size=size_mib,
     )
+
+
+def licensed_jobs(cluster: Cluster, zone: str, now: int) -> tuple[Job, ...]:
+    licensed = (
+        each for each in cluster.instances.itervalues() if any(tag.startswith(LICENSE_TAG) for tag in each.tags)
+    )
+    return tuple(job_of(instance, zone, now) for instance in licensed)
 
 
 def _account_parents(tags: Iterable[str]) -> Mapping[str, str]:

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from htools.model.values import replace
 from htools.reservations.access import associations_of
-from htools.reservations.book import Book, drop, holds_in, listed, put
+from htools.reservations.book import Book, drop, listed, maintenance_nodes, put
 from htools.reservations.records import Reservation
-from htools.reservations.schedule import Window, is_active
+from htools.reservations.schedule import is_active
 from htools.reservations.site import Association, Site, cpu_total, in_order
 
 EventKind: TypeAlias = Literal["added", "modified", "removed", "node_down"]
@@ -104,12 +104,6 @@ def modify(book: Book, site: Site, reservation: Reservation, now: int) -> Change
 
 def remove(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
     return Change(drop(book, reservation.name), (removed(site, reservation, now),))
-
-
-def maintenance_nodes(book: Book, now: int) -> frozenset[str]:
-    """The nodes under an active `MAINT` reservation. Derived, so the mark cannot be stranded."""
-    active = (hold.reservation for hold in holds_in(book, Window(now, now + 1)))
-    return frozenset(node for reservation in active if "MAINT" in reservation.flags for node in reservation.nodes)
 
 
 def mark_maintenance(book: Book, site: Site, now: int) -> Change:

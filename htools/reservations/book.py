@@ -12,7 +12,7 @@ from returns.result import Failure, Result, Success
 from htools.model.values import replace
 from htools.reservations.clock import DAY
 from htools.reservations.records import Hold, Refusal, Reservation
-from htools.reservations.schedule import Window, first_window_in
+from htools.reservations.schedule import Window, first_window_in, second_at
 
 LAST_ID = 9999
 MAX_RESERVATIONS = 100_000
@@ -110,6 +110,12 @@ def near(book: Book, span: Window) -> list[Reservation]:
 def holds_in(book: Book, span: Window) -> list[Hold]:
     """The first occurrence in the span of each reservation that has one."""
     return [Hold(other, window) for other in near(book, span) if (window := first_window_in(other.schedule, span))]
+
+
+def maintenance_nodes(book: Book, now: int) -> frozenset[str]:
+    """The nodes under an active `MAINT` reservation. Derived, so the mark cannot be stranded."""
+    active = (hold.reservation for hold in holds_in(book, second_at(now)))
+    return frozenset(node for reservation in active if "MAINT" in reservation.flags for node in reservation.nodes)
 
 
 def free_ids(book: Book) -> Iterator[int]:

@@ -96,6 +96,19 @@ def draft(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now
     return edits.apply(steps, Edit(book, site, settled, now), blank)
 
 
+def outage(site: Site, request: Request, now: int) -> Edited:
+    """The maintenance that would take down the request's nodes, to ask what if. By default it is now, for a minute."""
+    if not (request.nodes or request.partition or request.features):
+        return Failure(Refusal("invalid_node", "name a reservation, or give Nodes, PartitionName or Features"))
+    open_ended = request.end is None and request.duration_minutes is None
+    timed = replace(request, flags=("MAINT",), duration_minutes=1 if open_ended else request.duration_minutes)
+    return Result.do(
+        replace(maintenance, nodes=nodes)
+        for maintenance in draft(WINDOW_STEPS, Book(), site, timed, now)
+        for nodes in edits.nodes_matching(site, request)
+    )
+
+
 def _marked(site: Site, now: int, change: Change) -> Change:
     return change.then(accounting.mark_maintenance(change.book, site, now))
 

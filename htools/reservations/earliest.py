@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec import Struct
+from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
@@ -27,7 +28,7 @@ class Opening(Struct, frozen=True):
     nodes: tuple[str, ...]  # all that the job may use then
 
 
-def _search(
+def search_forward(
     book: Book, site: Site, attempt: Callable[[int], Result[Found, Refusal]], run: Callable[[int], Window], since: int
 ) -> Result[Found, Refusal]:
     """The first attempt to succeed, or if none ever can the last refusal.
@@ -68,7 +69,7 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
 
         return usable_nodes(book, site, job, start).bind(enough)
 
-    return _search(book, site, attempt, run, since)
+    return search_forward(book, site, attempt, run, since)
 
 
 def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edited:
@@ -87,8 +88,11 @@ def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edite
             return Failure(Refusal("not_supported", "the search is for a single window, not a repeating one"))
         return Success(reservation)
 
+    def run(start: int) -> Window:
+        return Window(start, start + seconds)
+
     def search(_: Reservation) -> Edited:
-        return _search(book, site, lambda at: attempt_in(book, site, at), lambda at: Window(at, at + seconds), since)
+        return search_forward(book, site, partial(attempt_in, book, site), run, since)
 
     # What an empty cluster would refuse, no amount of waiting will get.
     return attempt_in(Book(), replace(site, jobs=()), since).bind(one_off).bind(search)

@@ -13,7 +13,7 @@ from htools.reservations.access import unassociated
 from htools.reservations.book import Book
 from htools.reservations.clock import MINUTE, Moment, in_range
 from htools.reservations.conflicts import busy_nodes, license_shortage, overlap
-from htools.reservations.picking import partition_nodes, pick, shrunk
+from htools.reservations.picking import named_nodes, partition_nodes, pick, shrunk, with_features
 from htools.reservations.records import (
     DERIVED_FLAGS,
     ErrorKind,
@@ -25,7 +25,7 @@ from htools.reservations.records import (
     is_name,
 )
 from htools.reservations.schedule import PERIODS, fits_period, repeating, starting
-from htools.reservations.site import Site, full_name, in_order, unknown_among
+from htools.reservations.site import Site, in_order, unknown_among
 
 GRACE_SECONDS = 60
 DEFAULT_PURGE_MINUTES = 5
@@ -233,10 +233,18 @@ def set_nodes(edit: Edit, reservation: Reservation) -> Edited:
         return _with_partition(site, reservation) if asks_to_follow or moves else Success(reservation)
     if not request.nodes:
         return Success(replace(reservation, nodes=(), flags=reservation.flags - _NAMED_FLAGS))
-    names = [full_name(site, node) for node in request.nodes]
-    if unknown := tuple(node for node, name in zip(request.nodes, names, strict=True) if name is None):
-        return Failure(Refusal("invalid_node", "no such node", nodes=unknown))
-    return Success(_with_named(reservation, in_order(site, filter(None, names))))
+    return named_nodes(site, request.nodes).map(lambda nodes: _with_named(reservation, nodes))
+
+
+def nodes_matching(site: Site, request: Request) -> Result[tuple[str, ...], Refusal]:
+    """Every node that the request's list, partition and features allow, whatever its state."""
+    everything: Result[tuple[str, ...], Refusal] = Success(tuple(site.position))
+    return Result.do(
+        tuple(featured)
+        for named in (named_nodes(site, request.nodes) if isinstance(request.nodes, tuple) else everything)
+        for members in (partition_nodes(site, request.partition) if request.partition else everything)
+        for featured in with_features(site, request.features or (), in_order(site, set(named) & set(members)))
+    )
 
 
 def set_count(edit: Edit, reservation: Reservation) -> Edited:

@@ -10,7 +10,7 @@ from htools.reservations.access import admits, attracts
 from htools.reservations.book import Book, find, holds_in
 from htools.reservations.clock import MINUTE, UNLIMITED_MINUTES
 from htools.reservations.records import Hold, Refusal, Reservation
-from htools.reservations.schedule import Window, last_begun, next_window
+from htools.reservations.schedule import Window, last_begun, next_window, second_at
 from htools.reservations.site import Job, Partition, Site
 
 EMPTY_RETRY_SECONDS = 10 * MINUTE
@@ -70,7 +70,7 @@ def can_start(book: Book, site: Site, job: Job, instant: int) -> Result[Reservat
 
 def attracting(book: Book, site: Site, job: Job, instant: int) -> list[Reservation]:
     """The active MAGNETIC reservations to try, in order, for a job that names none."""
-    active = (hold.reservation for hold in holds_in(book, Window(instant, instant + 1)))
+    active = (hold.reservation for hold in holds_in(book, second_at(instant)))
     return [reservation for reservation in active if attracts(site, reservation, job)]
 
 

@@ -8,7 +8,14 @@ from returns.result import Failure, Result, Success
 from htools.reservations.book import Book
 from htools.reservations.conflicts import outsiders, outsiders_on, reserved_nodes
 from htools.reservations.records import Features, Refusal, Reservation
-from htools.reservations.site import Site, in_order
+from htools.reservations.site import Site, full_name, in_order
+
+
+def named_nodes(site: Site, given: Sequence[str]) -> Result[tuple[str, ...], Refusal]:
+    names = [full_name(site, node) for node in given]
+    if unknown := tuple(node for node, name in zip(given, names, strict=True) if name is None):
+        return Failure(Refusal("invalid_node", "no such node", nodes=unknown))
+    return Success(in_order(site, filter(None, names)))
 
 
 def partition_nodes(site: Site, partition: str | None) -> Result[tuple[str, ...], Refusal]:

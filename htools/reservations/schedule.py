@@ -26,6 +26,11 @@ class Window(NamedTuple):
     end: int
 
 
+def second_at(instant: int) -> Window:
+    """The shortest window that holds an instant."""
+    return Window(instant, instant + 1)
+
+
 class Schedule(Struct, frozen=True):
     first: Moment
     zone: str
@@ -88,7 +93,7 @@ def first_window_in(schedule: Schedule, span: Window) -> Window | None:
 
 
 def is_active(schedule: Schedule, instant: int) -> bool:
-    return first_window_in(schedule, Window(instant, instant + 1)) is not None
+    return first_window_in(schedule, second_at(instant)) is not None
 
 
 def has_ended(schedule: Schedule, instant: int) -> bool:

@@ -1,0 +1,83 @@
+"""`htools reservation`: scontrol's verbs and words, and a few verbs more."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from htools.cli import reservation_changes as changes
+from htools.cli import reservation_plans as plans
+from htools.cli import reservation_views as views
+from htools.cli.inputs import DEFAULT_RESERVATIONS, add_now_flag, add_placement_flags
+from htools.cli.reservation_desk import Desk
+from htools.cli.shell import command_parser
+from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
+
+
+class Verb(NamedTuple):
+    run: Callable[[Desk], None]
+    summary: str
+    example: str
+
+
+VERBS = {
+    "create": Verb(
+        changes.create,
+        "reserve named nodes, a count of nodes, or licences",
+        "ReservationName=ml StartTime=tomorrow Duration=2-0 Accounts=ml NodeCnt=4",
+    ),
+    "update": Verb(changes.update, "change a reservation, all or nothing", "ReservationName=ml Users+=ann NodeCnt=6"),
+    "delete": Verb(changes.delete, "remove a reservation that no instance names", "ReservationName=ml"),
+    "show": Verb(views.show, "list the reservations, or one", "ml"),
+    "calendar": Verb(views.calendar, "draw nodes against time", "StartTime=monday Duration=14-0"),
+    "when": Verb(plans.when, "find the earliest window for nodes or for an instance", "NodeCnt=4 Duration=2:00:00"),
+    "vacate": Verb(
+        plans.vacate,
+        "print the commands that clear outsiders off a reservation, or off given nodes",
+        "Features=rack:a StartTime=tuesday Duration=1-0",
+    ),
+    "tick": Verb(changes.tick, "advance repeats, purge what has ended and replace failed nodes", ""),
+    "events": Verb(views.events, "list the accounting events", "ml"),
+    "export": Verb(views.export, "write the reservations as JSON", "> reservations.json"),
+    "import": Verb(changes.import_, "replace the reservations with an export", "reservations.json"),
+}
+
+
+def _example(name: str) -> str:
+    return f"htools reservation {name} --cluster cluster.json {VERBS[name].example}".rstrip()
+
+
+def _usage() -> str:
+    listing = "\n".join(f"  {name:10}{verb.summary}" for name, verb in VERBS.items())
+    return f"usage: htools reservation VERB [FLAGS] [Key=Value ...]\n\n{listing}\n\nexample:\n  {_example('create')}"
+
+
+def verb_parser(name: str) -> argparse.ArgumentParser:
+    parser = command_parser(f"htools reservation {name}", f"{VERBS[name].summary.capitalize()}.", _example(name))
+    flag = parser.add_argument
+    flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or the file to import")
+    flag("--state", default=DEFAULT_RESERVATIONS, metavar="DB", help="the database (default: %(default)s)")
+    flag("--cluster", metavar="CLUSTER", help="an iallocator message or a text dump; - for stdin")
+    flag("--json", action="store_true", help="report as JSON")
+    add_now_flag(parser)
+    if name in ("show", "calendar"):
+        flag("--as", dest="viewer", metavar="USER", help="only the reservations that this user may use")
+    if name == "when":
+        flag("--request", metavar="FILE", help="an allocate request, whose instance is to be placed")
+    if name in ("when", "vacate"):
+        add_placement_flags(parser)
+    else:
+        parser.set_defaults(static_kvm_node_memory=STATIC_KVM_MEMORY_MIB)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    name, *rest = argv or [""]
+    if name in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if name not in VERBS:
+        print(f"htools reservation: unknown verb {name!r}\n{_usage()}" if name else _usage(), file=sys.stderr)
+        return 2
+    VERBS[name].run(Desk(verb_parser(name).parse_intermixed_args(rest)))
+    return 0

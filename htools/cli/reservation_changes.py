@@ -1,0 +1,116 @@
+"""The verbs that change the reservations. Each is one transaction."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from returns.curry import partial
+from returns.result import Result
+
+from htools import store
+from htools.cli.reservation_clock import or_refuse
+from htools.cli.reservation_desk import Desk, warn
+from htools.cli.reservation_hooks import missing_database
+from htools.cli.shell import fail, or_fail, print_json, read_input
+from htools.formats.scontrol.reports import event_entry, event_text, notice_text, reservation_entry
+from htools.formats.scontrol.saved import parse_export
+from htools.formats.scontrol.words import CREATE_KEYS, UPDATE_KEYS, with_window
+from htools.model.values import BadInput, replace
+from htools.reservations import changes, upkeep
+from htools.reservations.accounting import Change
+from htools.reservations.book import Book, listed
+from htools.reservations.conflicts import outsiders
+from htools.reservations.records import Refusal, Reservation
+from htools.reservations.restoring import restore
+from htools.reservations.upkeep import Pass, vanished
+from htools.reservations.wording import some_of
+
+Value = TypeVar("Value")
+
+MAX_IMPORT_MIB = 128
+
+
+def _transact(desk: Desk, decide: Callable[[Book], tuple[Change | None, Value]], may_start: bool = False) -> Value:
+    missing = missing_database(desk.path, desk.cluster)
+    if missing and not may_start:
+        fail(missing.message)
+    answer = or_fail(store.transact(desk.path, decide))
+    if missing and store.exists(desk.path):
+        warn(f"Warning: {desk.path} is new, though the cluster's tags say that reservations are already in use")
+    return answer
+
+
+def _change(desk: Desk, decide: Callable[[Book], Result[Change, Refusal]], may_start: bool = False) -> Change:
+    def decided(book: Book) -> tuple[Change | None, Result[Change, Refusal]]:
+        outcome = decide(book)
+        return outcome.value_or(None), outcome
+
+    return or_refuse(_transact(desk, decided, may_start), desk.zone)
+
+
+def _announce(desk: Desk, headline: str, reservation: Reservation) -> None:
+    if desk.args.json:
+        print_json({reservation.name: reservation_entry(reservation, desk.zone, desk.now)})
+    else:
+        print(f"Reservation {headline}: {reservation.name}")
+    if jobs := outsiders(desk.site, reservation, reservation.nodes, desk.now):
+        names = some_of([job.name for job in jobs])
+        warn(f"Warning: its nodes are in use by {names}; `htools reservation vacate` plans the moves")
+
+
+def create(desk: Desk) -> None:
+    request, site = or_refuse(with_window(desk.request(CREATE_KEYS)), desk.zone), desk.site
+    change = _change(desk, lambda book: changes.create(book, site, request, desk.now), may_start=True)
+    _announce(desk, "created", listed(change.book)[-1])
+
+
+def update(desk: Desk) -> None:
+    request, site = desk.request(UPDATE_KEYS), desk.site
+    change = _change(desk, lambda book: changes.update(book, site, request, desk.now))
+    _announce(desk, "updated", change.book.reservations[request.name or ""])
+
+
+def delete(desk: Desk) -> None:
+    name, site = desk.request(("ReservationName",)).name, desk.site
+    _change(desk, lambda book: changes.delete(book, site, name, desk.now))
+    if desk.args.json:
+        print_json({"deleted": name})
+    else:
+        print(f"Reservation deleted: {name}")
+
+
+def tick(desk: Desk) -> None:
+    """Silent when there is nothing to tell, to suit cron."""
+    desk.request(())
+    site = desk.site
+
+    def decided(book: Book) -> tuple[Change, Pass]:
+        done = upkeep.tick(book, site, desk.now)
+        return done.change, done
+
+    done = _transact(desk, decided)
+    if desk.args.json:
+        events = [event_entry(event, desk.zone) for event in done.change.events]
+        print_json({"events": events, "purged": done.purged, "notices": done.notices, "jobs": dict(done.job_counts)})
+        return
+    for line in (*map(partial(event_text, zone=desk.zone), done.change.events), *map("Purged: {}".format, done.purged)):
+        print(line)
+    for notice in done.notices:
+        warn(notice_text(notice))
+
+
+def import_(desk: Desk) -> None:
+    if len(desk.args.words) != 1:
+        fail("import takes one file, as written by export")
+    (path,), site = desk.args.words, desk.site
+
+    def located(fault: BadInput) -> BadInput:
+        return replace(fault, message=f"cannot import {path}: {fault.message}")
+
+    saved = or_fail(parse_export(read_input(path, MAX_IMPORT_MIB)).alt(located))
+    _change(desk, lambda book: restore(book, site, saved.reservations, saved.counter, desk.now), may_start=True)
+    if desk.args.json:
+        print_json({"imported": [reservation.name for reservation in saved.reservations]})
+    else:
+        print(f"Reservations imported: {len(saved.reservations)}")
+    for notice in (notice for reservation in saved.reservations for notice in vanished(site, reservation)):
+        warn(notice_text(notice))

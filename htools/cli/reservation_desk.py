@@ -1,0 +1,66 @@
+"""What every verb of `htools reservation` starts from."""
+
+import argparse
+import sys
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+
+from htools import store
+from htools.cli.inputs import load_cluster
+from htools.cli.reservation_clock import local_zone, or_refuse, read_time
+from htools.cli.reservation_hooks import read_book_of
+from htools.cli.shell import fail, or_fail
+from htools.formats.scontrol.words import parse_words
+from htools.model.cluster import Cluster
+from htools.planning.reserved import Reserved, reserved_at
+from htools.planning.reserved_site import cluster_tag_faults, site_of
+from htools.reservations.book import Book
+from htools.reservations.edits import Request
+from htools.reservations.site import Site
+
+
+def warn(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+class Desk:
+    """The arguments, the time, and the cluster, which is read when it is first needed."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.path = Path(args.state)
+        self.zone = local_zone()
+        self.now = read_time(args.now, self.zone)
+
+    @property
+    def has_cluster(self) -> bool:
+        return self.args.cluster is not None
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        if not self.has_cluster:
+            fail("this needs the cluster: give --cluster CLUSTER")
+        cluster = load_cluster(self.args.cluster, self.args.static_kvm_node_memory)
+        for fault in cluster_tag_faults(cluster):
+            warn(f"Warning: on the cluster, {fault}")
+        return cluster
+
+    @cached_property
+    def site(self) -> Site:
+        return site_of(self.cluster, self.zone, self.now)
+
+    def request(self, keys: Collection[str]) -> Request:
+        """As in scontrol, the word `reservation` may come first, and a name may stand alone."""
+        words = self.args.words
+        if words and words[0].lower() in ("reservation", "reservations", "res"):
+            words = words[1:]
+        if words and "=" not in words[0] and words[0].lower() != "skip" and "ReservationName" in keys:
+            words = [f"ReservationName={words[0]}", *words[1:]]
+        return or_refuse(parse_words(words, keys, self.zone, self.now), self.zone)
+
+    def book(self) -> Book:
+        return or_fail(read_book_of(self.path, self.cluster) if self.has_cluster else store.read_book(self.path))
+
+    def reserved(self) -> Reserved:
+        return reserved_at(self.book(), self.cluster, self.zone, self.now)

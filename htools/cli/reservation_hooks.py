@@ -1,0 +1,49 @@
+"""Reading the reservations for a command that places instances. It never writes."""
+
+import argparse
+from pathlib import Path
+
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
+
+from htools import store
+from htools.cli.inputs import DEFAULT_RESERVATIONS
+from htools.cli.reservation_clock import local_zone, read_time
+from htools.cli.shell import or_fail
+from htools.model.cluster import Cluster
+from htools.model.requests import Request
+from htools.model.tags import RESERVATIONS_IN_USE_TAG
+from htools.model.values import BadInput
+from htools.planning.hooks import Hooks
+from htools.planning.reserved import Reserved, moves_in_emergency, reservation_hooks, reserved_at
+from htools.reservations.book import Book
+
+
+def missing_database(path: Path, cluster: Cluster) -> BadInput | None:
+    if RESERVATIONS_IN_USE_TAG not in cluster.tags or store.exists(path):
+        return None
+    return BadInput(
+        f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but the reservation database {path} is missing; "
+        "after a master failover, copy it from the old master"
+    )
+
+
+def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:
+    missing = missing_database(path, cluster)
+    return Failure(missing) if missing else store.read_book(path)
+
+
+def load_reserved(args: argparse.Namespace, cluster: Cluster) -> Result[Reserved, BadInput]:
+    """What `--reservations` and `--now` asked for."""
+    path, zone = args.reservations or DEFAULT_RESERVATIONS, local_zone()
+    now = read_time(args.now, zone)
+    return read_book_of(path, cluster).map(lambda book: reserved_at(book, cluster, zone, now))
+
+
+def load_hooks(args: argparse.Namespace, cluster: Cluster, request: Request | None) -> Hooks:
+    """Reservations that cannot be read stop everything but a move off a node that is offline or drained."""
+    reserved = load_reserved(args, cluster)
+    if is_successful(reserved) or request is None or not moves_in_emergency(cluster, request):
+        return reservation_hooks(or_fail(reserved))
+    warning = f"this emergency move ignores reservations, because {reserved.failure().message}"
+    return Hooks(admit=(lambda _cluster, _request: Success((warning,)),))

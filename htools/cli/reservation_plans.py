@@ -1,0 +1,100 @@
+"""The verbs that look ahead: when there is room, and how to clear a reservation's nodes. They change nothing."""
+
+from returns.curry import partial
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
+
+from htools.cli.inputs import allocator_with, load_message
+from htools.cli.reservation_clock import or_refuse
+from htools.cli.reservation_desk import Desk
+from htools.cli.shell import fail, print_json
+from htools.formats.iallocator.reply import reply_to
+from htools.formats.reasons import warnings_of
+from htools.formats.scontrol.clearance import clearance_report, clearance_script
+from htools.formats.scontrol.hostlist import compress
+from htools.formats.scontrol.words import CLAIM_KEYS, WINDOW_KEYS
+from htools.model.outcomes import Allocation
+from htools.model.requests import Allocate
+from htools.model.values import replace
+from htools.planning.reserved import Reserved, reservation_hooks
+from htools.planning.reserved_opening import earliest_placement
+from htools.planning.vacate import vacate as plan_vacating
+from htools.reservations.book import find
+from htools.reservations.changes import outage
+from htools.reservations.clock import MINUTE, in_range
+from htools.reservations.earliest import earliest_window
+from htools.reservations.edits import Request
+from htools.reservations.records import Hold, Refusal, Reservation
+from htools.reservations.schedule import next_window
+from htools.reservations.wording import refusal_text, time_text
+
+
+def _print_never(desk: Desk, reason: str) -> None:
+    if desk.args.json:
+        print_json({"start": None, "nodes": [], "reason": reason})
+    else:
+        print(f"Never: {reason}")
+
+
+def _print_opening(desk: Desk, start: int, nodes: tuple[str, ...], warnings: list[str]) -> None:
+    if desk.args.json:
+        print_json({"start": time_text(start, desk.zone), "nodes": nodes, "warnings": warnings})
+    else:
+        words = f"StartTime={time_text(start, desk.zone)} Nodes={compress(nodes)}"
+        print(words, *(f"Warning: {warning}" for warning in warnings), sep="\n")
+
+
+def _when_nodes(desk: Desk) -> None:
+    request = desk.request(("StartTime", "Duration", *CLAIM_KEYS))
+    found = earliest_window(desk.reserved().book, desk.site, request, desk.now)
+    if not is_successful(found) and (found.failure().kind == "nodes_busy" or found.failure().hold):
+        _print_never(desk, refusal_text(found.failure(), desk.zone))
+    else:
+        draft = or_refuse(found, desk.zone)
+        _print_opening(desk, draft.schedule.start, draft.nodes, [])
+
+
+def _when_instance(desk: Desk) -> None:
+    asked, allocate = desk.request(("StartTime", "Duration")), load_message(desk.args.request).request
+    if not isinstance(allocate, Allocate):
+        fail(f"{desk.args.request} has no request of the type allocate")
+    since = max(desk.now, asked.start.instant if asked.start else desk.now)
+    seconds = None if asked.duration_minutes is None else asked.duration_minutes * MINUTE
+    if seconds is not None and not (seconds and in_range(since + seconds)):
+        fail("invalid_time: the duration must be above 0, and end before the year 3000")
+    allocator = partial(allocator_with, desk.args)
+    start, answer = earliest_placement(allocator, desk.reserved(), desk.cluster, allocate, since, seconds)
+    if isinstance(answer.outcome, Allocation):
+        _print_opening(desk, start, answer.outcome.placement.nodes, warnings_of(answer))
+    else:
+        _print_never(desk, reply_to(answer).info.removeprefix("Request failed: "))
+
+
+def when(desk: Desk) -> None:
+    (_when_instance if desk.args.request else _when_nodes)(desk)
+
+
+def _next_hold(now: int, reservation: Reservation) -> Result[Hold, Refusal]:
+    if window := next_window(reservation.schedule, now):
+        return Success(Hold(reservation, window))
+    return Failure(Refusal("invalid_reservation", "it has ended", hold=Hold(reservation, reservation.schedule.window)))
+
+
+def _to_vacate(reserved: Reserved, request: Request) -> Result[Reservation, Refusal]:
+    if request.name is None:
+        return outage(reserved.site, request, reserved.now)
+    if replace(request, name=None) != Request():
+        return Failure(Refusal("not_supported", "give a reservation's name, or nodes and a time, but not both"))
+    return find(reserved.book, request.name)
+
+
+def vacate(desk: Desk) -> None:
+    request = desk.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
+    reserved = desk.reserved()
+    hold = or_refuse(_to_vacate(reserved, request).bind(partial(_next_hold, desk.now)), desk.zone)
+    allocator = allocator_with(desk.args, desk.cluster, reservation_hooks(reserved))
+    report = clearance_report(plan_vacating(allocator, reserved, hold), desk.zone)
+    if desk.args.json:
+        print_json(report)
+    else:
+        print(clearance_script(report))

@@ -1,0 +1,82 @@
+"""A plan to vacate nodes, as a shell script of `gnt-instance` commands whose comments give the verdict."""
+
+import shlex
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from htools.formats.phrases import listing
+from htools.formats.reasons import move_warnings, why_stuck
+from htools.formats.scontrol.hostlist import compress
+from htools.model.cluster import Cluster
+from htools.model.instance import STOPPED
+from htools.model.outcomes import Move
+from htools.planning.vacate import Clearance
+from htools.reservations.wording import time_text
+
+
+class ClearanceReport(Struct, frozen=True):
+    clear: bool
+    reservation: str | None
+    start: str
+    end: str
+    nodes: tuple[str, ...]
+    moves: dict[str, tuple[str, ...]]  # each instance's new nodes
+    commands: tuple[str, ...]
+    stuck: dict[str, str]
+    warnings: tuple[str, ...]
+
+
+def _commands(cluster: Cluster, move: Move) -> Iterator[str]:
+    instance = move.instance
+    runs = not (instance.forthcoming or instance.status in STOPPED)
+    # Nothing migrates live off a node that is offline; after one failover the instance has left it.
+    live = runs and not cluster.nodes[instance.nodes[0]].offline
+    for step in move.steps:
+        target = ["-n", step.node] if step.node else []
+        if step.action == "replace-secondary":
+            yield shlex.join(["gnt-instance", "replace-disks", *target, instance.name])
+        else:
+            yield shlex.join(["gnt-instance", "migrate" if live else "failover", "-f", *target, instance.name])
+            live = runs
+
+
+def _warnings(clearance: Clearance) -> Iterator[str]:
+    for move in clearance.moves.moved:
+        yield from move_warnings(clearance.after, move)
+    if clearance.members:
+        yield f"the reservation's own instances stay on its nodes: {listing(clearance.members)}"
+    for loss in clearance.losses:
+        yield f"the rest is not N+1 meanwhile: if {loss.node} failed, {loss.instance} would have nowhere to go"
+
+
+def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
+    cluster, moves, hold = clearance.after, clearance.moves, clearance.hold
+    return ClearanceReport(
+        clear=not moves.stuck,
+        reservation=hold.reservation.name or None,
+        start=time_text(hold.window.start, zone),
+        end=time_text(hold.window.end, zone),
+        nodes=hold.reservation.nodes,
+        moves={move.instance.name: move.nodes for move in moves.moved},
+        commands=tuple(command for move in moves.moved for command in _commands(cluster, move)),
+        stuck={stuck.instance.name: why_stuck(cluster, stuck) for stuck in moves.stuck},
+        warnings=tuple(_warnings(clearance)),
+    )
+
+
+def _comment(text: str) -> str:
+    """A name with a line break in it must not end the comment."""
+    return f"# {text if text.isprintable() else ascii(text)}"
+
+
+def clearance_script(report: ClearanceReport) -> str:
+    """`set -e`, because each move counts on the room that those before it leave."""
+    nodes, moving = compress(report.nodes) or "no node", f"instances to move: {len(report.moves)}"
+    verdict = f"Yes: {nodes} can" if report.clear else f"No: {nodes} cannot"
+    comments = [
+        f"{verdict} be clear from {report.start} until {report.end}; {moving}.",
+        *(f"{name} cannot move: {reason}." for name, reason in report.stuck.items()),
+        *(f"Warning: {warning}." for warning in report.warnings),
+    ]
+    return "\n".join((*map(_comment, comments), *(("set -e", *report.commands) if report.commands else ())))

@@ -1,0 +1,69 @@
+"""The earliest time at which the allocator would place an instance, as reservations and other instances end."""
+
+from collections.abc import Callable, Hashable
+from functools import reduce
+
+from returns.result import Failure, Result, Success
+
+from htools.kernel.state import remove_instance, state_of
+from htools.model.cluster import Cluster
+from htools.model.requests import Allocate
+from htools.model.values import replace
+from htools.planning.answer import Allocator, Answer, answer
+from htools.planning.hooks import NO_HOOKS, Hooks
+from htools.planning.reserved import Reserved, reservation_hooks
+from htools.planning.reserved_site import UNTIL_TAG, site_of
+from htools.reservations.book import holds_in
+from htools.reservations.clock import LAST_INSTANT
+from htools.reservations.earliest import search_forward
+from htools.reservations.jobs import can_start
+from htools.reservations.records import Refusal
+from htools.reservations.schedule import Window, second_at
+
+
+def _ending_at(request: Allocate, end: int) -> Allocate:
+    tags = tuple(tag for tag in request.instance.tags if not tag.startswith(UNTIL_TAG))
+    return replace(request, instance=replace(request.instance, tags=(*tags, f"{UNTIL_TAG}uts{end}")))
+
+
+def earliest_placement(
+    allocator_with: Callable[[Cluster, Hooks], Allocator],
+    reserved: Reserved,
+    cluster: Cluster,
+    request: Allocate,
+    since: int,
+    seconds: int | None,
+) -> tuple[int, Answer]:
+    """The first time that the answer is a success; if it never is, the last that was tried. And that answer."""
+    site, job = site_of(cluster, reserved.site.zone, reserved.now), reserved.job(request.instance)
+    leaving = [other for other in site.jobs if other.end is not None]
+    state = state_of(cluster)
+    answers: dict[Hashable, tuple[int, Answer]] = {}
+
+    def run(start: int) -> Window:
+        return Window(start, start + seconds) if seconds else Window(start, max(job.end or 0, start + 1))
+
+    def gone_by(start: int) -> tuple[str, ...]:
+        return tuple(other.name for other in leaving if not other.runs_past(start))
+
+    def answer_at(start: int, hooks: Hooks) -> Answer:
+        remaining = reduce(remove_instance, gone_by(start), state).cluster
+        return answer(allocator_with(remaining, hooks), _ending_at(request, run(start).end) if seconds else request)
+
+    def attempt(start: int) -> Result[int, Refusal]:
+        # Repeats bring the same circumstances round again and again, and they get the same answer.
+        met = (holds_in(reserved.book, span) for span in (second_at(start), run(start)))
+        circumstances = (gone_by(start), *(tuple(hold.reservation.name for hold in holds) for holds in met))
+        if circumstances not in answers:
+            answers[circumstances] = start, answer_at(start, reservation_hooks(replace(reserved, now=start)))
+        if answers[circumstances][1].success:
+            return Success(start)
+        no_room = Refusal("nodes_busy", "the allocator finds no place")
+        return can_start(reserved.book, site, job, start).bind(lambda _: Failure(no_room))
+
+    # What does not fit with nothing reserved and all that ends gone, no amount of waiting will place.
+    at_best = answer_at(LAST_INSTANT, NO_HOOKS)
+    if not at_best.success:
+        return since, at_best
+    search_forward(reserved.book, site, attempt, run, since)
+    return max(answers.values(), key=lambda tried: tried[0])

@@ -1,0 +1,116 @@
+"""Clearing outsiders off a reservation's nodes: which moves, in which order, and what has to stay."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+
+from msgspec import Struct
+from returns.curry import partial
+from returns.result import Failure, Result
+
+from htools.groups import split_cluster
+from htools.kernel.redundancy import losses
+from htools.kernel.score import scope_of
+from htools.kernel.state import State, add_instance, state_of
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance
+from htools.model.options import Options
+from htools.model.outcomes import Move, Moves, Stuck
+from htools.model.refusals import Loss
+from htools.model.restriction import Restriction
+from htools.model.values import replace
+from htools.moves.evacuate import move_all, move_off, move_to_best_group
+from htools.planning.answer import Allocator
+from htools.planning.reserved import Reserved
+from htools.reservations.access import is_member
+from htools.reservations.records import Hold
+
+Moved = Result[Move, Stuck]
+
+
+class Clearance(Struct, frozen=True):
+    hold: Hold
+    moves: Moves
+    after: Cluster
+    # The reservation's own instances on its nodes, which are left where they are.
+    members: tuple[str, ...]
+    # For maintenance: the first way in which each group is not N+1 while the nodes are away.
+    losses: tuple[Loss, ...]
+
+
+def _closing(restriction: Restriction, _cluster: Cluster, _instance: Instance) -> tuple[Restriction, ...]:
+    return (restriction,)
+
+
+def _swap_and_remirror(held: frozenset[str], options: Options, state: State, instance: Instance) -> Moved:
+    """Keeping the secondary as the new primary copies the disks once, not twice."""
+
+    def remirror(swap: Move) -> Moved:
+        swapped = add_instance(state, instance, swap.nodes)
+        mirror = move_off(held, "secondary-only", options, swapped, swapped.cluster.instances[instance.name])
+        return mirror.map(partial(_joined, swap))
+
+    return move_off(held, "primary-only", options, state, instance).bind(remirror)
+
+
+def _joined(first: Move, second: Move) -> Move:
+    return replace(
+        first,
+        nodes=second.nodes,
+        steps=first.steps + second.steps,
+        avoided=first.avoided + second.avoided,
+        overrode=first.overrode + second.overrode,
+    )
+
+
+def _attempts(
+    held: frozenset[str], options: Options, state: State, instance: Instance
+) -> Iterator[Callable[[], Moved]]:
+    """The ways off the held nodes, cheapest first."""
+    primary, *secondary = instance.nodes
+    if primary not in held:
+        yield partial(move_off, held, "secondary-only", options, state, instance)
+    elif secondary and secondary[0] not in held:
+        yield partial(_swap_and_remirror, held, options, state, instance)
+    yield partial(move_off, held, "all", options, state, instance)
+    elsewhere = [group for group in split_cluster(state) if group.name != state.cluster.nodes[primary].group]
+    if elsewhere:
+        yield partial(move_to_best_group, elsewhere, options, state, instance)
+
+
+def _move_out(held: frozenset[str], options: Options, state: State, instance: Instance) -> Moved:
+    """If no way works, the reason is that of the cheapest."""
+
+    def or_else(outcome: Moved, attempt: Callable[[], Moved]) -> Moved:
+        return outcome.lash(lambda stuck: attempt().lash(lambda _: Failure(stuck)))
+
+    cheapest, *others = _attempts(held, options, state, instance)
+    return reduce(or_else, others, cheapest())
+
+
+def _losses_without(held: frozenset[str], cluster: Cluster) -> tuple[Loss, ...]:
+    away = [cluster.nodes[name] for name in held if name in cluster.nodes]
+    nodes = cluster.nodes.update({node.name: replace(node, refuge=False) for node in away})
+    columns = state_of(replace(cluster, nodes=nodes)).columns
+    firsts = (next(losses(columns, scope_of(columns), group), None) for group in columns.layout.members)
+    return tuple(loss for loss in firsts if loss)
+
+
+def _occupants(reserved: Reserved, cluster: Cluster, hold: Hold) -> Sequence[Instance]:
+    """The instances that will still be on the nodes when they are wanted."""
+    held, wanted_at = frozenset(hold.reservation.nodes), max(reserved.now, hold.window.start)
+    on_them = (instance for instance in in_order(cluster.instances) if not held.isdisjoint(instance.nodes))
+    return [instance for instance in on_them if reserved.job(instance).runs_past(wanted_at)]
+
+
+def vacate(allocator: Allocator, reserved: Reserved, hold: Hold) -> Clearance:
+    """Each move is checked against the cluster as the moves before it leave it."""
+    held, state = frozenset(hold.reservation.nodes), allocator.state
+    occupants = _occupants(reserved, state.cluster, hold)
+    members = {each.name for each in occupants if is_member(reserved.site, hold.reservation, reserved.job(each))}
+    closing = partial(_closing, Restriction(held, "being vacated"))
+    options = replace(allocator.options, restrict=(closing, *allocator.options.restrict))
+    outsiders = [instance for instance in occupants if instance.name not in members]
+    after, moves = move_all(state, outsiders, partial(_move_out, held, options))
+    goes_down = options.check_n1 and "MAINT" in hold.reservation.flags and not moves.stuck
+    at_risk = _losses_without(held, after.cluster) if goes_down else ()
+    return Clearance(hold, moves, after.cluster, tuple(sorted(members)), at_risk)
