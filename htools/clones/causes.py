@@ -25,6 +25,7 @@ Kind: TypeAlias = Literal[
     "no-room",
     # For a role.
     "rank",
+    "promoted-later",
     # For or against an action.
     "placement",
     "failure",
@@ -50,3 +51,5 @@ class Cause(Struct, frozen=True):
     subject: str = ""
     number: int = 0
     node: str = ""
+    # What a `Room` has to say about its refusal. The engine only passes it on.
+    detail: object = None

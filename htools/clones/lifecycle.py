@@ -27,20 +27,22 @@ def lifecycle(stage: Stage, resource: Resource) -> Iterator[Clause]:
 
 
 def _needs(stage: Stage, part: Primitive) -> Iterator[Clause]:
+    """What the primitive itself calls for. As in Pacemaker, a restart that others force leaves it unpromoted."""
     if not part.managed:
         return
-    seat, placement = stage.board.seats[part.name], Cause("placement")
+    seat = stage.board.seats[part.name]
+    demotes, stops, starts, promotes = (stage.work(part, task) for task in PHASES)
     if part.remedy in ("restart", "demote"):
-        remedy = stage.work(part, "stop" if part.remedy == "restart" else "demote")
-        yield from given(required(*remedy), Cause("failure" if part.failed else "parameters"))
+        remedy = stops if part.remedy == "restart" else demotes
+        yield from given(required(*remedy, *promotes), Cause("failure" if part.failed else "parameters"))
     if part.remedy == "reload" and part.running_on == (seat.node,):
         yield from given(required(Act("reload", part.name, seat.node)), Cause("parameters"))
     if len(part.running_on) > 1:
-        yield from given(required(*stage.work(part, "stop")), Cause("multiple-active"))
+        yield from given(required(*stops, *promotes), Cause("multiple-active"))
     elif seat.node not in part.running_on:
-        yield from given(required(*stage.work(part, "stop"), *stage.work(part, "start")), placement)
+        yield from given(required(*stops, *starts, *promotes), Cause("placement"))
     if part.promoted != (seat.role == "Promoted"):
-        yield from given(required(*stage.work(part, "demote"), *stage.work(part, "promote")), placement)
+        yield from given(required(*demotes, *promotes), Cause("placement"))
 
 
 def _obstacles(stage: Stage, part: Primitive) -> Iterator[Clause]:
@@ -70,7 +72,6 @@ def _restart(stage: Stage, part: Primitive) -> Iterator[Clause]:
     if promotes:
         yield Chain([*starts, *promotes])
         yield from if_any(blocked(*starts), blocked(*promotes))
-        yield from if_any(required(*demotes, *starts), required(*promotes))
 
 
 def _frame(stage: Stage, parent: Group | Clone, task: Task) -> Iterator[Clause]:

@@ -1,12 +1,12 @@
 """The engine's answer: where each instance ends up and why, and the actions that get it there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from returns.result import Result
 
 from htools.clones.assign import assign_all
-from htools.clones.board import Boundless, Room
+from htools.clones.board import Boundless, Room, Seat
 from htools.clones.causes import Cause
 from htools.clones.graph import Graph, build_graph
 from htools.clones.layout import Layout
@@ -62,6 +62,8 @@ class Plan(Struct, frozen=True):
     # In an order in which they can run.
     actions: tuple[Action, ...]
     blocked: tuple[Blocked, ...]
+    # What is left of the room that the plan was given.
+    room: Room
 
 
 def make_plan(scenario: Scenario, room: Room | None = None) -> Result[Plan, BadInput]:
@@ -70,7 +72,7 @@ def make_plan(scenario: Scenario, room: Room | None = None) -> Result[Plan, BadI
     def plan(layout: Layout) -> Plan:
         stage = set_stage(layout, assign_all(layout, room or Boundless()))
         graph = build_graph(stage)
-        return Plan(_outcomes(stage, graph), _actions(layout, graph), _blocked(layout, graph))
+        return Plan(_outcomes(stage, graph), _actions(layout, graph), _blocked(layout, graph), stage.board.room)
 
     return checked_layout(scenario).map(plan)
 
@@ -87,14 +89,23 @@ def _outcome(stage: Stage, part: Primitive, done: Mapping[Act, Cause], blocked: 
     role_after: Mapping[str, Role] = {"demote": running, "stop": "Stopped", "start": running, "promote": "Promoted"}
     acts = [act for task in PHASES for act in stage.work(part, task)]
     after = before | {act.node: role_after[act.task] for act in acts if act.node and act in done}
-    # The seat's reasons already account for what placement alone calls for.
-    forced = [done[act] for act in acts if act in done and done[act].kind != "placement"]
+    forced = [done[act] for act in acts if act in done]
     hindered = [blocked[act] for act in acts if act in blocked]
-    seat = stage.board.seats[part.name]
-    # Why it was given a node is of no interest if it never gets there.
-    is_thwarted = seat.node is not None and seat.node not in after
-    reasons = (*(() if is_thwarted and hindered else seat.reasons), *(hindered or forced)[:1])
-    return Outcome(part.name, part.resource, _places(before), _places(after), tuple(dict.fromkeys(reasons)))
+    reasons = _reasons(stage.board.seats[part.name], after, forced, hindered)
+    return Outcome(part.name, part.resource, _places(before), _places(after), reasons)
+
+
+def _reasons(
+    seat: Seat, after: Mapping[str, Role], forced: Sequence[Cause], hindered: Sequence[Cause]
+) -> tuple[Cause, ...]:
+    # The seat's reasons already account for what placement alone calls for.
+    extra = (hindered or [cause for cause in forced if cause.kind != "placement"])[:1]
+    if seat.node is None or after.get(seat.node) == seat.role:
+        return (*seat.reasons, *extra)
+    if not hindered:
+        return (*seat.reasons, *extra, Cause("promoted-later"))
+    # Why it was given a node is of no interest if it never runs there.
+    return (*(seat.reasons if after.get(seat.node, "Stopped") != "Stopped" else ()), *extra)
 
 
 def _places(roles: Mapping[str, Role]) -> tuple[Place, ...]:

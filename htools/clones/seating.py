@@ -41,9 +41,11 @@ def seat(layout: Layout, board: Board, primitive: Primitive, trail: Trail, prefe
         if is_successful(taken):
             node, room = taken.unwrap()
             reasons = [_why_here(node, current, usable)]
-            if current and current != node:
-                lost = refusals[:1] if usable.get(current, -1) >= usable[node] else ()
-                reasons += lost or [_why_not(layout, primitive, trail, current)]
+            if current and usable.get(current, -1) >= usable[node]:
+                # The room refused the node that it has, or the better ones that it would have moved to.
+                reasons += refusals[:1]
+            if current and current != node and len(reasons) == 1:
+                reasons.append(_why_not(layout, primitive, trail, current))
             chosen = Seat(node, layout.running_role(primitive), usable[node], tuple(reasons))
             return _record(replace(board, room=room), primitive, chosen)
         refusals.append(taken.failure())

@@ -1,30 +1,34 @@
 """A clone plan as a table for people, as JSON, and as a Graphviz graph."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
+from htools.clones.causes import Cause
 from htools.clones.plan import Action, Blocked, Outcome, Place, Plan
 from htools.formats.clone_words import in_words
 
+Wording: TypeAlias = Callable[[Cause], str]
 
-def plan_json(plan: Plan) -> dict[str, object]:
+
+def plan_json(plan: Plan, word: Wording = in_words) -> dict[str, object]:
     placement: dict[str, list[Place]] = {}
     for outcome in plan.outcomes:
         placement.setdefault(outcome.resource, []).extend(outcome.after)
     return {
         "placement": {name: sorted(places, key=_place) for name, places in placement.items()},
-        "instances": list(map(_outcome_json, plan.outcomes)),
+        "instances": [_outcome_json(outcome, word) for outcome in plan.outcomes],
         "actions": plan.actions,
         "blocked": list(map(_blocked_json, plan.blocked)),
     }
 
 
-def _outcome_json(outcome: Outcome) -> dict[str, object]:
+def _outcome_json(outcome: Outcome, word: Wording) -> dict[str, object]:
     return {
         "instance": outcome.instance,
         "resource": outcome.resource,
         "before": outcome.before,
         "after": outcome.after,
-        "reason": _reason(outcome),
+        "reason": _reason(outcome, word),
     }
 
 
@@ -38,12 +42,12 @@ def _blocked_json(blocked: Blocked) -> dict[str, object]:
     }
 
 
-def _reason(outcome: Outcome) -> str:
-    return "; ".join(map(in_words, outcome.reasons))
+def _reason(outcome: Outcome, word: Wording) -> str:
+    return "; ".join(map(word, outcome.reasons))
 
 
-def outcome_table(outcomes: Iterable[Outcome]) -> list[str]:
-    rows = [(each.instance, _places(each.before), _places(each.after), _reason(each)) for each in outcomes]
+def outcome_table(outcomes: Iterable[Outcome], word: Wording = in_words) -> list[str]:
+    rows = [(each.instance, _places(each.before), _places(each.after), _reason(each, word)) for each in outcomes]
     return _columns([("INSTANCE", "BEFORE", "AFTER", "REASON"), *rows])
 
 

@@ -1,0 +1,192 @@
+"""Keeping replicated VMs right: services and a cluster become a scenario, and its plan becomes changes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+from typing import Literal
+
+from msgspec import Struct
+from returns.curry import partial
+from returns.result import Failure, Result
+
+from htools.clones.plan import Outcome, Plan, make_plan
+from htools.clones.resources import Clone, Primitive, bundle
+from htools.clones.scenario import Location, Node, Order, Scenario
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance
+from htools.model.outcomes import Moves, Step
+from htools.model.tags import tags_with
+from htools.model.values import BadInput, replace
+from htools.planning.answer import Allocator, Answer
+from htools.planning.services_room import GanetiRoom, is_running
+from htools.planning.services_spec import PROMOTED_TAG, Service, is_replica
+
+# A usable node outscores a drained one by more than stickiness, so a replica leaves a drained node if it can.
+USABLE_SCORE, STICKINESS = 10, 1
+
+
+class Change(Struct, frozen=True):
+    """`replica` is as it was before the plan or, if it is new, as it is to be made."""
+
+    kind: Literal["demote", "shutdown", "add", "startup", "move", "promote"]
+    service: Service
+    replica: Instance
+    steps: tuple[Step, ...] = ()
+
+
+class ServicePlan(Struct, frozen=True):
+    before: Cluster
+    plan: Plan
+    # In the order in which to make them.
+    changes: tuple[Change, ...]
+    answers: tuple[Answer, ...]
+
+
+def plan_services(allocator: Allocator, services: Sequence[Service]) -> Result[ServicePlan, BadInput]:
+    """Each service must come after those that it names in `after`."""
+    cluster = allocator.state.cluster
+    if fault := next(_faults(cluster, services), None):
+        return Failure(BadInput(fault))
+    replicas = {service.name: _replicas(cluster, service) for service in services}
+    room = GanetiRoom(allocator, {service.name: service for service in services}, replicas)
+    return make_plan(_scenario(cluster, services, replicas), room).map(partial(_service_plan, cluster))
+
+
+def _faults(cluster: Cluster, services: Sequence[Service]) -> Iterator[str]:
+    node_tags = {tag for node in cluster.nodes.values() for tag in node.tags}
+    for service in services:
+        if service.group is not None and service.group not in cluster.groups:
+            groups = ", ".join(sorted(cluster.groups))
+            yield f"{service.name} asks for group {service.group}, but the groups are {groups}"
+        for key in service.limits:
+            if key != "node" and not tags_with((f"{key}:",), node_tags):
+                yield f"{service.name} has a limit per {key}, but no node has a tag that starts with {key}:"
+    for instance in in_order(cluster.instances):
+        owners = [service.name for service in services if service.tag in instance.tags]
+        if len(owners) > 1:
+            yield f"{instance.name} is tagged as a replica of both {owners[0]} and {owners[1]}"
+
+
+def _replicas(cluster: Cluster, service: Service) -> dict[str, Instance]:
+    """Those that exist, then enough new ones to replace them all. The engine uses only as many as it needs."""
+    existing = [each for each in cluster.instances.values() if is_replica(service, each)]
+    # By length first, so that db-10 comes after db-9.
+    existing.sort(key=lambda each: (len(each.name), each.name))
+    taken = {name.partition(".")[0].lower() for name in (*cluster.instances, *cluster.nodes)}
+    labels = (label for number in count(1) if (label := f"{service.name}-{number}") not in taken)
+    suffix = f".{service.dns_domain}" if service.dns_domain else ""
+    tags = (service.tag, *service.pattern.tags)
+    new = [replace(service.pattern, name=label + suffix, tags=tags) for label in islice(labels, service.count)]
+    return {each.name: each for each in (*existing, *new)}
+
+
+def _scenario(
+    cluster: Cluster, services: Sequence[Service], replicas: Mapping[str, Mapping[str, Instance]]
+) -> Scenario:
+    members = in_order(cluster.nodes)
+    scores = {node.name: USABLE_SCORE if node.usable else 0 for node in members}
+    by_name = {service.name: service for service in services}
+    return Scenario(
+        # Ganeti can still stop what is on an offline node, so to the engine that is in standby.
+        nodes=tuple(Node(node.name, "standby" if node.offline else "online") for node in members),
+        resources=tuple(_clone(cluster, service, replicas[service.name]) for service in services),
+        locations=tuple(Location("usable nodes", service.tag, scores) for service in services),
+        orders=tuple(
+            order for service in services for name in service.after for order in _orders(by_name[name], service)
+        ),
+        probes=False,
+    )
+
+
+def _clone(cluster: Cluster, service: Service, replicas: Mapping[str, Instance]) -> Clone:
+    everywhere = frozenset(cluster.nodes)
+    # Any replica may be promoted, and all are equal, so the one that is promoted stays so.
+    promotion_scores = dict.fromkeys(everywhere, 0)
+    parts = tuple(
+        Primitive(
+            replica.name,
+            service.name,
+            priority=_priority(cluster, replica),
+            stickiness=STICKINESS,
+            promotion_scores=promotion_scores,
+            running_on=replica.nodes[:1] if is_running(replica) else (),
+            promoted=is_running(replica) and PROMOTED_TAG in replica.tags,
+            known_on=everywhere,
+        )
+        for replica in replicas.values()
+    )
+    if service.is_bundle:
+        return bundle(service.tag, parts, service.count, service.limits["node"], service.promoted)
+    return Clone(
+        service.tag,
+        parts,
+        total_max=service.count,
+        node_max=service.limits["node"],
+        unique=True,
+        promotable=service.promoted > 0,
+        promoted_max=service.promoted,
+    )
+
+
+def _priority(cluster: Cluster, replica: Instance) -> int:
+    """The less it takes to have a replica running well, the sooner it chooses, and the later it is surplus."""
+    if not is_running(replica):
+        return 1 if replica.nodes else 0
+    node = cluster.nodes[replica.nodes[0]]
+    return 2 + (not node.offline) + 2 * node.usable + (PROMOTED_TAG in replica.tags)
+
+
+def _orders(first: Service, then: Service) -> Iterator[Order]:
+    """These only sequence, so that a new replica of one service restarts none of the other."""
+    order = Order(f"{then.name} after {first.name}", (first.tag,), then.tag, mandatory=False)
+    yield order
+    if first.promoted:
+        yield replace(order, first_task="promote")
+
+
+def _service_plan(before: Cluster, plan: Plan) -> ServicePlan:
+    room = plan.room
+    assert isinstance(room, GanetiRoom)
+    outcomes = {outcome.instance: outcome for outcome in plan.outcomes}
+    services = list(room.services.values())
+    changes = [change for service in reversed(services) for change in _departures(room, service, outcomes)]
+    changes += [change for service in services for change in _arrivals(room, service, outcomes)]
+    shown = tuple(outcome for service in services for outcome in _worth_showing(room, service, outcomes))
+    return ServicePlan(before, replace(plan, outcomes=shown), tuple(changes), tuple(each for _, each in room.answers))
+
+
+def _is_promoted(outcome: Outcome) -> bool:
+    return any(place.role == "Promoted" for place in outcome.after)
+
+
+def _departures(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> Iterator[Change]:
+    replicas = room.replicas[service.name].values()
+    for replica in replicas:
+        if PROMOTED_TAG in replica.tags and not _is_promoted(outcomes[replica.name]):
+            yield Change("demote", service, replica)
+    for replica in replicas:
+        if is_running(replica) and replica.name not in room.seated:
+            yield Change("shutdown", service, replica)
+
+
+def _arrivals(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> Iterator[Change]:
+    """In the allocator's order, since one replica may need the room that another has left."""
+    replicas = room.replicas[service.name]
+    for replica, answered in ((replicas[name], each) for name, each in room.answers if name in replicas):
+        if isinstance(answered.outcome, Moves):
+            yield Change("move", service, replica, answered.outcome.moved[0].steps)
+        elif replica.nodes:
+            yield Change("startup", service, replica)
+        else:
+            yield Change("add", service, room.cluster.instances[replica.name])
+    for replica in replicas.values():
+        if _is_promoted(outcomes[replica.name]) and PROMOTED_TAG not in replica.tags:
+            yield Change("promote", service, replica)
+
+
+def _worth_showing(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> list[Outcome]:
+    """The replicas that exist or will, and one that does not fit for each that the service is short of."""
+    replicas = room.replicas[service.name]
+    real = [name for name in replicas if name in room.cluster.instances]
+    unplaced = [name for name in replicas if name not in room.cluster.instances]
+    shortfall = service.count - sum(name in room.seated for name in replicas)
+    return [outcomes[name] for name in (*real, *unplaced[:shortfall])]

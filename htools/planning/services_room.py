@@ -1,0 +1,187 @@
+"""A Ganeti cluster as the clone engine's `Room`: the allocator says where a replica fits, and breaks the ties."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+from pyrsistent import PMap, pmap
+from returns.curry import partial
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
+from toolz import frequencies
+
+from htools.clones.board import Room
+from htools.clones.causes import Cause
+from htools.clones.resources import Primitive
+from htools.kernel.state import remove_instance
+from htools.model.cluster import Cluster
+from htools.model.instance import STOPPED, Instance
+from htools.model.outcomes import Allocation, Denied, Moves, Stuck, Survey
+from htools.model.requests import Allocate, EvacMode, Evacuate
+from htools.model.restriction import Restriction, Role
+from htools.model.values import replace
+from htools.planning.answer import Allocator, Answer, answer
+from htools.planning.services_spec import Service, domains_of
+
+
+class Crowded(Struct, frozen=True):
+    """A running replica's domain already has all the replicas that it may."""
+
+    domain: str
+    limit: int
+
+
+class Waiting(Struct, frozen=True):
+    """No replica of a service that must be up first can run."""
+
+    service: str
+
+
+class Parked(Struct, frozen=True):
+    """A stopped replica starts where it is or not at all, and its node is not on offer."""
+
+    node: str
+
+
+Obstacle: TypeAlias = Crowded | Waiting | Parked | Survey | Stuck | Denied
+
+
+class GanetiRoom(Struct, frozen=True):
+    allocator: Allocator
+    services: Mapping[str, Service]
+    # By service, every replica that there is or may be. A new one has no nodes.
+    replicas: Mapping[str, Mapping[str, Instance]]
+    # The primary of each replica that is to run.
+    seated: PMap[str, str] = pmap()
+    # The allocator's answers for those that are created, started or moved, in the order in which each made room.
+    answers: tuple[tuple[str, Answer], ...] = ()
+
+    def take(self, primitive: Primitive, nodes: Sequence[str]) -> Result[tuple[str, Room], Cause]:
+        service = self.services[primitive.resource]
+        replica = self.replicas[service.name][primitive.name]
+        taken = _take(self, service, replica, frozenset(nodes))
+        if not is_successful(taken):
+            return Failure(Cause("no-room", detail=taken.failure()))
+        room = taken.unwrap()
+        node = room.allocator.state.cluster.instances[replica.name].nodes[0]
+        return Success((node, replace(room, seated=room.seated.set(replica.name, node))))
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.allocator.state.cluster
+
+
+def is_running(replica: Instance) -> bool:
+    return bool(replica.nodes) and replica.status not in STOPPED
+
+
+def _take(
+    room: GanetiRoom, service: Service, replica: Instance, offered: frozenset[str]
+) -> Result[GanetiRoom, Obstacle]:
+    hosts = _hosts(room, service)
+    if is_running(replica) and replica.nodes[0] in offered:
+        crowded = _crowding(room.cluster, service, hosts).get(replica.nodes[0])
+        return Failure(crowded) if crowded else Success(room)
+    if is_running(replica):
+        # It must not take the place of a replica whose turn is still to come.
+        found = _move(_confined(room, service, offered, hosts + _squatters(room, service, replica)), replica)
+    elif missing := [name for name in service.after if not _hosts(room, room.services[name])]:
+        return Failure(Waiting(missing[0]))
+    elif not replica.nodes:
+        found = _allocate(
+            _confined(room, service, offered, hosts), Allocate(replica, replica.node_count, service.group)
+        )
+    elif replica.nodes[0] in offered:
+        found = _fit_in_place(_confined(room, service, offered, hosts), replace(replica, status="running"))
+    else:
+        return Failure(Parked(replica.nodes[0]))
+    return found.map(partial(_carry_out, room, replica.name))
+
+
+def _carry_out(room: GanetiRoom, name: str, answered: Answer) -> GanetiRoom:
+    allocator = replace(room.allocator, state=answered.after)
+    return replace(room, allocator=allocator, answers=(*room.answers, (name, answered)))
+
+
+def _hosts(room: GanetiRoom, service: Service) -> list[str]:
+    return [room.seated[name] for name in room.replicas[service.name] if name in room.seated]
+
+
+def _squatters(room: GanetiRoom, service: Service, mover: Instance) -> list[str]:
+    """The nodes of the other running replicas that may yet stay where they are."""
+    others = (each for each in room.replicas[service.name].values() if each.name != mover.name)
+    nodes = (each.nodes[0] for each in others if is_running(each) and each.name not in room.seated)
+    return [node for node in nodes if room.cluster.nodes[node].usable]
+
+
+def _crowding(cluster: Cluster, service: Service, hosts: Sequence[str]) -> dict[str, Crowded]:
+    """The nodes that can take no more of the service, with replicas on `hosts`."""
+    crowded = {}
+    for key, limit in service.limits.items():
+        counts = frequencies(domain for host in hosts for domain in domains_of(cluster.nodes[host], key))
+        full = {domain for domain, count in counts.items() if count >= limit}
+        for node in cluster.nodes.values() if full else ():
+            if shared := full & domains_of(node, key):
+                crowded[node.name] = Crowded(min(shared), limit)
+    return crowded
+
+
+def _confined(room: GanetiRoom, service: Service, offered: frozenset[str], hosts: Sequence[str]) -> Allocator:
+    crowded = frozenset(_crowding(room.cluster, service, hosts))
+    limits = " and ".join(f"{limit} a {key}" for key, limit in service.limits.items())
+    usable = frozenset(name for name, node in room.cluster.nodes.items() if node.usable)
+    return _with_closed(
+        room.allocator,
+        Restriction(crowded, f"{service.name} may have only {limits}", ("primary",)),
+        Restriction(usable - offered - crowded, f"kept for other replicas of {service.name}", ("primary",)),
+    )
+
+
+def _with_closed(allocator: Allocator, *restrictions: Restriction) -> Allocator:
+    def restrict(_cluster: Cluster, _instance: Instance) -> tuple[Restriction, ...]:
+        return restrictions
+
+    options = allocator.options
+    return replace(allocator, options=replace(options, restrict=(*options.restrict, restrict)))
+
+
+def _allocate(allocator: Allocator, request: Allocate) -> Result[Answer, Obstacle]:
+    answered = answer(allocator, request)
+    outcome = answered.outcome
+    if isinstance(outcome, Survey | Denied):
+        return Failure(outcome)
+    assert isinstance(outcome, Allocation)
+    return Success(answered)
+
+
+def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
+    """Whether the allocator would put the replica on the very nodes that it has, if it were new."""
+    cluster = allocator.state.cluster
+    roles: Iterable[tuple[Role, str]] = zip(("primary", "secondary"), replica.nodes, strict=False)
+    others = (
+        Restriction(frozenset(cluster.nodes) - {node}, f"{replica.name} is not there", (role,)) for role, node in roles
+    )
+    emptied = replace(allocator, state=remove_instance(allocator.state, replica.name))
+    request = Allocate(replace(replica, nodes=()), len(replica.nodes), cluster.nodes[replica.nodes[0]].group)
+    return _allocate(_with_closed(emptied, *others), request)
+
+
+def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
+    """A migration if that will do. Failing that, a DRBD replica has its disks moved as well."""
+    moved = _evacuate(allocator, replica, "primary-only")
+    return moved if is_successful(moved) or replica.template != "drbd" else _evacuate(allocator, replica, "all")
+
+
+def _evacuate(allocator: Allocator, replica: Instance, mode: EvacMode) -> Result[Answer, Obstacle]:
+    answered = answer(allocator, Evacuate((replica.name,), mode))
+    outcome = answered.outcome
+    if isinstance(outcome, Denied):
+        return Failure(outcome)
+    assert isinstance(outcome, Moves)
+    if outcome.stuck:
+        return Failure(outcome.stuck[0])
+    if allocator.state.cluster.nodes[replica.nodes[0]].offline:
+        return Success(answered)
+    # An evacuation is for emergencies, and bends limits. A replica that is still serving has to keep them all.
+    arrived = answered.after.cluster.instances[replica.name]
+    return _fit_in_place(replace(allocator, state=answered.after), arrived).map(lambda _: answered)

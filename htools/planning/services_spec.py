@@ -1,0 +1,43 @@
+"""Replicated services as an operator asks for them, and how their replicas are told from other instances."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from htools.model.cluster import Node
+from htools.model.instance import Instance
+from htools.model.tags import tags_with
+
+PROMOTED_TAG = "htools:role:promoted"
+
+
+class Service(Struct, frozen=True, kw_only=True):
+    name: str
+    count: int
+    # The most replicas for each `node`, and for each value of any other node tag prefix, such as `rack`.
+    limits: Mapping[str, int]
+    promoted: int = 0
+    # The services that must be up first.
+    after: tuple[str, ...] = ()
+    is_bundle: bool = False
+    # What a new replica is made from. Its name and its clone tag are still to be given.
+    pattern: Instance
+    os: str
+    group: str | None = None
+    dns_domain: str | None = None
+
+    @property
+    def tag(self) -> str:
+        return f"htools:clone:{self.name}"
+
+
+def is_replica(service: Service, instance: Instance) -> bool:
+    """One that is marked offline, or only forthcoming, cannot be started, and so does not count."""
+    return service.tag in instance.tags and instance.status != "ADMIN_offline" and not instance.forthcoming
+
+
+def domains_of(node: Node, key: str) -> frozenset[str]:
+    """Nodes that lack the tag share one domain, so that a forgotten tag cannot lift the limit."""
+    if key == "node":
+        return frozenset({node.name})
+    return tags_with((f"{key}:",), node.tags) or frozenset({f"the nodes with no {key} tag"})
