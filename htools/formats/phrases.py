@@ -42,6 +42,15 @@ def listing(names: Iterable[str], most: int = MOST_NAMES) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(line: str) -> str:
+    """Names and tags come from the input, and must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+
+
 def condition(node: Node) -> str:
     if node.usable:
         return "online"

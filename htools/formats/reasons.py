@@ -50,6 +50,19 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
     return _sentences(causes or ["too few nodes are left to move to: the others are offline, drained or being emptied"])
 
 
+def why_stranded(cluster: Cluster, instance: Instance, misses: tuple[Miss, ...]) -> str:
+    """Why `instance` could not leave its primary if that failed."""
+    if instance.template != "drbd":
+        causes = _limit_clauses(cluster, instance, [misses], some_closed=False)
+        return _sentences(causes or ["no other node of its group may take instances in"])
+    secondary = cluster.nodes[instance.nodes[1]]
+    if not misses:
+        return f"its secondary {secondary.name} is held for maintenance"
+    if secondary.offline or not secondary.vm_capable:
+        return f"its secondary {secondary.name} is {condition(secondary)}"
+    return f"it cannot fail over, because {refusal_clause(cluster, instance, misses[0].nearest)}"
+
+
 def warnings_of(answer: Answer) -> list[str]:
     cluster, outcome = answer.after.cluster, answer.outcome
     moves = outcome.moved if isinstance(outcome, Moves) else ()

@@ -1,0 +1,70 @@
+"""The findings of `htools check`, for people and as JSON."""
+
+from collections.abc import Iterator, Sequence
+
+from toolz import groupby
+
+from htools.formats.phrases import amount, counted, listing, printable, wanted
+from htools.formats.reasons import why_stranded
+from htools.model.cluster import Cluster
+from htools.planning.check import Finding
+
+MOST_OF_A_KIND = 20
+# A kind that is not here is its own heading.
+HEADINGS = {
+    "offline": "Instances on offline nodes",
+    "n+1": "Nodes whose failure cannot be survived",
+    "lone-node": "Groups with one usable node",
+    "stranded": "Stranded instances, which could not leave a failed node even on their own",
+    "reserve": "Nodes short of memory for a DRBD failover",
+    "exclusion": "Broken exclusion tags",
+}
+
+
+def finding_text(cluster: Cluster, finding: Finding) -> str:
+    if finding.reason:
+        return finding.reason
+    node = cluster.nodes[finding.nodes[0]]
+    if finding.kind == "reserve":
+        shortage = finding.misses[0].nearest
+        return (
+            f"{node.name} needs {wanted(shortage)} to take over from a peer, and has {amount('memory', shortage.room)}"
+        )
+    instances = listing(finding.instances)
+    match finding.kind:
+        case "offline":
+            return f"{node.name} is offline, and is the primary of {instances}"
+        case "lone-node":
+            return f"{node.name} is the only usable node of group {node.group}; its failure would take {instances} down"
+        case "stranded":
+            instance = cluster.instances[finding.instances[0]]
+            return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.misses)}"
+        case "exclusion":
+            return f"{node.name} runs {instances}, which share the exclusion tag {finding.tag}"
+    if node.offline:
+        return f"{node.name} is offline already, and there is nowhere to go for {instances}"
+    return f"if {node.name} failed, {instances} would have nowhere to go"
+
+
+def check_json(cluster: Cluster, findings: Sequence[Finding]) -> dict[str, object]:
+    entries = [
+        {"kind": each.kind, "nodes": each.nodes, "instances": each.instances, "text": finding_text(cluster, each)}
+        for each in findings
+    ]
+    return {"ok": not findings, "findings": entries}
+
+
+def check_text(cluster: Cluster, findings: Sequence[Finding]) -> str:
+    extent = f"{counted(len(cluster.nodes), 'node')} and {counted(len(cluster.instances), 'instance')}"
+    verdict = f"{counted(len(findings), 'problem') if findings else 'No problems'} found in {extent}."
+    by_kind = groupby(lambda finding: finding.kind, findings)
+    lines = [line for kind, alike in by_kind.items() for line in _section(cluster, kind, alike)]
+    return "\n".join(map(printable, [*lines, verdict]))
+
+
+def _section(cluster: Cluster, kind: str, findings: Sequence[Finding]) -> Iterator[str]:
+    yield f"{HEADINGS.get(kind, kind.capitalize())}:"
+    yield from (f"  {finding_text(cluster, finding)}" for finding in findings[:MOST_OF_A_KIND])
+    if len(findings) > MOST_OF_A_KIND:
+        yield f"  and {len(findings) - MOST_OF_A_KIND} more, which --json lists"
+    yield ""
