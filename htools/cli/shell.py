@@ -9,6 +9,7 @@ import msgspec
 from returns.pipeline import is_successful
 from returns.result import Result
 
+from htools.cli.attached import CommandParser
 from htools.model.values import BadInput
 
 Value = TypeVar("Value")
@@ -17,7 +18,7 @@ MAX_INPUT_MIB = 512
 
 
 def command_parser(name: str, description: str, example: str) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(
+    return CommandParser(
         prog=name,
         description=description,
         epilog=f"example:\n  {example}",
@@ -28,6 +29,12 @@ def command_parser(name: str, description: str, example: str) -> argparse.Argume
 def fail(message: str) -> NoReturn:
     """End the command with exit status 1 and one line on stderr."""
     sys.exit(f"Error: {' '.join(message.splitlines())}")
+
+
+def misused(message: str) -> NoReturn:
+    """End the command with exit status 2, for flags that do not go together."""
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)
 
 
 def or_fail(outcome: Result[Value, BadInput]) -> Value:

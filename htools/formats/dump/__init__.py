@@ -1,0 +1,1 @@
+"""Ganeti's text dump, as `hscan` and `hail -S` write it."""

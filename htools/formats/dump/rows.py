@@ -1,0 +1,80 @@
+"""The lines of a text dump. Older versions wrote fewer columns, and those that newer ones add are ignored."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from htools.formats.iallocator.wire import Balance, Name, Ratio, Size
+from htools.model.cluster import AllocPolicy
+from htools.model.instance import Status, Template
+from htools.model.limits import MAX_FIGURE
+
+YesOrNo = Literal["Y", "N"]
+Speed = Annotated[float, Meta(ge=1 / MAX_FIGURE, le=MAX_FIGURE)]
+
+
+class Row(Struct, array_like=True, gc=False):
+    pass
+
+
+class GroupRow(Row):
+    name: Name
+    uuid: str
+    alloc_policy: AllocPolicy
+    tags: str
+    networks: str = ""
+
+
+class NodeRow(Row):
+    name: Name
+    total_memory: Size
+    host_memory: Size
+    free_memory: Balance
+    total_disk: Size
+    free_disk: Balance
+    total_cpus: Size
+    # Offline, neither, or the master.
+    role: Literal["Y", "N", "M"]
+    group: str
+    total_spindles: Size = 1
+    tags: str = ""
+    exclusive_storage: YesOrNo = "N"
+    free_spindles: Balance = 0
+    host_cpus: Size = 1
+    cpu_speed: Speed = 1.0
+
+
+class InstanceRow(Row):
+    name: Name
+    memory: Size
+    disk: Size
+    vcpus: Size
+    status: Status
+    auto_balance: YesOrNo
+    primary: str
+    secondary: str
+    template: Template
+    tags: str
+    spindle_use: Size = 1
+    spindles: Size | None = None
+    forthcoming: YesOrNo = "N"
+
+
+class SpecRow(Row):
+    memory: Size
+    vcpus: Size
+    disk: Size
+    disk_count: Size
+    nic_count: Size
+    spindles: Size
+
+
+class PolicyRow(Row):
+    """The cluster's own has no `group`."""
+
+    group: str
+    standard: str
+    ranges: str
+    templates: str
+    vcpu_ratio: Ratio
+    spindle_ratio: Ratio

@@ -1,0 +1,38 @@
+"""Numbers and sizes as Ganeti's tools take them: `8g` is 8192 MiB, and `8G` is 7629."""
+
+import re
+
+from returns.result import Failure, Result, Success
+
+from htools.model.limits import MAX_FIGURE
+from htools.model.values import BadInput
+
+MIB = 2**20
+BYTES_IN = {"": MIB, "m": MIB, "g": 2**30, "t": 2**40, "M": 10**6, "G": 10**9, "T": 10**12}
+# These are the same in any letter case.
+BYTES_IN_SPELLED = {"mib": MIB, "gib": 2**30, "tib": 2**40, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+
+
+def read_size(what: str, text: str) -> Result[int, BadInput]:
+    """In MiB, rounded down."""
+    parts = re.fullmatch(r"([0-9]{1,30})(?:\.0+)? *([A-Za-z]*)", text.strip())
+    if parts is None:
+        return Failure(BadInput(f"{what}: {text!r} is not a size; give a whole number and a unit, as in 512m or 8g"))
+    number, unit = parts.groups()
+    unit_bytes = BYTES_IN.get(unit) or BYTES_IN_SPELLED.get(unit.lower())
+    if unit_bytes is None:
+        return Failure(BadInput(f"{what}: unknown unit {unit!r}; use m, g, t (binary) or M, G, T (decimal)"))
+    return _within_limit(what, int(number) * unit_bytes // MIB)
+
+
+def read_count(what: str, text: str) -> Result[int, BadInput]:
+    parts = re.fullmatch(r"([0-9]{1,30})(?:\.0+)?", text.strip())
+    if parts is None:
+        return Failure(BadInput(f"{what}: {text!r} is not a whole number of 0 or more"))
+    return _within_limit(what, int(parts[1]))
+
+
+def _within_limit(what: str, figure: int) -> Result[int, BadInput]:
+    if figure > MAX_FIGURE:
+        return Failure(BadInput(f"{what}: {figure} is more than the limit of {MAX_FIGURE}"))
+    return Success(figure)
