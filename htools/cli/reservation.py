@@ -8,10 +8,10 @@ from typing import NamedTuple
 from htools.cli import reservation_changes as changes
 from htools.cli import reservation_plans as plans
 from htools.cli import reservation_views as views
+from htools.cli.attached import add_live_flag
 from htools.cli.inputs import DEFAULT_RESERVATIONS, add_now_flag, add_placement_flags
 from htools.cli.reservation_desk import Desk
 from htools.cli.shell import command_parser
-from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 
 
 class Verb(NamedTuple):
@@ -58,6 +58,7 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
     flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or the file to import")
     flag("--state", default=DEFAULT_RESERVATIONS, metavar="DB", help="the database (default: %(default)s)")
     flag("--cluster", metavar="CLUSTER", help="an iallocator message or a text dump; - for stdin")
+    add_live_flag(parser)
     flag("--json", action="store_true", help="report as JSON")
     add_now_flag(parser)
     if name in ("show", "calendar"):
@@ -66,9 +67,16 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
         flag("--request", metavar="FILE", help="an allocate request, whose instance is to be placed")
     if name in ("when", "vacate"):
         add_placement_flags(parser)
-    else:
-        parser.set_defaults(static_kvm_node_memory=STATIC_KVM_MEMORY_MIB)
     return parser
+
+
+def _arguments(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    """Words and flags may be mixed."""
+    args, later_words = parser.parse_known_args(argv)
+    if unknown := [word for word in later_words if word.startswith("-") and word != "-"]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    args.words = [*args.words, *later_words]
+    return args
 
 
 def main(argv: list[str]) -> int:
@@ -79,5 +87,5 @@ def main(argv: list[str]) -> int:
     if name not in VERBS:
         print(f"htools reservation: unknown verb {name!r}\n{_usage()}" if name else _usage(), file=sys.stderr)
         return 2
-    VERBS[name].run(Desk(verb_parser(name).parse_intermixed_args(rest)))
+    VERBS[name].run(Desk(_arguments(verb_parser(name), rest)))
     return 0

@@ -1,4 +1,4 @@
-"""The machine's time zone, and the time that reservations are judged at."""
+"""The machine's time zone and clock, and refusals worded in that zone."""
 
 import os
 import time
@@ -28,10 +28,13 @@ def local_zone() -> str:
     return "UTC"
 
 
+def with_way_out(refusal: Refusal, zone: str) -> str:
+    return refusal_text(refusal, zone) + (_WAY_OUT if refusal.kind == "nodes_busy" and refusal.jobs else "")
+
+
 def or_refuse(outcome: Result[Value, Refusal], zone: str) -> Value:
     if not is_successful(outcome):
-        refusal = outcome.failure()
-        fail(refusal_text(refusal, zone) + (_WAY_OUT if refusal.kind == "nodes_busy" and refusal.jobs else ""))
+        fail(with_way_out(outcome.failure(), zone))
     return outcome.unwrap()
 
 

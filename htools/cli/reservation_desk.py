@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from htools import store
-from htools.cli.inputs import load_cluster
+from htools.cli.inputs import cluster_from
 from htools.cli.reservation_clock import local_zone, or_refuse, read_time
 from htools.cli.reservation_hooks import read_book_of
-from htools.cli.shell import fail, or_fail
+from htools.cli.shell import misused, or_fail
 from htools.formats.scontrol.words import parse_words
 from htools.model.cluster import Cluster
 from htools.planning.reserved import Reserved, reserved_at
@@ -35,13 +35,13 @@ class Desk:
 
     @property
     def has_cluster(self) -> bool:
-        return self.args.cluster is not None
+        return self.args.cluster is not None or self.args.luxi is not None
 
     @cached_property
     def cluster(self) -> Cluster:
         if not self.has_cluster:
-            fail("this needs the cluster: give --cluster CLUSTER")
-        cluster = load_cluster(self.args.cluster, self.args.static_kvm_node_memory)
+            misused("this needs the cluster: give --cluster CLUSTER, or -L on the master")
+        cluster = cluster_from(self.args)
         for fault in cluster_tag_faults(cluster):
             warn(f"Warning: on the cluster, {fault}")
         return cluster

@@ -5,7 +5,7 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.cli.inputs import allocator_with, load_message
-from htools.cli.reservation_clock import or_refuse
+from htools.cli.reservation_clock import or_refuse, with_way_out
 from htools.cli.reservation_desk import Desk
 from htools.cli.shell import fail, print_json
 from htools.formats.iallocator.reply import reply_to
@@ -26,7 +26,7 @@ from htools.reservations.earliest import earliest_window
 from htools.reservations.edits import Request
 from htools.reservations.records import Hold, Refusal, Reservation
 from htools.reservations.schedule import next_window
-from htools.reservations.wording import refusal_text, time_text
+from htools.reservations.wording import time_text
 
 
 def _print_never(desk: Desk, reason: str) -> None:
@@ -48,7 +48,7 @@ def _when_nodes(desk: Desk) -> None:
     request = desk.request(("StartTime", "Duration", *CLAIM_KEYS))
     found = earliest_window(desk.reserved().book, desk.site, request, desk.now)
     if not is_successful(found) and (found.failure().kind == "nodes_busy" or found.failure().hold):
-        _print_never(desk, refusal_text(found.failure(), desk.zone))
+        _print_never(desk, with_way_out(found.failure(), desk.zone))
     else:
         draft = or_refuse(found, desk.zone)
         _print_opening(desk, draft.schedule.start, draft.nodes, [])

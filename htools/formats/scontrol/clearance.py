@@ -10,7 +10,8 @@ from htools.formats.reasons import move_warnings, why_stuck
 from htools.formats.scontrol.hostlist import compress
 from htools.model.cluster import Cluster
 from htools.model.instance import STOPPED
-from htools.model.outcomes import Move
+from htools.model.outcomes import Move, Stuck
+from htools.model.values import replace
 from htools.planning.vacate import Clearance
 from htools.reservations.wording import time_text
 
@@ -43,11 +44,19 @@ def _commands(cluster: Cluster, move: Move) -> Iterator[str]:
 
 def _warnings(clearance: Clearance) -> Iterator[str]:
     for move in clearance.moves.moved:
-        yield from move_warnings(clearance.after, move)
+        # What will hold every node would be repeated for every move, and says nothing about this plan.
+        avoidable = tuple(restriction for restriction in move.avoided if restriction.steers)
+        yield from move_warnings(clearance.after, replace(move, avoided=avoidable))
     if clearance.members:
         yield f"the reservation's own instances stay on its nodes: {listing(clearance.members)}"
     for loss in clearance.losses:
         yield f"the rest is not N+1 meanwhile: if {loss.node} failed, {loss.instance} would have nowhere to go"
+
+
+def _reason(cluster: Cluster, stuck: Stuck) -> str:
+    if stuck.cause == "immovable":
+        return f"{why_stuck(cluster, stuck)}; `gnt-instance move` copies them, with the instance stopped"
+    return why_stuck(cluster, stuck) + ("; no other group can take it" if len(cluster.groups) > 1 else "")
 
 
 def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
@@ -60,7 +69,7 @@ def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
         nodes=hold.reservation.nodes,
         moves={move.instance.name: move.nodes for move in moves.moved},
         commands=tuple(command for move in moves.moved for command in _commands(cluster, move)),
-        stuck={stuck.instance.name: why_stuck(cluster, stuck) for stuck in moves.stuck},
+        stuck={stuck.instance.name: _reason(cluster, stuck) for stuck in moves.stuck},
         warnings=tuple(_warnings(clearance)),
     )
 

@@ -1,0 +1,204 @@
+"""The allocator under reservations, for each type of request."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htools.formats.iallocator.reply import reply_to
+from htools.formats.scontrol.clearance import clearance_report
+from htools.model.options import Options
+from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
+from htools.model.values import replace
+from htools.planning.answer import allocator_for, answer
+from htools.planning.reserved import reservation_hooks, reserved_at
+from htools.planning.reserved_opening import earliest_placement
+from htools.planning.reserved_site import site_of
+from htools.planning.vacate import vacate
+from htools.reservations.records import Hold
+from tests.clusters import Dice, cluster, node, vm
+from tests.reservations.values import MONDAY, NOW, at, booked
+
+DURING = at("03-03T10:30")
+TEAM = f"Name=team {MONDAY} Flags=IGNORE_JOBS"
+MEMBER = ("htools:reservation:team", "htools:user:ann")
+# The score prefers the two large nodes.
+NODES = [node("n1"), node("n2"), node("n3", 256), node("n4", 256)]
+PLAIN = cluster(NODES, tags=["htools:license:matlab:4"])
+
+
+def reserved_on(place, lines, now):
+    return reserved_at(booked(*lines, where=site_of(place, "UTC", NOW)), place, "UTC", now)
+
+
+def reply(request, *lines, place=PLAIN, now=DURING, **options):
+    hooks = reservation_hooks(reserved_on(place, lines, now))
+    return reply_to(answer(allocator_for(place, Options(**options), hooks), request))
+
+
+def new(*tags, name="new", template="drbd", memory_gib=4):
+    instance = vm(name, memory_gib, template=template, tags=tags)
+    return Allocate(instance, instance.node_count)
+
+
+@pytest.mark.parametrize(
+    ("words", "tags", "now", "nodes"),
+    [
+        ("Nodes=n[3-4]", (), DURING, "n1 n2"),
+        ("Nodes=n[3-4]", ("htools:user:ann",), DURING, "n1 n2"),
+        ("Nodes=n[3-4]", (), at("03-03T11:00"), "n3 n4"),
+        ("Nodes=n[3-4] Flags=WEEKLY", (), at("09-01T10:30"), "n1 n2"),
+        ("Nodes=n[3-4]", (), NOW, "n1 n2"),
+        ("Nodes=n[3-4]", ("htools:until:2031-03-03T10:00",), NOW, "n3 n4"),
+        ("Nodes=n[1-2]", MEMBER, DURING, "n1 n2"),
+        ("Nodes=n[1-2] Flags=MAGNETIC", ("htools:user:ann",), DURING, "n1 n2"),
+        ("Nodes=n[1-2] Flags=FLEX", MEMBER, DURING, "n1 n2"),
+        ("Nodes=n[1-2] Flags=FLEX", MEMBER, at("04-01"), "n3 n4"),
+        ("Nodes=n[1-2] Flags=ANY_NODES", MEMBER, DURING, "n3 n4"),
+    ],
+)
+def test_where_a_new_instance_goes(words, tags, now, nodes):
+    placed = reply(new(*tags), f"{TEAM} {words}", now=now)
+    assert sorted(placed.result) == nodes.split() and "Warning" not in placed.info
+
+
+@pytest.mark.parametrize(
+    ("tags", "now", "cause"),
+    [
+        ((), DURING, "reservation team, from 2031-03-03T10:00:00+00:00 until 2031-03-03T11:00:00+00:00"),
+        (("htools:until:2031-03-03T10:01",), NOW, "closed: held by reservation team"),
+        (MEMBER, NOW, "invalid_time: it has not begun (reservation team"),
+        (MEMBER, at("04-01"), "it has ended (reservation team"),
+        (("htools:reservation:team", "htools:user:eve"), DURING, "access_denied: team"),
+        (("htools:reservation:other",), DURING, "other: no such reservation"),
+        (("htools:until:soon",), NOW, "tag htools:until:soon"),
+        ((*MEMBER, "htools:user:eve"), DURING, "more than one tag begins htools:user:"),
+        (("htools:license:matlab:x",), NOW, "tag htools:license:matlab:x"),
+    ],
+)
+def test_a_refusal_names_the_reservation_or_the_tag(tags, now, cause):
+    refused = reply(new(*tags), f"{TEAM} Nodes=n[2-4]", now=now)
+    assert not refused.success and cause in refused.info
+
+
+def test_coming_maintenance_of_every_node_warns_but_does_not_hide_other_reservations():
+    patch = "Name=patch StartTime=2031-03-02 Duration=60 Users=root Nodes=ALL Flags=MAINT,WEEKLY"
+    placed = reply(new(), patch, f"{TEAM} Nodes=n[3-4]", now=NOW)
+    assert sorted(placed.result) == ["n1", "n2"] and "patch" in placed.info.partition("Warning")[2]
+
+
+def test_a_node_in_maintenance_is_no_refuge():
+    place = cluster([node("n1"), node("n2", 16), node("n3")])
+    large = new(template="rbd", memory_gib=32)
+    assert reply(large, f"{TEAM} Nodes=n3", place=place).result == ["n1"]
+    assert "N+1" in reply(large, f"{TEAM} Nodes=n3 Flags=MAINT", place=place).info
+
+
+def test_a_node_that_joins_a_followed_partition_is_held_without_a_tick():
+    book = booked(f"{TEAM} Nodes=ALL PartitionName=a", where=site_of(cluster(NODES[:2]), "UTC", NOW))
+    assert reserved_at(book, PLAIN, "UTC", DURING).book.reservations["team"].nodes == ("n1", "n2", "n3", "n4")
+
+
+def test_licences_add_up_over_a_batch_and_are_kept_for_members():
+    def batch(*tags):
+        return MultiAllocate(tuple(new("htools:license:matlab:2", *tags, name=name) for name in "abc"))
+
+    held = f"{TEAM} Licenses=matlab:2"
+    assert reply(batch(), held, partial=True).result[1] == ["b", "c"]
+    assert reply(batch(*MEMBER), held, partial=True).result[1] == ["c"]
+    assert "invalid_licenses" in reply(batch(), held).info
+    assert "will run short" in reply(new("htools:license:matlab:3"), held, now=NOW).info
+
+
+def with_guest(template, on, *tags, nodes=NODES):
+    return cluster(nodes, [vm("guest", template=template, on=on, tags=tags)])
+
+
+def test_moves_keep_an_outsider_off_reserved_nodes():
+    held = f"{TEAM} Nodes=n[3-4]"
+    assert reply(Relocate("guest", 1, ("n1",)), held, place=with_guest("rbd", ["n1"])).result == ["n2"]
+    assert reply(AllocateSecondary("guest"), held, place=with_guest("plain", ["n1"])).result == "n2"
+    failover = reply(Evacuate(("guest",), "primary-only"), held, place=with_guest("drbd", ["n1", "n3"]))
+    assert "reservation team" in failover.result[1][0][1]
+    split = with_guest("rbd", ["n1"], nodes=[*NODES[:2], *(replace(each, group="b") for each in NODES[2:])])
+    assert "reservation team" in reply(ChangeGroup(("guest",), ()), held, place=split).result[1][0][1]
+
+
+def test_a_member_is_confined_while_its_reservation_lasts_and_free_to_move_afterwards():
+    place, move = with_guest("rbd", ["n1"], *MEMBER), Relocate("guest", 1, ("n1",))
+    assert "outside its reservation team" in reply(move, f"{TEAM} Nodes=n1", place=place).info
+    assert reply(move, f"{TEAM} Nodes=n1", place=place, now=at("04-01")).success
+
+
+def test_an_emergency_only_avoids_reservations_other_than_maintenance():
+    place = with_guest("rbd", ["n1"], "htools:until:never", nodes=[replace(NODES[0], drained=True), *NODES[1:]])
+    move = Relocate("guest", 1, ("n1",))
+    assert reply(move, f"{TEAM} Nodes=n[3-4]", place=place).result == ["n2"]
+    forced = reply(move, f"{TEAM} Nodes=n2", f"{MONDAY} Nodes=n[3-4] Flags=MAINT", place=place)
+    assert forced.result == ["n2"] and "reservation team" in forced.info and "htools:until:never" in forced.info
+    assert not reply(move, f"{TEAM} Nodes=n[2-4] Flags=MAINT", place=place).success
+
+
+def test_the_earliest_placement_waits_for_room_and_for_a_gap_that_is_long_enough():
+    leaving = vm("old", 40, template="rbd", on=["n1"], tags=("htools:until:2031-03-03T09:30",))
+    place = cluster(NODES[:1], [leaving])
+    reserved = reserved_on(place, [f"{TEAM} Nodes=n1 Flags=DAILY"], NOW)
+
+    def earliest(minutes):
+        def allocator(cluster, hooks):
+            return allocator_for(cluster, Options(), hooks)
+
+        large = new(template="rbd", memory_gib=40)
+        start, answered = earliest_placement(allocator, reserved, place, large, NOW, minutes * 60)
+        return start if answered.success else None
+
+    assert [earliest(30), earliest(31), earliest(50 * 60)] == [at("03-03T09:30"), at("03-03T11:00"), None]
+
+
+def clearance(place, words):
+    reserved = reserved_on(place, [f"{TEAM} {words}"], NOW)
+    team = reserved.book.reservations["team"]
+    allocator = allocator_for(place, Options(), reservation_hooks(reserved))
+    return vacate(allocator, reserved, Hold(team, team.schedule.window))
+
+
+def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_time():
+    instances = [
+        vm("mirror", on=["n2", "n1"]),
+        vm("stopped", on=["n1", "n2"], status="ADMIN_down"),
+        vm("member", on=["n1", "n2"], tags=MEMBER),
+        vm("brief", on=["n1", "n2"], tags=("htools:until:2031-03-03T10:00",)),
+    ]
+    report = clearance_report(clearance(cluster(NODES[:3], instances), "Nodes=n1"), "UTC")
+    assert report.clear and report.commands == (
+        "gnt-instance replace-disks -n n3 mirror",
+        "gnt-instance failover -f stopped",
+        "gnt-instance replace-disks -n n3 stopped",
+    )
+    assert report.warnings == ("the reservation's own instances stay on its nodes: member",)
+
+
+def test_vacate_leaves_the_group_if_it_must():
+    place = with_guest("rbd", ["n1"], nodes=[node("n1"), node("n2", group="b"), node("n3", group="b")])
+    assert [move.group for move in clearance(place, "Nodes=n1").moves.moved] == ["b"]
+
+
+def test_vacate_warns_when_maintenance_leaves_the_rest_not_n1():
+    report = clearance_report(clearance(with_guest("rbd", ["n1"]), "Nodes=n[1-3] Flags=MAINT"), "UTC")
+    assert report.moves == {"guest": ("n4",)} and "if n4 failed, guest" in report.warnings[0]
+
+
+@given(st.integers(0, 10_000))
+def test_the_commands_of_vacate_leave_only_the_stuck_and_never_arrive_on_a_held_node(seed):
+    place = Dice(seed).cluster()
+    plan = clearance(place, "Nodes=a[0-1]" if seed % 2 else "Nodes=a0")
+    held, report = set(plan.hold.reservation.nodes), clearance_report(plan, "UTC")
+    homes = {name: instance.nodes for name, instance in place.instances.items()}
+    for _, verb, *flags, name in map(str.split, report.commands):
+        target = flags[-1] if "-n" in flags else None
+        assert target not in held and target not in homes[name]
+        if verb == "replace-disks":
+            homes[name] = (homes[name][0], target)
+        else:
+            homes[name] = (target,) if target else homes[name][::-1]
+    assert homes == {name: instance.nodes for name, instance in plan.after.instances.items()}
+    assert {name for name, nodes in homes.items() if held & set(nodes)} == set(report.stuck)

@@ -1,0 +1,116 @@
+import codecs
+import json
+
+import pytest
+
+from htools.model.values import replace
+from tests.clusters import cluster, node, vm
+from tests.commands import run
+from tests.messages import allocate
+from tests.reservations.desk import AFTER, DURING, Desk, error_of
+from tests.reservations.values import MONDAY
+
+NODES = [node(f"n{number}.org", tags=(f"rack:{(number + 1) // 2}",)) for number in range(1, 5)]
+
+
+@pytest.fixture
+def desk(tmp_path):
+    desk = Desk(tmp_path, cluster(NODES))
+    assert desk.text(f"create ReservationName=équipe {MONDAY} NodeCnt=2") == "Reservation created: équipe\n"
+    return desk
+
+
+def test_a_reservation_from_creation_to_deletion(desk):
+    desk.text("update ReservationName=équipe Users+=bob Flags=WEEKLY")
+    desk.use(cluster([replace(NODES[0], offline=True), *NODES[1:]]))
+    assert desk.json("tick", AFTER)["events"][-1]["nodes"] == ["n2.org", "n3.org"]
+    shown = desk.text("show reservation équipe", AFTER, "Europe/Berlin")
+    assert "StartTime=2031-03-10T11:00:00+01:00" in shown and "Nodes=n[2-3].org" in shown and "Users=ann,bob" in shown
+    assert desk.json("show --as eve") == {}
+    desk.text("delete ReservationName=équipe")
+    assert [event["kind"] for event in desk.json("events")] == ["added", "modified", "added", "modified", "removed"]
+
+
+def test_a_refusal_names_its_kind_and_what_is_in_the_way(desk):
+    desk.use(cluster(NODES, [vm("web", template="rbd", on=["n3.org"])]))
+    taken = error_of(desk.call(f"create {MONDAY} Nodes=n[2,4]"))
+    assert "overlap" in taken and "n2.org (reservation équipe" in taken and "until 2031-03-03T11:00" in taken
+    busy = error_of(desk.call(f"create {MONDAY} Nodes=n3"))
+    assert all(word in busy for word in ("nodes_busy", "web", "IGNORE_JOBS", "vacate"))
+    assert "names no time zone" in error_of(desk.call("show", zone="Mars/Olympus"))
+
+
+def test_bad_usage_exits_with_2(tmp_path):
+    lines = (["reserve"], ["tick", "--state", tmp_path / "db"], ["delete", "a", "--json", "--as", "bob"])
+    assert [run("htools", "reservation", *words).returncode for words in lines] == [2, 2, 2]
+
+
+def test_an_export_saved_on_windows_is_imported_though_a_node_has_vanished(desk, tmp_path):
+    exported, file = desk.text("export"), tmp_path / "export.json"
+    file.write_bytes(codecs.BOM_UTF8 + exported.replace("\n", "\r\n").encode())
+    desk.state.unlink()
+    desk.use(cluster(NODES[1:]))
+    assert "no longer has: n1.org" in desk.call(f"import {file}").stderr
+    assert desk.text("export") == exported
+
+
+def test_an_import_that_double_books_is_refused_whole(desk, tmp_path):
+    document, file, before = json.loads(desk.text("export")), tmp_path / "export.json", desk.state.read_bytes()
+    document["reservations"].append(document["reservations"][0] | {"name": "twin", "id": 2})
+    file.write_text(json.dumps(document))
+    assert "overlap" in error_of(desk.call(f"import {file}"))
+    file.write_text(json.dumps(document | {"version": 2}))
+    assert "a newer htools" in error_of(desk.call(f"import {file}"))
+    assert desk.state.read_bytes() == before
+
+
+def test_the_calendar_draws_every_occurrence(desk):
+    desk.text("create StartTime=2031-03-03T10:30 Duration=30 Users=root Nodes=n[2-3] Flags=MAINT,HOURLY")
+    rows = desk.text("calendar StartTime=2031-03-03T09:00 Duration=10:00:00").splitlines()[2:6]
+    assert [row[:24] for row in rows] == [
+        "n1.org  ....AAAA........",
+        "n2.org  ....AA**..BB..BB",
+        "n3.org  ......BB..BB..BB",
+        "n4.org  ................",
+    ]
+
+
+def test_when_answers_for_nodes_and_for_an_instance(desk):
+    assert desk.text("when NodeCnt=3 Duration=60", DURING) == f"StartTime={AFTER}:00+00:00 Nodes=n[1-3].org\n"
+    assert desk.json("when NodeCnt=5 Duration=60")["start"] is None
+    desk.use(desk.cluster, allocate(vm("db", tags=("htools:reservation:équipe", "htools:user:ann"))))
+    found = desk.json(f"when --request {desk.cluster_file}")
+    assert (found["start"], sorted(found["nodes"])) == ("2031-03-03T10:00:00+00:00", ["n1.org", "n2.org"])
+
+
+def test_vacate_prints_a_script_in_which_names_stay_names(desk):
+    odd = vm("a; b\nrm c", template="plain", on=["n1.org"])
+    desk.use(cluster(NODES[:3], [vm("$(web)", template="rbd", on=["n2.org"]), odd]))
+    verdict, stuck, *commands = desk.text("vacate équipe").splitlines()
+    assert verdict.startswith("# No: n[1-2].org cannot be clear") and stuck.startswith("# 'a; b\\nrm c cannot move")
+    assert commands == ["set -e", "gnt-instance migrate -f -n n3.org '$(web)'"]
+
+
+def test_hail_reads_the_database_and_never_writes(desk):
+    before = desk.state.read_bytes()
+    assert sorted(json.loads(desk.hail(allocate(vm("new"))).stdout)["result"]) == ["n3.org", "n4.org"]
+    assert desk.state.read_bytes() == before
+
+
+@pytest.mark.parametrize("cause", ["is damaged", "is missing"])
+def test_without_its_database_hail_serves_only_emergencies(desk, cause):
+    desk.state.write_bytes(b"") if cause == "is damaged" else desk.state.unlink()
+    instances = [vm("hurt", template="rbd", on=["n1.org"]), vm("well", template="rbd", on=["n2.org"])]
+    desk.use(cluster([replace(NODES[0], drained=True), *NODES[1:]], instances, tags=["htools:reservations"]))
+    evacuation = {"type": "node-evacuate", "evac_mode": "all"}
+    assert cause in error_of(desk.call("show"))
+    assert cause in error_of(desk.hail(evacuation | {"instances": ["well"]}))
+    reply = json.loads(desk.hail(evacuation | {"instances": ["hurt"]}).stdout)
+    assert reply["result"][0][0][0] == "hurt" and cause in reply["info"].partition("Warning")[2]
+
+
+def test_hail_imports_nothing_of_reservations_where_there_are_none(tmp_path):
+    desk = Desk(tmp_path, cluster(NODES))
+    desk.use(desk.cluster, allocate(vm("new")))
+    imports = run("hail", desk.cluster_file, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "htools.groups" in imports and "reserv" not in imports and "sqlite3" not in imports

@@ -1,0 +1,188 @@
+import multiprocessing
+import os
+import random
+import shutil
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import pytest
+from returns.pipeline import is_successful
+
+from htools import store
+from htools.formats.scontrol.saved import encode_book
+from htools.reservations import Book
+from htools.reservations.book import listed
+from tests.clusters import cluster, node
+from tests.reservations.desk import Desk
+from tests.reservations.values import MONDAY, NOW, at, creating
+
+VERSION_1 = Path(__file__).with_name("version-1.db")
+FORK = multiprocessing.get_context("fork")
+
+
+def write(path, words):
+    def decide(book):
+        outcome = creating(book, words)
+        return outcome.value_or(None), is_successful(outcome)
+
+    return store.transact(path, decide)
+
+
+def nth(number):
+    return f"StartTime=uts{NOW + 3600 * number} Duration=60 Users=ann NodeCnt=2"
+
+
+def names_in(path):
+    return [each.name for each in listed(store.read_book(path).unwrap())]
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute(statement)
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "é ?#%.db"
+    for number in range(2):
+        write(path, nth(number)).unwrap()
+    return path
+
+
+def test_a_refused_change_touches_nothing_and_makes_no_file(path):
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
+    for target in (path, path.with_name("new.db")):
+        assert write(target, f"{MONDAY} NodeCnt=9").unwrap() is False
+    assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+def test_the_backup_is_the_state_before_the_last_change_and_as_private(path):
+    path.chmod(0o600)
+    write(path, nth(2)).unwrap()
+    assert names_in(store.backup_of(path)) == ["ann_1", "ann_2"]
+    assert store.backup_of(path).stat().st_mode & 0o777 == 0o600
+
+
+DAMAGE = {
+    "empty": lambda path: path.write_bytes(b""),
+    "text": lambda path: path.write_text("not a database\n" * 100),
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:5000]),
+    "one letter": lambda path: path.write_bytes(path.read_bytes().replace(b'"n1"', b'"n3"')),
+    "no table": lambda path: execute(path, "DROP TABLE book"),
+    "no row": lambda path: execute(path, "DELETE FROM book"),
+    "newer": lambda path: execute(path, "PRAGMA user_version = 2"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_or_newer_file_is_an_error_and_is_never_overwritten(path, damage):
+    DAMAGE[damage](path)
+    before = path.read_bytes(), store.backup_of(path).read_bytes()
+    cause = "a newer htools" if damage == "newer" else "is damaged"
+    assert cause in store.read_book(path).failure().message
+    assert cause in write(path, nth(2)).failure().message
+    assert (path.read_bytes(), store.backup_of(path).read_bytes()) == before
+
+
+def test_a_changed_byte_anywhere_gives_the_true_book_or_an_error(path):
+    sound, book, rng = path.read_bytes(), store.read_book(path).unwrap(), random.Random(0)
+    used = [place for place, byte in enumerate(sound) if byte]
+    outcomes = set()
+    for place in [*range(100), *rng.sample(used, 500)]:
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ rng.randrange(1, 256)]) + sound[place + 1 :])
+        outcomes.add(store.read_book(path).map(encode_book).value_or("error"))
+    assert outcomes == {encode_book(book), "error"}
+
+
+def test_a_path_that_cannot_be_used_is_not_taken_for_no_reservations(path):
+    (link := path.with_name("link")).symlink_to("nowhere")
+    assert not any(is_successful(store.read_book(each)) for each in (path.parent, path / "db", link))
+    assert "No such file" in write(path.with_name("folder") / "db", nth(0)).failure().message
+
+
+def test_a_version_1_file_is_read_and_can_be_changed(tmp_path):
+    path = shutil.copy(VERSION_1, tmp_path / "old.db")
+    team, patch, licences = listed(store.read_book(path).unwrap())
+    assert (team.name, team.nodes, team.accounts, team.features) == ("ml", ("n2", "n4"), ("ml",), (("&", "ssd"),))
+    assert (patch.schedule.zone, patch.schedule.repeat) == ("Europe/Berlin", "WEEKLY")
+    assert patch.schedule.window == (at("03-04T01:00"), at("03-04T05:00"))
+    assert (dict(licences.licenses), licences.purge_minutes) == ({"matlab": 4}, 10)
+    assert [event.kind for event in store.read_events(path).unwrap()] == ["added", "added", "added", "modified"]
+    write(path, nth(0)).unwrap()
+    assert names_in(path) == ["ml", "patch", "bob_3", "ann_4"]
+
+
+def test_twenty_writers_at_once_lose_nothing_and_double_book_nothing(tmp_path):
+    """They are let go together, on a database that does not exist yet, and ask for more than there is."""
+    path, gate, granted = tmp_path / "db", FORK.Barrier(20), FORK.SimpleQueue()
+
+    def writer(number):
+        gate.wait()
+        for hour in range(5):
+            words = f"Name=w{number}h{hour} StartTime=uts{NOW + 3600 * (hour + 5 * (number % 4))} Duration=60"
+            if write(path, f"{words} Users=ann NodeCnt=1").unwrap():
+                granted.put(f"w{number}h{hour}")
+
+    writers = [FORK.Process(target=writer, args=(number,)) for number in range(20)]
+    for each in writers:
+        each.start()
+    for each in writers:
+        each.join()
+    assert [each.exitcode for each in writers] == [0] * 20
+    reservations = listed(store.read_book(path).unwrap())
+    assert len({(each.nodes, each.schedule.start) for each in reservations}) == len(reservations) == 80
+    assert {each.name for each in reservations} == {granted.get() for _ in reservations} and granted.empty()
+    assert [event.id for event in store.read_events(path).unwrap()] == list(range(1, 81))
+
+
+def test_commands_that_race_for_one_node_have_one_winner(tmp_path):
+    desk = Desk(tmp_path, cluster([node("n1")]))
+    with ThreadPoolExecutor(4) as pool:
+        done = list(pool.map(desk.call, [f"create {MONDAY} Nodes=n1"] * 4))
+    assert sorted(each.stderr[:14] for each in done) == ["", *["Error: overlap"] * 3]
+
+
+def test_a_writer_killed_at_any_of_fifty_moments_leaves_the_old_state_or_the_new(tmp_path):
+    rng, books = random.Random(0), [Book()]
+
+    def writer(path, finished):
+        for number in count():
+            write(path, nth(number)).unwrap()
+            finished.value = number + 1
+
+    for attempt in range(50):
+        path, finished = tmp_path / f"{attempt}.db", FORK.Value("i", 0, lock=False)
+        process = FORK.Process(target=writer, args=(path, finished))
+        process.start()
+        while finished.value < attempt % 3 and process.is_alive():
+            time.sleep(0.001)
+        time.sleep(rng.uniform(0, 0.02))
+        process.kill()
+        process.join()
+        assert process.exitcode == -9
+        while len(books) < finished.value + 2:
+            books.append(creating(books[-1], nth(len(books) - 1)).unwrap().book)
+        book = store.read_book(path).unwrap()
+        assert encode_book(book) in map(encode_book, books[finished.value : finished.value + 2])
+        assert len(store.read_events(path).unwrap()) == len(book.reservations)
+        assert len(book.reservations) - len(names_in(store.backup_of(path))) in (0, 1)
+        assert write(path, nth(len(book.reservations))).unwrap()
+
+
+def test_a_reader_rolls_back_a_change_that_was_half_written(path):
+    def die_while_writing():
+        database = sqlite3.connect(path)
+        database.execute("PRAGMA cache_size = 1")
+        database.execute("UPDATE book SET document = zeroblob(1000000)")
+        os._exit(0)
+
+    sound = path.read_bytes()
+    process = FORK.Process(target=die_while_writing)
+    process.start()
+    process.join()
+    assert path.read_bytes() != sound
+    assert names_in(path) == ["ann_1", "ann_2"]
