@@ -14,8 +14,9 @@ from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
+from htools.planning.admission import moves_in_emergency
 from htools.planning.hooks import Hooks
-from htools.planning.reserved import Reserved, moves_in_emergency, reservation_hooks, reserved_at
+from htools.planning.reserved import Reserved, reservation_hooks, reserved_at
 from htools.reservations.book import Book
 
 

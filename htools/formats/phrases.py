@@ -1,6 +1,5 @@
 """One refusal, one size or one list of names in plain words."""
 
-from collections.abc import Iterable
 from math import isinf
 
 from htools.model.cluster import Cluster, Node
@@ -8,8 +7,7 @@ from htools.model.instance import Instance
 from htools.model.policy import Measure
 from htools.model.refusals import Refusal, Rule
 from htools.model.restriction import Restriction
-
-MOST_NAMES = 5
+from htools.model.words import listing as listing
 
 # What a rule measures, to follow an amount.
 SUPPLIES: dict[Rule, str] = {
@@ -33,13 +31,6 @@ IN_MIB = frozenset({"memory", "disk", "reserve", "disk-size"})
 def size(mib: float) -> str:
     """Never rounded, since the difference between need and room may be one MiB."""
     return f"{mib / 1024:.0f} GiB" if mib and mib % 1024 == 0 else f"{mib:.0f} MiB"
-
-
-def listing(names: Iterable[str], most: int = MOST_NAMES) -> str:
-    *others, last = names
-    if len(others) >= most:
-        others, last = others[:most], f"{len(others) + 1 - most} more"
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,11 +8,20 @@ from msgspec import Struct
 RESERVATIONS_IN_USE_TAG = "htools:reservations"
 RESERVATION_TAG = "htools:reservation:"
 LICENSE_TAG = "htools:license:"
+# How the tags of placement rules and placement sets begin. One that goes on in no known way is malformed.
+HOST_MEMORY_STEM = "htools:hostmem"
+RULE_STEMS = ("htools:require", "htools:clone", HOST_MEMORY_STEM)
+SET_STEMS = ("htools:pset",)
 
 
 def tag_values(prefix: str, tags: Iterable[str]) -> tuple[str, ...]:
     """What follows `prefix` in each tag that has it, sorted, since Ganeti sends tags in no fixed order."""
     return tuple(sorted({tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix)}))
+
+
+def node_values(key: str, node_tags: Iterable[str]) -> tuple[str, ...]:
+    """The VALUE of each tag KEY:VALUE. An empty one is none."""
+    return tuple(filter(None, tag_values(f"{key}:", node_tags)))
 
 
 def tags_with(prefixes: tuple[str, ...], tags: Iterable[str]) -> frozenset[str]:

@@ -3,7 +3,7 @@
 from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster
-from htools.model.instance import MOVABLE
+from htools.model.instance import MOVABLE, Instance
 from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 from htools.model.values import BadInput
@@ -19,6 +19,16 @@ def instances_moved_by(request: Request) -> tuple[str, ...]:
     if isinstance(request, Evacuate | ChangeGroup):
         return request.instances
     return (request.instance,) if isinstance(request, Relocate | AllocateSecondary) else ()
+
+
+def is_emergency(cluster: Cluster, instance: Instance) -> bool:
+    """Whether to move this instance is to move it off a node that is offline or drained."""
+    gains_a_node = len(instance.nodes) < instance.node_count
+    return not gains_a_node and any(not cluster.nodes[name].usable for name in instance.nodes)
+
+
+def moves_in_emergency(cluster: Cluster, request: Request) -> bool:
+    return any(is_emergency(cluster, cluster.instances[name]) for name in instances_moved_by(request))
 
 
 def with_known_names(cluster: Cluster, request: Request) -> Result[Request, BadInput]:

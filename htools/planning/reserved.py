@@ -14,7 +14,7 @@ from htools.model.outcomes import Denied
 from htools.model.requests import Evacuate, Request
 from htools.model.restriction import Restriction
 from htools.model.values import replace
-from htools.planning.admission import allocations_in, instances_moved_by
+from htools.planning.admission import allocations_in, instances_moved_by, is_emergency, moves_in_emergency
 from htools.planning.hooks import Hooks
 from htools.planning.reserved_site import instance_tag_faults, job_of, license_tag_faults, licensed_jobs, site_with
 from htools.reservations.access import is_member
@@ -52,23 +52,12 @@ def reserved_at(book: Book, cluster: Cluster, zone: str, now: int) -> Reserved:
 
 
 def reservation_hooks(reserved: Reserved) -> Hooks:
-    # The instances of a batch are mostly alike, and the answer for one means going through every reservation.
     others = cache(partial(_held_by_others, reserved))
     return Hooks(
         prepare=(partial(_without_maintenance_refuge, reserved),),
         admit=(partial(_admit, reserved),),
         restrict=(partial(_restrict, reserved, others),),
     )
-
-
-def is_emergency(cluster: Cluster, instance: Instance) -> bool:
-    """Whether to move this instance is to move it off a node that is offline or drained."""
-    gains_a_node = len(instance.nodes) < instance.node_count
-    return not gains_a_node and any(not cluster.nodes[name].usable for name in instance.nodes)
-
-
-def moves_in_emergency(cluster: Cluster, request: Request) -> bool:
-    return any(is_emergency(cluster, cluster.instances[name]) for name in instances_moved_by(request))
 
 
 def _without_maintenance_refuge(reserved: Reserved, cluster: Cluster) -> Cluster:
@@ -122,6 +111,11 @@ def _admit(reserved: Reserved, cluster: Cluster, request: Request) -> Result[tup
     if faults and not isinstance(request, Evacuate) and not moves_in_emergency(cluster, request):
         return Failure(Denied(faults[0]))
     return Success((*faults, *(warning for each in new for warning in _license_warnings(reserved, cluster, each))))
+
+
+def anonymous(job: Job) -> Job:
+    """Only what decides which nodes are closed to it, so that one answer serves all the jobs that are alike."""
+    return replace(job, name="", nodes=(), licenses=NO_LICENSES, size=0)
 
 
 def own_hold(reserved: Reserved, job: Job) -> Hold | None:
@@ -188,5 +182,4 @@ def _restrict(
     if not instance.nodes and (reason := _why_not_admitted(reserved, cluster, instance)):
         return (Restriction(frozenset(cluster.nodes), reason),)
     job, emergency = reserved.job(instance), is_emergency(cluster, instance)
-    anonymous = replace(job, name="", nodes=(), licenses=NO_LICENSES, size=0)
-    return others(anonymous, emergency) + _kept_to_own(reserved, cluster, job, emergency)
+    return others(anonymous(job), emergency) + _kept_to_own(reserved, cluster, job, emergency)

@@ -1,0 +1,84 @@
+"""The forms of this project's tags, and the two ways in which one can be wrong: malformed, or broken."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from htools.model.cluster import Cluster, Group, Node, in_order
+from htools.model.instance import Instance
+from htools.model.tags import tags_with
+
+Tagged: TypeAlias = Cluster | Group | Node | Instance
+Level: TypeAlias = Literal["cluster", "group", "node", "instance"]
+
+LEVELS: dict[type[Tagged], Level] = {Cluster: "cluster", Group: "group", Node: "node", Instance: "instance"}
+# A field with no colon in it.
+WORD = r"[^:\s]+"
+
+
+class TagForm(Struct, frozen=True):
+    """A tag is `head`, then a colon before each of `fields`, which are regular expressions."""
+
+    head: str
+    fields: tuple[str, ...]
+    usage: str
+    levels: tuple[Level, ...]
+
+
+class TagFault(Struct, frozen=True):
+    """`holder` is such as "node node1", and `problem` completes "the tag ... on HOLDER"."""
+
+    holder: str
+    tag: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"the tag {self.tag} on {self.holder} {self.problem}"
+
+
+class BrokenRule(Struct, frozen=True):
+    """A tag that the cluster does not live up to. `reason` is a sentence that names it."""
+
+    tag: str
+    nodes: tuple[str, ...]
+    instances: tuple[str, ...]
+    reason: str
+
+
+def fields_of(form: TagForm, tag: str) -> tuple[str, ...] | None:
+    match = re.fullmatch(form.head + "".join(f":({field})" for field in form.fields), tag)
+    return match.groups() if match else None
+
+
+def read_tags(form: TagForm, tags: Iterable[str]) -> list[tuple[str, ...]]:
+    """The fields of each tag that has the form, sorted, since Ganeti sends tags in no fixed order."""
+    read = (fields_of(form, tag) for tag in sorted(tags_with((form.head,), tags)))
+    return [fields for fields in read if fields is not None]
+
+
+def holder_name(holder: Tagged) -> str:
+    return "the cluster" if isinstance(holder, Cluster) else f"{LEVELS[type(holder)]} {holder.name}"
+
+
+def everything_tagged(cluster: Cluster) -> list[Tagged]:
+    holders: list[Tagged] = [cluster, *in_order(cluster.groups), *in_order(cluster.nodes), *in_order(cluster.instances)]
+    return [holder for holder in holders if holder.tags]
+
+
+def malformed_tags(stems: tuple[str, ...], forms: Sequence[TagForm], holder: Tagged) -> Iterator[TagFault]:
+    """The tags of `holder` that begin with one of `stems`, but have none of `forms` or belong somewhere else."""
+    for tag in sorted(tags_with(stems, holder.tags)):
+        if problem := _problem(forms, LEVELS[type(holder)], tag):
+            yield TagFault(holder_name(holder), tag, problem)
+
+
+def _problem(forms: Sequence[TagForm], level: Level, tag: str) -> str | None:
+    head = ":".join(tag.split(":")[:2])
+    form = next((form for form in forms if form.head == head), None)
+    if form is None:
+        return f"is malformed: the tags of its kind are {', '.join(form.head for form in forms)}"
+    if level not in form.levels:
+        return f"is misplaced: it belongs on the {' or '.join(form.levels)}"
+    return f"is malformed: write {form.usage}" if fields_of(form, tag) is None else None

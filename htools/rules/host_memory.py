@@ -1,0 +1,36 @@
+"""`htools:hostmem:MIB`: the memory that one node keeps for itself."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from htools.kernel.usage import running_memory
+from htools.model.cluster import Cluster, in_order
+from htools.model.tag_forms import BrokenRule
+from htools.model.values import replace
+from htools.rules.tags import HOST_MEMORY, stated_host_memory_mib
+
+
+def with_host_memory(cluster: Cluster) -> Cluster:
+    kept = _kept_mib(cluster)
+    changed = {name: replace(cluster.nodes[name], host_memory_mib=mib) for name, mib in kept.items()}
+    return replace(cluster, nodes=cluster.nodes.update(changed))
+
+
+def squeezed_hosts(cluster: Cluster) -> Iterator[BrokenRule]:
+    """The nodes whose running instances take some of what the host should keep."""
+    running_mib: Counter[str] = Counter()
+    for instance in cluster.instances.itervalues():
+        running_mib[instance.nodes[0]] += running_memory(instance)
+    for name, mib in _kept_mib(cluster).items():
+        node, tag = cluster.nodes[name], f"{HOST_MEMORY.head}:{mib}"
+        left_mib = max(0, node.total_memory_mib - running_mib[name])
+        if left_mib < mib and node.vm_capable and not node.offline:
+            yield BrokenRule(
+                tag, (name,), (), f"{name} has the tag {tag}, but only {left_mib} MiB is left for the host"
+            )
+
+
+def _kept_mib(cluster: Cluster) -> dict[str, int]:
+    """Of two figures the larger counts, for an evacuation goes ahead whatever is wrong with the tags."""
+    stated = {node.name: stated_host_memory_mib(node) for node in in_order(cluster.nodes)}
+    return {name: max(figures) for name, figures in stated.items() if figures}
