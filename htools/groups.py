@@ -1,6 +1,6 @@
 """Allocation over many node groups: split the cluster, try each group, filter, sort, select."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cmp_to_key
 from typing import get_args
 
@@ -44,7 +44,9 @@ def split_cluster(state: State, only: str | None = None) -> list[Group]:
 
 def try_each(search: Search, groups: Sequence[Group]) -> Survey:
     results = tuple(try_alloc(search, group) for group in groups)
-    return Survey(search.instance, search.node_count, results, search.named_group, search.dedicated)
+    return Survey(
+        search.instance, search.node_count, results, search.named_group, search.dedicated, search.restrictions
+    )
 
 
 def filter_results(survey: Survey) -> list[Placement]:
@@ -96,7 +98,7 @@ def try_batch(state: State, requests: Sequence[Allocate], options: Options) -> t
     return max(as_asked, allocate_in_turn(state, by_size, options), key=lambda attempt: len(attempt[1].placed))
 
 
-def allocate_in_turn(state: State, requests: Iterable[Allocate], options: Options) -> tuple[State, Batch]:
+def allocate_in_turn(state: State, requests: Sequence[Allocate], options: Options) -> tuple[State, Batch]:
     placed, refused = [], []
     for request in requests:
         outcome = try_mg_alloc(state, request, options)
@@ -105,7 +107,7 @@ def allocate_in_turn(state: State, requests: Iterable[Allocate], options: Option
             state = place(state, outcome.unwrap())
         else:
             refused.append(outcome.failure())
-    return state, Batch(tuple(placed), tuple(refused))
+    return state, Batch(tuple(placed), tuple(refused), tuple(request.instance.name for request in requests))
 
 
 def _failed_n1(result: GroupResult) -> bool:

@@ -53,6 +53,7 @@ class Survey(Struct, frozen=True):
     results: tuple[GroupResult, ...]
     named_group: bool
     dedicated: bool
+    restrictions: tuple[Restriction, ...] = ()
 
 
 class Allocation(Struct, frozen=True):
@@ -63,6 +64,8 @@ class Allocation(Struct, frozen=True):
 class Batch(Struct, frozen=True):
     placed: tuple[Allocation, ...]
     refused: tuple[Survey, ...]
+    # The instances' names, in the order in which they were tried.
+    turns: tuple[str, ...] = ()
 
 
 class Step(Struct, frozen=True):
@@ -103,9 +106,13 @@ class Moves(Struct, frozen=True):
 
     moved: tuple[Move, ...]
     stuck: tuple[Stuck, ...]
+    # The instances' names, in the order in which they were tried.
+    turns: tuple[str, ...] = ()
 
 
 class Denied(Struct, frozen=True):
     """A request that is refused before any node is tried, or by a feature. `reason` is one plain sentence."""
 
     reason: str
+    # If `reason` is about one set of nodes: how they refused the first instance that did not fit.
+    survey: Survey | None = None

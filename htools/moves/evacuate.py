@@ -25,16 +25,24 @@ LEFT_ROLES: dict[EvacMode, slice] = {"primary-only": slice(1), "secondary-only":
 
 def evacuate(state: State, request: Evacuate, options: Options) -> tuple[State, Moves]:
     instances = [state.cluster.instances[name] for name in request.instances]
-    emptied = frozenset(name for instance in instances for name in instance.nodes[LEFT_ROLES[request.mode]])
-    return move_all(state, instances, partial(move_off, emptied, request.mode, options))
+    return move_all(state, instances, partial(move_off, emptied_by(state, request), request.mode, options))
+
+
+def emptied_by(state: State, request: Evacuate) -> frozenset[str]:
+    left = LEFT_ROLES[request.mode]
+    return frozenset(node for name in request.instances for node in state.cluster.instances[name].nodes[left])
 
 
 def change_group(state: State, request: ChangeGroup, options: Options) -> tuple[State, Moves]:
     instances = [state.cluster.instances[name] for name in request.instances]
-    sources = {state.cluster.nodes[instance.nodes[0]].group for instance in instances}
-    wanted = set(request.target_groups or state.cluster.groups) - sources
-    groups = [group for group in split_cluster(state) if group.name in wanted]
-    return move_all(state, instances, partial(move_to_best_group, groups, options))
+    return move_all(state, instances, partial(move_to_best_group, target_groups(state, request), options))
+
+
+def target_groups(state: State, request: ChangeGroup) -> list[Group]:
+    cluster = state.cluster
+    sources = {cluster.nodes[cluster.instances[name].nodes[0]].group for name in request.instances}
+    wanted = set(request.target_groups or cluster.groups) - sources
+    return [group for group in split_cluster(state) if group.name in wanted]
 
 
 def move_all(state: State, instances: Sequence[Instance], move_one: MoveOne) -> tuple[State, Moves]:
@@ -55,16 +63,20 @@ def move_in_turn(state: State, instances: Sequence[Instance], move_one: MoveOne)
             state = add_instance(state, instance, outcome.unwrap().nodes)
         else:
             stuck.append(outcome.failure())
-    return state, Moves(tuple(moved), tuple(stuck))
+    return state, Moves(tuple(moved), tuple(stuck), tuple(instance.name for instance in instances))
 
 
 def move_off(
     emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
 ) -> Result[Move, Stuck]:
-    """Within its group, onto nodes that are not themselves being emptied."""
-    group = state.cluster.nodes[instance.nodes[0]].group
-    targets = [name for name in usable_nodes(state.columns, group) if name not in emptied and name != instance.nodes[0]]
+    group, targets = state.cluster.nodes[instance.nodes[0]].group, targets_for(emptied, state, instance)
     return way_for(instance, mode).bind(partial(best_move, state, instance, group, targets, options))
+
+
+def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> list[str]:
+    """Within its group, the nodes that are not themselves being emptied."""
+    group = state.cluster.nodes[instance.nodes[0]].group
+    return [name for name in usable_nodes(state.columns, group) if name not in emptied and name != instance.nodes[0]]
 
 
 def move_to_best_group(
@@ -73,12 +85,12 @@ def move_to_best_group(
     return Result.do(
         replace(move, choice=choice)
         for way in way_for(instance, "all")
-        for choice in _choose_group(groups, options, state, instance)
+        for choice in choose_group(groups, options, state, instance)
         for move in _move_into(choice.placement.group, options, state, instance, way)
     )
 
 
-def _choose_group(
+def choose_group(
     groups: Sequence[Group], options: Options, state: State, instance: Instance
 ) -> Result[Allocation, Stuck]:
     """The group that a new instance of that size would go to, by the ordinary score."""
@@ -91,6 +103,9 @@ def _choose_group(
 
 
 def _move_into(group: Group, options: Options, state: State, instance: Instance, way: Way) -> Result[Move, Stuck]:
-    # As in Ganeti, `--ignore-soft-errors` bears on the choice of the group alone.
-    strict = replace(options, ignore_soft_errors=False)
-    return best_move(state, instance, group.name, usable_nodes(state.columns, group.name), strict, way)
+    return best_move(state, instance, group.name, usable_nodes(state.columns, group.name), within_group(options), way)
+
+
+def within_group(options: Options) -> Options:
+    """As in Ganeti, `--ignore-soft-errors` bears on the choice of the group alone."""
+    return replace(options, ignore_soft_errors=False)
