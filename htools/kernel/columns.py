@@ -1,5 +1,7 @@
 """A cluster as read-only columns, one entry a node, and how they change as an instance comes or goes."""
 
+from functools import cached_property
+
 import numpy as np
 from msgspec import Struct
 
@@ -16,7 +18,7 @@ from htools.model.tags import tags_with
 from htools.model.values import without_one
 
 
-class Columns(Struct, frozen=True):
+class Columns(Struct, frozen=True, dict=True):
     layout: Layout
     hardware: Hardware
     # By the rows of `Usage`. `free` is the capacity less `used`.
@@ -32,6 +34,16 @@ class Columns(Struct, frozen=True):
     misfits: Floats
     # Each node's primaries, the latest first.
     primaries: tuple[tuple[Instance, ...], ...]
+
+    @cached_property
+    def tightest(self) -> list[float]:
+        """The least that any node has free, in each row."""
+        least: list[float] = self.free.min(axis=1, initial=np.inf).tolist()
+        return least
+
+    @cached_property
+    def tightest_beyond_reserve(self) -> float:
+        return float((self.free[ROW.memory] - self.reserved_memory).min(initial=np.inf))
 
 
 def short_of_reserve(columns: Columns) -> Mask:
@@ -79,11 +91,12 @@ def _changed(
 
     used = columns.used.copy()
     for role, host in zip(ROLES, hosts, strict=False):
-        used[:, host] += sign * np.array(footprint(instance, role, bool(hardware.exclusive_storage[host])), float)
+        taken = np.fromiter(footprint(instance, role, bool(hardware.exclusive_storage[host])), float)
+        used[:, host] += taken if sign > 0 else -taken
 
     mirrors, reserved = columns.mirrors, columns.reserved_memory
     if secondary:
-        mirrors = with_change(mirrors, primary, secondary[0], sign * np.array(mirrored_amounts(instance), float))
+        mirrors = with_change(mirrors, primary, secondary[0], [sign * each for each in mirrored_amounts(instance)])
         reserved = reserved_memory(mirrors)
 
     faults = columns.location_faults

@@ -6,7 +6,8 @@ import numpy as np
 
 from htools.kernel.arrays import Floats, Positions
 from htools.kernel.columns import Columns
-from htools.kernel.limits import KEEPS_A_SPARE, room_checks
+from htools.kernel.copies import copies_within
+from htools.kernel.limits import primary_needs
 from htools.kernel.score import footprints, reserved_after
 from htools.kernel.usage import ROW
 from htools.model.instance import Instance
@@ -43,21 +44,12 @@ def _lost_on(
 ) -> Floats:
     before = columns.free.take(nodes, 1)
     after = before - footprints(columns, instance, role, nodes)
-    lost = [
-        _copies(spec, nodes, before, columns.reserved_memory[nodes]) - _copies(spec, nodes, after, reserved)
-        for spec in specs
-    ]
+    lost = [_copies(spec, before, columns.reserved_memory[nodes]) - _copies(spec, after, reserved) for spec in specs]
     return np.array(np.broadcast_arrays(*lost, after[ROW.disk]))
 
 
-def _copies(spec: Spec, nodes: Positions, free: Floats, reserved: Floats) -> Floats:
+def _copies(spec: Spec, free: Floats, reserved: Floats) -> Floats:
     """How many instances of `spec` would fit, one after another."""
     probe = Instance("", spec.memory_mib, spec.vcpus, spec.disk_mib, (), "plain", spindle_use=spec.spindles)
-    now, planned = room_checks(probe, nodes, free, reserved, forced=False)
-    copies = np.full(nodes.shape, float(COUNTLESS))
-    for check in now + planned:
-        if check.need and check.room is not None:
-            times = check.room / check.need
-            copies = np.minimum(copies, np.ceil(times) - 1 if check.rule in KEEPS_A_SPARE else np.floor(times))
-        copies = np.where(check.broken, 0, copies)
-    return copies
+    now, planned = primary_needs(probe, forced=False)
+    return copies_within(now + planned, free, reserved).clip(max=COUNTLESS)

@@ -4,6 +4,7 @@ An instance is checked against columns that do not hold it. A *forced* placement
 """
 
 from math import inf
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -13,7 +14,7 @@ from htools.kernel.columns import Columns
 from htools.kernel.exclusion import clashes_on_nodes, exclusion_tags
 from htools.kernel.layout import can_migrate
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored
-from htools.kernel.usage import ROW, footprint, running_memory, standby_memory
+from htools.kernel.usage import PLANNED, ROW, active_vcpus, running_memory, standby_memory
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.policy import Breach, Policy, policy_breach
 from htools.model.refusals import Rule
@@ -38,57 +39,83 @@ class Check(Struct, frozen=True, gc=False):
     sources: Positions | None = None
 
 
-def _fit(rule: Rule, role: Role, nodes: Positions, need: float, room: Floats, planned: bool = False) -> Check:
-    return Check(rule, role, nodes, room <= need if rule in KEEPS_A_SPARE else room < need, need, room, planned)
+# So much is needed under a rule, of the room in a row of `Usage`.
+Need: TypeAlias = tuple[Rule, int, float]
 
 
-def _storage_checks(instance: Instance, role: Role, nodes: Positions, free: Floats, planned: bool) -> list[Check]:
-    """Disk, spindles and spindle use. Only the last is a soft limit."""
+def primary_needs(instance: Instance, forced: bool) -> tuple[list[Need], list[Need]]:
+    """What a primary needs now, and what it needs once everything planned runs."""
+    memory, vcpus = running_memory(instance), active_vcpus(instance)
+    storage, planned_storage = _storage_needs(instance, forced)
+    now: list[Need] = [("memory", ROW.memory, memory), *storage]
+    planned: list[Need] = []
+    if not forced:
+        now += [("reserve", ROW.memory, memory), ("vcpus", ROW.vcpus, vcpus)]
+        planned = [("memory", ROW.memory_planned, instance.memory_mib), *planned_storage]
+        planned.append(("vcpus", ROW.vcpus_planned, vcpus))
+    return [] if instance.forthcoming else now, planned
+
+
+def secondary_needs(instance: Instance, forced: bool) -> tuple[list[Need], list[Need]]:
+    memory = standby_memory(instance)
+    now, planned = _storage_needs(instance, forced)
+    if not forced:
+        now = [*now, ("memory", ROW.memory, memory), ("reserve", ROW.memory, memory)]
+        planned = [*planned, ("memory", ROW.memory_planned, memory)]
+    return [] if instance.forthcoming else now, planned
+
+
+def _storage_needs(instance: Instance, forced: bool) -> tuple[list[Need], list[Need]]:
     if instance.template not in LOCAL_STORAGE:
-        return []
-    spindles = instance.spindles
-    disk_row, spindles_row, use_row = (
-        (ROW.disk_planned, ROW.spindles_planned, ROW.spindle_use_planned)
-        if planned
-        else (ROW.disk, ROW.spindles, ROW.spindle_use)
-    )
-    return [
-        _fit("disk", role, nodes, instance.disk_mib, free[disk_row], planned),
-        _fit("spindles", role, nodes, inf if spindles is None else spindles, free[spindles_row], planned),
-        _fit("spindle-use", role, nodes, instance.spindle_use, free[use_row], planned),
+        return [], []
+    disk, stated, use = instance.disk_mib, instance.spindles, instance.spindle_use
+    spindles = inf if stated is None else stated
+    hard: list[Need] = [("disk", ROW.disk, disk), ("spindles", ROW.spindles, spindles)]
+    if forced:
+        return hard, []
+    return [*hard, ("spindle-use", ROW.spindle_use, use)], [
+        ("disk", ROW.disk_planned, disk),
+        ("spindles", ROW.spindles_planned, spindles),
+        ("spindle-use", ROW.spindle_use_planned, use),
     ]
 
 
-def _beyond_reserve(free_memory: Floats, reserved: Floats, kept: Floats) -> Floats:
+def falls_short(rule: Rule, room: Any, need: float) -> Any:
+    """For one amount of room, or for an array of them."""
+    return room <= need if rule in KEEPS_A_SPARE else room < need
+
+
+def beyond_reserve(free_memory: Floats, reserved: Floats, kept: Floats) -> Floats:
     # A node that is already short of its reserve is not held to it.
     return np.where(free_memory <= reserved, inf, free_memory - kept)
 
 
-def room_checks(
-    instance: Instance, nodes: Positions, free: Floats, reserved: Floats, forced: bool
-) -> tuple[list[Check], list[Check]]:
-    """What a primary needs now, and once everything planned runs, of nodes with that much `free` and `reserved`."""
-    memory = running_memory(instance)
-    in_memory = _fit("memory", "primary", nodes, memory, free[ROW.memory])
-    now = [in_memory, *_storage_checks(instance, "primary", nodes, free, planned=False)]
-    if forced:
-        return [check for check in now if check.rule != "spindle-use" and not instance.forthcoming], []
-    vcpus = footprint(instance, "primary", False).vcpus_planned
-    now += [
-        _fit("reserve", "primary", nodes, memory, _beyond_reserve(free[ROW.memory], reserved, reserved)),
-        _fit("vcpus", "primary", nodes, vcpus, free[ROW.vcpus]),
-    ]
-    planned = [
-        _fit("memory", "primary", nodes, instance.memory_mib, free[ROW.memory_planned], planned=True),
-        *_storage_checks(instance, "primary", nodes, free, planned=True),
-        _fit("vcpus", "primary", nodes, vcpus, free[ROW.vcpus_planned], planned=True),
-    ]
-    return [] if instance.forthcoming else now, planned
+def _room_checks(
+    columns: Columns, role: Role, nodes: Positions, needs: list[Need], primaries: Positions | None = None
+) -> list[Check]:
+    """A need that even the cluster's tightest node can meet costs no array work, and gets no check."""
+    checks = []
+    for rule, row, need in needs:
+        tightest = columns.tightest_beyond_reserve if rule == "reserve" else columns.tightest[row]
+        if not falls_short(rule, tightest, need):
+            continue
+        room = columns.free[row][nodes]
+        if rule == "reserve":
+            reserved = columns.reserved_memory[nodes]
+            # A secondary's reserve grows only with what it keeps for this primary.
+            kept = reserved if primaries is None else mirrored(columns.mirrors, STANDBY_MEMORY, primaries, nodes)
+            room = beyond_reserve(room, reserved, kept)
+        checks.append(Check(rule, role, nodes, falls_short(rule, room, need), need, room, row in PLANNED))
+    return checks
 
 
 def primary_checks(columns: Columns, instance: Instance, nodes: Positions, forced: bool) -> list[Check]:
-    now, planned = room_checks(instance, nodes, columns.free.take(nodes, 1), columns.reserved_memory[nodes], forced)
-    return [*now, *([] if forced else exclusion_checks(columns, instance, nodes)), *planned]
+    now, planned = primary_needs(instance, forced)
+    return [
+        *_room_checks(columns, "primary", nodes, now),
+        *([] if forced else exclusion_checks(columns, instance, nodes)),
+        *_room_checks(columns, "primary", nodes, planned),
+    ]
 
 
 def exclusion_checks(columns: Columns, instance: Instance, nodes: Positions) -> list[Check]:
@@ -104,22 +131,8 @@ def secondary_checks(
 ) -> list[Check]:
     if instance.template != "drbd":
         return [Check("unmirrored", "secondary", nodes, np.ones(nodes.shape, bool))]
-    free = columns.free.take(nodes, 1)
-    now = _storage_checks(instance, "secondary", nodes, free, planned=False)
-    if forced:
-        return [check for check in now if check.rule != "spindle-use" and not instance.forthcoming]
-    memory = standby_memory(instance)
-    for_primary = mirrored(columns.mirrors, STANDBY_MEMORY, primaries, nodes)
-    beyond_reserve = _beyond_reserve(free[ROW.memory], columns.reserved_memory[nodes], for_primary)
-    now += [
-        _fit("memory", "secondary", nodes, memory, free[ROW.memory]),
-        _fit("reserve", "secondary", nodes, memory, beyond_reserve),
-    ]
-    planned = [
-        *_storage_checks(instance, "secondary", nodes, free, planned=True),
-        _fit("memory", "secondary", nodes, memory, free[ROW.memory_planned], planned=True),
-    ]
-    return planned if instance.forthcoming else now + planned
+    now, planned = secondary_needs(instance, forced)
+    return _room_checks(columns, "secondary", nodes, now + planned, primaries)
 
 
 def policy_checks(columns: Columns, policy: Policy, instance: Instance, nodes: Positions) -> list[Check]:

@@ -45,20 +45,20 @@ def pairs_of(mirrors: Mirrors) -> tuple[Positions, Positions, Floats]:
 
 def reserved_memory(mirrors: Mirrors) -> Floats:
     """What each node keeps free: enough to take over from any one primary."""
-    _, secondaries, amounts = pairs_of(mirrors)
     reserved = np.zeros(mirrors.node_count)
-    np.maximum.at(reserved, secondaries, amounts[STANDBY_MEMORY])
+    np.maximum.at(reserved, mirrors.keys[:-1] % mirrors.node_count, mirrors.amounts[STANDBY_MEMORY, :-1])
     return frozen(reserved)
 
 
-def with_change(mirrors: Mirrors, primary: int, secondary: int, change: Floats) -> Mirrors:
-    key = primary * mirrors.node_count + secondary
-    keys, slot = mirrors.keys, int(mirrors.keys.searchsorted(key))
-    if keys[slot] == key:
-        amounts = mirrors.amounts.copy()
-    else:
-        keys, amounts = np.insert(keys, slot, key), np.insert(mirrors.amounts, slot, 0, axis=1)
-    amounts[:, slot] += change
-    if not np.count_nonzero(amounts[:, slot]):
-        keys, amounts = np.delete(keys, slot), np.delete(amounts, slot, axis=1)
-    return Mirrors(mirrors.node_count, frozen(keys), frozen(amounts))
+def with_change(mirrors: Mirrors, primary: int, secondary: int, change: list[int]) -> Mirrors:
+    keys, amounts, key = mirrors.keys, mirrors.amounts, primary * mirrors.node_count + secondary
+    start = int(keys.searchsorted(key))
+    end = start + int(keys[start] == key)
+    total = (amounts[:, start] + change).tolist() if end > start else change
+    # A pair that shares nothing has no entry.
+    kept = slice(int(any(total)))
+    return Mirrors(
+        mirrors.node_count,
+        frozen(np.concatenate((keys[:start], np.array([key])[kept], keys[end:]))),
+        frozen(np.concatenate((amounts[:, :start], np.array(total, float)[:, None][:, kept], amounts[:, end:]), 1)),
+    )

@@ -45,7 +45,9 @@ class Baseline(Struct, frozen=True):
 
     scope: Scope
     centred: Floats
-    squares: Floats
+    variances: Floats
+    # The weighted sum of their roots.
+    deviations: float
 
 
 def scope_of(columns: Columns, group: str | None = None) -> Scope:
@@ -62,13 +64,14 @@ def baseline_of(columns: Columns, scope: Scope) -> Baseline:
     shares[BALANCED] = hardware.share_when_empty + hardware.share_per_unit * columns.used[BALANCED]
     shares[RESERVED] = columns.reserved_memory * hardware.per_memory_mib
     centred = (shares - (shares @ scope.counted / scope.count)[:, None]) * scope.counted
-    return Baseline(scope, centred, (centred * centred).sum(axis=1))
+    variances = np.vecdot(centred, centred) / scope.count
+    return Baseline(scope, centred, variances, float(SPREAD_WEIGHTS.dot(np.sqrt(variances))))
 
 
 def score_terms(columns: Columns, baseline: Baseline) -> dict[str, float]:
     """Each term of the score, weighted."""
     counted, down = baseline.scope.counted, baseline.scope.down
-    spreads = SPREAD_WEIGHTS * np.sqrt(baseline.squares / baseline.scope.count)
+    spreads = SPREAD_WEIGHTS * np.sqrt(baseline.variances)
     return {f"{name}_spread": spread for name, spread in zip(SPREADS, spreads.tolist(), strict=True)} | {
         "reserved_memory_total": RESERVED_TOTAL
         * float((columns.reserved_memory * columns.hardware.per_memory_mib) @ counted),
@@ -82,24 +85,63 @@ def score_terms(columns: Columns, baseline: Baseline) -> dict[str, float]:
     }
 
 
+class Arrival(Struct, frozen=True):
+    """An instance coming to each of some nodes in one role: the part of its effect that no other placement alters.
+
+    If a node's centred share c moves by a, the variance over n nodes grows by c * 2a/n + a²(n - 1)/n².
+    """
+
+    nodes: Positions
+    taken: Floats
+    slope: Floats
+    lift: Floats
+    offline_penalty: Floats
+
+
+def arrival_of(columns: Columns, scope: Scope, instance: Instance, role: Role, nodes: Positions) -> Arrival:
+    taken = footprints(columns, instance, role, nodes)
+    shift = columns.hardware.share_per_unit.take(nodes, 1) * (taken[BALANCED] * scope.counted[nodes])
+    offline = OFFLINE_INSTANCE * taken[ROW.instances] + OFFLINE_PRIMARY * taken[ROW.primaries]
+    return Arrival(nodes, taken, *_slope_and_lift(shift, scope.count), offline * scope.down[nodes])
+
+
 def score_changes(
     columns: Columns, baseline: Baseline, instance: Instance, primaries: Positions, secondaries: Positions | None
 ) -> Floats:
     """By how much the score would rise, for each candidate."""
-    taken = footprints(columns, instance, "primary", primaries)
-    shift = _shift(columns, baseline, primaries, taken)
-    changes = _primary_penalties(columns, baseline.scope, instance, primaries, taken)
+    primary = arrival_of(columns, baseline.scope, instance, "primary", primaries)
     if secondaries is None:
-        faults = _location_penalty(columns, baseline.scope, instance, primaries, None)
-        return changes + faults + _spread_change(baseline, BALANCED, (primaries, shift))
+        return changes_on_arrival(columns, baseline, instance, primary, None)
+    secondary = arrival_of(columns, baseline.scope, instance, "secondary", secondaries)
+    return changes_on_arrival(columns, baseline, instance, primary, secondary)
 
-    changes = changes + _spread_change(baseline, BALANCED_BY_PRIMARY, (primaries, shift[BALANCED_BY_PRIMARY]))
-    step = max(1, BLOCK // secondaries.size)
-    blocks = [
-        _pair_changes(columns, baseline, instance, primaries[rows], shift[BALANCED_BY_BOTH, rows], secondaries)
-        for rows in (slice(start, start + step) for start in range(0, len(primaries), step))
-    ]
-    return changes + np.concatenate(blocks)
+
+def changes_on_arrival(
+    columns: Columns, baseline: Baseline, instance: Instance, primary: Arrival, secondary: Arrival | None
+) -> Floats:
+    """The same as `score_changes`, for one who places many like instances and so keeps the arrivals."""
+    scope, nodes = baseline.scope, primary.nodes
+    variances = baseline.variances[BALANCED, None, None] + _growth(baseline, BALANCED, primary)
+    changes = primary.offline_penalty - baseline.deviations
+    changes += _exclusion_penalty(columns, scope, instance, nodes)
+    if columns.tightest_beyond_reserve <= instance.memory_mib:
+        changes += _reserve_penalty(columns, scope, primary, columns.reserved_memory[nodes])
+    if secondary is None:
+        changes += _deviations(BALANCED, variances) + _deviations(RESERVED, baseline.variances[RESERVED, None, None])
+        return changes + _location_penalty(columns, scope, instance, nodes, None)
+
+    changes += _deviations(BALANCED_BY_PRIMARY, variances[BALANCED_BY_PRIMARY])
+    growth = _growth(baseline, BALANCED_BY_BOTH, secondary)
+    pairs = changes + secondary.offline_penalty
+    step = max(1, BLOCK // secondary.nodes.size)
+    for rows in (slice(start, start + step) for start in range(0, len(nodes), step)):
+        # Two shares move the mean together, by more than the sum of what each does alone.
+        joint = primary.slope[BALANCED_BY_BOTH, rows] * (secondary.slope[BALANCED_BY_BOTH] * -0.5)
+        joint += variances[BALANCED_BY_BOTH, rows]
+        joint += growth
+        pairs[rows] += _deviations(BALANCED_BY_BOTH, joint)
+        pairs[rows] += _mirror_terms(columns, baseline, instance, nodes[rows], secondary)
+    return pairs
 
 
 def footprints(columns: Columns, instance: Instance, role: Role, nodes: Positions) -> Floats:
@@ -116,69 +158,55 @@ def reserved_after(columns: Columns, instance: Instance, primaries: Positions, s
     return np.maximum(columns.reserved_memory[secondaries], for_primary + mirrored_amounts(instance)[STANDBY_MEMORY])
 
 
-def _shift(columns: Columns, baseline: Baseline, nodes: Positions, taken: Floats) -> Floats:
-    """How far each balanced share of each node would move."""
-    return columns.hardware.share_per_unit.take(nodes, 1) * (taken[BALANCED] * baseline.scope.counted[nodes])
+def _slope_and_lift(shift: Floats, count: int) -> tuple[Floats, Floats]:
+    return shift * (2 / count), shift * shift * ((count - 1) / count**2)
 
 
-def _spread_change(baseline: Baseline, rows: slice, *shifts: tuple[Positions, Floats]) -> Floats:
-    """The change in the weighted deviations of `rows`, as the shares of one node or two move."""
-    count = baseline.scope.count
-    before = baseline.squares[rows, None, None] / count
-    variance, drift = before, 0.0
-    for nodes, shift in shifts:
-        variance = variance + shift * (2 * baseline.centred[rows].take(nodes, 1) + shift) / count
-        drift = drift + shift / count  # type: ignore[assignment]
+def _growth(baseline: Baseline, rows: slice, arrival: Arrival) -> Floats:
+    return baseline.centred[rows].take(arrival.nodes, 1) * arrival.slope[rows] + arrival.lift[rows]
+
+
+def _deviations(rows: slice, variances: Floats) -> Floats:
+    """The weighted sum of the standard deviations of `rows`."""
     # Rounding can take a variance just below zero.
-    change = np.sqrt(np.maximum(variance - drift * drift, 0)) - np.sqrt(before)
-    weighted: Floats = (SPREAD_WEIGHTS[rows] @ change.reshape(len(change), -1)).reshape(change.shape[1:])
-    return weighted
+    deviations = np.sqrt(np.maximum(variances, 0.0))
+    weighted: Floats = SPREAD_WEIGHTS[rows].dot(deviations.reshape(len(deviations), -1))
+    return weighted.reshape(deviations.shape[1:])
 
 
-def _pair_changes(
-    columns: Columns,
-    baseline: Baseline,
-    instance: Instance,
-    primaries: Positions,
-    primary_shift: Floats,
-    secondaries: Positions,
+def _mirror_terms(
+    columns: Columns, baseline: Baseline, instance: Instance, primaries: Positions, secondary: Arrival
 ) -> Floats:
-    scope = baseline.scope
-    taken = footprints(columns, instance, "secondary", secondaries)
-    shift = _shift(columns, baseline, secondaries, taken)[BALANCED_BY_BOTH]
-    reserved = reserved_after(columns, instance, primaries, secondaries)
-    per_mib = columns.hardware.per_memory_mib[secondaries] * scope.counted[secondaries]
-    reserved_shift = (reserved - columns.reserved_memory[secondaries]) * per_mib
-    return (
-        _spread_change(baseline, BALANCED_BY_BOTH, (primaries, primary_shift), (secondaries, shift))
-        + _spread_change(baseline, RESERVED, (secondaries, reserved_shift[None]))
-        + RESERVED_TOTAL * reserved_shift
-        + _node_penalties(columns, scope, secondaries, taken, reserved)
-        + _location_penalty(columns, scope, instance, primaries, secondaries)
-    )
+    """The terms that depend on which primary a secondary mirrors."""
+    scope, nodes = baseline.scope, secondary.nodes
+    reserved = reserved_after(columns, instance, primaries, nodes)
+    shift = (reserved - columns.reserved_memory[nodes]) * (columns.hardware.per_memory_mib * scope.counted)[nodes]
+    slope, lift = _slope_and_lift(shift, scope.count)
+    variance = baseline.centred[RESERVED].take(nodes, 1) * slope + lift + baseline.variances[RESERVED]
+    terms = _deviations(RESERVED, variance) + RESERVED_TOTAL * shift
+    if columns.tightest_beyond_reserve <= instance.memory_mib:
+        terms += _reserve_penalty(columns, scope, secondary, reserved)
+    return terms + _location_penalty(columns, scope, instance, primaries, nodes)
 
 
-def _primary_penalties(columns: Columns, scope: Scope, instance: Instance, nodes: Positions, taken: Floats) -> Floats:
-    penalties = _node_penalties(columns, scope, nodes, taken, columns.reserved_memory[nodes])
-    if not exclusion_tags(columns.layout, instance):
-        return penalties
-    clashes = EXCLUSION * clashes_on_nodes(columns.holders, columns.layout, instance, nodes)
-    if not instance.forthcoming:
-        clashes += LOCATION_EXCLUSION * clashes_in_locations(
-            columns.holders, columns.layout, scope.counted, instance, nodes
-        )
-    return penalties + clashes * scope.counted[nodes]
-
-
-def _node_penalties(columns: Columns, scope: Scope, nodes: Positions, taken: Floats, reserved: Floats) -> Floats:
-    """What a node adds by being short of its reserve, which becomes `reserved`, or by being down."""
+def _reserve_penalty(columns: Columns, scope: Scope, arrival: Arrival, reserved: Floats) -> Floats:
+    """What a node adds by being short of its reserve, which becomes `reserved`."""
+    nodes, taken = arrival.nodes, arrival.taken
     instances = columns.used[ROW.instances][nodes]
-    short_before = instances * short_of_reserve(columns)[nodes]
-    is_short = columns.free[ROW.memory][nodes] - taken[ROW.memory] <= reserved
-    short = ((instances + taken[ROW.instances]) * is_short - short_before) * (SHORT_OF_RESERVE * scope.counted[nodes])
-    offline = OFFLINE_INSTANCE * taken[ROW.instances] + OFFLINE_PRIMARY * taken[ROW.primaries]
-    penalties: Floats = short + offline * scope.down[nodes]
-    return penalties
+    before = instances * short_of_reserve(columns)[nodes]
+    after = (instances + taken[ROW.instances]) * (columns.free[ROW.memory][nodes] - taken[ROW.memory] <= reserved)
+    penalty: Floats = (after - before) * (SHORT_OF_RESERVE * scope.counted[nodes])
+    return penalty
+
+
+def _exclusion_penalty(columns: Columns, scope: Scope, instance: Instance, nodes: Positions) -> Floats | float:
+    holders, layout = columns.holders, columns.layout
+    if not exclusion_tags(layout, instance):
+        return 0.0
+    clashes = EXCLUSION * clashes_on_nodes(holders, layout, instance, nodes)
+    if not instance.forthcoming:
+        clashes += LOCATION_EXCLUSION * clashes_in_locations(holders, layout, scope.counted, instance, nodes)
+    return clashes * scope.counted[nodes]
 
 
 def _location_penalty(

@@ -44,6 +44,7 @@ ROW = Usage(*range(len(Usage._fields)))
 BALANCED = slice(ROW.disk)
 BALANCED_BY_BOTH = slice(ROW.memory)
 BALANCED_BY_PRIMARY = slice(ROW.memory, ROW.disk)
+PLANNED = frozenset(row for name, row in ROW._asdict().items() if name.endswith("_planned"))
 DISPLACED = slice(ROW.displaced_memory, None)
 DISPLACED_ONTO = [ROW.memory, ROW.disk, ROW.spindles]
 
@@ -67,6 +68,10 @@ def running_memory(instance: Instance) -> int:
     return 0 if instance.forthcoming or instance.status in STOPPED else instance.memory_mib
 
 
+def active_vcpus(instance: Instance) -> int:
+    return 0 if instance.status == "ADMIN_offline" else instance.vcpus
+
+
 def standby_memory(instance: Instance) -> int:
     """What its secondary keeps free for it."""
     return instance.memory_mib if instance.auto_balance and instance.status != "ADMIN_offline" else 0
@@ -88,7 +93,7 @@ def footprint(instance: Instance, role: Role, exclusive_storage: bool) -> Usage[
     local = instance.template in LOCAL_STORAGE
     displaced = primary and must_leave(instance) and instance.template != "drbd"
     memory = running_memory(instance) * primary
-    vcpus = instance.vcpus * (primary and instance.status != "ADMIN_offline")
+    vcpus = active_vcpus(instance) * primary
     disk = instance.disk_mib * local
     spindles = (instance.spindles or 0) if exclusive_storage else 0
     spindle_use = instance.spindle_use * (local and not exclusive_storage)

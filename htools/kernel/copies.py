@@ -1,0 +1,36 @@
+"""How many like instances the limits would let onto a node, one after another."""
+
+from collections.abc import Iterable
+from math import inf
+
+import numpy as np
+
+from htools.kernel.arrays import Floats, Positions
+from htools.kernel.columns import Columns
+from htools.kernel.limits import KEEPS_A_SPARE, Need, beyond_reserve, exclusion_checks, falls_short, primary_needs
+from htools.model.instance import Instance
+from htools.model.refusals import Rule
+
+
+def times_within(rule: Rule, need: float, room: Floats) -> Floats:
+    if not 0 < need < inf:
+        return np.where(falls_short(rule, room, need), 0.0, inf)
+    times: Floats = np.ceil(room / need) - 1 if rule in KEEPS_A_SPARE else np.floor(room / need)
+    return times.clip(min=0)
+
+
+def copies_within(needs: Iterable[Need], free: Floats, reserved: Floats) -> Floats:
+    """On nodes with that much `free`, by the rows of `Usage`, and that much memory `reserved`."""
+    copies = np.full(free.shape[1:], inf)
+    for rule, row, need in needs:
+        room = beyond_reserve(free[row], reserved, reserved) if rule == "reserve" else free[row]
+        copies = np.minimum(copies, times_within(rule, need, room))
+    return copies
+
+
+def primary_copies(columns: Columns, instance: Instance, nodes: Positions, forced: bool) -> Floats:
+    now, planned = primary_needs(instance, forced)
+    copies = copies_within(now + planned, columns.free.take(nodes, 1), columns.reserved_memory[nodes])
+    for check in [] if forced else exclusion_checks(columns, instance, nodes):
+        copies = np.minimum(copies, ~check.broken)
+    return copies
