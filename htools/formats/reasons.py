@@ -8,7 +8,7 @@ from toolz import groupby, unique
 from htools.formats.phrases import amount, condition, has_amounts, listing, refusal_clause, restriction_clause, wanted
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
-from htools.model.outcomes import Allocation, Batch, Move, Moves, NoFit, Stuck, Survey
+from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, Refusal
 from htools.model.restriction import Restriction
 from htools.model.values import replace
@@ -31,6 +31,12 @@ def why_refused(cluster: Cluster, survey: Survey) -> str:
         if is_successful(result)
     ]
     return _sentences(causes or ["every group that has nodes is unallocable" if no_fits else "there is no node to try"])
+
+
+def why_denied(cluster: Cluster, denied: Denied) -> str:
+    if denied.survey is None:
+        return denied.reason
+    return f"{denied.reason}. For {denied.survey.instance.name} in that set, {why_refused(cluster, denied.survey)}"
 
 
 def why_stuck(cluster: Cluster, stuck: Stuck) -> str:

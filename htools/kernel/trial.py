@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from htools.kernel.arrays import Floats, Mask, Positions
+from htools.kernel.arrays import Floats, Positions
 from htools.kernel.columns import Columns
 from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.layout import positions
@@ -72,10 +72,12 @@ def trial_of(candidates: Candidates, checks: Iterable[Check]) -> Trial:
     return Trial(candidates, broken, verdicts, int(np.count_nonzero(verdicts == PASSED)))  # type: ignore[arg-type]
 
 
-def restricted(columns: Columns, restrictions: Iterable[Restriction], role: Role, nodes: Positions) -> Mask:
-    names = frozenset().union(*(each.nodes for each in restrictions if role in each.roles))
-    covered = np.zeros(len(columns.layout.names), bool)
-    covered[positions(columns.layout, names & columns.layout.position.keys())] = True
+def restricted(columns: Columns, restrictions: Iterable[Restriction], role: Role, nodes: Positions) -> Floats:
+    """How many of the restrictions cover each node."""
+    covered = np.zeros(len(columns.layout.names))
+    for restriction in restrictions:
+        if role in restriction.roles:
+            covered[positions(columns.layout, restriction.nodes & columns.layout.position.keys())] += 1
     return covered[nodes]
 
 
@@ -86,10 +88,13 @@ def ranked(columns: Columns, trial: Trial, scores: Floats, avoided: Sequence[Res
     if not avoided:
         yield from _by_score(np.where(passed, scores, np.inf))
         return
-    roles = trial.candidates.roles
-    uses = sum(restricted(columns, avoided, role, nodes).astype(np.int8) for role, nodes in roles)
-    for count in range(len(roles) + 1):
-        yield from _by_score(np.where(passed & (uses == count), scores, np.inf))
+    # Among candidates with as many avoided nodes, those that are avoided for fewer reasons come first.
+    reasons = [restricted(columns, avoided, role, nodes) for role, nodes in trial.candidates.roles]
+    tiers = np.asarray(sum((count > 0) * 2 * len(avoided) + count for count in reasons))
+    while passed.any():
+        in_tier = passed & (tiers == tiers[passed].min())
+        yield from _by_score(np.where(in_tier, scores, np.inf))
+        passed = passed & ~in_tier
 
 
 def _by_score(scores: Floats) -> Iterator[Cell]:

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from htools.model.cluster import Cluster, Group, in_order
 from htools.model.instance import Instance
 
 EvacMode: TypeAlias = Literal["primary-only", "secondary-only", "all"]
@@ -43,3 +44,10 @@ class ChangeGroup(Struct, frozen=True):
 
 
 Request: TypeAlias = Allocate | MultiAllocate | AllocateSecondary | Relocate | Evacuate | ChangeGroup
+
+
+def groups_open_to(cluster: Cluster, named: str | None) -> list[Group]:
+    """Naming a group overrides its allocation policy."""
+    if named is not None:
+        return [cluster.groups[named]]
+    return [group for group in in_order(cluster.groups) if group.alloc_policy != "unallocable"]

@@ -26,6 +26,8 @@ class Restriction(Struct, frozen=True):
     quiet: bool = False
     # False for avoided nodes that only earn the warning, and count for nothing in the ranking.
     steers: bool = True
+    # False if it ends with time, so that the nodes are worth waiting for.
+    lasting: bool = True
 
 
 # An instance that is to move is still in the cluster, on its old nodes, which keep the roles that they have.

@@ -2,10 +2,19 @@
 
 from returns.result import Failure, Result, Success
 
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, Group, in_order
 from htools.model.instance import MOVABLE, Instance
 from htools.model.outcomes import Denied
-from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
+from htools.model.requests import (
+    Allocate,
+    AllocateSecondary,
+    ChangeGroup,
+    Evacuate,
+    MultiAllocate,
+    Relocate,
+    Request,
+    groups_open_to,
+)
 from htools.model.values import BadInput
 
 
@@ -19,6 +28,17 @@ def instances_moved_by(request: Request) -> tuple[str, ...]:
     if isinstance(request, Evacuate | ChangeGroup):
         return request.instances
     return (request.instance,) if isinstance(request, Relocate | AllocateSecondary) else ()
+
+
+def groups_in_question(cluster: Cluster, request: Request) -> list[Group]:
+    """The groups in which a request could put something."""
+    homes = {cluster.nodes[cluster.instances[name].nodes[0]].group for name in instances_moved_by(request)}
+    if isinstance(request, ChangeGroup):
+        wanted = set(request.target_groups or cluster.groups) - homes
+        return [group for group in groups_open_to(cluster, None) if group.name in wanted]
+    named = {allocation.group for allocation in allocations_in(request)}
+    names = homes | {group.name for name in named for group in groups_open_to(cluster, name)}
+    return [group for group in in_order(cluster.groups) if group.name in names]
 
 
 def is_emergency(cluster: Cluster, instance: Instance) -> bool:

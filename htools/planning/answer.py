@@ -26,7 +26,8 @@ from htools.model.values import replace
 from htools.moves.evacuate import change_group, evacuate
 from htools.moves.secondary import allocate_secondary
 from htools.planning.admission import as_evacuation, is_supported
-from htools.planning.hooks import NO_HOOKS, Hooks
+from htools.planning.hooks import NO_HOOKS, Hooks, anywhere
+from htools.planning.tagged import tag_hooks
 
 Outcome: TypeAlias = Allocation | Survey | Batch | Moves | Denied
 
@@ -51,6 +52,8 @@ class Answer(Struct, frozen=True):
 
 
 def allocator_for(cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS) -> Allocator:
+    """The hooks that the tags call for are added to those given."""
+    hooks += tag_hooks(cluster)
     for prepare in hooks.prepare:
         cluster = prepare(cluster)
     return Allocator(state_of(cluster), replace(options, restrict=options.restrict + hooks.restrict), hooks)
@@ -61,7 +64,8 @@ def answer(allocator: Allocator, request: Request) -> Answer:
     admitted = admit(allocator, request)
     if not is_successful(admitted):
         return Answer(request, admitted.failure(), False, allocator.state)
-    return replace(_decide(allocator, request), warnings=admitted.unwrap())
+    decided = _decide(allocator, request)
+    return replace(decided, warnings=admitted.unwrap() + decided.warnings)
 
 
 def admit(allocator: Allocator, request: Request) -> Result[tuple[str, ...], Denied]:
@@ -99,14 +103,13 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
 
 def _allocate(allocator: Allocator, request: Allocate | MultiAllocate, allocations: Sequence[Allocate]) -> Answer:
     state, options, search = allocator.state, allocator.options, allocator.hooks.search
-    if search is None:
-        (after, batch), note = try_batch(state, allocations, options), ""
-    else:
-        found = search(try_batch, state, allocations, options)
-        if not is_successful(found):
-            return Answer(request, found.failure(), False, state)
-        after, batch, note = found.unwrap()
+    searched = (search or anywhere)(try_batch, state, allocations, options)
+    if not is_successful(searched):
+        return Answer(request, searched.failure(), False, state)
+    found = searched.unwrap()
+    batch = found.batch
     # The master takes a partial batch for a success, so it has to be asked for.
     success = not batch.refused or (options.partial and bool(batch.placed))
     outcome = batch if isinstance(request, MultiAllocate) else (batch.placed or batch.refused)[0]
-    return Answer(request, outcome, success, after if success else state, note)
+    after = found.after if success else state
+    return Answer(request, outcome, success, after, found.note, found.warnings)

@@ -1,10 +1,10 @@
-"""The four places at which a feature enters the allocator, and which features a cluster's tags call for."""
+"""The four places at which a feature enters the allocator."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
-from returns.result import Result
+from returns.result import Result, Success
 
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
@@ -17,10 +17,26 @@ Prepare: TypeAlias = Callable[[Cluster], Cluster]
 # A request that is admitted may come with warnings.
 Admit: TypeAlias = Callable[[Cluster, Request], Result[tuple[str, ...], Denied]]
 BatchAllocator: TypeAlias = Callable[[State, Sequence[Allocate], Options], tuple[State, Batch]]
-# Chooses where to call the batch allocator. Its text goes into the reply.
-Searcher: TypeAlias = Callable[
-    [BatchAllocator, State, Sequence[Allocate], Options], Result[tuple[State, Batch, str], Denied]
-]
+
+
+class Found(Struct, frozen=True):
+    """What came of a search. `note` goes into the reply."""
+
+    after: State
+    batch: Batch
+    note: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+# Chooses where to call the batch allocator.
+Searcher: TypeAlias = Callable[[BatchAllocator, State, Sequence[Allocate], Options], Result[Found, Denied]]
+
+
+def anywhere(
+    allocate: BatchAllocator, state: State, requests: Sequence[Allocate], options: Options
+) -> Result[Found, Denied]:
+    """The search when no feature has one."""
+    return Success(Found(*allocate(state, requests, options)))
 
 
 class Hooks(Struct, frozen=True, kw_only=True):

@@ -143,7 +143,9 @@ def _each_node_once(holds: Iterable[tuple[Hold, Sequence[str]]]) -> Iterator[tup
 
 def _held_by_others(reserved: Reserved, job: Job, emergency: bool) -> tuple[Restriction, ...]:
     def restriction(hold: Hold, nodes: Sequence[str], closed: bool, steers: bool = True) -> Restriction:
-        return Restriction(frozenset(nodes), f"held by {reserved.text(hold)}", closed=closed, steers=steers)
+        return Restriction(
+            frozenset(nodes), f"held by {reserved.text(hold)}", closed=closed, steers=steers, lasting=False
+        )
 
     holds = foreign_holds(reserved, job, Window(reserved.now, job.end or FOREVER))
     active = [(hold, nodes) for hold, nodes in holds if hold.window.start <= reserved.now]

@@ -21,7 +21,8 @@ from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import Restriction, Role
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, answer
-from htools.planning.services_spec import Service, domains_of
+from htools.planning.services_spec import Service
+from htools.rules.replicas import domains_of
 
 
 class Crowded(Struct, frozen=True):

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from htools.model.cluster import Node
 from htools.model.instance import Instance
-from htools.model.tags import tags_with
 
 PROMOTED_TAG = "htools:role:promoted"
 
@@ -34,10 +32,3 @@ class Service(Struct, frozen=True, kw_only=True):
 def is_replica(service: Service, instance: Instance) -> bool:
     """One that is marked offline, or only forthcoming, cannot be started, and so does not count."""
     return service.tag in instance.tags and instance.status != "ADMIN_offline" and not instance.forthcoming
-
-
-def domains_of(node: Node, key: str) -> frozenset[str]:
-    """Nodes that lack the tag share one domain, so that a forgotten tag cannot lift the limit."""
-    if key == "node":
-        return frozenset({node.name})
-    return tags_with((f"{key}:",), node.tags) or frozenset({f"the nodes with no {key} tag"})

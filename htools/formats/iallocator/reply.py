@@ -5,7 +5,7 @@ from returns.result import Success
 
 from htools.formats.iallocator.tally import describe_solution, describe_stuck, describe_survey
 from htools.formats.phrases import listing
-from htools.formats.reasons import warnings_of, why_refused, why_stuck
+from htools.formats.reasons import warnings_of, why_denied, why_refused, why_stuck
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Moves, Step, Stuck, Survey
@@ -38,7 +38,7 @@ def _wording_and_result(answer: Answer) -> tuple[str, object]:
     cluster, request = answer.after.cluster, answer.request
     match outcome := answer.outcome:
         case Denied():
-            return outcome.reason, []
+            return why_denied(cluster, outcome), []
         case Survey() if isinstance(request, AllocateSecondary):
             return f"{why_refused(cluster, outcome)}; {describe_solution(outcome.results[0])}", []
         case Survey():

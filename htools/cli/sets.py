@@ -1,0 +1,21 @@
+"""`htools sets`: the placement sets for a request, in order, and the verdict on each."""
+
+from htools.cli.inputs import add_request_arguments, allocator_from, load_request
+from htools.cli.shell import command_parser, or_fail, print_json
+from htools.formats.set_report import report_text, set_report
+from htools.planning.set_review import review_sets
+
+
+def main(argv: list[str]) -> int:
+    description = "Show the placement sets for a request, in the order in which hail tries them."
+    parser = command_parser("htools sets", description, "htools sets examples/one-switch.json")
+    add_request_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    args = parser.parse_args(argv)
+    cluster, request = load_request(args)
+    report = set_report(or_fail(review_sets(allocator_from(args, cluster, request), request)))
+    if args.json:
+        print_json(report)
+    else:
+        print(report_text(report))
+    return 0

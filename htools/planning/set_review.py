@@ -1,0 +1,28 @@
+"""What `htools sets` finds: the answer to a request, and how each of its sets fares."""
+
+from msgspec import Struct
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
+
+from htools.groups import try_batch
+from htools.model.requests import Request
+from htools.model.values import BadInput
+from htools.planning.admission import allocations_in
+from htools.planning.answer import Allocator, Answer, admit, answer
+from htools.sets.report import Review, review
+from htools.sets.trying import Bench
+
+
+class SetReview(Struct, frozen=True):
+    answer: Answer
+    # None if the request is refused before any set is built.
+    review: Review | None
+
+
+def review_sets(allocator: Allocator, request: Request) -> Result[SetReview, BadInput]:
+    allocations = allocations_in(request)
+    if not allocations:
+        return Failure(BadInput("a set is chosen only for new instances; for a move, use `htools explain`"))
+    bench = Bench(try_batch, allocator.state, allocations, allocator.options)
+    admitted = is_successful(admit(allocator, request))
+    return Success(SetReview(answer(allocator, request), review(bench) if admitted else None))

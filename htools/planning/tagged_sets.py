@@ -1,0 +1,54 @@
+"""Placement sets as the allocator's hooks."""
+
+from collections.abc import Sequence
+
+from returns.result import Failure, Result, Success
+
+from htools.kernel.state import State
+from htools.model.cluster import Cluster
+from htools.model.instance import Instance
+from htools.model.options import Options
+from htools.model.outcomes import Denied
+from htools.model.requests import Allocate, AllocateSecondary, Evacuate, Relocate, Request
+from htools.planning.admission import allocations_in, as_evacuation, groups_in_question
+from htools.planning.hooks import BatchAllocator, Found, anywhere
+from htools.sets.choosing import Choice, choose
+from htools.sets.job import job_of, request_faults
+from htools.sets.tags import faults_bearing_on
+from htools.sets.trying import Bench, refusal_in
+from htools.sets.wording import choice_text
+
+
+def set_faults(cluster: Cluster, request: Request, instances: Sequence[Instance]) -> list[str]:
+    if not _chooses_primaries(cluster, request):
+        return []
+    faults = list(faults_bearing_on(cluster, instances, groups_in_question(cluster, request)))
+    if allocations_in(request):
+        faults += request_faults(cluster, instances)
+    return [str(fault) for fault in faults]
+
+
+def _chooses_primaries(cluster: Cluster, request: Request) -> bool:
+    if isinstance(request, Relocate):
+        request = as_evacuation(cluster, request)
+    if isinstance(request, Evacuate):
+        return request.mode != "secondary-only"
+    return not isinstance(request, AllocateSecondary)
+
+
+def search_sets(
+    allocate: BatchAllocator, state: State, requests: Sequence[Allocate], options: Options
+) -> Result[Found, Denied]:
+    job = job_of(state.cluster, requests)
+    if not job.uses_sets:
+        return anywhere(allocate, state, requests, options)
+    return outcome_of(state, choose(Bench(allocate, state, job.requests, options), job))
+
+
+def outcome_of(state: State, choice: Choice) -> Result[Found, Denied]:
+    text, subject, attempt = choice_text(state.cluster, choice), choice.subject, choice.attempt
+    if choice.held_back:
+        return Failure(Denied(text, refusal_in(subject, attempt) if subject else None))
+    if choice.verdict == "span":
+        return Success(Found(attempt.after, attempt.batch, text, (text,)))
+    return Success(Found(attempt.after, attempt.batch, text))

@@ -1,0 +1,57 @@
+"""The tags that ask for placement sets, and which level's keys count."""
+
+from collections.abc import Iterator, Sequence
+
+from htools.model.cluster import Cluster, Group
+from htools.model.instance import Instance
+from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, malformed_tags, read_tags
+from htools.model.tags import SET_STEMS, tags_with
+
+KEY = TagForm("htools:pset", (WORD,), "htools:pset:KEY, with no colon in KEY", ("cluster", "group", "instance"))
+WITH = TagForm("htools:pset-with", (WORD,), "htools:pset-with:INSTANCE", ("instance",))
+EXPLICIT = TagForm("htools:pset-explicit", (), "htools:pset-explicit, with nothing after it", ("cluster",))
+NO_SPAN = TagForm("htools:pset-nospan", (), "htools:pset-nospan, with nothing after it", ("cluster",))
+FORMS = (KEY, WITH, EXPLICIT, NO_SPAN)
+
+
+def keys_on(holder: Tagged) -> tuple[str, ...]:
+    return tuple(key for (key,) in read_tags(KEY, holder.tags))
+
+
+def keys_in(cluster: Cluster, group: Group, own: tuple[str, ...]) -> tuple[str, ...]:
+    """The first level that has any. Levels are never merged."""
+    return own or keys_on(group) or keys_on(cluster)
+
+
+def anchor_names(instance: Instance) -> list[str]:
+    """The instances that it is to stay with. A family's first may name itself, so that all carry one tag."""
+    return [name for (name,) in read_tags(WITH, instance.tags) if name != instance.name]
+
+
+def with_tag(anchor: str) -> str:
+    return f"{WITH.head}:{anchor}"
+
+
+def faults_on(holder: Tagged) -> Iterator[TagFault]:
+    return malformed_tags(SET_STEMS, FORMS, holder)
+
+
+def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], groups: Sequence[Group]) -> Iterator[TagFault]:
+    """The faults that could change where `instances` go, if `groups` are those that they may go to."""
+    has_own_keys = any(keys_on(instance) for instance in instances)
+    for instance in instances:
+        yield from faults_on(instance)
+    for group in groups:
+        yield from _faults_in_force(group, keys_count=not has_own_keys)
+    inherits = not has_own_keys and not all(keys_on(group) for group in groups)
+    has_sets = has_own_keys or any(keys_in(cluster, group, ()) for group in groups)
+    yield from _faults_in_force(cluster, keys_count=inherits) if has_sets or _tries_for_keys(cluster) else ()
+
+
+def _faults_in_force(holder: Tagged, keys_count: bool) -> Iterator[TagFault]:
+    """A bad key does no harm where a nearer level's keys take its place."""
+    return (fault for fault in faults_on(holder) if keys_count or fault.tag.startswith(f"{KEY.head}-"))
+
+
+def _tries_for_keys(cluster: Cluster) -> bool:
+    return any(not tag.startswith((EXPLICIT.head, NO_SPAN.head)) for tag in tags_with(SET_STEMS, cluster.tags))

@@ -1,0 +1,64 @@
+"""A choice in plain words: which set, or what stands in the way and the way out."""
+
+from htools.model.cluster import Cluster
+from htools.model.words import listing
+from htools.sets.choosing import Choice
+from htools.sets.tags import EXPLICIT, KEY, NO_SPAN, with_tag
+
+
+def choice_text(cluster: Cluster, choice: Choice) -> str:
+    """Empty if sets had no part in it."""
+    subject = choice.subject
+    if not choice.job.uses_sets:
+        return ""
+    if choice.verdict == "placed" and subject:
+        return f"placed in {subject.title}"
+    if choice.verdict == "wait" and subject:
+        return _waiting(choice, subject.title)
+    if choice.verdict == "span":
+        return f"the request spans placement sets, because {_why_no_set(cluster, choice)}"
+    if choice.verdict == "wait":
+        return f"the request must wait for room to span placement sets, because {_why_no_set(cluster, choice)}"
+    if choice.held_back:
+        return f"the request can never be placed as things are: {_why_no_set(cluster, choice)}, and {_ban(choice)}"
+    return "the request can never be placed as things are, in a placement set or across them, even on empty nodes"
+
+
+def _waiting(choice: Choice, title: str) -> str:
+    placed, asked = len(choice.attempt.batch.placed), len(choice.job.requests)
+    room = f"room for only {placed} of its {asked} instances" if placed else "no room for it"
+    return (
+        f"the request must wait for {title}, which could hold it when empty but has {room} now; "
+        f"make room there, or drop {_binding_tags(choice)}"
+    )
+
+
+def _binding_tags(choice: Choice) -> str:
+    job = choice.job
+    if job.anchors:
+        return listing(with_tag(anchor.name) for anchor in job.anchors)
+    return listing(sorted({f"{KEY.head}:{key}" for keys in job.keys.values() for key in keys}))
+
+
+def _ban(choice: Choice) -> str:
+    if choice.job.anchors:
+        return f"{_binding_tags(choice)} allows no other set; drop that tag"
+    return f"the cluster's tag {NO_SPAN.head} forbids spanning; drop that tag, or change the request or the sets"
+
+
+def _why_no_set(cluster: Cluster, choice: Choice) -> str:
+    job = choice.job
+    family = listing(anchor.name for anchor in job.anchors) if job.anchors else None
+    if choice.candidates:
+        return f"no set {f'of {family} ' if family else ''}could hold it even when empty{_down_nodes(cluster, choice)}"
+    if family:
+        return f"no set that it may use holds {family}"
+    if not job.groups:
+        return "its instances have no node group in common"
+    explicit = f" and {EXPLICIT.head} rules out a rest set" if EXPLICIT.head in cluster.tags else ""
+    return f"no node has a tag for {_binding_tags(choice)}{explicit}"
+
+
+def _down_nodes(cluster: Cluster, choice: Choice) -> str:
+    down = sorted({name for each in choice.candidates for name in each.nodes if not cluster.nodes[name].usable})
+    return f" (not counting {listing(down)}, offline or drained)" if down else ""
