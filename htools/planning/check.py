@@ -16,6 +16,7 @@ from htools.model.cluster import in_order
 from htools.model.instance import Instance
 from htools.model.refusals import Miss, Refusal
 from htools.planning.answer import Allocator
+from htools.planning.tagged_check import broken_rules, unusable_tags
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -35,7 +36,14 @@ Inspection: TypeAlias = Callable[[Allocator], Iterable[Finding]]
 
 def findings_in(allocator: Allocator, more: Iterable[Inspection] = ()) -> list[Finding]:
     """`more` is for inspections that need something from outside the cluster, such as the reservations."""
-    inspections = (instances_on_offline_nodes, redundancy_faults, short_reserves, shared_exclusion_tags, *more)
+    inspections = (
+        instances_on_offline_nodes,
+        redundancy_faults,
+        short_reserves,
+        shared_exclusion_tags,
+        tag_faults,
+        *more,
+    )
     return [finding for inspect in inspections for finding in inspect(allocator)]
 
 
@@ -69,6 +77,12 @@ def shared_exclusion_tags(allocator: Allocator) -> Iterator[Finding]:
             if len(together) > 1:
                 instances = tuple(holder.instance for holder in together)
                 yield Finding(kind="exclusion", nodes=(columns.layout.names[position],), instances=instances, tag=tag)
+
+
+def tag_faults(allocator: Allocator) -> Iterator[Finding]:
+    for kind, find in (("rule", broken_rules), ("tag", unusable_tags)):
+        for each in find(allocator.state.cluster):
+            yield Finding(kind=kind, nodes=each.nodes, instances=each.instances, reason=each.reason, tag=each.tag)
 
 
 def _redundancy_faults_in(allocator: Allocator, group: str) -> Iterator[Finding]:
