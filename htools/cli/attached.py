@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from htools.version import __version__
+
 DEFAULT_SOCKET = "/var/run/ganeti/socket/ganeti-query"
 
 
@@ -35,3 +37,17 @@ def _is_bare(word: str, spellings: Sequence[str]) -> bool:
 def add_live_flag(parser: argparse.ArgumentParser) -> None:
     described = f"read the cluster from the master's LUXI socket: -L, or -LSOCKET in place of {DEFAULT_SOCKET}"
     parser.add_argument("-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, metavar="SOCKET", help=described)
+
+
+def add_ganeti_flags(parser: argparse.ArgumentParser, sources: "argparse._MutuallyExclusiveGroup") -> None:
+    """The flags that `hail` and `hspace` share. `sources` holds those that say where the cluster comes from."""
+    sources.add_argument("-t", "--text-data", metavar="FILE", help="take the cluster from this text dump")
+    described = "take an empty group, POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES]; once for each group"
+    sources.add_argument("--simulate", action="append", metavar="SPEC", help=described)
+    flag = parser.add_argument
+    described = "print the nodes on stderr, before and after: -p, -pname,fmem or -p+ptags"
+    flag("-p", "--print-nodes", nargs="?", const="", metavar="FIELDS", help=described)
+    flag("-S", "--save", metavar="PREFIX", help="write text dumps of the cluster, with names that start so")
+    flag("-v", "--verbose", action="count", default=0, help="say more on stderr; may be repeated")
+    flag("-V", "--version", action="version", version=f"{parser.prog.split()[-1]} (htools) version {__version__}")
+    flag("--help-completion", action="store_true", help="list the flags for Ganeti's shell completion")

@@ -1,46 +1,82 @@
-"""`hail`: Ganeti's iallocator plugin. A request in, a reply out."""
+"""`hail`: Ganeti's iallocator plugin. A request in, a reply out.
+
+Start-up is most of the time that a small cluster takes, so the code behind a flag is imported only when it is given.
+"""
 
 import argparse
 import gc
 import sys
+from pathlib import Path
 
 import msgspec
 
-from htools.cli.inputs import add_request_arguments, allocator_from, load_request
-from htools.cli.shell import command_parser
-from htools.formats.iallocator.reply import as_ascii, reply_to
+from htools.cli.attached import add_ganeti_flags
+from htools.cli.inputs import add_request_arguments, allocator_from, request_bytes, request_from
+from htools.cli.shell import command_parser, misused
+from htools.cli.warning import warn
+from htools.formats.iallocator.reply import Reply, reply_to
 from htools.formats.reasons import warnings_of
+from htools.model.cluster import Cluster
 from htools.planning.answer import answer
-from htools.version import __version__
 
 
 def hail_parser() -> argparse.ArgumentParser:
     parser = command_parser("hail", "Answer a Ganeti iallocator request.", "hail examples/allocate.json")
     add_request_arguments(parser)
-    parser.add_argument("-v", "--verbose", action="count", default=0, help="describe the input on stderr")
-    parser.add_argument("-V", "--version", action="version", version=f"hail (htools) version {__version__}")
+    flag = parser.add_argument
+    flag("--record", type=Path, metavar="DIR", help="keep the last 100 requests here, with their replies")
+    described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
+    flag("--mond", nargs="?", const="yes", default="no", choices=("yes", "no"), help=described)
+    flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")
+    flag("--ignore-dynu", action="store_true", help="ignore measured load; with -t, count instances as idle")
+    add_ganeti_flags(parser, parser.add_mutually_exclusive_group())
     return parser
 
 
 def main(argv: list[str]) -> int:
     # The process answers one request and ends, so looking for garbage only costs time.
     gc.disable()
-    args = hail_parser().parse_args(argv)
-    cluster, request = load_request(args)
-    if args.verbose:
-        print(f"Received cluster data: {cluster!r}\nReceived request: {request!a}", file=sys.stderr)
-    answered = answer(allocator_from(args, cluster, request), request)
-    sys.stdout.buffer.write(msgspec.json.encode(reply_to(answered)) + b"\n")
-    for warning in warnings_of(answered):
-        warn(warning)
+    parser = hail_parser()
+    args = parser.parse_args(argv)
+    if args.help_completion:
+        from htools.cli.ganeti_flags import print_completions
+
+        print_completions(parser)
+    elif args.text_data == "-" and args.file in (None, "-"):
+        misused("only one of the request and the text dump can be stdin")
+    elif args.record is None:
+        respond(args, request_bytes(args))
+    else:
+        from htools.cli.recording import record_reply, record_request
+
+        data = request_bytes(args)
+        record = record_request(args.record, data)
+        record_reply(record, respond(args, data), argv)
     return 0
 
 
-def warn(warning: str) -> None:
-    """The master discards a successful reply's text, so the operator must find it elsewhere."""
-    import syslog
+def respond(args: argparse.Namespace, data: bytes) -> Reply:
+    cluster, request = request_from(args, data, _other_cluster(args))
+    if args.mond == "yes" and not args.ignore_dynu:
+        from htools.cli.hail_extras import with_mond_loads
 
-    line = f"Warning: {as_ascii(warning)}"
-    print(line, file=sys.stderr)
-    syslog.openlog("hail")
-    syslog.syslog(syslog.LOG_WARNING, line.replace("\0", ""))
+        cluster = with_mond_loads(cluster, args.mond_xen)
+    allocator = allocator_from(args, cluster, request)
+    answered = answer(allocator, request)
+    if args.verbose or args.print_nodes is not None or args.save is not None:
+        from htools.cli.hail_extras import describe
+
+        describe(args, allocator.state, answered)
+    reply = reply_to(answered)
+    sys.stdout.buffer.write(msgspec.json.encode(reply) + b"\n")
+    for warning in warnings_of(answered):
+        warn(warning)
+    return reply
+
+
+def _other_cluster(args: argparse.Namespace) -> Cluster | None:
+    if args.text_data is None and not args.simulate:
+        return None
+    from htools.cli.hail_extras import other_cluster
+
+    return other_cluster(args)

@@ -95,16 +95,26 @@ def cluster_from(args: argparse.Namespace) -> Cluster:
 
 def load_request(args: argparse.Namespace) -> tuple[Cluster, Request]:
     """What `add_request_arguments` asked for."""
+    return request_from(args, request_bytes(args))
+
+
+def request_bytes(args: argparse.Namespace) -> bytes:
     if args.file is None and sys.stdin.isatty():
         fail("give a request file, or pipe one in")
-    message = load_message(args.file or "-", args.static_kvm_node_memory)
+    return read_input(args.file or "-")
+
+
+def request_from(args: argparse.Namespace, data: bytes, other: Cluster | None = None) -> tuple[Cluster, Request]:
+    """`other` takes the place of the message's own cluster."""
+    message = or_fail(read_cluster(data, args.static_kvm_node_memory))
     if message.request is None:
-        fail("message: Object missing required field `request`")
-    request = or_fail(with_known_names(message.cluster, message.request))
+        fail("the input describes a cluster, but has no `request`")
+    cluster = message.cluster if other is None else other
+    request = or_fail(with_known_names(cluster, message.request))
     if args.restrict_allocation_to is not None and isinstance(request, Allocate):
         # As in Ganeti, the flag takes the place of the request's own list.
         request = replace(request, only_nodes=None)
-    return message.cluster, request
+    return cluster, request
 
 
 def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request | None = None) -> Allocator:

@@ -74,7 +74,7 @@ def _nodes(groups: Sequence[Group], specs: Sequence[GroupSpec]) -> Iterator[Node
         for group, spec in zip(groups, specs, strict=True)
         for number in range(1, spec.node_count + 1)
     )
-    for order, (group, spec, number) in enumerate(places):
+    for order, (group, spec, number) in enumerate(places, 1):
         yield Node(
             name=f"node-{group.order:02}-{number:03}",
             group=group.name,
@@ -86,6 +86,6 @@ def _nodes(groups: Sequence[Group], specs: Sequence[GroupSpec]) -> Iterator[Node
             host_cpus=1,
             total_spindles=spec.spindles,
             exclusive_storage=spec.exclusive_storage,
-            master=order == 0,
+            master=order == 1,
             order=order,
         )

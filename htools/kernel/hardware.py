@@ -44,7 +44,8 @@ def hardware_of(nodes: Sequence[Node], policies: Sequence[Policy], used: Floats)
 
     capacity = np.full(used.shape, np.inf)
     capacity[ROW.memory], capacity[ROW.memory_planned] = memory, reported_memory
-    capacity[[ROW.disk, ROW.disk_planned]] = disk
+    # The limit on disk already keeps one MiB.
+    capacity[ROW.disk], capacity[ROW.disk_planned] = disk, disk - (_column(nodes, "kept_disk_mib") - 1).clip(min=0)
     capacity[[ROW.spindles, ROW.spindles_planned]] = np.where(exclusive, spindles, np.inf)
     capacity[[ROW.spindle_use, ROW.spindle_use_planned]] = np.where(exclusive, np.inf, spindle_use)
     # The small addition keeps 2.3 * 100 from falling to 229.
@@ -65,6 +66,7 @@ def hardware_of(nodes: Sequence[Node], policies: Sequence[Policy], used: Floats)
         ),
         ([ROW.spindle_use, ROW.spindle_use_planned], 0, inverse(spindle_use)),
         ([ROW.vcpus, ROW.vcpus_planned], host_cpus * per_cpu, per_cpu),
+        ([ROW.cpu_load], _column(nodes, "host_cpu_load"), 1),
     ):
         empty[rows], per_unit[rows] = when_empty, unit
 

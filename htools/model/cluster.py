@@ -38,6 +38,10 @@ class Node(Struct, frozen=True, gc=False):
     refuge: bool = True
     # Its place in the input. A tie goes to the later node.
     order: int = 0
+    # The measured CPU load that its instances do not account for.
+    host_cpu_load: float = 0.0
+    # No placement may leave it less disk than this, unless a node has failed.
+    kept_disk_mib: int = 0
 
     @property
     def usable(self) -> bool:

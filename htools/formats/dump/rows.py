@@ -1,16 +1,14 @@
 """The lines of a text dump. Older versions wrote fewer columns, and those that newer ones add are ignored."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from htools.formats.iallocator.wire import Balance, Name, Ratio, Size
+from htools.formats.iallocator.wire import Balance, Name, Ratio, Size, Speed
 from htools.model.cluster import AllocPolicy
 from htools.model.instance import Status, Template
-from htools.model.limits import MAX_FIGURE
 
 YesOrNo = Literal["Y", "N"]
-Speed = Annotated[float, Meta(ge=1 / MAX_FIGURE, le=MAX_FIGURE)]
 
 
 class Row(Struct, array_like=True, gc=False):

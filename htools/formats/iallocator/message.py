@@ -77,7 +77,9 @@ def _entries(
 
 def _groups(message: wire.Message) -> list[Group]:
     def convert(uuid: str, group: wire.Group, order: int) -> Group:
-        return Group(group.name, uuid, group.alloc_policy, _policy(group.ipolicy), group.networks, group.tags, order)
+        return Group(
+            group.name, uuid, group.alloc_policy, policy_from(group.ipolicy), group.networks, group.tags, order
+        )
 
     groups = _entries("group", wire.Group, message.nodegroups, MAX_NODES, convert)
     _refuse_repeats("group", [group.uuid for group in groups])
@@ -88,7 +90,7 @@ def _groups(message: wire.Message) -> list[Group]:
     ]
 
 
-def _policy(policy: wire.Policy) -> Policy:
+def policy_from(policy: wire.Policy) -> Policy:
     ranges = tuple(SpecRange(_spec(each.min), _spec(each.max)) for each in policy.minmax)
     return Policy(ranges, _spec(policy.std), policy.disk_templates, policy.vcpu_ratio, policy.spindle_ratio)
 

@@ -1,42 +1,14 @@
 """Ganeti's own words for an outcome, which scripts parse."""
 
-from collections import Counter
-
 from returns.pipeline import is_successful
 
+from htools.model.fail_modes import fail_mode, failure_counts
 from htools.model.outcomes import GroupResult, NoFit, Placement, Stuck, Survey
-from htools.model.policy import Measure
-from htools.model.refusals import Miss, Refusal, Rule
-
-# In the order in which Ganeti lists them.
-FAIL_MODES = ("FailMem", "FailDisk", "FailCPU", "FailN1", "FailTags", "FailMig", "FailDiskCount", "FailSpindles")
-MODE_OF: dict[Rule | Measure, str] = {
-    "memory": "FailMem",
-    "reserve": "FailMem",
-    "disk": "FailDisk",
-    "disk-size": "FailDisk",
-    "spindle-use": "FailDisk",
-    "template": "FailDisk",
-    "unmirrored": "FailDisk",
-    "vcpus": "FailCPU",
-    "n+1": "FailN1",
-    "exclusion": "FailTags",
-    "migration": "FailMig",
-    "unusable": "FailMig",
-    "disk-count": "FailDiskCount",
-    "spindles": "FailSpindles",
-}
-
-
-def fail_mode(refusal: Refusal) -> str:
-    return MODE_OF[refusal.breach.measure if refusal.breach else refusal.rule]
+from htools.model.refusals import Miss
 
 
 def tally(misses: tuple[Miss, ...]) -> str:
-    counts: Counter[str] = Counter()
-    for miss in misses:
-        counts[fail_mode(miss.nearest)] += miss.count
-    return ", ".join(f"{mode}: {counts[mode]}" for mode in FAIL_MODES if counts[mode])
+    return ", ".join(f"{mode}: {count}" for mode, count in failure_counts(misses).items() if count)
 
 
 def describe_survey(survey: Survey) -> str:

@@ -13,6 +13,7 @@ Size = Annotated[int, Meta(ge=0, le=MAX_FIGURE)]
 # An overcommitted node can report less than nothing free.
 Balance = Annotated[int, Meta(ge=-MAX_FIGURE, le=MAX_FIGURE)]
 Ratio = Annotated[float, Meta(ge=-MAX_FIGURE, le=MAX_FIGURE)]
+Speed = Annotated[float, Meta(ge=1 / MAX_FIGURE, le=MAX_FIGURE)]
 Name = Annotated[str, Meta(min_length=1)]
 
 

@@ -1,0 +1,199 @@
+"""LUXI, which the master speaks on its socket: the four questions that describe a cluster, and their answers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct, field
+from returns.result import Failure, Result
+
+from htools.formats.iallocator import wire
+from htools.formats.iallocator.message import policy_from
+from htools.model.cluster import AllocPolicy, Cluster, Group, Node
+from htools.model.instance import Disk, Instance, Status, Template
+from htools.model.limits import checked_cluster
+from htools.model.values import BadInput
+
+Record = TypeVar("Record")
+
+END_OF_MESSAGE = b"\x03"
+# Each cell of an answer has a status. Any other than this one means that there is no value.
+HAS_VALUE = 0
+
+
+class ClusterInfo(Struct):
+    tags: tuple[str, ...]
+    ipolicy: wire.Policy
+    master: str
+    default_hypervisor: str
+
+
+class GroupRecord(Struct):
+    name: wire.Name
+    uuid: str
+    alloc_policy: AllocPolicy
+    ipolicy: wire.Policy
+    tags: tuple[str, ...]
+
+
+class NodeRecord(Struct, kw_only=True):
+    """A node that is down has no live figures, and one with only shared storage has none for disks."""
+
+    name: wire.Name
+    group: str = field(name="group.uuid")
+    offline: bool
+    drained: bool
+    vm_capable: bool
+    tags: tuple[str, ...]
+    spindle_count: wire.Size = field(name="ndp/spindle_count")
+    exclusive_storage: bool = field(name="ndp/exclusive_storage")
+    cpu_speed: wire.Speed = field(name="ndp/cpu_speed", default=1.0)
+    total_memory: wire.Size | None = field(name="mtotal", default=None)
+    host_memory: wire.Size = field(name="mnode", default=0)
+    free_memory: wire.Balance = field(name="mfree", default=0)
+    total_disk: wire.Size = field(name="dtotal", default=0)
+    free_disk: wire.Balance = field(name="dfree", default=0)
+    total_cpus: wire.Size = field(name="ctotal", default=0)
+    host_cpus: wire.Size = field(name="cnos", default=0)
+    total_spindles: wire.Size = field(name="sptotal", default=0)
+    free_spindles: wire.Balance = field(name="spfree", default=0)
+
+
+class InstanceRecord(Struct, kw_only=True):
+    """A forthcoming instance may have no name yet, and no node."""
+
+    name: str = ""
+    uuid: str
+    memory: wire.Size = field(name="be/maxmem")
+    vcpus: wire.Size = field(name="be/vcpus")
+    spindle_use: wire.Size = field(name="be/spindle_use")
+    auto_balance: bool = field(name="be/auto_balance")
+    disk_usage: wire.Size
+    disk_template: Template
+    disk_sizes: tuple[wire.Size, ...] = field(name="disk.sizes")
+    disk_spindles: tuple[wire.Size | None, ...] = field(name="disk.spindles")
+    status: Status
+    primary: str = field(name="pnode", default="")
+    secondaries: tuple[str, ...] = field(name="snodes", default=())
+    tags: tuple[str, ...]
+    forthcoming: bool = False
+
+
+class Reply(Struct):
+    success: bool
+    result: Raw
+
+
+class Table(Struct):
+    data: list[list[tuple[int, Any]]]
+
+
+class _UnreadableError(Exception):
+    """Ends the reading at the first fault, and never leaves this module."""
+
+
+def _field_names(kind: type) -> list[str]:
+    return [each.encode_name for each in msgspec.structs.fields(kind)]
+
+
+def _question(method: str, *args: object) -> bytes:
+    return msgspec.json.encode({"method": method, "args": args}) + END_OF_MESSAGE
+
+
+QUESTIONS = (
+    _question("QueryClusterInfo"),
+    _question("Query", "group", _field_names(GroupRecord), None),
+    _question("Query", "node", _field_names(NodeRecord), None),
+    _question("Query", "instance", _field_names(InstanceRecord), None),
+)
+
+
+def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
+    """`replies` answers `QUESTIONS`, one for one."""
+    cluster_reply, group_reply, node_reply, instance_reply = replies
+    try:
+        info = _result(ClusterInfo, cluster_reply)
+        groups = [_group(each, order) for order, each in enumerate(_records("group", GroupRecord, group_reply))]
+        names = {group.uuid: group.name for group in groups}
+        host_memory_mib = static_kvm_memory_mib if info.default_hypervisor == "kvm" else 0
+        nodes = [
+            _node(each, order, names, info.master, host_memory_mib)
+            for order, each in enumerate(_records("node", NodeRecord, node_reply))
+        ]
+        placed = (each for each in _records("instance", InstanceRecord, instance_reply) if each.primary)
+        instances = [_instance(each, order) for order, each in enumerate(placed)]
+    except _UnreadableError as error:
+        return Failure(BadInput(str(error)))
+    return checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
+
+
+def _result(kind: type[Record], data: bytes) -> Record:
+    try:
+        reply = msgspec.json.decode(data, type=Reply)
+        if not reply.success:
+            raise _UnreadableError(f"the master refused the query: {msgspec.json.decode(reply.result)!s:.300}")
+        return msgspec.json.decode(reply.result, type=kind, strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _UnreadableError(f"the answer is not that of a Ganeti master: {error}") from None
+
+
+def _records(what: str, kind: type[Record], data: bytes) -> list[Record]:
+    names = _field_names(kind)
+    return [_record(what, kind, dict(zip(names, row, strict=False))) for row in _result(Table, data).data]
+
+
+def _record(what: str, kind: type[Record], cells: Mapping[str, tuple[int, Any]]) -> Record:
+    values = {name: value for name, (status, value) in cells.items() if status == HAS_VALUE and value is not None}
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise _UnreadableError(f"{what} '{values.get('name', '?')}': {error}") from None
+
+
+def _group(record: GroupRecord, order: int) -> Group:
+    return Group(record.name, record.uuid, record.alloc_policy, policy_from(record.ipolicy), (), record.tags, order)
+
+
+def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master: str, host_memory_mib: int) -> Node:
+    if record.total_memory is None and record.vm_capable and not record.offline:
+        remedy = f"if it is down, say so with `gnt-node modify --offline=yes {record.name}`"
+        raise _UnreadableError(f"node '{record.name}' does not answer the master; {remedy}")
+    return Node(
+        name=record.name,
+        group=group_names.get(record.group, record.group),
+        total_memory_mib=record.total_memory or 0,
+        free_memory_mib=record.free_memory,
+        total_disk_mib=record.total_disk,
+        free_disk_mib=record.free_disk,
+        total_cpus=record.total_cpus,
+        host_memory_mib=host_memory_mib or record.host_memory,
+        host_cpus=record.host_cpus,
+        total_spindles=record.total_spindles if record.exclusive_storage else record.spindle_count,
+        free_spindles=record.free_spindles,
+        exclusive_storage=record.exclusive_storage,
+        offline=record.offline,
+        drained=record.drained,
+        vm_capable=record.vm_capable,
+        tags=record.tags,
+        cpu_speed=record.cpu_speed,
+        master=record.name == master,
+        order=order,
+    )
+
+
+def _instance(record: InstanceRecord, order: int) -> Instance:
+    return Instance(
+        name=record.name or record.uuid,
+        memory_mib=record.memory,
+        vcpus=record.vcpus,
+        disk_mib=record.disk_usage,
+        disks=tuple(map(Disk, record.disk_sizes, record.disk_spindles)),
+        template=record.disk_template,
+        nodes=(record.primary, *record.secondaries[:1]),
+        tags=record.tags,
+        spindle_use=record.spindle_use,
+        status=record.status,
+        forthcoming=record.forthcoming,
+        order=order,
+        auto_balance=record.auto_balance,
+    )

@@ -1,0 +1,1 @@
+"""Asking a running cluster: the master over LUXI, and the monitoring daemons."""

@@ -1,0 +1,80 @@
+"""Asking the monitoring daemon of every node how busy its CPUs are."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from threading import Thread
+from typing import TypeVar
+
+from returns.curry import partial
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
+
+from htools.formats.mond import NODE_CPU_PATH, XEN_CPU_PATH, read_node_cpu, read_xen_cpu
+from htools.model.cluster import Cluster
+from htools.model.values import BadInput
+from htools.model.words import listing
+from htools.planning.loads import monitored_nodes, with_instance_loads, with_node_loads
+
+Figures = TypeVar("Figures")
+
+PORT = 1815
+# One wait covers all the nodes, and grows a little with their number.
+WAIT_S, WAIT_PER_NODE_S = 3.0, 0.005
+MOST_AT_ONCE = 64
+MAX_REPORT_BYTES = 1 << 20
+
+
+def with_measured_loads(cluster: Cluster, xen: bool) -> Result[Cluster, BadInput]:
+    """As in Ganeti it is all or nothing: a node without a figure would look idle beside the others."""
+    nodes = monitored_nodes(cluster)
+    if not xen:
+        return _reports(nodes, NODE_CPU_PATH, read_node_cpu).map(partial(with_node_loads, cluster))
+    reports = _reports(nodes, XEN_CPU_PATH, read_xen_cpu)
+    loads = reports.map(lambda by_node: {name: load for each in by_node.values() for name, load in each.items()})
+    return loads.bind(partial(with_instance_loads, cluster))
+
+
+def _reports(
+    nodes: Sequence[str], path: str, read: Callable[[bytes], Result[Figures, BadInput]]
+) -> Result[dict[str, Figures], BadInput]:
+    reports = {node: body.bind(read) for node, body in _fetch_all(nodes, path).items()}
+    faults = [f"{node} ({each.failure().message})" for node, each in reports.items() if not is_successful(each)]
+    if faults:
+        return Failure(BadInput(f"no report from the monitoring daemon on {listing(faults)}"))
+    return Success({node: report.unwrap() for node, report in reports.items()})
+
+
+def _fetch_all(nodes: Sequence[str], path: str) -> dict[str, Result[bytes, BadInput]]:
+    wait_s = WAIT_S + WAIT_PER_NODE_S * len(nodes)
+    deadline = time.monotonic() + wait_s
+    bodies: dict[str, Result[bytes, BadInput]] = dict.fromkeys(nodes, Failure(BadInput("timed out")))
+
+    def work(waiting: Iterator[str]) -> None:
+        for node in waiting:
+            bodies[node] = _fetch(node, path, wait_s)
+
+    # A name lookup has no time-out. Unlike a pool's threads, these do not keep the process from ending.
+    waiting = iter(nodes)
+    workers = [Thread(target=work, args=(waiting,), daemon=True) for _ in nodes[:MOST_AT_ONCE]]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(deadline - time.monotonic())
+    return dict(bodies)
+
+
+def _fetch(node: str, path: str, wait_s: float) -> Result[bytes, BadInput]:
+    try:
+        with closing(HTTPConnection(node, PORT, timeout=wait_s)) as daemon:
+            daemon.request("GET", path)
+            response = daemon.getresponse()
+            if response.status != HTTPStatus.OK:
+                return Failure(BadInput(f"HTTP status {response.status}"))
+            return Success(response.read(MAX_REPORT_BYTES))
+    except OSError as error:
+        return Failure(BadInput(error.strerror or str(error)))
+    except (HTTPException, UnicodeError) as error:
+        return Failure(BadInput(type(error).__name__))

@@ -1,0 +1,37 @@
+"""Ganeti's coarser names for the reasons of a refusal."""
+
+from collections.abc import Iterable
+
+from htools.model.policy import Measure
+from htools.model.refusals import Miss, Refusal, Rule
+
+# In the order in which Ganeti lists them.
+FAIL_MODES = ("FailMem", "FailDisk", "FailCPU", "FailN1", "FailTags", "FailMig", "FailDiskCount", "FailSpindles")
+MODE_OF: dict[Rule | Measure, str] = {
+    "memory": "FailMem",
+    "reserve": "FailMem",
+    "disk": "FailDisk",
+    "disk-size": "FailDisk",
+    "spindle-use": "FailDisk",
+    "template": "FailDisk",
+    "unmirrored": "FailDisk",
+    "vcpus": "FailCPU",
+    "n+1": "FailN1",
+    "exclusion": "FailTags",
+    "migration": "FailMig",
+    "unusable": "FailMig",
+    "disk-count": "FailDiskCount",
+    "spindles": "FailSpindles",
+}
+
+
+def fail_mode(refusal: Refusal) -> str:
+    return MODE_OF[refusal.breach.measure if refusal.breach else refusal.rule]
+
+
+def failure_counts(misses: Iterable[Miss]) -> dict[str, int]:
+    """How many candidates each mode turned away."""
+    counts = dict.fromkeys(FAIL_MODES, 0)
+    for miss in misses:
+        counts[fail_mode(miss.nearest)] += miss.count
+    return counts
