@@ -2,10 +2,15 @@
 
 import argparse
 
-from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
-from htools.cli.shell import command_parser, print_json
+from returns.curry import partial
+
+from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_with, cluster_from
+from htools.cli.reservation_hooks import load_reserved
+from htools.cli.shell import command_parser, or_fail, print_json
 from htools.formats.check_report import check_json, check_text
 from htools.planning.check import findings_in
+from htools.planning.reserved import reservation_hooks
+from htools.planning.reserved_check import reservation_findings
 
 
 def check_parser() -> argparse.ArgumentParser:
@@ -22,8 +27,10 @@ def check_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     args = check_parser().parse_args(argv)
-    allocator = allocator_from(args, cluster_from(args))
-    cluster, findings = allocator.state.cluster, findings_in(allocator)
+    loaded = cluster_from(args)
+    reserved = or_fail(load_reserved(args, loaded))
+    allocator = allocator_with(args, loaded, reservation_hooks(reserved))
+    cluster, findings = allocator.state.cluster, findings_in(allocator, [partial(reservation_findings, reserved)])
     if args.json:
         print_json(check_json(cluster, findings))
     else:

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from returns.curry import partial
 from returns.result import Result
 
 from htools import store
 from htools.cli.reservation_clock import or_refuse
-from htools.cli.reservation_desk import Desk, warn
+from htools.cli.reservation_desk import Desk, warn, warn_of
 from htools.cli.reservation_hooks import missing_database
 from htools.cli.shell import fail, or_fail, print_json, read_input
-from htools.formats.scontrol.reports import event_entry, event_text, notice_text, reservation_entry
+from htools.formats.scontrol.reports import event_entry, event_text, reservation_entry
 from htools.formats.scontrol.saved import parse_export
 from htools.formats.scontrol.words import CREATE_KEYS, UPDATE_KEYS, with_window
 from htools.model.values import BadInput, replace
@@ -30,6 +29,7 @@ MAX_IMPORT_MIB = 128
 
 
 def _transact(desk: Desk, decide: Callable[[Book], tuple[Change | None, Value]], may_start: bool = False) -> Value:
+    """`may_start` lets a verb make the first database of a cluster that was tagged beforehand."""
     missing = missing_database(desk.path, desk.cluster)
     if missing and not may_start:
         fail(missing.message)
@@ -92,10 +92,11 @@ def tick(desk: Desk) -> None:
         events = [event_entry(event, desk.zone) for event in done.change.events]
         print_json({"events": events, "purged": done.purged, "notices": done.notices, "jobs": dict(done.job_counts)})
         return
-    for line in (*map(partial(event_text, zone=desk.zone), done.change.events), *map("Purged: {}".format, done.purged)):
-        print(line)
-    for notice in done.notices:
-        warn(notice_text(notice))
+    for event in done.change.events:
+        print(event_text(event, desk.zone))
+    for name in done.purged:
+        print(f"Reservation purged: {name}")
+    warn_of(done.notices)
 
 
 def import_(desk: Desk) -> None:
@@ -112,5 +113,4 @@ def import_(desk: Desk) -> None:
         print_json({"imported": [reservation.name for reservation in saved.reservations]})
     else:
         print(f"Reservations imported: {len(saved.reservations)}")
-    for notice in (notice for reservation in saved.reservations for notice in vanished(site, reservation)):
-        warn(notice_text(notice))
+    warn_of(notice for reservation in saved.reservations for notice in vanished(site, reservation))

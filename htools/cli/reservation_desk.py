@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from htools.cli.inputs import cluster_from
 from htools.cli.reservation_clock import local_zone, or_refuse, read_time
 from htools.cli.reservation_hooks import read_book_of
 from htools.cli.shell import misused, or_fail
+from htools.formats.phrases import printable
 from htools.formats.scontrol.words import parse_words
 from htools.model.cluster import Cluster
 from htools.planning.reserved import Reserved, reserved_at
@@ -18,10 +19,16 @@ from htools.planning.reserved_site import cluster_tag_faults, site_of
 from htools.reservations.book import Book
 from htools.reservations.edits import Request
 from htools.reservations.site import Site
+from htools.reservations.upkeep import Notice, notice_text
 
 
 def warn(line: str) -> None:
-    print(line, file=sys.stderr)
+    print(printable(line), file=sys.stderr)
+
+
+def warn_of(notices: Iterable[Notice]) -> None:
+    for notice in notices:
+        warn(f"{'URGENT' if notice.urgent else 'Warning'}: {notice_text(notice)}")
 
 
 class Desk:

@@ -4,10 +4,10 @@ import msgspec
 
 from htools import store
 from htools.cli.reservation_clock import or_refuse
-from htools.cli.reservation_desk import Desk, warn
+from htools.cli.reservation_desk import Desk, warn_of
 from htools.cli.shell import fail, or_fail, print_json
 from htools.formats.scontrol.calendar import MAX_DAYS, calendar_entries, calendar_text
-from htools.formats.scontrol.reports import event_entry, event_text, notice_text, reservation_entry, reservation_text
+from htools.formats.scontrol.reports import event_entry, event_text, reservation_entry, reservation_text
 from htools.formats.scontrol.saved import encode_book
 from htools.formats.scontrol.words import WINDOW_KEYS
 from htools.reservations.access import visible_to
@@ -29,8 +29,8 @@ def show(desk: Desk) -> None:
         print_json({each.name: reservation_entry(each, desk.zone, desk.now) for each in shown})
     else:
         print("\n\n".join(reservation_text(each, desk.zone, desk.now) for each in shown) or "No reservations")
-    for notice in (notice for each in shown if desk.has_cluster for notice in vanished(desk.site, each)):
-        warn(notice_text(notice))
+    if desk.has_cluster:
+        warn_of(notice for each in shown for notice in vanished(desk.site, each))
 
 
 def events(desk: Desk) -> None:

@@ -18,6 +18,7 @@ HEADINGS = {
     "stranded": "Stranded instances, which could not leave a failed node even on their own",
     "reserve": "Nodes short of memory for a DRBD failover",
     "exclusion": "Broken exclusion tags",
+    "outsiders": "Outsiders on reserved nodes",
     "rule": "Broken placement rules",
     "tag": "Tags that cannot be followed",
 }

@@ -20,6 +20,14 @@ MAX_RESERVATIONS = 100_000
 _MOST_DAYS_FILED = 8  # what lasts longer, or repeats, is filed once, under `None`
 
 
+class _Filed(Struct, frozen=True):
+    """A reservation in the index, with the bounds of all its occurrences at hand."""
+
+    start: int
+    end: int
+    reservation: Reservation
+
+
 class Book(Struct, frozen=True):
     """Make one with `Book()` or `book_of`, and change it with `put` and `drop`, which keep the indexes true."""
 
@@ -28,23 +36,24 @@ class Book(Struct, frozen=True):
     maintenance: frozenset[str] = frozenset()  # the nodes that accounting last knew to be in maintenance
     next_serial: int = 0
     ids: PSet[int] = pset()
-    by_day: PMap[int | None, tuple[Reservation, ...]] = pmap()
+    by_day: PMap[int | None, tuple[_Filed, ...]] = pmap()
 
 
 def _days(span: Window) -> range:
     return range(span.start // DAY, (span.end - 1) // DAY + 1)
 
 
-def _filed_under(reservation: Reservation) -> Sequence[int | None]:
-    days = _days(reservation.schedule.extent)
-    return days if len(days) <= _MOST_DAYS_FILED else (None,)
+def _filings(reservation: Reservation) -> list[tuple[int | None, _Filed]]:
+    extent = reservation.schedule.extent
+    days, filed = _days(extent), _Filed(extent.start, extent.end, reservation)
+    return [(day, filed) for day in days] if len(days) <= _MOST_DAYS_FILED else [(None, filed)]
 
 
 def book_of(reservations: Sequence[Reservation], counter: int, maintenance: frozenset[str] = frozenset()) -> Book:
-    by_day: defaultdict[int | None, list[Reservation]] = defaultdict(list)
+    by_day: defaultdict[int | None, list[_Filed]] = defaultdict(list)
     for reservation in reservations:
-        for day in _filed_under(reservation):
-            by_day[day].append(reservation)
+        for day, filed in _filings(reservation):
+            by_day[day].append(filed)
     return Book(
         reservations=pmap({reservation.name: reservation for reservation in reservations}),
         counter=counter,
@@ -60,8 +69,8 @@ def drop(book: Book, name: str) -> Book:
     if old is None:
         return book
     by_day = book.by_day
-    for day in _filed_under(old):
-        rest = tuple(other for other in by_day[day] if other.name != name)
+    for day, _ in _filings(old):
+        rest = tuple(other for other in by_day[day] if other.reservation.name != name)
         by_day = by_day.set(day, rest) if rest else by_day.remove(day)
     return replace(book, reservations=book.reservations.remove(name), ids=book.ids.remove(old.id), by_day=by_day)
 
@@ -70,8 +79,8 @@ def put(book: Book, reservation: Reservation) -> Book:
     """Add a reservation, in place of any with its name."""
     rest = drop(book, reservation.name)
     by_day = rest.by_day
-    for day in _filed_under(reservation):
-        by_day = by_day.set(day, (*by_day.get(day, ()), reservation))
+    for day, filed in _filings(reservation):
+        by_day = by_day.set(day, (*by_day.get(day, ()), filed))
     return replace(
         rest,
         reservations=rest.reservations.set(reservation.name, reservation),
@@ -104,7 +113,10 @@ def near(book: Book, span: Window) -> list[Reservation]:
     days = _days(span)
     if len(days) > len(book.by_day):
         return listed(book)
-    return _by_age({other.name: other for day in (None, *days) for other in book.by_day.get(day, ())}.values())
+    start, end = span
+    shelves = (book.by_day.get(day, ()) for day in (None, *days))
+    met = [filed.reservation for shelf in shelves for filed in shelf if filed.start < end and start < filed.end]
+    return _by_age({reservation.name: reservation for reservation in met}.values())
 
 
 def holds_in(book: Book, span: Window) -> list[Hold]:

@@ -117,9 +117,10 @@ def create(book: Book, site: Site, request: Request, now: int) -> Result[Change,
     """Add a reservation. The start defaults to now, an end beats a duration, and named nodes beat a count."""
 
     def enter(reservation: Reservation) -> Change:
-        return accounting.add(replace(book, counter=reservation.id), site, reservation, now)
+        change = accounting.add(replace(book, counter=reservation.id), site, reservation, now)
+        return _marked(site, now, change) if "MAINT" in reservation.flags else change
 
-    return draft(_CREATE_STEPS, book, site, request, now).map(enter).map(partial(_marked, site, now))
+    return draft(_CREATE_STEPS, book, site, request, now).map(enter)
 
 
 def _skip(site: Site, name: str, now: int, change: Change) -> Result[Change, Refusal]:

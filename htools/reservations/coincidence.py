@@ -73,20 +73,20 @@ def _first_meeting_in(one: Schedule, other: Schedule, span: Window) -> Window | 
 
 def first_meeting(one: Schedule, other: Schedule, since: int) -> Window | None:
     """The first occurrence of `other` that meets one of `one`, from an instant on."""
-    span = Window(max(since, one.start, other.start), min(one.extent.end, other.extent.end))
+    span = Window(max(since, one.start, other.start), min(one.end, other.end))
     if span.start >= span.end:
         return None
+    if other.repeat is None:
+        return other.window if one.repeat is None or first_window_in(one, span) else None
     if one.repeat is None:
         return first_window_in(other, span)
-    if other.repeat is None:
-        return other.window if first_window_in(one, span) else None
     meetings = (_first_meeting_in(one, other, sample) for sample in telling_spans((one, other), span))
     return next(filter(None, meetings), None)
 
 
 def peak_demand(during: Schedule, demands: Sequence[tuple[Schedule, int]], since: int) -> int:
     """The most that the demands add up to at any instant in an occurrence of `during`."""
-    span = Window(max(since, during.start), during.extent.end)
+    span = Window(max(since, during.start), during.end)
     if span.start >= span.end:
         return 0
     samples = telling_spans([during, *(schedule for schedule, _ in demands)], span)

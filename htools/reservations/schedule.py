@@ -43,8 +43,13 @@ class Schedule(Struct, frozen=True):
         return Window(self.start, self.start + self.seconds)
 
     @property
+    def end(self) -> int:
+        """Of the last occurrence."""
+        return FOREVER if self.repeat else self.start + self.seconds
+
+    @property
     def extent(self) -> Window:
-        return Window(self.start, FOREVER) if self.repeat else self.window
+        return Window(self.start, self.end)
 
 
 def starting(first: Moment, zone: str, seconds: int, repeat: Repeat | None = None) -> Schedule:
@@ -97,7 +102,7 @@ def is_active(schedule: Schedule, instant: int) -> bool:
 
 
 def has_ended(schedule: Schedule, instant: int) -> bool:
-    return schedule.extent.end <= instant
+    return schedule.end <= instant
 
 
 def last_begun(schedule: Schedule, instant: int) -> Window | None:

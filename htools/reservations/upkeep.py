@@ -17,6 +17,7 @@ from htools.reservations.picking import pick
 from htools.reservations.records import Reservation
 from htools.reservations.schedule import caught_up, has_ended, is_active, skipped
 from htools.reservations.site import Site, unknown_among
+from htools.reservations.wording import some_of
 
 URGENT_SECONDS = 10 * MINUTE
 
@@ -39,6 +40,22 @@ class Notice(Struct, frozen=True):
     reservation: str
     names: tuple[str, ...]
     urgent: bool = False
+
+
+_NOTICES = {
+    "vanished_nodes": "has nodes that the cluster no longer has",
+    "vanished_users": "has users that the cluster no longer lists",
+    "vanished_accounts": "has accounts that the cluster no longer lists",
+    "vanished_licenses": "has licences that the cluster no longer lists",
+    "vanished_partition": "has a partition that the cluster no longer has",
+    "unreplaced_nodes": "has failed nodes, and too few are free to replace them",
+    "unfollowed_nodes": "lacks nodes of its partition, which another reservation holds",
+    "overrun": "is over, but these still use it",
+}
+
+
+def notice_text(notice: Notice) -> str:
+    return f"reservation {notice.reservation} {_NOTICES[notice.kind]}: {some_of(notice.names)}"
 
 
 class JobCount(Struct, frozen=True):

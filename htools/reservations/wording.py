@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
+from htools.model.words import listing
 from htools.reservations.clock import local
 from htools.reservations.records import MAX_NAME_LENGTH, Hold, Refusal
-
-_MOST_NAMED = 10
 
 
 def time_text(instant: int, zone: str) -> str:
@@ -18,8 +17,7 @@ def _printable(name: str) -> str:
 
 
 def some_of(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(_printable, names[:_MOST_NAMED])) + rest
+    return listing(map(_printable, names))
 
 
 def hold_text(hold: Hold, zone: str) -> str:

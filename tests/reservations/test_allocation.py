@@ -11,6 +11,7 @@ from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evac
 from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
 from htools.planning.reserved import reservation_hooks, reserved_at
+from htools.planning.reserved_check import reservation_findings
 from htools.planning.reserved_opening import earliest_placement
 from htools.planning.reserved_site import site_of
 from htools.planning.vacate import vacate
@@ -152,6 +153,30 @@ def test_the_earliest_placement_waits_for_room_and_for_a_gap_that_is_long_enough
         return start if answered.success else None
 
     assert [earliest(30), earliest(31), earliest(50 * 60)] == [at("03-03T09:30"), at("03-03T11:00"), None]
+
+
+def test_check_finds_what_was_placed_behind_the_allocators_back():
+    instances = [
+        vm("outsider", on=["n1", "n3"], tags=("htools:license:matlab:5",)),
+        vm("member", on=["n3", "n4"], tags=MEMBER),
+        vm("strayed", on=["n3", "n2"], tags=MEMBER),
+        vm("impostor", on=["n4", "n2"], tags=("htools:reservation:team", "htools:until:never")),
+    ]
+    place = cluster(NODES, instances, tags=PLAIN.tags)
+
+    def found(now):
+        reserved = reserved_on(place, [f"{TEAM} Nodes=n[3-4]"], now)
+        return reservation_findings(reserved, allocator_for(place, Options()))
+
+    assert [(each.kind, *each.instances, *each.nodes) for each in found(DURING)] == [
+        ("outsiders", "outsider", "n3"),
+        ("outsiders", "impostor", "n4"),
+        ("reservations", "strayed", "n2"),
+        ("reservations", "impostor"),
+        ("reservations", "outsider"),
+        ("reservations", "impostor"),
+    ]
+    assert found(at("04-01"))[0].reason == "member has over-run reservation team"
 
 
 def clearance(place, words):

@@ -87,7 +87,7 @@ def test_vacate_prints_a_script_in_which_names_stay_names(desk):
     odd = vm("a; b\nrm c", template="plain", on=["n1.org"])
     desk.use(cluster(NODES[:3], [vm("$(web)", template="rbd", on=["n2.org"]), odd]))
     verdict, stuck, *commands = desk.text("vacate équipe").splitlines()
-    assert verdict.startswith("# No: n[1-2].org cannot be clear") and stuck.startswith("# 'a; b\\nrm c cannot move")
+    assert verdict.startswith("# No: n[1-2].org cannot be clear") and stuck.startswith("# a; b\\nrm c cannot move")
     assert commands == ["set -e", "gnt-instance migrate -f -n n3.org '$(web)'"]
 
 

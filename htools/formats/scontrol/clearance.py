@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from htools.formats.phrases import listing
+from htools.formats.phrases import listing, printable
 from htools.formats.reasons import move_warnings, why_stuck
 from htools.formats.scontrol.hostlist import compress
 from htools.model.cluster import Cluster
@@ -76,7 +76,7 @@ def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
 
 def _comment(text: str) -> str:
     """A name with a line break in it must not end the comment."""
-    return f"# {text if text.isprintable() else ascii(text)}"
+    return f"# {printable(text)}"
 
 
 def clearance_script(report: ClearanceReport) -> str:

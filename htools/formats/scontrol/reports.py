@@ -1,4 +1,4 @@
-"""Reservations, events and notices as entries for JSON, and as scontrol's lines."""
+"""Reservations and events as entries for JSON, and as scontrol's lines."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -11,20 +11,9 @@ from htools.formats.scontrol.times import duration_text
 from htools.reservations.accounting import Event
 from htools.reservations.records import Reservation
 from htools.reservations.schedule import has_ended, is_active, next_window
-from htools.reservations.upkeep import Notice
-from htools.reservations.wording import some_of, time_text
+from htools.reservations.wording import time_text
 
 _EVENT_TIMES = ("time", "start", "end", "previous_start")
-_NOTICES = {
-    "vanished_nodes": "has nodes that the cluster no longer has",
-    "vanished_users": "has users that the cluster no longer lists",
-    "vanished_accounts": "has accounts that the cluster no longer lists",
-    "vanished_licenses": "has licences that the cluster no longer lists",
-    "vanished_partition": "has a partition that the cluster no longer has",
-    "unreplaced_nodes": "has failed nodes, and too few are free to replace them",
-    "unfollowed_nodes": "lacks nodes of its partition, which another reservation holds",
-    "overrun": "is over, but still in use by",
-}
 
 
 def _state(reservation: Reservation, now: int) -> Literal["ACTIVE", "INACTIVE", "ENDED"]:
@@ -97,8 +86,3 @@ def event_text(event: Event, zone: str) -> str:
     entry = event_entry(event, zone)
     details = {key: shown(key, value) for key, value in entry.items() if key not in ("time", "kind")}
     return f"{entry['time']} {event.kind} {_words(details)}"
-
-
-def notice_text(notice: Notice) -> str:
-    level = "URGENT" if notice.urgent else "Warning"
-    return f"{level}: reservation {notice.reservation} {_NOTICES[notice.kind]}: {some_of(notice.names)}"
