@@ -1,1 +1,65 @@
-"""A cluster allocator for Ganeti."""
+"""A cluster allocator for Ganeti, and capacity planning that cannot disagree with it.
+
+>>> import htools
+>>> cluster = htools.new_cluster(4, memory="68g", disk="1t", cpus=32)
+>>> htools.capacity(cluster, htools.size(memory="8g", vcpus=2, disk="50g")).limit
+'memory'
+
+The names in `__all__` are the public API. They load on first use, so that `hail` pays for none of them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from htools.version import __version__
+
+__all__ = [
+    "Capacity",
+    "Cluster",
+    "InputError",
+    "Placed",
+    "Purchase",
+    "Refused",
+    "Size",
+    "Survival",
+    "Sweep",
+    "__version__",
+    "add_nodes",
+    "allocate",
+    "capacity",
+    "load",
+    "lose",
+    "new_cluster",
+    "nodes_to_buy",
+    "set_ratios",
+    "size",
+    "survival",
+    "sweep",
+]
+
+if TYPE_CHECKING:
+    from htools.formats.capacity.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
+    from htools.library import (
+        add_nodes,
+        allocate,
+        capacity,
+        load,
+        lose,
+        new_cluster,
+        nodes_to_buy,
+        set_ratios,
+        size,
+        survival,
+        sweep,
+    )
+    from htools.model.cluster import Cluster
+    from htools.planning.capacity.demand import Size
+else:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'htools' has no attribute {name!r}")
+        return getattr(import_module("htools.library"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

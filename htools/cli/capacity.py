@@ -1,0 +1,195 @@
+"""`htools capacity`: what fits, under what-ifs."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from datetime import date, datetime
+from importlib.util import find_spec
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+from returns.curry import partial
+from toolz import unique
+
+from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
+from htools.cli.reservation_clock import local_zone, read_time
+from htools.cli.shell import command_parser, fail, misused, or_fail, print_json
+from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
+from htools.formats.capacity.findings import capacity_of, purchase_of, survival_of
+from htools.formats.capacity.report import Finding, Report, name_of, report_csv, report_json
+from htools.formats.capacity.results import Capacity, InputError
+from htools.formats.capacity.words import (
+    NODE_KEYS,
+    SIZE_KEYS,
+    WHAT_IF_KEYS,
+    read_hardware,
+    read_weighted_size,
+    read_what_if,
+    what_if_from,
+)
+from htools.formats.phrases import printable
+from htools.planning.capacity.changes import Hardware
+from htools.planning.capacity.demand import Mix
+from htools.planning.capacity.fill import Attempt, fill, unwatched
+from htools.planning.capacity.loss import Ready
+from htools.planning.capacity.purchase import smallest_offer
+from htools.planning.capacity.scenario import Scenario, WhatIf, scenario_of
+
+# Off a terminal no line should wrap.
+UNLIMITED_WIDTH = 10_000
+
+
+class Questions(Struct, frozen=True):
+    """What is asked of every scenario."""
+
+    mix: Mix
+    hardware: Hardware
+    need: int | None
+    growth_per_week: float | None
+
+
+def capacity_parser() -> argparse.ArgumentParser:
+    parser = command_parser(
+        "htools capacity",
+        "Count the instances that hail would still place, on the cluster as it is or under what-ifs.",
+        "htools capacity examples/datacenter.data --size memory=8g,vcpus=2,disk=50g,template=drbd --lose rack:1",
+    )
+    add_cluster_arguments(parser)
+    ask = parser.add_argument_group("questions").add_argument
+    described = f"the instance to count, by {', '.join(SIZE_KEYS)}; give several for a mix"
+    ask("--size", action="append", required=True, metavar="KEY=VALUE,...", help=described)
+    ask("--need", metavar="N", help="how many nodes must be bought for N more instances?")
+    ask("--growth", metavar="N", help="at N more instances a week, on which date is it full?")
+
+    what_if = parser.add_argument_group("what-ifs").add_argument
+    what_if("--add-nodes", metavar="N", help="add N empty nodes, like the first unless --node says otherwise")
+    what_if("--node", default="", metavar="KEY=VALUE,...", help=f"the node to add or buy, by {', '.join(NODE_KEYS)}")
+    what_if("--lose", action="append", default=[], metavar="NAME", help="lose a node, a group or a tag; repeatable")
+    what_if("--vcpu-ratio", metavar="RATIO", help="change the policy's vCPU ratio")
+    what_if("--spindle-ratio", metavar="RATIO", help="change the policy's spindle ratio")
+    described = f"another scenario, by {', '.join(WHAT_IF_KEYS)} and the keys of --node; repeatable"
+    what_if("--compare", action="append", default=[], metavar="KEY=VALUE,...", help=described)
+
+    output = parser.add_argument_group("output")
+    form = output.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print JSON in place of the tables")
+    form("--csv", action="store_true", help="print a row for each scenario and group")
+    output.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page with charts")
+    add_allocator_flags(parser)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    args = capacity_parser().parse_args(argv)
+    questions = questions_from(args)
+    asked, what_ifs = what_ifs_from(args, questions.hardware)
+    if args.html:
+        check_page(args)
+    cluster, ready = cluster_from(args), partial(allocator_from, args)
+    or_fail(allowed_on(cluster, questions.mix))
+    # Every scenario is set up first, so that a mistake in the last does not wait for the counts.
+    scenarios = {name: or_fail(scenario_of(ready, cluster, what_if)) for name, what_if in what_ifs.items()}
+    findings = {name: finding_for(args, ready, questions, scenario) for name, scenario in scenarios.items()}
+    report = Report(findings[asked], tuple(findings.values()))
+    if args.html:
+        write_page(args.html, report)
+    if args.json:
+        print_json(report_json(report))
+    elif args.csv:
+        print(report_csv(report), end="")
+    else:
+        print_tables(report)
+    return 0
+
+
+def questions_from(args: argparse.Namespace) -> Questions:
+    return Questions(
+        mix=or_fail(mix_from([or_fail(read_weighted_size(text)) for text in args.size])),
+        hardware=or_fail(read_hardware(args.node)),
+        need=or_fail(optional(positive_count, "--need", args.need)),
+        growth_per_week=or_fail(optional(positive_number, "--growth", args.growth)),
+    )
+
+
+def what_ifs_from(args: argparse.Namespace, hardware: Hardware) -> tuple[str, dict[str, WhatIf]]:
+    """The name of the scenario that the flags ask about, and every scenario by name."""
+    flagged = what_if_from(
+        add_nodes=args.add_nodes,
+        hardware=hardware,
+        lose=list(unique(args.lose)),
+        vcpu_ratio=args.vcpu_ratio,
+        spindle_ratio=args.spindle_ratio,
+    )
+    asked = or_fail(flagged)
+    what_ifs = [WhatIf(hardware=hardware), asked, *(or_fail(read_what_if(text, hardware)) for text in args.compare)]
+    if not (args.need or all(each.new_nodes or each.hardware in (hardware, Hardware()) for each in what_ifs)):
+        misused("--compare describes a node, but adds none; give it add-nodes=N")
+    if args.node and not (args.need or any(each.new_nodes for each in what_ifs)):
+        misused("--node describes a node to add or buy, so give --add-nodes or --need as well")
+    return name_of(asked), {name_of(each): each for each in what_ifs}
+
+
+def finding_for(args: argparse.Namespace, ready: Ready, questions: Questions, scenario: Scenario) -> Finding:
+    name, cluster, need = name_of(scenario.what_if), scenario.cluster, questions.need
+    watch = partial(with_progress, name) if sys.stderr.isatty() else unwatched
+    filled = or_fail(fill(ready(cluster), questions.mix, watch))
+    capacity, purchase = capacity_of(filled), None
+    if need:
+        offer = smallest_offer(ready, cluster, questions.mix, need, scenario.what_if.hardware, watch)
+        purchase = purchase_of(cluster, need, or_fail(offer))
+    return Finding(
+        name=name,
+        capacity=capacity,
+        readings=filled.readings,
+        survival=survival_of(scenario.aftermath) if scenario.aftermath else None,
+        purchase=purchase,
+        full_on=date_when_full(args, capacity, questions.growth_per_week) if questions.growth_per_week else None,
+    )
+
+
+def date_when_full(args: argparse.Namespace, capacity: Capacity, per_week: float) -> date:
+    zone = local_zone()
+    today = datetime.fromtimestamp(read_time(args.now, zone), ZoneInfo(zone)).date()
+    try:
+        return capacity.full_on(per_week, today)
+    except InputError as error:
+        fail(str(error))
+
+
+def with_progress(name: str, tried: Iterator[Attempt], most: int) -> Iterator[Attempt]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    yield from track(tried, escape(printable(name)), total=most, console=Console(stderr=True), transient=True)
+
+
+def print_tables(report: Report) -> None:
+    from rich.console import Console
+
+    from htools.formats.capacity.terminal import renderables
+
+    console = Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
+    with console.capture() as captured:
+        console.print(*renderables(report), sep="\n")
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def check_page(args: argparse.Namespace) -> None:
+    """What would keep the page from being written is better found before a long count."""
+    if find_spec("matplotlib") is None:
+        fail("--html draws with matplotlib; install it with: pip install 'htools-allocator[plot]'")
+    if not args.html.parent.is_dir():
+        fail(f"cannot write {args.html}: there is no folder {args.html.parent}")
+    if args.html.exists() and args.cluster and Path(args.cluster).exists() and args.html.samefile(args.cluster):
+        fail(f"--html would overwrite the cluster's file, {args.cluster}")
+
+
+def write_page(path: Path, report: Report) -> None:
+    from htools.formats.capacity.page import page_of
+
+    try:
+        path.write_text(page_of(report), encoding="utf-8")
+    except OSError as error:
+        fail(f"cannot write {path}: {error.strerror}")

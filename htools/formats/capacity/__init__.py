@@ -1,0 +1,1 @@
+"""Capacity questions as people put them, and the answers as they read them."""

@@ -1,0 +1,134 @@
+"""Sizes, hardware and weights as a planner gives them, in Python or on the command line."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import nan
+from typing import TypeAlias, TypeVar
+
+from returns.iterables import Fold
+from returns.result import Failure, Result, Success
+from toolz import frequencies
+
+from htools.formats import phrases
+from htools.formats.units import read_count, read_size
+from htools.model.cluster import Cluster
+from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
+from htools.model.limits import MAX_FIGURE
+from htools.model.values import BadInput, replace
+from htools.planning.capacity.changes import Hardware, no_such_group
+from htools.planning.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
+
+Value = TypeVar("Value")
+# A number, or one as text. A size may have a unit, and is in MiB without one.
+Figure: TypeAlias = int | str
+
+
+def positive_size(what: str, figure: Figure) -> Result[int, BadInput]:
+    return read_size(what, str(figure)).bind(lambda mib: _above_zero(what, mib))
+
+
+def positive_count(what: str, figure: Figure) -> Result[int, BadInput]:
+    return read_count(what, str(figure)).bind(lambda count: _above_zero(what, count))
+
+
+def positive_number(what: str, figure: float | str) -> Result[float, BadInput]:
+    try:
+        number = float(figure)
+    except (ValueError, OverflowError):
+        number = nan
+    if 0 < number <= MAX_FIGURE:
+        return Success(number)
+    return Failure(BadInput(f"{what}: {figure!r} is not a number above 0 and at most {MAX_FIGURE}"))
+
+
+def optional(
+    read: Callable[[str, str], Result[Value, BadInput]], what: str, figure: object
+) -> Result[Value | None, BadInput]:
+    return Success(None) if figure is None else read(what, str(figure))
+
+
+def size_from(
+    *,
+    memory: Figure,
+    vcpus: Figure,
+    disks: Sequence[Figure],
+    template: str,
+    spindles: Figure,
+    tags: Iterable[str],
+    networks: Iterable[str],
+    group: str | None,
+    name: str | None,
+) -> Result[Size, BadInput]:
+    return Result.do(
+        _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, tuple(tags), tuple(networks), group))
+        for memory_mib in positive_size("memory", memory)
+        for cpus in positive_count("vcpus", vcpus)
+        for kind in _template(template, bool(disks))
+        for disks_mib in Fold.collect((positive_size("disk", disk) for disk in disks), Success(()))
+        for spindle_use in read_count("spindles", str(spindles))
+    )
+
+
+def hardware_from(
+    *,
+    like: str | None,
+    group: str | None,
+    memory: Figure | None,
+    disk: Figure | None,
+    cpus: Figure | None,
+    tags: tuple[str, ...] | None,
+) -> Result[Hardware, BadInput]:
+    return Result.do(
+        Hardware(like=like, group=group or None, memory_mib=memory_mib, disk_mib=disk_mib, cpus=cpu_count, tags=tags)
+        for memory_mib in optional(positive_size, "a node's memory", memory)
+        for disk_mib in optional(read_size, "a node's disk", disk)
+        for cpu_count in optional(positive_count, "a node's cpus", cpus)
+    )
+
+
+def mix_from(weighted: Sequence[tuple[Size, float | str]]) -> Result[Mix, BadInput]:
+    if not weighted:
+        return Failure(BadInput("the mix is empty; give at least one size"))
+    for name, count in frequencies(size.name for size, _ in weighted).items():
+        if count > 1:
+            return Failure(BadInput(f"two sizes in the mix are both {name!r}; give each a name of its own"))
+    weights = Fold.collect((positive_number(f"the weight of {size.name}", w) for size, w in weighted), Success(()))
+    return weights.map(lambda numbers: mix_of(dict(zip((size for size, _ in weighted), numbers, strict=True))))
+
+
+def allowed_on(cluster: Cluster, mix: Mix) -> Result[Mix, BadInput]:
+    """A size that could not be placed however much room there was is a mistake in the question."""
+    fault = next(filter(None, (_fault(cluster, size) for size in mix)), None)
+    return Failure(fault) if fault else Success(mix)
+
+
+def _fault(cluster: Cluster, size: Size) -> BadInput | None:
+    if size.group is not None and size.group not in cluster.groups:
+        return no_such_group(cluster, size.group)
+    if refusals := policy_refusals(cluster, size):
+        instance = request_for(size, size.name).instance
+        clauses = (phrases.refusal_clause(cluster, instance, refusal) for refusal in refusals[:3])
+        return BadInput(f"the size {size.name} is outside the policy: {'; '.join(clauses)}")
+    online = [node for node in cluster.nodes.values() if node.usable]
+    if size.template in LOCAL_STORAGE and online and not any(node.total_disk_mib for node in online):
+        return BadInput(
+            f"{size.template} needs local disk, but no node reports any (a request for shared storage leaves it out)"
+        )
+    return None
+
+
+def _above_zero(what: str, figure: int) -> Result[int, BadInput]:
+    return Success(figure) if figure else Failure(BadInput(f"{what} must be more than zero"))
+
+
+def _template(name: str, has_disks: bool) -> Result[Template, BadInput]:
+    if name not in TEMPLATES:
+        return Failure(BadInput(f"unknown template {name!r}; the templates are {', '.join(TEMPLATES)}"))
+    if has_disks == (name == "diskless"):
+        return Failure(BadInput(f"a {name} instance {'has no disk' if has_disks else 'needs a disk, such as 50g'}"))
+    return Success(name)
+
+
+def _named(size: Size) -> Size:
+    storage = " ".join(filter(None, [" + ".join(map(phrases.size, size.disks_mib)), size.template]))
+    described = f"{phrases.size(size.memory_mib)} / {phrases.counted(size.vcpus, 'vCPU')} / {storage}"
+    return replace(size, name=size.name or described)

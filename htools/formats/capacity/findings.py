@@ -1,0 +1,136 @@
+"""What the planning found, as results with words and rows."""
+
+from collections.abc import Iterable
+from math import isinf
+
+from returns.result import Failure, Result, Success
+from toolz import unique
+
+from htools.formats.capacity.results import Capacity, Placed, Purchase, Refused, Row, Survival
+from htools.formats.phrases import condition, counted, listing
+from htools.formats.reasons import warnings_of, why_refused, why_stuck
+from htools.kernel.gauges import Amounts, gauge_of
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, Node, in_order
+from htools.model.instance import Instance
+from htools.model.outcomes import Allocation, Denied, Stuck, Survey
+from htools.planning.answer import Answer
+from htools.planning.capacity.fill import Fill
+from htools.planning.capacity.loss import Aftermath, obstacles
+from htools.planning.capacity.purchase import Offer
+
+
+def placement_of(answered: Answer) -> Result[Placed, Refused]:
+    if not isinstance(allocation := answered.outcome, Allocation):
+        return Failure(Refused(_why_not(answered)))
+    name, place = allocation.survey.instance.name, allocation.placement
+    return Success(
+        Placed(name, place.nodes, place.group.name, place.score, _warnings([answered]), answered.after.cluster)
+    )
+
+
+def capacity_of(filled: Fill) -> Capacity:
+    full, left = filled.refused.answer.after, [gauge.free for gauge in filled.readings[-1].groups.values()]
+    unusable = Amounts(
+        sum(each.memory_mib for each in left), sum(each.disk_mib for each in left), sum(each.vcpus for each in left)
+    )
+    culprit = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
+    return Capacity(
+        count=sum(filled.by_size.values()),
+        bound=filled.bound,
+        limit=filled.limit,
+        reason=culprit + _why_not(filled.refused.answer),
+        by_size={size.name: count for size, count in filled.by_size.items()},
+        by_group=dict(filled.by_group),
+        unusable=_columns("", unusable),
+        warnings=_warnings(filled.notable),
+        cluster=full.cluster,
+        _group_rows=tuple(_group_row(filled, group) for group in filled.by_group),
+        _node_rows=tuple(_node_row(filled.before, full, node) for node in in_order(full.cluster.nodes)),
+    )
+
+
+def survival_of(aftermath: Aftermath) -> Survival:
+    cluster, stopped_by = aftermath.cluster, obstacles(aftermath)
+    rows = tuple(_fate_row(cluster, instance, stopped_by.get(instance.name)) for instance in aftermath.hit)
+    return Survival(
+        nodes=tuple(node.name for node in in_order(cluster.nodes) if node.name in aftermath.nodes),
+        lost=tuple(row["instance"] for row in rows if row["fate"] == "lost"),
+        restarted=tuple(row["instance"] for row in rows if row["primary"] not in (None, row["old_primary"])),
+        unmirrored=tuple(row["instance"] for row in rows if row["fate"] == "unmirrored"),
+        warnings=_warnings(aftermath.answers),
+        cluster=cluster,
+        _rows=rows,
+    )
+
+
+def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
+    if offer.refusal is None:
+        return Purchase(count, offer.nodes, offer.model.name, None, offer.cluster)
+    reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {_why_not(offer.refusal)}"
+    return Purchase(count, None, offer.model.name, reason, cluster)
+
+
+def _why_not(refusal: Answer) -> str:
+    outcome = refusal.outcome
+    assert isinstance(outcome, Survey | Denied), "one instance is refused in no other way"
+    return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
+
+
+def _warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
+    return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))
+
+
+def _columns(prefix: str, amounts: Amounts) -> Row:
+    return {
+        f"{prefix}memory_mib": amounts.memory_mib,
+        f"{prefix}disk_mib": amounts.disk_mib,
+        f"{prefix}vcpus": None if isinf(amounts.vcpus) else int(amounts.vcpus),
+    }
+
+
+def _group_row(filled: Fill, group: str) -> Row:
+    gauge = filled.readings[-1].groups[group]
+    verdict = {"group": group, "count": filled.by_group[group], "limit": filled.limits[group]}
+    return verdict | _columns("unusable_", gauge.free) | {"reserve_mib": gauge.reserve_mib}
+
+
+def _node_row(before: State, full: State, node: Node) -> Row:
+    now, in_the_end = gauge_of(before.columns, [node.name]), gauge_of(full.columns, [node.name])
+    return (
+        {"node": node.name, "group": node.group, "state": condition(node)}
+        | _columns("", now.capacity)
+        | _columns("free_", now.free)
+        | _columns("unusable_", in_the_end.free)
+        | {"reserve_mib": in_the_end.reserve_mib}
+    )
+
+
+def _fate_row(cluster: Cluster, before: Instance, obstacle: Stuck | Denied | None) -> Row:
+    after = cluster.instances.get(before.name)
+    hosts = [name for name in after.nodes if not cluster.nodes[name].offline] if after else []
+    if after is None:
+        fate = "lost"
+    elif len(hosts) < after.node_count:
+        fate = "unmirrored"
+    else:
+        fate = "remirrored" if hosts[0] == before.nodes[0] else "restarted"
+    return {
+        "instance": before.name,
+        "template": before.template,
+        "fate": fate,
+        "old_primary": before.nodes[0],
+        "primary": hosts[0] if hosts else None,
+        "secondary": hosts[1] if len(hosts) > 1 else None,
+        "reason": _why_harmed(cluster, before, obstacle) if obstacle else None,
+    }
+
+
+def _why_harmed(cluster: Cluster, before: Instance, obstacle: Stuck | Denied) -> str:
+    if isinstance(obstacle, Denied):
+        return obstacle.reason
+    if obstacle.cause == "immovable":
+        return f"its {before.template} disks were only on {before.nodes[0]}"
+    if before.template == "drbd" and all(cluster.nodes[name].offline for name in before.nodes):
+        return f"both its copies were on {listing(before.nodes)}"
+    return why_stuck(cluster, obstacle)

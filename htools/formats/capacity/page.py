@@ -1,0 +1,56 @@
+"""The report as one web page, which needs no other file and no network."""
+
+from base64 import b64encode
+from html import escape
+
+from htools.formats.capacity import outline
+from htools.formats.capacity.charts import Chart, charts_of
+from htools.formats.capacity.report import Report, warnings_in
+
+STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; max-width: 62rem; margin: 2rem auto;
+       padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.5rem; line-height: 1.25 }
+h2 { font-size: 1.05rem; margin: 2rem 0 .5rem }
+p { margin: .25rem 0 }
+.warning { border-left: 3px solid #d98e04; padding-left: .6rem }
+.table { overflow-x: auto }
+table { border-collapse: collapse; overflow-wrap: normal }
+th, td { padding: .3rem .8rem; border-bottom: 1px solid #e3e6ea; text-align: left; vertical-align: top }
+th { background: #f4f6f8 }
+.number { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap }
+img { width: 100% }
+"""
+
+
+def page_of(report: Report) -> str:
+    headline = escape(outline.headline(report.main))
+    parts = [
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>Capacity: {headline}</title><style>{STYLE}</style></head><body>",
+        f"<h1>{headline}</h1>",
+        *(f"<p>{escape(sentence)}</p>" for sentence in outline.sentences(report.main)),
+        *(f'<p class="warning">Warning: {escape(warning)}.</p>' for warning in warnings_in(report.main)),
+        *map(_table, outline.tables(report)),
+        *map(_figure, charts_of(report)),
+        "</body></html>\n",
+    ]
+    return "\n".join(parts)
+
+
+def _table(table: outline.Table) -> str:
+    classes = [' class="number"' * column.numeric for column in table.columns]
+
+    def line(tag: str, cells: tuple[str, ...]) -> str:
+        shown = (f"<{tag}{kind}>{escape(cell)}</{tag}>" for kind, cell in zip(classes, cells, strict=True))
+        return f"<tr>{''.join(shown)}</tr>"
+
+    head = line("th", tuple(column.head for column in table.columns))
+    body = "\n".join(line("td", cells) for cells in table.lines())
+    return f'<h2>{table.title}</h2><div class="table"><table>{head}\n{body}</table></div>'
+
+
+def _figure(chart: Chart) -> str:
+    source = f"data:image/svg+xml;base64,{b64encode(chart.svg).decode()}"
+    return f'<h2>{chart.title}</h2><img alt="{chart.title}" src="{source}">'

@@ -1,0 +1,210 @@
+"""The functions of the public API. Each takes a cluster and changes nothing; bad input raises `InputError`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from os import PathLike
+from pathlib import Path
+from typing import Literal, TypeAlias, TypeVar
+
+from returns.curry import partial
+from returns.pipeline import is_successful
+from returns.result import Result
+
+from htools.formats.capacity import figures
+from htools.formats.capacity.figures import Figure, optional, positive_count, positive_number
+from htools.formats.capacity.findings import capacity_of, placement_of, purchase_of, survival_of
+from htools.formats.capacity.results import Capacity, InputError, Key, Placed, Purchase, Refused, Survival, Sweep
+from htools.formats.clusters import read_cluster
+from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
+from htools.formats.units import read_count, read_size
+from htools.model.cluster import Cluster
+from htools.model.options import Options
+from htools.model.values import BadInput
+from htools.planning.answer import allocator_for, answer
+from htools.planning.capacity import changes
+from htools.planning.capacity.demand import Mix, Size, request_for, unused_names
+from htools.planning.capacity.fill import fill
+from htools.planning.capacity.loss import Ready, lose_nodes, nodes_meant
+from htools.planning.capacity.purchase import smallest_offer
+
+Value = TypeVar("Value")
+# One size, or several with their weights.
+Demand: TypeAlias = Size | Mapping[Size, float]
+ScoreOver: TypeAlias = Literal["cluster", "group"]
+
+
+def load(path: str | PathLike[str]) -> Cluster:
+    """The cluster in an iallocator message or a Ganeti text dump."""
+    return _or_raise(read_cluster(Path(path).read_bytes())).cluster
+
+
+def new_cluster(
+    nodes: int,
+    *,
+    memory: Figure,
+    disk: Figure,
+    cpus: int,
+    spindles: int = 8,
+    host_memory: Figure = STATIC_KVM_MEMORY_MIB,
+    group: str = "default",
+    tags: Iterable[str] = (),
+    cluster_tags: Iterable[str] = (),
+) -> Cluster:
+    """Empty nodes, all alike and each with `tags`, in one group whose policy allows any size."""
+    hardware = figures.hardware_from(like=None, group=group, memory=memory, disk=disk, cpus=cpus, tags=_names(tags))
+    built = changes.new_cluster(
+        count=_or_raise(positive_count("nodes", nodes)),
+        hardware=_or_raise(hardware),
+        spindles=_or_raise(positive_count("spindles", spindles)),
+        host_memory_mib=_or_raise(read_size("host_memory", str(host_memory))),
+        tags=_names(cluster_tags),
+    )
+    return _or_raise(built)
+
+
+def size(
+    *,
+    memory: Figure,
+    vcpus: int = 1,
+    disk: Figure | Sequence[Figure] = (),
+    template: str = "drbd",
+    spindles: int = 1,
+    tags: Iterable[str] = (),
+    networks: Iterable[str] = (),
+    group: str | None = None,
+    name: str | None = None,
+) -> Size:
+    """A kind of instance, such as `size(memory="8g", vcpus=2, disk="50g")`. A list gives it several disks."""
+    read = figures.size_from(
+        memory=memory,
+        vcpus=vcpus,
+        disks=disk if isinstance(disk, Sequence) and not isinstance(disk, str) else [disk],
+        template=template,
+        spindles=spindles,
+        tags=_names(tags),
+        networks=_names(networks),
+        group=group,
+        name=name,
+    )
+    return _or_raise(read)
+
+
+def allocate(
+    cluster: Cluster, size: Size, name: str | None = None, *, score: ScoreOver = "cluster", check_n1: bool = True
+) -> Result[Placed, Refused]:
+    """Where `hail` would put one instance, or why it would refuse. `score="group"` judges each group on its own."""
+    if name in cluster.instances:
+        raise InputError(f"the cluster already has an instance called {name!r}")
+    request = request_for(size, name or next(unused_names(cluster.instances, "new")))
+    return placement_of(answer(_ready(score, check_n1)(cluster), request))
+
+
+def add_nodes(
+    cluster: Cluster,
+    count: int,
+    *,
+    like: str | None = None,
+    memory: Figure | None = None,
+    disk: Figure | None = None,
+    cpus: int | None = None,
+    group: str | None = None,
+    tags: Iterable[str] | None = None,
+) -> Cluster:
+    """With more empty nodes: like the one named, or else the first, but for what is given. `group` may be new."""
+    hardware = _hardware(like, memory, disk, cpus, group, tags)
+    return _or_raise(changes.add_nodes(cluster, _or_raise(read_count("count", str(count))), hardware))
+
+
+def set_ratios(
+    cluster: Cluster, *, vcpu: float | None = None, spindle: float | None = None, group: str | None = None
+) -> Cluster:
+    """With the policy's vCPU or spindle ratio changed, in one group or in all."""
+    vcpu_ratio = _or_raise(optional(positive_number, "the vCPU ratio", vcpu))
+    spindle_ratio = _or_raise(optional(positive_number, "the spindle ratio", spindle))
+    return _or_raise(changes.with_ratios(cluster, vcpu_ratio, spindle_ratio, group))
+
+
+def lose(cluster: Cluster, *targets: str) -> Cluster:
+    """With nodes, groups or tags such as `rack:1` offline, and the instances that can be saved moved away."""
+    return survival(cluster, *targets).cluster
+
+
+def survival(cluster: Cluster, *targets: str) -> Survival:
+    """Which instances survive the loss of nodes, groups or tags such as `rack:1`, all at once, and which do not."""
+    lost = _or_raise(nodes_meant(cluster, targets))
+    return survival_of(lose_nodes(partial(allocator_for, options=Options()), cluster, lost))
+
+
+def capacity(cluster: Cluster, demand: Demand, *, score: ScoreOver = "cluster", check_n1: bool = True) -> Capacity:
+    """How many more instances `hail` would place: of one size, or of a mix such as `{web: 3, database: 1}`."""
+    return capacity_of(_or_raise(fill(_ready(score, check_n1)(cluster), _mix(cluster, demand))))
+
+
+def nodes_to_buy(
+    cluster: Cluster,
+    demand: Demand,
+    count: int,
+    *,
+    like: str | None = None,
+    memory: Figure | None = None,
+    disk: Figure | None = None,
+    cpus: int | None = None,
+    group: str | None = None,
+    tags: Iterable[str] | None = None,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+) -> Purchase:
+    """How many nodes, described as for `add_nodes`, must be added before `count` more instances fit."""
+    hardware, wanted = _hardware(like, memory, disk, cpus, group, tags), _or_raise(positive_count("count", count))
+    offer = smallest_offer(_ready(score, check_n1), cluster, _mix(cluster, demand), wanted, hardware)
+    return purchase_of(cluster, wanted, _or_raise(offer))
+
+
+def sweep(
+    scenarios: Mapping[Key, Cluster],
+    demand: Demand,
+    executor: Executor | None = None,
+    *,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+) -> Sweep[Key]:
+    """The `capacity` of each cluster. An `executor`, such as a process pool, works on them side by side."""
+    count = partial(capacity, demand=demand, score=score, check_n1=check_n1)
+    results = map(count, scenarios.values()) if executor is None else executor.map(count, scenarios.values())
+    return Sweep(zip(scenarios, results, strict=True))
+
+
+def _or_raise(outcome: Result[Value, BadInput]) -> Value:
+    if not is_successful(outcome):
+        raise InputError(outcome.failure().message)
+    return outcome.unwrap()
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    """A lone string is one name, and not its letters."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _ready(score: ScoreOver, check_n1: bool) -> Ready:
+    if score not in ("cluster", "group"):
+        raise InputError(f"score is 'cluster' or 'group', not {score!r}")
+    return partial(allocator_for, options=Options(score_per_group=score == "group", check_n1=check_n1))
+
+
+def _mix(cluster: Cluster, demand: Demand) -> Mix:
+    weights = demand if isinstance(demand, Mapping) else {demand: 1}
+    if not all(isinstance(each, Size) for each in weights):
+        raise InputError("a demand is what htools.size(...) returns, or a dict from such sizes to their weights")
+    return _or_raise(figures.mix_from(list(weights.items())).bind(partial(figures.allowed_on, cluster)))
+
+
+def _hardware(
+    like: str | None,
+    memory: Figure | None,
+    disk: Figure | None,
+    cpus: int | None,
+    group: str | None,
+    tags: Iterable[str] | None,
+) -> changes.Hardware:
+    named = None if tags is None else _names(tags)
+    return _or_raise(figures.hardware_from(like=like, group=group, memory=memory, disk=disk, cpus=cpus, tags=named))

@@ -1,0 +1,1 @@
+"""Capacity planning: what-ifs on a cluster, and what the allocator would then place."""

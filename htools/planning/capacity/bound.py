@@ -1,0 +1,68 @@
+"""A count that no placement could beat. The allocator is greedy, so its own count may fall short of the best."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from math import floor
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from htools.groups import split_cluster
+from htools.kernel.ceiling import Pool, most_on_nodes, most_through, outages_in, pool_of, taken_from_pool
+from htools.kernel.columns import usable_nodes
+from htools.model.cluster import Group
+from htools.model.options import restrictions_on
+from htools.model.restriction import open_nodes
+from htools.planning.answer import Allocator
+from htools.planning.capacity.demand import Mix, Size, request_for, unused_names
+
+
+class Ceiling(Struct, frozen=True):
+    """What one group could take at most: of each size alone, and of all together."""
+
+    alone: Mapping[Size, int]
+    pool: Pool
+
+
+def upper_bound(allocator: Allocator, mix: Mix) -> int:
+    """The most instances, in the proportions of `mix`, for which the groups have the room."""
+    every = (_ceiling(allocator, group, mix) for group in split_cluster(allocator.state))
+    ceilings = [ceiling for ceiling in every if any(ceiling.alone.values())]
+    alone = {size: sum(ceiling.alone[size] for ceiling in ceilings) for size in mix}
+    pooled = [sum(amounts) for amounts in zip(*(astuple(ceiling.pool) for ceiling in ceilings), strict=True)]
+    needs = {size: astuple(taken_from_pool(request_for(size, size.name).instance)) for size in mix}
+
+    def is_too_many(total: int) -> bool:
+        counts = {size: floor(total * share) for size, share in mix.items()}
+        return any(counts[size] > alone[size] for size in mix) or any(
+            sum(counts[size] * needs[size][resource] for size in mix) > room for resource, room in enumerate(pooled)
+        )
+
+    return bisect_left(range(1, sum(alone.values()) + 1), True, key=is_too_many)
+
+
+def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
+    state, options = allocator.state, allocator.options
+    hosts = usable_nodes(state.columns, group.name)
+    outages = list(outages_in(state.columns, group, options))
+
+    def most(size: Size) -> int:
+        if not _is_open_to(group, size):
+            return 0
+        instance = request_for(size, next(unused_names(state.cluster.instances, "new"))).instance
+        restrictions = restrictions_on(options, state.cluster, instance)
+        primaries, secondaries = (
+            open_nodes(restrictions, "primary", hosts),
+            open_nodes(restrictions, "secondary", hosts),
+        )
+        on_nodes = most_on_nodes(state.columns, group, instance, primaries, secondaries, options.ignore_soft_errors)
+        return int(min(on_nodes, most_through(outages, instance)))
+
+    return Ceiling(
+        {size: most(size) for size in mix}, pool_of(state.columns, group, outages, options.ignore_soft_errors)
+    )
+
+
+def _is_open_to(group: Group, size: Size) -> bool:
+    allowed = group.alloc_policy != "unallocable" if size.group is None else size.group == group.name
+    return allowed and set(size.networks) <= set(group.networks)

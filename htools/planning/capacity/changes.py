@@ -1,0 +1,128 @@
+"""What-ifs on hardware and policy. Each takes a cluster and gives another."""
+
+from itertools import islice
+
+from msgspec import Struct
+from pyrsistent import pmap
+from returns.result import Failure, Result, Success
+
+from htools.model.cluster import Cluster, Group, Node, by_name, in_order
+from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
+from htools.model.policy import Policy
+from htools.model.values import BadInput, replace
+from htools.planning.capacity.demand import unused_names
+
+
+class Hardware(Struct, frozen=True, kw_only=True):
+    """A node to add: like the one named, or else the first usable one, except for what is given here."""
+
+    like: str | None = None
+    group: str | None = None
+    memory_mib: int | None = None
+    disk_mib: int | None = None
+    cpus: int | None = None
+    tags: tuple[str, ...] | None = None
+
+
+def new_cluster(
+    count: int, hardware: Hardware, spindles: int, host_memory_mib: int, tags: tuple[str, ...]
+) -> Result[Cluster, BadInput]:
+    """One group of empty nodes. Its policy has Ganeti's ratios, and no bounds on the size of an instance."""
+    name = hardware.group or "default"
+    empty = Cluster(by_name([Group(name, name, policy=Policy(ranges=()))]), pmap(), pmap(), tags)
+    bare = Node("", name, 0, 0, 0, 0, 0, host_memory_mib=host_memory_mib, total_spindles=spindles)
+    return with_nodes_like(empty, count, bare, hardware)
+
+
+def add_nodes(cluster: Cluster, count: int, hardware: Hardware) -> Result[Cluster, BadInput]:
+    return Result.do(
+        grown for model in model_node(cluster, hardware) for grown in with_nodes_like(cluster, count, model, hardware)
+    )
+
+
+def model_node(cluster: Cluster, hardware: Hardware) -> Result[Node, BadInput]:
+    """The node that new ones are modelled on."""
+    if hardware.like is not None:
+        return _named_model(cluster, hardware.like)
+
+    def suitability(node: Node) -> tuple[bool, ...]:
+        return node.group == hardware.group, cluster.groups[node.group].alloc_policy != "unallocable", node.usable
+
+    described = [node for node in in_order(cluster.nodes) if node.total_memory_mib]
+    if not described:
+        return Failure(BadInput("no node is left whose hardware is known, so there is none to copy"))
+    return Success(max(described, key=suitability))
+
+
+def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: Hardware) -> Result[Cluster, BadInput]:
+    """`count` more nodes, all empty. A group that does not exist yet gets the policy and networks of the model's."""
+    if excess := too_many("new nodes", count, MAX_GROUP_NODES):
+        return Failure(BadInput(excess))
+    blank = _blank(model, hardware)
+    if blank.free_memory_mib <= 0:
+        return Failure(
+            BadInput(f"a new node needs more memory than the {model.host_memory_mib} MiB that its host keeps")
+        )
+    groups, nodes = in_order(cluster.groups), in_order(cluster.nodes)
+    if blank.group not in cluster.groups:
+        named = replace(cluster.groups[model.group], name=blank.group, uuid=blank.group)
+        groups.append(replace(named, alloc_policy="preferred", order=groups[-1].order + 1))
+    names = islice(unused_names(cluster.nodes, "node"), count)
+    first_order = nodes[-1].order + 1 if nodes else 0
+    nodes += [replace(blank, name=name, order=order) for order, name in enumerate(names, first_order)]
+    return checked_cluster(groups, nodes, list(cluster.instances.values()), cluster.tags, cluster.policy)
+
+
+def with_ratios(
+    cluster: Cluster, vcpu: float | None, spindle: float | None, group: str | None = None
+) -> Result[Cluster, BadInput]:
+    """The policy's ratios changed in one group, or in all. None leaves a ratio as it is."""
+    if group is not None and group not in cluster.groups:
+        return Failure(no_such_group(cluster, group))
+    changed = []
+    for each in cluster.groups.values():
+        policy = each.policy
+        policy = replace(policy, vcpu_ratio=vcpu or policy.vcpu_ratio, spindle_ratio=spindle or policy.spindle_ratio)
+        changed.append(replace(each, policy=policy) if group in (None, each.name) else each)
+    return Success(replace(cluster, groups=by_name(changed)))
+
+
+def no_such_group(cluster: Cluster, name: str) -> BadInput:
+    return BadInput(f"there is no group {name!r}; the groups are {', '.join(sorted(cluster.groups))}")
+
+
+def nodes_named(cluster: Cluster, name: str) -> list[Node]:
+    """As in Ganeti, a host name will do without its domain."""
+    if name in cluster.nodes:
+        return [cluster.nodes[name]]
+    return [node for node in in_order(cluster.nodes) if node.name.startswith(f"{name}.")]
+
+
+def _named_model(cluster: Cluster, name: str) -> Result[Node, BadInput]:
+    matches = nodes_named(cluster, name)
+    if len(matches) != 1:
+        return Failure(BadInput(f"{len(matches) or 'no'} nodes are called {name!r}; name one to copy"))
+    if not matches[0].total_memory_mib:
+        return Failure(BadInput(f"{matches[0].name} is offline or hosts no VMs, so its hardware is unknown"))
+    return Success(matches[0])
+
+
+def _blank(model: Node, hardware: Hardware) -> Node:
+    memory = model.total_memory_mib if hardware.memory_mib is None else hardware.memory_mib
+    disk = model.total_disk_mib if hardware.disk_mib is None else hardware.disk_mib
+    return Node(
+        name="",
+        group=model.group if hardware.group is None else hardware.group,
+        total_memory_mib=memory,
+        free_memory_mib=memory - model.host_memory_mib,
+        total_disk_mib=disk,
+        free_disk_mib=disk,
+        total_cpus=model.total_cpus if hardware.cpus is None else hardware.cpus,
+        host_memory_mib=model.host_memory_mib,
+        host_cpus=model.host_cpus,
+        total_spindles=model.total_spindles,
+        free_spindles=model.total_spindles if model.exclusive_storage else 0,
+        exclusive_storage=model.exclusive_storage,
+        tags=model.tags if hardware.tags is None else hardware.tags,
+        cpu_speed=model.cpu_speed,
+    )

@@ -1,0 +1,83 @@
+"""What is to be placed: one size of instance, or several in fixed proportions."""
+
+from collections.abc import Container, Iterator, Mapping
+from fractions import Fraction
+from itertools import count
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Disk, Instance, Template, disk_needed_mib
+from htools.model.policy import policy_breach
+from htools.model.refusals import Refusal
+from htools.model.requests import Allocate
+
+
+class Size(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """A kind of instance. `htools.size` makes one from figures with units."""
+
+    name: str
+    memory_mib: int
+    vcpus: int
+    disks_mib: tuple[int, ...]
+    template: Template
+    spindles: int = 1
+    tags: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()
+    group: str | None = None
+
+
+# The share of each size among the instances. The shares add up to 1.
+Mix: TypeAlias = Mapping[Size, Fraction]
+
+
+def mix_of(weights: Mapping[Size, float]) -> Mix:
+    # By way of the text, so that 0.1 is a tenth exactly.
+    exact = {size: Fraction(str(weight)) for size, weight in weights.items()}
+    return {size: weight / sum(exact.values()) for size, weight in exact.items()}
+
+
+def arrivals(mix: Mix) -> Iterator[Size]:
+    """The sizes in turn, for ever. Of the first n, each has at least its share of n, rounded down."""
+    due = {size: 1 / share for size, share in mix.items()}
+    while True:
+        size = min(due, key=due.__getitem__)
+        yield size
+        due[size] += 1 / mix[size]
+
+
+def unused_names(taken: Container[str], stem: str) -> Iterator[str]:
+    return (name for number in count(1) if (name := f"{stem}{number}") not in taken)
+
+
+def request_for(size: Size, name: str) -> Allocate:
+    """As the master would ask: DRBD's metadata comes on top of each disk."""
+    disks = tuple(Disk(size_mib, size.spindles) for size_mib in size.disks_mib)
+    instance = Instance(
+        name=name,
+        memory_mib=size.memory_mib,
+        vcpus=size.vcpus,
+        disk_mib=disk_needed_mib(size.template, disks),
+        disks=disks,
+        template=size.template,
+        tags=size.tags,
+        networks=size.networks,
+        spindle_use=size.spindles,
+    )
+    return Allocate(instance, instance.node_count, size.group)
+
+
+def policy_refusals(cluster: Cluster, size: Size) -> list[Refusal]:
+    """If the policy of every group that `size` may use forbids it, one refusal a group; otherwise none."""
+    instance = request_for(size, size.name).instance
+    samples = {(node.group, node.exclusive_storage): node for node in in_order(cluster.nodes)}
+    refusals: dict[str, Refusal] = {}
+    for (name, exclusive_storage), node in samples.items():
+        group = cluster.groups[name]
+        if size.group == name or (size.group is None and group.alloc_policy != "unallocable"):
+            breach = policy_breach(group.policy, instance, exclusive_storage)
+            if breach is None:
+                return []
+            refusals[name] = Refusal("policy", node.name, breach=breach)
+    return list(refusals.values())

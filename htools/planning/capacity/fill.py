@@ -1,0 +1,131 @@
+"""Counting what fits, by asking the allocator for one instance after another until it refuses."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+from returns.result import Failure, Result, Success
+
+from htools.groups import split_cluster
+from htools.kernel.columns import usable_nodes
+from htools.kernel.gauges import Gauge, gauge_of
+from htools.kernel.state import State
+from htools.model.outcomes import Allocation, Survey
+from htools.model.requests import Allocate
+from htools.model.values import BadInput, replace
+from htools.planning.answer import Allocator, Answer, answer
+from htools.planning.capacity.bound import upper_bound
+from htools.planning.capacity.demand import Mix, Size, arrivals, request_for, unused_names
+from htools.planning.capacity.limit import SHUT_OUT, Limit, limits_by_group
+
+# Each instance takes a millisecond or more.
+MAX_COUNT = 250_000
+MOST_READINGS = 100
+
+
+class Attempt(Struct, frozen=True):
+    size: Size
+    request: Allocate
+    answer: Answer
+
+
+class Reading(Struct, frozen=True):
+    """How full each group's usable nodes are, with `count` instances added."""
+
+    count: int
+    groups: Mapping[str, Gauge]
+
+
+class Fill(Struct, frozen=True):
+    bound: int
+    by_size: Mapping[Size, int]
+    by_group: Mapping[str, int]
+    limit: Limit
+    limits: Mapping[str, Limit]
+    before: State
+    # The attempt that ended it. Its answer has the full cluster.
+    refused: Attempt
+    # The first answer to come with each kind of warning.
+    notable: tuple[Answer, ...]
+    readings: tuple[Reading, ...]
+
+
+# Passes the attempts on, of which there will be about that many. A shell may show progress meanwhile.
+Watch: TypeAlias = Callable[[Iterator[Attempt], int], Iterable[Attempt]]
+
+
+def unwatched(tried: Iterator[Attempt], _: int) -> Iterable[Attempt]:
+    return tried
+
+
+def attempts(allocator: Allocator, mix: Mix) -> Iterator[Attempt]:
+    """Each instance in turn. The first refusal is the last attempt, so that a mix keeps its proportions."""
+    for size, name in zip(arrivals(mix), unused_names(allocator.state.cluster.instances, "new"), strict=True):
+        request = request_for(size, name)
+        answered = answer(allocator, request)
+        yield Attempt(size, request, answered)
+        if not answered.success:
+            return
+        allocator = replace(allocator, state=answered.after)
+
+
+def fill(allocator: Allocator, mix: Mix, watch: Watch = unwatched) -> Result[Fill, BadInput]:
+    bound = upper_bound(allocator, mix)
+    if bound > MAX_COUNT:
+        return Failure(
+            BadInput(f"up to {bound} instances of that size could fit; the limit for a count is {MAX_COUNT}")
+        )
+    return Success(_tally(allocator, mix, bound, watch(attempts(allocator, mix), bound + 1)))
+
+
+def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Attempt]) -> Fill:
+    by_size = Counter(dict.fromkeys(mix, 0))
+    by_group = Counter({group.name: 0 for group in split_cluster(allocator.state)})
+    notable: dict[object, Answer] = {}
+    readings = [_reading(0, allocator.state)]
+    for count, attempt in enumerate(tried, start=1):
+        if isinstance(allocation := attempt.answer.outcome, Allocation):
+            by_size[attempt.size] += 1
+            by_group[allocation.placement.group.name] += 1
+            notable.setdefault(_kind_of_warning(attempt.answer, allocation), attempt.answer)
+            if count % (1 + bound // MOST_READINGS) == 0:
+                readings.append(_reading(count, attempt.answer.after))
+    readings.append(_reading(by_size.total(), attempt.answer.after))
+    limits = _limits(replace(allocator, state=attempt.answer.after), attempt, by_group)
+    return Fill(
+        bound=bound,
+        by_size=by_size,
+        by_group=by_group,
+        limit=_main_limit(limits, by_group),
+        limits=limits,
+        before=allocator.state,
+        refused=attempt,
+        notable=tuple(notable.values()),
+        readings=tuple(readings),
+    )
+
+
+def _kind_of_warning(answered: Answer, allocation: Allocation) -> object:
+    placement = allocation.placement
+    reasons = tuple(restriction.reason for restriction in placement.avoided if not restriction.quiet)
+    return placement.group.name, bool(placement.stranded), placement.lone_node, bool(answered.warnings), reasons
+
+
+def _reading(count: int, state: State) -> Reading:
+    groups = (group.name for group in split_cluster(state))
+    return Reading(count, {name: gauge_of(state.columns, usable_nodes(state.columns, name)) for name in groups})
+
+
+def _limits(full: Allocator, refused: Attempt, groups: Iterable[str]) -> dict[str, Limit]:
+    outcome = refused.answer.outcome
+    if not isinstance(outcome, Survey):
+        return dict.fromkeys(groups, "rules")
+    tried = limits_by_group(full, refused.request, outcome)
+    return {name: tried.get(name, "unallocable") for name in groups}
+
+
+def _main_limit(limits: Mapping[str, Limit], by_group: Mapping[str, int]) -> Limit:
+    """That of the group which took most."""
+    busiest = max(limits, key=lambda name: (limits[name] not in SHUT_OUT, by_group[name]), default=None)
+    return "nodes" if busiest is None else limits[busiest]
