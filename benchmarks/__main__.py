@@ -1,0 +1,11 @@
+"""Run every benchmark. The status is 1 if an answer was wrong or a target was missed."""
+
+import sys
+
+from benchmarks import allocation, clones, reservations, sets
+
+statuses = []
+for benchmark in (allocation, sets, reservations, clones):
+    print(f"\n== {benchmark.__name__.removeprefix('benchmarks.')}", flush=True)
+    statuses.append(benchmark.main())
+sys.exit(max(statuses))
