@@ -1,14 +1,15 @@
 """A cluster together with its columns, kept in step as instances come and go."""
 
+from collections.abc import Iterable, Sequence
+
 from msgspec import Struct
 from pyrsistent import PMap
 
 from htools.kernel.columns import Columns, with_instance, without_instance
 from htools.kernel.survey import columns_of
-from htools.kernel.usage import footprint
+from htools.kernel.usage import Usage
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
-from htools.model.restriction import ROLES
 from htools.model.values import replace
 
 
@@ -27,34 +28,37 @@ def add_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> St
     """`instance` on `nodes`, in place of any that has its name. No limit is checked."""
     if instance.name in state.cluster.instances:
         state = remove_instance(state, instance.name)
-    placed, cluster = replace(instance, nodes=nodes, order=state.next_order), state.cluster
-    return State(
-        replace(
-            cluster, nodes=_charged(cluster.nodes, placed, 1), instances=cluster.instances.set(placed.name, placed)
-        ),
-        with_instance(state.columns, placed),
-        state.next_order + 1,
-    )
+    placed = replace(instance, nodes=nodes, order=state.next_order)
+    return with_additions(state, [placed], with_instance(state.columns, placed))
+
+
+def with_additions(state: State, placed: Sequence[Instance], columns: Columns) -> State:
+    """Write new instances to the maps. `columns` holds them already."""
+    instances = state.cluster.instances
+    for instance in placed:
+        instances = instances.set(instance.name, instance)
+    nodes = _recharged(state, columns, {name for instance in placed for name in instance.nodes})
+    return State(replace(state.cluster, nodes=nodes, instances=instances), columns, state.next_order + len(placed))
 
 
 def remove_instance(state: State, name: str) -> State:
     instance, cluster = state.cluster.instances[name], state.cluster
-    return State(
-        replace(cluster, nodes=_charged(cluster.nodes, instance, -1), instances=cluster.instances.remove(name)),
-        without_instance(state.columns, instance),
-        state.next_order,
-    )
+    columns = without_instance(state.columns, instance)
+    nodes = _recharged(state, columns, instance.nodes)
+    return State(replace(cluster, nodes=nodes, instances=cluster.instances.remove(name)), columns, state.next_order)
 
 
-def _charged(nodes: PMap[str, Node], instance: Instance, sign: int) -> PMap[str, Node]:
-    for role, name in zip(ROLES, instance.nodes, strict=False):
-        node = nodes[name]
-        taken = footprint(instance, role, node.exclusive_storage)
+def _recharged(state: State, columns: Columns, names: Iterable[str]) -> PMap[str, Node]:
+    """The nodes, with the free figures of those named brought up to `columns`."""
+    nodes = state.cluster.nodes
+    for name in names:
+        node, at = nodes[name], columns.layout.position[name]
+        taken = Usage(*(columns.used[:, at] - state.columns.used[:, at]).tolist())
         charged = replace(
             node,
-            free_memory_mib=node.free_memory_mib - sign * int(taken.memory),
-            free_disk_mib=node.free_disk_mib - sign * int(taken.disk),
-            free_spindles=node.free_spindles - sign * int(taken.spindles),
+            free_memory_mib=node.free_memory_mib - int(taken.memory),
+            free_disk_mib=node.free_disk_mib - int(taken.disk),
+            free_spindles=node.free_spindles - int(taken.spindles),
         )
         nodes = nodes.set(name, charged)
     return nodes

@@ -15,11 +15,13 @@ from htools.kernel.outage import left_over
 from htools.kernel.redundancy import is_hopeless, losses
 from htools.kernel.score import baseline_of, scope_of, score_changes, score_terms
 from htools.kernel.state import add_instance, remove_instance, state_of
+from htools.kernel.streak import place_streak
 from htools.kernel.trial import candidates_of
 from htools.model.cluster import in_order
 from htools.model.instance import LOCAL_STORAGE
 from htools.model.options import Options
 from htools.model.requests import Allocate, ChangeGroup, Evacuate, MultiAllocate
+from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
 from tests.clusters import Dice
 
@@ -135,3 +137,15 @@ def test_a_hopeless_failure_stays_fatal_after_any_placement(seed):
     for state in list(filled(Dice(seed), 24))[::6]:
         hopeless |= {name for name in state.cluster.nodes if is_hopeless(state.columns, name)}
         assert hopeless <= simulated_failures(state.columns)
+
+
+@settings(max_examples=30)
+@given(seeds)
+def test_a_streak_makes_the_allocators_choices(seed):
+    dice = Dice(seed, features={"exclusion", "location", "stopped"})
+    state, instance = state_of(dice.cluster()), dice.instance("new")
+    after, streak = place_streak(state, in_order(state.cluster.groups), instance, "abcdef", check_n1=True)
+    for copy in streak:
+        request = Allocate(replace(instance, name=copy.name), instance.node_count)
+        state = place(state, try_mg_alloc(state, request, Options()).unwrap())
+    assert as_values(after) == as_values(state)

@@ -1,0 +1,77 @@
+"""Placing like instances one after another, with all that their steps share worked out once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from htools.kernel.columns import Columns, usable_nodes, with_instance
+from htools.kernel.limits import Check, policy_checks, primary_checks, secondary_checks
+from htools.kernel.redundancy import losses
+from htools.kernel.score import Arrival, Baseline, Scope, arrival_of, baseline_of, changes_on_arrival, scope_of
+from htools.kernel.state import State, with_additions
+from htools.kernel.trial import TIE, Candidates, candidates_of, nodes_at, ranked, trial_of
+from htools.model.cluster import Group
+from htools.model.instance import Instance
+from htools.model.values import replace
+
+
+class Lane(Struct, frozen=True):
+    """One group's candidates."""
+
+    group: str
+    candidates: Candidates
+    policy_checks: list[Check]
+    primary: Arrival
+    secondary: Arrival | None
+
+
+class Best(Struct, frozen=True):
+    group: str
+    nodes: tuple[str, ...]
+    score_change: float
+
+
+def place_streak(
+    state: State, groups: Sequence[Group], instance: Instance, names: Iterable[str], check_n1: bool
+) -> tuple[State, list[Instance]]:
+    """A copy of `instance` for each name, on the best candidate of all `groups`, by the whole cluster's score.
+
+    The streak ends when no candidate is within the limits, or when the best one would break N+1. It gives no reasons
+    and tries no runner-up: that is for the allocator proper, whose choices it equals up to there.
+    """
+    columns, scope = state.columns, scope_of(state.columns)
+    lanes = [_lane(columns, scope, group, instance) for group in groups]
+    placed: list[Instance] = []
+    for order, name in enumerate(names, state.next_order):
+        best = None
+        for each in _best_in_lanes(columns, baseline_of(columns, scope), lanes, instance):
+            best = each if best is None or each.score_change <= best.score_change + TIE else best
+        if best is None:
+            break
+        copy = replace(instance, name=name, nodes=best.nodes, order=order)
+        after = with_instance(columns, copy)
+        if check_n1 and any(losses(after, scope, best.group)):
+            break
+        columns = after
+        placed.append(copy)
+    return with_additions(state, placed, columns), placed
+
+
+def _lane(columns: Columns, scope: Scope, group: Group, instance: Instance) -> Lane:
+    hosts = usable_nodes(columns, group.name)
+    candidates = candidates_of(columns, hosts, hosts if instance.node_count == 2 else None)
+    primary, *secondary = (arrival_of(columns, scope, instance, role, nodes) for role, nodes in candidates.roles)
+    outside_policy = policy_checks(columns, group.policy, instance, candidates.primaries)
+    return Lane(group.name, candidates, outside_policy, primary, secondary[0] if secondary else None)
+
+
+def _best_in_lanes(columns: Columns, baseline: Baseline, lanes: Sequence[Lane], instance: Instance) -> Iterator[Best]:
+    for lane in lanes:
+        checks = lane.policy_checks + primary_checks(columns, instance, lane.primary.nodes, forced=False)
+        if lane.secondary:
+            checks += secondary_checks(columns, instance, lane.primary.nodes, lane.secondary.nodes, forced=False)
+        trial = trial_of(lane.candidates, checks)
+        if trial.passed:
+            changes = changes_on_arrival(columns, baseline, instance, lane.primary, lane.secondary)
+            cell = next(ranked(columns, trial, changes))
+            yield Best(lane.group, nodes_at(columns, lane.candidates, cell), float(changes[cell]))
