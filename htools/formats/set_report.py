@@ -14,6 +14,7 @@ from htools.planning.set_review import SetReview
 from htools.sets.building import PlacementSet
 from htools.sets.choosing import Verdict
 from htools.sets.report import Judged, SetVerdict
+from htools.sets.wording import choice_text
 
 HEADINGS = ("Set", "Group", "Nodes", "CPUs", "Memory", "Free vCPUs", "Free memory", "Verdict")
 FIGURE_COLUMNS = range(2, 7)
@@ -48,15 +49,16 @@ class SetReport(Struct, frozen=True):
 def set_report(reviewed: SetReview) -> SetReport:
     answer, review = reviewed.answer, reviewed.review
     if review is None:
-        return SetReport([], "never", None, _reason(answer), {}, [], [], None, [])
+        return SetReport([], "never", None, _reason(answer, ""), {}, [], [], None, [])
     choice, asked = review.choice, len(review.choice.job.requests)
+    summary = choice_text(answer.after.cluster, choice)
     return SetReport(
         order=[candidate.name for candidate in choice.candidates if candidate.name],
         outcome=choice.verdict,
         chosen=choice.subject.name if choice.subject and choice.verdict == "placed" else None,
-        reason=_reason(answer),
+        reason=_reason(answer, summary),
         placement=_placement(answer),
-        warnings=[warning for warning in warnings_of(answer) if warning != answer.note],
+        warnings=[warning for warning in warnings_of(answer) if warning != summary],
         sets=[
             _entry(each.candidate, each.verdict, _why_not(answer.after.cluster, each, asked)) for each in review.sets
         ],
@@ -98,13 +100,12 @@ def _placement(answer: Answer) -> dict[str, tuple[str, ...]]:
     return {each.survey.instance.name: each.placement.nodes for each in placed if answer.success}
 
 
-def _reason(answer: Answer) -> str:
+def _reason(answer: Answer, summary: str) -> str:
     cluster, outcome = answer.after.cluster, answer.outcome
     if isinstance(outcome, Denied):
         return why_denied(cluster, outcome)
-    note = answer.note or "no placement sets apply to this request"
     refused = outcome.refused if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Survey) else ()
-    return f"{note}. For {refused[0].instance.name}, {why_refused(cluster, refused[0])}" if refused else note
+    return f"{summary}. For {refused[0].instance.name}, {why_refused(cluster, refused[0])}" if refused else summary
 
 
 def _paragraphs(report: SetReport) -> Iterator[list[str]]:

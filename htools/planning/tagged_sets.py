@@ -42,13 +42,14 @@ def search_sets(
     job = job_of(state.cluster, requests)
     if not job.uses_sets:
         return anywhere(allocate, state, requests, options)
-    return outcome_of(state, choose(Bench(allocate, state, job.requests, options), job))
+    return _outcome_of(state, choose(Bench(allocate, state, job.requests, options), job))
 
 
-def outcome_of(state: State, choice: Choice) -> Result[Found, Denied]:
-    text, subject, attempt = choice_text(state.cluster, choice), choice.subject, choice.attempt
-    if choice.held_back:
-        return Failure(Denied(text, refusal_in(subject, attempt) if subject else None))
+def _outcome_of(state: State, choice: Choice) -> Result[Found, Denied]:
+    text, subject, result = choice_text(state.cluster, choice), choice.subject, choice.result
+    if result is None:
+        return Failure(Denied(text, refusal_in(subject, choice.in_subject) if subject and choice.in_subject else None))
     if choice.verdict == "span":
-        return Success(Found(attempt.after, attempt.batch, text, (text,)))
-    return Success(Found(attempt.after, attempt.batch, text))
+        # The master discards the text of a success, and the operator should hear that the wish was not met.
+        return Success(Found(result.after, result.batch, warnings=(text,)))
+    return Success(Found(result.after, result.batch, note=text))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from returns.curry import partial
 
 from htools.sets.building import PlacementSet, policy_rank, stock_of
 from htools.sets.job import Job, candidates_for
@@ -14,42 +15,41 @@ Verdict: TypeAlias = Literal["placed", "span", "wait", "never"]
 
 
 class Choice(Struct, frozen=True):
-    verdict: Verdict
     job: Job
     candidates: Sequence[PlacementSet]
+    verdict: Verdict
     # The set that is chosen, or waited for, or that is the largest and still too small.
     subject: PlacementSet | None
-    # What came of trying `subject` (for `never`, when empty), or else the whole pool.
-    attempt: Attempt
-    # Whether the request is refused for its sets' sake, and not because the pool has no room.
-    held_back: bool = False
+    # What came of trying it; for `never`, when empty.
+    in_subject: Attempt | None
+    # What the allocator is to answer. None if it is the sets that stand in the way, and not a lack of room.
+    result: Attempt | None
 
 
 def choose(bench: Bench, job: Job) -> Choice:
     candidates = candidates_for(stock_of(bench.state), job)
     for candidate, attempt in takers(bench, candidates):
-        return Choice("placed", job, candidates, candidate, attempt)
+        return Choice(job, candidates, "placed", candidate, attempt, attempt)
     return _without_a_taker(bench, job, candidates)
 
 
 def _without_a_taker(bench: Bench, job: Job, candidates: Sequence[PlacementSet]) -> Choice:
-    empty = when_empty(bench)
+    empty, anywhere, decided = when_empty(bench), attempt_anywhere(bench), partial(Choice, job, candidates)
+    pool_has_room = anywhere.fits or (bench.options.partial and bool(anywhere.batch.placed))
     may_span = not job.uses_sets or not (job.anchors or NO_SPAN.head in bench.state.cluster.tags)
+
     # To span is also to try the groups that have no keys, so there is no need to wait for those.
     worth_waiting_for = [each for each in candidates if each.name or not may_span]
     for awaited, _ in takers(empty, _nearest_first(bench, worth_waiting_for)):
-        return Choice("wait", job, candidates, awaited, attempt_in(bench, awaited), held_back=True)
-
-    anywhere = attempt_anywhere(bench)
-    spans = anywhere.fits or (bench.options.partial and bool(anywhere.batch.placed))
-    if spans and may_span:
-        return Choice("span" if job.uses_sets else "placed", job, candidates, None, anywhere)
-    if not spans and not attempt_anywhere(empty).fits:
-        return Choice("never", job, candidates, None, anywhere)
+        return decided("wait", awaited, attempt_in(bench, awaited), None if pool_has_room else anywhere)
+    if pool_has_room and may_span:
+        return decided("span" if job.uses_sets else "placed", None, None, anywhere)
+    if not pool_has_room and not attempt_anywhere(empty).fits:
+        return decided("never", None, None, anywhere)
     if may_span:
-        return Choice("wait", job, candidates, None, anywhere)
+        return decided("wait", None, None, anywhere)
     largest = max(candidates, key=lambda each: each.size, default=None)
-    return Choice("never", job, candidates, largest, attempt_in(empty, largest) if largest else anywhere, True)
+    return decided("never", largest, attempt_in(empty, largest) if largest else None, None)
 
 
 def _nearest_first(bench: Bench, candidates: Sequence[PlacementSet]) -> list[PlacementSet]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from htools.model.cluster import Cluster, Group
 from htools.model.instance import Instance
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, malformed_tags, read_tags
-from htools.model.tags import SET_STEMS, tags_with
+from htools.model.tags import SET_STEMS
 
 KEY = TagForm("htools:pset", (WORD,), "htools:pset:KEY, with no colon in KEY", ("cluster", "group", "instance"))
 WITH = TagForm("htools:pset-with", (WORD,), "htools:pset-with:INSTANCE", ("instance",))
@@ -38,20 +38,17 @@ def faults_on(holder: Tagged) -> Iterator[TagFault]:
 
 def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], groups: Sequence[Group]) -> Iterator[TagFault]:
     """The faults that could change where `instances` go, if `groups` are those that they may go to."""
-    has_own_keys = any(keys_on(instance) for instance in instances)
     for instance in instances:
         yield from faults_on(instance)
-    for group in groups:
-        yield from _faults_in_force(group, keys_count=not has_own_keys)
-    inherits = not has_own_keys and not all(keys_on(group) for group in groups)
+    has_own_keys = any(map(keys_on, instances))
     has_sets = has_own_keys or any(keys_in(cluster, group, ()) for group in groups)
-    yield from _faults_in_force(cluster, keys_count=inherits) if has_sets or _tries_for_keys(cluster) else ()
+    inherits = not all(map(keys_on, groups))
+    holders: list[Tagged] = [*groups, cluster]
+    for holder in holders:
+        # A bad key does no harm where a nearer level's keys take its place, nor a bad setting where there are no sets.
+        keys_count = not has_own_keys and (inherits or holder is not cluster)
+        yield from (fault for fault in faults_on(holder) if (has_sets if _is_setting(fault.tag) else keys_count))
 
 
-def _faults_in_force(holder: Tagged, keys_count: bool) -> Iterator[TagFault]:
-    """A bad key does no harm where a nearer level's keys take its place."""
-    return (fault for fault in faults_on(holder) if keys_count or fault.tag.startswith(f"{KEY.head}-"))
-
-
-def _tries_for_keys(cluster: Cluster) -> bool:
-    return any(not tag.startswith((EXPLICIT.head, NO_SPAN.head)) for tag in tags_with(SET_STEMS, cluster.tags))
+def _is_setting(tag: str) -> bool:
+    return tag.startswith(f"{KEY.head}-")

@@ -7,10 +7,9 @@ from htools.sets.tags import EXPLICIT, KEY, NO_SPAN, with_tag
 
 
 def choice_text(cluster: Cluster, choice: Choice) -> str:
-    """Empty if sets had no part in it."""
     subject = choice.subject
     if not choice.job.uses_sets:
-        return ""
+        return "no placement sets apply to this request"
     if choice.verdict == "placed" and subject:
         return f"placed in {subject.title}"
     if choice.verdict == "wait" and subject:
@@ -19,18 +18,19 @@ def choice_text(cluster: Cluster, choice: Choice) -> str:
         return f"the request spans placement sets, because {_why_no_set(cluster, choice)}"
     if choice.verdict == "wait":
         return f"the request must wait for room to span placement sets, because {_why_no_set(cluster, choice)}"
-    if choice.held_back:
-        return f"the request can never be placed as things are: {_why_no_set(cluster, choice)}, and {_ban(choice)}"
+    if choice.result is None:
+        largest = f". The largest is {subject.title}" if subject else ""
+        why = f"{_why_no_set(cluster, choice)}, and {_ban(choice)}"
+        return f"the request can never be placed as things are: {why}{largest}"
     return "the request can never be placed as things are, in a placement set or across them, even on empty nodes"
 
 
 def _waiting(choice: Choice, title: str) -> str:
-    placed, asked = len(choice.attempt.batch.placed), len(choice.job.requests)
+    placed, asked = len(choice.in_subject.batch.placed) if choice.in_subject else 0, len(choice.job.requests)
     room = f"room for only {placed} of its {asked} instances" if placed else "no room for it"
-    return (
-        f"the request must wait for {title}, which could hold it when empty but has {room} now; "
-        f"make room there, or drop {_binding_tags(choice)}"
-    )
+    # To drop the tags is a way out only if the pool as a whole has the room.
+    way_out = "make room there" + (f", or drop {_binding_tags(choice)}" if choice.result is None else "")
+    return f"the request must wait for {title}, which could hold it when empty but has {room} now; {way_out}"
 
 
 def _binding_tags(choice: Choice) -> str:

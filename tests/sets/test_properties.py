@@ -1,0 +1,60 @@
+"""The choice of a set, held against the plain batch allocator tried in each set, with no screen and no early end."""
+
+from collections import Counter
+
+from htools.formats.set_report import set_report
+from htools.groups import try_batch
+from htools.kernel.state import remove_instance
+from htools.model.options import Options
+from htools.model.requests import MultiAllocate
+from htools.model.restriction import Restriction
+from htools.model.values import replace
+from htools.planning.answer import allocator_for
+from htools.planning.set_review import review_sets
+from tests.rules.tagging import TagDice
+
+SEEDS = range(200)
+
+
+def placed_in(allocator, request, nodes):
+    """Where the batch goes if its primaries are kept to `nodes`; None unless all of it fits."""
+    outside = Restriction(frozenset(allocator.state.cluster.nodes) - set(nodes), "outside", ("primary",))
+    options = replace(allocator.options, restrict=(*allocator.options.restrict, lambda *_: (outside,)))
+    _, batch = try_batch(allocator.state, request.allocations, options)
+    return None if batch.refused else {each.survey.instance.name: each.placement.nodes for each in batch.placed}
+
+
+def without_instances(allocator):
+    state = allocator.state
+    for name in sorted(state.cluster.instances):
+        state = remove_instance(state, name)
+    return replace(allocator, state=state)
+
+
+def check_choice(seed):
+    dice = TagDice(seed)
+    options = Options(check_n1=seed % 2 == 0, ignore_soft_errors=seed % 7 == 0)
+    allocator = allocator_for(dice.tagged_cluster(set_chance=0.9), options)
+    request = MultiAllocate(dice.allocations(8))
+    reviewed = review_sets(allocator, request).unwrap()
+    report, empty = set_report(reviewed), without_instances(allocator)
+    assert reviewed.answer.success == (report.outcome in ("placed", "span"))
+
+    takers = [(each, placement) for each in report.sets if (placement := placed_in(allocator, request, each.nodes))]
+    assert [each for each in report.sets if each.verdict in ("chosen", "fits")] == [each for each, _ in takers]
+    if takers:
+        first, placement = takers[0]
+        assert (report.outcome, report.chosen, report.placement) == ("placed", first.name, placement)
+    elif any(placed_in(empty, request, each.nodes) for each in report.sets if each.name):
+        assert report.outcome == "wait"
+    elif report.outcome == "span":
+        assert "htools:pset-nospan" not in allocator.state.cluster.tags
+        assert report.placement == placed_in(allocator, request, allocator.state.cluster.nodes)
+    return report.outcome
+
+
+def test_the_first_set_that_can_take_the_request_gets_it():
+    outcomes = Counter()
+    for seed in SEEDS:
+        outcomes[check_choice(seed)] += 1
+    assert min(outcomes[each] for each in ("placed", "wait", "span", "never")) >= 3, outcomes
