@@ -4,13 +4,14 @@ from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
+from toolz import unique
 
 from htools.kernel.arrays import Floats, Mask, frozen
 from htools.kernel.exclusion import Holders, with_holder, without_holder
 from htools.kernel.hardware import Hardware
 from htools.kernel.layout import Layout, location_faults
 from htools.kernel.mirrors import Mirrors, mirrored_amounts, reserved_memory, with_change
-from htools.kernel.usage import DISPLACED, ROW, footprint, is_rebuilt, must_leave
+from htools.kernel.usage import DISPLACED, ROW, footprint, is_rebuilt, must_leave, shape_of
 from htools.model.instance import Instance
 from htools.model.policy import Policy, policy_breach
 from htools.model.restriction import ROLES
@@ -106,7 +107,7 @@ def _changed(
         faults = _added(faults, primary, sign * added[0])
 
     largest, misfits = columns.largest_displaced, columns.misfits
-    if instance.template != "drbd":
+    if instance.template != "drbd" and must_leave(instance):
         largest = _with_largest(largest, primary, exclusive, (instance,) if sign > 0 else primaries, afresh=sign < 0)
         if is_misfit(instance, layout.group_of[primary].policy, exclusive):
             misfits = _added(misfits, primary, sign)
@@ -133,7 +134,7 @@ def _added(column: Floats, node: int, amount: float) -> Floats:
 
 
 def _with_largest(largest: Floats, node: int, exclusive: bool, instances: tuple[Instance, ...], afresh: bool) -> Floats:
-    sizes = [footprint(instance, "primary", exclusive)[DISPLACED] for instance in instances]
+    sizes = [footprint(instance, "primary", exclusive)[DISPLACED] for instance in unique(instances, key=shape_of)]
     changed = largest.copy()
     changed[:, node] = [max(row) for row in zip((0, 0, 0) if afresh else largest[:, node], *sizes, strict=True)]
     return frozen(changed)

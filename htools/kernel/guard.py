@@ -7,6 +7,7 @@ from msgspec import Struct
 from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
 from htools.kernel.redundancy import is_hopeless, losses, stranded
 from htools.kernel.score import Scope
+from htools.kernel.shortcut import overloaded
 from htools.model.instance import Instance
 from htools.model.outcomes import Scored
 from htools.model.refusals import Miss, Refusal
@@ -47,14 +48,21 @@ def first_survivor(
     guard: Guard, instance: Instance, ranking: Iterable[Scored], count: int
 ) -> tuple[Scored | None, tuple[Miss, ...]]:
     """The first of `count` candidates that leaves the group N+1, and the ones before it that do not."""
-    refusals: list[Refusal] = []
-    for candidate in ranking:
-        # The failure that ruled out the last candidate is the likeliest to rule out this one.
-        suspect = refusals[-1].source if refusals else None
+    first: Refusal | None = None
+    # The failure that ruled out the last candidate is the likeliest to rule out the next.
+    suspect: str | None = None
+    for turned_down, candidate in enumerate(ranking):
+        if suspect and _overloads(guard, instance, candidate.nodes, suspect):
+            continue
         refusal = n1_refusal(guard, instance, candidate.nodes, suspect)
         if refusal is None:
-            return candidate, (Miss(len(refusals), refusals[0]),) if refusals else ()
+            return candidate, (Miss(turned_down, first),) if first else ()
         if refusal.source != suspect and is_hopeless(guard.columns, refusal.source):
             return None, (Miss(count, refusal),)
-        refusals.append(refusal)
-    return None, (Miss(count, refusals[0]),) if refusals else ()
+        first, suspect = first or refusal, refusal.source
+    return None, (Miss(count, first),) if first else ()
+
+
+def _overloads(guard: Guard, instance: Instance, nodes: tuple[str, ...], failed: str) -> bool:
+    after = with_instance(guard.columns, replace(instance, nodes=nodes))
+    return overloaded(after, after.layout.position[failed])

@@ -76,7 +76,7 @@ def overloaded(columns: Columns, failed: int) -> bool:
     needs = np.array([footprint(each, "primary", exclusive)[DISPLACED] for each in leaving(columns, failed)], float)
     rooms = _room(columns, np.array([[failed]]), refuges_of(columns, failed)[None, :])[:, 0]
     for sizes, room in zip(needs.T, rooms, strict=False):
-        for size in np.unique(sizes[sizes > 0]):
+        for size in set(sizes.tolist()) - {0}:
             large, roomy = sizes[sizes >= size], room[room >= size]
             if large.sum() > roomy.sum() or len(large) > np.floor(roomy / size).sum():
                 return True
