@@ -34,7 +34,7 @@ def checkout(tmp_path):
 @pages_with("console")
 def test_commands_print_what_the_manual_shows(page, checkout):
     """A page is one shell session: a later command sees the files of an earlier one."""
-    environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "TZ": "UTC"}
     for block in blocks(page, "console"):
         for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
             done = subprocess.run(

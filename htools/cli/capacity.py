@@ -66,6 +66,7 @@ def capacity_parser() -> argparse.ArgumentParser:
     what_if("--add-nodes", metavar="N", help="add N empty nodes, like the first unless --node says otherwise")
     what_if("--node", default="", metavar="KEY=VALUE,...", help=f"the node to add or buy, by {', '.join(NODE_KEYS)}")
     what_if("--lose", action="append", default=[], metavar="NAME", help="lose a node, a group or a tag; repeatable")
+    what_if("--at", dest="now", metavar="TIME", help="count under the reservations that hold at that time")
     what_if("--vcpu-ratio", metavar="RATIO", help="change the policy's vCPU ratio")
     what_if("--spindle-ratio", metavar="RATIO", help="change the policy's spindle ratio")
     described = f"another scenario, by {', '.join(WHAT_IF_KEYS)} and the keys of --node; repeatable"
@@ -123,7 +124,7 @@ def what_ifs_from(args: argparse.Namespace, hardware: Hardware) -> tuple[str, di
     )
     asked = or_fail(flagged)
     what_ifs = [WhatIf(hardware=hardware), asked, *(or_fail(read_what_if(text, hardware)) for text in args.compare)]
-    if not (args.need or all(each.new_nodes or each.hardware in (hardware, Hardware()) for each in what_ifs)):
+    if any(each.hardware != hardware and not each.new_nodes for each in what_ifs):
         misused("--compare describes a node, but adds none; give it add-nodes=N")
     if args.node and not (args.need or any(each.new_nodes for each in what_ifs)):
         misused("--node describes a node to add or buy, so give --add-nodes or --need as well")

@@ -64,7 +64,7 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
     if name in ("show", "calendar"):
         flag("--as", dest="viewer", metavar="USER", help="only the reservations that this user may use")
     if name == "when":
-        flag("--request", metavar="FILE", help="an allocate request, whose instance is to be placed")
+        flag("--size", metavar="KEY=VALUE,...", help="an instance to place, as `htools capacity` takes it")
     if name in ("when", "vacate"):
         add_placement_flags(parser)
     return parser

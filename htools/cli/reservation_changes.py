@@ -61,6 +61,8 @@ def create(desk: Desk) -> None:
     request, site = or_refuse(with_window(desk.request(CREATE_KEYS)), desk.zone), desk.site
     change = _change(desk, lambda book: changes.create(book, site, request, desk.now), may_start=True)
     _announce(desk, "created", listed(change.book)[-1])
+    if request.nodes and (request.features or request.node_count is not None):
+        warn("Warning: the nodes were named, so Features and NodeCnt had no part in choosing them")
 
 
 def update(desk: Desk) -> None:

@@ -1,6 +1,7 @@
 """The machine's time zone and clock, and refusals worded in that zone."""
 
 import os
+import sys
 import time
 from typing import TypeVar
 
@@ -14,22 +15,39 @@ from htools.reservations.wording import refusal_text
 
 Value = TypeVar("Value")
 
-_WAY_OUT = "; Flags=IGNORE_JOBS reserves them all the same, and `htools reservation vacate` then plans the moves"
+_WAYS_PAST_INSTANCES = {
+    "nodes_busy": "; Flags=IGNORE_JOBS takes them all the same, and `htools reservation vacate` plans the moves",
+    "reservation_busy": "; remove their htools:reservation: tags first",
+}
+
+
+def _zone_setting() -> str:
+    return os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+
+
+def _named_zone() -> str | None:
+    setting = _zone_setting()
+    name = (os.path.realpath(setting) if setting.startswith("/") else setting).rpartition("zoneinfo/")[2]
+    if is_zone(name):
+        return name
+    return "UTC" if time.tzname == ("UTC", "UTC") else None
 
 
 def local_zone() -> str:
     """By name, since a repeat must follow the zone's rules in later years and on other machines."""
-    setting = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
-    name = (os.path.realpath(setting) if setting.startswith("/") else setting).rpartition("zoneinfo/")[2]
-    if is_zone(name):
-        return name
-    if time.tzname != ("UTC", "UTC"):
-        fail(f"{setting} names no time zone; set TZ to one such as Europe/Berlin")
-    return "UTC"
+    return _named_zone() or fail(f"{_zone_setting()} names no time zone; set TZ to one such as Europe/Berlin")
+
+
+def reading_zone() -> str:
+    """A reservation carries its own zone, so the lack of a local one need not stop an allocation."""
+    zone = _named_zone()
+    if zone is None:
+        print(f"Warning: {_zone_setting()!a} names no time zone, so times are read as UTC", file=sys.stderr)
+    return zone or "UTC"
 
 
 def with_way_out(refusal: Refusal, zone: str) -> str:
-    return refusal_text(refusal, zone) + (_WAY_OUT if refusal.kind == "nodes_busy" and refusal.jobs else "")
+    return refusal_text(refusal, zone) + (_WAYS_PAST_INSTANCES.get(refusal.kind, "") if refusal.jobs else "")
 
 
 def or_refuse(outcome: Result[Value, Refusal], zone: str) -> Value:

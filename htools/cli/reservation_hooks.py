@@ -8,7 +8,7 @@ from returns.result import Failure, Result, Success
 
 from htools import store
 from htools.cli.inputs import DEFAULT_RESERVATIONS
-from htools.cli.reservation_clock import local_zone, read_time
+from htools.cli.reservation_clock import read_time, reading_zone
 from htools.cli.shell import or_fail
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
@@ -36,7 +36,7 @@ def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:
 
 def load_reserved(args: argparse.Namespace, cluster: Cluster) -> Result[Reserved, BadInput]:
     """What `--reservations` and `--now` asked for."""
-    path, zone = args.reservations or DEFAULT_RESERVATIONS, local_zone()
+    path, zone = args.reservations or DEFAULT_RESERVATIONS, reading_zone()
     now = read_time(args.now, zone)
     return read_book_of(path, cluster).map(lambda book: reserved_at(book, cluster, zone, now))
 

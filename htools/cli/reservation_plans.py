@@ -4,18 +4,19 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.cli.inputs import allocator_with, load_message
+from htools.cli.inputs import allocator_with
 from htools.cli.reservation_clock import or_refuse, with_way_out
 from htools.cli.reservation_desk import Desk
-from htools.cli.shell import fail, print_json
+from htools.cli.shell import fail, or_fail, print_json
+from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
 from htools.formats.reasons import warnings_of
 from htools.formats.scontrol.clearance import clearance_report, clearance_script
 from htools.formats.scontrol.hostlist import compress
 from htools.formats.scontrol.words import CLAIM_KEYS, WINDOW_KEYS
 from htools.model.outcomes import Allocation
-from htools.model.requests import Allocate
 from htools.model.values import replace
+from htools.planning.capacity.demand import request_for, unused_names
 from htools.planning.reserved import Reserved, reservation_hooks
 from htools.planning.reserved_opening import earliest_placement
 from htools.planning.vacate import vacate as plan_vacating
@@ -55,9 +56,8 @@ def _when_nodes(desk: Desk) -> None:
 
 
 def _when_instance(desk: Desk) -> None:
-    asked, allocate = desk.request(("StartTime", "Duration")), load_message(desk.args.request).request
-    if not isinstance(allocate, Allocate):
-        fail(f"{desk.args.request} has no request of the type allocate")
+    asked, (size, _) = desk.request(("StartTime", "Duration")), or_fail(read_weighted_size(desk.args.size))
+    allocate = request_for(size, next(unused_names(desk.cluster.instances, "new")))
     since = max(desk.now, asked.start.instant if asked.start else desk.now)
     seconds = None if asked.duration_minutes is None else asked.duration_minutes * MINUTE
     if seconds is not None and not (seconds and in_range(since + seconds)):
@@ -71,7 +71,7 @@ def _when_instance(desk: Desk) -> None:
 
 
 def when(desk: Desk) -> None:
-    (_when_instance if desk.args.request else _when_nodes)(desk)
+    (_when_instance if desk.args.size else _when_nodes)(desk)
 
 
 def _next_hold(now: int, reservation: Reservation) -> Result[Hold, Refusal]:

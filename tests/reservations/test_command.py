@@ -78,8 +78,8 @@ def test_the_calendar_draws_every_occurrence(desk):
 def test_when_answers_for_nodes_and_for_an_instance(desk):
     assert desk.text("when NodeCnt=3 Duration=60", DURING) == f"StartTime={AFTER}:00+00:00 Nodes=n[1-3].org\n"
     assert desk.json("when NodeCnt=5 Duration=60")["start"] is None
-    desk.use(desk.cluster, allocate(vm("db", tags=("htools:reservation:équipe", "htools:user:ann"))))
-    found = desk.json(f"when --request {desk.cluster_file}")
+    member = "tag=htools:reservation:équipe,tag=htools:user:ann"
+    found = desk.json(f"when --size memory=4g,vcpus=1,disk=10g,template=drbd,{member}")
     assert (found["start"], sorted(found["nodes"])) == ("2031-03-03T10:00:00+00:00", ["n1.org", "n2.org"])
 
 
@@ -95,6 +95,18 @@ def test_hail_reads_the_database_and_never_writes(desk):
     before = desk.state.read_bytes()
     assert sorted(json.loads(desk.hail(allocate(vm("new"))).stdout)["result"]) == ["n3.org", "n4.org"]
     assert desk.state.read_bytes() == before
+
+
+def test_explain_check_and_capacity_see_the_same_reservations(desk):
+    desk.use(cluster(NODES, [vm("web", template="rbd", on=["n1.org"])]), allocate(vm("new")))
+
+    def output(command, *words):
+        return run("htools", command, desk.cluster_file, "--reservations", desk.state, *words, env={"TZ": "UTC"}).stdout
+
+    assert "held by reservation équipe" in output("explain", "--now", DURING)
+    assert "web is on n1.org, held by reservation équipe" in output("check", "--now", DURING)
+    size = ("--size", "memory=30g,vcpus=1,disk=10g,template=plain", "--no-capacity-checks", "--json")
+    assert [json.loads(output("capacity", *size, "--at", time))["count"] for time in (DURING, AFTER)] == [4, 7]
 
 
 @pytest.mark.parametrize("cause", ["is damaged", "is missing"])
