@@ -34,7 +34,7 @@ def _is_bare(word: str, spellings: Sequence[str]) -> bool:
     return re.sub("^-[vq]+", "-", word) in spellings
 
 
-def add_live_flag(parser: argparse.ArgumentParser) -> None:
+def add_live_flag(parser: "argparse._ActionsContainer") -> None:
     described = f"read the cluster from the master's LUXI socket: -L, or -LSOCKET in place of {DEFAULT_SOCKET}"
     parser.add_argument("-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, metavar="SOCKET", help=described)
 

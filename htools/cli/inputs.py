@@ -42,7 +42,11 @@ def add_placement_flags(parser: argparse.ArgumentParser) -> None:
     flag("--no-capacity-checks", action="store_true", help="skip the N+1 simulation")
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk and spindles stop a placement")
     flag("--restrict-allocation-to", metavar="NODE,...", help="use only these nodes")
-    flag(
+    add_host_memory_flag(parser)
+
+
+def add_host_memory_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--static-kvm-node-memory",
         type=mebibytes,
         default=STATIC_KVM_MEMORY_MIB,

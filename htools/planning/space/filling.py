@@ -1,0 +1,117 @@
+"""Placing instances of one size until one no longer fits.
+
+It is not quite `hail`. Ganeti's hspace tries all allocable groups as equals and never as dedicated, makes no
+allowance for old damage, and leaves the N+1 simulation out for DRBD.
+"""
+
+from collections.abc import Iterator
+from itertools import count, islice
+
+from msgspec import Struct
+from returns.pipeline import is_successful
+
+from htools.cluster import Search
+from htools.groups import filter_results, sort_results, try_each
+from htools.kernel.redundancy import losses
+from htools.kernel.score import baseline_of, scope_of
+from htools.kernel.state import State, add_instance
+from htools.kernel.streak import place_streak
+from htools.model.cluster import Group
+from htools.model.instance import Instance
+from htools.model.options import Options
+from htools.model.outcomes import GroupResult
+from htools.model.refusals import Miss, Refusal
+from htools.model.values import replace
+from htools.planning.space.sizes import Kind, Size, instance_of
+
+
+class Rules(Struct, frozen=True):
+    kind: Kind
+    # Those that may be used, each marked as preferred.
+    groups: tuple[Group, ...]
+    # Those that must be N+1 for anything to be placed, in any group. With none, there is no simulation.
+    guarded: tuple[str, ...]
+
+
+class Bench(Struct, frozen=True):
+    """A state on which sizes are tried."""
+
+    state: State
+    groups: tuple[Group, ...]
+    options: Options
+    # A guarded group is not N+1 already.
+    blocked: bool
+
+
+class Attempt(Struct, frozen=True):
+    """`nodes` is empty if the instance fits nowhere."""
+
+    nodes: tuple[str, ...]
+    misses: tuple[Miss, ...]
+
+
+class Filled(Struct, frozen=True):
+    state: State
+    placed: tuple[tuple[str, Size], ...] = ()
+    # What stood in the way of one more.
+    misses: tuple[Miss, ...] = ()
+
+
+def is_redundant(state: State, group: str) -> bool:
+    return not any(losses(state.columns, scope_of(state.columns), group))
+
+
+def guarded_bench(rules: Rules, state: State) -> Bench:
+    blocked = not all(is_redundant(state, group) for group in rules.guarded)
+    return Bench(state, rules.groups, Options(check_n1=bool(rules.guarded) and not blocked), blocked)
+
+
+def filling_bench(rules: Rules, state: State) -> Bench:
+    return guarded_bench(replace(rules, guarded=()) if rules.kind.template == "drbd" else rules, state)
+
+
+def attempt(bench: Bench, instance: Instance) -> Attempt:
+    columns = bench.state.columns
+    search = Search(
+        state=bench.state,
+        instance=instance,
+        node_count=instance.node_count,
+        options=bench.options,
+        restrictions=(),
+        baseline=baseline_of(columns, scope_of(columns)),
+    )
+    survey = try_each(search, bench.groups)
+    ranking = sort_results(filter_results(survey))
+    misses = tuple(miss for result in survey.results for miss in _misses(result))
+    if bench.blocked:
+        return Attempt((), (*misses, *(Miss(each.successes, Refusal("n+1", each.nodes[0])) for each in ranking)))
+    return Attempt(ranking[0].nodes if ranking else (), misses)
+
+
+def fill(rules: Rules, before: Filled, size: Size, most: int | None) -> Filled:
+    """`most` counts those that were placed before, too."""
+    bench, placed = filling_bench(rules, before.state), list(before.placed)
+    instance = instance_of(rules.kind, size)
+    while True:
+        state, check_n1 = bench.state, bench.options.check_n1
+        if not bench.blocked:
+            names = islice(_unused_names(state, len(placed)), None if most is None else most - len(placed))
+            state, streak = place_streak(state, bench.groups, instance, names, check_n1)
+            placed += [(each.name, size) for each in streak]
+        # A streak stops at the first setback; the allocator proper finds a runner-up, or the reasons.
+        tried = attempt(replace(bench, state=state), instance)
+        if not tried.nodes or len(placed) == most:
+            return Filled(state, tuple(placed), tried.misses)
+        name = next(_unused_names(state, len(placed)))
+        bench = replace(bench, state=add_instance(state, replace(instance, name=name), tried.nodes))
+        placed.append((name, size))
+
+
+def _misses(result: GroupResult) -> tuple[Miss, ...]:
+    return result.unwrap().misses if is_successful(result) else result.failure().misses
+
+
+def _unused_names(state: State, first: int) -> Iterator[str]:
+    """A cluster that an earlier run saved has such names already."""
+    names = (f"new-{number}" for number in count(first))
+    return (name for name in names if name not in state.cluster.instances)

@@ -1,0 +1,67 @@
+"""What hspace is asked, and the cluster as those flags change it."""
+
+from math import floor
+
+from msgspec import Struct
+from returns.iterables import Fold
+from returns.result import Failure, Result, Success
+
+from htools.model.cluster import Cluster, Group, Node, by_name
+from htools.model.instance import Instance, Template
+from htools.model.values import BadInput, replace
+from htools.planning.space.sizes import Size
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """What is None comes from the cluster's policy."""
+
+    template: Template | None = None
+    spindle_use: int | None = None
+    standard: Size | None = None
+    tiered: Size | None = None
+    vcpu_ratio: float | None = None
+    # The most instances that each of the two passes may place.
+    most: int | None = None
+    offline: tuple[str, ...] = ()
+    kept_disk_share: float = 0.0
+    check_n1: bool = True
+    independent_groups: bool = False
+    accept_existing_errors: bool = False
+
+
+def as_asked(cluster: Cluster, question: Question) -> Result[Cluster, BadInput]:
+    named = (_node_named(cluster, name) for name in question.offline)
+    offline: Result[tuple[str, ...], BadInput] = Fold.collect(named, Success(()))
+    return offline.map(lambda names: _adjusted(cluster, question, names))
+
+
+def _node_named(cluster: Cluster, name: str) -> Result[str, BadInput]:
+    """The domain may be left off."""
+    matches = [name] if name in cluster.nodes else [each for each in cluster.nodes if each.startswith(f"{name}.")]
+    if len(matches) == 1:
+        return Success(matches[0])
+    return Failure(BadInput(f"-O: {'more than one' if matches else 'no'} node is named {name!r}"))
+
+
+def _adjusted(cluster: Cluster, question: Question, offline: tuple[str, ...]) -> Cluster:
+    nodes = by_name(_node(node, question, node.name in offline) for node in cluster.nodes.values())
+    cluster = replace(cluster, nodes=nodes, groups=by_name(_group(each, question) for each in cluster.groups.values()))
+    if not question.accept_existing_errors:
+        return cluster
+    return replace(cluster, instances=by_name(_excused(cluster, each) for each in cluster.instances.values()))
+
+
+def _node(node: Node, question: Question, offline: bool) -> Node:
+    kept_disk_mib = floor(question.kept_disk_share * node.total_disk_mib)
+    return replace(node, offline=node.offline or offline, kept_disk_mib=kept_disk_mib)
+
+
+def _group(group: Group, question: Question) -> Group:
+    if question.vcpu_ratio is None:
+        return group
+    return replace(group, policy=replace(group.policy, vcpu_ratio=question.vcpu_ratio))
+
+
+def _excused(cluster: Cluster, instance: Instance) -> Instance:
+    """The failure of a node that is down already need not be survived."""
+    return replace(instance, anchored=not cluster.nodes[instance.nodes[0]].usable)

@@ -1,0 +1,60 @@
+"""The size of the instances that hspace tries, and Ganeti's steps for making it smaller."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from htools.model.instance import Disk, Instance, Template
+from htools.model.policy import Spec
+
+
+class Size(NamedTuple):
+    """The fields are those of a policy's `Spec`."""
+
+    memory_mib: int
+    disk_mib: int
+    vcpus: int
+    spindles: int
+
+
+class Kind(Struct, frozen=True):
+    """What all the instances of a run have in common."""
+
+    template: Template
+    spindle_use: int
+
+
+class Dimension(NamedTuple):
+    field: str
+    step: int
+
+
+# What is shrunk in answer to each of Ganeti's failure modes. For the others nothing helps.
+DIMENSIONS = {
+    "FailMem": Dimension("memory_mib", 64),
+    "FailDisk": Dimension("disk_mib", 256),
+    "FailCPU": Dimension("vcpus", 1),
+    "FailSpindles": Dimension("spindles", 1),
+}
+
+
+def size_of(spec: Spec) -> Size:
+    return Size(spec.memory_mib, spec.disk_mib, spec.vcpus, spec.spindles)
+
+
+def instance_of(kind: Kind, size: Size) -> Instance:
+    """With one disk and, as in Ganeti, nothing added for DRBD's metadata."""
+    disks = (Disk(size.disk_mib, size.spindles),)
+    return Instance(
+        "new", size.memory_mib, size.vcpus, size.disk_mib, disks, kind.template, spindle_use=kind.spindle_use
+    )
+
+
+def shrunk(size: Size, dimension: Dimension, steps: int) -> Size:
+    return size._replace(**{dimension.field: getattr(size, dimension.field) - steps * dimension.step})
+
+
+def steps_above(size: Size, dimension: Dimension, floor: float) -> int:
+    """How many steps leave it above `floor`. No size is less than one step."""
+    spare = getattr(size, dimension.field) - max(floor + 1, dimension.step)
+    return max(0, int(spare // dimension.step))
