@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from toolz import groupby
 
-from htools.formats.phrases import amount, counted, listing, printable, wanted
+from htools.formats.phrases import counted, listing, loss_clause, need_and_room, printable
 from htools.formats.reasons import why_stranded
 from htools.model.cluster import Cluster
 from htools.planning.check import Finding
@@ -29,10 +29,8 @@ def finding_text(cluster: Cluster, finding: Finding) -> str:
         return finding.reason
     node = cluster.nodes[finding.nodes[0]]
     if finding.kind == "reserve":
-        shortage = finding.misses[0].nearest
-        return (
-            f"{node.name} needs {wanted(shortage)} to take over from a peer, and has {amount('memory', shortage.room)}"
-        )
+        need, room = need_and_room(finding.misses[0].nearest)
+        return f"{node.name} has {room} of memory free but needs {need} to take over from a peer"
     instances = listing(finding.instances)
     match finding.kind:
         case "offline":
@@ -44,9 +42,7 @@ def finding_text(cluster: Cluster, finding: Finding) -> str:
             return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.misses)}"
         case "exclusion":
             return f"{node.name} runs {instances}, which share the exclusion tag {finding.tag}"
-    if node.offline:
-        return f"{node.name} is offline already, and there is nowhere to go for {instances}"
-    return f"if {node.name} failed, {instances} would have nowhere to go"
+    return loss_clause(node, instances)
 
 
 def check_json(cluster: Cluster, findings: Sequence[Finding]) -> dict[str, object]:

@@ -2,28 +2,28 @@
 
 from math import isinf
 
-from htools.model.cluster import Cluster, Node
+from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Instance
 from htools.model.policy import Measure
 from htools.model.refusals import Refusal, Rule
 from htools.model.restriction import Restriction
 from htools.model.words import listing as listing
 
-# What a rule measures, to follow an amount.
+# What a rule measures, to follow an amount. `{s}` is the plural's ending.
 SUPPLIES: dict[Rule, str] = {
     "memory": "of memory free",
     "disk": "of disk free",
     "reserve": "of memory free beyond its failover reserve",
-    "spindles": "spindles free",
-    "spindle-use": "of spindle use left under the policy's spindle ratio",
-    "vcpus": "vCPUs left under the policy's vCPU ratio",
+    "spindles": "spindle{s} free",
+    "spindle-use": "unit{s} of spindle use left under the policy's spindle ratio",
+    "vcpus": "vCPU{s} left under the policy's vCPU ratio",
 }
 POLICY_UNITS: dict[Measure, str] = {
     "memory": "of memory",
     "disk-size": "per disk",
-    "vcpus": "vCPUs",
-    "spindles": "spindles",
-    "disk-count": "disks",
+    "vcpus": "vCPU{s}",
+    "spindles": "spindle{s}",
+    "disk-count": "disk{s}",
 }
 IN_MIB = frozenset({"memory", "disk", "reserve", "disk-size"})
 
@@ -56,12 +56,32 @@ def has_amounts(refusal: Refusal) -> bool:
     return refusal.rule in SUPPLIES and not isinf(refusal.need)
 
 
+def need_and_room(refusal: Refusal) -> tuple[str, str]:
+    """Sizes come in one unit, to be compared at a glance: GiB, unless that would hide the difference."""
+    need, room = refusal.need, max(0, refusal.room)
+    # Ganeti refuses an exact fit.
+    more = "more than " if need == room else ""
+    if refusal.rule not in IN_MIB:
+        return f"{more}{need:.10g}", f"{room:.10g}"
+    need_gib, room_gib = round(need / 1024, 2), round(room / 1024, 2)
+    if need < 1024 or (need_gib == room_gib and not more):
+        return f"{more}{need:.0f} MiB", f"{room:.0f} MiB"
+    return f"{more}{need_gib:.15g} GiB", f"{room_gib:.15g} GiB"
+
+
+def _supply(refusal: Refusal, value: float) -> str:
+    later = " once stopped and forthcoming instances run" if refusal.planned else ""
+    return SUPPLIES[refusal.rule].format(s="" if value == 1 else "s") + later
+
+
+def policy_amount(measure: Measure, value: int) -> str:
+    """Such as "8 GiB of memory"."""
+    return f"{amount(measure, value)} {POLICY_UNITS[measure].format(s='' if value == 1 else 's')}"
+
+
 def wanted(refusal: Refusal) -> str:
     """Such as "48 GiB of memory free"."""
-    later = " once stopped and forthcoming instances run" if refusal.planned else ""
-    # Ganeti refuses an exact fit.
-    more = "more than " if refusal.need == max(0, refusal.room) else ""
-    return f"{more}{amount(refusal.rule, refusal.need)} {SUPPLIES[refusal.rule]}{later}"
+    return f"{need_and_room(refusal)[0]} {_supply(refusal, refusal.need)}"
 
 
 def refusal_clause(cluster: Cluster, instance: Instance, refusal: Refusal) -> str:
@@ -70,7 +90,8 @@ def refusal_clause(cluster: Cluster, instance: Instance, refusal: Refusal) -> st
     if refusal.rule == "unusable" or not node.vm_capable or node.offline:
         return f"{node.name} is {condition(node)}"
     if has_amounts(refusal):
-        return f"{node.name} as {refusal.role} needs {wanted(refusal)} and has {amount(refusal.rule, refusal.room)}"
+        need, room = need_and_room(refusal)
+        return f"{node.name} has {room} {_supply(refusal, refusal.room)} but needs {need} as {refusal.role}"
     match refusal.rule:
         case "policy":
             return _policy_clause(cluster, instance, refusal)
@@ -82,7 +103,17 @@ def refusal_clause(cluster: Cluster, instance: Instance, refusal: Refusal) -> st
             return f"two nodes were asked for, but {instance.template} disks have no secondary"
         case "spindles":
             return f"{node.name} has exclusive storage, so each disk of {instance.name} must state its spindles"
-    return f"if {refusal.source} failed, {refusal.instance} would have nowhere to go"
+    return loss_clause(cluster.nodes[refusal.source], refusal.instance)
+
+
+def loss_clause(failed: Node, left_over: str) -> str:
+    if failed.offline:
+        return f"{failed.name} is offline already, and there is nowhere to go for {left_over}"
+    return f"if {failed.name} failed, {left_over} would have nowhere to go"
+
+
+def missing_networks(group: Group, instance: Instance) -> str:
+    return f"network {listing(sorted(set(instance.networks) - set(group.networks)))}"
 
 
 def restriction_clause(restriction: Restriction) -> str:
@@ -99,8 +130,8 @@ def _policy_clause(cluster: Cluster, instance: Instance, refusal: Refusal) -> st
         return f"{policy} allows the templates {', '.join(group.policy.templates) or '(none)'}, not {instance.template}"
     if breach.value is None:
         return f"{policy} needs each disk to state its spindles, because the nodes have exclusive storage"
-    ranges = f" in the first of its {len(group.policy.ranges)} ranges, and no other fits" * (
-        len(group.policy.ranges) > 1
-    )
-    bound = f"at {'least' if breach.value < breach.bound else 'most'} {amount(breach.measure, breach.bound)}"
-    return f"{policy} allows {bound} {POLICY_UNITS[breach.measure]}, not {amount(breach.measure, breach.value)}{ranges}"
+    count = len(group.policy.ranges)
+    ranges = f" (that is the first of its {count} ranges, and no other fits either)" if count > 1 else ""
+    bound = "requires at least" if breach.value < breach.bound else "allows at most"
+    allowed, asked = policy_amount(breach.measure, breach.bound), amount(breach.measure, breach.value)
+    return f"{policy} {bound} {allowed}, not {asked}{ranges}"

@@ -5,8 +5,17 @@ from collections.abc import Iterator, Sequence
 from returns.pipeline import is_successful
 from toolz import groupby, unique
 
-from htools.formats.phrases import amount, condition, has_amounts, listing, refusal_clause, restriction_clause, wanted
-from htools.model.cluster import Cluster
+from htools.formats.phrases import (
+    condition,
+    has_amounts,
+    listing,
+    missing_networks,
+    need_and_room,
+    refusal_clause,
+    restriction_clause,
+    wanted,
+)
+from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, Refusal
@@ -22,7 +31,10 @@ def why_refused(cluster: Cluster, survey: Survey) -> str:
     no_fits = [result.failure() for result in survey.results if not is_successful(result)]
     tried = [each for each in no_fits if survey.named_group or each.group.alloc_policy != "unallocable"]
     closed = _merged([restriction for each in tried for restriction in each.closed])
-    causes = _limit_clauses(cluster, survey.instance, [each.misses for each in tried], bool(closed))
+    misses = [each.misses for each in tried if each.misses]
+    where = f" in group {tried[0].group.name}" if survey.named_group and tried else ""
+    causes = _limit_clauses(cluster, survey.instance, misses, where, bool(closed) or len(misses) < len(survey.results))
+    causes += _other_policies(cluster, misses)
     causes += map(restriction_clause, closed)
     causes += [_group_clause(cluster, survey, each) for each in tried if each.cause != "limits" and not each.closed]
     causes += [
@@ -51,15 +63,17 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
             if stuck.survey.results
             else "there is no other group with nodes to move to"
         )
-    causes = _limit_clauses(cluster, instance, [stuck.misses], bool(stuck.closed))
+    causes = _limit_clauses(cluster, instance, [stuck.misses], " that it may move to", bool(stuck.closed))
     causes += map(restriction_clause, _merged(stuck.closed))
-    return _sentences(causes or ["too few nodes are left to move to: the others are offline, drained or being emptied"])
+    group = cluster.nodes[instance.nodes[0]].group
+    shortage = f"group {group} has too few other nodes that are usable and not being emptied{_down_in(cluster, group)}"
+    return _sentences(causes or [shortage])
 
 
 def why_stranded(cluster: Cluster, instance: Instance, misses: tuple[Miss, ...]) -> str:
     """Why `instance` could not leave its primary if that failed."""
     if instance.template != "drbd":
-        causes = _limit_clauses(cluster, instance, [misses], some_closed=False)
+        causes = _limit_clauses(cluster, instance, [misses], " left in its group", some_barred=False)
         return _sentences(causes or ["no other node of its group may take instances in"])
     secondary = cluster.nodes[instance.nodes[1]]
     if not misses:
@@ -94,47 +108,71 @@ def _merged(restrictions: Sequence[Restriction]) -> list[Restriction]:
 
 
 def _limit_clauses(
-    cluster: Cluster, instance: Instance, misses_by_group: Sequence[tuple[Miss, ...]], some_closed: bool
+    cluster: Cluster, instance: Instance, misses_by_group: Sequence[tuple[Miss, ...]], where: str, some_barred: bool
 ) -> list[str]:
-    """One clause a rule. The rule that stopped the candidates which got furthest is the true cause, and comes first."""
+    """One clause a rule. The rule that stopped the candidates which got furthest is the true cause, and comes first.
+
+    `where` follows the word "node". With `some_barred`, there are nodes that were never held to the limits.
+    """
     refusals = [miss.nearest for misses in misses_by_group for miss in reversed(misses)]
     by_rule = groupby(lambda refusal: refusal.rule, sorted(refusals, key=_progress, reverse=True))
     nearest = [max(alike, key=lambda refusal: (_progress(refusal), refusal.room)) for alike in by_rule.values()]
     if not nearest:
         return []
-    sole = len({(each.rule, each.role, each.planned) for each in refusals}) == 1 and not some_closed
-    return [
-        _headline(cluster, instance, nearest[0], sole),
-        *(refusal_clause(cluster, instance, each) for each in nearest[1:]),
-    ]
+    if len({(each.rule, each.role, each.planned) for each in refusals}) > 1 or some_barred:
+        kind = "otherwise suitable "
+    else:
+        kind = "usable " if not instance.nodes and any(node.drained for node in cluster.nodes.itervalues()) else ""
+    subject = f"{kind}{'node' if nearest[0].role == 'primary' else 'secondary'}{where}"
+    others = (refusal_clause(cluster, instance, each) for each in nearest[1:])
+    return list(unique([_headline(cluster, instance, nearest[0], subject), *others]))
+
+
+def _other_policies(cluster: Cluster, misses_by_group: Sequence[tuple[Miss, ...]]) -> list[str]:
+    """The clause about the policy names the first group whose policy refuses, but there may be more."""
+    refusals = (miss.nearest for misses in misses_by_group for miss in misses if miss.nearest.rule == "policy")
+    others = list(unique(cluster.nodes[refusal.node].group for refusal in refusals))[1:]
+    return [f"it is outside the policy of group{'s' * (len(others) > 1)} {listing(others)}"] if others else []
 
 
 def _progress(refusal: Refusal) -> tuple[bool, ...]:
     return refusal.rule == "n+1", refusal.role == "secondary", refusal.rule != "policy"
 
 
-def _headline(cluster: Cluster, instance: Instance, refusal: Refusal, sole: bool) -> str:
-    clause = refusal_clause(cluster, instance, refusal)
+def _headline(cluster: Cluster, instance: Instance, refusal: Refusal, subject: str) -> str:
+    """The clause about the nearest node, widened to every `subject` where that is true."""
+    node, clause = cluster.nodes[refusal.node], refusal_clause(cluster, instance, refusal)
     if refusal.rule == "n+1":
-        return f"no placement leaves the group N+1 ({clause})"
-    if not has_amounts(refusal) or not cluster.nodes[refusal.node].usable:
+        return f"no placement leaves group {node.group} N+1 ({clause})"
+    if refusal.rule == "disk" and not any(each.total_disk_mib for each in cluster.nodes.itervalues()):
+        return f"it needs {wanted(refusal)}, but the request reports no disk on any node"
+    # In a move one of its own nodes may be a given, and then no other was in question.
+    if node.name in instance.nodes[1:] and refusal.rule not in ("migration", "policy"):
+        return f"its secondary {clause}"
+    if not node.usable or node.name in instance.nodes:
         return clause
-    # In a move the other node may be given, so a wider claim could be false.
-    if instance.nodes and instance.template == "drbd" and refusal.node in instance.nodes:
-        return clause
-    subject = f"no {'' if sole else 'otherwise suitable '}{'node' if refusal.role == 'primary' else 'secondary'}"
-    return f"{subject} has {wanted(refusal)} (closest: {refusal.node} with {amount(refusal.rule, refusal.room)})"
+    if refusal.rule == "exclusion":
+        example = f"{node.name} runs {refusal.instance}, tagged {refusal.tag}"
+        return f"every {subject} runs an instance that shares an exclusion tag with it ({example})"
+    if refusal.rule == "migration":
+        return f"the migration tags allow no move from {refusal.source} to any {subject}, such as {node.name}"
+    if has_amounts(refusal):
+        return f"no {subject} has {wanted(refusal)} (closest: {node.name} with {need_and_room(refusal)[1]})"
+    return clause
 
 
 def _group_clause(cluster: Cluster, survey: Survey, no_fit: NoFit) -> str:
-    group = no_fit.group
+    group = no_fit.group.name
     if no_fit.cause == "network":
-        missing = [network for network in survey.instance.networks if network not in group.networks]
-        return f"group {group.name} is not connected to network {listing(unique(missing))}"
-    members = sorted((node for node in cluster.nodes.values() if node.group == group.name), key=lambda node: node.order)
-    down = [f"{node.name} is {condition(node)}" for node in members if not node.usable]
-    shortage = "only one usable node, and DRBD needs two" if len(members) > len(down) else "no usable node"
-    return f"group {group.name} has {shortage}" + (f" ({listing(down)})" if down else "")
+        return f"group {group} is not connected to {missing_networks(no_fit.group, survey.instance)}"
+    has_one = any(node.group == group and node.usable for node in cluster.nodes.itervalues())
+    shortage = "only one usable node, and DRBD needs two" if has_one else "no usable node"
+    return f"group {group} has {shortage}{_down_in(cluster, group)}"
+
+
+def _down_in(cluster: Cluster, group: str) -> str:
+    down = [node for node in in_order(cluster.nodes) if node.group == group and not node.usable]
+    return f" ({listing(f'{node.name} is {condition(node)}' for node in down)})" if down else ""
 
 
 def _n1_warnings(allocation: Allocation) -> Iterator[str]:

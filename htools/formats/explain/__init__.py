@@ -1,0 +1,1 @@
+"""An explanation for people, and as JSON."""

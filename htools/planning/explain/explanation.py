@@ -1,0 +1,83 @@
+"""From a request to its answer, with the reasons for one of its instances in full."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import get_args
+
+from msgspec import Struct
+from returns.result import Failure, Result, Success
+
+from htools.model.cluster import AllocPolicy, Cluster, Group, in_order
+from htools.model.outcomes import Denied
+from htools.model.requests import Request
+from htools.model.values import BadInput
+from htools.planning.answer import Allocator, Answer, answer
+from htools.planning.explain.changes import Scenario
+from htools.planning.explain.choices import Choice, GroupReport, choice_in
+from htools.planning.explain.contests import stages_of
+from htools.planning.explain.remedies import Remedy, remedies_for
+from htools.planning.explain.standing import NodeReport, report_on
+from htools.planning.explain.turns import Turn, is_pinned_by_storage, names_in, state_after, turns_of
+
+
+class Detail(Struct, frozen=True):
+    """All about one instance."""
+
+    turn: Turn
+    choices: tuple[Choice, ...]
+    remedies: tuple[Remedy, ...]
+    node: NodeReport | None
+
+
+class Explanation(Struct, frozen=True):
+    """`cluster` is as it was before the request. There is no `detail` if the request names no instance."""
+
+    cluster: Cluster
+    answer: Answer
+    turns: tuple[Turn, ...]
+    detail: Detail | None
+
+
+def explain(
+    allocator: Allocator, request: Request, instance: str | None = None, node: str | None = None
+) -> Result[Explanation, BadInput]:
+    """Unless `instance` names one, the detail is about the first that was left out, or else the first of all."""
+    cluster = allocator.state.cluster
+    if instance is not None and instance not in names_in(request):
+        return Failure(BadInput(f"the request has no instance '{instance}'"))
+    if node is not None and node not in cluster.nodes:
+        return Failure(BadInput(f"the cluster has no node '{node}'"))
+    answered = answer(allocator, request)
+    turns = turns_of(answered)
+    subject = min((turn for turn in turns if instance in (None, turn.instance.name)), key=_urgency, default=None)
+    detail = _detail(Scenario(allocator, request), turns, subject, node) if subject else None
+    return Success(Explanation(cluster, answered, tuple(turns), detail))
+
+
+def by_promise(report: GroupReport) -> tuple[bool, bool, int, bool, int]:
+    """A sort key for groups: the winner, those with a candidate, and then those in which the nodes got furthest."""
+    funnel = report.funnel
+    won = report.best is not None and report.best.margin == "won"
+    policy = get_args(AllocPolicy).index(funnel.group.alloc_policy)
+    return not won, report.best is None, policy, not funnel.candidates, -sum(bool(side.left) for side in funnel.sides)
+
+
+def _urgency(turn: Turn) -> tuple[bool, bool, bool]:
+    fate = turn.fate
+    is_blamed = isinstance(fate, Denied) and fate.survey is not None and fate.survey.instance.name == turn.instance.name
+    return bool(turn.nodes), is_pinned_by_storage(fate), not is_blamed
+
+
+def _detail(scenario: Scenario, turns: Sequence[Turn], subject: Turn, node: str | None) -> Detail:
+    allocator, cluster = scenario.allocator, scenario.allocator.state.cluster
+    state = state_after(allocator.state, takewhile(lambda turn: turn is not subject, turns))
+    choices = tuple(map(choice_in, stages_of(allocator, scenario.request, state, subject)))
+    remedies = []
+    if not subject.nodes and not is_pinned_by_storage(subject.fate):
+        groups = in_order(cluster.groups) if isinstance(subject.fate, Denied) else _groups_tried(choices)
+        remedies = remedies_for(scenario, turns, subject.instance, groups)
+    return Detail(subject, choices, tuple(remedies), None if node is None else report_on(cluster.nodes[node], choices))
+
+
+def _groups_tried(choices: Sequence[Choice]) -> list[Group]:
+    return [report.funnel.group for choice in choices[-1:] for report in sorted(choice.groups, key=by_promise)]
