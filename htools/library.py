@@ -192,10 +192,10 @@ def _ready(score: ScoreOver, check_n1: bool) -> Ready:
 
 
 def _mix(cluster: Cluster, demand: Demand) -> Mix:
-    weights = demand if isinstance(demand, Mapping) else {demand: 1}
-    if not all(isinstance(each, Size) for each in weights):
+    weighted = list(demand.items()) if isinstance(demand, Mapping) else [(demand, 1.0)]
+    if not all(isinstance(each, Size) for each, _ in weighted):
         raise InputError("a demand is what htools.size(...) returns, or a dict from such sizes to their weights")
-    return _or_raise(figures.mix_from(list(weights.items())).bind(partial(figures.allowed_on, cluster)))
+    return _or_raise(figures.mix_from(weighted).bind(partial(figures.allowed_on, cluster)))
 
 
 def _hardware(

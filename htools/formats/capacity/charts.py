@@ -16,15 +16,18 @@ from msgspec import Struct
 from htools.formats.capacity.report import Finding, Report
 from htools.formats.capacity.results import Row
 from htools.formats.phrases import printable
+from htools.kernel.gauges import Gauge
 from htools.planning.capacity.fill import Reading
 
 RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
-IN_USE, ADDED, LEFT = "#35597f", "#7fb2dd", "#e3e6ea"
+IN_USE, ADDED, RESERVED, LEFT = "#35597f", "#7fb2dd", "#f0cf9a", "#e3e6ea"
 WIDTH_INCHES = 10
 # With more, the nodes are drawn as one unlabelled band, and the groups have no legend.
 MOST_NAMED_NODES, MOST_NAMED_GROUPS = 60, 10
 STYLE: dict[Any, object] = {
     "font.size": 9,
+    "axes.titlesize": 9.5,
+    "figure.constrained_layout.wspace": 0.05,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -69,7 +72,7 @@ def _scenarios(findings: Sequence[Finding]) -> Figure:
     axes, rows, capacities = figure.subplots(), range(len(findings)), [each.capacity for each in findings]
     bounds = axes.barh(rows, [each.bound for each in capacities], 0.7, color=LEFT, label="upper bound")
     axes.barh(rows, [each.count for each in capacities], 0.7, color=ADDED, label="instances that fit")
-    axes.bar_label(bounds, [f"{each.count}, limited by {each.limit}" for each in capacities], padding=5)
+    axes.bar_label(bounds, [f"{each.count} of {each.bound}, limit: {each.limit}" for each in capacities], padding=5)
     axes.set_yticks(rows, [fill(_label(each.name, 80), 42) for each in findings])
     axes.set_xlim(0, 1.3 * max(1, *(each.bound for each in capacities)))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -84,10 +87,14 @@ def _headroom(readings: Sequence[Reading]) -> Figure:
     groups, counts = list(readings[0].groups), [reading.count for reading in readings]
     for axes, (resource, title) in zip(panels, RESOURCES.items(), strict=True):
         for group in groups:
-            gauges = [reading.groups[group] for reading in readings]
-            shares = [_share(getattr(each.free, resource), getattr(each.capacity, resource)) for each in gauges]
+            shares = [_headroom_share(reading.groups[group], resource) for reading in readings]
             axes.plot(counts, shares, marker="o", markersize=4, markevery=[-1], clip_on=False)
-        axes.set(title=f"{title} free", xlabel="instances added", ylim=(0, 1), xlim=(0, max(1, counts[-1])))
+        axes.set(
+            title=f"{title} free" + ", beyond the DRBD reserve" * (resource == "memory_mib"),
+            xlabel="instances added",
+            ylim=(0, 1),
+            xlim=(0, max(1, counts[-1])),
+        )
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(axis="y", color=LEFT)
@@ -102,6 +109,8 @@ def _node_use(nodes: Sequence[Row]) -> Figure:
     panels = figure.subplots(1, len(RESOURCES), sharey=True)
     for axes, (resource, title) in zip(panels, RESOURCES.items(), strict=True):
         _bars(axes, [1.0 if node[resource] else 0.0 for node in nodes], LEFT, "left unusable")
+        if resource == "memory_mib":
+            _bars(axes, [_taken_or_reserved(node) for node in nodes], RESERVED, "DRBD reserve")
         _bars(axes, [_taken(node, resource, "unusable") for node in nodes], ADDED, "new instances")
         _bars(axes, [_taken(node, resource, "free") for node in nodes], IN_USE, "in use now")
         axes.set(title=title, xlim=(0, 1), ylim=(len(nodes) - 0.5, -0.5))
@@ -110,7 +119,7 @@ def _node_use(nodes: Sequence[Row]) -> Figure:
         panels[0].set_yticks(range(len(nodes)), [f"{_label(n['node'])} ({_label(n['group'], 20)})" for n in nodes])
     else:
         panels[0].set_ylabel(f"{len(nodes)} nodes, by group")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, reverse=True)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4, reverse=True)
     return figure
 
 
@@ -126,5 +135,11 @@ def _taken(node: Row, resource: str, when: str) -> float:
     return 1 - node[f"{when}_{resource}"] / node[resource] if node[resource] else 0.0
 
 
-def _share(part: float, whole: float) -> float:
-    return 1.0 if isinf(whole) else part / whole if whole else 0.0
+def _taken_or_reserved(node: Row) -> float:
+    return _taken(node, "memory_mib", "unusable") + float(node["reserve_mib"]) / max(1, int(node["memory_mib"]))
+
+
+def _headroom_share(gauge: Gauge, resource: str) -> float:
+    whole: float = getattr(gauge.capacity, resource)
+    free: float = getattr(gauge.free, resource) - (gauge.reserve_mib if resource == "memory_mib" else 0)
+    return 1.0 if isinf(whole) else free / max(1, whole)

@@ -104,6 +104,8 @@ def allowed_on(cluster: Cluster, mix: Mix) -> Result[Mix, BadInput]:
 def _fault(cluster: Cluster, size: Size) -> BadInput | None:
     if size.group is not None and size.group not in cluster.groups:
         return no_such_group(cluster, size.group)
+    if size.group is not None and not any(node.group == size.group for node in cluster.nodes.values()):
+        return BadInput(f"group {size.group} has no nodes")
     if refusals := policy_refusals(cluster, size):
         instance = request_for(size, size.name).instance
         clauses = (phrases.refusal_clause(cluster, instance, refusal) for refusal in refusals[:3])

@@ -3,19 +3,21 @@
 from collections.abc import Iterable
 from math import isinf
 
+from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 from toolz import unique
 
 from htools.formats.capacity.results import Capacity, Placed, Purchase, Refused, Row, Survival
-from htools.formats.phrases import condition, counted, listing
+from htools.formats.phrases import condition, counted, listing, size
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
 from htools.kernel.gauges import Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Denied, Stuck, Survey
+from htools.model.values import replace
 from htools.planning.answer import Answer
-from htools.planning.capacity.fill import Fill
+from htools.planning.capacity.fill import Fill, main_group
 from htools.planning.capacity.loss import Aftermath, obstacles
 from htools.planning.capacity.purchase import Offer
 
@@ -34,12 +36,14 @@ def capacity_of(filled: Fill) -> Capacity:
     unusable = Amounts(
         sum(each.memory_mib for each in left), sum(each.disk_mib for each in left), sum(each.vcpus for each in left)
     )
+    group = main_group(filled)
+    place = f"in group {group}, " if len(filled.by_group) > 1 else ""
     culprit = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
     return Capacity(
         count=sum(filled.by_size.values()),
         bound=filled.bound,
-        limit=filled.limit,
-        reason=culprit + _why_not(filled.refused.answer),
+        limit="nodes" if group is None else filled.limits[group],
+        reason=_why_not(filled.refused.answer) if group is None else culprit + place + _why_full(filled, group),
         by_size={size.name: count for size, count in filled.by_size.items()},
         by_group=dict(filled.by_group),
         unusable=_columns("", unusable),
@@ -65,16 +69,29 @@ def survival_of(aftermath: Aftermath) -> Survival:
 
 
 def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
+    node = offer.node
+    hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
+    hardware += f" in group {node.group}"
     if offer.refusal is None:
-        return Purchase(count, offer.nodes, offer.model.name, None, offer.cluster)
+        return Purchase(count, offer.nodes, hardware, None, offer.cluster)
     reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {_why_not(offer.refusal)}"
-    return Purchase(count, None, offer.model.name, reason, cluster)
+    return Purchase(count, None, hardware, reason, cluster)
 
 
 def _why_not(refusal: Answer) -> str:
     outcome = refusal.outcome
     assert isinstance(outcome, Survey | Denied), "one instance is refused in no other way"
     return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
+
+
+def _why_full(filled: Fill, group: str) -> str:
+    refusal = filled.refused.answer
+    if filled.limits[group] == "unallocable":
+        return "the size names another group" if filled.refused.size.group else "the allocation policy is unallocable"
+    if isinstance(survey := refusal.outcome, Survey):
+        own = tuple(each for each in survey.results if not is_successful(each) and each.failure().group.name == group)
+        return why_refused(refusal.after.cluster, replace(survey, results=own))
+    return _why_not(refusal)
 
 
 def _warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
@@ -92,7 +109,8 @@ def _columns(prefix: str, amounts: Amounts) -> Row:
 def _group_row(filled: Fill, group: str) -> Row:
     gauge = filled.readings[-1].groups[group]
     verdict = {"group": group, "count": filled.by_group[group], "limit": filled.limits[group]}
-    return verdict | _columns("unusable_", gauge.free) | {"reserve_mib": gauge.reserve_mib}
+    left = _columns("unusable_", gauge.free) | {"reserve_mib": gauge.reserve_mib}
+    return verdict | left | {"reason": _why_full(filled, group)}
 
 
 def _node_row(before: State, full: State, node: Node) -> Row:

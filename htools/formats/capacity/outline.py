@@ -65,7 +65,9 @@ def _purchase_sentence(purchase: Purchase) -> str:
     demand = f"For {counted(purchase.count, 'more instance')}"
     if purchase.nodes is None:
         return f"{demand}, more nodes do not help; {purchase.reason}."
-    return f"{demand}, buy {counted(purchase.nodes, 'node') if purchase.nodes else 'nothing'}."
+    if purchase.nodes == 0:
+        return f"{demand}, buy nothing."
+    return f"{demand}, buy {counted(purchase.nodes, 'node')} ({purchase.hardware})."
 
 
 def _scenario_table(findings: Sequence[Finding]) -> Table:

@@ -37,8 +37,8 @@ class Report(Struct, frozen=True):
 
 def name_of(what_if: WhatIf) -> str:
     changes = [f"add {counted(what_if.new_nodes, 'node')}{_described(what_if.hardware)}"] * bool(what_if.new_nodes)
-    changes += [f"vCPU ratio {what_if.vcpu_ratio:g}"] if what_if.vcpu_ratio else []
-    changes += [f"spindle ratio {what_if.spindle_ratio:g}"] if what_if.spindle_ratio else []
+    changes += [f"vCPU ratio {what_if.vcpu_ratio:.12g}"] if what_if.vcpu_ratio else []
+    changes += [f"spindle ratio {what_if.spindle_ratio:.12g}"] if what_if.spindle_ratio else []
     changes += [f"lose {target}" for target in what_if.lose]
     return ", ".join(changes) or "as it is"
 

@@ -58,7 +58,7 @@ class Capacity(Struct, frozen=True):
     _node_rows: tuple[Row, ...]
 
     def rows(self) -> list[Row]:
-        """One a group: its count, its limit, and what is left unusable there."""
+        """One a group: its count, its limit and the reason, and what is left unusable there."""
         return [dict(row) for row in self._group_rows]
 
     def node_rows(self) -> list[Row]:
@@ -107,23 +107,23 @@ class Survival(Struct, frozen=True):
 
 
 class Purchase(Struct, frozen=True):
-    """`count` more instances fit with `nodes` more like the node `like`, and `cluster` has those nodes, empty.
+    """`count` more instances fit with `nodes` more of that `hardware`, and `cluster` has those nodes, empty.
 
     If more nodes do not help, `nodes` is None, `reason` says why, and `cluster` is unchanged.
     """
 
     count: int
     nodes: int | None
-    like: str
+    hardware: str
     reason: str | None
     cluster: Cluster
 
     def rows(self) -> list[Row]:
-        return [{"count": self.count, "nodes": self.nodes, "like": self.like, "reason": self.reason}]
+        return [{"count": self.count, "nodes": self.nodes, "hardware": self.hardware, "reason": self.reason}]
 
     def __repr__(self) -> str:
         nodes = "no number of nodes" if self.nodes is None else counted(self.nodes, "node")
-        return f"<Purchase: {nodes} like {self.like} for {counted(self.count, 'more instance')}>"
+        return f"<Purchase: {nodes} ({self.hardware}) for {counted(self.count, 'more instance')}>"
 
 
 class Sweep(dict[Key, Capacity], Generic[Key]):

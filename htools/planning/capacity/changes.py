@@ -58,7 +58,7 @@ def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: Hardwar
     """`count` more nodes, all empty. A group that does not exist yet gets the policy and networks of the model's."""
     if excess := too_many("new nodes", count, MAX_GROUP_NODES):
         return Failure(BadInput(excess))
-    blank = _blank(model, hardware)
+    blank = blank_node(model, hardware)
     if blank.free_memory_mib <= 0:
         return Failure(
             BadInput(f"a new node needs more memory than the {model.host_memory_mib} MiB that its host keeps")
@@ -107,7 +107,8 @@ def _named_model(cluster: Cluster, name: str) -> Result[Node, BadInput]:
     return Success(matches[0])
 
 
-def _blank(model: Node, hardware: Hardware) -> Node:
+def blank_node(model: Node, hardware: Hardware) -> Node:
+    """An empty node that has no name yet."""
     memory = model.total_memory_mib if hardware.memory_mib is None else hardware.memory_mib
     disk = model.total_disk_mib if hardware.disk_mib is None else hardware.disk_mib
     return Node(

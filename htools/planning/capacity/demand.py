@@ -71,7 +71,7 @@ def request_for(size: Size, name: str) -> Allocate:
 def policy_refusals(cluster: Cluster, size: Size) -> list[Refusal]:
     """If the policy of every group that `size` may use forbids it, one refusal a group; otherwise none."""
     instance = request_for(size, size.name).instance
-    samples = {(node.group, node.exclusive_storage): node for node in in_order(cluster.nodes)}
+    samples = {(node.group, node.exclusive_storage): node for node in in_order(cluster.nodes) if node.usable}
     refusals: dict[str, Refusal] = {}
     for (name, exclusive_storage), node in samples.items():
         group = cluster.groups[name]

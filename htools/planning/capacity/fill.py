@@ -41,7 +41,6 @@ class Fill(Struct, frozen=True):
     bound: int
     by_size: Mapping[Size, int]
     by_group: Mapping[str, int]
-    limit: Limit
     limits: Mapping[str, Limit]
     before: State
     # The attempt that ended it. Its answer has the full cluster.
@@ -79,6 +78,12 @@ def fill(allocator: Allocator, mix: Mix, watch: Watch = unwatched) -> Result[Fil
     return Success(_tally(allocator, mix, bound, watch(attempts(allocator, mix), bound + 1)))
 
 
+def main_group(filled: Fill) -> str | None:
+    """The group that took most. Its limit stands for the cluster's."""
+    limits, counts = filled.limits, filled.by_group
+    return max(limits, key=lambda name: (limits[name] not in SHUT_OUT, counts[name]), default=None)
+
+
 def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Attempt]) -> Fill:
     by_size = Counter(dict.fromkeys(mix, 0))
     by_group = Counter({group.name: 0 for group in split_cluster(allocator.state)})
@@ -92,13 +97,11 @@ def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Attempt])
             if count % (1 + bound // MOST_READINGS) == 0:
                 readings.append(_reading(count, attempt.answer.after))
     readings.append(_reading(by_size.total(), attempt.answer.after))
-    limits = _limits(replace(allocator, state=attempt.answer.after), attempt, by_group)
     return Fill(
         bound=bound,
         by_size=by_size,
         by_group=by_group,
-        limit=_main_limit(limits, by_group),
-        limits=limits,
+        limits=_limits(replace(allocator, state=attempt.answer.after), attempt, by_group),
         before=allocator.state,
         refused=attempt,
         notable=tuple(notable.values()),
@@ -123,9 +126,3 @@ def _limits(full: Allocator, refused: Attempt, groups: Iterable[str]) -> dict[st
         return dict.fromkeys(groups, "rules")
     tried = limits_by_group(full, refused.request, outcome)
     return {name: tried.get(name, "unallocable") for name in groups}
-
-
-def _main_limit(limits: Mapping[str, Limit], by_group: Mapping[str, int]) -> Limit:
-    """That of the group which took most."""
-    busiest = max(limits, key=lambda name: (limits[name] not in SHUT_OUT, by_group[name]), default=None)
-    return "nodes" if busiest is None else limits[busiest]

@@ -12,7 +12,7 @@ from htools.model.cluster import Cluster, Node
 from htools.model.limits import MAX_GROUP_NODES, MAX_NODES, too_many
 from htools.model.values import BadInput
 from htools.planning.answer import Answer
-from htools.planning.capacity.changes import Hardware, model_node, with_nodes_like
+from htools.planning.capacity.changes import Hardware, blank_node, model_node, with_nodes_like
 from htools.planning.capacity.demand import Mix
 from htools.planning.capacity.fill import MAX_COUNT, Watch, attempts, unwatched
 from htools.planning.capacity.loss import Ready
@@ -22,9 +22,9 @@ PATIENCE_NODES = 4
 
 
 class Offer(Struct, frozen=True):
-    """How the demand fares with `nodes` more like `model`. There is no `refusal` if all of it fits."""
+    """How the demand fares with `nodes` more like `node`. There is no `refusal` if all of it fits."""
 
-    model: Node
+    node: Node
     nodes: int
     cluster: Cluster
     placed: int
@@ -39,6 +39,8 @@ def smallest_offer(
         return Failure(BadInput(excess))
 
     def search(model: Node) -> Offer:
+        node = blank_node(model, hardware)
+
         @cache
         def offer(nodes: int) -> Offer:
             # The hardware has passed with no nodes, and `_fewest` stays within the limits, so this cannot fail.
@@ -47,10 +49,9 @@ def smallest_offer(
             for attempt in watch(islice(attempts(ready(grown), mix), count), count):
                 placed += attempt.answer.success
                 refusal = None if attempt.answer.success else attempt.answer
-            return Offer(model, nodes, grown, placed, refusal)
+            return Offer(node, nodes, grown, placed, refusal)
 
-        group = hardware.group or model.group
-        members = sum(node.group == group for node in cluster.nodes.values())
+        members = sum(each.group == node.group for each in cluster.nodes.values())
         return _fewest(offer, PATIENCE_NODES + members, min(MAX_GROUP_NODES - members, MAX_NODES - len(cluster.nodes)))
 
     return Result.do(
