@@ -19,7 +19,7 @@ from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, Refusal
-from htools.model.restriction import Restriction
+from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
 from htools.planning.answer import Answer
 
@@ -37,12 +37,8 @@ def why_refused(cluster: Cluster, survey: Survey) -> str:
     causes += _other_policies(cluster, misses)
     causes += map(restriction_clause, closed)
     causes += [_group_clause(cluster, survey, each) for each in tried if each.cause != "limits" and not each.closed]
-    causes += [
-        f"group {result.unwrap().group.name} has room, but its allocation policy is unallocable"
-        for result in survey.results
-        if is_successful(result)
-    ]
-    return _sentences(causes or ["every group that has nodes is unallocable" if no_fits else "there is no node to try"])
+    causes += _unallocable_with_room(survey)
+    return _sentences(causes or ["every group in question is unallocable" if no_fits else "there is no node to try"])
 
 
 def why_denied(cluster: Cluster, denied: Denied) -> str:
@@ -63,7 +59,7 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
             if stuck.survey.results
             else "there is no other group with nodes to move to"
         )
-    causes = _limit_clauses(cluster, instance, [stuck.misses], " that it may move to", bool(stuck.closed))
+    causes = _limit_clauses(cluster, instance, [stuck.misses], "", bool(stuck.closed))
     causes += map(restriction_clause, _merged(stuck.closed))
     group = cluster.nodes[instance.nodes[0]].group
     shortage = f"group {group} has too few other nodes that are usable and not being emptied{_down_in(cluster, group)}"
@@ -73,7 +69,7 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
 def why_stranded(cluster: Cluster, instance: Instance, misses: tuple[Miss, ...]) -> str:
     """Why `instance` could not leave its primary if that failed."""
     if instance.template != "drbd":
-        causes = _limit_clauses(cluster, instance, [misses], " left in its group", some_barred=False)
+        causes = _limit_clauses(cluster, instance, [misses], " in its group", some_barred=False)
         return _sentences(causes or ["no other node of its group may take instances in"])
     secondary = cluster.nodes[instance.nodes[1]]
     if not misses:
@@ -119,13 +115,18 @@ def _limit_clauses(
     nearest = [max(alike, key=lambda refusal: (_progress(refusal), refusal.room)) for alike in by_rule.values()]
     if not nearest:
         return []
-    if len({(each.rule, each.role, each.planned) for each in refusals}) > 1 or some_barred:
-        kind = "otherwise suitable "
-    else:
-        kind = "usable " if not instance.nodes and any(node.drained for node in cluster.nodes.itervalues()) else ""
-    subject = f"{kind}{'node' if nearest[0].role == 'primary' else 'secondary'}{where}"
+    sole = len({(each.rule, each.role, each.planned) for each in refusals}) == 1 and not some_barred
+    noun = "node" if nearest[0].role == "primary" else "secondary"
+    subject = f"{_scope(cluster, instance) if sole else 'otherwise suitable '}{noun}{where}"
     others = (refusal_clause(cluster, instance, each) for each in nearest[1:])
     return list(unique([_headline(cluster, instance, nearest[0], subject), *others]))
+
+
+def _scope(cluster: Cluster, instance: Instance) -> str:
+    """A node that was never in question may well have the room, so "no node" would be untrue."""
+    if instance.nodes:
+        return "eligible "
+    return "usable " if any(node.drained for node in cluster.nodes.itervalues()) else ""
 
 
 def _other_policies(cluster: Cluster, misses_by_group: Sequence[tuple[Miss, ...]]) -> list[str]:
@@ -133,6 +134,13 @@ def _other_policies(cluster: Cluster, misses_by_group: Sequence[tuple[Miss, ...]
     refusals = (miss.nearest for misses in misses_by_group for miss in misses if miss.nearest.rule == "policy")
     others = list(unique(cluster.nodes[refusal.node].group for refusal in refusals))[1:]
     return [f"it is outside the policy of group{'s' * (len(others) > 1)} {listing(others)}"] if others else []
+
+
+def _unallocable_with_room(survey: Survey) -> list[str]:
+    names = [result.unwrap().group.name for result in survey.results if is_successful(result)]
+    if len(names) > 1:
+        return [f"groups {listing(names)} have room, but their allocation policy is unallocable"]
+    return [f"group {name} has room, but its allocation policy is unallocable" for name in names]
 
 
 def _progress(refusal: Refusal) -> tuple[bool, ...]:
@@ -147,9 +155,9 @@ def _headline(cluster: Cluster, instance: Instance, refusal: Refusal, subject: s
     if refusal.rule == "disk" and not any(each.total_disk_mib for each in cluster.nodes.itervalues()):
         return f"it needs {wanted(refusal)}, but the request reports no disk on any node"
     # In a move one of its own nodes may be a given, and then no other was in question.
-    if node.name in instance.nodes[1:] and refusal.rule not in ("migration", "policy"):
-        return f"its secondary {clause}"
-    if not node.usable or node.name in instance.nodes:
+    if node.name in instance.nodes:
+        return f"its {ROLES[instance.nodes.index(node.name)]} {clause}" if clause.startswith(node.name) else clause
+    if not node.usable:
         return clause
     if refusal.rule == "exclusion":
         example = f"{node.name} runs {refusal.instance}, tagged {refusal.tag}"

@@ -39,6 +39,8 @@ def change_text(change: changes.Change) -> str:
             return f"remove the tag {change.tag} from {listing(change.instances, 3)}"
         case changes.DropClusterTag():
             return f"remove the cluster's tag {change.tag}"
+        case changes.AddClusterTag():
+            return f"tag the cluster {change.tag}, if that is safe"
         case changes.DropWish():
             return f"leave out the request's {change.wish}"
     return FLAG_ADVICE[change.flag]

@@ -1,7 +1,9 @@
 """An explanation for people: the verdict and the way out first, then the evidence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from textwrap import fill
+
+from toolz import groupby
 
 from htools.formats.explain.advice import change_text, result_text
 from htools.formats.explain.choice_text import choice_lines
@@ -12,7 +14,7 @@ from htools.formats.explain.words import (
     why_left_out,
     why_not_in_question,
 )
-from htools.formats.phrases import counted, printable
+from htools.formats.phrases import counted, listing, printable
 from htools.formats.reasons import warnings_of
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, Move, Step
@@ -50,13 +52,20 @@ def _overview(explanation: Explanation) -> Iterator[str]:
     yield _tally(explanation)
     if len(turns) < 2 or isinstance(explanation.answer.outcome, Denied):
         return
-    for turn in sorted(turns, key=lambda turn: bool(turn.nodes))[:MOST_LISTED]:
-        fate = ", ".join(turn.nodes) or f"left out: {why_left_out(explanation.cluster, turn)}"
-        yield f"  {turn.instance.name}: {fate}"
-    if len(turns) > MOST_LISTED:
-        yield f"  and {len(turns) - MOST_LISTED} more, which --json lists"
+    by_reason = groupby(
+        lambda turn: why_left_out(explanation.cluster, turn), (turn for turn in turns if not turn.nodes)
+    )
+    rows = [(f"left out: {_names(alike)}: {reason}", len(alike)) for reason, alike in by_reason.items()]
+    rows += ((f"{turn.instance.name}: {', '.join(turn.nodes)}", 1) for turn in turns if turn.nodes)
+    yield from (f"  {text}" for text, _ in rows[:MOST_LISTED])
+    if unlisted := sum(count for _, count in rows[MOST_LISTED:]):
+        yield f"  and {unlisted} more, which --json lists"
     if tuple(turn.instance.name for turn in turns) != names_in(request):
         yield "They were taken largest first, which leaves out fewer than the order of the request."
+
+
+def _names(turns: Iterable[Turn]) -> str:
+    return listing(turn.instance.name for turn in turns)
 
 
 def _tally(explanation: Explanation) -> str:

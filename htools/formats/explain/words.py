@@ -182,6 +182,8 @@ def why_not_in_question(request: Request, turn: Turn, report: NodeReport) -> str
 
 def _limit_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
     nearest = cut.refusals[:NEAREST_MISSES]
+    if nearest[0].rule == "migration" and len(nearest) > 1 and nearest[0].node == cut.nodes[0]:
+        return [f"no move from {nearest[0].source} is allowed to {listing(cut.nodes, NEAREST_MISSES)}"]
     # The refusal may be about the node that has the other role, and then it is the same for all.
     if nearest[0].node != cut.nodes[0] or not has_amounts(nearest[0]):
         return list(unique(refusal_clause(cluster, instance, each) for each in nearest))

@@ -60,6 +60,10 @@ class DropClusterTag(Tagged, frozen=True, tag="drop-cluster-tag"):
     tag: str
 
 
+class AddClusterTag(Tagged, frozen=True, tag="add-cluster-tag"):
+    tag: str
+
+
 class DropWish(Tagged, frozen=True, tag="drop-wish"):
     instance: str
     wish: Literal["group_name", "restrict-to-nodes"]
@@ -120,7 +124,7 @@ class MakeAllocable(Tagged, frozen=True, tag="make-allocable"):
 RequestChange: TypeAlias = Resize | UseTemplate | DropWish
 NodeChange: TypeAlias = Undrain | Enlarge | AddNodes
 GroupChange: TypeAlias = SetRatio | WidenPolicy | AllowTemplate | Connect | MakeAllocable
-Change: TypeAlias = RequestChange | DropTag | DropClusterTag | Flag | NodeChange | GroupChange
+Change: TypeAlias = RequestChange | DropTag | DropClusterTag | AddClusterTag | Flag | NodeChange | GroupChange
 
 
 def with_changes(scenario: Scenario, changes: Iterable[Change]) -> Scenario:
@@ -191,6 +195,8 @@ def _changed_cluster(cluster: Cluster, change: Change) -> Cluster:
     if isinstance(change, GroupChange):
         group = _changed_group(cluster.groups[change.group], change)
         return replace(cluster, groups=cluster.groups.set(group.name, group))
+    if isinstance(change, AddClusterTag):
+        return replace(cluster, tags=(*cluster.tags, change.tag))
     if isinstance(change, DropClusterTag):
         return replace(cluster, tags=tuple(tag for tag in cluster.tags if tag != change.tag))
     if isinstance(change, DropTag) and (present := [name for name in change.instances if name in cluster.instances]):

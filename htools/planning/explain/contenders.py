@@ -65,7 +65,7 @@ def margin_of(contest: Contest, placement: Placement, winner: Placement | None) 
         return "won"
     if placement.group.alloc_policy != winner.group.alloc_policy:
         return "policy"
-    if _avoided_count(placement) > _avoided_count(winner):
+    if _is_more_avoided(placement, winner):
         return "avoided"
     return "tie" if _is_tied(placement.score, winner.score) else "score"
 
@@ -85,8 +85,16 @@ def _terms(contest: Contest, placement: Placement) -> Mapping[str, float]:
     return score_terms(after, baseline_of(after, baseline_for(search, contest.group).scope))
 
 
-def _avoided_count(placement: Placement) -> int:
-    return len({name for restriction in placement.avoided if restriction.steers for name in restriction.nodes})
+def _is_more_avoided(placement: Placement, winner: Placement) -> bool:
+    """By the number of avoided nodes; and, within a group, by the number of reasons."""
+    mine, theirs = _avoidances(placement), _avoidances(winner)
+    if len(set(mine)) != len(set(theirs)):
+        return len(set(mine)) > len(set(theirs))
+    return placement.group.name == winner.group.name and len(mine) > len(theirs)
+
+
+def _avoidances(placement: Placement) -> list[str]:
+    return [name for restriction in placement.avoided if restriction.steers for name in restriction.nodes]
 
 
 def _is_tied(one: Score, other: Score) -> bool:

@@ -10,8 +10,10 @@ from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import NoFit, Stuck, Survey
 from htools.model.refusals import Refusal
+from htools.model.tags import received_migration_tags, tag_scheme, tags_with
 from htools.model.values import replace, without_one
 from htools.planning.explain.changes import (
+    AddClusterTag,
     AllowTemplate,
     Change,
     Connect,
@@ -119,6 +121,8 @@ def _repair_of(cluster: Cluster, group: Group, instance: Instance, refusal: Refu
             return DropTag((instance.name,), refusal.tag)
         case "unusable":
             return Undrain(node.name)
+        case "migration":
+            return _migration_repair(cluster, cluster.nodes[refusal.source], node)
         case "policy":
             return _policy_repair(group, instance, refusal)
     return None
@@ -127,6 +131,13 @@ def _repair_of(cluster: Cluster, group: Group, instance: Instance, refusal: Refu
 def _raised(ratio: float, more: float) -> float:
     """To the next tenth."""
     return ceil(round(10 * (ratio + more), 6)) / 10
+
+
+def _migration_repair(cluster: Cluster, source: Node, target: Node) -> Change | None:
+    scheme = tag_scheme(cluster.tags)
+    barred = tags_with(scheme.migration, source.tags) - received_migration_tags(scheme, target.tags)
+    own = tags_with(scheme.migration, target.tags)
+    return AddClusterTag(f"htools:allowmigration:{min(barred)}::{min(own)}") if barred and own else None
 
 
 def _policy_repair(group: Group, instance: Instance, refusal: Refusal) -> Change | None:
