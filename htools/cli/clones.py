@@ -4,6 +4,7 @@ import argparse
 import gc
 import time
 
+from htools.cli.attached import add_live_flag
 from htools.cli.shell import command_parser, fail, or_fail, print_json, read_input
 from htools.formats.cib.reader import MAX_CIB_MIB, plan_cib
 from htools.formats.clone_report import plan_dot, plan_json, plan_text
@@ -13,11 +14,12 @@ def clones_parser() -> argparse.ArgumentParser:
     parser = command_parser(
         "htools clones",
         "Plan where replicated services run, which copies are promoted, and in what order. Nothing is carried out.\n"
-        "With --cluster, the flags of hail that shape the allocator apply too, such as --no-capacity-checks.",
+        "With --cluster or -L, the flags that shape hail's answers apply too, such as --reservations.",
         "cibadmin -Q | htools clones -\n  htools clones examples/services.toml --cluster examples/racks.json",
     )
     parser.add_argument("file", metavar="FILE", help="a Pacemaker CIB or, with --cluster, TOML services; - for stdin")
     parser.add_argument("--cluster", metavar="CLUSTER", help="the Ganeti cluster on which the services run")
+    add_live_flag(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the plan as JSON")
     output.add_argument("--dot", action="store_true", help="print the graph of actions for Graphviz")
@@ -29,7 +31,7 @@ def main(argv: list[str]) -> int:
     gc.disable()
     parser = clones_parser()
     args, others = parser.parse_known_args(argv)
-    if args.cluster is not None:
+    if args.cluster is not None or args.luxi is not None:
         print_services(parser, argv)
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
@@ -40,7 +42,7 @@ def main(argv: list[str]) -> int:
 
 def print_cib(args: argparse.Namespace) -> None:
     if args.file.lower().endswith(".toml"):
-        fail(f"{args.file} lists services, so name their cluster with --cluster")
+        fail(f"{args.file} lists services, so name their cluster with --cluster or -L")
     plan = or_fail(plan_cib(read_input(args.file, MAX_CIB_MIB), time.time()))
     if args.json:
         print_json(plan_json(plan))
@@ -50,7 +52,7 @@ def print_cib(args: argparse.Namespace) -> None:
 
 def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     # These bring in numpy, which a CIB does not need.
-    from htools.cli.inputs import add_allocator_flags, allocator_from, load_cluster
+    from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_from
     from htools.formats.services import MAX_SPEC_MIB, read_services
     from htools.formats.services_report import services_json, services_text
     from htools.planning.services import plan_services
@@ -60,7 +62,7 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     if args.file == args.cluster == "-":
         parser.error("only one of FILE and CLUSTER can be stdin")
     services = or_fail(read_services(read_input(args.file, MAX_SPEC_MIB)))
-    allocator = allocator_from(args, load_cluster(args.cluster, args.static_kvm_node_memory))
+    allocator = allocator_from(args, cluster_from(args))
     planned = or_fail(plan_services(allocator, services))
     if args.json:
         print_json(services_json(planned))

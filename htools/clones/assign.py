@@ -9,7 +9,7 @@ from htools.clones.following import follow
 from htools.clones.layout import Layout
 from htools.clones.lineup import precedence
 from htools.clones.promotion import choose_roles, favour_promotable
-from htools.clones.resources import Clone, Group, Primitive, Resource
+from htools.clones.resources import Clone, Group, Primitive, Resource, is_blocked
 from htools.clones.scores import confine, is_mandatory
 from htools.clones.seating import Terms, seat
 from htools.clones.wishes import Manner, merge_wishes
@@ -79,4 +79,5 @@ def _assign_clone(layout: Layout, board: Board, clone: Clone) -> Board:
     lineup = sorted(clone.instances, key=lambda instance: keys[instance.name])
     board = distribute(layout, board, clone, lineup, partial(_assign, layout))
     board, ranked = choose_roles(layout, board, clone, lineup, priorities) if clone.promotable else (board, lineup)
-    return replace(board, lineups=board.lineups.set(clone.name, ranked))
+    roster = [(instance, board.seat_of(instance)) for instance in ranked if not is_blocked(instance)]
+    return replace(board, lineups=board.lineups.set(clone.name, ranked), rosters=board.rosters.set(clone.name, roster))

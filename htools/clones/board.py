@@ -44,6 +44,8 @@ class Board(Struct, frozen=True):
     seats: PMap[str, Seat] = pmap()
     # The children of each finished group or clone, in their final order.
     lineups: PMap[str, Sequence[Instance]] = pmap()
+    # For each finished clone, the instances that a dependent can follow, in the same order and with their seats.
+    rosters: PMap[str, Sequence[tuple[Instance, Seat | None]]] = pmap()
     # Those being assigned, where a loop of colocations ends.
     busy: frozenset[str] = frozenset()
 

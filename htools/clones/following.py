@@ -1,12 +1,14 @@
 """How a dependent follows a primary that already has its nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import groupby
 
 from htools.clones.board import Board
 from htools.clones.layout import Layout
-from htools.clones.resources import Clone, Group, Instance, Primitive, Resource, Role, is_blocked
+from htools.clones.resources import Clone, Group, Instance, Primitive, Resource, Role
 from htools.clones.scenario import Colocation
-from htools.clones.scores import INFINITY, Table, add, add_on, confine, has_usable, is_mandatory
+from htools.clones.scores import INFINITY, Table, add, add_on, clamp, confine, has_usable, is_mandatory
 
 
 def follow(layout: Layout, board: Board, dependent: Primitive, table: Table, colocation: Colocation) -> Table:
@@ -17,7 +19,7 @@ def follow(layout: Layout, board: Board, dependent: Primitive, table: Table, col
     if isinstance(primary, Clone):
         followed = _follow_clone(layout, board, dependent, table, primary, colocation)
     else:
-        followed = _follow_instance(layout, board, dependent, table, primary, colocation)
+        followed = _follow_instances(layout, board, dependent, table, [primary], colocation)
     may_yield = colocation.dependent_role == "Promoted" or -INFINITY < colocation.score < 0
     return table if may_yield and not has_usable(followed, layout.available) else followed
 
@@ -33,32 +35,61 @@ def leaders(primary: Instance, score: int) -> Sequence[Primitive]:
 
 def hosts(board: Board, clone: Clone, role: Role | None = None) -> dict[str, Instance]:
     """For each node, the first instance that will run there, in this role if one is given."""
-    seats = ((instance, board.seat_of(instance)) for instance in reversed(board.lineups[clone.name]))
-    return {
-        seat.node: instance
-        for instance, seat in seats
-        if seat and seat.node and role in (None, seat.role) and not is_blocked(instance)
-    }
+    roster = reversed(board.rosters[clone.name])
+    return {seat.node: instance for instance, seat in roster if seat and seat.node and role in (None, seat.role)}
 
 
-def _follow_instance(
-    layout: Layout, board: Board, dependent: Primitive, table: Table, primary: Instance, colocation: Colocation
+def _follow_instances(
+    layout: Layout,
+    board: Board,
+    dependent: Primitive,
+    table: Table,
+    primaries: Iterable[Instance],
+    colocation: Colocation,
 ) -> Table:
     if colocation.dependent_role not in (None, dependent.ceiling) or colocation.dependent_role == "Promoted":
         return table
-    for leader in leaders(primary, colocation.score):
-        seat = board.seats[leader.name]
-        if colocation.primary_role in (None, seat.role):
-            followed = _follow_node(table, seat.node, colocation.score)
-            if is_mandatory(colocation.score) or has_usable(followed, layout.available):
-                table = followed
+    seats = (board.seats[leader.name] for primary in primaries for leader in leaders(primary, colocation.score))
+    nodes = [seat.node for seat in seats if colocation.primary_role in (None, seat.role)]
+    if colocation.score >= INFINITY:
+        return reduce(confine, ((node,) if node else () for node in nodes), table)
+    if colocation.score <= -INFINITY:
+        return add_on(table, dict.fromkeys(filter(None, nodes), -INFINITY))
+    return _lean_towards(layout, table, nodes, colocation.score)
+
+
+def _lean_towards(layout: Layout, table: Table, nodes: Sequence[str | None], score: int) -> Table:
+    """Add a finite score on each node in turn. A step that would leave no usable node is skipped."""
+    for is_stopped, run in groupby(nodes, key=lambda node: node is None):
+        if not is_stopped:
+            table = _add_while_usable(layout, table, filter(None, run), score)
+        elif score > 0:
+            table = _subtract_while_usable(layout, table, len(list(run)), score)
     return table
 
 
-def _follow_node(table: Table, node: str | None, score: int) -> Table:
-    if node is None:
-        return table if score < 0 else {name: add(own, -score) for name, own in table.items()}
-    return confine(table, (node,)) if score >= INFINITY else add_on(table, {node: score})
+def _add_while_usable(layout: Layout, table: Table, nodes: Iterable[str], score: int) -> Table:
+    scores = dict(table)
+    usable = {node for node, own in scores.items() if own >= 0 and node in layout.available}
+    for node in (node for node in nodes if node in scores):
+        total = add(scores[node], score)
+        if total >= 0 and node in layout.available:
+            usable.add(node)
+        elif usable <= {node}:
+            continue
+        else:
+            usable.discard(node)
+        scores[node] = total
+    return scores
+
+
+def _subtract_while_usable(layout: Layout, table: Table, times: int, score: int) -> Table:
+    """Wanting to be with something that is stopped counts against every node."""
+    best = max((own for node, own in table.items() if node in layout.available), default=-1)
+    penalty = score * (times if best >= INFINITY else min(times, best // score))
+    if penalty <= 0:
+        return table
+    return {node: own if is_mandatory(own) else clamp(own - penalty) for node, own in table.items()}
 
 
 def _follow_clone(
@@ -70,12 +101,10 @@ def _follow_clone(
         partner = _partner(layout, board, table, primary)
         if partner is None:
             return confine(table, ()) if colocation.score >= INFINITY else table
-        return _follow_instance(layout, board, dependent, table, partner, colocation)
+        return _follow_instances(layout, board, dependent, table, [partner], colocation)
     if colocation.score >= INFINITY:
         return confine(table, hosts(board, primary))
-    for instance in board.lineups[primary.name]:
-        table = _follow_instance(layout, board, dependent, table, instance, colocation)
-    return table
+    return _follow_instances(layout, board, dependent, table, board.lineups[primary.name], colocation)
 
 
 def _follow_role(board: Board, table: Table, primary: Clone, colocation: Colocation) -> Table:

@@ -40,13 +40,8 @@ def seat(layout: Layout, board: Board, primitive: Primitive, trail: Trail, prefe
         taken = board.room.take(primitive, candidates)
         if is_successful(taken):
             node, room = taken.unwrap()
-            reasons = [_why_here(node, current, usable)]
-            if current and usable.get(current, -1) >= usable[node]:
-                # The room refused the node that it has, or the better ones that it would have moved to.
-                reasons += refusals[:1]
-            if current and current != node and len(reasons) == 1:
-                reasons.append(_why_not(layout, primitive, trail, current))
-            chosen = Seat(node, layout.running_role(primitive), usable[node], tuple(reasons))
+            reasons = (_why_here(node, current, usable), *_why_no_better(layout, primitive, trail, node, refusals))
+            chosen = Seat(node, layout.running_role(primitive), usable[node], reasons)
             return _record(replace(board, room=room), primitive, chosen)
         refusals.append(taken.failure())
     return _record(board, primitive, Seat(None, "Stopped", 0, _why_nowhere(layout, primitive, trail, refusals)))
@@ -82,14 +77,27 @@ def _why_here(node: str, current: str | None, usable: Table) -> Cause:
     return Cause("tie" if list(usable.values()).count(score) > 1 else "best-score", number=score)
 
 
+def _why_no_better(
+    layout: Layout, primitive: Primitive, trail: Trail, chosen: str, refusals: Sequence[Cause]
+) -> Sequence[Cause]:
+    """Why a running primitive leaves its node, or stays although another scores higher."""
+    current, table = current_node(primitive), trail[-1][1]
+    if current is None:
+        return ()
+    if refusals and current in layout.available and table.get(current, -1) >= table[chosen]:
+        return refusals[:1]
+    return () if current == chosen else (_why_not(layout, primitive, trail, current),)
+
+
 def _why_nowhere(layout: Layout, primitive: Primitive, trail: Trail, refusals: Sequence[Cause]) -> tuple[Cause, ...]:
     if primitive.orphan or primitive.ceiling == "Stopped":
         return (Cause("orphan" if primitive.orphan else "target-role"),)
-    nodes = [*primitive.running_on, *layout.states]
+    # What the room has against the best nodes says more than the rules against all the others.
+    nodes = [*primitive.running_on, *(() if refusals else layout.states)]
     causes = (_why_not(layout, primitive, trail, node) for node in nodes)
     # A usable node outscores nothing here: the room refused it.
-    against = [*refusals, *(cause for cause in causes if cause.kind != "outscored")]
-    return tuple(unique(against, key=lambda cause: (cause.kind, cause.subject)))
+    against = [*(cause for cause in causes if cause.kind != "outscored"), *refusals]
+    return tuple(unique(against, key=lambda cause: (cause.kind, cause.subject))) or (Cause("nowhere", primitive.name),)
 
 
 def _why_not(layout: Layout, primitive: Primitive, trail: Trail, node: str) -> Cause:

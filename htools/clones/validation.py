@@ -1,12 +1,12 @@
 """Refusing a scenario that makes no sense, or that is too large to plan in reasonable time."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from returns.result import Failure, Result, Success
 
 from htools.clones.layout import Layout, lay_out
-from htools.clones.resources import Group, Primitive, family, primitives
+from htools.clones.resources import Clone, Group, Primitive, Resource, family, primitives
 from htools.clones.scenario import Scenario
 from htools.clones.wishes import speaker
 from htools.model.values import BadInput
@@ -17,7 +17,10 @@ MAX_PRIMITIVES = 50_000
 MAX_SCORES = 2_000_000
 MAX_CHAIN_LENGTH = 100
 # A resource hears the wishes of another once for each chain of colocations between them.
-MAX_CHAINS = 500_000
+MAX_CHAINS = 200_000
+MAX_PROBES = 100_000
+# Each is told about all the others.
+MAX_NOTIFIED = 500
 
 
 def checked_layout(scenario: Scenario) -> Result[Layout, BadInput]:
@@ -42,6 +45,7 @@ def _faults(scenario: Scenario) -> Iterator[str]:
     parts = [each for each in resources if isinstance(each, Primitive)]
     if fault := size_fault(len(parts), len(scenario.nodes)):
         yield fault
+    yield from _excesses(scenario, resources)
     yield from (f"two nodes are named {name}" for name in _repeated(node.name for node in scenario.nodes))
     yield from (f"two resources are named {name}" for name in _repeated(each.name for each in resources))
     yield from (f"group {each.name} is empty" for each in resources if isinstance(each, Group) and not each.members)
@@ -53,6 +57,19 @@ def _faults(scenario: Scenario) -> Iterator[str]:
     for constraint, named in _references(scenario):
         yield from (f"{constraint} names the unknown resource {name}" for name in named if name not in names)
     yield from (f"{order.id} has no first resource" for order in scenario.orders if not order.first)
+
+
+def _excesses(scenario: Scenario, resources: Sequence[Resource]) -> Iterator[str]:
+    for each in resources:
+        if isinstance(each, Group) and len(each.members) > MAX_CHAIN_LENGTH:
+            yield f"group {each.name} has more members than the limit of {MAX_CHAIN_LENGTH}"
+        if isinstance(each, Clone) and each.notify and len(primitives(each)) > MAX_NOTIFIED:
+            yield f"{each.name} notifies more instances than the limit of {MAX_NOTIFIED}"
+    # An anonymous clone is probed only once a node.
+    distinct = (each for each in scenario.resources if not isinstance(each, Clone) or each.unique)
+    probes = sum(len(scenario.nodes) - len(part.known_on) for each in distinct for part in primitives(each))
+    if scenario.probes and probes > MAX_PROBES:
+        yield f"{probes:,} probes are due, which is more than the limit of {MAX_PROBES:,}"
 
 
 def _references(scenario: Scenario) -> Iterator[tuple[str, Iterable[str]]]:
@@ -69,8 +86,7 @@ def _tangle(layout: Layout) -> str | None:
     """Walk the chains of colocations as the wishes will, and give up as soon as there are too many."""
     walked = 0
     for top in layout.scenario.resources:
-        chains = [(part.name,) for part in primitives(top)] or [(top.name,)]
-        pending: list[tuple[str, ...]] = list(chains)
+        pending: list[tuple[str, ...]] = [(part.name,) for part in primitives(top)] or [(top.name,)]
         while pending:
             chain = pending.pop()
             walked += 1

@@ -1,16 +1,17 @@
 """Keeping replicated VMs right: services and a cluster become a scenario, and its plan becomes changes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import Literal
 
 from msgspec import Struct
 from returns.curry import partial
-from returns.result import Failure, Result
+from returns.result import Failure, Result, Success
 
 from htools.clones.plan import Outcome, Plan, make_plan
 from htools.clones.resources import Clone, Primitive, bundle
 from htools.clones.scenario import Location, Node, Order, Scenario
+from htools.kernel.state import add_instance
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Moves, Step
@@ -48,7 +49,23 @@ def plan_services(allocator: Allocator, services: Sequence[Service]) -> Result[S
         return Failure(BadInput(fault))
     replicas = {service.name: _replicas(cluster, service) for service in services}
     room = GanetiRoom(allocator, {service.name: service for service in services}, replicas)
-    return make_plan(_scenario(cluster, services, replicas), room).map(partial(_service_plan, cluster))
+    return _settle(room, {}).map(partial(_service_plan, cluster))
+
+
+def _settle(room: GanetiRoom, stopping: Mapping[str, Outcome]) -> Result[Plan, BadInput]:
+    """Shutdowns run first and free memory, so the others are placed again once it is known which they are."""
+
+    def with_shutdowns(plan: Plan) -> Result[Plan, BadInput]:
+        found = {each.instance: each for each in plan.outcomes if each.before and not each.after}
+        if found.keys() <= stopping.keys():
+            return Success(replace(plan, outcomes=tuple(stopping.get(each.instance, each) for each in plan.outcomes)))
+        return _settle(room, {**found, **stopping})
+
+    state = room.allocator.state
+    for replica in (room.cluster.instances[name] for name in stopping):
+        state = add_instance(state, replace(replica, status="ADMIN_down"), replica.nodes)
+    relieved = replace(room, allocator=replace(room.allocator, state=state))
+    return make_plan(_scenario(room, stopping), relieved).bind(with_shutdowns)
 
 
 def _faults(cluster: Cluster, services: Sequence[Service]) -> Iterator[str]:
@@ -79,25 +96,23 @@ def _replicas(cluster: Cluster, service: Service) -> dict[str, Instance]:
     return {each.name: each for each in (*existing, *new)}
 
 
-def _scenario(
-    cluster: Cluster, services: Sequence[Service], replicas: Mapping[str, Mapping[str, Instance]]
-) -> Scenario:
+def _scenario(room: GanetiRoom, stopping: Collection[str]) -> Scenario:
+    cluster, services = room.cluster, room.services.values()
     members = in_order(cluster.nodes)
     scores = {node.name: USABLE_SCORE if node.usable else 0 for node in members}
-    by_name = {service.name: service for service in services}
     return Scenario(
         # Ganeti can still stop what is on an offline node, so to the engine that is in standby.
         nodes=tuple(Node(node.name, "standby" if node.offline else "online") for node in members),
-        resources=tuple(_clone(cluster, service, replicas[service.name]) for service in services),
+        resources=tuple(_clone(cluster, service, room.replicas[service.name], stopping) for service in services),
         locations=tuple(Location("usable nodes", service.tag, scores) for service in services),
         orders=tuple(
-            order for service in services for name in service.after for order in _orders(by_name[name], service)
+            order for service in services for name in service.after for order in _orders(room.services[name], service)
         ),
         probes=False,
     )
 
 
-def _clone(cluster: Cluster, service: Service, replicas: Mapping[str, Instance]) -> Clone:
+def _clone(cluster: Cluster, service: Service, replicas: Mapping[str, Instance], stopping: Collection[str]) -> Clone:
     everywhere = frozenset(cluster.nodes)
     # Any replica may be promoted, and all are equal, so the one that is promoted stays so.
     promotion_scores = dict.fromkeys(everywhere, 0)
@@ -107,6 +122,7 @@ def _clone(cluster: Cluster, service: Service, replicas: Mapping[str, Instance])
             service.name,
             priority=_priority(cluster, replica),
             stickiness=STICKINESS,
+            ceiling="Stopped" if replica.name in stopping else "Promoted",
             promotion_scores=promotion_scores,
             running_on=replica.nodes[:1] if is_running(replica) else (),
             promoted=is_running(replica) and PROMOTED_TAG in replica.tags,

@@ -1,6 +1,6 @@
 """A Ganeti cluster as the clone engine's `Room`: the allocator says where a replica fits, and breaks the ties."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -16,9 +16,9 @@ from htools.clones.resources import Primitive
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster
 from htools.model.instance import STOPPED, Instance
-from htools.model.outcomes import Allocation, Denied, Moves, Stuck, Survey
+from htools.model.outcomes import Allocation, Denied, Moves, NoFit, Stuck, Survey
 from htools.model.requests import Allocate, EvacMode, Evacuate
-from htools.model.restriction import Restriction, Role
+from htools.model.restriction import ROLES, Restriction, bearing_on
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.services_spec import Service
@@ -39,7 +39,7 @@ class Waiting(Struct, frozen=True):
 
 
 class Parked(Struct, frozen=True):
-    """A stopped replica starts where it is or not at all, and its node is not on offer."""
+    """A stopped replica starts where it is or not at all, and this node of its own is not on offer."""
 
     node: str
 
@@ -92,10 +92,11 @@ def _take(
         found = _allocate(
             _confined(room, service, offered, hosts), Allocate(replica, replica.node_count, service.group)
         )
-    elif replica.nodes[0] in offered:
+    elif replica.nodes[0] in offered and all(room.cluster.nodes[name].usable for name in replica.nodes):
         found = _fit_in_place(_confined(room, service, offered, hosts), replace(replica, status="running"))
     else:
-        return Failure(Parked(replica.nodes[0]))
+        unusable = (name for name in replica.nodes if not room.cluster.nodes[name].usable)
+        return Failure(Parked(next(unusable, replica.nodes[0])))
     return found.map(partial(_carry_out, room, replica.name))
 
 
@@ -110,9 +111,9 @@ def _hosts(room: GanetiRoom, service: Service) -> list[str]:
 
 def _squatters(room: GanetiRoom, service: Service, mover: Instance) -> list[str]:
     """The nodes of the other running replicas that may yet stay where they are."""
-    others = (each for each in room.replicas[service.name].values() if each.name != mover.name)
-    nodes = (each.nodes[0] for each in others if is_running(each) and each.name not in room.seated)
-    return [node for node in nodes if room.cluster.nodes[node].usable]
+    waiting = (name for name in room.replicas[service.name] if name != mover.name and name not in room.seated)
+    others = (room.cluster.instances[name] for name in waiting if name in room.cluster.instances)
+    return [each.nodes[0] for each in others if is_running(each) and room.cluster.nodes[each.nodes[0]].usable]
 
 
 def _crowding(cluster: Cluster, service: Service, hosts: Sequence[str]) -> dict[str, Crowded]:
@@ -158,13 +159,24 @@ def _allocate(allocator: Allocator, request: Allocate) -> Result[Answer, Obstacl
 def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
     """Whether the allocator would put the replica on the very nodes that it has, if it were new."""
     cluster = allocator.state.cluster
-    roles: Iterable[tuple[Role, str]] = zip(("primary", "secondary"), replica.nodes, strict=False)
+    roles = zip(ROLES, replica.nodes, strict=False)
     others = (
         Restriction(frozenset(cluster.nodes) - {node}, f"{replica.name} is not there", (role,)) for role, node in roles
     )
     emptied = replace(allocator, state=remove_instance(allocator.state, replica.name))
     request = Allocate(replace(replica, nodes=()), len(replica.nodes), cluster.nodes[replica.nodes[0]].group)
-    return _allocate(_with_closed(emptied, *others), request)
+    return _allocate(_with_closed(emptied, *others), request).alt(partial(_about_own_nodes, replica))
+
+
+def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
+    """That the other nodes were closed to it explains nothing."""
+
+    def narrowed(no_fit: NoFit) -> NoFit:
+        return replace(no_fit, closed=bearing_on(no_fit.closed, primary=replica.nodes[:1], secondary=replica.nodes[1:]))
+
+    if not isinstance(obstacle, Survey):
+        return obstacle
+    return replace(obstacle, results=tuple(result.alt(narrowed) for result in obstacle.results))
 
 
 def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:

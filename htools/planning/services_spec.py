@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from htools.model.instance import Instance
+from htools.rules.tags import CLONE
 
 PROMOTED_TAG = "htools:role:promoted"
 
@@ -26,7 +27,7 @@ class Service(Struct, frozen=True, kw_only=True):
 
     @property
     def tag(self) -> str:
-        return f"htools:clone:{self.name}"
+        return f"{CLONE.head}:{self.name}"
 
 
 def is_replica(service: Service, instance: Instance) -> bool:

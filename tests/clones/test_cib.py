@@ -174,6 +174,7 @@ def test_a_feature_beyond_the_engine_is_refused_by_name(text, feature):
         ('<!DOCTYPE cib [<!ENTITY a "b">]>' + cib("&a;"), "DTD or entities"),
         (cib(A, '<rsc_order id="o" first="a" then="ghost"/>'), "rsc_order o names the unknown resource ghost"),
         (cib(A, '<rsc_location id="l" rsc="a" node="n1" score="lots"/>'), "rsc_location l needs a score"),
+        (cib('<group id="g"><group id-ref="g"/></group>'), "holds another reference"),
         (cib(A + A), "two resources are named a"),
         (cib(clone("a", clone("b"))), "clone b-clone cannot be inside clone a-clone"),
         (cib(primitive("a&#10;b")), "unprintable"),

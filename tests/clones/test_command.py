@@ -70,3 +70,23 @@ def test_services_need_a_cluster():
 def test_the_allocators_flags_apply():
     done = run("htools", "clones", SERVICES, *ON_RACKS, "--restrict-allocation-to=node1,node2", "--json")
     assert {place["node"] for place in json.loads(done.stdout)["placement"]["cache"]} == {"node1", "node2"}
+
+
+def cache_nodes(spec, *flags):
+    done = run("htools", "clones", "-", *ON_RACKS, "--json", *flags, stdin=spec)
+    return {place["node"] for place in json.loads(done.stdout)["placement"]["cache"]}
+
+
+def test_replicas_obey_the_rules_in_their_tags():
+    assert cache_nodes(SERVICES.read_text() + 'tags = ["htools:require:rack:b"]') == {"node3", "node4"}
+
+
+def test_replicas_keep_off_reserved_nodes(tmp_path):
+    state, now = tmp_path / "reservations.db", ("--now", "2030-01-01T12:00:00")
+    free = cache_nodes(SERVICES.read_text())
+    words = ("Reservation=held", "StartTime=now", "Duration=60", "Users=ann", "Flags=IGNORE_JOBS")
+    made = run("htools", "reservation", "create", "--state", state, *ON_RACKS, *now, *words, f"Nodes={','.join(free)}")
+    assert made.returncode == 0, made.stderr
+    elsewhere = cache_nodes(SERVICES.read_text(), "--reservations", state, *now)
+    assert len(elsewhere) == 2
+    assert elsewhere.isdisjoint(free)

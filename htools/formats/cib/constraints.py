@@ -15,7 +15,8 @@ from htools.formats.cib.document import CibError, constraint_score, describe, fl
 from htools.formats.cib.nodes import Host, Site
 from htools.formats.cib.rules import matches
 
-MAX_PAIRS = 100_000
+# Sets can pair each of their resources with each other.
+MAX_IN_SETS = 300
 
 # The resources that each id stands for: itself, the clone that it is inside, or all that have this tag or template.
 Targets: TypeAlias = Mapping[str, Sequence[str]]
@@ -73,8 +74,8 @@ def _sets(constraint: Element, targets: Targets) -> list[Side]:
         ]
         sequential, require_all = (flag(each.get(key), default=True) for key in ("sequential", "require-all"))
         sides.append(Side(names, read_role(each, "role"), _task(each, "action"), sequential, require_all))
-    if sum(len(side.resources) for side in sides) ** 2 > MAX_PAIRS:
-        raise CibError(f"the sets of {describe(constraint)} make more pairs than the limit of {MAX_PAIRS:,}")
+    if sum(len(side.resources) for side in sides) > MAX_IN_SETS:
+        raise CibError(f"the sets of {describe(constraint)} hold more resources than the limit of {MAX_IN_SETS}")
     return sides
 
 

@@ -65,8 +65,9 @@ def read_definitions(root: Element) -> Definitions:
 
     def define(element: Element, outer: Scope) -> Iterator[tuple[str, Definition]]:
         if element.tag != "primitive":
+            inner = _enter(outer, element)
             for child in _contents(element):
-                yield from define(child, _enter(outer, element))
+                yield from define(child, inner)
             return
         if "template" in element.attrib and element.get("template") not in templates:
             raise CibError(f"{describe(element)} names the unknown template {element.get('template')}")

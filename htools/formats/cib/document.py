@@ -52,14 +52,17 @@ def _check_depth(root: Element) -> None:
 def _resolve_references(root: Element) -> None:
     """Give each element that has an `id-ref` the content of the one that it names."""
     originals = {(each.tag, each.get("id")): each for each in root.iterfind("configuration//*[@id]")}
-    for reference in root.findall("configuration//*[@id-ref]"):
+    references = root.findall("configuration//*[@id-ref]")
+    # Copying content that holds a reference could make the tree endless. A pair has no content, so it is safe.
+    unsafe = {each for each in references if each.tag != "nvpair"}
+    for reference in references:
         original = originals.get((reference.tag, reference.get("id-ref")))
         if original is None:
             raise CibError(f"id-ref names the unknown {reference.tag} {reference.get('id-ref')}")
-        if reference.tag == "rule" and original.find(".//rule[@id-ref]") is not None:
-            raise unsupported("a reference to a rule that refers to another", describe(original))
+        if not unsafe.isdisjoint(original.iter()):
+            raise unsupported("a reference to something that holds another reference", describe(original))
         reference.attrib = original.attrib | reference.attrib
-        reference[:] = list(original)
+        reference[:] = list(original) if reference in unsafe else []
 
 
 def describe(element: Element) -> str:

@@ -123,8 +123,10 @@ def _with_histories(evidence: Evidence, configured: Configured, sightings: Seque
 
 
 def _fill(evidence: Evidence, instance: Instance, sightings: Sequence[Sighting], clone: Clone | None) -> Instance:
+    by_resource = groupby(lambda each: each.resource, sightings)
+
     def fill(part: Primitive) -> Primitive:
-        own = [each for each in sightings if each.resource == part.resource]
+        own = by_resource.get(part.resource, [])
         if clone and clone.promotable:
             part = replace(part, promotion_scores=_scores_of(evidence, part, own, clone))
         return _with_state(evidence, part, own)
