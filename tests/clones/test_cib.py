@@ -21,6 +21,7 @@ from tests.clones.scenarios import homes, steps, waits_for
 
 A, B, C = map(primitive, "abc")
 RESTART, MOVE = ["start a n1", "stop a n1"], ["start a n2", "stop a n1"]
+LEFT = entry("migrate_to", more='migrate_target="n2" last-rc-change="5"')
 FENCED = {"resources": primitive("fence", kind="stonith") + A, "stonith_enabled": "true"}
 
 
@@ -98,6 +99,15 @@ def test_the_digest_is_of_the_sorted_and_escaped_parameters():
     assert digest({"b": "<2>", "a": "1"}) == hashlib.md5(b' <parameters a="1" b="&lt;2&gt;"/>\n').hexdigest()
 
 
+def test_an_ignored_failure_bans_no_node():
+    ignoring = primitive("a", on_fail("ignore"), migration_threshold=1)
+    assert steps(planned(cib(ignoring, n1=node({"a": CRASHED}, fail_count_a=5)))) == []
+
+
+def test_a_watchdog_counts_as_a_fence_device():
+    assert steps(planned(cib(A, stonith_enabled="true", have_watchdog="true"))) == ["start a n1"]
+
+
 def test_fencing_with_no_device_leaves_everything_unmanaged():
     assert steps(planned(cib(A, stonith_enabled="true"))) == []
 
@@ -154,6 +164,7 @@ def test_allow_migrate_is_harmless_until_the_resource_moves():
         (cib(**FENCED, n1=node({"a": entry("stop", 1)})), "fencing"),
         (cib(primitive("a", allow_migrate="true"), n1=node({"a": STARTED}, standby="on")), "live migration"),
         (cib(A, n1=node({"a": entry("migrate_to")})), "live migration"),
+        (cib(A, n1=node({"a": LEFT + entry("stop", call=2)}), n2=node({"a": entry("stop")})), "live migration"),
         (cib(A, n1=node({"a": entry("start", call=-1, status=-1)})), "a pending action"),
         (cib(A, rule('<date_expression id="d"/>')), "a rule with a date_expression"),
     ],

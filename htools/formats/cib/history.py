@@ -11,6 +11,7 @@ from htools.clones.resources import Role
 from htools.formats.cib.definitions import Definition, agent_of, read_role
 from htools.formats.cib.digests import remedy_for_change
 from htools.formats.cib.document import CibError, integer, seconds, unsupported, values
+from htools.formats.cib.nodes import Host
 from htools.model.values import replace
 
 # The values of `on-fail`, from the mildest to the most drastic.
@@ -34,8 +35,8 @@ class Record(Struct, frozen=True):
     # The task and interval of the last failure.
     failed_operation: tuple[str, int] | None = None
     change: Literal["restart", "reload"] | None = None
-    # It failed to start with other parameters than it has now, so its fail count no longer counts.
-    is_reconfigured: bool = False
+    # Its fail count bans nothing: the failure is to be ignored, or was a start with other parameters than now.
+    is_excused: bool = False
 
     @property
     def is_active(self) -> bool:
@@ -85,7 +86,7 @@ def read_history(history: Element, terms: Terms) -> Record:
     _refuse_unfinished(history.get("id"), entries)
     failed_starts = (each.element for each in entries if each.task == "start" and each.has_failed)
     if any(each.get("op-digest") and remedy_for_change(each, terms.definition) for each in failed_starts):
-        record = replace(record, is_reconfigured=True)
+        record = replace(record, is_excused=True)
     return replace(record, change=_change(history, entries, terms.definition)) if record.is_active else record
 
 
@@ -119,6 +120,17 @@ def _refuse_unfinished(name: str | None, entries: Sequence[Entry]) -> None:
         raise unsupported("a pending action", f"the {last.task} of {name} is under way, so try again when it is over")
 
 
+def refuse_lost_migrations(hosts: Sequence[Host]) -> None:
+    """A resource that has left one node, with nothing heard of it since on the other, may or may not run there."""
+    histories = {(host.name, history.get("id")): history for host in hosts for history in host.histories}
+    for (_, name), history in histories.items():
+        for departure in history.iterfind("lrm_rsc_op[@operation='migrate_to'][@migrate_target]"):
+            target = histories.get((departure.attrib["migrate_target"], name), ())
+            times = [integer(each.get("last-rc-change")) for each in target]
+            if times and max(times) < integer(departure.get("last-rc-change")):
+                raise unsupported("live migration", f"{name} is migrating")
+
+
 def _advance(terms: Terms, record: Record, entry: Entry) -> Record:
     if entry.task not in (*_ROLE_AFTER, *_MIGRATIONS, "monitor", "asyncmon") or entry.status == _PENDING:
         return record
@@ -131,7 +143,7 @@ def _advance(terms: Terms, record: Record, entry: Entry) -> Record:
     if entry.status == _NO_AGENT:
         return _fail(record, entry, max(policy, "migrate", key=_POLICIES.index))
     if policy == "ignore":
-        return _succeed(record, replace(entry, result=entry.expected))
+        return replace(_succeed(record, replace(entry, result=entry.expected)), is_excused=True)
     return _fail(record, entry, policy)
 
 

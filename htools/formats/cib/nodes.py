@@ -42,7 +42,7 @@ def read_site(root: Element, now: float) -> Site:
             raise unsupported(feature, f"{option} is {options[option]}")
     wants_fencing = flag(options.get("stonith-enabled"), default=True)
     has_device = root.find("configuration/resources//*[@class='stonith']") is not None
-    fences = wants_fencing and (has_device or integer(options.get("stonith-watchdog-timeout")) != 0)
+    fences = wants_fencing and (has_device or flag(options.get("have-watchdog")))
     manages = fences == wants_fencing and not flag(options.get("maintenance-mode"))
     return Site(options, _hosts(root, options, fences), fences, manages, integer(root.get("execution-date")) or now)
 

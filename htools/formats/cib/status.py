@@ -12,7 +12,7 @@ from htools.clones.scenario import Location, Node
 from htools.clones.scores import INFINITY, Table, clamp
 from htools.formats.cib.definitions import Configured, Definition, Definitions
 from htools.formats.cib.document import flag, integer, required, score, seconds, unsupported
-from htools.formats.cib.history import Terms, read_history
+from htools.formats.cib.history import Terms, read_history, refuse_lost_migrations
 from htools.formats.cib.nodes import Host, Site
 from htools.formats.cib.numbering import Sighting, number_sightings, split_number
 from htools.model.values import replace
@@ -40,6 +40,7 @@ class Evidence(Struct, frozen=True):
 
 
 def read_status(site: Site, configured: Sequence[Configured], definitions: Definitions) -> Status:
+    refuse_lost_migrations(site.hosts)
     parts = {part.resource: part for each in configured for part in primitives(each.template)}
     owners = {part.resource: each.resource for each in configured for part in primitives(each.template)}
     failures = {host.name: _failures(host, owners) for host in site.hosts}
@@ -220,7 +221,7 @@ def _threshold_bans(
     failures: Mapping[str, Mapping[str, Failures]],
     sightings: Sequence[Sighting],
 ) -> Iterator[Location]:
-    cleared = {(each.node, _account(owners, each.name)) for each in sightings if each.record.is_reconfigured}
+    cleared = {(each.node, _account(owners, each.name)) for each in sightings if each.record.is_excused}
     for node, by_account in failures.items():
         for account, known in by_account.items():
             definition = evidence.definitions.get(split_number(account)[0], _REMOVED)
