@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from functools import reduce
 
+from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.kernel.state import remove_instance, state_of
@@ -11,19 +12,30 @@ from htools.model.requests import Allocate
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.hooks import NO_HOOKS, Hooks
-from htools.planning.reserved import Reserved, reservation_hooks
+from htools.planning.reserved import Reserved, foreign_holds, reservation_hooks
 from htools.planning.reserved_site import UNTIL_TAG, site_of
-from htools.reservations.book import holds_in
+from htools.reservations.book import maintenance_nodes
 from htools.reservations.clock import LAST_INSTANT
 from htools.reservations.earliest import search_forward
-from htools.reservations.jobs import can_start
+from htools.reservations.jobs import can_start, licenses_fit
 from htools.reservations.records import Refusal
-from htools.reservations.schedule import Window, second_at
+from htools.reservations.schedule import Window
+from htools.reservations.site import Job, Site
 
 
 def _ending_at(request: Allocate, end: int) -> Allocate:
     tags = tuple(tag for tag in request.instance.tags if not tag.startswith(UNTIL_TAG))
     return replace(request, instance=replace(request.instance, tags=(*tags, f"{UNTIL_TAG}uts{end}")))
+
+
+def _what_decides(reserved: Reserved, site: Site, job: Job, run: Window) -> Hashable:
+    """All that reservations have to do with whether a job is placed: admission, closed nodes, and N+1 refuges."""
+    book = reserved.book
+    admitted = can_start(book, site, job, run.start).bind(
+        lambda _: licenses_fit(book, site, replace(job, end=run.end), run.start)
+    )
+    closed = frozenset(node for _, nodes in foreign_holds(reserved, job, run) for node in nodes)
+    return is_successful(admitted) and (closed, maintenance_nodes(book, run.start))
 
 
 def earliest_placement(
@@ -34,7 +46,7 @@ def earliest_placement(
     since: int,
     seconds: int | None,
 ) -> tuple[int, Answer]:
-    """The first time that the answer is a success; if it never is, the last that was tried. And that answer."""
+    """The first time that the answer is a success; if it never is, that of the last new refusal. And that answer."""
     site, job = site_of(cluster, reserved.site.zone, reserved.now), reserved.job(request.instance)
     leaving = [other for other in site.jobs if other.end is not None]
     state = state_of(cluster)
@@ -52,10 +64,10 @@ def earliest_placement(
 
     def attempt(start: int) -> Result[int, Refusal]:
         # Repeats bring the same circumstances round again and again, and they get the same answer.
-        met = (holds_in(reserved.book, span) for span in (second_at(start), run(start)))
-        circumstances = (gone_by(start), *(tuple(hold.reservation.name for hold in holds) for holds in met))
+        then = replace(reserved, now=start)
+        circumstances = gone_by(start), _what_decides(then, site, job, run(start))
         if circumstances not in answers:
-            answers[circumstances] = start, answer_at(start, reservation_hooks(replace(reserved, now=start)))
+            answers[circumstances] = start, answer_at(start, reservation_hooks(then))
         if answers[circumstances][1].success:
             return Success(start)
         no_room = Refusal("nodes_busy", "the allocator finds no place")
