@@ -30,7 +30,10 @@ def checked_explanation(allocator, request, node, instance=None):
 
 
 def assert_funnels_agree_with_the_allocator(choice):
-    for contest, report in zip(choice.stage.contests, choice.groups, strict=True):
+    reports = {report.funnel.group.name: report for report in choice.groups}
+    assert len(reports) == len(choice.stage.contests)
+    for contest in choice.stage.contests:
+        report = reports[contest.group.name]
         funnel, result = report.funnel, contest.result
         for side in funnel.sides:
             accounted = [*side.left, *(name for cut in side.cuts for name in cut.nodes)]

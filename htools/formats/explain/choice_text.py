@@ -11,7 +11,6 @@ from htools.model.instance import Instance
 from htools.model.outcomes import Placement
 from htools.planning.explain.choices import Choice, GroupReport
 from htools.planning.explain.contenders import Contender
-from htools.planning.explain.explanation import by_promise
 from htools.planning.explain.funnel import Cut, Funnel, Side
 from htools.planning.explain.standing import NodeReport
 
@@ -23,7 +22,7 @@ LABEL_WIDTH = 19
 
 def choice_lines(cluster: Cluster, instance: Instance, choice: Choice, node: NodeReport | None) -> Iterator[list[str]]:
     """As paragraphs."""
-    reports = sorted(choice.groups, key=by_promise)
+    reports = choice.groups
     if choice.stage.purpose == "choose-group":
         if reports:
             yield ["The group is the one that a new instance of this size would go to:"]

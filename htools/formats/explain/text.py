@@ -79,7 +79,7 @@ def _tally(explanation: Explanation) -> str:
         return f"Change of group: {share} can move."
     if answered.success:
         return f"Batch: {share} placed."
-    return f"Batch refused: {share} would fit, and none is placed unless all are."
+    return f"Batch refused: {share} would fit, but without --partial none is placed unless all are."
 
 
 def _subject_lines(explanation: Explanation, turn: Turn) -> Iterator[str]:

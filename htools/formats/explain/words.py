@@ -154,8 +154,7 @@ def margin_text(contender: Contender, winner: Placement | None) -> str:
 def standing_texts(cluster: Cluster, instance: Instance, report: NodeReport, standing: Standing) -> list[str]:
     """All that counts against a node in one role, or else how it fares."""
     if standing.cuts:
-        # A limit that is broken now is broken again once everything planned runs, and once is enough.
-        cuts = unique(standing.cuts, key=lambda cut: (rule_of(cut), cut.reason))
+        cuts = unique(standing.cuts, key=_grievance)
         return [_objection(cluster, instance, cut) for cut in cuts]
     if standing.n1_refusal:
         return [f"it fits, but not N+1: {refusal_clause(cluster, instance, standing.n1_refusal)}"]
@@ -189,6 +188,11 @@ def _limit_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
         return list(unique(refusal_clause(cluster, instance, each) for each in nearest))
     closest = "; the closest:" if len(cut.nodes) > len(nearest) else ""
     return [f"needs {wanted(nearest[0])}{closest}", *(f"{each.node} has {need_and_room(each)[1]}" for each in nearest)]
+
+
+def _grievance(cut: Cut) -> tuple[str, str]:
+    """A node that lacks memory now also lacks its reserve, and memory once everything planned runs. Once is enough."""
+    return "memory" if rule_of(cut) == "reserve" else rule_of(cut), cut.reason
 
 
 def _objection(cluster: Cluster, instance: Instance, cut: Cut) -> str:

@@ -5,6 +5,7 @@ from itertools import islice
 
 from msgspec import Struct
 
+from htools.groups import sort_results
 from htools.kernel.trial import Trial
 from htools.model.outcomes import Placement, Scored
 from htools.planning.explain.contenders import (
@@ -27,6 +28,7 @@ class GroupReport(Struct, frozen=True):
 
 class Choice(Struct, frozen=True):
     stage: Stage
+    # The most promising first.
     groups: tuple[GroupReport, ...]
     # The winner first; empty if there is none.
     contenders: tuple[Contender, ...]
@@ -50,12 +52,24 @@ def choice_in(stage: Stage) -> Choice:
     def contender(placement: Placement) -> Contender:
         return contender_of(contests[placement.group.name], placement, winner)
 
-    groups = tuple(GroupReport(funnels[name], contender(best[0]) if best else None) for name, best in leaders.items())
+    bests = sorted(sort_results([each[0] for each in leaders.values() if each]), key=lambda each: each is not winner)
+    placeless = sorted((funnel for name, funnel in funnels.items() if not leaders[name]), key=_remoteness)
+    groups = (
+        *(GroupReport(funnels[best.group.name], contender(best)) for best in bests),
+        *(GroupReport(funnel, None) for funnel in placeless),
+    )
     if winner is None:
         return Choice(stage, groups, (), {})
     home = contests[winner.group.name]
     behind = runners_up([each for each in placements if each is not winner], home.search.named_group)
     return Choice(stage, groups, tuple(map(contender, [winner, *behind])), terms_before(home))
+
+
+def _remoteness(funnel: Funnel) -> tuple[bool, bool, bool, int]:
+    """How far a group is from having a place: the further its nodes got, the nearer."""
+    last_cuts = [side.cuts[-1] for side in funnel.sides if side.cuts and not side.left]
+    met_a_limit = any(cut.refusals and cut.refusals[0].rule != "policy" for cut in last_cuts)
+    return funnel.group.alloc_policy == "unallocable", not funnel.candidates, not met_a_limit, len(last_cuts)
 
 
 def _leaders(contest: Contest, trial: Trial | None, chosen: tuple[str, ...]) -> list[Placement]:

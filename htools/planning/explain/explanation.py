@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import get_args
 
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
-from htools.model.cluster import AllocPolicy, Cluster, Group, in_order
+from htools.model.cluster import Cluster, Group, in_order
 from htools.model.outcomes import Denied
 from htools.model.requests import Request
 from htools.model.values import BadInput
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.explain.changes import Scenario
-from htools.planning.explain.choices import Choice, GroupReport, choice_in
+from htools.planning.explain.choices import Choice, choice_in
 from htools.planning.explain.contests import stages_of
 from htools.planning.explain.remedies import Remedy, remedies_for
 from htools.planning.explain.standing import NodeReport, report_on
@@ -54,14 +53,6 @@ def explain(
     return Success(Explanation(cluster, answered, tuple(turns), detail))
 
 
-def by_promise(report: GroupReport) -> tuple[bool, bool, int, bool, int]:
-    """A sort key for groups: the winner, those with a candidate, and then those in which the nodes got furthest."""
-    funnel = report.funnel
-    won = report.best is not None and report.best.margin == "won"
-    policy = get_args(AllocPolicy).index(funnel.group.alloc_policy)
-    return not won, report.best is None, policy, not funnel.candidates, -sum(bool(side.left) for side in funnel.sides)
-
-
 def _urgency(turn: Turn) -> tuple[bool, bool, bool]:
     fate = turn.fate
     is_blamed = isinstance(fate, Denied) and fate.survey is not None and fate.survey.instance.name == turn.instance.name
@@ -80,4 +71,4 @@ def _detail(scenario: Scenario, turns: Sequence[Turn], subject: Turn, node: str 
 
 
 def _groups_tried(choices: Sequence[Choice]) -> list[Group]:
-    return [report.funnel.group for choice in choices[-1:] for report in sorted(choice.groups, key=by_promise)]
+    return [report.funnel.group for choice in choices[-1:] for report in choice.groups]

@@ -6,7 +6,7 @@ tried on the whole request.
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct
 from returns.curry import partial
@@ -36,13 +36,15 @@ from htools.planning.explain.changes import (
 )
 from htools.planning.explain.repairs import drained_in, repairs_in
 from htools.planning.explain.resizing import resizings
-from htools.planning.explain.turns import Turn, left_out, state_after, turns_of
+from htools.planning.explain.turns import Turn, left_out, names_in, state_after, turns_of
 
 # Every try is an allocation, so on a large cluster only the likeliest few are made.
 MOST_GROUPS = 3
 MOST_DRAINED = 3
 MOST_RANGES = 4
 MOST_NEW_NODES = 4
+# Instances times candidates.
+LARGE_REQUEST = 5_000_000
 
 
 class Remedy(Struct, frozen=True):
@@ -70,10 +72,21 @@ def remedies_for(whole: Scenario, turns: Sequence[Turn], instance: Instance, gro
     if _fits(problem, ()):
         # Only the request as a whole is refused, as when it must stay within one placement set.
         problem = replace(problem, alone=whole)
-    ideas = unique([*_request_ideas(problem), *_cluster_ideas(problem)])
+    ideas = unique(chain(_request_ideas(problem), _cluster_ideas(problem)))
+    if _is_large(problem):
+        first = islice(chain(ideas, _flag_ideas(problem)), 1)
+        return list(filter(None, (_confirmed(problem, changes) for changes in first)))
     found = [*(_confirmed(problem, changes) for changes in ideas), _more_nodes(problem)]
-    found += (_confirmed(problem, (flag,)) for flag in _flags(problem) if _fits(problem, (flag,)))
+    found += (_confirmed(problem, changes) for changes in _flag_ideas(problem))
     return [*filter(None, found), *_partial_batch(problem)]
+
+
+def _is_large(problem: Problem) -> bool:
+    """Whether answering the whole request takes so long that only one idea is to be tried on it."""
+    groups = problem.whole.allocator.state.columns.layout.members.values()
+    candidates: int = sum(len(members) ** problem.instance.node_count for members in groups)
+    instances = len(names_in(problem.whole.request))
+    return instances > 1 and instances * candidates > LARGE_REQUEST
 
 
 def _narrowed(request: Request, name: str) -> Request:
@@ -169,6 +182,10 @@ def _more_nodes(problem: Problem) -> Remedy | None:
 def _largest_node(cluster: Cluster, group: Group) -> str | None:
     usable = [node for node in in_order(cluster.nodes) if node.group == group.name and node.usable]
     return max(usable, key=lambda node: (node.total_memory_mib, node.total_disk_mib)).name if usable else None
+
+
+def _flag_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
+    return filter(partial(_fits, problem), ((flag,) for flag in _flags(problem)))
 
 
 def _flags(problem: Problem) -> Iterator[Flag]:
