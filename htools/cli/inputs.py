@@ -10,7 +10,7 @@ from returns.curry import partial
 from htools.cli.attached import add_live_flag
 from htools.cli.shell import fail, misused, or_fail, read_input
 from htools.formats.clusters import read_cluster
-from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB, Message
+from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
 from htools.model.limits import MAX_FIGURE
 from htools.model.options import Options
@@ -75,12 +75,8 @@ def mebibytes(text: str) -> int:
     return int(text)
 
 
-def load_message(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Message:
-    return or_fail(read_cluster(read_input(path), static_kvm_memory_mib))
-
-
 def load_cluster(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Cluster:
-    return load_message(path, static_kvm_memory_mib).cluster
+    return or_fail(read_cluster(read_input(path), static_kvm_memory_mib)).cluster
 
 
 def cluster_from(args: argparse.Namespace) -> Cluster:

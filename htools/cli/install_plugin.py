@@ -59,7 +59,10 @@ def main(argv: list[str]) -> int:
 
 def check_flags(flags: list[str]) -> None:
     """A flag that hail refuses, or one that does not answer for the master's cluster, would break every request."""
-    args = hail_parser().parse_args(flags)
+    try:
+        args = hail_parser().parse_args(flags)
+    except SystemExit:
+        misused("with these flags after --, hail would answer no request")
     if args.file is not None or "--" in flags:
         misused("only flags go after --; the master names the request's file")
     if args.help_completion or args.text_data is not None or args.simulate:

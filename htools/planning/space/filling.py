@@ -31,6 +31,8 @@ class Rules(Struct, frozen=True):
     groups: tuple[Group, ...]
     # Those that must be N+1 for anything to be placed, in any group. With none, there is no simulation.
     guarded: tuple[str, ...]
+    # One of them is not N+1 to begin with.
+    blocked: bool
 
 
 class Bench(Struct, frozen=True):
@@ -62,12 +64,16 @@ def is_redundant(state: State, group: str) -> bool:
 
 
 def guarded_bench(rules: Rules, state: State) -> Bench:
-    blocked = not all(is_redundant(state, group) for group in rules.guarded)
-    return Bench(state, rules.groups, Options(check_n1=bool(rules.guarded) and not blocked), blocked)
+    """For a state that was filled without the simulation, and so may have lost N+1 since."""
+    return _bench(replace(rules, blocked=not all(is_redundant(state, group) for group in rules.guarded)), state)
 
 
 def filling_bench(rules: Rules, state: State) -> Bench:
-    return guarded_bench(replace(rules, guarded=()) if rules.kind.template == "drbd" else rules, state)
+    return _bench(replace(rules, guarded=(), blocked=False) if rules.kind.template == "drbd" else rules, state)
+
+
+def _bench(rules: Rules, state: State) -> Bench:
+    return Bench(state, rules.groups, Options(check_n1=bool(rules.guarded) and not rules.blocked), rules.blocked)
 
 
 def attempt(bench: Bench, instance: Instance) -> Attempt:

@@ -103,10 +103,12 @@ def _rules(state: State, question: Question, kind: Kind, damage: Damage) -> Rule
     closed = set() if question.accept_existing_errors else {state.cluster.nodes[name].group for name in damage.nodes}
     groups = [group for group in split_cluster(state) if group.name not in set_aside]
     allocable = (group for group in groups if group.alloc_policy != "unallocable" and group.name not in closed)
+    guarded = tuple(group.name for group in groups) if question.check_n1 else ()
     return Rules(
         kind=kind,
         groups=tuple(replace(group, alloc_policy="preferred") for group in allocable),
-        guarded=tuple(group.name for group in groups) if question.check_n1 else (),
+        guarded=guarded,
+        blocked=any(group in guarded for group in damage.groups),
     )
 
 
