@@ -1,14 +1,15 @@
 """The room on sets of nodes: what is free, how much of a request it could hold at best, and a cluster left empty."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 
 import numpy as np
 from pyrsistent import pmap
-from toolz import groupby
+from toolz import concat, frequencies, groupby
 
 from htools.kernel.arrays import Floats
 from htools.kernel.columns import Columns
-from htools.kernel.copies import primary_copies
+from htools.kernel.copies import primary_copies, times_within
 from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.layout import positions
 from htools.kernel.limits import primary_needs
@@ -16,6 +17,7 @@ from htools.kernel.state import State, state_of
 from htools.kernel.usage import ROW, shape_of
 from htools.model.cluster import by_name, in_order
 from htools.model.instance import Instance
+from htools.model.refusals import Rule
 from htools.model.values import replace
 
 
@@ -51,21 +53,40 @@ def share_that_may_fit(
     set_of_member = np.repeat(np.arange(len(node_sets)), [len(names) for names in node_sets])
     shares = np.ones(len(node_sets))
     for need, room in _needs_and_rooms(columns, instances, forced):
-        on_offer = np.where(columns.hardware.usable, room.clip(0), 0)
-        shares = np.minimum(shares, np.bincount(set_of_member, on_offer[members], len(node_sets)) / need)
+        shares = np.minimum(shares, np.bincount(set_of_member, room[members].clip(0), len(node_sets)) / need)
     bounds: list[float] = shares.tolist()
     return bounds
 
 
 def _needs_and_rooms(columns: Columns, instances: Sequence[Instance], forced: bool) -> Iterator[tuple[float, Floats]]:
-    """What the instances need together, with each node's room for it: places for each kind, then memory and vCPUs."""
+    """Things that the instances need together, each with every node's room for it."""
     everywhere = np.arange(len(columns.layout.names))
     kinds = groupby(lambda each: (shape_of(each), tuple(exclusion_tags(columns.layout, each))), instances)
-    needs = {"memory": 0.0, "vcpus": 0.0}
     for alike in kinds.values():
         yield len(alike), primary_copies(columns, alike[0], everywhere, forced)
-        for rule, _, need in primary_needs(alike[0], forced)[1]:
-            if rule in needs:
-                needs[rule] += need * len(alike)
-    rows = {"memory": ROW.memory_planned, "vcpus": ROW.vcpus_planned}
-    yield from ((need, columns.free[rows[rule]]) for rule, need in needs.items() if need)
+    needs = [need for instance in instances for need in concat(primary_needs(instance, forced))]
+    for (rule, row), on_one_row in groupby(lambda need: need[:2], needs).items():
+        # A node that is already short of its reserve is not held to it, so that rule bounds nothing here.
+        if rule != "reserve":
+            amounts = [amount for _, _, amount in on_one_row if 0 < amount < inf]
+            yield from _shared_room(rule, amounts, columns.free[row])
+    if not forced:
+        yield from _places_apart(columns, instances)
+
+
+def _shared_room(rule: Rule, amounts: Sequence[float], room: Floats) -> Iterator[tuple[float, Floats]]:
+    """For each size, the instances that are at least as large need that many places, and their sum of such room."""
+    for size in set(amounts):
+        large = [amount for amount in amounts if amount >= size]
+        places = times_within(rule, size, room)
+        yield len(large), places
+        yield sum(large), np.where(places > 0, room, 0)
+
+
+def _places_apart(columns: Columns, instances: Sequence[Instance]) -> Iterator[tuple[float, Floats]]:
+    """Instances that share an exclusion tag need a node each, whatever their sizes."""
+    present = (instance for instance in instances if not instance.forthcoming)
+    for tag, count in frequencies(tag for each in present for tag in exclusion_tags(columns.layout, each)).items():
+        places = np.ones(len(columns.layout.names))
+        places[[holder.position for holder in columns.holders.get(tag, ())]] = 0
+        yield count, places

@@ -9,8 +9,8 @@ from htools.model.requests import Request
 from htools.model.values import BadInput
 from htools.planning.admission import allocations_in
 from htools.planning.answer import Allocator, Answer, admit, answer
+from htools.planning.tagged_sets import bench_for
 from htools.sets.report import Review, review
-from htools.sets.trying import Bench
 
 
 class SetReview(Struct, frozen=True):
@@ -23,6 +23,6 @@ def review_sets(allocator: Allocator, request: Request) -> Result[SetReview, Bad
     allocations = allocations_in(request)
     if not allocations:
         return Failure(BadInput("a set is chosen only for new instances; for a move, use `htools explain`"))
-    bench = Bench(try_batch, allocator.state, allocations, allocator.options)
+    bench = bench_for(try_batch, allocator.state, allocations, allocator.options)
     admitted = is_successful(admit(allocator, request))
     return Success(SetReview(answer(allocator, request), review(bench) if admitted else None))

@@ -10,6 +10,7 @@ from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, AllocateSecondary, Evacuate, Relocate, Request
+from htools.model.tags import RULE_STEMS, tags_with
 from htools.planning.admission import allocations_in, as_evacuation, groups_in_question
 from htools.planning.hooks import BatchAllocator, Found, anywhere
 from htools.sets.choosing import Choice, choose
@@ -42,7 +43,15 @@ def search_sets(
     job = job_of(state.cluster, requests)
     if not job.uses_sets:
         return anywhere(allocate, state, requests, options)
-    return _outcome_of(state, choose(Bench(allocate, state, job.requests, options), job))
+    return _outcome_of(state, choose(bench_for(allocate, state, requests, options), job))
+
+
+def bench_for(allocate: BatchAllocator, state: State, requests: Sequence[Allocate], options: Options) -> Bench:
+    if not any(tags_with(RULE_STEMS, request.instance.tags) for request in requests):
+        return Bench(allocate, state, tuple(requests), options)
+    from htools.rules.replicas import share_within_limits  # a request with no rule pays nothing for the rules
+
+    return Bench(allocate, state, tuple(requests), options, (share_within_limits,))
 
 
 def _outcome_of(state: State, choice: Choice) -> Result[Found, Denied]:

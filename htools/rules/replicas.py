@@ -33,6 +33,21 @@ def replica_limits(cluster: Cluster, instance: Instance) -> Iterator[Restriction
                 yield from _restrictions(cluster, instance, limit, others)
 
 
+def share_within_limits(
+    cluster: Cluster, instances: Sequence[Instance], node_sets: Sequence[Sequence[str]]
+) -> list[float]:
+    """For each set of nodes, a bound on the share of the new `instances` that the limits would let onto it."""
+    shares = [1.0] * len(node_sets)
+    for limit in clone_limits(cluster):
+        if asked := sum(limit.replica_tag in instance.tags for instance in instances):
+            primaries = _occupants(cluster, limit.key, _replicas(cluster, limit), PRIMARY)
+            for at, names in enumerate(node_sets):
+                domains = _members((cluster.nodes[name] for name in names), limit.key)
+                places = sum(max(0, limit.most - len(primaries.get(domain, ()))) for domain in domains)
+                shares[at] = min(shares[at], places / asked)
+    return shares
+
+
 def exceeded_limits(cluster: Cluster) -> Iterator[BrokenRule]:
     for limit in clone_limits(cluster):
         for domain, names in _occupants(cluster, limit.key, _replicas(cluster, limit), PRIMARY).items():

@@ -9,7 +9,7 @@ from returns.curry import partial
 from htools.sets.building import PlacementSet, policy_rank, stock_of
 from htools.sets.job import Job, candidates_for
 from htools.sets.tags import NO_SPAN
-from htools.sets.trying import Attempt, Bench, attempt_anywhere, attempt_in, screened, takers, when_empty
+from htools.sets.trying import Attempt, Bench, attempt_anywhere, attempt_in, screened, takers, when_empty, without_n1
 
 Verdict: TypeAlias = Literal["placed", "span", "wait", "never"]
 
@@ -41,7 +41,9 @@ def _without_a_taker(bench: Bench, job: Job, candidates: Sequence[PlacementSet])
     # To span is also to try the groups that have no keys, so there is no need to wait for those.
     worth_waiting_for = [each for each in candidates if each.name or not may_span]
     for awaited, _ in takers(empty, _nearest_first(bench, worth_waiting_for)):
-        return decided("wait", awaited, attempt_in(bench, awaited), None if pool_has_room else anywhere)
+        lacks_room = screened(bench, [awaited])[0] < 1
+        attempt = attempt_in(without_n1(bench) if lacks_room else bench, awaited)
+        return decided("wait", awaited, attempt, None if pool_has_room else anywhere)
     if pool_has_room and may_span:
         return decided("span" if job.uses_sets else "placed", None, None, anywhere)
     if not pool_has_room and not attempt_anywhere(empty).fits:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure
+from toolz import concat, unique
 
 from htools.kernel.room import emptied, share_that_may_fit
 from htools.kernel.state import State
@@ -15,11 +16,13 @@ from htools.model.instance import Instance, largest_first
 from htools.model.options import Options, restrictions_on
 from htools.model.outcomes import Allocation, Batch, NoFit, Survey
 from htools.model.requests import Allocate
-from htools.model.restriction import Restrict, Restriction, bearing_on
+from htools.model.restriction import Restrict, Restriction, bearing_on, open_nodes
 from htools.model.values import replace
 from htools.sets.building import PlacementSet
 
 BatchAllocator: TypeAlias = Callable[[State, Sequence[Allocate], Options], tuple[State, Batch]]
+# For each set of nodes, the share of the instances that some rule would let onto it at best.
+Bound: TypeAlias = Callable[[Cluster, Sequence[Instance], Sequence[Sequence[str]]], list[float]]
 
 
 class Bench(Struct, frozen=True):
@@ -29,6 +32,8 @@ class Bench(Struct, frozen=True):
     state: State
     requests: tuple[Allocate, ...]
     options: Options
+    # These only save time, by ruling out sets that an attempt would rule out too.
+    bounds: tuple[Bound, ...] = ()
 
 
 class Attempt(Struct, frozen=True):
@@ -52,9 +57,26 @@ def _lasting(options: Options, cluster: Cluster, instance: Instance) -> tuple[Re
 
 def screened(bench: Bench, candidates: Sequence[PlacementSet]) -> list[float]:
     """The share of the request that each set could hold at best. Only at 1 is an attempt worth its time."""
-    instances = [request.instance for request in bench.requests]
-    node_sets = [candidate.nodes for candidate in candidates]
-    return share_that_may_fit(bench.state.columns, instances, bench.options.ignore_soft_errors, node_sets)
+    cluster, instances = bench.state.cluster, [request.instance for request in bench.requests]
+    if any(instance.name in cluster.instances for instance in instances):
+        # An instance that is being recreated frees room as it lands, which no bound foresees.
+        return [1.0] * len(candidates)
+    on_offer = _open_to_any(bench, instances)
+    node_sets = [[name for name in candidate.nodes if name in on_offer] for candidate in candidates]
+    by_room = share_that_may_fit(bench.state.columns, instances, bench.options.ignore_soft_errors, node_sets)
+    by_rules = [bound(cluster, instances, node_sets) for bound in bench.bounds]
+    return [min(shares) for shares in zip(by_room, *by_rules, strict=True)]
+
+
+def _open_to_any(bench: Bench, instances: Sequence[Instance]) -> set[str]:
+    cluster, usable = bench.state.cluster, list(concat(bench.state.columns.layout.usable_members.values()))
+    unlike = unique(instances, key=lambda instance: replace(instance, name=""))
+    return set(concat(open_nodes(restrictions_on(bench.options, cluster, each), "primary", usable) for each in unlike))
+
+
+def without_n1(bench: Bench) -> Bench:
+    """The N+1 check is most of an attempt's time, and is not needed to say why a set lacks the room."""
+    return replace(bench, options=replace(bench.options, check_n1=False))
 
 
 def takers(bench: Bench, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:

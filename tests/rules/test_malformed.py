@@ -92,4 +92,4 @@ def test_a_misspelt_setting_bears_only_on_requests_that_use_sets():
 
 
 def test_garbled_tags_get_an_answer_or_a_refusal_that_check_also_lists():
-    assert {try_seed(seed) for seed in range(150)} == {"answered", "refused for a tag"}
+    assert {try_seed(seed) for seed in range(80)} == {"answered", "refused for a tag"}

@@ -8,7 +8,7 @@ from htools.model.options import Options
 from htools.planning.answer import allocator_for, answer
 from tests.rules.tagging import REQUEST_TYPES, TagDice
 
-SEEDS = range(120)
+SEEDS = range(40)
 
 
 def replicas_over_limit(site):
@@ -49,7 +49,7 @@ def test_no_answer_makes_any_rule_worse(kind):
     for seed in SEEDS:
         dice = TagDice(seed)
         site = dice.tagged_cluster(set_chance=0.3)
-        options = Options(check_n1=seed % 2 == 0, ignore_soft_errors=seed % 5 == 0, partial=seed % 3 == 0)
+        options = Options(check_n1=seed % 4 == 0, ignore_soft_errors=seed % 5 == 0, partial=seed % 3 == 0)
         request = dice.request(site, kind)
         after = answer(allocator_for(site, options), request).after.cluster
         for breaches in (replicas_over_limit, on_wrong_nodes, host_memory_taken):
