@@ -37,13 +37,12 @@ def capacity_of(filled: Fill) -> Capacity:
         sum(each.memory_mib for each in left), sum(each.disk_mib for each in left), sum(each.vcpus for each in left)
     )
     group = main_group(filled)
-    place = f"in group {group}, " if len(filled.by_group) > 1 else ""
     culprit = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
     return Capacity(
         count=sum(filled.by_size.values()),
         bound=filled.bound,
         limit="nodes" if group is None else filled.limits[group],
-        reason=_why_not(filled.refused.answer) if group is None else culprit + place + _why_full(filled, group),
+        reason=_why_not(filled.refused.answer) if group is None else culprit + _main_reason(filled, group),
         by_size={size.name: count for size, count in filled.by_size.items()},
         by_group=dict(filled.by_group),
         unusable=_columns("", unusable),
@@ -82,6 +81,12 @@ def _why_not(refusal: Answer) -> str:
     outcome = refusal.outcome
     assert isinstance(outcome, Survey | Denied), "one instance is refused in no other way"
     return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
+
+
+def _main_reason(filled: Fill, group: str) -> str:
+    reason = _why_full(filled, group)
+    of_one_group = len(filled.by_group) > 1 and isinstance(filled.refused.answer.outcome, Survey)
+    return f"in group {group}, {reason}" if of_one_group and f"group {group} " not in reason else reason
 
 
 def _why_full(filled: Fill, group: str) -> str:
