@@ -6,7 +6,7 @@ from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.kernel.state import State
-from htools.model.cluster import Cluster, Group, Node
+from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Denied
@@ -23,7 +23,7 @@ def tag_hooks(cluster: Cluster) -> Hooks:
     sets = _any_tagged(SET_STEMS, [cluster, *cluster.groups.itervalues()])
     return Hooks(
         prepare=(_keep_host_memory,) if host_memory else (),
-        admit=(partial(_admit, host_memory, sets),),
+        admit=(partial(_admit, _badly_tagged_nodes(cluster) if host_memory else (), sets),),
         restrict=(partial(_restrict, sets),),
         search=partial(_search, sets),
     )
@@ -39,15 +39,23 @@ def _keep_host_memory(cluster: Cluster) -> Cluster:
     return with_host_memory(cluster)
 
 
-def _admit(host_memory: bool, sets: bool, cluster: Cluster, request: Request) -> Result[tuple[str, ...], Denied]:
+def _badly_tagged_nodes(cluster: Cluster) -> tuple[str, ...]:
+    from htools.rules.tags import faults_on
+
+    return tuple(node.name for node in in_order(cluster.nodes) if any(faults_on(node)))
+
+
+def _admit(
+    bad_nodes: tuple[str, ...], sets: bool, cluster: Cluster, request: Request
+) -> Result[tuple[str, ...], Denied]:
     """A bad tag refuses the requests that it bears on, but an evacuation only warns."""
     instances = [allocation.instance for allocation in allocations_in(request)]
     instances += [cluster.instances[name] for name in instances_moved_by(request)]
     faults: list[str] = []
-    if host_memory or _any_tagged(RULE_STEMS, instances):
+    if bad_nodes or _any_tagged(RULE_STEMS, instances):
         from htools.planning.tagged_rules import rule_faults
 
-        faults += rule_faults(cluster, request, instances)
+        faults += rule_faults(cluster, request, instances, bad_nodes)
     if sets or _any_tagged(SET_STEMS, instances):
         from htools.planning.tagged_sets import set_faults
 
