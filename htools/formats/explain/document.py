@@ -130,5 +130,5 @@ def _node(explanation: Explanation, detail: Detail, report: NodeReport) -> Json:
         }
         for standing in report.standings
     }
-    aside = None if report.choice else why_not_in_question(explanation.answer.request, detail.turn, report)
+    aside = None if report.choice else why_not_in_question(explanation.answer.request, detail.turn, report.node)
     return {"name": report.node.name, "not_in_question": aside, "roles": roles}

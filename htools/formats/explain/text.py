@@ -33,7 +33,7 @@ def explanation_text(explanation: Explanation) -> str:
     remarks = [f"Note: {answered.note}"] if answered.note else []
     remarks += (f"Warning: {warning}" for warning in warnings_of(answered))
     subject = list(_subject_lines(explanation, detail.turn)) if detail else []
-    lead_in = ["In full, for one of them (--instance NAME picks another):"] if len(explanation.turns) > 1 else []
+    lead_in = ["In full, for one instance (--instance NAME picks another):"] if len(explanation.turns) > 1 else []
     paragraphs = [[*_overview(explanation), *remarks], lead_in + subject] if several else [subject + remarks]
     if detail:
         paragraphs += _detail_paragraphs(explanation, detail)
@@ -114,7 +114,7 @@ def _detail_paragraphs(explanation: Explanation, detail: Detail) -> Iterator[lis
 
 def _node_lines(cluster: Cluster, request: Request, detail: Detail, report: NodeReport) -> Iterator[str]:
     if report.choice is None:
-        yield f"{report.node.name} was not in question: {why_not_in_question(request, detail.turn, report)}"
+        yield why_not_in_question(request, detail.turn, report.node)
     for standing in report.standings:
         yield f"{report.node.name} as {standing.role}:"
         yield from (f"  {text}" for text in standing_texts(cluster, detail.turn.instance, report, standing))

@@ -14,7 +14,7 @@ from htools.formats.phrases import (
     wanted,
 )
 from htools.formats.reasons import why_denied, why_refused, why_stuck
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.outcomes import Denied, Placement, Score, Stuck, Survey
 from htools.model.refusals import Refusal, Rule
@@ -167,16 +167,18 @@ def standing_texts(cluster: Cluster, instance: Instance, report: NodeReport, sta
     return [f"it fits{partner} ({score_text(placement.score)}), but lost: {margin_text(standing.best, winner)}"]
 
 
-def why_not_in_question(request: Request, turn: Turn, report: NodeReport) -> str:
+def why_not_in_question(request: Request, turn: Turn, node: Node) -> str:
     if isinstance(turn.fate, Denied):
-        return "the request is refused as a whole"
+        return f"{node.name} is not judged on its own, since the request is refused as a whole."
     if is_pinned_by_storage(turn.fate):
-        return "the disk template rules the move out"
-    if isinstance(request, ChangeGroup):
-        return f"its group {report.node.group} is not one to move to"
-    if isinstance(request, Allocate | MultiAllocate):
-        return f"it is in group {report.node.group}, and the search was confined to another"
-    return f"it is in group {report.node.group}, and this request keeps an instance in its own group"
+        cause = "the disk template rules the move out"
+    elif isinstance(request, ChangeGroup):
+        cause = f"its group {node.group} is not one to move to"
+    elif isinstance(request, Allocate | MultiAllocate):
+        cause = f"it is in group {node.group}, and the search was confined to another"
+    else:
+        cause = f"it is in group {node.group}, and this request keeps an instance in its own group"
+    return f"{node.name} was not in question: {cause}."
 
 
 def _limit_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
