@@ -50,3 +50,18 @@ def test_hail_imports_a_feature_only_when_its_tag_is_met(tag, imported):
     asked = json.dumps(message(site, allocate(vm("x", tags=(tag,)))))
     trace = run("hail", stdin=asked, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert {name for name in ("rules", "sets") if f"htools.{name}" in trace} == imported
+
+
+def test_explain_shows_the_set_and_the_rule():
+    assert "outside placement set switch=sw3" in run("htools", "explain", "examples/one-switch.json").stdout
+    assert "no more in rack:b beside db2" in run("htools", "explain", "examples/one-a-rack.json").stdout
+
+
+@pytest.mark.parametrize(
+    ("tag", "count", "limit"),
+    [("htools:clone:db", 1, "rules"), ("htools:pset-with:db1", 6, "rules"), ("htools:pset:rack", 33, "memory")],
+)
+def test_capacity_keeps_to_rules_and_sets_and_blames_them_only_if_they_are_the_limit(tag, count, limit):
+    size = f"memory=16g,vcpus=2,disk=20g,template=rbd,tag={tag},tag=htools:pset:rack"
+    report = json.loads(run("htools", "capacity", "examples/one-a-rack.json", "--size", size, "--json").stdout)
+    assert (report["count"], report["limit"]) == (count, limit)
