@@ -24,6 +24,8 @@ def read_cluster(data: bytes, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB
 
 
 def _read_either(static_kvm_memory_mib: int, text: str) -> Result[Message, BadInput]:
+    if not text or text.isspace():
+        return Failure(BadInput("the input is empty"))
     if not re.match(DUMP_OPENING, text):
         return read_message(text, static_kvm_memory_mib)
     from htools.formats.dump.reader import read_dump  # the master never sends one, so its requests do not pay for this

@@ -96,6 +96,7 @@ def test_a_dump_reads_the_same_as_editors_save_it(saved):
         ("plain,drbd", "plain,tape", "unknown disk template 'tape'"),
         (";32768,8,1048576,16,8,12", "", "a minimum but no maximum"),
         (DUMP[DUMP.index("\nhtools") :], "", "cut short"),
+        (DUMP, "\n", "the input is empty"),
     ],
 )
 def test_a_fault_is_named(old, new, cause):
@@ -104,6 +105,7 @@ def test_a_fault_is_named(old, new, cause):
 
 def test_too_much_is_refused_before_it_is_parsed():
     assert "50001 nodes are more than the limit" in refusal("g|u|preferred|\n\n" + "n|?|?|?|?|?\n" * 50_001 + "\n\n")
+    assert "characters in one line are more than the limit" in refusal(DUMP + "|" * 2**21)
     assert "lines are more than the limit" in refusal("g|u|preferred|" + "\n" * 2_000_001)
 
 

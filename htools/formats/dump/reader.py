@@ -18,6 +18,8 @@ from htools.model.values import BadInput, replace
 Kind = TypeVar("Kind", bound=Row)
 
 MAX_LINES = 2 * MAX_INSTANCES
+# Twice what Ganeti's limit on tags allows.
+MAX_LINE_LENGTH = 2**20
 NODE_FIGURES = slice(1, NodeRow.__struct_fields__.index("role"))
 SPINDLES = InstanceRow.__struct_fields__.index("spindles")
 TEMPLATE_NAMED: dict[str, Template] = {template: template for template in get_args(Template)}
@@ -45,6 +47,7 @@ def read_dump(text: str) -> Result[Cluster, BadInput]:
 def _checked_sections(text: str) -> dict[Section, list[Line]]:
     _refuse_excess("lines", max(text.count("\n"), text.count("\r")), MAX_LINES)
     lines = numbered_lines(text)
+    _refuse_excess("characters in one line", max((len(line.text) for line in lines), default=0), MAX_LINE_LENGTH)
     if is_cut_short(lines):
         raise _UnreadableError(
             "the dump is cut short: a blank line must follow each of its groups, nodes and instances"
