@@ -78,13 +78,18 @@ def _end_of_stretch(rules: Rules, tries: Try, size: Size, mode: str) -> Size:
     rooms = [each.room for each in refusals if each.rule in SIZED_RULES and fail_mode(each) == mode]
     steps = steps_above(size, dimension, max([0, *rooms, *_bounds_within(rules, size, dimension)]))
     if any(each.rule == "n+1" for each in refusals):
-        # The simulation names no room, so the point at which it relents is searched for.
-        def differs(step: int) -> bool:
-            tried = tries(shrunk(size, dimension, step))
-            return bool(tried.nodes) or failure_counts(tried.misses) != failure_counts(misses)
-
-        steps = bisect_left(range(1, steps + 1), True, key=differs)
+        steps = _steps_alike(tries, size, dimension, steps)
     return shrunk(size, dimension, steps)
+
+
+def _steps_alike(tries: Try, size: Size, dimension: Dimension, most: int) -> int:
+    """The N+1 simulation names no room, so the step at which it relents is searched for. Mostly there is none."""
+
+    def differs(steps: int) -> bool:
+        tried = tries(shrunk(size, dimension, steps))
+        return bool(tried.nodes) or failure_counts(tried.misses) != failure_counts(tries(size).misses)
+
+    return bisect_left(range(1, most), True, key=differs) if differs(most) else most
 
 
 def _bounds_within(rules: Rules, size: Size, dimension: Dimension) -> list[int]:
