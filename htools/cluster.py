@@ -77,7 +77,9 @@ def best_candidate(search: Search, group: Group, candidates: Candidates) -> Grou
             score=best.score,
             successes=trial.passed - sum(miss.count for miss in n1_misses),
             misses=misses,
-            avoided=bearing_on(_avoided(search), primary=best.nodes[:1], secondary=best.nodes[1:]),
+            avoided=bearing_on(
+                _avoided(search), primary=() if search.primary else best.nodes[:1], secondary=best.nodes[1:]
+            ),
             stranded=guard.stranded,
             lone_node=guard.lone_node,
         )

@@ -28,6 +28,8 @@ def usage() -> str:
 def run(command: str, argv: list[str]) -> int:
     # Starting OpenBLAS's threads costs more than they could ever save here.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if sys.stdout is None:
+        return _give_up("standard output is closed")
     try:
         try:
             return int(import_module(f"htools.cli.{command.replace('-', '_')}").main(argv))
@@ -35,10 +37,17 @@ def run(command: str, argv: list[str]) -> int:
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
+    except MemoryError:
+        return _give_up("out of memory")
+    except OSError as error:
         # Python flushes stdout once more as it exits, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return 141 if isinstance(error, BrokenPipeError) else _give_up(str(error))
+
+
+def _give_up(message: str) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return 1
 
 
 def hail() -> int:

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 from returns.curry import partial
@@ -99,7 +98,7 @@ def load_request(args: argparse.Namespace) -> tuple[Cluster, Request]:
 
 
 def request_bytes(args: argparse.Namespace) -> bytes:
-    if args.file is None and sys.stdin.isatty():
+    if args.file is None and os.isatty(0):
         fail("give a request file, or pipe one in")
     return read_input(args.file or "-")
 

@@ -1,6 +1,7 @@
 """What every command does at its edges: parse flags, read a file, give up with one line."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -45,16 +46,19 @@ def or_fail(outcome: Result[Value, BadInput]) -> Value:
 
 def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
     """The bytes of a file, or of stdin for `-`."""
+    too_large = f"{'stdin' if path == '-' else path} is larger than the limit of {limit_mib} MiB"
     chunks: list[bytes] = []
     try:
-        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as source:
-            # By the MiB, since one read of the whole limit would claim that much memory.
+        with open(0, "rb") if path == "-" else Path(path).open("rb") as source:
+            if os.fstat(source.fileno()).st_size > limit_mib << 20:
+                fail(too_large)
+            # A pipe has no size. Read by the MiB, since one read of the whole limit would claim that much memory.
             while len(chunks) <= limit_mib and (chunk := source.read(1 << 20)):
                 chunks.append(chunk)
     except OSError as error:
         fail(f"cannot read {path}: {error.strerror}")
     if len(chunks) > limit_mib:
-        fail(f"{path} is larger than the limit of {limit_mib} MiB")
+        fail(too_large)
     return b"".join(chunks)
 
 

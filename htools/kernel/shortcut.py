@@ -10,6 +10,8 @@ from htools.kernel.outage import leaving, refuges_of
 from htools.kernel.score import BLOCK
 from htools.kernel.usage import DISPLACED, DISPLACED_ONTO, ROW, footprint
 
+FEW_TARGETS = 24
+
 
 def failover_fails(columns: Columns) -> Mask:
     """For each node, whether one of its DRBD instances could not fail over. No choice is involved, so this is exact."""
@@ -24,12 +26,20 @@ def failover_fails(columns: Columns) -> Mask:
 
 def unproven(columns: Columns, members: Positions) -> list[int]:
     """The nodes of a group whose other instances are not sure to find room once the DRBD ones have failed over."""
-    burdened = members[columns.used[ROW.displaced][members] > 0]
-    step = max(1, BLOCK // len(members))
-    blocks = (burdened[start : start + step] for start in range(0, len(burdened), step))
-    return [
-        node for block in blocks for node in block[~_sure_to_fit(columns, block[:, None], members[None, :])].tolist()
-    ]
+    doubtful = members[columns.used[ROW.displaced][members] > 0]
+    if len(members) > 2 * FEW_TARGETS and len(doubtful):
+        # A proof over some of the targets holds for all, and in a large group the roomiest few mostly settle it.
+        roomiest = members[columns.free[ROW.memory][members].argsort()[-FEW_TARGETS:]]
+        doubtful = _not_sure(columns, doubtful, roomiest)
+    nodes: list[int] = _not_sure(columns, doubtful, members).tolist()
+    return nodes
+
+
+def _not_sure(columns: Columns, failed: Positions, targets: Positions) -> Positions:
+    step = max(1, BLOCK // len(targets))
+    blocks = (failed[start : start + step] for start in range(0, len(failed), step))
+    left = [block[~_sure_to_fit(columns, block[:, None], targets[None, :])] for block in blocks]
+    return np.concatenate(left) if left else failed
 
 
 def _room(columns: Columns, failed: Positions, targets: Positions) -> Floats:

@@ -168,3 +168,11 @@ def test_a_batch_that_fails_in_the_order_given_is_tried_largest_first():
     after, batch = try_batch(state, requests, Options(check_n1=False))
     assert not batch.refused
     assert {name: each.nodes for name, each in after.cluster.instances.items()} == {"small": ("n1",), "large": ("n2",)}
+
+
+def test_n1_in_a_large_group_looks_beyond_the_roomiest_nodes():
+    """Only the nodes with the least memory have the disk to rebuild the instance."""
+    hosts = [node(f"thin{at}", 128, 100) for at in range(60)] + [node("thick1", 32), node("thick2", 32)]
+    wide = cluster(hosts, [vm("old", 4, 400, "plain", on=["thick1"])])
+    assert placed(wide, vm("new", 4, 400, "plain")).nodes == ("thick2",)
+    assert [miss.rule for miss in nearest_misses(wide, vm("new", 4, 700, "plain"))] == ["disk", "n+1"]
