@@ -65,7 +65,7 @@ def reply(sent):
         "\ufeff" + TEXT,
         "\r\n\r\n" + TEXT.replace("\n", "\r\n"),
         json.dumps(SENT, sort_keys=True),
-        TEXT.replace("4096,", "4096.0,"),
+        re.sub(r"(: \d+),", r"\1.0,", TEXT),
         json.dumps(SENT | {"unknown": {"key": 1}}),
     ],
 )
@@ -97,6 +97,10 @@ def test_an_error_names_the_place_and_the_key(path, value, words):
 
 def test_a_repeated_name_is_not_silently_dropped():
     assert read_cluster(TEXT.replace('"n3": {', '"n2": {').encode()).failure().message == "node 'n2' occurs twice"
+
+
+def test_a_syntax_error_has_its_line():
+    assert "(line 3," in read_cluster(b'{\n"nodes": {},\n}').failure().message
 
 
 def test_other_encodings_and_deep_nesting_are_named():

@@ -1,5 +1,6 @@
 """Reading an iallocator message into a cluster and a request."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -58,9 +59,18 @@ def _decoded(place: str, decoder: "msgspec.json.Decoder[Entry]", source: Raw | s
     try:
         return decoder.decode(source)
     except msgspec.DecodeError as error:
-        raise _UnreadableError(f"{place}: {str(error).replace('`$.', '`')}") from None
+        raise _UnreadableError(f"{place}: {_located(str(error), source)}") from None
     except RecursionError:
         raise _UnreadableError(f"{place}: the JSON is nested too deeply") from None
+
+
+def _located(fault: str, source: Raw | str) -> str:
+    """msgspec's words, with the line of a syntax error, since editors do not count in bytes."""
+    at = re.search(r"\(byte (\d+)\)", fault)
+    if at is None or not isinstance(source, str):
+        return fault.replace("`$.", "`")
+    line = 1 + source.encode().count(b"\n", 0, int(at[1]))
+    return fault.replace(at[0], f"(line {line}, byte {at[1]})")
 
 
 def _entries(

@@ -1,6 +1,6 @@
 """The iallocator message as the master writes it. Keys that are not named here are ignored."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
@@ -158,5 +158,4 @@ class Message(Struct):
     instances: dict[Key, Raw]
     cluster_tags: tuple[str, ...]
     enabled_hypervisors: tuple[str, ...]
-    version: Literal[2] = 2
     request: Raw = Raw(b"null")
