@@ -22,10 +22,11 @@ from htools.model.options import Options
 from htools.model.values import BadInput
 from htools.planning.answer import allocator_for, answer
 from htools.planning.capacity import changes
-from htools.planning.capacity.demand import Mix, Size, request_for, unused_names
+from htools.planning.capacity.demand import Mix, Size, request_for
 from htools.planning.capacity.fill import fill
 from htools.planning.capacity.loss import Ready, lose_nodes, nodes_meant
 from htools.planning.capacity.purchase import smallest_offer
+from htools.planning.names import unused_names
 
 Value = TypeVar("Value")
 # One size, or several with their weights.
@@ -34,7 +35,7 @@ ScoreOver: TypeAlias = Literal["cluster", "group"]
 
 
 def load(path: str | PathLike[str]) -> Cluster:
-    """The cluster in an iallocator message or a Ganeti text dump."""
+    """The cluster in an iallocator message or a Ganeti text dump. A file that cannot be read raises `OSError`."""
     return _or_raise(read_cluster(Path(path).read_bytes())).cluster
 
 
@@ -155,8 +156,10 @@ def nodes_to_buy(
     check_n1: bool = True,
 ) -> Purchase:
     """How many nodes, described as for `add_nodes`, must be added before `count` more instances fit."""
-    hardware, wanted = _hardware(like, memory, disk, cpus, group, tags), _or_raise(positive_count("count", count))
-    offer = smallest_offer(_ready(score, check_n1), cluster, _mix(cluster, demand), wanted, hardware)
+    mix, wanted = _mix(cluster, demand), _or_raise(positive_count("count", count))
+    hardware = changes.suited_to(mix, _hardware(like, memory, disk, cpus, group, tags))
+    model = _or_raise(changes.model_node(cluster, hardware))
+    offer = smallest_offer(_ready(score, check_n1), cluster, mix, wanted, model, hardware)
     return purchase_of(cluster, wanted, _or_raise(offer))
 
 

@@ -29,7 +29,9 @@ from htools.formats.capacity.words import (
     what_if_from,
 )
 from htools.formats.phrases import printable
-from htools.planning.capacity.changes import Hardware
+from htools.model.cluster import Cluster
+from htools.model.values import replace
+from htools.planning.capacity.changes import Hardware, model_node, suited_to
 from htools.planning.capacity.demand import Mix
 from htools.planning.capacity.fill import Attempt, fill, unwatched
 from htools.planning.capacity.loss import Ready
@@ -84,14 +86,14 @@ def capacity_parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     args = capacity_parser().parse_args(argv)
     questions = questions_from(args)
-    asked, what_ifs = what_ifs_from(args, questions.hardware)
+    asked, what_ifs = what_ifs_from(args, questions)
     if args.html:
         check_page(args)
     cluster, ready = cluster_from(args), partial(allocator_from, args)
     or_fail(allowed_on(cluster, questions.mix))
     # Every scenario is set up first, so that a mistake in the last does not wait for the counts.
     scenarios = {name: or_fail(scenario_of(ready, cluster, what_if)) for name, what_if in what_ifs.items()}
-    findings = {name: finding_for(args, ready, questions, scenario) for name, scenario in scenarios.items()}
+    findings = {name: finding_for(args, ready, questions, cluster, scenario) for name, scenario in scenarios.items()}
     report = Report(findings[asked], tuple(findings.values()))
     if args.html:
         write_page(args.html, report)
@@ -113,8 +115,9 @@ def questions_from(args: argparse.Namespace) -> Questions:
     )
 
 
-def what_ifs_from(args: argparse.Namespace, hardware: Hardware) -> tuple[str, dict[str, WhatIf]]:
+def what_ifs_from(args: argparse.Namespace, questions: Questions) -> tuple[str, dict[str, WhatIf]]:
     """The name of the scenario that the flags ask about, and every scenario by name."""
+    hardware = questions.hardware
     flagged = what_if_from(
         add_nodes=args.add_nodes,
         hardware=hardware,
@@ -122,22 +125,28 @@ def what_ifs_from(args: argparse.Namespace, hardware: Hardware) -> tuple[str, di
         vcpu_ratio=args.vcpu_ratio,
         spindle_ratio=args.spindle_ratio,
     )
-    asked = or_fail(flagged)
-    what_ifs = [WhatIf(hardware=hardware), asked, *(or_fail(read_what_if(text, hardware)) for text in args.compare)]
+    compared = [or_fail(read_what_if(text, hardware)) for text in args.compare]
+    what_ifs = [WhatIf(hardware=hardware), or_fail(flagged), *compared]
     if any(each.hardware != hardware and not each.new_nodes for each in what_ifs):
         misused("--compare describes a node, but adds none; give it add-nodes=N")
     if args.node and not (args.need or any(each.new_nodes for each in what_ifs)):
         misused("--node describes a node to add or buy, so give --add-nodes or --need as well")
-    return name_of(asked), {name_of(each): each for each in what_ifs}
+    as_it_is, asked, *others = (replace(each, hardware=suited_to(questions.mix, each.hardware)) for each in what_ifs)
+    return name_of(asked), {name_of(each): each for each in (as_it_is, asked, *others)}
 
 
-def finding_for(args: argparse.Namespace, ready: Ready, questions: Questions, scenario: Scenario) -> Finding:
+def finding_for(
+    args: argparse.Namespace, ready: Ready, questions: Questions, today: Cluster, scenario: Scenario
+) -> Finding:
     name, cluster, need = name_of(scenario.what_if), scenario.cluster, questions.need
     watch = partial(with_progress, name) if sys.stderr.isatty() else unwatched
     filled = or_fail(fill(ready(cluster), questions.mix, watch))
     capacity, purchase = capacity_of(filled), None
     if need:
-        offer = smallest_offer(ready, cluster, questions.mix, need, scenario.what_if.hardware, watch)
+        # The model is one of today's nodes, so that a loss does not change what is bought.
+        hardware = scenario.what_if.hardware
+        model = or_fail(model_node(today, hardware))
+        offer = smallest_offer(ready, cluster, questions.mix, need, model, hardware, watch)
         purchase = purchase_of(cluster, need, or_fail(offer))
     return Finding(
         name=name,
@@ -181,6 +190,8 @@ def check_page(args: argparse.Namespace) -> None:
     """What would keep the page from being written is better found before a long count."""
     if find_spec("matplotlib") is None:
         fail("--html draws with matplotlib; install it with: pip install 'htools-allocator[plot]'")
+    if args.html.is_dir():
+        fail(f"cannot write {args.html}: it is a folder")
     if not args.html.parent.is_dir():
         fail(f"cannot write {args.html}: there is no folder {args.html.parent}")
     if args.html.exists() and args.cluster and Path(args.cluster).exists() and args.html.samefile(args.cluster):

@@ -6,7 +6,7 @@ from returns.result import Failure, Result, Success
 
 from htools.cli.inputs import allocator_with
 from htools.cli.reservation_clock import or_refuse, with_way_out
-from htools.cli.reservation_desk import Desk
+from htools.cli.reservation_desk import Desk, warn_of
 from htools.cli.shell import fail, or_fail, print_json
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
@@ -16,7 +16,8 @@ from htools.formats.scontrol.hostlist import compress
 from htools.formats.scontrol.words import CLAIM_KEYS, WINDOW_KEYS
 from htools.model.outcomes import Allocation
 from htools.model.values import replace
-from htools.planning.capacity.demand import request_for, unused_names
+from htools.planning.capacity.demand import request_for
+from htools.planning.names import unused_names
 from htools.planning.reserved import Reserved, reservation_hooks
 from htools.planning.reserved_opening import earliest_placement
 from htools.planning.vacate import vacate as plan_vacating
@@ -27,6 +28,7 @@ from htools.reservations.earliest import earliest_window
 from htools.reservations.edits import Request
 from htools.reservations.records import Hold, Refusal, Reservation
 from htools.reservations.schedule import next_window
+from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
 
 
@@ -71,7 +73,10 @@ def _when_instance(desk: Desk) -> None:
 
 
 def when(desk: Desk) -> None:
-    (_when_instance if desk.args.size else _when_nodes)(desk)
+    if desk.args.size is None:
+        _when_nodes(desk)
+    else:
+        _when_instance(desk)
 
 
 def _next_hold(now: int, reservation: Reservation) -> Result[Hold, Refusal]:
@@ -98,3 +103,4 @@ def vacate(desk: Desk) -> None:
         print_json(report)
     else:
         print(clearance_script(report))
+    warn_of(vanished(reserved.site, hold.reservation))

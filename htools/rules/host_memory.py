@@ -4,10 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from htools.kernel.usage import running_memory
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, Node, in_order
 from htools.model.tag_forms import BrokenRule
 from htools.model.values import replace
 from htools.rules.tags import HOST_MEMORY, stated_host_memory_mib
+
+
+def host_memory_mib(node: Node) -> int:
+    """Of two tags the larger counts, for an evacuation goes ahead whatever is wrong with the tags."""
+    return max(stated_host_memory_mib(node), default=node.host_memory_mib)
 
 
 def with_host_memory(cluster: Cluster) -> Cluster:
@@ -31,6 +36,4 @@ def squeezed_hosts(cluster: Cluster) -> Iterator[BrokenRule]:
 
 
 def _kept_mib(cluster: Cluster) -> dict[str, int]:
-    """Of two figures the larger counts, for an evacuation goes ahead whatever is wrong with the tags."""
-    stated = {node.name: stated_host_memory_mib(node) for node in in_order(cluster.nodes)}
-    return {name: max(figures) for name, figures in stated.items() if figures}
+    return {node.name: host_memory_mib(node) for node in in_order(cluster.nodes) if stated_host_memory_mib(node)}

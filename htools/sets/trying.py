@@ -112,14 +112,15 @@ def refusal_in(candidate: PlacementSet, attempt: Attempt) -> Survey:
     """What stopped a failed attempt, as if the set were all that there is."""
     (survey,) = attempt.batch.refused
     no_fits = [result.failure() for result in survey.results if not is_successful(result)]
-    inside = [_seen_from(candidate, no_fit) for no_fit in no_fits if no_fit.group in candidate.groups]
+    inside = [_seen_from(candidate, survey.instance, no_fit) for no_fit in no_fits if no_fit.group in candidate.groups]
     return replace(survey, results=tuple(map(Failure, inside)))
 
 
-def _seen_from(candidate: PlacementSet, no_fit: NoFit) -> NoFit:
+def _seen_from(candidate: PlacementSet, instance: Instance, no_fit: NoFit) -> NoFit:
     """Only the closures that the set's own nodes are under, or its mirrors, help to say why."""
     others = [each for each in no_fit.closed if each.reason != _outside(candidate)]
-    mirrors = frozenset().union(*(each.nodes for each in others)) if no_fit.cause == "nodes" else ()
+    may_lack_mirror = no_fit.cause == "nodes" and instance.node_count > 1
+    mirrors = frozenset().union(*(each.nodes for each in others)) if may_lack_mirror else ()
     return replace(no_fit, closed=bearing_on(others, primary=candidate.nodes, secondary=mirrors))
 
 

@@ -69,6 +69,15 @@ def test_every_scenario_gets_every_question():
     assert today["full_on"] == f"2027-01-{1 + today['count']}"
 
 
+def test_what_is_added_or_bought_suits_the_size_and_outlasts_a_loss():
+    site = json.dumps(message(cluster([node("a1"), node("b1", 96, group="b"), node("b2", group="b")])))
+    flags = ["--size", "memory=30g,disk=1g,group=b", "--lose", "b1", "--compare", "add-nodes=1", "--need", "4"]
+    scenarios = report_on(site, *flags)["scenarios"]
+    assert [each["scenario"] for each in scenarios] == ["as it is", "lose b1", "add 1 node (in b)"]
+    assert {each["buy"]["hardware"] for each in scenarios} == {"96 GiB / 16 CPUs / 1000 GiB in group b"}
+    assert all(each["buy"]["nodes"] is not None for each in scenarios)
+
+
 def test_tags_on_the_size_and_the_flags_of_hail_hold():
     assert (
         report_on(racks(), "--size", f"{WEB},tag=htools:require:rack:2", "--restrict-allocation-to", "n1,n2,n3")[
@@ -137,6 +146,7 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():
         (f"--size {WEB} --add-nodes 99999999", "more than the limit"),
         (f"--size {WEB} --growth 0", "--growth"),
         (f"--size {WEB} --html no/such/folder.html", "there is no folder"),
+        (f"--size {WEB} --html .", "it is a folder"),
         (f"--size {WEB} --html {{cluster}}", "would overwrite"),
     ],
 )

@@ -297,3 +297,18 @@ STRICT = cluster([node("a"), node("b"), node("dead", 0, 0, offline=True)])
 def test_a_question_that_makes_no_sense_says_why(ask, cause):
     with pytest.raises(htools.InputError, match=cause):
         ask()
+
+
+def test_nodes_are_bought_for_the_group_that_the_size_names():
+    two_groups = htools.add_nodes(FOUR, 2, group="annex")
+    large = htools.size(memory="30g", disk="10g", group="annex")
+    purchase = htools.nodes_to_buy(two_groups, large, 4)
+    assert purchase.hardware.endswith("in group annex")
+    assert htools.capacity(purchase.cluster, large).count >= 4
+
+
+@pytest.mark.parametrize("kept_mib", [0, 20_000])
+def test_a_new_node_keeps_the_host_memory_that_its_tag_states(kept_mib):
+    tagged = htools.new_cluster(1, memory="64g", disk="1t", cpus=8, tags=f"htools:hostmem:{kept_mib}")
+    rows = htools.capacity(htools.add_nodes(tagged, 1), WEB).node_rows()
+    assert [row["free_memory_mib"] for row in rows] == [65536 - kept_mib] * 2

@@ -1,6 +1,7 @@
 """Which nodes each rule removed, who came second, and why not on a given node."""
 
-from pytest import approx
+from pytest import approx, raises
+from returns.primitives.exceptions import UnwrapFailedError
 from returns.result import Failure, Success
 
 from htools.model.outcomes import Denied
@@ -165,3 +166,19 @@ def test_many_groups_and_reasons_stay_short_in_text_and_whole_in_json():
     assert "and 18 more groups" in as_text(*arguments)
     assert len(removed(as_json(*arguments))[0]) == 30
     assert len(as_json(*arguments)["detail"]["choices"][0]["groups"]) == 31
+
+
+def test_an_offline_primary_is_not_put_down_to_memory():
+    hosts = [node("down", memory_gib=0, offline=True), *nodes(2)]
+    before = cluster(hosts, [vm("db", template="plain", on=["down"])])
+    cuts, _ = removed(as_json(before, AllocateSecondary("db")), "secondary")
+    assert cuts == [("current", ["down"]), ("unusable", ["n1", "n2"])]
+    assert "-2 not usable down is offline" in as_text(before, AllocateSecondary("db"))
+
+
+def test_a_name_will_do_without_its_domain_unless_two_share_it():
+    before, request = cluster([node("a.east"), node("b.east"), node("b.west")]), new(vm("db.east"))
+    assert as_json(before, request, instance="db", node="a") == as_json(before, request, node="a.east")
+    with raises(UnwrapFailedError) as caught:
+        as_json(before, request, node="b")
+    assert "2 nodes called 'b'" in caught.value.halted_container.failure().message

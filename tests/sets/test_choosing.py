@@ -193,3 +193,10 @@ def test_host_sets_show_where_nodes_share_a_machine():
     assert [(host.name, host.total_cpus) for host in report.hosts] == [("host=big", 32), ("host=small", 16)]
     assert report.chosen == "host=big"
     assert sets(cluster(nodes[1:]), guests(1)).hosts == []
+
+
+def test_the_reason_of_a_closed_set_names_only_its_own_nodes():
+    site = cluster([node("a1", tags=("rack:a",)), node("b1", tags=("rack:b",))], tags=BY_RACK)
+    closed = Restriction(frozenset(site.nodes), "repairs")
+    first, _ = sets(site, guests(1), restrict=(lambda *_: (closed,),)).sets
+    assert first.reason.endswith("a1 is closed: repairs")

@@ -64,7 +64,7 @@ def _loss_sentence(survival: Survival) -> str:
 def _purchase_sentence(purchase: Purchase) -> str:
     demand = f"For {counted(purchase.count, 'more instance')}"
     if purchase.nodes is None:
-        return f"{demand}, more nodes do not help; {purchase.reason}."
+        return f"{demand}, more such nodes ({purchase.hardware}) do not help; {purchase.reason}."
     if purchase.nodes == 0:
         return f"{demand}, buy nothing."
     return f"{demand}, buy {counted(purchase.nodes, 'node')} ({purchase.hardware})."

@@ -50,6 +50,8 @@ def _node_change_text(change: changes.NodeChange) -> str:
     match change:
         case changes.Undrain():
             return f"undrain {change.node}"
+        case changes.Enlarge(supply="spindles"):
+            return f"give {change.node} {counted(change.amount, 'more free spindle')}"
         case changes.Enlarge():
             return f"give {change.node} {amount(change.supply, change.amount)} more free {change.supply}"
     return f"add {counted(change.count, 'empty node')} like {change.like} to its group"

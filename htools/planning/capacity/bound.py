@@ -14,7 +14,8 @@ from htools.model.cluster import Group
 from htools.model.options import restrictions_on
 from htools.model.restriction import open_nodes
 from htools.planning.answer import Allocator
-from htools.planning.capacity.demand import Mix, Size, request_for, unused_names
+from htools.planning.capacity.demand import Mix, Size, request_for
+from htools.planning.names import unused_names
 
 
 class Ceiling(Struct, frozen=True):

@@ -10,7 +10,9 @@ from htools.model.cluster import Cluster, Group, Node, by_name, in_order
 from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
 from htools.model.policy import Policy
 from htools.model.values import BadInput, replace
-from htools.planning.capacity.demand import unused_names
+from htools.planning.capacity.demand import Mix
+from htools.planning.names import full_names, unused_names
+from htools.rules.host_memory import host_memory_mib
 
 
 class Hardware(Struct, frozen=True, kw_only=True):
@@ -40,6 +42,12 @@ def add_nodes(cluster: Cluster, count: int, hardware: Hardware) -> Result[Cluste
     )
 
 
+def suited_to(mix: Mix, hardware: Hardware) -> Hardware:
+    """Unless they are put elsewhere, new nodes go to the group that the whole demand is confined to."""
+    first, *others = {size.group for size in mix}
+    return hardware if others or hardware.like or hardware.group else replace(hardware, group=first)
+
+
 def model_node(cluster: Cluster, hardware: Hardware) -> Result[Node, BadInput]:
     """The node that new ones are modelled on."""
     if hardware.like is not None:
@@ -60,17 +68,21 @@ def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: Hardwar
         return Failure(BadInput(excess))
     blank = blank_node(model, hardware)
     if blank.free_memory_mib <= 0:
-        return Failure(
-            BadInput(f"a new node needs more memory than the {model.host_memory_mib} MiB that its host keeps")
-        )
-    groups, nodes = in_order(cluster.groups), in_order(cluster.nodes)
+        kept_mib = host_memory_mib(blank)
+        return Failure(BadInput(f"a new node needs more memory than the {kept_mib} MiB that its host keeps"))
+    groups = in_order(cluster.groups)
     if blank.group not in cluster.groups:
         named = replace(cluster.groups[model.group], name=blank.group, uuid=blank.group)
         groups.append(replace(named, alloc_policy="preferred", order=groups[-1].order + 1))
-    names = islice(unused_names(cluster.nodes, "node"), count)
-    first_order = nodes[-1].order + 1 if nodes else 0
-    nodes += [replace(blank, name=name, order=order) for order, name in enumerate(names, first_order)]
+    nodes = [*in_order(cluster.nodes), *copies_of(blank, count, cluster, "node")]
     return checked_cluster(groups, nodes, list(cluster.instances.values()), cluster.tags, cluster.policy)
+
+
+def copies_of(blank: Node, count: int, cluster: Cluster, stem: str) -> list[Node]:
+    """Named and numbered to come after the cluster's own nodes."""
+    names = islice(unused_names(cluster.nodes, stem), count)
+    first_order = max((node.order + 1 for node in cluster.nodes.values()), default=0)
+    return [replace(blank, name=name, order=order) for order, name in enumerate(names, first_order)]
 
 
 def with_ratios(
@@ -91,15 +103,8 @@ def no_such_group(cluster: Cluster, name: str) -> BadInput:
     return BadInput(f"there is no group {name!r}; the groups are {', '.join(sorted(cluster.groups))}")
 
 
-def nodes_named(cluster: Cluster, name: str) -> list[Node]:
-    """As in Ganeti, a host name will do without its domain."""
-    if name in cluster.nodes:
-        return [cluster.nodes[name]]
-    return [node for node in in_order(cluster.nodes) if node.name.startswith(f"{name}.")]
-
-
 def _named_model(cluster: Cluster, name: str) -> Result[Node, BadInput]:
-    matches = nodes_named(cluster, name)
+    matches = [cluster.nodes[each] for each in full_names(name, cluster.nodes)]
     if len(matches) != 1:
         return Failure(BadInput(f"{len(matches) or 'no'} nodes are called {name!r}; name one to copy"))
     if not matches[0].total_memory_mib:
@@ -111,11 +116,11 @@ def blank_node(model: Node, hardware: Hardware) -> Node:
     """An empty node that has no name yet."""
     memory = model.total_memory_mib if hardware.memory_mib is None else hardware.memory_mib
     disk = model.total_disk_mib if hardware.disk_mib is None else hardware.disk_mib
-    return Node(
+    blank = Node(
         name="",
         group=model.group if hardware.group is None else hardware.group,
         total_memory_mib=memory,
-        free_memory_mib=memory - model.host_memory_mib,
+        free_memory_mib=memory,
         total_disk_mib=disk,
         free_disk_mib=disk,
         total_cpus=model.total_cpus if hardware.cpus is None else hardware.cpus,
@@ -127,3 +132,4 @@ def blank_node(model: Node, hardware: Hardware) -> Node:
         tags=model.tags if hardware.tags is None else hardware.tags,
         cpu_speed=model.cpu_speed,
     )
+    return replace(blank, free_memory_mib=memory - host_memory_mib(blank))

@@ -1,8 +1,7 @@
 """What is to be placed: one size of instance, or several in fixed proportions."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from itertools import count
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -45,10 +44,6 @@ def arrivals(mix: Mix) -> Iterator[Size]:
         size = min(due, key=due.__getitem__)
         yield size
         due[size] += 1 / mix[size]
-
-
-def unused_names(taken: Container[str], stem: str) -> Iterator[str]:
-    return (name for number in count(1) if (name := f"{stem}{number}") not in taken)
 
 
 def request_for(size: Size, name: str) -> Allocate:

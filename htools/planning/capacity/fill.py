@@ -16,8 +16,9 @@ from htools.model.requests import Allocate
 from htools.model.values import BadInput, replace
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.capacity.bound import upper_bound
-from htools.planning.capacity.demand import Mix, Size, arrivals, request_for, unused_names
+from htools.planning.capacity.demand import Mix, Size, arrivals, request_for
 from htools.planning.capacity.limit import SHUT_OUT, Limit, limits_by_group
+from htools.planning.names import unused_names
 
 # Each instance takes a millisecond or more.
 MAX_COUNT = 250_000

@@ -13,7 +13,7 @@ from htools.model.outcomes import Denied, Moves, Stuck
 from htools.model.requests import EvacMode, Evacuate
 from htools.model.values import BadInput, replace
 from htools.planning.answer import Allocator, Answer, answer
-from htools.planning.capacity.changes import nodes_named
+from htools.planning.names import full_names
 
 # Makes a cluster ready for requests, with whatever options and hooks the caller has.
 Ready: TypeAlias = Callable[[Cluster], Allocator]
@@ -30,18 +30,18 @@ class Aftermath(Struct, frozen=True):
 
 def nodes_meant(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
     """Each target is a node, else a group, else a node tag, else a host name without its domain."""
-    nodes, meant = in_order(cluster.nodes), set()
+    nodes, meant = in_order(cluster.nodes), set[str]()
     for target in targets:
-        in_group = [node for node in nodes if node.group == target]
-        tagged = [node for node in nodes if target in node.tags]
-        named = nodes_named(cluster, target)
+        in_group = [node.name for node in nodes if node.group == target]
+        tagged = [node.name for node in nodes if target in node.tags]
+        named = full_names(target, cluster.nodes)
         if target not in cluster.nodes and (in_group or tagged):
             named = in_group or tagged
         elif len(named) > 1:
             return Failure(BadInput(f"{len(named)} nodes are called {target!r}; give the full name"))
         elif not named:
             return Failure(BadInput(f"cannot lose {target!r}: no node has that name, group or tag"))
-        meant |= {node.name for node in named}
+        meant.update(named)
     return Success(frozenset(meant))
 
 

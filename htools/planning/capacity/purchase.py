@@ -12,7 +12,7 @@ from htools.model.cluster import Cluster, Node
 from htools.model.limits import MAX_GROUP_NODES, MAX_NODES, too_many
 from htools.model.values import BadInput
 from htools.planning.answer import Answer
-from htools.planning.capacity.changes import Hardware, blank_node, model_node, with_nodes_like
+from htools.planning.capacity.changes import Hardware, blank_node, with_nodes_like
 from htools.planning.capacity.demand import Mix
 from htools.planning.capacity.fill import MAX_COUNT, Watch, attempts, unwatched
 from htools.planning.capacity.loss import Ready
@@ -32,31 +32,26 @@ class Offer(Struct, frozen=True):
 
 
 def smallest_offer(
-    ready: Ready, cluster: Cluster, mix: Mix, count: int, hardware: Hardware, watch: Watch = unwatched
+    ready: Ready, cluster: Cluster, mix: Mix, count: int, model: Node, hardware: Hardware, watch: Watch = unwatched
 ) -> Result[Offer, BadInput]:
     """An offer that holds `count` more instances, where one node less does not; or one that more nodes do not help."""
     if excess := too_many("instances", count, MAX_COUNT):
         return Failure(BadInput(excess))
+    node = blank_node(model, hardware)
 
-    def search(model: Node) -> Offer:
-        node = blank_node(model, hardware)
+    @cache
+    def offer(nodes: int) -> Offer:
+        # The hardware has passed with no nodes, and `_fewest` stays within the limits, so this cannot fail.
+        grown = with_nodes_like(cluster, nodes, model, hardware).unwrap() if nodes else cluster
+        placed, refusal = 0, None
+        for attempt in watch(islice(attempts(ready(grown), mix), count), count):
+            placed += attempt.answer.success
+            refusal = None if attempt.answer.success else attempt.answer
+        return Offer(node, nodes, grown, placed, refusal)
 
-        @cache
-        def offer(nodes: int) -> Offer:
-            # The hardware has passed with no nodes, and `_fewest` stays within the limits, so this cannot fail.
-            grown = with_nodes_like(cluster, nodes, model, hardware).unwrap() if nodes else cluster
-            placed, refusal = 0, None
-            for attempt in watch(islice(attempts(ready(grown), mix), count), count):
-                placed += attempt.answer.success
-                refusal = None if attempt.answer.success else attempt.answer
-            return Offer(node, nodes, grown, placed, refusal)
-
-        members = sum(each.group == node.group for each in cluster.nodes.values())
-        return _fewest(offer, PATIENCE_NODES + members, min(MAX_GROUP_NODES - members, MAX_NODES - len(cluster.nodes)))
-
-    return Result.do(
-        search(model) for model in model_node(cluster, hardware) for _ in with_nodes_like(cluster, 0, model, hardware)
-    )
+    members = sum(each.group == node.group for each in cluster.nodes.values())
+    patience, most = PATIENCE_NODES + members, min(MAX_GROUP_NODES - members, MAX_NODES - len(cluster.nodes))
+    return Result.do(_fewest(offer, patience, most) for _ in with_nodes_like(cluster, 0, model, hardware))
 
 
 def _fewest(offer: Callable[[int], Offer], patience: int, most: int) -> Offer:

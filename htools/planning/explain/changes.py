@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import reduce
-from itertools import count, islice
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -15,6 +14,7 @@ from htools.model.policy import Measure, Policy
 from htools.model.requests import Allocate, MultiAllocate, Request
 from htools.model.values import replace
 from htools.planning.answer import Allocator
+from htools.planning.capacity.changes import Hardware, blank_node, copies_of
 
 Bound: TypeAlias = Literal["least", "most"]
 Supply: TypeAlias = Literal["memory", "disk", "spindles"]
@@ -136,11 +136,6 @@ def with_changes(scenario: Scenario, changes: Iterable[Change]) -> Scenario:
     return Scenario(allocator, reduce(_changed_request, changes, scenario.request))
 
 
-def new_node_names(cluster: Cluster, how_many: int) -> list[str]:
-    names = (f"new-node-{number}" for number in count(1))
-    return list(islice((name for name in names if name not in cluster.nodes), how_many))
-
-
 def _with_flag(allocator: Allocator, change: Flag) -> Allocator:
     options = allocator.options
     changed = {
@@ -211,11 +206,8 @@ def _changed_nodes(cluster: Cluster, change: NodeChange) -> list[Node]:
             return [replace(cluster.nodes[change.node], drained=False)]
         case Enlarge():
             return [_enlarged(cluster.nodes[change.node], change.supply, change.amount)]
-    empty, first = _emptied(cluster.nodes[change.like]), 1 + max(node.order for node in cluster.nodes.itervalues())
-    return [
-        replace(empty, name=name, order=order)
-        for order, name in enumerate(new_node_names(cluster, change.count), first)
-    ]
+    blank = blank_node(cluster.nodes[change.like], Hardware())
+    return copies_of(blank, change.count, cluster, "new-node-")
 
 
 def _enlarged(node: Node, supply: Supply, more: int) -> Node:
@@ -224,17 +216,6 @@ def _enlarged(node: Node, supply: Supply, more: int) -> Node:
     if supply == "disk":
         return replace(node, total_disk_mib=node.total_disk_mib + more, free_disk_mib=node.free_disk_mib + more)
     return replace(node, total_spindles=node.total_spindles + more, free_spindles=node.free_spindles + more)
-
-
-def _emptied(node: Node) -> Node:
-    return replace(
-        node,
-        free_memory_mib=node.total_memory_mib - node.host_memory_mib,
-        free_disk_mib=node.total_disk_mib,
-        free_spindles=node.total_spindles,
-        master=False,
-        refuge=True,
-    )
 
 
 def _changed_group(group: Group, change: GroupChange) -> Group:

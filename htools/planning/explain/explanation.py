@@ -1,6 +1,6 @@
 """From a request to its answer, with the reasons for one of its instances in full."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ from htools.planning.explain.contests import stages_of
 from htools.planning.explain.remedies import Remedy, remedies_for
 from htools.planning.explain.standing import NodeReport, report_on
 from htools.planning.explain.turns import Turn, is_pinned_by_storage, names_in, state_after, turns_of
+from htools.planning.names import full_names
 
 
 class Detail(Struct, frozen=True):
@@ -41,16 +42,28 @@ def explain(
     allocator: Allocator, request: Request, instance: str | None = None, node: str | None = None
 ) -> Result[Explanation, BadInput]:
     """Unless `instance` names one, the detail is about the first that was left out, or else the first of all."""
-    cluster = allocator.state.cluster
-    if instance is not None and instance not in names_in(request):
-        return Failure(BadInput(f"the request has no instance '{instance}'"))
-    if node is not None and node not in cluster.nodes:
-        return Failure(BadInput(f"the cluster has no node '{node}'"))
+    return Result.do(
+        _explanation(allocator, request, instance_name, node_name)
+        for instance_name in _meant(instance, names_in(request), "the request", "instance")
+        for node_name in _meant(node, allocator.state.cluster.nodes, "the cluster", "node")
+    )
+
+
+def _meant(name: str | None, known: Collection[str], owner: str, kind: str) -> Result[str | None, BadInput]:
+    if name is None:
+        return Success(None)
+    matches = full_names(name, known)
+    if len(matches) > 1:
+        return Failure(BadInput(f"{owner} has {len(matches)} {kind}s called {name!r}; give the full name"))
+    return Success(matches[0]) if matches else Failure(BadInput(f"{owner} has no {kind} {name!r}"))
+
+
+def _explanation(allocator: Allocator, request: Request, instance: str | None, node: str | None) -> Explanation:
     answered = answer(allocator, request)
     turns = turns_of(answered)
     subject = min((turn for turn in turns if instance in (None, turn.instance.name)), key=_urgency, default=None)
     detail = _detail(Scenario(allocator, request), turns, subject, node) if subject else None
-    return Success(Explanation(cluster, answered, tuple(turns), detail))
+    return Explanation(allocator.state.cluster, answered, tuple(turns), detail)
 
 
 def _urgency(turn: Turn) -> tuple[bool, bool, bool]:

@@ -9,10 +9,11 @@ from toolz import groupby
 from htools.kernel.redundancy import losses
 from htools.kernel.sides import refusals_by_node
 from htools.kernel.trial import Trial
-from htools.model.cluster import Group
+from htools.model.cluster import Group, Node
 from htools.model.outcomes import NoFit
 from htools.model.refusals import Miss, Refusal
 from htools.model.restriction import Restriction, Role, bearing_on
+from htools.model.values import replace
 from htools.moves.routes import fail_over
 from htools.planning.explain.contests import Contest, guard_in, members_of
 
@@ -99,15 +100,17 @@ def cuts_in(contest: Contest, trial: Trial | None, role: Role) -> Iterator[Cut]:
 
 def _limit_cuts(contest: Contest, refusals: dict[str, Refusal]) -> Iterator[Cut]:
     nodes = contest.search.state.cluster.nodes
-    # A node that is off reports nothing free, which is not the true cause.
-    down = [
-        name
-        for name, each in refusals.items()
-        if each.rule == "unusable" or nodes[name].offline or not nodes[name].vm_capable
-    ]
+    # A refusal may be about the node in the other role.
+    refusals = {name: _true_cause(nodes[each.node], each) for name, each in refusals.items()}
+    down = [name for name, each in refusals.items() if each.rule == "unusable" and not nodes[name].usable]
     yield Cut("unusable", tuple(down))
     nearest_first = sorted(refusals.keys() - down, key=lambda name: (-refusals[name].room, nodes[name].order))
     yield Cut("limit", tuple(nearest_first), refusals=tuple(refusals[name] for name in nearest_first))
+
+
+def _true_cause(node: Node, refusal: Refusal) -> Refusal:
+    """A node that is off reports nothing free, but that is not why it refuses."""
+    return replace(refusal, rule="unusable") if node.offline or not node.vm_capable else refusal
 
 
 def only(names: frozenset[str], cut: Cut) -> Cut | None:

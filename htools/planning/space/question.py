@@ -9,6 +9,7 @@ from returns.result import Failure, Result, Success
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template
 from htools.model.values import BadInput, replace
+from htools.planning.names import full_names
 from htools.planning.space.sizes import Size
 
 
@@ -36,8 +37,7 @@ def as_asked(cluster: Cluster, question: Question) -> Result[Cluster, BadInput]:
 
 
 def _node_named(cluster: Cluster, name: str) -> Result[str, BadInput]:
-    """The domain may be left off."""
-    matches = [name] if name in cluster.nodes else [each for each in cluster.nodes if each.startswith(f"{name}.")]
+    matches = full_names(name, cluster.nodes)
     if len(matches) == 1:
         return Success(matches[0])
     return Failure(BadInput(f"-O: {'more than one' if matches else 'no'} node is named {name!r}"))
