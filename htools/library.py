@@ -157,7 +157,7 @@ def nodes_to_buy(
 ) -> Purchase:
     """How many nodes, described as for `add_nodes`, must be added before `count` more instances fit."""
     mix, wanted = _mix(cluster, demand), _or_raise(positive_count("count", count))
-    hardware = changes.suited_to(mix, _hardware(like, memory, disk, cpus, group, tags))
+    hardware = changes.suited_to(cluster, mix, _hardware(like, memory, disk, cpus, group, tags))
     model = _or_raise(changes.model_node(cluster, hardware))
     offer = smallest_offer(_ready(score, check_n1), cluster, mix, wanted, model, hardware)
     return purchase_of(cluster, wanted, _or_raise(offer))

@@ -13,7 +13,7 @@ from returns.curry import partial
 from toolz import unique
 
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
-from htools.cli.reservation_clock import local_zone, read_time
+from htools.cli.reservation_clock import read_time, reading_zone
 from htools.cli.shell import command_parser, fail, misused, or_fail, print_json
 from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
 from htools.formats.capacity.findings import capacity_of, purchase_of, survival_of
@@ -86,15 +86,17 @@ def capacity_parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     args = capacity_parser().parse_args(argv)
     questions = questions_from(args)
-    asked, what_ifs = what_ifs_from(args, questions)
+    described = what_ifs_from(args, questions.hardware)
     if args.html:
         check_page(args)
     cluster, ready = cluster_from(args), partial(allocator_from, args)
     or_fail(allowed_on(cluster, questions.mix))
+    what_ifs = [replace(each, hardware=suited_to(cluster, questions.mix, each.hardware)) for each in described]
     # Every scenario is set up first, so that a mistake in the last does not wait for the counts.
-    scenarios = {name: or_fail(scenario_of(ready, cluster, what_if)) for name, what_if in what_ifs.items()}
+    scenarios = {name_of(each): or_fail(scenario_of(ready, cluster, each)) for each in what_ifs}
     findings = {name: finding_for(args, ready, questions, cluster, scenario) for name, scenario in scenarios.items()}
-    report = Report(findings[asked], tuple(findings.values()))
+    _, asked, *_ = what_ifs
+    report = Report(findings[name_of(asked)], tuple(findings.values()))
     if args.html:
         write_page(args.html, report)
     if args.json:
@@ -115,9 +117,8 @@ def questions_from(args: argparse.Namespace) -> Questions:
     )
 
 
-def what_ifs_from(args: argparse.Namespace, questions: Questions) -> tuple[str, dict[str, WhatIf]]:
-    """The name of the scenario that the flags ask about, and every scenario by name."""
-    hardware = questions.hardware
+def what_ifs_from(args: argparse.Namespace, hardware: Hardware) -> list[WhatIf]:
+    """The cluster as it is, then what the flags ask about, then each `--compare`."""
     flagged = what_if_from(
         add_nodes=args.add_nodes,
         hardware=hardware,
@@ -131,8 +132,7 @@ def what_ifs_from(args: argparse.Namespace, questions: Questions) -> tuple[str, 
         misused("--compare describes a node, but adds none; give it add-nodes=N")
     if args.node and not (args.need or any(each.new_nodes for each in what_ifs)):
         misused("--node describes a node to add or buy, so give --add-nodes or --need as well")
-    as_it_is, asked, *others = (replace(each, hardware=suited_to(questions.mix, each.hardware)) for each in what_ifs)
-    return name_of(asked), {name_of(each): each for each in (as_it_is, asked, *others)}
+    return what_ifs
 
 
 def finding_for(
@@ -159,7 +159,7 @@ def finding_for(
 
 
 def date_when_full(args: argparse.Namespace, capacity: Capacity, per_week: float) -> date:
-    zone = local_zone()
+    zone = reading_zone()
     today = datetime.fromtimestamp(read_time(args.now, zone), ZoneInfo(zone)).date()
     try:
         return capacity.full_on(per_week, today)

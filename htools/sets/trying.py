@@ -112,16 +112,20 @@ def refusal_in(candidate: PlacementSet, attempt: Attempt) -> Survey:
     """What stopped a failed attempt, as if the set were all that there is."""
     (survey,) = attempt.batch.refused
     no_fits = [result.failure() for result in survey.results if not is_successful(result)]
-    inside = [_seen_from(candidate, survey.instance, no_fit) for no_fit in no_fits if no_fit.group in candidate.groups]
+    seen_from = partial(_seen_from, attempt.after.cluster, candidate, survey.instance)
+    inside = [seen_from(no_fit) for no_fit in no_fits if no_fit.group in candidate.groups]
     return replace(survey, results=tuple(map(Failure, inside)))
 
 
-def _seen_from(candidate: PlacementSet, instance: Instance, no_fit: NoFit) -> NoFit:
+def _seen_from(cluster: Cluster, candidate: PlacementSet, instance: Instance, no_fit: NoFit) -> NoFit:
     """Only the closures that the set's own nodes are under, or its mirrors, help to say why."""
     others = [each for each in no_fit.closed if each.reason != _outside(candidate)]
-    may_lack_mirror = no_fit.cause == "nodes" and instance.node_count > 1
-    mirrors = frozenset().union(*(each.nodes for each in others)) if may_lack_mirror else ()
-    return replace(no_fit, closed=bearing_on(others, primary=candidate.nodes, secondary=mirrors))
+    if no_fit.cause != "nodes" or not no_fit.closed:
+        return replace(no_fit, closed=bearing_on(others, primary=candidate.nodes))
+    down = frozenset(name for name in candidate.nodes if not cluster.nodes[name].usable)
+    mirrors = frozenset().union(*(each.nodes for each in others)) if instance.node_count > 1 else ()
+    closures = [*others, Restriction(down, "offline or drained")]
+    return replace(no_fit, closed=bearing_on(closures, primary=candidate.nodes, secondary=mirrors))
 
 
 def _outside(candidate: PlacementSet) -> str:

@@ -26,25 +26,20 @@ def racks():
     return json.dumps(message(cluster(nodes, [vm("both", on=("n1", "n2")), vm("half", on=("n1", "n3"))])))
 
 
-def report_on(text, *flags):
-    done = run("htools", "capacity", "-", "--json", *flags, stdin=text)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)
+@pytest.fixture
+def report_on(tmp_path, capsys):
+    def report(text, *flags):
+        (tmp_path / "cluster").write_text(text)
+        status = main([str(tmp_path / "cluster"), "--json", *flags])
+        printed = capsys.readouterr()
+        assert (status, printed.err) == (0, "")
+        return json.loads(printed.out)
+
+    return report
 
 
-def test_the_command_counts_as_the_library_does():
-    flags = [
-        "--size",
-        WEB,
-        "--add-nodes",
-        "1",
-        "--node",
-        "memory=512g,tag=rack:5",
-        "--lose",
-        "rack:2",
-        "--vcpu-ratio",
-        "1.5",
-    ]
+def test_the_command_counts_as_the_library_does(report_on):
+    flags = f"--size {WEB} --add-nodes 1 --node memory=512g,tag=rack:5 --lose rack:2 --vcpu-ratio 1.5".split()
     report = report_on(DATACENTER.read_text(), *flags)
     grown = htools.set_ratios(htools.add_nodes(htools.load(DATACENTER), 1, memory="512g", tags="rack:5"), vcpu=1.5)
     survival = htools.survival(grown, "rack:2")
@@ -54,13 +49,13 @@ def test_the_command_counts_as_the_library_does():
     assert (report["lost"], report["instances"]) == (["build3", "build4"], survival.rows())
 
 
-def test_a_loss_spares_the_nodes_that_are_added_with_the_same_tag():
+def test_a_loss_spares_the_nodes_that_are_added_with_the_same_tag(report_on):
     report = report_on(racks(), "--size", WEB, "--add-nodes", "2", "--lose", "rack:1")
     assert (report["lost"], report["restarted"]) == (["both"], ["half"])
     assert [row["node"] for row in report["nodes"] if row["state"] == "online"] == ["n3", "n4", "node1", "node2"]
 
 
-def test_every_scenario_gets_every_question():
+def test_every_scenario_gets_every_question(report_on):
     flags = ["--size", WEB, "--compare", "add-nodes=2", "--need", "30", "--growth", "7", "--now", "2027-01-01"]
     today, grown = report_on(racks(), *flags)["scenarios"]
     assert (today["scenario"], grown["scenario"]) == ("as it is", "add 2 nodes")
@@ -69,7 +64,7 @@ def test_every_scenario_gets_every_question():
     assert today["full_on"] == f"2027-01-{1 + today['count']}"
 
 
-def test_what_is_added_or_bought_suits_the_size_and_outlasts_a_loss():
+def test_what_is_added_or_bought_suits_the_size_and_outlasts_a_loss(report_on):
     site = json.dumps(message(cluster([node("a1"), node("b1", 96, group="b"), node("b2", group="b")])))
     flags = ["--size", "memory=30g,disk=1g,group=b", "--lose", "b1", "--compare", "add-nodes=1", "--need", "4"]
     scenarios = report_on(site, *flags)["scenarios"]
@@ -78,13 +73,9 @@ def test_what_is_added_or_bought_suits_the_size_and_outlasts_a_loss():
     assert all(each["buy"]["nodes"] is not None for each in scenarios)
 
 
-def test_tags_on_the_size_and_the_flags_of_hail_hold():
-    assert (
-        report_on(racks(), "--size", f"{WEB},tag=htools:require:rack:2", "--restrict-allocation-to", "n1,n2,n3")[
-            "count"
-        ]
-        == 0
-    )
+def test_tags_on_the_size_and_the_flags_of_hail_hold(report_on):
+    one_node = report_on(racks(), "--size", f"{WEB},tag=htools:require:rack:2", "--restrict-allocation-to", "n1,n2,n3")
+    assert one_node["count"] == 0
     confined = report_on(
         racks(), "--size", "memory=8g,disk=1g,template=rbd,tag=htools:require:rack:2", "--no-capacity-checks"
     )
@@ -112,6 +103,12 @@ def test_names_stay_text_in_every_form(tmp_path):
 
     (row,) = csv.DictReader(run("htools", "capacity", "-", "--size", size, "--csv", stdin=odd).stdout.splitlines())
     assert (row["group"], row["count"], row["limit"]) == (f"'{group}", "3", "memory")
+
+
+def test_a_date_needs_no_named_time_zone():
+    flags = ["--size", WEB, "--growth", "1", "--now", "2027-01-01"]
+    done = run("htools", "capacity", "-", *flags, stdin=racks(), env={"TZ": "CET-1"})
+    assert "it is full on 2027-" in done.stdout
 
 
 def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():

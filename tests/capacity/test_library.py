@@ -312,3 +312,10 @@ def test_a_new_node_keeps_the_host_memory_that_its_tag_states(kept_mib):
     tagged = htools.new_cluster(1, memory="64g", disk="1t", cpus=8, tags=f"htools:hostmem:{kept_mib}")
     rows = htools.capacity(htools.add_nodes(tagged, 1), WEB).node_rows()
     assert [row["free_memory_mib"] for row in rows] == [65536 - kept_mib] * 2
+
+
+def test_nodes_are_bought_like_one_that_the_size_requires():
+    some_ssd = htools.add_nodes(FOUR, 2, tags="disk:ssd")
+    large = htools.size(memory="30g", disk="10g", tags="htools:require:disk:ssd")
+    assert htools.capacity(some_ssd, large).count < 4
+    assert htools.capacity(htools.nodes_to_buy(some_ssd, large, 4).cluster, large).count >= 4

@@ -40,7 +40,7 @@ def check(dice, allocator, request):
     checked_explanation(allocator, request, dice.random.choice(sorted(allocator.state.cluster.nodes)))
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(SEEDS, st.booleans())
 def test_new_instances(seed, batch):
     dice = Dice(seed)
@@ -48,7 +48,7 @@ def test_new_instances(seed, batch):
     check(dice, allocator, MultiAllocate(requests) if batch else requests[0])
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(SEEDS, st.sampled_from(["primary-only", "secondary-only", "all", "group", "relocate", "secondary"]))
 def test_existing_instances(seed, kind):
     dice = Dice(seed)

@@ -200,3 +200,9 @@ def test_the_reason_of_a_closed_set_names_only_its_own_nodes():
     closed = Restriction(frozenset(site.nodes), "repairs")
     first, _ = sets(site, guests(1), restrict=(lambda *_: (closed,),)).sets
     assert first.reason.endswith("a1 is closed: repairs")
+
+
+def test_a_set_whose_nodes_are_all_down_says_so():
+    site = cluster([node("a1", tags=("rack:a",), drained=True), node("b1", tags=("rack:b",))], tags=BY_RACK)
+    down = next(each for each in sets(site, guests(1)).sets if each.name == "rack=a")
+    assert down.reason.endswith("a1 is closed: offline or drained")

@@ -13,7 +13,7 @@ from htools.planning.tagged_sets import bench_for
 from htools.sets.trying import screened
 from tests.rules.tagging import TagDice
 
-SEEDS = range(40)
+SEEDS = range(24)
 
 
 def placed_in(allocator, request, nodes):

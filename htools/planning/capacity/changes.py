@@ -10,9 +10,10 @@ from htools.model.cluster import Cluster, Group, Node, by_name, in_order
 from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
 from htools.model.policy import Policy
 from htools.model.values import BadInput, replace
-from htools.planning.capacity.demand import Mix
+from htools.planning.capacity.demand import Mix, request_for
 from htools.planning.names import full_names, unused_names
 from htools.rules.host_memory import host_memory_mib
+from htools.rules.tags import required_tags
 
 
 class Hardware(Struct, frozen=True, kw_only=True):
@@ -42,10 +43,18 @@ def add_nodes(cluster: Cluster, count: int, hardware: Hardware) -> Result[Cluste
     )
 
 
-def suited_to(mix: Mix, hardware: Hardware) -> Hardware:
-    """Unless they are put elsewhere, new nodes go to the group that the whole demand is confined to."""
+def suited_to(cluster: Cluster, mix: Mix, hardware: Hardware) -> Hardware:
+    """Unless told otherwise, new nodes are in the group that all sizes name, and like a node that they require."""
+    if hardware.like:
+        return hardware
     first, *others = {size.group for size in mix}
-    return hardware if others or hardware.like or hardware.group else replace(hardware, group=first)
+    group = hardware.group or (None if others else first)
+    required = {tag for size in mix for tag in required_tags(request_for(size, size.name).instance)}
+    if not required or hardware.tags is not None:
+        return replace(hardware, group=group)
+    suitable = [node for node in in_order(cluster.nodes) if node.usable and required <= set(node.tags)]
+    model = max(suitable, key=lambda node: node.group == group, default=None)
+    return replace(hardware, group=group, like=model.name if model else None)
 
 
 def model_node(cluster: Cluster, hardware: Hardware) -> Result[Node, BadInput]:
