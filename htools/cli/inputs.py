@@ -140,5 +140,7 @@ def allocator_with(args: argparse.Namespace, cluster: Cluster, reservations: Hoo
     )
     if args.restrict_allocation_to is not None:
         allowed = frozenset(args.restrict_allocation_to.split(","))
-        options = replace(options, restrict=(partial(only_on, allowed, "not in --restrict-allocation-to"),))
+        unknown = sorted(name for name in allowed if name and name not in cluster.nodes)
+        hint = f" (no node has the full name {unknown[0]!r})" if unknown else ""
+        options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
     return allocator_for(cluster, options, reservations)

@@ -131,6 +131,7 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():
         ("--size memory=0,disk=1g", "memory must be more than zero"),
         ("--size memory=128g,disk=1g", "outside the policy: .* at most 64 GiB of memory"),
         ("--size memory=1g,disk=1g,template=file", "allows the templates"),
+        ("--size memory=1g,disk=1g,name=caf\udce9", "not text in this locale"),
         ("--size 8g", "unknown key '8g'"),
         ("--size disk=1g", "memory is missing"),
         ("--size memory=1g,memory=2g", "given twice"),

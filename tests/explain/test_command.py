@@ -56,3 +56,8 @@ def test_a_recorded_request_warns_if_it_was_answered_under_other_flags(tmp_path)
     assert done.returncode == 0
     assert "hail answered otherwise at the time" in done.stderr
     assert flag in done.stderr
+
+
+def test_a_restriction_to_an_unknown_node_names_it():
+    done = explain(cluster(nodes(2)), allocate(vm("new")), "--restrict-allocation-to=n1,m2")
+    assert "no node has the full name 'm2'" in " ".join(done.stdout.split())

@@ -1,5 +1,6 @@
 """The `key=value,...` lists that the flags of `htools capacity` take."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
@@ -15,6 +16,8 @@ from htools.planning.capacity.scenario import WhatIf
 SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
 NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
 WHAT_IF_KEYS = ("add-nodes", "lose", "vcpu-ratio", "spindle-ratio")
+# Python keeps the bytes of an argument that it could not decode as these, which no report can hold.
+UNDECODED = "[\udc80-\udcff]"
 
 
 class Pairs(Struct, frozen=True):
@@ -67,6 +70,8 @@ def what_if_from(
 
 
 def _pairs(flag: str, text: str, keys: Sequence[str], repeatable: Sequence[str]) -> Result[Pairs, BadInput]:
+    if re.search(UNDECODED, text):
+        return Failure(BadInput(f"{flag}: {text!a} is not text in this locale; use a UTF-8 one"))
     values: dict[str, tuple[str, ...]] = {}
     for pair in filter(str.strip, text.split(",")):
         key, _, value = (part.strip() for part in pair.partition("="))
