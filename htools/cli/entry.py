@@ -1,5 +1,6 @@
 """The two programs. Each imports only the command that it runs."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -30,6 +31,9 @@ def run(command: str, argv: list[str]) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if sys.stdout is None:
         return _give_up("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names are read as UTF-8, and must come out as they went in, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         try:
             return int(import_module(f"htools.cli.{command.replace('-', '_')}").main(argv))
