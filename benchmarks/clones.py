@@ -3,11 +3,11 @@
 import hashlib
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from benchmarks.timing import BIN, best_of, timed, verdict
 
 NODE_COUNTS = (10, 30, 100)
 CLONES = 20
@@ -45,16 +45,10 @@ def cold_start(node_count: int) -> str:
     )
 
 
-def timed(*argv: str | Path) -> tuple[float, str]:
-    start = time.perf_counter()
-    output = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
-    return time.perf_counter() - start, output
-
-
 def race(node_count: int, path: Path, peer: str | None) -> bool:
     """Print one line, and say whether the answers were right and the target met."""
     path.write_text(cold_start(node_count))
-    seconds, output = min(timed(Path(sys.executable).with_name("htools"), "clones", path, "--json") for _ in range(3))
+    seconds, output = best_of(3, BIN / "htools", "clones", path, "--json")
     starts = [sum(action["task"] == "start" and bool(action["node"]) for action in json.loads(output)["actions"])]
     line, faults = f"{node_count:4} nodes  htools {seconds:5.2f} s", []
     if peer:
@@ -65,8 +59,7 @@ def race(node_count: int, path: Path, peer: str | None) -> bool:
             faults.append(f"under {TARGET_SPEEDUP}x")
     if set(starts) != {node_count * CLONES}:
         faults.append(f"wrong number of starts: {starts}")
-    print(line, *faults, flush=True)
-    return not faults
+    return verdict("  ".join([line, *faults]), not faults)
 
 
 def main() -> int:

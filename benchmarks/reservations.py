@@ -1,22 +1,19 @@
 """The speed of reservations: creating them in the pure core, and what 1,000 stored ones add to a call of `hail`.
 
-Times are CPU seconds, the best of several runs. Run it as `python -m benchmarks.reservations`.
+Each time is the best of several runs. Run it as `python -m benchmarks.reservations`.
 """
 
 import json
-import os
 import random
-import resource
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from returns.pipeline import is_successful
 
 from benchmarks.requests import large_cluster, newcomers
+from benchmarks.timing import BIN, import_floor_s, timed, verdict
 from htools import store
 from htools.model.cluster import Cluster
 from htools.model.values import replace
@@ -28,7 +25,6 @@ from htools.reservations.clock import DAY, HOUR
 from htools.reservations.schedule import second_at
 from tests.messages import allocate, message
 
-IMPORTS = "import argparse, msgspec, numpy, pyrsistent, returns.pipeline, returns.result, toolz"
 NOW = 1_930_003_200  # 2031-02-28, at midnight
 HAIL_RUNS = 15
 
@@ -55,7 +51,7 @@ def requests(site: Site, count: int) -> list[Request]:
 
 
 def fill(site: Site, count: int) -> tuple[Book, float]:
-    """A book of `count` reservations and the time it took, that of the refused attempts included."""
+    """A book of `count` reservations and the CPU time it took, that of the refused attempts included."""
     book, asked = Book(), iter(requests(site, count))
     began = time.process_time()
     while len(book.reservations) < count:
@@ -65,25 +61,15 @@ def fill(site: Site, count: int) -> tuple[Book, float]:
     return book, time.process_time() - began
 
 
-def timed(argv: Sequence[str | Path]) -> tuple[float, bytes]:
-    def spent() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    before = spent()
-    done = subprocess.run(argv, capture_output=True, check=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
-    return spent() - before, done.stdout
-
-
 def hail_times(cluster: Cluster, book: Book) -> tuple[float, float]:
     """Without reservations and with them, in turns, so that both meet the same noise."""
     with tempfile.TemporaryDirectory() as folder:
         request, database = Path(folder, "request.json"), Path(folder, "db")
         request.write_text(json.dumps(message(cluster, allocate(newcomers(1)[0]))))
         store.transact(database, lambda _: (Change(book), None)).unwrap()
-        plain = [Path(sys.executable).with_name("hail"), request]
+        plain = [BIN / "hail", request]
         reserved = [*plain, f"--reservations={database}", f"--now=uts{NOW}"]
-        runs = [(timed(plain), timed(reserved)) for _ in range(HAIL_RUNS)]
+        runs = [(timed(*plain), timed(*reserved)) for _ in range(HAIL_RUNS)]
     (without, _), (with_them, output) = min(run[0] for run in runs), min(run[1] for run in runs)
     reply = json.loads(output)
     held = {node for hold in holds_in(book, second_at(NOW)) for node in hold.reservation.nodes}
@@ -92,15 +78,10 @@ def hail_times(cluster: Cluster, book: Book) -> tuple[float, float]:
     return without, with_them
 
 
-def verdict(line: str, met: bool) -> bool:
-    print(line if met else f"{line}  SHORT", flush=True)
-    return met
-
-
 def main() -> int:
     cluster = large_cluster(200)
     site = site_of(cluster, "Europe/Berlin", NOW)
-    floor = min(timed([sys.executable, "-c", IMPORTS])[0] for _ in range(5))
+    floor = import_floor_s()
     idle = replace(site, jobs=())
     book, thousand = min((fill(idle, 1000) for _ in range(3)), key=lambda run: run[1])
     ten_thousand = min(fill(idle, 10_000)[1] for _ in range(2))

@@ -10,17 +10,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.formats.scontrol.saved import VERSION, Saved, decode, encode, encode_book, other_version
 from htools.model.values import BadInput
+from htools.reservations.accounting import Change, Event
 from htools.reservations.book import Book
-
-if TYPE_CHECKING:
-    from htools.reservations.accounting import Change, Event
 
 Value = TypeVar("Value")
 
@@ -119,9 +117,7 @@ def read_book(path: Path) -> Result[Book, BadInput]:
     return _explained(path, read) if exists(path) else Success(Book())
 
 
-def read_events(path: Path) -> Result[list["Event"], BadInput]:
-    from htools.reservations.accounting import Event  # `hail` has no use for accounting
-
+def read_events(path: Path) -> Result[list[Event], BadInput]:
     def read() -> list[Event]:
         with _transaction(path, "BEGIN") as database:
             rows = database.execute("SELECT document, checksum FROM events ORDER BY number")
@@ -153,30 +149,37 @@ def _create(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _back_up(database: sqlite3.Connection, path: Path) -> None:
-    """The caller holds the write lock, so the draft needs no name of its own."""
+def _snapshot(database: sqlite3.Connection) -> bytes:
     (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise _DamagedError(" ".join(verdict.splitlines()))
+    return database.serialize()
+
+
+def _back_up(path: Path, contents: bytes) -> None:
+    """The caller holds the write lock, so the draft needs no name of its own."""
     draft = Path(f"{backup_of(path)}.new")
-    _write_synced(draft, database.serialize(), path.stat().st_mode & 0o777)
+    _write_synced(draft, contents, path.stat().st_mode & 0o777)
     draft.replace(backup_of(path))
 
 
-def _commit(database: sqlite3.Connection, change: "Change") -> None:
+def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
+    """The backup is replaced late, so that a file that cannot be written does not lose it."""
+    before = _snapshot(database)
     database.execute("UPDATE book SET document = ?, checksum = ?", _sealed(encode_book(change.book)))
     events = [_sealed(encode(event)) for event in change.events]
     database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
+    _back_up(path, before)
     database.execute("COMMIT")
 
 
-def transact(path: Path, decide: Callable[[Book], tuple["Change | None", Value]]) -> Result[Value, BadInput]:
+def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) -> Result[Value, BadInput]:
     """Hand the book to a pure function while no one else can change it, and keep the change that it returns, if any.
 
     Without a change no file is touched, or made.
     """
 
-    def alters(book: Book, change: "Change") -> bool:
+    def alters(book: Book, change: Change) -> bool:
         return change.book is not book and (bool(change.events) or encode_book(change.book) != encode_book(book))
 
     def write() -> Value:
@@ -189,8 +192,7 @@ def transact(path: Path, decide: Callable[[Book], tuple["Change | None", Value]]
             book = _book_in(database)
             change, answer = decide(book)
             if change is not None and alters(book, change):
-                _back_up(database, path)
-                _commit(database, change)
+                _commit(database, path, change)
             return answer
 
     return _explained(path, write)

@@ -9,7 +9,7 @@ from htools import store
 from htools.cli.reservation_clock import or_refuse
 from htools.cli.reservation_desk import Desk, warn, warn_of
 from htools.cli.reservation_hooks import missing_database
-from htools.cli.shell import fail, or_fail, print_json, read_input
+from htools.cli.shell import fail, misused, or_fail, print_json, read_input
 from htools.formats.scontrol.reports import event_entry, event_text, reservation_entry
 from htools.formats.scontrol.saved import parse_export
 from htools.formats.scontrol.words import CREATE_KEYS, UPDATE_KEYS, with_window
@@ -104,6 +104,8 @@ def tick(desk: Desk) -> None:
 def import_(desk: Desk) -> None:
     if len(desk.args.words) != 1:
         fail("import takes one file, as written by export")
+    if desk.args.words == [desk.args.cluster] == ["-"]:
+        misused("only one of the file and the cluster can be stdin")
     (path,), site = desk.args.words, desk.site
 
     def located(fault: BadInput) -> BadInput:

@@ -9,7 +9,8 @@ from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools.cli.shell import fail
-from htools.reservations.clock import is_zone, read_timestamp
+from htools.formats.scontrol.times import parse_time
+from htools.reservations.clock import is_zone
 from htools.reservations.records import Refusal
 from htools.reservations.wording import refusal_text
 
@@ -59,10 +60,4 @@ def or_refuse(outcome: Result[Value, Refusal], zone: str) -> Value:
 def read_time(text: str | None, zone: str, now: int | None = None) -> int:
     """The instant that a flag gives, else `now`, which is by default the clock's."""
     present = int(time.time()) if now is None else now
-    if text is None:
-        return present
-    if moment := read_timestamp(text, zone):
-        return moment.instant
-    from htools.formats.scontrol.times import parse_time  # spared in the usual call of `hail`
-
-    return or_refuse(parse_time(text, zone, present), zone).instant
+    return present if text is None else or_refuse(parse_time(text, zone, present), zone).instant

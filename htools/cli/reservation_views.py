@@ -65,6 +65,7 @@ def calendar(desk: Desk) -> None:
     nodes = or_refuse(nodes_matching(reserved.site, request), desk.zone)
     shown = frozenset(nodes)
     holds = holds_in(_visible(desk, reserved.book), span)
+    warn_of(notice for hold in holds for notice in vanished(reserved.site, hold.reservation))
     holds = [hold for hold in holds if not hold.reservation.nodes or not shown.isdisjoint(hold.reservation.nodes)]
     if desk.args.json:
         print_json(calendar_entries(holds, span, desk.zone))

@@ -3,20 +3,14 @@
 import re
 
 from returns.curry import partial
-from returns.result import Failure, Result, Success
+from returns.result import Failure, Result
 
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB, Message, read_message
+from htools.formats.text import as_text
 from htools.model.values import BadInput
 
 # A dump's first line has columns, and does not open as JSON does.
 DUMP_OPENING = r"\s*+[^{\[\n|]*+\|"
-
-
-def as_text(data: bytes) -> Result[str, BadInput]:
-    try:
-        return Success(data.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        return Failure(BadInput(f"the input is not UTF-8 text (byte {error.start}); save it as UTF-8"))
 
 
 def read_cluster(data: bytes, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Result[Message, BadInput]:

@@ -12,11 +12,12 @@ from returns.result import Failure, Result, Success
 from toolz import frequencies
 
 from htools.clones.validation import MAX_CLONE_MAX
-from htools.formats.clusters import as_text
+from htools.formats.text import as_text
 from htools.model.instance import TEMPLATES, Disk, Instance, Template, disk_needed_mib
 from htools.model.limits import MAX_FIGURE
 from htools.model.values import BadInput
 from htools.planning.services_spec import PROMOTED_TAG, Service
+from htools.rules.tags import CLONE
 
 MAX_SPEC_MIB = 1
 MAX_SERVICES = 200
@@ -130,7 +131,7 @@ def _faults(service: Service, names: Mapping[str, int]) -> Iterator[str]:
         if not re.fullmatch(_WORD, word, re.ASCII):
             yield f"Ganeti does not take {word!r}, which may have only {_GANETI_WORD}"
     for tag in pattern.tags:
-        if tag == PROMOTED_TAG or tag.startswith("htools:clone:"):
+        if tag == PROMOTED_TAG or tag.startswith(f"{CLONE.head}:"):
             yield f"the tag {tag} is for the plan to give"
     if pattern.template not in TEMPLATES or pattern.template in ("blockdev", "ext"):
         yield f"replicas cannot be made from the template {pattern.template}"

@@ -1,6 +1,5 @@
 """A plan for replicated VMs as `gnt-instance` commands, with the reasons in Ganeti's terms."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 
 from returns.curry import partial
@@ -10,6 +9,7 @@ from htools.clones.causes import Cause, Kind
 from htools.formats.clone_report import outcome_table, plan_json
 from htools.formats.clone_words import in_words
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
+from htools.formats.script import comment, gnt_instance, move_commands, script_lines
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, Stuck, Survey
 from htools.planning.services import Change, ServicePlan
@@ -31,8 +31,8 @@ def services_text(planned: ServicePlan) -> str:
     """The table is in comments, so that the whole can be saved, read and then run as a script."""
     table = outcome_table(planned.plan.outcomes, partial(_reason, planned.before))
     notes = [*table, *(f"Warning: {warning}" for warning in _warnings(planned))]
-    script = commands(planned)
-    return "\n".join([*map(_comment, notes), "", *(["set -e", *script] if script else ["# Nothing to do."])])
+    script = script_lines(commands(planned)) or [comment("Nothing to do.")]
+    return "\n".join([*map(comment, notes), "", *script])
 
 
 def services_json(planned: ServicePlan) -> dict[str, object]:
@@ -41,33 +41,29 @@ def services_json(planned: ServicePlan) -> dict[str, object]:
 
 
 def commands(planned: ServicePlan) -> list[str]:
-    lines = (words for change in planned.changes for words in _arguments(planned.before, change))
-    return [shlex.join(["gnt-instance", *words]) for words in lines]
-
-
-def _comment(line: str) -> str:
-    """A line break in a name from the cluster must not end the comment."""
-    return "# " + "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
+    return [line for change in planned.changes for line in _commands_for(planned.before, change)]
 
 
 def _warnings(planned: ServicePlan) -> list[str]:
     return list(unique(warning for answered in planned.answers for warning in warnings_of(answered)))
 
 
-def _arguments(cluster: Cluster, change: Change) -> Iterator[list[str]]:
+def _commands_for(cluster: Cluster, change: Change) -> Iterator[str]:
     replica = change.replica
-    name = ["--", replica.name] if replica.name.startswith("-") else [replica.name]
     match change.kind:
         case "add":
-            yield ["add", *_creation(change), *name]
+            yield gnt_instance(["add", *_creation(change)], replica.name)
         case "startup":
-            yield ["startup", *name]
+            yield gnt_instance(["startup"], replica.name)
         case "shutdown":
-            yield ["shutdown", *(["--ignore-offline"] if cluster.nodes[replica.nodes[0]].offline else []), *name]
-        case "promote" | "demote":
-            yield ["add-tags" if change.kind == "promote" else "remove-tags", *name, PROMOTED_TAG]
+            flags = ["--ignore-offline"] if cluster.nodes[replica.nodes[0]].offline else []
+            yield gnt_instance(["shutdown", *flags], replica.name)
+        case "promote":
+            yield gnt_instance(["add-tags"], replica.name, PROMOTED_TAG)
+        case "demote":
+            yield gnt_instance(["remove-tags"], replica.name, PROMOTED_TAG)
         case "move":
-            yield from ([*words, *name] for words in _move(cluster, change))
+            yield from move_commands(cluster, replica, change.steps)
 
 
 def _creation(change: Change) -> Iterator[str]:
@@ -75,22 +71,9 @@ def _creation(change: Change) -> Iterator[str]:
     yield from ("-t", replica.template, "-n", ":".join(replica.nodes), "-o", change.service.os)
     yield from ("-B", f"memory={replica.memory_mib},vcpus={replica.vcpus}")
     for number, disk in enumerate(replica.disks):
-        yield from (
-            "--disk",
-            f"{number}:size={disk.size_mib}" + (f",spindles={disk.spindles}" if disk.spindles else ""),
-        )
+        spindles = f",spindles={disk.spindles}" if disk.spindles else ""
+        yield from ("--disk", f"{number}:size={disk.size_mib}{spindles}")
     yield from ("--tags", ",".join(replica.tags))
-
-
-def _move(cluster: Cluster, change: Change) -> Iterator[list[str]]:
-    is_down = cluster.nodes[change.replica.nodes[0]].offline
-    for step in change.steps:
-        target = ["-n", step.node] if step.node else []
-        if step.action == "replace-secondary":
-            yield ["replace-disks", *target]
-        else:
-            yield ["failover" if is_down else "migrate", "-f", *target]
-            is_down = False
 
 
 def _reason(cluster: Cluster, cause: Cause) -> str:

@@ -24,6 +24,7 @@ from htools.reservations.jobs import attracting, can_start, closures, confines, 
 from htools.reservations.records import NO_LICENSES, Hold, Refusal
 from htools.reservations.schedule import Window, first_window_in, second_at
 from htools.reservations.site import Job, Site
+from htools.reservations.upkeep import follow_partitions
 from htools.reservations.wording import hold_text, refusal_text
 
 
@@ -45,8 +46,6 @@ def reserved_at(book: Book, cluster: Cluster, zone: str, now: int) -> Reserved:
     """A node that has joined a partition is held by PART_NODES at once, without waiting for the periodic pass."""
     site = site_with((), cluster, zone)
     if any("PART_NODES" in reservation.flags for reservation in book.reservations.itervalues()):
-        from htools.reservations.upkeep import follow_partitions  # spared in the usual call of `hail`
-
         book = follow_partitions(book, site, now).book
     return Reserved(book, site, now)
 

@@ -105,8 +105,12 @@ def outage(site: Site, request: Request, now: int) -> Edited:
     return Result.do(
         replace(maintenance, nodes=nodes)
         for maintenance in draft(WINDOW_STEPS, Book(), site, timed, now)
-        for nodes in edits.nodes_matching(site, request)
+        for nodes in edits.nodes_matching(site, request).bind(_at_least_one)
     )
+
+
+def _at_least_one(nodes: tuple[str, ...]) -> Result[tuple[str, ...], Refusal]:
+    return Success(nodes) if nodes else Failure(Refusal("invalid_node", "no node matches all that was given"))
 
 
 def _marked(site: Site, now: int, change: Change) -> Change:

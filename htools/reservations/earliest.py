@@ -75,7 +75,7 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
 def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edited:
     """The first reservation that `create` would grant, at or after the request's start. Owners are not needed."""
     if request.duration_minutes is None or request.end is not None:
-        return Failure(Refusal("invalid_time", "a duration is needed, and no end"))
+        return Failure(Refusal("invalid_time", "a duration is needed, since the end depends on the start"))
     seconds = request.duration_minutes * MINUTE
     since = max(now, request.start.instant if request.start else now)
 

@@ -179,7 +179,7 @@ def test_a_feature_beyond_the_engine_is_refused_by_name(text, feature):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "malformed XML"),
+        ("", "the input is empty"),
         ("<cib><configuration></cib>", "malformed XML: mismatched tag: line 1"),
         ("<html/>", "expected <cib>"),
         ('<!DOCTYPE cib [<!ENTITY a "b">]>' + cib("&a;"), "DTD or entities"),

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from htools.formats.scontrol.saved import parse_export
 from htools.model.values import replace
 from tests.clusters import cluster, node, vm
 from tests.commands import run
@@ -64,6 +65,28 @@ def test_an_import_that_double_books_is_refused_whole(desk, tmp_path):
     assert desk.state.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b"", "is empty"), (b"\xff", "not UTF-8"), (b"{}", "not what"), (b'{"version": 2, "nodegroups": {}}', "not what")],
+)
+def test_a_file_that_is_no_export_is_not_blamed_on_its_version(data, cause):
+    assert cause in parse_export(data).failure().message
+
+
+def test_looking_ahead_reports_a_vanished_node(desk):
+    desk.use(cluster(NODES[1:]))
+    assert all("no longer has: n1.org" in desk.call(line).stderr for line in ("vacate équipe", "calendar"))
+
+
+def test_vacating_no_node_is_not_a_yes(desk):
+    assert "no node matches" in error_of(desk.call("vacate Nodes=n1 Features=rack:2"))
+
+
+def test_names_are_printed_whole_in_an_ascii_locale(desk):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "=équipe " in run("htools", "reservation", "show", "--state", desk.state, env=ascii_only).stdout
+
+
 def test_the_calendar_draws_every_occurrence(desk):
     desk.text("create StartTime=2031-03-03T10:30 Duration=30 Users=root Nodes=n[2-3] Flags=MAINT,HOURLY")
     rows = desk.text("calendar StartTime=2031-03-03T09:00 Duration=10:00:00").splitlines()[2:6]
@@ -85,10 +108,10 @@ def test_when_answers_for_nodes_and_for_an_instance(desk):
 
 def test_vacate_prints_a_script_in_which_names_stay_names(desk):
     odd = vm("a; b\nrm c", template="plain", on=["n1.org"])
-    desk.use(cluster(NODES[:3], [vm("$(web)", template="rbd", on=["n2.org"]), odd]))
+    desk.use(cluster(NODES[:3], [vm("-$(web)", template="rbd", on=["n2.org"]), odd]))
     verdict, stuck, *commands = desk.text("vacate équipe").splitlines()
     assert verdict.startswith("# No: n[1-2].org cannot be clear") and stuck.startswith("# a; b\\nrm c cannot move")
-    assert commands == ["set -e", "gnt-instance migrate -f -n n3.org '$(web)'"]
+    assert commands == ["set -e", "gnt-instance migrate -f -n n3.org -- '-$(web)'"]
 
 
 def test_hail_reads_the_database_and_never_writes(desk):

@@ -67,6 +67,13 @@ def test_the_backup_is_the_state_before_the_last_change_and_as_private(path):
     assert store.backup_of(path).stat().st_mode & 0o777 == 0o600
 
 
+def test_a_write_that_fails_keeps_the_backup(path):
+    # A trigger stands in for a read-only file, which would not stop root.
+    execute(path, "CREATE TRIGGER locked BEFORE UPDATE ON book BEGIN SELECT RAISE(ABORT, 'read-only'); END")
+    assert "read-only" in write(path, nth(2)).failure().message
+    assert (names_in(path), names_in(store.backup_of(path))) == (["ann_1", "ann_2"], ["ann_1"])
+
+
 DAMAGE = {
     "empty": lambda path: path.write_bytes(b""),
     "text": lambda path: path.write_text("not a database\n" * 100),

@@ -28,6 +28,8 @@ def unsupported(feature: str, place: str) -> CibError:
 
 
 def parse(data: bytes) -> Element:
+    if not data.strip():
+        raise CibError("the input is empty")
     try:
         root: Element = fromstring(data, forbid_dtd=True)
     except DefusedXmlException:

@@ -1,16 +1,15 @@
 """A plan to vacate nodes, as a shell script of `gnt-instance` commands whose comments give the verdict."""
 
-import shlex
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from htools.formats.phrases import listing, printable
+from htools.formats.phrases import listing
 from htools.formats.reasons import move_warnings, why_stuck
 from htools.formats.scontrol.hostlist import compress
+from htools.formats.script import comment, move_commands, script_lines
 from htools.model.cluster import Cluster
-from htools.model.instance import STOPPED
-from htools.model.outcomes import Move, Stuck
+from htools.model.outcomes import Stuck
 from htools.model.values import replace
 from htools.planning.vacate import Clearance
 from htools.reservations.wording import time_text
@@ -26,20 +25,6 @@ class ClearanceReport(Struct, frozen=True):
     commands: tuple[str, ...]
     stuck: dict[str, str]
     warnings: tuple[str, ...]
-
-
-def _commands(cluster: Cluster, move: Move) -> Iterator[str]:
-    instance = move.instance
-    runs = not (instance.forthcoming or instance.status in STOPPED)
-    # Nothing migrates live off a node that is offline; after one failover the instance has left it.
-    live = runs and not cluster.nodes[instance.nodes[0]].offline
-    for step in move.steps:
-        target = ["-n", step.node] if step.node else []
-        if step.action == "replace-secondary":
-            yield shlex.join(["gnt-instance", "replace-disks", *target, instance.name])
-        else:
-            yield shlex.join(["gnt-instance", "migrate" if live else "failover", "-f", *target, instance.name])
-            live = runs
 
 
 def _warnings(clearance: Clearance) -> Iterator[str]:
@@ -68,19 +53,13 @@ def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
         end=time_text(hold.window.end, zone),
         nodes=hold.reservation.nodes,
         moves={move.instance.name: move.nodes for move in moves.moved},
-        commands=tuple(command for move in moves.moved for command in _commands(cluster, move)),
+        commands=tuple(line for move in moves.moved for line in move_commands(cluster, move.instance, move.steps)),
         stuck={stuck.instance.name: _reason(cluster, stuck) for stuck in moves.stuck},
         warnings=tuple(_warnings(clearance)),
     )
 
 
-def _comment(text: str) -> str:
-    """A name with a line break in it must not end the comment."""
-    return f"# {printable(text)}"
-
-
 def clearance_script(report: ClearanceReport) -> str:
-    """`set -e`, because each move counts on the room that those before it leave."""
     nodes, moving = compress(report.nodes) or "no node", f"instances to move: {len(report.moves)}"
     verdict = f"Yes: {nodes} can" if report.clear else f"No: {nodes} cannot"
     comments = [
@@ -88,4 +67,4 @@ def clearance_script(report: ClearanceReport) -> str:
         *(f"{name} cannot move: {reason}." for name, reason in report.stuck.items()),
         *(f"Warning: {warning}." for warning in report.warnings),
     ]
-    return "\n".join((*map(_comment, comments), *(("set -e", *report.commands) if report.commands else ())))
+    return "\n".join((*map(comment, comments), *script_lines(report.commands)))

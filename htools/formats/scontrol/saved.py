@@ -10,6 +10,7 @@ from msgspec import Struct
 from pyrsistent import pmap
 from returns.result import Failure, Result, Success
 
+from htools.formats.text import as_text
 from htools.model.values import BadInput
 from htools.reservations.book import Book, book_of, listed
 from htools.reservations.records import Reservation
@@ -19,11 +20,14 @@ Record = TypeVar("Record")
 VERSION = 1
 
 
-class _Versioned(Struct, frozen=True):
+class _Head(Struct, frozen=True):
+    version: int | None = None
+    # A cluster's file is easily given in an export's place, and has a version too.
+    nodegroups: object = None
+
+
+class Saved(Struct, frozen=True, forbid_unknown_fields=True):
     version: int
-
-
-class Saved(_Versioned, frozen=True, forbid_unknown_fields=True):
     counter: int
     reservations: tuple[Reservation, ...]
     maintenance: frozenset[str] = frozenset()
@@ -58,12 +62,13 @@ def other_version(version: int) -> str:
 
 
 def parse_export(data: bytes) -> Result[Saved, BadInput]:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeError:
-        return Failure(BadInput("it is not UTF-8 text"))
+    return as_text(data).bind(_exported)
 
-    def contents(head: _Versioned) -> Result[Saved, BadInput]:
+
+def _exported(text: str) -> Result[Saved, BadInput]:
+    def contents(head: _Head) -> Result[Saved, BadInput]:
+        if head.version is None or head.nodegroups is not None:
+            return Failure(BadInput("it is not what `htools reservation export` writes"))
         return decode(text, Saved) if head.version == VERSION else Failure(BadInput(other_version(head.version)))
 
-    return decode(text, _Versioned).bind(contents)
+    return decode(text, _Head).bind(contents) if text.strip() else Failure(BadInput("the input is empty"))
