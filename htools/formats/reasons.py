@@ -19,7 +19,7 @@ from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, Refusal
-from htools.model.restriction import ROLES, Restriction
+from htools.model.restriction import ROLES, Restriction, open_nodes
 from htools.model.values import replace
 from htools.planning.answer import Answer
 

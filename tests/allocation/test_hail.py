@@ -35,6 +35,13 @@ def test_the_flag_overrides_the_requests_own_restriction():
     assert ask(cluster(THREE), request, "--restrict-allocation-to=n2")["result"] == ["n2"]
 
 
+def test_a_refusal_names_the_allowed_node_that_is_drained():
+    hosts = [node("n1", drained=True), node("n2", drained=True), node("n3")]
+    info = ask(cluster(hosts), allocate(vm("new", template="rbd")), "--restrict-allocation-to=n1")["info"]
+    assert "n1 is drained" in info
+    assert "n2 is drained" not in info
+
+
 def test_a_kvm_host_keeps_4_gib_unless_told_otherwise():
     sent = message(cluster(THREE), allocate(vm("new", 62, template="rbd"))) | {"enabled_hypervisors": ["kvm"]}
     replies = [run("hail", *flags, stdin=json.dumps(sent)).stdout for flags in ([], ["--static-kvm-node-memory=0"])]
