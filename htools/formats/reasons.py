@@ -36,7 +36,9 @@ def why_refused(cluster: Cluster, survey: Survey) -> str:
     causes = _limit_clauses(cluster, survey.instance, misses, where, bool(closed) or len(misses) < len(survey.results))
     causes += _other_policies(cluster, misses)
     causes += map(restriction_clause, closed)
-    causes += _open_but_down(cluster, survey, {each.group.name for each in tried if each.closed})
+    causes += _open_but_down(
+        cluster, {each.group.name for each in tried if each.closed}, [*survey.restrictions, *closed]
+    )
     causes += [_group_clause(cluster, survey, each) for each in tried if each.cause != "limits" and not each.closed]
     causes += _unallocable_with_room(survey)
     return _sentences(causes or ["every group in question is unallocable" if no_fits else "there is no node to try"])
@@ -179,10 +181,10 @@ def _group_clause(cluster: Cluster, survey: Survey, no_fit: NoFit) -> str:
     return f"group {group} has {shortage}{_down_in(cluster, group)}"
 
 
-def _open_but_down(cluster: Cluster, survey: Survey, groups: set[str]) -> list[str]:
+def _open_but_down(cluster: Cluster, groups: set[str], restrictions: Sequence[Restriction]) -> list[str]:
     """Where a restriction closes the other nodes, these are the ones to bring back."""
     down = [node.name for node in in_order(cluster.nodes) if node.group in groups and not node.usable]
-    allowed = open_nodes(survey.restrictions, "primary", down)
+    allowed = open_nodes(restrictions, "primary", down)
     return [listing(f"{name} is {condition(cluster.nodes[name])}" for name in allowed)] if allowed else []
 
 
