@@ -1,9 +1,12 @@
 """The two programs. Each imports only the command that it runs."""
 
+import gc
 import io
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
+from typing import NoReturn
 
 from htools.version import __version__
 
@@ -36,7 +39,7 @@ def run(command: str, argv: list[str]) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         try:
-            return int(import_module(f"htools.cli.{command.replace('-', '_')}").main(argv))
+            return int(_load(command).main(argv))
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -49,13 +52,23 @@ def run(command: str, argv: list[str]) -> int:
         return 141 if isinstance(error, BrokenPipeError) else _give_up(str(error))
 
 
+def _load(command: str) -> ModuleType:
+    """Modules live as long as the process, so the garbage collector need never look at them."""
+    gc.disable()
+    module = import_module(f"htools.cli.{command.replace('-', '_')}")
+    gc.freeze()
+    gc.enable()
+    return module
+
+
 def _give_up(message: str) -> int:
     print(f"Error: {message}", file=sys.stderr)
     return 1
 
 
-def hail() -> int:
-    return run("hail", sys.argv[1:])
+def hail() -> NoReturn:
+    # The reply is out and every file is closed; taking the modules apart would only keep the master waiting.
+    os._exit(run("hail", sys.argv[1:]))
 
 
 def htools() -> int:

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
@@ -16,6 +17,7 @@ from htools.model.values import BadInput
 Value = TypeVar("Value")
 
 MAX_INPUT_MIB = 512
+HELP_WIDTH = 100
 
 
 def command_parser(name: str, description: str, example: str) -> argparse.ArgumentParser:
@@ -23,7 +25,8 @@ def command_parser(name: str, description: str, example: str) -> argparse.Argume
         prog=name,
         description=description,
         epilog=f"example:\n  {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # Asking the terminal for its width would cost every request some milliseconds of imports.
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=HELP_WIDTH),
     )
 
 
