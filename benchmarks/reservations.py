@@ -1,6 +1,6 @@
 """The speed of reservations: creating them in the pure core, and what 1,000 stored ones add to a call of `hail`.
 
-Each time is the best of several runs. Run it as `python -m benchmarks.reservations`.
+Run it as `python -m benchmarks.reservations`.
 """
 
 import json
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import mean
 
 from returns.pipeline import is_successful
 
@@ -83,8 +84,10 @@ def main() -> int:
     site = site_of(cluster, "Europe/Berlin", NOW)
     floor = import_floor_s()
     idle = replace(site, jobs=())
-    book, thousand = min((fill(idle, 1000) for _ in range(3)), key=lambda run: run[1])
-    ten_thousand = min(fill(idle, 10_000)[1] for _ in range(2))
+    # Means over equal work, in turns: the best of several short runs would catch a quiet moment that no long run has.
+    rounds = [(mean(fill(idle, 1000)[1] for _ in range(10)), fill(idle, 10_000)[1]) for _ in range(2)]
+    thousand, ten_thousand = map(mean, zip(*rounds, strict=True))
+    book, _ = fill(idle, 1000)
     without, with_them = hail_times(cluster, book)
     floors, growth, added = thousand / floor, ten_thousand / thousand, with_them / without - 1
     met = [

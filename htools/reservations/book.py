@@ -20,7 +20,7 @@ MAX_RESERVATIONS = 100_000
 _MOST_DAYS_FILED = 8  # what lasts longer, or repeats, is filed once, under `None`
 
 
-class _Filed(Struct, frozen=True):
+class _Filed(Struct, frozen=True, gc=False):
     """A reservation in the index, with the bounds of all its occurrences at hand."""
 
     start: int

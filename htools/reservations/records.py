@@ -52,7 +52,7 @@ MAX_NAME_LENGTH = 256
 MAX_COUNT = 999_999_999
 
 
-class Reservation(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
     name: str
     id: int
     serial: int  # its place in the order of creation, which ids lose when they wrap

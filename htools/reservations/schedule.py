@@ -31,7 +31,7 @@ def second_at(instant: int) -> Window:
     return Window(instant, instant + 1)
 
 
-class Schedule(Struct, frozen=True):
+class Schedule(Struct, frozen=True, gc=False):
     first: Moment
     zone: str
     seconds: int  # elapsed, so an occurrence keeps its length across a clock change
