@@ -55,9 +55,12 @@ def rounds(stage: Stage, clone: Clone, happening: Collection[Act]) -> Iterator[R
     doing = {task: _parties(act for act in stage.work(clone, task) if act in happening) for task in PHASES}
     lists = _lists(primitives(clone), doing)
     audiences = _audiences(lists)
+    # No agent is run for an unmanaged instance, though the others still find it in their lists.
+    managed = {part.name for part in primitives(clone) if part.managed}
     for task in (task for task in PHASES if doing[task]):
         for side in ("pre", "post"):
-            reachable = [each for each in audiences[side, task] if stage.layout.can_act(each.node)]
+            audience = (each for each in audiences[side, task] if each.instance in managed)
+            reachable = [each for each in audience if stage.layout.can_act(each.node)]
             candidate = Round(clone.name, task, side, reachable, lists)
             if candidate.milestone in happening:
                 yield candidate

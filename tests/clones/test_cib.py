@@ -104,6 +104,15 @@ def test_an_ignored_failure_bans_no_node():
     assert steps(planned(cib(ignoring, n1=node({"a": CRASHED}, fail_count_a=5)))) == []
 
 
+@pytest.mark.parametrize(
+    "untouchable", [node({"a": STARTED}, maintenance="true"), node({"a": CRASHED})], ids=["maintenance", "blocked"]
+)
+def test_an_unmanaged_instance_is_listed_but_not_notified(untouchable):
+    plan = planned(cib(clone("a", primitive("a", on_fail("block")), notify="true"), n1=untouchable))
+    assert steps(plan, "start", "notify") == ["notify a:1 n2", "start a:1 n2"]
+    assert [each.node for action in plan.actions if action.lists for each in action.lists["active"]] == ["n1"]
+
+
 def test_a_watchdog_counts_as_a_fence_device():
     assert steps(planned(cib(A, stonith_enabled="true", have_watchdog="true"))) == ["start a n1"]
 
