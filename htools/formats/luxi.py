@@ -1,4 +1,4 @@
-"""LUXI, which the master speaks on its socket: the four questions that describe a cluster, and their answers."""
+"""LUXI, which the master speaks on its socket: the questions that describe a cluster, and their answers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -8,11 +8,11 @@ from msgspec import Raw, Struct, field
 from returns.result import Failure, Result
 
 from htools.formats.iallocator import wire
-from htools.formats.iallocator.message import policy_from
-from htools.model.cluster import AllocPolicy, Cluster, Group, Node
+from htools.formats.iallocator.message import STATUSES, policy_from
+from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node
 from htools.model.instance import Disk, Instance, Status, Template
 from htools.model.limits import checked_cluster
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 
 Record = TypeVar("Record")
 
@@ -34,6 +34,13 @@ class GroupRecord(Struct):
     alloc_policy: AllocPolicy
     ipolicy: wire.Policy
     tags: tuple[str, ...]
+
+
+class NetworkRecord(Struct):
+    name: str
+    uuid: str
+    # For each group that it is connected to: the group's name, then the settings of the NICs there.
+    connections: tuple[tuple[str, ...], ...] = field(name="group_list")
 
 
 class NodeRecord(Struct, kw_only=True):
@@ -73,6 +80,8 @@ class InstanceRecord(Struct, kw_only=True):
     disk_sizes: tuple[wire.Size, ...] = field(name="disk.sizes")
     disk_spindles: tuple[wire.Size | None, ...] = field(name="disk.spindles")
     status: Status
+    admin_state: str = "up"
+    networks: tuple[str | None, ...] = field(name="nic.networks")
     primary: str = field(name="pnode", default="")
     secondaries: tuple[str, ...] = field(name="snodes", default=())
     tags: tuple[str, ...]
@@ -103,6 +112,7 @@ def _question(method: str, *args: object) -> bytes:
 QUESTIONS = (
     _question("QueryClusterInfo"),
     _question("Query", "group", _field_names(GroupRecord), None),
+    _question("Query", "network", _field_names(NetworkRecord), None),
     _question("Query", "node", _field_names(NodeRecord), None),
     _question("Query", "instance", _field_names(InstanceRecord), None),
 )
@@ -110,10 +120,13 @@ QUESTIONS = (
 
 def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
     """`replies` answers `QUESTIONS`, one for one."""
-    cluster_reply, group_reply, node_reply, instance_reply = replies
+    cluster_reply, group_reply, network_reply, node_reply, instance_reply = replies
     try:
         info = _result(ClusterInfo, cluster_reply)
-        groups = [_group(each, order) for order, each in enumerate(_records("group", GroupRecord, group_reply))]
+        networks = _records("network", NetworkRecord, network_reply)
+        groups = [
+            _group(each, order, networks) for order, each in enumerate(_records("group", GroupRecord, group_reply))
+        ]
         names = {group.uuid: group.name for group in groups}
         host_memory_mib = static_kvm_memory_mib if info.default_hypervisor == "kvm" else 0
         nodes = [
@@ -124,7 +137,9 @@ def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result
         instances = [_instance(each, order) for order, each in enumerate(placed)]
     except _UnreadableError as error:
         return Failure(BadInput(str(error)))
-    return checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
+    named = tuple(Network(each.name, each.uuid) for each in networks)
+    cluster = checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
+    return cluster.map(lambda checked: replace(checked, networks=named))
 
 
 def _result(kind: type[Record], data: bytes) -> Record:
@@ -150,8 +165,10 @@ def _record(what: str, kind: type[Record], cells: Mapping[str, tuple[int, Any]])
         raise _UnreadableError(f"{what} '{values.get('name', '?')}': {error}") from None
 
 
-def _group(record: GroupRecord, order: int) -> Group:
-    return Group(record.name, record.uuid, record.alloc_policy, policy_from(record.ipolicy), (), record.tags, order)
+def _group(record: GroupRecord, order: int, networks: Sequence[NetworkRecord]) -> Group:
+    connected = tuple(each.uuid for each in networks if any(link[:1] == (record.name,) for link in each.connections))
+    policy = policy_from(record.ipolicy)
+    return Group(record.name, record.uuid, record.alloc_policy, policy, connected, record.tags, order)
 
 
 def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master: str, host_memory_mib: int) -> Node:
@@ -181,6 +198,13 @@ def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master
     )
 
 
+def _status(record: InstanceRecord) -> Status:
+    """Of an instance on a dead node, `status` tells only that the node is dead, and not whether it was shut down."""
+    if record.status in ("ERROR_nodeoffline", "ERROR_nodedown"):
+        return STATUSES.get(record.admin_state, record.status)
+    return record.status
+
+
 def _instance(record: InstanceRecord, order: int) -> Instance:
     return Instance(
         name=record.name or record.uuid,
@@ -191,8 +215,9 @@ def _instance(record: InstanceRecord, order: int) -> Instance:
         template=record.disk_template,
         nodes=(record.primary, *record.secondaries[:1]),
         tags=record.tags,
+        networks=tuple(filter(None, record.networks)),
         spindle_use=record.spindle_use,
-        status=record.status,
+        status=_status(record),
         forthcoming=record.forthcoming,
         order=order,
         auto_balance=record.auto_balance,

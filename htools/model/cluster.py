@@ -58,6 +58,13 @@ class Group(Struct, frozen=True):
     order: int = 0
 
 
+class Network(Struct, frozen=True):
+    """Groups and instances refer to it by its UUID."""
+
+    name: str
+    uuid: str
+
+
 class Cluster(Struct, frozen=True):
     """Each map is keyed by name. A map's own order changes between runs, so go through it with `in_order`."""
 
@@ -66,9 +73,17 @@ class Cluster(Struct, frozen=True):
     instances: PMap[str, Instance]
     tags: tuple[str, ...] = ()
     policy: Policy = Policy()
+    # Only a live cluster names its networks, and those of every existing instance. From a file this is None.
+    networks: tuple[Network, ...] | None = None
 
     def __repr__(self) -> str:
         return f"<Cluster: {len(self.groups)} groups, {len(self.nodes)} nodes, {len(self.instances)} instances>"
+
+
+def network_uuids(cluster: Cluster) -> dict[str, str]:
+    """The UUID of each known network, under everything that it may be called."""
+    named = {word: network.uuid for network in cluster.networks or () for word in (network.name, network.uuid)}
+    return named | {uuid: uuid for group in in_order(cluster.groups) for uuid in group.networks}
 
 
 Member = TypeVar("Member", Group, Node, Instance)

@@ -10,6 +10,7 @@ from threading import Thread
 import pytest
 
 from htools.live.luxi import live_cluster
+from htools.model.cluster import network_uuids
 from htools.model.instance import Disk
 from tests.clusters import ROOMY
 from tests.commands import run
@@ -21,7 +22,12 @@ NODE |= {"ndp/spindle_count": 8, "ndp/exclusive_storage": False, "ndp/cpu_speed"
 LIVE = {"mtotal": 65536, "mnode": 1024, "mfree": 56320, "dtotal": 512000, "dfree": 500000, "ctotal": 16, "cnos": 1}
 INSTANCE = {"uuid": "i", "be/maxmem": 4096, "be/vcpus": 2, "be/spindle_use": 1, "be/auto_balance": True, "tags": []}
 INSTANCE |= {"disk_usage": 10368, "disk_template": "drbd", "disk.sizes": [10240], "disk.spindles": [None]}
+INSTANCE |= {"admin_state": "up", "nic.networks": [None, "n1"]}
 TABLES = {
+    "network": [
+        {"name": "front", "uuid": "n1", "group_list": [["main", "bridged", "br0", ""]]},
+        {"name": "spare", "uuid": "n2", "group_list": []},
+    ],
     "group": [{"name": "main", "uuid": "u", "alloc_policy": "preferred", "ipolicy": policy_entry(ROOMY), "tags": []}],
     "node": [NODE | LIVE | {"name": "a"}, NODE | LIVE | {"name": "b"}, NODE | {"name": "c", "offline": True}],
     "instance": [
@@ -65,6 +71,28 @@ def test_the_live_cluster_is_read():
     assert (a.master, b.master, c.offline, c.total_memory_mib) == (False, True, True, 0)
     assert [(each.nodes, each.disks) for each in cluster.instances.values()] == [(("a", "b"), (Disk(10240),))]
     assert (cluster.tags, cluster.policy) == (("gold",), ROOMY)
+
+
+def test_networks_are_read_and_known_by_name():
+    with master() as path:
+        cluster = live_cluster(path, 0).unwrap()
+    assert cluster.groups["main"].networks == cluster.instances["web"].networks == ("n1",)
+    assert network_uuids(cluster) == {"front": "n1", "n1": "n1", "spare": "n2", "n2": "n2"}
+
+
+@pytest.mark.parametrize(
+    ("status", "admin_state", "read"),
+    [
+        ("ERROR_nodeoffline", "up", "ERROR_nodeoffline"),
+        ("ERROR_nodeoffline", "down", "ADMIN_down"),
+        ("ERROR_nodedown", "offline", "ADMIN_offline"),
+        ("ERROR_up", "down", "ERROR_up"),
+    ],
+)
+def test_an_instance_on_a_dead_node_is_stopped_only_if_it_was_shut_down(status, admin_state, read):
+    lost = INSTANCE | {"name": "web", "status": status, "admin_state": admin_state, "pnode": "c", "snodes": ["b"]}
+    with master(lambda asked: as_master(asked, TABLES | {"instance": [lost]})) as path:
+        assert live_cluster(path, 0).unwrap().instances["web"].status == read
 
 
 @pytest.mark.parametrize(
