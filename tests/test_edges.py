@@ -52,7 +52,11 @@ def test_ctrl_c_ends_quietly(tmp_path):
         # A shell starts its background jobs with the signal ignored.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    waiting = subprocess.Popen([BIN / "hail", tmp_path / "request"], stderr=subprocess.PIPE, preexec_fn=heed_interrupts)
+    # The signal may come between the opening of the file and the `with` that would close it.
+    env = os.environ | {"PYTHONWARNINGS": "error,ignore::ResourceWarning"}
+    waiting = subprocess.Popen(
+        [BIN / "hail", tmp_path / "request"], stderr=subprocess.PIPE, preexec_fn=heed_interrupts, env=env
+    )
     # This returns once hail has opened its end, and so is past its start-up.
     with (tmp_path / "request").open("w"):
         waiting.send_signal(signal.SIGINT)

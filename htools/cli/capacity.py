@@ -15,6 +15,7 @@ from toolz import unique
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
 from htools.cli.reservation_clock import read_time, reading_zone
 from htools.cli.shell import command_parser, fail, misused, or_fail, print_json
+from htools.cli.visible import unguarded
 from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
 from htools.formats.capacity.findings import capacity_of, purchase_of, survival_of
 from htools.formats.capacity.report import Finding, Report, name_of, report_csv, report_json
@@ -172,7 +173,8 @@ def with_progress(name: str, tried: Iterator[Attempt], most: int) -> Iterator[At
     from rich.markup import escape
     from rich.progress import track
 
-    yield from track(tried, escape(printable(name)), total=most, console=Console(stderr=True), transient=True)
+    terminal = Console(file=unguarded(sys.stderr))
+    yield from track(tried, escape(printable(name)), total=most, console=terminal, transient=True)
 
 
 def print_tables(report: Report) -> None:
@@ -183,7 +185,7 @@ def print_tables(report: Report) -> None:
     console = Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(*renderables(report), sep="\n")
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n", file=unguarded(sys.stdout))
 
 
 def check_page(args: argparse.Namespace) -> None:

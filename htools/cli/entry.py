@@ -4,10 +4,13 @@ import gc
 import io
 import os
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from types import ModuleType
 from typing import NoReturn
 
+from htools.cli.visible import VisibleStream
+from htools.model.words import printable
 from htools.version import __version__
 
 # A command is the module of that name here, with a `main(argv) -> int`.
@@ -37,9 +40,14 @@ def run(command: str, argv: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names are read as UTF-8, and must come out as they went in, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    errors = sys.stderr or io.StringIO()
     try:
         try:
-            return int(_load(command).main(argv))
+            with (
+                redirect_stdout(VisibleStream(sys.stdout)),
+                redirect_stderr(VisibleStream(errors)),
+            ):
+                return int(_load(command).main(argv))
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -62,7 +70,7 @@ def _load(command: str) -> ModuleType:
 
 
 def _give_up(message: str) -> int:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     return 1
 
 

@@ -5,14 +5,13 @@ Start-up is most of the time that a small cluster takes, so the code behind a fl
 
 import argparse
 import gc
-import sys
 from pathlib import Path
 
 import msgspec
 
 from htools.cli.attached import add_ganeti_flags
 from htools.cli.inputs import add_request_arguments, allocator_from, request_bytes, request_from
-from htools.cli.shell import command_parser, misused
+from htools.cli.shell import command_parser, misused, visible_json
 from htools.cli.warning import warn
 from htools.formats.iallocator.reply import Reply, reply_to
 from htools.formats.reasons import warnings_of
@@ -68,7 +67,7 @@ def respond(args: argparse.Namespace, data: bytes) -> Reply:
 
         describe(args, allocator.state, answered)
     reply = reply_to(answered)
-    sys.stdout.buffer.write(msgspec.json.encode(reply) + b"\n")
+    print(visible_json(msgspec.json.encode(reply)))
     for warning in warnings_of(answered):
         warn(warning)
     return reply

@@ -13,6 +13,7 @@ from returns.result import Result
 
 from htools.cli.attached import CommandParser
 from htools.model.values import BadInput
+from htools.model.words import printable
 
 Value = TypeVar("Value")
 
@@ -32,12 +33,12 @@ def command_parser(name: str, description: str, example: str) -> argparse.Argume
 
 def fail(message: str) -> NoReturn:
     """End the command with exit status 1 and one line on stderr."""
-    sys.exit(f"Error: {' '.join(message.splitlines())}")
+    sys.exit(f"Error: {printable(message)}")
 
 
 def misused(message: str) -> NoReturn:
     """End the command with exit status 2, for flags that do not go together."""
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(2)
 
 
@@ -66,4 +67,15 @@ def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
 
 
 def print_json(report: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(report), indent=2).decode())
+    print(visible_json(msgspec.json.format(msgspec.json.encode(report), indent=2)))
+
+
+def visible_json(encoded: bytes) -> str:
+    """JSON may hold some control characters raw. Its own escapes show them, and leave the value as it was."""
+    text = encoded.decode()
+    hidden = () if text.replace("\n", "").isprintable() else set(text) - {"\n"}
+    return text.translate({ord(each): _json_escape(each) for each in hidden if not each.isprintable()})
+
+
+def _json_escape(character: str) -> str:
+    return "".join(f"\\u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split())

@@ -3,12 +3,13 @@
 import sys
 
 from htools.formats.iallocator.reply import as_ascii
+from htools.model.words import printable
 
 
 def warn(warning: str) -> None:
-    import syslog
+    import syslog  # for start-up: most requests have no warning
 
-    line = f"Warning: {as_ascii(warning)}"
+    line = f"Warning: {as_ascii(printable(warning))}"
     print(line, file=sys.stderr)
     syslog.openlog("hail")
-    syslog.syslog(syslog.LOG_WARNING, line.replace("\0", ""))
+    syslog.syslog(syslog.LOG_WARNING, line)

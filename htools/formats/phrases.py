@@ -8,6 +8,7 @@ from htools.model.policy import Measure
 from htools.model.refusals import Refusal, Rule
 from htools.model.restriction import Restriction
 from htools.model.words import listing as listing
+from htools.model.words import printable as printable
 
 # What a rule measures, to follow an amount. `{s}` is the plural's ending.
 SUPPLIES: dict[Rule, str] = {
@@ -35,11 +36,6 @@ def size(mib: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(line: str) -> str:
-    """Names and tags come from the input, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def condition(node: Node) -> str:

@@ -1,8 +1,18 @@
 """Names in a sentence, for the features that word their own reasons and for the formats."""
 
+from bisect import bisect
 from collections.abc import Iterable
 
 MOST_NAMES = 5
+# An error lists all the known names up to this many, and otherwise the nearest few.
+MOST_OFFERED, NEAREST = 16, 3
+# Comparing two names is slow, so only so many on each side in the alphabet are compared, by so many letters.
+MOST_COMPARED, LONGEST_COMPARED = 1000, 100
+
+
+def printable(line: str) -> str:
+    """Names and tags come from the input, and must not steer the terminal."""
+    return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def listing(names: Iterable[str], most: int = MOST_NAMES) -> str:
@@ -10,3 +20,28 @@ def listing(names: Iterable[str], most: int = MOST_NAMES) -> str:
     if len(others) >= most:
         others, last = others[:most], f"{len(others) + 1 - most} more"
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """As in: unknown node 'n9'; the nodes are n1 and n2."""
+    return f"unknown {kind} {name!r}; {offer(f'{kind}s', name, known)}"
+
+
+def offer(kinds: str, name: str, known: Iterable[str]) -> str:
+    """The clause that ends an error about `name`: all the known `kinds`, or the nearest if there are many."""
+    names = sorted(set(known))
+    if len(names) > MOST_OFFERED:
+        return f"the nearest of the {len(names)} {kinds} are {listing(map(printable, _nearest(name, names)))}"
+    if len(names) == 1:
+        return f"there is only {printable(names[0])}"
+    return f"the {kinds} are {listing(map(printable, names), MOST_OFFERED)}" if names else f"there are no {kinds}"
+
+
+def _nearest(name: str, in_order: list[str]) -> list[str]:
+    from difflib import SequenceMatcher  # for start-up: only an error needs it
+
+    def likeness(other: str) -> float:
+        return SequenceMatcher(None, name[:LONGEST_COMPARED].lower(), other[:LONGEST_COMPARED].lower()).ratio()
+
+    at = bisect(in_order, name)
+    return sorted(in_order[max(0, at - MOST_COMPARED) : at + MOST_COMPARED], key=likeness, reverse=True)[:NEAREST]
