@@ -1,12 +1,15 @@
-"""Plans as shell scripts of `gnt-instance` commands, in which names stay names."""
+"""Plans as shell scripts of `gnt-instance` commands, in which names stay names and no outage goes unannounced."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from htools.formats.phrases import printable
 from htools.model.cluster import Cluster
 from htools.model.instance import STOPPED, Instance
 from htools.model.outcomes import Step
+
+_EFFECTS = {"failover": "reboots", "shutdown": "stops"}
 
 
 def gnt_instance(words: Iterable[str], name: str, *after_name: str) -> str:
@@ -14,18 +17,41 @@ def gnt_instance(words: Iterable[str], name: str, *after_name: str) -> str:
     return shlex.join(["gnt-instance", *words, *end_of_flags, name, *after_name])
 
 
-def move_commands(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[str]:
-    """`instance` is as it was before the move."""
-    runs = not (instance.forthcoming or instance.status in STOPPED)
+def _may_run(instance: Instance) -> bool:
+    return not (instance.forthcoming or instance.status in STOPPED)
+
+
+def _commands_of(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[list[str]]:
     # Nothing migrates live off a node that is offline; after one failover the instance has left it.
-    live = runs and not cluster.nodes[instance.nodes[0]].offline
+    live = _may_run(instance) and not cluster.nodes[instance.nodes[0]].offline
     for step in steps:
         target = ["-n", step.node] if step.node else []
         if step.action == "replace-secondary":
-            yield gnt_instance(["replace-disks", *target], instance.name)
+            yield ["replace-disks", *target]
         else:
-            yield gnt_instance(["migrate" if live else "failover", "-f", *target], instance.name)
-            live = runs
+            yield ["migrate" if live else "failover", "-f", *target]
+            live = _may_run(instance)
+
+
+def move_commands(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[str]:
+    """`instance` is as it was before the move. Whoever prints these prints `move_outages` too."""
+    return (gnt_instance(words, instance.name) for words in _commands_of(cluster, instance, steps))
+
+
+def move_outages(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> list[str]:
+    """The warning, if any, that goes with `move_commands`."""
+    fails_over = any(verb == "failover" for verb, *_ in _commands_of(cluster, instance, steps))
+    return outages(cluster, instance, "failover") if fails_over else []
+
+
+def outages(cluster: Cluster, instance: Instance, verb: Literal["failover", "shutdown"]) -> list[str]:
+    """The warning that goes with such a command, unless the instance is known to be stopped."""
+    if not _may_run(instance):
+        return []
+    node = cluster.nodes[instance.nodes[0]]
+    warning = f"{verb} {_EFFECTS[verb]} {instance.name}, which may still be running on {node.name}"
+    doubt = ": that node counts as offline, but so does a drained one in a text dump; make sure that it is down"
+    return [warning + doubt if node.offline else warning]
 
 
 def comment(text: str) -> str:
@@ -33,6 +59,10 @@ def comment(text: str) -> str:
     return f"# {printable(text)}"
 
 
-def script_lines(commands: Sequence[str]) -> list[str]:
-    """`set -e`, because each command counts on the room that those before it leave."""
-    return ["set -e", *commands] if commands else []
+def script_lines(commands: Sequence[str], undone: str | None = None) -> list[str]:
+    """`set -e`, because each command counts on the room that those before it leave.
+
+    `undone` says what the plan leaves undone. The script then ends in failure, so that no reboot follows it.
+    """
+    ending = [f"printf '%s\\n' {shlex.quote(printable(undone))} >&2", "exit 1"] if undone else []
+    return ["set -e", *commands, *ending] if commands else ending
