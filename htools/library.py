@@ -1,6 +1,6 @@
 """The functions of the public API. Each takes a cluster and changes nothing; bad input raises `InputError`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from os import PathLike
 from pathlib import Path
@@ -9,9 +9,10 @@ from typing import Literal, TypeAlias, TypeVar
 from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Result
+from toolz import concat
 
 from htools.formats.capacity import figures
-from htools.formats.capacity.figures import Figure, optional, positive_count, positive_number
+from htools.formats.capacity.figures import Figure, optional, positive_count, read_ratio
 from htools.formats.capacity.findings import capacity_of, placement_of, purchase_of, survival_of
 from htools.formats.capacity.results import Capacity, InputError, Key, Placed, Purchase, Refused, Survival, Sweep
 from htools.formats.clusters import read_cluster
@@ -20,6 +21,7 @@ from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster
 from htools.model.options import Options
 from htools.model.values import BadInput
+from htools.model.words import printable
 from htools.planning.answer import allocator_for, answer
 from htools.planning.capacity import changes
 from htools.planning.capacity.demand import Mix, Size, request_for
@@ -67,7 +69,7 @@ def size(
     *,
     memory: Figure,
     vcpus: int = 1,
-    disk: Figure | Sequence[Figure] = (),
+    disk: Figure | Iterable[Figure] = (),
     template: str = "drbd",
     spindles: int = 1,
     tags: Iterable[str] = (),
@@ -79,7 +81,7 @@ def size(
     read = figures.size_from(
         memory=memory,
         vcpus=vcpus,
-        disks=disk if isinstance(disk, Sequence) and not isinstance(disk, str) else [disk],
+        disks=list(disk) if isinstance(disk, Iterable) and not isinstance(disk, str) else [disk],
         template=template,
         spindles=spindles,
         tags=_names(tags),
@@ -96,8 +98,12 @@ def allocate(
     """Where `hail` would put one instance, or why it would refuse. `score="group"` judges each group on its own."""
     if name in cluster.instances:
         raise InputError(f"the cluster already has an instance called {name!r}")
-    request = request_for(size, name or next(unused_names(cluster.instances, "new")))
-    return placement_of(answer(_ready(score, check_n1)(cluster), request))
+    allocator, name = _ready(score, check_n1)(cluster), name or next(unused_names(cluster.instances, "new"))
+    return Result.do(
+        placed
+        for connected in figures.connected(cluster, size).alt(lambda fault: Refused(fault.message))
+        for placed in placement_of(answer(allocator, request_for(connected, name)))
+    )
 
 
 def add_nodes(
@@ -120,19 +126,19 @@ def set_ratios(
     cluster: Cluster, *, vcpu: float | None = None, spindle: float | None = None, group: str | None = None
 ) -> Cluster:
     """With the policy's vCPU or spindle ratio changed, in one group or in all."""
-    vcpu_ratio = _or_raise(optional(positive_number, "the vCPU ratio", vcpu))
-    spindle_ratio = _or_raise(optional(positive_number, "the spindle ratio", spindle))
+    vcpu_ratio = _or_raise(optional(read_ratio, "the vCPU ratio", vcpu))
+    spindle_ratio = _or_raise(optional(read_ratio, "the spindle ratio", spindle))
     return _or_raise(changes.with_ratios(cluster, vcpu_ratio, spindle_ratio, group))
 
 
-def lose(cluster: Cluster, *targets: str) -> Cluster:
+def lose(cluster: Cluster, *targets: str | Iterable[str]) -> Cluster:
     """With nodes, groups or tags such as `rack:1` offline, and the instances that can be saved moved away."""
     return survival(cluster, *targets).cluster
 
 
-def survival(cluster: Cluster, *targets: str) -> Survival:
+def survival(cluster: Cluster, *targets: str | Iterable[str]) -> Survival:
     """Which instances survive the loss of nodes, groups or tags such as `rack:1`, all at once, and which do not."""
-    lost = _or_raise(nodes_meant(cluster, targets))
+    lost = _or_raise(nodes_meant(cluster, concat(map(_names, targets))))
     return survival_of(lose_nodes(partial(allocator_for, options=Options()), cluster, lost))
 
 
@@ -179,13 +185,16 @@ def sweep(
 
 def _or_raise(outcome: Result[Value, BadInput]) -> Value:
     if not is_successful(outcome):
-        raise InputError(outcome.failure().message)
+        raise InputError(printable(outcome.failure().message))
     return outcome.unwrap()
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     """A lone string is one name, and not its letters."""
-    return (names,) if isinstance(names, str) else tuple(names)
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if strange := [name for name in listed if not isinstance(name, str)]:
+        raise InputError(f"a name is text, not {strange[0]!r}")
+    return listed
 
 
 def _ready(score: ScoreOver, check_n1: bool) -> Ready:

@@ -91,7 +91,7 @@ def main(argv: list[str]) -> int:
     if args.html:
         check_page(args)
     cluster, ready = cluster_from(args), partial(allocator_from, args)
-    or_fail(allowed_on(cluster, questions.mix))
+    questions = replace(questions, mix=or_fail(allowed_on(cluster, questions.mix)))
     what_ifs = [replace(each, hardware=suited_to(cluster, questions.mix, each.hardware)) for each in described]
     # Every scenario is set up first, so that a mistake in the last does not wait for the counts.
     scenarios = {name_of(each): or_fail(scenario_of(ready, cluster, each)) for each in what_ifs}

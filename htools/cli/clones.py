@@ -2,12 +2,14 @@
 
 import argparse
 import gc
+import sys
 import time
 
 from htools.cli.attached import add_live_flag
 from htools.cli.shell import command_parser, fail, or_fail, print_json, read_input
 from htools.formats.cib.reader import MAX_CIB_MIB, plan_cib
 from htools.formats.clone_report import plan_dot, plan_json, plan_text
+from htools.model.words import printable
 
 
 def clones_parser() -> argparse.ArgumentParser:
@@ -54,7 +56,7 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     # These bring in numpy, which a CIB does not need.
     from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_from
     from htools.formats.services import MAX_SPEC_MIB, read_services
-    from htools.formats.services_report import services_json, services_text
+    from htools.formats.services_report import services_json, services_text, services_warnings
     from htools.planning.services import plan_services
 
     add_allocator_flags(parser)
@@ -68,3 +70,7 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         print_json(services_json(planned))
     else:
         print(plan_dot(planned.plan) if args.dot else services_text(planned))
+        # Nobody reads the comments of a script that goes down a pipe.
+        if args.dot or not sys.stdout.isatty():
+            for warning in services_warnings(planned):
+                print(printable(f"Warning: {warning}"), file=sys.stderr)

@@ -14,7 +14,7 @@ from htools.formats.explain.document import explanation_json
 from htools.formats.explain.text import explanation_text
 from htools.formats.iallocator.reply import Reply, reply_to
 from htools.formats.phrases import printable
-from htools.planning.explain.explanation import explain
+from htools.planning.explain.explanation import Explanation, explain
 
 
 class RecordedReply(msgspec.Struct, frozen=True):
@@ -34,20 +34,49 @@ def explain_parser() -> argparse.ArgumentParser:
     parser.add_argument("--instance", metavar="NAME", help="of a request's several instances, explain this one")
     parser.add_argument("--json", action="store_true", help="print the explanation as JSON")
     add_request_arguments(parser)
+    parser.add_argument("more_files", nargs="*", metavar="FILE", help="more requests, each explained in turn")
     return parser
 
 
 def main(argv: list[str]) -> int:
     args = explain_parser().parse_args(argv)
-    cluster, request = load_request(args)
-    explanation = or_fail(explain(allocator_from(args, cluster, request), request, args.instance, args.node))
+    if args.more_files:
+        return explain_each(args, [args.file, *args.more_files])
+    explanation = explained(args)
     if args.json:
         print_json(explanation_json(explanation))
     else:
         print(explanation_text(explanation))
+    return 0
+
+
+def explain_each(args: argparse.Namespace, files: list[str]) -> int:
+    """A record may well be of a request that ended in an error, and that must not hide the others."""
+    documents, status = [], 0
+    for file in files:
+        try:
+            explanation = explained(argparse.Namespace(**vars(args) | {"file": file}))
+        except SystemExit as ending:
+            if not isinstance(ending.code, str):
+                raise
+            print(f"{printable(file)}: {ending.code}", file=sys.stderr)
+            status = 1
+            continue
+        if args.json:
+            documents.append({"file": printable(file), **explanation_json(explanation)})
+        else:
+            print(f"==> {printable(file)} <==\n{explanation_text(explanation)}\n", flush=True)
+    if args.json:
+        print_json(documents)
+    return status
+
+
+def explained(args: argparse.Namespace) -> Explanation:
+    cluster, request = load_request(args)
+    explanation = or_fail(explain(allocator_from(args, cluster, request), request, args.instance, args.node))
     if args.file is not None and args.file.endswith(REQUEST):
         compare_with_record(Path(args.file.removesuffix(REQUEST) + REPLY), reply_to(explanation.answer))
-    return 0
+    return explanation
 
 
 def compare_with_record(path: Path, reply: Reply) -> None:
@@ -59,4 +88,7 @@ def compare_with_record(path: Path, reply: Reply) -> None:
         return
     if (recorded.success, msgspec.json.encode(recorded.result)) != (reply.success, msgspec.json.encode(reply.result)):
         called = shlex.join(["hail", *recorded.arguments])
-        print(printable(f"Warning: hail answered otherwise at the time, when run as: {called}"), file=sys.stderr)
+        print(
+            printable(f"Warning: hail answered otherwise at the time, when run as: {called} (see {path})"),
+            file=sys.stderr,
+        )

@@ -7,10 +7,11 @@ from pathlib import Path
 from htools.cli.inputs import load_cluster
 from htools.cli.shell import fail, or_fail
 from htools.formats.dump.writer import write_dump
-from htools.formats.node_table import node_table
+from htools.formats.node_table import FIELDS, node_table
 from htools.formats.simulate import simulated_cluster
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
+from htools.model.words import unknown
 
 # What the shell offers for a flag's value, in the words of Ganeti's completion script.
 COMPLETIONS = {
@@ -38,6 +39,13 @@ def offline_cluster(args: argparse.Namespace) -> Cluster:
 def print_nodes(fields: str | None, title: str, state: State) -> None:
     if fields is not None:
         print(f"\n{title} status:\n{node_table(state, fields)}", file=sys.stderr)
+
+
+def warn_of_fields(fields: str | None) -> None:
+    """As in Ganeti, a field that does not exist is no error."""
+    for name in (fields or "").removeprefix("+").split(","):
+        if name and name not in FIELDS:
+            print(f"Warning: -p: {unknown('field', name, FIELDS)}", file=sys.stderr)
 
 
 def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster) -> None:

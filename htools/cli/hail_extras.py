@@ -5,7 +5,7 @@ import sys
 
 from returns.pipeline import is_successful
 
-from htools.cli.ganeti_flags import offline_cluster, print_nodes, save_cluster
+from htools.cli.ganeti_flags import offline_cluster, print_nodes, save_cluster, warn_of_fields
 from htools.cli.warning import warn
 from htools.formats.node_table import inconsistencies
 from htools.kernel.state import State
@@ -45,4 +45,5 @@ def describe(args: argparse.Namespace, before: State, answered: Answer) -> None:
     print_nodes(args.print_nodes, "Initial cluster", before)
     save_cluster(args.save, "pre-ialloc", "before iallocator run", before.cluster)
     print_nodes(args.print_nodes, "Final cluster", answered.after)
+    warn_of_fields(args.print_nodes)
     save_cluster(args.save, "post-ialloc", "after iallocator run", answered.after.cluster)

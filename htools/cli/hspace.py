@@ -5,16 +5,16 @@ import gc
 import sys
 
 from htools.cli.attached import add_ganeti_flags, add_live_flag
-from htools.cli.ganeti_flags import offline_cluster, print_completions, print_nodes, save_cluster
+from htools.cli.ganeti_flags import offline_cluster, print_completions, print_nodes, save_cluster, warn_of_fields
 from htools.cli.inputs import add_host_memory_flag, cluster_from
-from htools.cli.shell import command_parser, misused, or_fail
+from htools.cli.shell import command_parser, misused, or_fail, whole_number
 from htools.formats.hspace.human import allocation_map, coefficients, human_report, notes
 from htools.formats.hspace.machine import machine_report
 from htools.formats.hspace.sizes import read_alloc
 from htools.formats.node_table import inconsistencies
 from htools.model.cluster import Cluster
 from htools.model.instance import TEMPLATES
-from htools.model.limits import MAX_FIGURE
+from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.values import replace
 from htools.planning.space.passes import Space, measure_space
 from htools.planning.space.question import Question
@@ -40,7 +40,12 @@ def hspace_parser() -> argparse.ArgumentParser:
     flag("--disk-template", choices=TEMPLATES, metavar="TEMPLATE", help="default: the first that the policy allows")
     flag("--standard-alloc", metavar="SIZE", help="DISK,MEMORY,CPUS[,SPINDLES] (default: the policy's standard)")
     flag("--tiered-alloc", metavar="SIZE", help="the size that the tiers start from (default: the policy's largest)")
-    flag("--spindle-use", type=count, metavar="N", help="each instance's spindle use (default: the policy's standard)")
+    flag(
+        "--spindle-use",
+        type=whole_number,
+        metavar="N",
+        help="each instance's spindle use (default: the policy's standard)",
+    )
     flag("-l", "--max-length", type=limit, metavar="N", help="place at most this many in each pass")
     flag("-O", "--offline", action="append", default=[], metavar="NODE", help="take it as offline; may be repeated")
     flag("--max-cpu", type=ratio, metavar="RATIO", help="vCPUs per CPU, in place of the policy's ratio")
@@ -52,19 +57,13 @@ def hspace_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def count(text: str) -> int:
-    if not 0 <= int(text) <= MAX_FIGURE:
-        raise ValueError(text)
-    return int(text)
-
-
 def limit(text: str) -> int | None:
-    return None if int(text) == NO_LIMIT else count(text)
+    return None if int(text) == NO_LIMIT else whole_number(text)
 
 
 def ratio(text: str) -> float:
-    if not 1 / MAX_FIGURE <= float(text) <= MAX_FIGURE:
-        raise argparse.ArgumentTypeError(f"{text} is not a ratio above 0")
+    if not MIN_RATIO <= float(text) <= MAX_FIGURE:
+        raise argparse.ArgumentTypeError(f"{text} is not a ratio above 0, from {MIN_RATIO} to {MAX_FIGURE}")
     return float(text)
 
 
@@ -121,6 +120,7 @@ def _describe(args: argparse.Namespace, cluster: Cluster, space: Space) -> None:
     verbosity = args.verbose - args.quiet
     if verbosity >= 0:
         sys.stderr.write(inconsistencies(space.before) + "".join(f"Warning: {note}\n" for note in notes(space)))
+        warn_of_fields(args.print_nodes)
     print_nodes(args.print_nodes, "Initial cluster", space.before)
     if verbosity > 1:
         sys.stderr.write(coefficients(space))

@@ -7,16 +7,16 @@ from pathlib import Path
 from returns.curry import partial
 
 from htools.cli.attached import add_live_flag
-from htools.cli.shell import fail, misused, or_fail, read_input
+from htools.cli.shell import fail, misused, or_fail, read_input, whole_number
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
-from htools.model.limits import MAX_FIGURE
 from htools.model.options import Options
 from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
 from htools.model.values import replace
+from htools.model.words import offer
 from htools.planning.admission import allocations_in, with_known_names
 from htools.planning.answer import Allocator, allocator_for
 from htools.planning.hooks import NO_HOOKS, Hooks
@@ -47,7 +47,7 @@ def add_placement_flags(parser: argparse.ArgumentParser) -> None:
 def add_host_memory_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--static-kvm-node-memory",
-        type=mebibytes,
+        type=whole_number,
         default=STATIC_KVM_MEMORY_MIB,
         metavar="MIB",
         help="memory that a KVM host keeps for itself; 0 takes the reported figure (default: %(default)s)",
@@ -66,12 +66,6 @@ def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
     described = "an iallocator message or a Ganeti text dump; - for stdin"
     parser.add_argument("cluster", nargs="?", metavar="CLUSTER", help=described)
     add_live_flag(parser)
-
-
-def mebibytes(text: str) -> int:
-    if not 0 <= int(text) <= MAX_FIGURE:
-        raise ValueError(text)
-    return int(text)
 
 
 def load_cluster(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Cluster:
@@ -141,6 +135,10 @@ def allocator_with(args: argparse.Namespace, cluster: Cluster, reservations: Hoo
     if args.restrict_allocation_to is not None:
         allowed = frozenset(args.restrict_allocation_to.split(","))
         unknown = sorted(name for name in allowed if name and name not in cluster.nodes)
-        hint = f" (no node has the full name {unknown[0]!r})" if unknown else ""
+        hint = (
+            f" (no node has the full name {unknown[0]!r}; {offer('nodes', unknown[0], cluster.nodes)})"
+            if unknown
+            else ""
+        )
         options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
     return allocator_for(cluster, options, reservations)

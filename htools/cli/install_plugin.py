@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from htools.cli.hail import hail_parser
@@ -42,7 +43,7 @@ def main(argv: list[str]) -> int:
     args, flags = install_parser().parse_args(argv[:split]), argv[split + 1 :]
     if not re.fullmatch(NAME_FORM, args.name):
         misused(f"Ganeti would not find an allocator named {args.name!r}: use only letters, digits, _ and -")
-    check_flags(flags)
+    hazards = list(hazards_of(checked_flags(flags)))
     check_start()
     path = args.folder.absolute() / args.name
     try:
@@ -54,10 +55,12 @@ def main(argv: list[str]) -> int:
             f"cannot write {path}: {error.strerror}{'; run this as root' if isinstance(error, PermissionError) else ''}"
         )
     print(next_steps(path))
+    for hazard in hazards:
+        print(f"Warning: {hazard}", file=sys.stderr)
     return 0
 
 
-def check_flags(flags: list[str]) -> None:
+def checked_flags(flags: list[str]) -> argparse.Namespace:
     """A flag that hail refuses, or one that does not answer for the master's cluster, would break every request."""
     try:
         args = hail_parser().parse_args(flags)
@@ -70,6 +73,17 @@ def check_flags(flags: list[str]) -> None:
     for path in (args.record, args.reservations, args.save):
         if path is not None and not Path(path).is_absolute():
             misused(f"the master runs the plugin in /, so give {path} as an absolute path")
+    return args
+
+
+def hazards_of(args: argparse.Namespace) -> Iterator[str]:
+    """Flags that do no harm for one request, but do for all."""
+    if args.partial:
+        yield "with --partial, the master drops the instances that a batch leaves out, and reports success"
+    if args.now is not None:
+        yield f"with --now, every request is judged at {args.now}, so no reservation will ever start or end"
+    if args.reservations is not None and not os.path.lexists(args.reservations):
+        yield f"there is no file at {args.reservations}, so no reservation holds until there is"
 
 
 def check_start() -> None:

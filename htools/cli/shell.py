@@ -12,6 +12,7 @@ from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools.cli.attached import CommandParser
+from htools.model.limits import MAX_FIGURE
 from htools.model.values import BadInput
 from htools.model.words import printable
 
@@ -29,6 +30,12 @@ def command_parser(name: str, description: str, example: str) -> argparse.Argume
         # Asking the terminal for its width would cost every request some milliseconds of imports.
         formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=HELP_WIDTH),
     )
+
+
+def whole_number(text: str) -> int:
+    if not (text.strip().removeprefix("+").isdecimal() and int(text) <= MAX_FIGURE):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {MAX_FIGURE}")
+    return int(text)
 
 
 def fail(message: str) -> NoReturn:

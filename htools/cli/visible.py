@@ -1,5 +1,6 @@
 """The one door for text. Whatever a command prints, no control character in it reaches a terminal or a file."""
 
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from htools.model.words import printable
@@ -14,6 +15,9 @@ class VisibleStream:
     def write(self, text: str) -> int:
         self.stream.write("\n".join(map(printable, text.split("\n"))))
         return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
 
     def flush(self) -> None:
         self.stream.flush()

@@ -12,10 +12,11 @@ from returns.result import Failure, Result, Success
 from toolz import frequencies
 
 from htools.clones.validation import MAX_CLONE_MAX
-from htools.formats.text import as_text
+from htools.formats.text import as_text, with_choices
 from htools.model.instance import TEMPLATES, Disk, Instance, Template, disk_needed_mib
 from htools.model.limits import MAX_FIGURE
 from htools.model.values import BadInput
+from htools.model.words import offer, unknown
 from htools.planning.services_spec import PROMOTED_TAG, Service
 from htools.rules.tags import CLONE
 
@@ -34,6 +35,8 @@ _LABEL = r"[a-z0-9]([a-z0-9-]{0,54}[a-z0-9])?"
 _HOST_NAME = "lower-case letters from a to z, digits and inner dashes, as in a host name"
 _WORD = r"\w[\w.+*/:@-]{0,127}"
 _GANETI_WORD = "letters, digits and any of . + * / : @ - _"
+# The others need a device or a provider, which a service has no way to name.
+_TEMPLATES = tuple(template for template in TEMPLATES if template not in ("blockdev", "ext"))
 
 
 class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
@@ -78,11 +81,19 @@ def _decode(text: str) -> Result[Spec, BadInput]:
     try:
         return Success(msgspec.convert(tomllib.loads(text), Spec, strict=False))
     except RecursionError:
-        return Failure(BadInput("services: the TOML is nested too deeply"))
+        return Failure(BadInput("services: the TOML is nested too deeply, past the limit of about 300 levels"))
     except msgspec.ValidationError as error:
-        return Failure(BadInput(f"services: {error}"))
+        return Failure(BadInput(f"services: {_with_offer(str(error))}"))
     except ValueError as error:
         return Failure(BadInput(f"services: malformed TOML: {error}"))
+
+
+def _with_offer(fault: str) -> str:
+    stray = re.fullmatch(r"Object contains unknown field `(.*?)`(?: - at `\$\.(service|bundle).*)?", fault)
+    if stray is None:
+        return with_choices(fault, {"template": _TEMPLATES})
+    table = {"service": ServiceEntry, "bundle": BundleEntry}.get(stray[2], Spec)
+    return f"{fault}; {offer('keys', stray[1], table.__struct_encode_fields__)}"
 
 
 def _services(spec: Spec) -> Result[Sequence[Service], BadInput]:
@@ -133,13 +144,13 @@ def _faults(service: Service, names: Mapping[str, int]) -> Iterator[str]:
     for tag in pattern.tags:
         if tag == PROMOTED_TAG or tag.startswith(f"{CLONE.head}:"):
             yield f"the tag {tag} is for the plan to give"
-    if pattern.template not in TEMPLATES or pattern.template in ("blockdev", "ext"):
-        yield f"replicas cannot be made from the template {pattern.template}"
+    if pattern.template not in _TEMPLATES:
+        yield f"replicas cannot be made from the template {pattern.template}; {offer('templates', '', _TEMPLATES)}"
     if bool(pattern.disks) == (pattern.template == "diskless"):
         yield "disks-mib must list at least one disk, or none for the template diskless"
     if service.promoted > service.count > 0:
         yield f"{service.promoted} cannot be promoted out of {service.count}"
-    yield from (f"it is after the unknown service {name!r}" for name in service.after if name not in names)
+    yield from (f"it is after the {unknown('service', name, names)}" for name in service.after if name not in names)
 
 
 def _in_dependency_order(services: Sequence[Service]) -> Result[Sequence[Service], BadInput]:

@@ -8,8 +8,9 @@ from toolz import unique
 from htools.clones.causes import Cause, Kind
 from htools.formats.clone_report import outcome_table, plan_json
 from htools.formats.clone_words import in_words
+from htools.formats.phrases import counted
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
-from htools.formats.script import comment, gnt_instance, move_commands, script_lines
+from htools.formats.script import comment, gnt_instance, move_commands, move_outages, outages, script_lines
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, Stuck, Survey
 from htools.planning.services import Change, ServicePlan
@@ -30,22 +31,39 @@ _SENTENCES: Mapping[Kind, str] = {
 def services_text(planned: ServicePlan) -> str:
     """The table is in comments, so that the whole can be saved, read and then run as a script."""
     table = outcome_table(planned.plan.outcomes, partial(_reason, planned.before))
-    notes = [*table, *(f"Warning: {warning}" for warning in _warnings(planned))]
-    script = script_lines(commands(planned)) or [comment("Nothing to do.")]
+    notes = [*table, *(f"Warning: {warning}" for warning in services_warnings(planned))]
+    script = script_lines(commands(planned), "; ".join(_undone(planned))) or [comment("Nothing to do.")]
     return "\n".join([*map(comment, notes), "", *script])
 
 
 def services_json(planned: ServicePlan) -> dict[str, object]:
     report = plan_json(planned.plan, partial(_reason, planned.before))
-    return {**report, "commands": commands(planned), "warnings": _warnings(planned)}
+    return {**report, "commands": commands(planned), "warnings": services_warnings(planned)}
 
 
 def commands(planned: ServicePlan) -> list[str]:
     return [line for change in planned.changes for line in _commands_for(planned.before, change)]
 
 
-def _warnings(planned: ServicePlan) -> list[str]:
-    return list(unique(warning for answered in planned.answers for warning in warnings_of(answered)))
+def services_warnings(planned: ServicePlan) -> list[str]:
+    of_changes = [warning for change in planned.changes for warning in _outages(planned.before, change)]
+    of_answers = [warning for answered in planned.answers for warning in warnings_of(answered)]
+    return list(unique([*of_changes, *of_answers, *_undone(planned)]))
+
+
+def _outages(cluster: Cluster, change: Change) -> Iterator[str]:
+    replica = change.replica
+    if change.kind == "move":
+        yield from move_outages(cluster, replica, change.steps)
+    if change.kind == "shutdown":
+        yield from outages(cluster, replica, "shutdown")
+        if replica.status == "ERROR_nodeoffline":
+            yield f"a text dump will not show that {replica.name} is shut down, so plans from one repeat that; use -L"
+
+
+def _undone(planned: ServicePlan) -> Iterator[str]:
+    yield from (f"{name} is left short of {counted(count, 'replica')}" for name, count in planned.lacking.items())
+    yield from (f"{replica.name} stays on {replica.nodes[0]}, which is drained" for replica in planned.on_drained)
 
 
 def _commands_for(cluster: Cluster, change: Change) -> Iterator[str]:

@@ -12,6 +12,7 @@ from htools.model.cluster import AllocPolicy, Cluster, Group, Node
 from htools.model.limits import MAX_NODES, checked_cluster, too_many
 from htools.model.policy import Policy
 from htools.model.values import BadInput
+from htools.model.words import offer
 
 SYNTAX = "POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES[,EXCLUSIVE]]"
 POLICIES: dict[str, AllocPolicy] = {"p": "preferred", "a": "last_resort", "u": "unallocable"}
@@ -45,7 +46,7 @@ def _group_spec(text: str) -> Result[GroupSpec, BadInput]:
         return Failure(BadInput(f"{text!r} is not {SYNTAX}, such as p,8,2t,256g,32"))
     policy, nodes, disk, memory, cpus, spindles, exclusive = (*words, *OPTIONAL_WORDS[len(words) - REQUIRED_WORDS :])
     if policy not in POLICIES:
-        return Failure(BadInput(f"the allocation policy {policy!r} is not one of {', '.join(POLICIES)}"))
+        return Failure(BadInput(f"unknown allocation policy {policy!r}; {offer('policies', policy, POLICIES)}"))
     if exclusive not in ("True", "False"):
         return Failure(BadInput(f"exclusive storage is True or False, not {exclusive!r}"))
     return Result.do(

@@ -1,8 +1,12 @@
-"""A file's bytes as text."""
+"""A file's bytes as text, and the faults in it as words."""
+
+import re
+from collections.abc import Iterable, Mapping
 
 from returns.result import Failure, Result, Success
 
 from htools.model.values import BadInput
+from htools.model.words import offer
 
 
 def as_text(data: bytes) -> Result[str, BadInput]:
@@ -10,3 +14,9 @@ def as_text(data: bytes) -> Result[str, BadInput]:
         return Success(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         return Failure(BadInput(f"the input is not UTF-8 text (byte {error.start}); save it as UTF-8"))
+
+
+def with_choices(fault: str, choices: Mapping[str, Iterable[str]]) -> str:
+    """msgspec names a value that is wrong, but not those that are right. `choices` has them, by key."""
+    wrong = re.fullmatch(r"Invalid (?:enum )?value '(.*)' - at `.*?([\w-]+)(?:\[\d+\])?`", fault)
+    return f"{fault}; {offer('choices', wrong[1], choices[wrong[2]])}" if wrong and wrong[2] in choices else fault

@@ -15,14 +15,16 @@ BYTES_IN_SPELLED = {"mib": MIB, "gib": 2**30, "tib": 2**40, "mb": 10**6, "gb": 1
 
 def read_size(what: str, text: str) -> Result[int, BadInput]:
     """In MiB, rounded down."""
-    parts = re.fullmatch(r"([0-9]{1,30})(?:\.0+)? *([A-Za-z]*)", text.strip())
+    parts = re.fullmatch(r"(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{1,30}))? *([A-Za-z]*)", text.strip())
     if parts is None:
-        return Failure(BadInput(f"{what}: {text!r} is not a size; give a whole number and a unit, as in 512m or 8g"))
-    number, unit = parts.groups()
+        return Failure(BadInput(f"{what}: {text!r} is not a size; give a number and a unit, as in 512m or 1.5g"))
+    whole, decimals, unit = parts.groups("")
+    if not unit and decimals.strip("0"):
+        return Failure(BadInput(f"{what}: {text!r} is a fraction with no unit; give one, as in {text.strip()}g"))
     unit_bytes = BYTES_IN.get(unit) or BYTES_IN_SPELLED.get(unit.lower())
     if unit_bytes is None:
         return Failure(BadInput(f"{what}: unknown unit {unit!r}; use m, g, t (binary) or M, G, T (decimal)"))
-    return _within_limit(what, int(number) * unit_bytes // MIB)
+    return _within_limit(what, int(whole + decimals) * unit_bytes // (MIB * 10 ** len(decimals)))
 
 
 def read_count(what: str, text: str) -> Result[int, BadInput]:

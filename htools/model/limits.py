@@ -9,9 +9,12 @@ from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance
 from htools.model.policy import Policy
 from htools.model.values import BadInput
+from htools.model.words import unknown
 
 # Sums of figures up to this size stay exact in floating point. As MiB, it is one EiB.
 MAX_FIGURE = 2**40
+# Dividing by a ratio or a speed any nearer to 0 could overflow.
+MIN_RATIO = 1 / MAX_FIGURE
 MAX_NODES = 50_000
 # Every pair of a group's nodes is a candidate for DRBD.
 MAX_GROUP_NODES = 5_000
@@ -42,12 +45,20 @@ def _faults(groups: Sequence[Group], nodes: Sequence[Node], instances: Sequence[
         if len(set(names)) < len(names):
             yield from (f"{kind} '{name}' occurs twice" for name, count in frequencies(names).items() if count > 1)
 
+    for group in groups:
+        for kind, ratio in (("vCPU", group.policy.vcpu_ratio), ("spindle", group.policy.spindle_ratio)):
+            if 0 < abs(ratio) < MIN_RATIO:
+                yield f"group '{group.name}': its {kind} ratio of {ratio} is nearer to 0 than the limit of {MIN_RATIO}"
+
     group_names, node_names = {group.name for group in groups}, {node.name for node in nodes}
-    yield from (f"node '{node.name}': unknown group '{node.group}'" for node in nodes if node.group not in group_names)
+    for node in nodes:
+        if node.group not in group_names:
+            yield f"node '{node.name}': {unknown('group', node.group, group_names)}"
     for instance in instances:
         hosts = instance.nodes
         if not node_names.issuperset(hosts):
-            yield f"instance '{instance.name}': unknown node '{min(set(hosts) - node_names)}' in its nodes"
+            stranger = min(set(hosts) - node_names)
+            yield f"instance '{instance.name}': in its nodes, {unknown('node', stranger, node_names)}"
         elif len(hosts) == 2:
             if hosts[0] == hosts[1]:
                 yield f"instance '{instance.name}': its nodes name {hosts[0]} as both primary and secondary"

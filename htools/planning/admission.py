@@ -1,5 +1,7 @@
 """Whether a request makes sense on a cluster, before any node is tried."""
 
+from collections.abc import Collection
+
 from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster, Group, in_order
@@ -16,6 +18,7 @@ from htools.model.requests import (
     groups_open_to,
 )
 from htools.model.values import BadInput
+from htools.model.words import offer
 
 
 def allocations_in(request: Request) -> tuple[Allocate, ...]:
@@ -52,12 +55,16 @@ def moves_in_emergency(cluster: Cluster, request: Request) -> bool:
 
 
 def with_known_names(cluster: Cluster, request: Request) -> Result[Request, BadInput]:
-    unknown = [f"instance '{name}'" for name in instances_moved_by(request) if name not in cluster.instances]
+    named: list[tuple[str, str, Collection[str]]]
+    named = [("instance", name, cluster.instances) for name in instances_moved_by(request)]
     if isinstance(request, Relocate):
-        unknown += [f"node '{name}'" for name in request.away_from if name not in cluster.nodes]
+        named += [("node", name, cluster.nodes) for name in request.away_from]
     if isinstance(request, ChangeGroup):
-        unknown += [f"group '{name}'" for name in request.target_groups if name not in cluster.groups]
-    return Failure(BadInput(f"request: the cluster has no {unknown[0]}")) if unknown else Success(request)
+        named += [("group", name, cluster.groups) for name in request.target_groups]
+    for kind, name, known in named:
+        if name not in known:
+            return Failure(BadInput(f"request: the cluster has no {kind} '{name}'; {offer(f'{kind}s', name, known)}"))
+    return Success(request)
 
 
 def is_supported(cluster: Cluster, request: Request) -> Result[tuple[str, ...], Denied]:
@@ -80,7 +87,7 @@ def as_evacuation(cluster: Cluster, request: Relocate) -> Evacuate:
 def _allocation_fault(cluster: Cluster, request: Allocate) -> str | None:
     name = request.instance.name
     if request.group is not None and request.group not in cluster.groups:
-        return f"{name} asks for group {request.group}, but the groups are {', '.join(sorted(cluster.groups))}"
+        return f"{name} asks for group {request.group}, but {offer('groups', request.group, cluster.groups)}"
     if request.node_count not in (1, 2):
         return f"{name} asks for {request.node_count} nodes; Unsupported number of nodes, only one or two supported"
     return None

@@ -9,6 +9,7 @@ from toolz import frequencies, groupby
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, tag_values
+from htools.model.words import offer
 from htools.reservations.clock import read_timestamp
 from htools.reservations.records import Licenses
 from htools.reservations.site import Host, Job, Partition, Site
@@ -55,7 +56,11 @@ def instance_tag_faults(instance: Instance, zone: str) -> list[str]:
 def cluster_tag_faults(cluster: Cluster) -> list[str]:
     defaults = tag_values(DEFAULT_GROUP_TAG, cluster.tags)
     repeated = [f"more than one tag begins {DEFAULT_GROUP_TAG}"] if len(defaults) > 1 else []
-    unknown = [f"tag {DEFAULT_GROUP_TAG}{name} names no node group" for name in defaults if name not in cluster.groups]
+    unknown = [
+        f"tag {DEFAULT_GROUP_TAG}{name} names no node group; {offer('groups', name, cluster.groups)}"
+        for name in defaults
+        if name not in cluster.groups
+    ]
     return [*repeated, *unknown, *license_tag_faults(cluster.tags)]
 
 

@@ -17,6 +17,7 @@ from htools.model.instance import Instance
 from htools.model.outcomes import Moves, Step
 from htools.model.tags import tags_with
 from htools.model.values import BadInput, replace
+from htools.model.words import offer
 from htools.planning.answer import Allocator, Answer
 from htools.planning.services_room import GanetiRoom, is_running
 from htools.planning.services_spec import PROMOTED_TAG, Service, is_replica
@@ -33,6 +34,11 @@ class Change(Struct, frozen=True):
     replica: Instance
     steps: tuple[Step, ...] = ()
 
+    @property
+    def resyncs(self) -> bool:
+        new_mirror = self.kind == "add" and self.replica.template == "drbd"
+        return new_mirror or any(step.action == "replace-secondary" for step in self.steps)
+
 
 class ServicePlan(Struct, frozen=True):
     before: Cluster
@@ -40,6 +46,9 @@ class ServicePlan(Struct, frozen=True):
     # In the order in which to make them.
     changes: tuple[Change, ...]
     answers: tuple[Answer, ...]
+    # What the changes leave undone: how many replicas each service still lacks, and those still on a drained node.
+    lacking: Mapping[str, int]
+    on_drained: tuple[Instance, ...]
 
 
 def plan_services(allocator: Allocator, services: Sequence[Service]) -> Result[ServicePlan, BadInput]:
@@ -72,11 +81,11 @@ def _faults(cluster: Cluster, services: Sequence[Service]) -> Iterator[str]:
     node_tags = {tag for node in cluster.nodes.values() for tag in node.tags}
     for service in services:
         if service.group is not None and service.group not in cluster.groups:
-            groups = ", ".join(sorted(cluster.groups))
-            yield f"{service.name} asks for group {service.group}, but the groups are {groups}"
+            yield f"{service.name} asks for group {service.group}, but {offer('groups', service.group, cluster.groups)}"
         for key in service.limits:
             if key != "node" and not tags_with((f"{key}:",), node_tags):
-                yield f"{service.name} has a limit per {key}, but no node has a tag that starts with {key}:"
+                known = offer("keys", key, ["node", *(tag.rpartition(":")[0] for tag in node_tags if ":" in tag)])
+                yield f"{service.name} has a limit per {key}, but no node has a tag that starts with {key}: ({known})"
     for instance in in_order(cluster.instances):
         owners = [service.name for service in services if service.tag in instance.tags]
         if len(owners) > 1:
@@ -165,9 +174,36 @@ def _service_plan(before: Cluster, plan: Plan) -> ServicePlan:
     outcomes = {outcome.instance: outcome for outcome in plan.outcomes}
     services = list(room.services.values())
     changes = [change for service in reversed(services) for change in _departures(room, service, outcomes)]
-    changes += [change for service in services for change in _arrivals(room, service, outcomes)]
+    changes += _quick_first(room, [change for service in services for change in _arrivals(room, service, outcomes)])
     shown = tuple(outcome for service in services for outcome in _worth_showing(room, service, outcomes))
-    return ServicePlan(before, replace(plan, outcomes=shown), tuple(changes), tuple(each for _, each in room.answers))
+    return ServicePlan(
+        before=before,
+        plan=replace(plan, outcomes=shown),
+        changes=tuple(changes),
+        answers=tuple(each for _, each in room.answers),
+        lacking={service.name: lack for service in services if (lack := _shortfall(room, service)) > 0},
+        on_drained=tuple(
+            room.cluster.instances[name] for name, node in sorted(room.seated.items()) if before.nodes[node].drained
+        ),
+    )
+
+
+def _quick_first(room: GanetiRoom, changes: Sequence[Change]) -> list[Change]:
+    """A resync may take hours, so a migration overtakes it, unless it goes to a node that must be left first."""
+    first: list[Change] = []
+    later: list[Change] = []
+    for change in changes:
+        replica = change.replica
+        # A failover starts the replica anew, so what it comes `after` must be up by then.
+        waits = bool(change.service.after) and bool(replica.nodes) and room.cluster.nodes[replica.nodes[0]].offline
+        yet_to_be_left = {each.replica.nodes[0] for each in later if each.kind == "move"}
+        overtakes = change.kind == "move" and not waits and room.seated[replica.name] not in yet_to_be_left
+        (later if change.resyncs or (later and not overtakes) else first).append(change)
+    return first + later
+
+
+def _shortfall(room: GanetiRoom, service: Service) -> int:
+    return service.count - sum(name in room.seated for name in room.replicas[service.name])
 
 
 def _is_promoted(outcome: Outcome) -> bool:
@@ -204,5 +240,4 @@ def _worth_showing(room: GanetiRoom, service: Service, outcomes: Mapping[str, Ou
     replicas = room.replicas[service.name]
     real = [name for name in replicas if name in room.cluster.instances]
     unplaced = [name for name in replicas if name not in room.cluster.instances]
-    shortfall = service.count - sum(name in room.seated for name in replicas)
-    return [outcomes[name] for name in (*real, *unplaced[:shortfall])]
+    return [outcomes[name] for name in (*real, *unplaced[: _shortfall(room, service)])]

@@ -174,3 +174,14 @@ def test_an_example_answers_its_question(tmp_path, script, finding):
     done = run("python", ROOT / f"examples/{script}.py", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert finding in done.stdout
+
+
+def test_control_characters_are_visible_in_every_output(tmp_path):
+    hosts = [node(f"n{at}\x1b[2J", group="g\x07") for at in (1, 2)]
+    page = tmp_path / "out.html"
+    flags = ["--size", f"{WEB},name=w\x1b", "--lose", hosts[0].name, "--html", page]
+    site = json.dumps(message(cluster(hosts)))
+    tables = run("htools", "capacity", "-", *flags, stdin=site).stdout
+    rows = run("htools", "capacity", "-", *flags[:-2], "--csv", stdin=site).stdout
+    for text in (tables, rows, page.read_text()):
+        assert ("\\x1b[2J" in text, "\x1b" in text, "\x07" in text) == (True, False, False)

@@ -12,6 +12,7 @@ import pytest
 from returns.pipeline import is_successful
 
 import htools
+from htools.model.cluster import Network
 from htools.model.values import replace
 from tests.clusters import ROOMY, cluster, group, node, vm
 from tests.commands import ROOT
@@ -82,7 +83,6 @@ def test_the_greedy_count_may_fall_short_of_the_bound():
         ({"disk": "55g"}, {"memory": "1g", "template": "plain"}, 5, "disk"),
         ({"cluster_tags": "htools:iextags:svc"}, {"memory": "1g", "tags": "svc:dns"}, 2, "exclusion"),
         ({}, {"memory": "1g", "tags": "htools:require:ssd"}, 0, "rules"),
-        ({}, {"memory": "1g", "networks": "storage"}, 0, "network"),
     ],
 )
 def test_the_limit_that_ends_a_count_on_two_nodes(nodes, size, count, limit):
@@ -286,11 +286,15 @@ STRICT = cluster([node("a"), node("b"), node("dead", 0, 0, offline=True)])
         (lambda: htools.new_cluster(2, memory="4g", disk="1t", cpus=4), "that its host keeps"),
         (lambda: htools.add_nodes(FOUR, -1), "not a whole number"),
         (lambda: htools.add_nodes(FOUR, 10**9), "more than the limit"),
-        (lambda: htools.add_nodes(FOUR, 1, like="node9"), "no nodes are called"),
+        (lambda: htools.add_nodes(FOUR, 1, like="node9"), "no node 'node9'; the nodes are node1, node2"),
         (lambda: htools.add_nodes(STRICT, 1, like="dead"), "hardware is unknown"),
         (lambda: htools.set_ratios(FOUR, vcpu=0), "vCPU ratio"),
-        (lambda: htools.set_ratios(FOUR, vcpu=2, group="x"), "the groups are default"),
-        (lambda: htools.lose(FOUR, "rack:9"), "cannot lose 'rack:9'"),
+        (lambda: htools.set_ratios(FOUR, vcpu=2, group="x"), "there is only default"),
+        (lambda: htools.lose(FOUR, "rack:9"), "cannot lose 'rack:9'.*the targets are default, node1"),
+        (lambda: htools.lose(FOUR, [1, 2]), "a name is text, not 1"),
+        (lambda: htools.set_ratios(FOUR, spindle=1e-320), "less than the limit of 9.09"),
+        (lambda: htools.size(memory=1.5, disk="1g"), "a fraction with no unit"),
+        (lambda: htools.capacity(FOUR, replace(WEB, networks=("lan",))), "unknown network 'lan'"),
         (lambda: htools.nodes_to_buy(FOUR, WEB, 10**7), "more than the limit"),
     ],
 )
@@ -319,3 +323,19 @@ def test_nodes_are_bought_like_one_that_the_size_requires():
     large = htools.size(memory="30g", disk="10g", tags="htools:require:disk:ssd")
     assert htools.capacity(some_ssd, large).count < 4
     assert htools.capacity(htools.nodes_to_buy(some_ssd, large, 4).cluster, large).count >= 4
+
+
+def test_a_network_is_given_by_name_or_uuid_and_never_silently_unknown():
+    from_file = cluster([node("a1"), node("a2")], groups=[group("a", networks=("uuid-lan",))])
+    live = replace(from_file, networks=(Network(name="lan", uuid="uuid-lan"), Network(name="san", uuid="uuid-san")))
+    by_uuid, by_name, unconnected = (replace(WEB, networks=(word,)) for word in ("uuid-lan", "lan", "san"))
+    assert htools.capacity(live, by_name).count == htools.capacity(from_file, by_uuid).count == 7
+    assert htools.capacity(htools.add_nodes(live, 1), by_name).count > 7
+    assert htools.capacity(live, unconnected).limit == "network"
+    assert is_successful(htools.allocate(live, by_name))
+    assert "'lan'; there is only uuid-lan" in str(htools.allocate(from_file, by_name).failure())
+
+
+@pytest.mark.parametrize("targets", [["node1", "node2"], {"node2", "node1"}, "node1,node2"])
+def test_several_targets_may_come_as_one_argument(targets):
+    assert sorted(htools.survival(FOUR, targets).nodes) == ["node1", "node2"]

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shlex
 import subprocess
 from collections import Counter
@@ -249,3 +250,24 @@ def test_a_bad_file_names_its_cause(text, words):
 def test_services_that_do_not_suit_the_cluster_are_refused(spec, words):
     allocator = allocator_for(racks(replica("db-1", "n1", tags=["htools:clone:web"])), Options())
     assert words in plan_services(allocator, read_services(spec.encode()).unwrap()).failure().message
+
+
+@pytest.mark.parametrize(("template", "verb"), [("rbd", "failover"), ("plain", "shutdown")])
+def test_an_outage_on_a_node_that_may_only_be_drained_is_announced(template, verb):
+    site = racks(replica("db-1", "n1", template=template, status="ERROR_nodeoffline"), n1={"offline": True})
+    report = services_json(plan(service(count=1, template=template), site))
+    assert report["commands"][0].split()[1] == verb
+    assert re.match(rf"{verb} \w+ db-1, which may still be running on n1: .* drained", report["warnings"][0])
+    assert any("plans from one repeat that" in each for each in report["warnings"]) == (verb == "shutdown")
+
+
+def test_a_script_that_leaves_a_service_short_ends_in_failure():
+    script = services_text(plan(service(count=3), racks(layout="ab")))
+    done = subprocess.run(["sh"], input=script.replace("gnt-instance", "true"), capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "db is left short of 1 replica\n")
+
+
+def test_a_migration_comes_before_a_resync():
+    site = racks(replica("web-1", "n1"), n1={"drained": True})
+    spec = service("db", count=1, template="drbd") + service("web", count=1)
+    assert [line.split()[1] for line in commands(plan(spec, site))] == ["migrate", "add"]

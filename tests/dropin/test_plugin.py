@@ -102,3 +102,16 @@ def test_a_full_disk_only_warns_and_leaves_no_part_of_a_file(tmp_path):
     assert json.loads(done.stdout)["success"]
     assert "cannot record" in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("flag", "warning"),
+    [
+        ("--partial", "with --partial, the master drops"),
+        ("--now=2041-03-01", "every request is judged at"),
+        ("--reservations=/no/such.db", "no file at /no/such.db"),
+    ],
+)
+def test_a_flag_that_harms_every_request_is_installed_with_a_warning(flag, warning, tmp_path):
+    done = install(tmp_path, "--", flag)
+    assert (done.returncode, warning in done.stderr) == (0, True)

@@ -10,6 +10,7 @@ from htools.model.cluster import in_order
     [
         *(("8g", 8192), ("8G", 7629), ("8 GiB", 8192), ("8gb", 7629), ("512", 512), ("512m", 512), ("512M", 488)),
         *(("2t", 2097152), ("8T", 7629394), ("4096.0", 4096), ("0", 0)),
+        *(("1.5g", 1536), (".5t", 524288), ("0.1g", 102), ("1.5G", 1430)),
     ],
 )
 def test_units_are_ganetis(text, mib):
@@ -21,7 +22,7 @@ def test_units_are_ganetis(text, mib):
     [
         ("8k", "unknown unit 'k'"),
         ("-1g", "not a size"),
-        ("1.5g", "whole number"),
+        ("1.5", "fraction with no unit"),
         ("", "not a size"),
         ("9999999t", "limit"),
     ],

@@ -33,7 +33,10 @@ def test_a_suggested_size_is_the_most_that_hail_places():
 
 @pytest.mark.parametrize(
     ("flag", "error"),
-    [("--node=n9", "the cluster has no node 'n9'"), ("--instance=other", "the request has no instance 'other'")],
+    [
+        ("--node=n9", "the cluster has no node 'n9'; the nodes are n1 and n2"),
+        ("--instance=other", "the request has no instance 'other'; there is only new"),
+    ],
 )
 def test_an_unknown_name(flag, error):
     done = explain(cluster(nodes(2)), allocate(vm("new")), flag)
@@ -61,3 +64,15 @@ def test_a_recorded_request_warns_if_it_was_answered_under_other_flags(tmp_path)
 def test_a_restriction_to_an_unknown_node_names_it():
     done = explain(cluster(nodes(2)), allocate(vm("new")), "--restrict-allocation-to=n1,m2")
     assert "no node has the full name 'm2'" in " ".join(done.stdout.split())
+
+
+def test_several_files_are_explained_in_turn_and_a_bad_one_hides_no_other(tmp_path):
+    files = [tmp_path / name for name in ("first", "bad", "last")]
+    for file in files:
+        file.write_text("{" if file.name == "bad" else json.dumps(message(cluster(nodes(2)), allocate(vm(file.name)))))
+    done = run("htools", "explain", *files)
+    assert f"==> {files[0]} <==\nfirst: drbd" in done.stdout
+    assert f"==> {files[2]} <==\nlast: drbd" in done.stdout
+    assert (done.returncode, done.stderr.startswith(f"{files[1]}: Error: ")) == (1, True)
+    documents = json.loads(run("htools", "explain", "--json", *files).stdout)
+    assert [each["file"] for each in documents] == [str(files[0]), str(files[2])]

@@ -12,10 +12,12 @@ from htools.formats import phrases
 from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
-from htools.model.limits import MAX_FIGURE
+from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.values import BadInput, replace
+from htools.model.words import unknown
 from htools.planning.capacity.changes import Hardware, no_such_group
 from htools.planning.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
+from htools.planning.names import networks_meant
 
 Value = TypeVar("Value")
 # A number, or one as text. A size may have a unit, and is in MiB without one.
@@ -38,6 +40,11 @@ def positive_number(what: str, figure: float | str) -> Result[float, BadInput]:
     if 0 < number <= MAX_FIGURE:
         return Success(number)
     return Failure(BadInput(f"{what}: {figure!r} is not a number above 0 and at most {MAX_FIGURE}"))
+
+
+def read_ratio(what: str, figure: str) -> Result[float, BadInput]:
+    too_small = BadInput(f"{what}: {figure} is less than the limit of {MIN_RATIO}")
+    return positive_number(what, figure).bind(lambda ratio: Failure(too_small) if ratio < MIN_RATIO else Success(ratio))
 
 
 def optional(
@@ -98,7 +105,14 @@ def mix_from(weighted: Sequence[tuple[Size, float | str]]) -> Result[Mix, BadInp
 def allowed_on(cluster: Cluster, mix: Mix) -> Result[Mix, BadInput]:
     """A size that could not be placed however much room there was is a mistake in the question."""
     fault = next(filter(None, (_fault(cluster, size) for size in mix)), None)
-    return Failure(fault) if fault else Success(mix)
+    if fault:
+        return Failure(fault)
+    sizes: Result[tuple[Size, ...], BadInput] = Fold.collect((connected(cluster, size) for size in mix), Success(()))
+    return sizes.map(lambda found: dict(zip(found, mix.values(), strict=True)))
+
+
+def connected(cluster: Cluster, size: Size) -> Result[Size, BadInput]:
+    return networks_meant(cluster, size.networks).map(lambda uuids: replace(size, networks=uuids))
 
 
 def _fault(cluster: Cluster, size: Size) -> BadInput | None:
@@ -124,7 +138,7 @@ def _above_zero(what: str, figure: int) -> Result[int, BadInput]:
 
 def _template(name: str, has_disks: bool) -> Result[Template, BadInput]:
     if name not in TEMPLATES:
-        return Failure(BadInput(f"unknown template {name!r}; the templates are {', '.join(TEMPLATES)}"))
+        return Failure(BadInput(unknown("template", name, TEMPLATES)))
     if has_disks == (name == "diskless"):
         return Failure(BadInput(f"a {name} instance {'has no disk' if has_disks else 'needs a disk, such as 50g'}"))
     return Success(name)

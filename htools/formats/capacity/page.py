@@ -1,11 +1,11 @@
 """The report as one web page, which needs no other file and no network."""
 
 from base64 import b64encode
-from html import escape
 
 from htools.formats.capacity import outline
 from htools.formats.capacity.charts import Chart, charts_of
 from htools.formats.capacity.report import Report, warnings_in
+from htools.formats.capacity.results import escape
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; max-width: 62rem; margin: 2rem auto;

@@ -8,13 +8,13 @@ from datetime import date
 from msgspec import Struct
 
 from htools.formats.capacity.results import Capacity, Purchase, Row, Survival
-from htools.formats.phrases import counted, size
+from htools.formats.phrases import counted, printable, size
 from htools.planning.capacity.changes import Hardware
 from htools.planning.capacity.fill import Reading
 from htools.planning.capacity.scenario import WhatIf
 
 # A spreadsheet would run a cell that starts with one of these.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class Finding(Struct, frozen=True):
@@ -111,4 +111,4 @@ def _scenario_columns(finding: Finding) -> Row:
 
 
 def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+    return printable("'" * cell.startswith(FORMULA_STARTS) + cell) if isinstance(cell, str) else cell

@@ -1,14 +1,14 @@
 """The answers to capacity questions: frozen values that pickle, read well at a prompt, and convert to rows."""
 
+import html
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import date, timedelta
-from html import escape
 from math import floor
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from htools.formats.phrases import counted, listing
+from htools.formats.phrases import counted, listing, printable
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Score
 from htools.planning.capacity.limit import Limit
@@ -32,7 +32,7 @@ class Placed(Struct, frozen=True):
     cluster: Cluster
 
     def __repr__(self) -> str:
-        return f"<Placed: {self.name} on {listing(self.nodes)} in group {self.group}>"
+        return printable(f"<Placed: {self.name} on {listing(self.nodes)} in group {self.group}>")
 
 
 class Refused(Struct, frozen=True):
@@ -123,7 +123,7 @@ class Purchase(Struct, frozen=True):
 
     def __repr__(self) -> str:
         nodes = "no number of nodes" if self.nodes is None else counted(self.nodes, "node")
-        return f"<Purchase: {nodes} ({self.hardware}) for {counted(self.count, 'more instance')}>"
+        return f"<Purchase: {nodes} ({printable(self.hardware)}) for {counted(self.count, 'more instance')}>"
 
 
 class Sweep(dict[Key, Capacity], Generic[Key]):
@@ -139,6 +139,10 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
 
     def _repr_html_(self) -> str:
         return html_table(self.rows())
+
+
+def escape(text: str) -> str:
+    return html.escape(printable(text))
 
 
 def html_table(rows: Sequence[Row]) -> str:

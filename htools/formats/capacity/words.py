@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
-from htools.formats.capacity.figures import hardware_from, optional, positive_number, size_from
+from htools.formats.capacity.figures import hardware_from, optional, read_ratio, size_from
 from htools.formats.units import read_count
 from htools.model.values import BadInput
+from htools.model.words import unknown
 from htools.planning.capacity.changes import Hardware
 from htools.planning.capacity.demand import Size
 from htools.planning.capacity.scenario import WhatIf
@@ -64,8 +65,8 @@ def what_if_from(
     return Result.do(
         WhatIf(count or 0, hardware, tuple(lose), vcpu, spindle)
         for count in optional(read_count, "add-nodes", add_nodes)
-        for vcpu in optional(positive_number, "vcpu-ratio", vcpu_ratio)
-        for spindle in optional(positive_number, "spindle-ratio", spindle_ratio)
+        for vcpu in optional(read_ratio, "vcpu-ratio", vcpu_ratio)
+        for spindle in optional(read_ratio, "spindle-ratio", spindle_ratio)
     )
 
 
@@ -76,7 +77,7 @@ def _pairs(flag: str, text: str, keys: Sequence[str], repeatable: Sequence[str])
     for pair in filter(str.strip, text.split(",")):
         key, _, value = (part.strip() for part in pair.partition("="))
         if key not in keys:
-            return Failure(BadInput(f"{flag}: unknown key {key!r}; give KEY=VALUE,... with {', '.join(keys)}"))
+            return Failure(BadInput(f"{flag}: {unknown('key', key, keys)}, each as KEY=VALUE"))
         if not value:
             return Failure(BadInput(f"{flag}: {key} has no value"))
         if key in values and key not in repeatable:

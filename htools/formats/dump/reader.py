@@ -7,13 +7,14 @@ from typing import TypeVar, get_args
 import msgspec
 from returns.result import Failure, Result
 
-from htools.formats.dump.rows import GroupRow, InstanceRow, NodeRow, PolicyRow, Row, SpecRow
+from htools.formats.dump.rows import CHOICES, GroupRow, InstanceRow, NodeRow, PolicyRow, Row, SpecRow
 from htools.formats.dump.sections import Line, Section, columns_of, is_cut_short, numbered_lines, sections_of
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Disk, Instance, Template
 from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.values import BadInput, replace
+from htools.model.words import offer, unknown
 
 Kind = TypeVar("Kind", bound=Row)
 
@@ -77,7 +78,9 @@ def _fault(kind: type[Row], columns: Sequence[str | None], error: str) -> str:
     if located is None:
         return f"only {len(columns)} columns, so `{fields[len(columns)]}` is missing"
     at = int(located[2])
-    return f"`{fields[at]}` cannot be {columns[at]!r:.40} ({located[1]:.80})"
+    choices = CHOICES.get(fields[at])
+    cause = offer("choices", str(columns[at]), choices) if choices else f"{located[1]:.80}"
+    return f"`{fields[at]}` cannot be {columns[at]!r:.40} ({cause})"
 
 
 def _items(column: str, separator: str = ",") -> tuple[str, ...]:
@@ -162,7 +165,7 @@ def _policies(lines: Sequence[Line], owners: set[str]) -> dict[str, Policy]:
     for line in lines:
         row = _row(line, "policy", PolicyRow, columns_of(line))
         if row.group not in owners:
-            raise _UnreadableError(f"line {line.number}: policy: unknown group '{row.group}'")
+            raise _UnreadableError(f"line {line.number}: policy: {unknown('group', row.group, owners - {''})}")
         standard, templates = _spec(line, row.standard), _templates(line, row.templates)
         policies[row.group] = Policy(_ranges(line, row.ranges), standard, templates, row.vcpu_ratio, row.spindle_ratio)
     return policies
@@ -183,5 +186,5 @@ def _ranges(line: Line, column: str) -> tuple[SpecRange, ...]:
 def _templates(line: Line, column: str) -> tuple[Template, ...]:
     for name in _items(column):
         if name not in TEMPLATE_NAMED:
-            raise _UnreadableError(f"line {line.number}: policy: unknown disk template '{name}'")
+            raise _UnreadableError(f"line {line.number}: policy: {unknown('disk template', name, TEMPLATE_NAMED)}")
     return tuple(TEMPLATE_NAMED[name] for name in _items(column))

@@ -1,6 +1,6 @@
 """The lines of a text dump. Older versions wrote fewer columns, and those that newer ones add are ignored."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -9,6 +9,15 @@ from htools.model.cluster import AllocPolicy
 from htools.model.instance import Status, Template
 
 YesOrNo = Literal["Y", "N"]
+# Offline, neither, or the master.
+NodeRole = Literal["Y", "N", "M"]
+# What an error offers, by column.
+CHOICES = {
+    "alloc_policy": get_args(AllocPolicy),
+    "role": get_args(NodeRole),
+    "status": get_args(Status),
+    "template": get_args(Template),
+} | dict.fromkeys(("exclusive_storage", "auto_balance", "forthcoming"), get_args(YesOrNo))
 
 
 class Row(Struct, array_like=True, gc=False):
@@ -31,8 +40,7 @@ class NodeRow(Row):
     total_disk: Size
     free_disk: Balance
     total_cpus: Size
-    # Offline, neither, or the master.
-    role: Literal["Y", "N", "M"]
+    role: NodeRole
     group: str
     total_spindles: Size = 1
     tags: str = ""

@@ -11,6 +11,7 @@ from returns.result import Failure, Result
 from toolz import frequencies, unique
 
 from htools.formats.iallocator import wire
+from htools.formats.text import with_choices
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Disk, Instance, Status
 from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
@@ -61,14 +62,16 @@ def _decoded(place: str, decoder: "msgspec.json.Decoder[Entry]", source: Raw | s
     except msgspec.DecodeError as error:
         raise _UnreadableError(f"{place}: {_located(str(error), source)}") from None
     except RecursionError:
-        raise _UnreadableError(f"{place}: the JSON is nested too deeply") from None
+        raise _UnreadableError(
+            f"{place}: the JSON is nested too deeply, past the limit of about 1,000 levels"
+        ) from None
 
 
 def _located(fault: str, source: Raw | str) -> str:
     """msgspec's words, with the line of a syntax error, since editors do not count in bytes."""
     at = re.search(r"\(byte (\d+)\)", fault)
     if at is None or not isinstance(source, str):
-        return fault.replace("`$.", "`")
+        return with_choices(fault.replace("`$.", "`"), wire.CHOICES)
     line = 1 + source.encode().count(b"\n", 0, int(at[1]))
     return fault.replace(at[0], f"(line {line}, byte {at[1]})")
 

@@ -1,19 +1,19 @@
 """The iallocator message as the master writes it. Keys that are not named here are ignored."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from msgspec import Meta, Raw, Struct
 
 from htools.model.cluster import AllocPolicy
 from htools.model.instance import Template
-from htools.model.limits import MAX_FIGURE
+from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.requests import EvacMode
 
 Size = Annotated[int, Meta(ge=0, le=MAX_FIGURE)]
 # An overcommitted node can report less than nothing free.
 Balance = Annotated[int, Meta(ge=-MAX_FIGURE, le=MAX_FIGURE)]
 Ratio = Annotated[float, Meta(ge=-MAX_FIGURE, le=MAX_FIGURE)]
-Speed = Annotated[float, Meta(ge=1 / MAX_FIGURE, le=MAX_FIGURE)]
+Speed = Annotated[float, Meta(ge=MIN_RATIO, le=MAX_FIGURE)]
 Name = Annotated[str, Meta(min_length=1)]
 
 
@@ -144,6 +144,14 @@ class ChangeGroup(Struct, tag="change-group"):
 
 
 Request = Allocate | MultiAllocate | AllocateSecondary | Relocate | Evacuate | ChangeGroup
+# What an error offers, by key.
+CHOICES = {
+    "type": [kind.__struct_config__.tag for kind in get_args(Request)],
+    "alloc_policy": get_args(AllocPolicy),
+    "evac_mode": get_args(EvacMode),
+    "disk_template": get_args(Template),
+    "disk-templates": get_args(Template),
+}
 
 
 class Named(Struct):

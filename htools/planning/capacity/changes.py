@@ -10,8 +10,9 @@ from htools.model.cluster import Cluster, Group, Node, by_name, in_order
 from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
 from htools.model.policy import Policy
 from htools.model.values import BadInput, replace
+from htools.model.words import offer
 from htools.planning.capacity.demand import Mix, request_for
-from htools.planning.names import full_names, unused_names
+from htools.planning.names import full_name, unused_names
 from htools.rules.host_memory import host_memory_mib
 from htools.rules.tags import required_tags
 
@@ -60,7 +61,7 @@ def suited_to(cluster: Cluster, mix: Mix, hardware: Hardware) -> Hardware:
 def model_node(cluster: Cluster, hardware: Hardware) -> Result[Node, BadInput]:
     """The node that new ones are modelled on."""
     if hardware.like is not None:
-        return _named_model(cluster, hardware.like)
+        return full_name("node", hardware.like, cluster.nodes).map(cluster.nodes.__getitem__).bind(_with_known_hardware)
 
     def suitability(node: Node) -> tuple[bool, ...]:
         return node.group == hardware.group, cluster.groups[node.group].alloc_policy != "unallocable", node.usable
@@ -84,7 +85,8 @@ def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: Hardwar
         named = replace(cluster.groups[model.group], name=blank.group, uuid=blank.group)
         groups.append(replace(named, alloc_policy="preferred", order=groups[-1].order + 1))
     nodes = [*in_order(cluster.nodes), *copies_of(blank, count, cluster, "node")]
-    return checked_cluster(groups, nodes, list(cluster.instances.values()), cluster.tags, cluster.policy)
+    checked = checked_cluster(groups, nodes, list(cluster.instances.values()), cluster.tags, cluster.policy)
+    return checked.map(lambda grown: replace(cluster, groups=grown.groups, nodes=grown.nodes))
 
 
 def copies_of(blank: Node, count: int, cluster: Cluster, stem: str) -> list[Node]:
@@ -109,16 +111,13 @@ def with_ratios(
 
 
 def no_such_group(cluster: Cluster, name: str) -> BadInput:
-    return BadInput(f"there is no group {name!r}; the groups are {', '.join(sorted(cluster.groups))}")
+    return BadInput(f"there is no group {name!r}; {offer('groups', name, cluster.groups)}")
 
 
-def _named_model(cluster: Cluster, name: str) -> Result[Node, BadInput]:
-    matches = [cluster.nodes[each] for each in full_names(name, cluster.nodes)]
-    if len(matches) != 1:
-        return Failure(BadInput(f"{len(matches) or 'no'} nodes are called {name!r}; name one to copy"))
-    if not matches[0].total_memory_mib:
-        return Failure(BadInput(f"{matches[0].name} is offline or hosts no VMs, so its hardware is unknown"))
-    return Success(matches[0])
+def _with_known_hardware(node: Node) -> Result[Node, BadInput]:
+    if not node.total_memory_mib:
+        return Failure(BadInput(f"{node.name} is offline or hosts no VMs, so its hardware is unknown"))
+    return Success(node)
 
 
 def blank_node(model: Node, hardware: Hardware) -> Node:

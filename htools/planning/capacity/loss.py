@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
+from returns.iterables import Fold
 from returns.result import Failure, Result, Success
+from toolz import concat
 
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, in_order
@@ -12,6 +14,7 @@ from htools.model.instance import Instance
 from htools.model.outcomes import Denied, Moves, Stuck
 from htools.model.requests import EvacMode, Evacuate
 from htools.model.values import BadInput, replace
+from htools.model.words import listing, offer
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.names import full_names
 
@@ -29,20 +32,26 @@ class Aftermath(Struct, frozen=True):
 
 
 def nodes_meant(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
-    """Each target is a node, else a group, else a node tag, else a host name without its domain."""
-    nodes, meant = in_order(cluster.nodes), set[str]()
-    for target in targets:
-        in_group = [node.name for node in nodes if node.group == target]
-        tagged = [node.name for node in nodes if target in node.tags]
-        named = full_names(target, cluster.nodes)
-        if target not in cluster.nodes and (in_group or tagged):
-            named = in_group or tagged
-        elif len(named) > 1:
-            return Failure(BadInput(f"{len(named)} nodes are called {target!r}; give the full name"))
-        elif not named:
-            return Failure(BadInput(f"cannot lose {target!r}: no node has that name, group or tag"))
-        meant.update(named)
-    return Success(frozenset(meant))
+    named: Result[tuple[list[str], ...], BadInput]
+    named = Fold.collect((_nodes_called(cluster, target) for target in targets), Success(()))
+    return named.map(concat).map(frozenset)
+
+
+def _nodes_called(cluster: Cluster, target: str) -> Result[list[str], BadInput]:
+    """A node, else a group, else a node tag, else a host name without its domain, else several of those."""
+    nodes, named = in_order(cluster.nodes), full_names(target, cluster.nodes)
+    in_group = [node.name for node in nodes if node.group == target]
+    tagged = [node.name for node in nodes if target in node.tags]
+    if target not in cluster.nodes and (in_group or tagged):
+        return Success(in_group or tagged)
+    if len(named) > 1:
+        return Failure(BadInput(f"{len(named)} nodes are called {target!r}; give the full name: {listing(named)}"))
+    if named:
+        return Success(named)
+    if "," in target:
+        return nodes_meant(cluster, map(str.strip, target.split(","))).map(list)
+    known = offer("targets", target, concat((node.name, node.group, *node.tags) for node in nodes))
+    return Failure(BadInput(f"cannot lose {target!r}: no node has that name, group or tag; {known}"))
 
 
 def lose_nodes(ready: Ready, cluster: Cluster, lost: frozenset[str]) -> Aftermath:

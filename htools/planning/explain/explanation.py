@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
-from returns.result import Failure, Result, Success
+from returns.result import Result, Success
 
 from htools.model.cluster import Cluster, Group, in_order
 from htools.model.outcomes import Denied
@@ -17,7 +17,7 @@ from htools.planning.explain.contests import stages_of
 from htools.planning.explain.remedies import Remedy, remedies_for
 from htools.planning.explain.standing import NodeReport, report_on
 from htools.planning.explain.turns import Turn, is_pinned_by_storage, names_in, state_after, turns_of
-from htools.planning.names import full_names
+from htools.planning.names import full_name
 
 
 class Detail(Struct, frozen=True):
@@ -50,12 +50,7 @@ def explain(
 
 
 def _meant(name: str | None, known: Collection[str], owner: str, kind: str) -> Result[str | None, BadInput]:
-    if name is None:
-        return Success(None)
-    matches = full_names(name, known)
-    if len(matches) > 1:
-        return Failure(BadInput(f"{owner} has {len(matches)} {kind}s called {name!r}; give the full name"))
-    return Success(matches[0]) if matches else Failure(BadInput(f"{owner} has no {kind} {name!r}"))
+    return Success(None) if name is None else full_name(kind, name, known, owner)
 
 
 def _explanation(allocator: Allocator, request: Request, instance: str | None, node: str | None) -> Explanation:

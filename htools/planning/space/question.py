@@ -4,12 +4,12 @@ from math import floor
 
 from msgspec import Struct
 from returns.iterables import Fold
-from returns.result import Failure, Result, Success
+from returns.result import Result, Success
 
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template
 from htools.model.values import BadInput, replace
-from htools.planning.names import full_names
+from htools.planning.names import full_name
 from htools.planning.space.sizes import Size
 
 
@@ -31,16 +31,9 @@ class Question(Struct, frozen=True, kw_only=True):
 
 
 def as_asked(cluster: Cluster, question: Question) -> Result[Cluster, BadInput]:
-    named = (_node_named(cluster, name) for name in question.offline)
+    named = (full_name("node", name, cluster.nodes) for name in question.offline)
     offline: Result[tuple[str, ...], BadInput] = Fold.collect(named, Success(()))
     return offline.map(lambda names: _adjusted(cluster, question, names))
-
-
-def _node_named(cluster: Cluster, name: str) -> Result[str, BadInput]:
-    matches = full_names(name, cluster.nodes)
-    if len(matches) == 1:
-        return Success(matches[0])
-    return Failure(BadInput(f"-O: {'more than one' if matches else 'no'} node is named {name!r}"))
 
 
 def _adjusted(cluster: Cluster, question: Question, offline: tuple[str, ...]) -> Cluster:
