@@ -19,6 +19,7 @@ from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster
+from htools.model.names import unused_names
 from htools.model.options import Options
 from htools.model.values import BadInput
 from htools.model.words import printable
@@ -28,7 +29,6 @@ from htools.planning.capacity.demand import Mix, Size, request_for
 from htools.planning.capacity.fill import fill
 from htools.planning.capacity.loss import Ready, lose_nodes, nodes_meant
 from htools.planning.capacity.purchase import smallest_offer
-from htools.planning.names import unused_names
 
 Value = TypeVar("Value")
 # One size, or several with their weights.

@@ -14,10 +14,10 @@ from htools.formats.reasons import warnings_of
 from htools.formats.scontrol.clearance import clearance_report, clearance_script
 from htools.formats.scontrol.hostlist import compress
 from htools.formats.scontrol.words import CLAIM_KEYS, WINDOW_KEYS
+from htools.model.names import unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import replace
 from htools.planning.capacity.demand import request_for
-from htools.planning.names import unused_names
 from htools.planning.reserved import Reserved, reservation_hooks
 from htools.planning.reserved_opening import earliest_placement
 from htools.planning.vacate import vacate as plan_vacating

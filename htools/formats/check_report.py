@@ -17,6 +17,7 @@ HEADINGS = {
     "lone-node": "Groups with one usable node",
     "stranded": "Stranded instances, which could not leave a failed node even on their own",
     "reserve": "Nodes short of memory for a DRBD failover",
+    "overcommit": "Nodes over a ratio of their group's policy",
     "exclusion": "Broken exclusion tags",
     "outsiders": "Outsiders on reserved nodes",
     "rule": "Broken placement rules",
@@ -31,6 +32,11 @@ def finding_text(cluster: Cluster, finding: Finding) -> str:
     if finding.kind == "reserve":
         need, room = need_and_room(finding.misses[0].nearest)
         return f"{node.name} has {room} of memory free but needs {need} to take over from a peer"
+    if finding.kind == "overcommit":
+        excess = finding.misses[0].nearest
+        need, room = need_and_room(excess)
+        what, ratio = ("vCPUs", "vCPU") if excess.rule == "vcpus" else ("units of spindle use", "spindle")
+        return f"the instances on {node.name} take {need} {what}, but the policy's {ratio} ratio leaves them {room}"
     instances = listing(finding.instances)
     match finding.kind:
         case "offline":

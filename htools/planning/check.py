@@ -14,7 +14,7 @@ from htools.kernel.trial import misses_of
 from htools.kernel.usage import ROW
 from htools.model.cluster import in_order
 from htools.model.instance import Instance
-from htools.model.refusals import Miss, Refusal
+from htools.model.refusals import Miss, Refusal, Rule
 from htools.planning.answer import Allocator
 from htools.planning.tagged_check import broken_rules, unusable_tags
 
@@ -40,6 +40,7 @@ def findings_in(allocator: Allocator, more: Iterable[Inspection] = ()) -> list[F
         instances_on_offline_nodes,
         redundancy_faults,
         short_reserves,
+        overcommitted_nodes,
         shared_exclusion_tags,
         tag_faults,
         *more,
@@ -68,6 +69,17 @@ def short_reserves(allocator: Allocator) -> Iterator[Finding]:
         name, need, room = columns.layout.names[at], columns.reserved_memory[at], columns.free[ROW.memory, at]
         shortage = Refusal("memory", name, "secondary", float(need), float(room))
         yield Finding(kind="reserve", nodes=(name,), misses=(Miss(1, shortage),))
+
+
+def overcommitted_nodes(allocator: Allocator) -> Iterator[Finding]:
+    """Forced moves and `gnt-instance add -n` can take a node past its group's ratios."""
+    columns = allocator.state.columns
+    ratios: tuple[tuple[Rule, int], ...] = (("vcpus", ROW.vcpus), ("spindle-use", ROW.spindle_use))
+    for rule, row in ratios:
+        for at in ((columns.free[row] < 0) & (columns.used[row] > 0) & columns.hardware.usable).nonzero()[0].tolist():
+            name, used, limit = columns.layout.names[at], columns.used[row, at], columns.hardware.capacity[row, at]
+            excess = Refusal(rule, name, need=float(used), room=float(limit))
+            yield Finding(kind="overcommit", nodes=(name,), misses=(Miss(1, excess),))
 
 
 def shared_exclusion_tags(allocator: Allocator) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from returns.curry import partial
 from returns.result import Failure, Result, Success
+from toolz import unique
 
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Group, Node, in_order
@@ -12,6 +13,8 @@ from htools.model.options import Options
 from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, Evacuate, Request
 from htools.model.restriction import Restriction
+from htools.model.spelling import idle_tags
+from htools.model.tag_forms import Tagged
 from htools.model.tags import HOST_MEMORY_STEM, RULE_STEMS, SET_STEMS
 from htools.planning.admission import allocations_in, instances_moved_by, moves_in_emergency
 from htools.planning.hooks import BatchAllocator, Found, Hooks, anywhere
@@ -21,9 +24,13 @@ def tag_hooks(cluster: Cluster) -> Hooks:
     """Instances come and go, but the tags of the cluster, its groups and its nodes are looked through only once."""
     host_memory = _any_tagged((HOST_MEMORY_STEM,), cluster.nodes.itervalues())
     sets = _any_tagged(SET_STEMS, [cluster, *cluster.groups.itervalues()])
+    site: list[Tagged] = [cluster, *in_order(cluster.groups), *(node for node in in_order(cluster.nodes) if node.tags)]
     return Hooks(
         prepare=(_keep_host_memory,) if host_memory else (),
-        admit=(partial(_admit, _badly_tagged_nodes(cluster) if host_memory else (), sets),),
+        admit=(
+            partial(_admit, _badly_tagged_nodes(cluster) if host_memory else (), sets),
+            partial(_warn_of_idle_tags, site, _idle_tag_warnings(site)),
+        ),
         restrict=(partial(_restrict, sets),),
         search=partial(_search, sets),
     )
@@ -45,12 +52,28 @@ def _badly_tagged_nodes(cluster: Cluster) -> tuple[str, ...]:
     return tuple(node.name for node in in_order(cluster.nodes) if any(faults_on(node)))
 
 
+def _idle_tag_warnings(holders: Sequence[Tagged]) -> tuple[str, ...]:
+    """One for each tag, however many have it."""
+    return tuple(map(str, unique(idle_tags(holders), key=lambda fault: fault.tag)))
+
+
+def _warn_of_idle_tags(
+    site: Sequence[Tagged], of_site: tuple[str, ...], cluster: Cluster, request: Request
+) -> Result[tuple[str, ...], Denied]:
+    tagged = [instance for instance in _instances_in(cluster, request) if instance.tags]
+    return Success(_idle_tag_warnings([*site, *tagged]) if tagged else of_site)
+
+
+def _instances_in(cluster: Cluster, request: Request) -> list[Instance]:
+    new = [allocation.instance for allocation in allocations_in(request)]
+    return new + [cluster.instances[name] for name in instances_moved_by(request)]
+
+
 def _admit(
     bad_nodes: tuple[str, ...], sets: bool, cluster: Cluster, request: Request
 ) -> Result[tuple[str, ...], Denied]:
     """A bad tag refuses the requests that it bears on, but an evacuation only warns."""
-    instances = [allocation.instance for allocation in allocations_in(request)]
-    instances += [cluster.instances[name] for name in instances_moved_by(request)]
+    instances = _instances_in(cluster, request)
     faults: list[str] = []
     if bad_nodes or _any_tagged(RULE_STEMS, instances):
         from htools.planning.tagged_rules import rule_faults

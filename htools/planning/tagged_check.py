@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from toolz import groupby
+
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
-from htools.model.tag_forms import BrokenRule, TagFault, Tagged, everything_tagged
+from htools.model.spelling import idle_tags
+from htools.model.tag_forms import BrokenRule, TagFault, Tagged, everything_tagged, holder_name
 from htools.rules import tags as rule_tags
 from htools.rules.host_memory import squeezed_hosts
 from htools.rules.replicas import exceeded_limits
@@ -20,10 +23,13 @@ def broken_rules(cluster: Cluster) -> Iterator[BrokenRule]:
 
 
 def unusable_tags(cluster: Cluster) -> Iterator[BrokenRule]:
-    for holder in everything_tagged(cluster):
+    holders = everything_tagged(cluster)
+    idle = groupby(lambda fault: fault.holder, idle_tags(holders))
+    for holder in holders:
         nodes = (holder.name,) if isinstance(holder, Node) else ()
         instances = (holder.name,) if isinstance(holder, Instance) else ()
-        yield from (BrokenRule(fault.tag, nodes, instances, str(fault)) for fault in _faults_on(cluster, holder))
+        faults = [*_faults_on(cluster, holder), *idle.get(holder_name(holder), ())]
+        yield from (BrokenRule(fault.tag, nodes, instances, str(fault)) for fault in faults)
 
 
 def _faults_on(cluster: Cluster, holder: Tagged) -> Iterator[TagFault]:

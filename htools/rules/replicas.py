@@ -60,17 +60,21 @@ def exceeded_limits(cluster: Cluster) -> Iterator[BrokenRule]:
 def _restrictions(
     cluster: Cluster, instance: Instance, limit: CloneLimit, others: Sequence[Instance]
 ) -> Iterator[Restriction]:
-    """Closed where the primaries reach the limit, and avoided where a failover could make them."""
+    """Closed where the primaries reach the limit, and avoided where a failover could make them.
+
+    Off a dead node the limit yields: if one instance is stuck, the master moves none of that node's.
+    """
     primaries = _occupants(cluster, limit.key, others, PRIMARY)
     members = _members(cluster.nodes.itervalues(), limit.key)
     # A move within a domain adds nothing to it, even if the domain is over the limit already.
     own = domains_of(cluster.nodes[instance.nodes[0]], limit.key) if instance.nodes else frozenset()
+    off_dead_node = any(cluster.nodes[name].offline for name in instance.nodes)
     for domain, names in _occupants(cluster, limit.key, others, BOTH_ROLES).items():
         if len(names) < limit.most:
             continue
         nodes, running = frozenset(members[domain]), primaries.get(domain, [])
         if len(running) >= limit.most and domain not in own:
-            yield Restriction(nodes, _taken(limit, domain, running), ("primary",))
+            yield Restriction(nodes, _taken(limit, domain, running), ("primary",), closed=not off_dead_node)
         yield Restriction(nodes, _crowded(limit, domain, names), _roles_to_fill(instance), closed=False)
 
 

@@ -7,9 +7,11 @@ from toolz import groupby, unique
 
 from htools.model.cluster import Cluster, Group, in_order
 from htools.model.instance import Instance
+from htools.model.names import full_names, short_names
 from htools.model.requests import Allocate, groups_open_to
 from htools.model.tag_forms import TagFault, holder_name
 from htools.model.tags import RESERVATION_TAG, tags_with
+from htools.model.words import listing, offer
 from htools.sets.building import PlacementSet, Stock, in_trying_order, pool_of, sets_in
 from htools.sets.tags import KEY, anchor_names, keys_in, keys_on, with_tag
 
@@ -43,9 +45,17 @@ def is_in_reservation(instance: Instance) -> bool:
 
 def anchors_of(cluster: Cluster, instances: Sequence[Instance]) -> tuple[Instance, ...]:
     """An anchor that is in the request itself binds nothing more: one request gets one set."""
+    asked = {instance.name for instance in instances}
     named = {name for instance in instances for name in anchor_names(instance)}
-    outside = named - {instance.name for instance in instances}
-    return tuple(cluster.instances[name] for name in sorted(outside) if name in cluster.instances)
+    outside = {meant[0] for name in named if len(meant := _meant(cluster, asked, name)) == 1} - asked
+    return tuple(cluster.instances[name] for name in sorted(outside))
+
+
+def _meant(cluster: Cluster, asked: set[str], name: str) -> list[str]:
+    """The instances, in the cluster or the request, that the name in a tag may stand for."""
+    if name in asked or name in cluster.instances:
+        return [name]
+    return full_names(name, asked.union(cluster.instances))
 
 
 def own_keys(instances: Sequence[Instance], anchors: Sequence[Instance]) -> tuple[str, ...]:
@@ -70,7 +80,7 @@ def _holding_family(cluster: Cluster, anchors: Sequence[Instance], sets: Sequenc
     holding = [each for each in sets if all(anchor.nodes[0] in each.nodes for anchor in anchors)]
     if len(holding) < 2:
         return holding
-    tags = {with_tag(anchor.name) for anchor in anchors}
+    tags = {with_tag(name) for anchor in anchors for name in short_names(anchor.name)}
     hosts = [each.nodes[0] for each in cluster.instances.itervalues() if not tags.isdisjoint(each.tags)]
     counts = [sum(map(frozenset(each.nodes).__contains__, hosts)) for each in holding]
     return [each for each, count in zip(holding, counts, strict=True) if count == max(counts)]
@@ -82,7 +92,7 @@ def request_faults(cluster: Cluster, instances: Sequence[Instance]) -> Iterator[
     asked, own = {each.name for each in instances}, own_keys(instances, anchors_of(cluster, instances))
     for instance in instances:
         for name in anchor_names(instance):
-            if name not in asked and (problem := _anchor_problem(cluster, name, own)):
+            if problem := _anchor_problem(cluster, asked, name, own):
                 yield TagFault(holder_name(instance), with_tag(name), problem)
 
 
@@ -96,10 +106,15 @@ def _clashing_keys(instances: Sequence[Instance]) -> Iterator[TagFault]:
         yield TagFault(holder_name(having), f"{KEY.head}:{key}", problem)
 
 
-def _anchor_problem(cluster: Cluster, name: str, own: tuple[str, ...]) -> str | None:
-    if name not in cluster.instances:
-        return "names no instance of this cluster: give the full name"
-    group = cluster.groups[cluster.nodes[cluster.instances[name].nodes[0]].group]
+def _anchor_problem(cluster: Cluster, asked: set[str], name: str, own: tuple[str, ...]) -> str | None:
+    meant = _meant(cluster, asked, name)
+    if not meant:
+        return f"names no instance of this cluster; {offer('instances', name, cluster.instances)}"
+    if len(meant) > 1:
+        return f"could mean {listing(meant)}: give the full name"
+    if meant[0] in asked:
+        return None
+    group = cluster.groups[cluster.nodes[cluster.instances[meant[0]].nodes[0]].group]
     if not keys_in(cluster, group, own):
         return f"does not say what kind of set to share with {name}: add {KEY.head}:KEY"
     return None

@@ -8,7 +8,7 @@ from htools.model.restriction import Restriction
 from htools.model.tag_forms import BrokenRule
 from htools.sets.building import set_names
 from htools.sets.job import anchors_of, is_in_reservation, own_keys
-from htools.sets.tags import keys_in, with_tag
+from htools.sets.tags import keys_in, tag_for
 
 
 def keep_in_set(cluster: Cluster, instance: Instance) -> Iterator[Restriction]:
@@ -33,7 +33,7 @@ def parted_families(cluster: Cluster) -> Iterator[BrokenRule]:
         own = own_keys([instance], anchors)
         for anchor in anchors:
             if not _share_a_set(cluster, _primary(cluster, instance), _primary(cluster, anchor), own):
-                tag, nodes = with_tag(anchor.name), (instance.nodes[0], anchor.nodes[0])
+                tag, nodes = tag_for(anchor, [instance]), (instance.nodes[0], anchor.nodes[0])
                 reason = f"{instance.name} has the tag {tag}, but {nodes[0]} and {nodes[1]} share no placement set"
                 yield BrokenRule(tag, nodes, (instance.name, anchor.name), reason)
 

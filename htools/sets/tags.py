@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from htools.model.cluster import Cluster, Group
 from htools.model.instance import Instance
+from htools.model.names import short_names
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, malformed_tags, read_tags
 from htools.model.tags import SET_STEMS
 
@@ -25,7 +26,13 @@ def keys_in(cluster: Cluster, group: Group, own: tuple[str, ...]) -> tuple[str, 
 
 def anchor_names(instance: Instance) -> list[str]:
     """The instances that it is to stay with. A family's first may name itself, so that all carry one tag."""
-    return [name for (name,) in read_tags(WITH, instance.tags) if name != instance.name]
+    return [name for (name,) in read_tags(WITH, instance.tags) if name not in short_names(instance.name)]
+
+
+def tag_for(anchor: Instance, followers: Sequence[Instance]) -> str:
+    """The tag by which `followers` name it, as they wrote it."""
+    written = {name for follower in followers for name in anchor_names(follower)}
+    return with_tag(next((name for name in short_names(anchor.name) if name in written), anchor.name))
 
 
 def with_tag(anchor: str) -> str:

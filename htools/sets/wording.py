@@ -3,7 +3,7 @@
 from htools.model.cluster import Cluster
 from htools.model.words import listing
 from htools.sets.choosing import Choice
-from htools.sets.tags import EXPLICIT, KEY, NO_SPAN, with_tag
+from htools.sets.tags import EXPLICIT, KEY, NO_SPAN, tag_for
 
 
 def choice_text(cluster: Cluster, choice: Choice) -> str:
@@ -36,7 +36,7 @@ def _waiting(choice: Choice, title: str) -> str:
 def _binding_tags(choice: Choice) -> str:
     job = choice.job
     if job.anchors:
-        return listing(with_tag(anchor.name) for anchor in job.anchors)
+        return listing(tag_for(anchor, [each.instance for each in job.requests]) for anchor in job.anchors)
     return listing(sorted({f"{KEY.head}:{key}" for keys in job.keys.values() for key in keys}))
 
 

@@ -97,3 +97,16 @@ def test_mirrors_come_and_go_without_regard_to_sets():
         answered = reply(site, request, check_n1=False)
         assert answered.success
         assert "Warning" not in answered.info
+
+
+def test_an_anchor_may_be_named_without_its_domain_if_that_is_unambiguous():
+    def anchor(name, on):
+        return vm(name, template="rbd", on=[on], tags=tuple(BY_RACK))
+
+    one, twin = anchor("first.example.org", "n2"), anchor("first.lab.example.org", "n1")
+    assert sets(cluster(racks("abb"), [one]), guests(1, tags=WITH_FIRST)).chosen == "rack=b"
+    assert (
+        "could mean first.example.org and"
+        in sets(cluster(racks("abb"), [one, twin]), guests(1, tags=WITH_FIRST)).reason
+    )
+    assert "names no instance" in sets(cluster(racks("abb"), [one]), guests(1, tags=("htools:pset-with:fir",))).reason

@@ -13,11 +13,11 @@ from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
 from htools.model.limits import MAX_FIGURE, MIN_RATIO
+from htools.model.names import networks_meant
 from htools.model.values import BadInput, replace
 from htools.model.words import unknown
 from htools.planning.capacity.changes import Hardware, no_such_group
 from htools.planning.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
-from htools.planning.names import networks_meant
 
 Value = TypeVar("Value")
 # A number, or one as text. A size may have a unit, and is in MiB without one.

@@ -11,11 +11,11 @@ from htools.groups import split_cluster
 from htools.kernel.ceiling import Pool, most_on_nodes, most_through, outages_in, pool_of, taken_from_pool
 from htools.kernel.columns import usable_nodes
 from htools.model.cluster import Group
+from htools.model.names import unused_names
 from htools.model.options import restrictions_on
 from htools.model.restriction import open_nodes
 from htools.planning.answer import Allocator
 from htools.planning.capacity.demand import Mix, Size, request_for
-from htools.planning.names import unused_names
 
 
 class Ceiling(Struct, frozen=True):

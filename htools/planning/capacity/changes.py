@@ -8,11 +8,11 @@ from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster, Group, Node, by_name, in_order
 from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
+from htools.model.names import full_name, unused_names
 from htools.model.policy import Policy
 from htools.model.values import BadInput, replace
 from htools.model.words import offer
 from htools.planning.capacity.demand import Mix, request_for
-from htools.planning.names import full_name, unused_names
 from htools.rules.host_memory import host_memory_mib
 from htools.rules.tags import required_tags
 

@@ -11,6 +11,7 @@ from htools.groups import split_cluster
 from htools.kernel.columns import usable_nodes
 from htools.kernel.gauges import Gauge, gauge_of
 from htools.kernel.state import State
+from htools.model.names import unused_names
 from htools.model.outcomes import Allocation, Survey
 from htools.model.requests import Allocate
 from htools.model.values import BadInput, replace
@@ -18,7 +19,6 @@ from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.capacity.bound import upper_bound
 from htools.planning.capacity.demand import Mix, Size, arrivals, request_for
 from htools.planning.capacity.limit import SHUT_OUT, Limit, limits_by_group
-from htools.planning.names import unused_names
 
 # Each instance takes a millisecond or more.
 MAX_COUNT = 250_000

@@ -11,12 +11,12 @@ from toolz import concat
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
+from htools.model.names import full_names
 from htools.model.outcomes import Denied, Moves, Stuck
 from htools.model.requests import EvacMode, Evacuate
 from htools.model.values import BadInput, replace
 from htools.model.words import listing, offer
 from htools.planning.answer import Allocator, Answer, answer
-from htools.planning.names import full_names
 
 # Makes a cluster ready for requests, with whatever options and hooks the caller has.
 Ready: TypeAlias = Callable[[Cluster], Allocator]

@@ -7,6 +7,7 @@ from msgspec import Struct
 from returns.result import Result, Success
 
 from htools.model.cluster import Cluster, Group, in_order
+from htools.model.names import full_name
 from htools.model.outcomes import Denied
 from htools.model.requests import Request
 from htools.model.values import BadInput
@@ -17,7 +18,6 @@ from htools.planning.explain.contests import stages_of
 from htools.planning.explain.remedies import Remedy, remedies_for
 from htools.planning.explain.standing import NodeReport, report_on
 from htools.planning.explain.turns import Turn, is_pinned_by_storage, names_in, state_after, turns_of
-from htools.planning.names import full_name
 
 
 class Detail(Struct, frozen=True):

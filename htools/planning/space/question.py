@@ -8,8 +8,8 @@ from returns.result import Result, Success
 
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template
+from htools.model.names import full_name
 from htools.model.values import BadInput, replace
-from htools.planning.names import full_name
 from htools.planning.space.sizes import Size
 
 

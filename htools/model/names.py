@@ -1,7 +1,7 @@
 """Names as people type them, and names for what a what-if makes up."""
 
 from collections.abc import Collection, Container, Iterator, Sequence
-from itertools import count
+from itertools import accumulate, count
 
 from returns.result import Failure, Result, Success
 
@@ -13,6 +13,11 @@ from htools.model.words import listing, offer, unknown
 def full_names(name: str, known: Collection[str]) -> list[str]:
     """Those of `known` that `name` may mean. As in Ganeti, a host name will do without its domain."""
     return [name] if name in known else sorted(each for each in known if each.startswith(f"{name}."))
+
+
+def short_names(name: str) -> list[str]:
+    """Everything that `name` may be called, from its first label to the whole of it."""
+    return list(accumulate(name.split("."), "{}.{}".format))
 
 
 def full_name(kind: str, name: str, known: Collection[str], owner: str = "the cluster") -> Result[str, BadInput]:
