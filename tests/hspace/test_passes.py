@@ -44,7 +44,7 @@ def test_flags_change_the_cluster():
     assert count(three, check_n1=False, vcpu_ratio=0.125) == 6
     assert count(three, "plain", check_n1=False, kept_disk_share=0.8) == 6
     assert count(three, "plain", check_n1=False, spindle_use=13) == 0
-    assert space(three, offline=("d",)).failure().message == "-O: no node is named 'd'"
+    assert space(three, offline=("d",)).failure().message.startswith("the cluster has no node 'd'; the nodes are a.")
 
 
 def test_allocation_policy_counts_only_if_unallocable():
