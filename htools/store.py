@@ -2,20 +2,24 @@
 
 The book is one value and is stored as one, under a checksum, because SQLite notices damage to its own structure
 but not to what is kept in it. The file only ever appears complete, so even an empty file counts as damaged.
+Every change adds a revision with a random id, by which an older copy is told from one that has gone its own way.
 """
 
+import fcntl
 import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.formats.scontrol.saved import VERSION, Saved, decode, encode, encode_book, other_version
+from htools.formats.scontrol.saved import READABLE_VERSIONS, VERSION, Saved, decode, encode, encode_book, other_version
 from htools.model.values import BadInput
 from htools.reservations.accounting import Change, Event
 from htools.reservations.book import Book
@@ -25,12 +29,18 @@ Value = TypeVar("Value")
 APPLICATION_ID = int.from_bytes(b"htrv")
 LOCK_WAIT_SECONDS = 60
 
+# A new file starts as version 1, and takes the same migration as an old one.
 _SCHEMA = f"""
     PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {VERSION};
+    PRAGMA user_version = 1;
     CREATE TABLE book (document BLOB NOT NULL, checksum INTEGER NOT NULL);
     CREATE TABLE events (number INTEGER PRIMARY KEY, document BLOB NOT NULL, checksum INTEGER NOT NULL);
 """
+_MIGRATION = (
+    "CREATE TABLE revisions (number INTEGER PRIMARY KEY, id TEXT NOT NULL, time INTEGER NOT NULL)",
+    "INSERT INTO revisions SELECT 0, printf('%08x', checksum), 0 FROM book",
+    f"PRAGMA user_version = {VERSION}",
+)
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
@@ -55,21 +65,29 @@ def exists(path: Path) -> bool:
     return True
 
 
-def _explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
+def _attempt(work: Callable[[], Value]) -> Result[Value, _UnusableError]:
     try:
         return Success(work())
     except OSError as error:
-        cause, damaged = error.strerror or str(error), False
+        return Failure(_UnusableError(error.strerror or str(error)))
     except sqlite3.Error as error:
-        cause, damaged = str(error), getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
+        damaged = getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
+        return Failure((_DamagedError if damaged else _UnusableError)(str(error)))
     except UnicodeError:
-        cause, damaged = "its table definitions are not text", True
+        return Failure(_DamagedError("its table definitions are not text"))
     except _UnusableError as error:
-        cause, damaged = str(error), isinstance(error, _DamagedError)
-    if not damaged:
-        return Failure(BadInput(f"cannot use the reservation database {path}: {cause}"))
-    remedy = f"; the state before the last change is in {backup_of(path)}" if exists(backup_of(path)) else ""
-    return Failure(BadInput(f"the reservation database {path} is damaged: {cause}{remedy}"))
+        return Failure(error)
+
+
+def _explanation(path: Path, error: _UnusableError) -> BadInput:
+    if not isinstance(error, _DamagedError):
+        return BadInput(f"cannot use the reservation database {path}: {error}")
+    remedy = f"; `htools reservation restore` brings back the state before the last change from {backup_of(path)}"
+    return BadInput(f"the reservation database {path} is damaged: {error}{remedy if exists(backup_of(path)) else ''}")
+
+
+def _explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
+    return _attempt(work).alt(lambda error: _explanation(path, error))
 
 
 @contextmanager
@@ -81,7 +99,7 @@ def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
         if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
             raise _DamagedError("it is empty, or another program's")
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version != VERSION:
+        if version not in READABLE_VERSIONS:
             raise _UnusableError(other_version(version))
         yield database
 
@@ -134,19 +152,45 @@ def _write_synced(path: Path, contents: bytes, mode: int) -> None:
         os.fsync(file.fileno())
 
 
-def _create(path: Path) -> None:
-    """Put an empty book in place, whole, unless another writer gets there first."""
+@contextmanager
+def _folder_lock(path: Path) -> Iterator[None]:
+    """For putting a file in place, which no lock on the file itself can guard."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _journal_of(path: Path) -> Path:
+    return Path(f"{path}-journal")
+
+
+def _install(path: Path, contents: bytes, mode: int = 0o666) -> None:
+    """Put a database in place, whole, unless another writer got there first."""
+    with _folder_lock(path):
+        if not exists(path):
+            # SQLite would play the journal of a former file back into this one.
+            _journal_of(path).unlink(missing_ok=True)
+            draft = Path(f"{path}.new")
+            _write_synced(draft, contents, mode)
+            draft.replace(path)
+
+
+def _empty_database() -> bytes:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         database.executescript(_SCHEMA)
         database.execute("INSERT INTO book VALUES (?, ?)", _sealed(encode_book(Book())))
-        contents = database.serialize()
-    draft = Path(f"{path}.{os.getpid()}.new")
-    try:
-        _write_synced(draft, contents, 0o666)
-        with suppress(FileExistsError):
-            path.hardlink_to(draft)
-    finally:
-        draft.unlink(missing_ok=True)
+        _migrate(database)
+        return database.serialize()
+
+
+def _migrate(database: sqlite3.Connection) -> None:
+    if database.execute("PRAGMA user_version").fetchone() != (VERSION,):
+        for statement in _MIGRATION:
+            database.execute(statement)
 
 
 def _snapshot(database: sqlite3.Connection) -> bytes:
@@ -166,6 +210,8 @@ def _back_up(path: Path, contents: bytes) -> None:
 def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
     """The backup is replaced late, so that a file that cannot be written does not lose it."""
     before = _snapshot(database)
+    _migrate(database)
+    database.execute("INSERT INTO revisions (id, time) VALUES (?, ?)", (os.urandom(8).hex(), int(time.time())))
     database.execute("UPDATE book SET document = ?, checksum = ?", _sealed(encode_book(change.book)))
     events = [_sealed(encode(event)) for event in change.events]
     database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
@@ -187,7 +233,7 @@ def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) 
             change, answer = decide(Book())
             if change is None or not alters(Book(), change):
                 return answer
-            _create(path)
+            _install(path, _empty_database())
         with _transaction(path, "BEGIN IMMEDIATE") as database:
             book = _book_in(database)
             change, answer = decide(book)
@@ -196,3 +242,32 @@ def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) 
             return answer
 
     return _explained(path, write)
+
+
+def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
+    """The book, and the whole file as it is between two changes."""
+
+    def read() -> tuple[Book, bytes]:
+        with _transaction(path, "BEGIN") as database:
+            return _book_in(database), _snapshot(database)
+
+    return _explained(path, read) if exists(path) else Failure(BadInput(f"there is no reservation database at {path}"))
+
+
+def recover(path: Path, contents: bytes, mode: int) -> Result[Path | None, BadInput]:
+    """Put a snapshot where the database is missing or damaged, and say where the damaged one went."""
+
+    def examine() -> None:
+        with _transaction(path, "BEGIN") as database:
+            _book_in(database), _snapshot(database)
+
+    def work() -> Path | None:
+        aside = None
+        with _folder_lock(path):
+            if exists(path) and isinstance(_attempt(examine).swap().value_or(None), _DamagedError):
+                names = (Path(f"{path}.damaged.{number}") for number in count(1))
+                aside = path.rename(next(name for name in names if not exists(name)))
+        _install(path, contents, mode)
+        return aside
+
+    return _explained(path, work)

@@ -40,6 +40,7 @@ VERBS = {
     "events": Verb(views.events, "list the accounting events", "ml"),
     "export": Verb(views.export, "write the reservations as JSON", "> reservations.json"),
     "import": Verb(changes.import_, "replace the reservations with an export", "reservations.json"),
+    "restore": Verb(changes.restore_, "undo the last change, or go back to a copy of the database", ""),
 }
 
 
@@ -55,8 +56,8 @@ def _usage() -> str:
 def verb_parser(name: str) -> argparse.ArgumentParser:
     parser = command_parser(f"htools reservation {name}", f"{VERBS[name].summary.capitalize()}.", _example(name))
     flag = parser.add_argument
-    flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or the file to import")
-    flag("--state", default=DEFAULT_RESERVATIONS, metavar="DB", help="the database (default: %(default)s)")
+    flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or a file to import or restore")
+    flag("--state", metavar="DB", help=f"the database (default: {DEFAULT_RESERVATIONS})")
     flag("--cluster", metavar="CLUSTER", help="an iallocator message or a text dump; - for stdin")
     add_live_flag(parser)
     flag("--json", action="store_true", help="report as JSON")

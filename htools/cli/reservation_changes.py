@@ -1,6 +1,7 @@
 """The verbs that change the reservations. Each is one transaction."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from returns.result import Result
@@ -8,18 +9,20 @@ from returns.result import Result
 from htools import store
 from htools.cli.reservation_clock import or_refuse
 from htools.cli.reservation_desk import Desk, warn, warn_of
-from htools.cli.reservation_hooks import missing_database
+from htools.cli.reservation_hooks import missing_database, warn_of_absence
 from htools.cli.shell import fail, misused, or_fail, print_json, read_input
 from htools.formats.scontrol.reports import event_entry, event_text, reservation_entry
 from htools.formats.scontrol.saved import parse_export
 from htools.formats.scontrol.words import CREATE_KEYS, UPDATE_KEYS, with_window
 from htools.model.values import BadInput, replace
+from htools.planning.reserved_site import impossible_tags
 from htools.reservations import changes, upkeep
 from htools.reservations.accounting import Change
 from htools.reservations.book import Book, listed
 from htools.reservations.conflicts import outsiders
 from htools.reservations.records import Refusal, Reservation
-from htools.reservations.restoring import restore
+from htools.reservations.restoring import replacing, restore
+from htools.reservations.site import Site
 from htools.reservations.upkeep import Pass, vanished
 from htools.reservations.wording import some_of
 
@@ -33,6 +36,8 @@ def _transact(desk: Desk, decide: Callable[[Book], tuple[Change | None, Value]],
     missing = missing_database(desk.path, desk.cluster)
     if missing and not may_start:
         fail(missing.message)
+    if not may_start:
+        warn_of_absence(desk.args.state)
     answer = or_fail(store.transact(desk.path, decide))
     if missing and store.exists(desk.path):
         warn(f"Warning: {desk.path} is new, though the cluster's tags say that reservations are already in use")
@@ -52,6 +57,9 @@ def _announce(desk: Desk, headline: str, reservation: Reservation) -> None:
         print_json({reservation.name: reservation_entry(reservation, desk.zone, desk.now)})
     else:
         print(f"Reservation {headline}: {reservation.name}")
+    if tags := impossible_tags(reservation):
+        rule = "Ganeti's tags have at most 128 characters, which are letters, digits and _.+*/:@-"
+        warn(f"Warning: no instance can be given the tag {some_of(tags)}: {rule}")
     if jobs := outsiders(desk.site, reservation, reservation.nodes, desk.now):
         names = some_of([job.name for job in jobs])
         warn(f"Warning: its nodes are in use by {names}; `htools reservation vacate` plans the moves")
@@ -60,8 +68,10 @@ def _announce(desk: Desk, headline: str, reservation: Reservation) -> None:
 def create(desk: Desk) -> None:
     request, site = or_refuse(with_window(desk.request(CREATE_KEYS)), desk.zone), desk.site
     change = _change(desk, lambda book: changes.create(book, site, request, desk.now), may_start=True)
-    _announce(desk, "created", listed(change.book)[-1])
-    if request.nodes and (request.features or request.node_count is not None):
+    created = listed(change.book)[-1]
+    _announce(desk, "created", created)
+    unheeded = request.node_count not in (None, len(created.nodes)) or (request.features and not request.restated)
+    if request.nodes and unheeded:
         warn("Warning: the nodes were named, so Features and NodeCnt had no part in choosing them")
 
 
@@ -118,3 +128,18 @@ def import_(desk: Desk) -> None:
     else:
         print(f"Reservations imported: {len(saved.reservations)}")
     warn_of(notice for reservation in saved.reservations for notice in vanished(site, reservation))
+
+
+def restore_(desk: Desk) -> None:
+    """A sound database takes the old state as one more change, so that the backup can undo this too."""
+    if len(desk.args.words) > 1:
+        fail("restore takes one database file, by default the backup")
+    source = Path(desk.args.words[0]) if desk.args.words else store.backup_of(desk.path)
+    old, contents = or_fail(store.read_snapshot(source))
+    if aside := or_fail(store.recover(desk.path, contents, source.stat().st_mode & 0o777)):
+        warn(f"Warning: the damaged database is kept as {aside}")
+    or_fail(store.transact(desk.path, lambda book: (replacing(book, Site(()), old, desk.now), None)))
+    if desk.args.json:
+        print_json({"restored": [reservation.name for reservation in listed(old)]})
+    else:
+        print(f"Reservations restored from {source}: {len(old.reservations)}")

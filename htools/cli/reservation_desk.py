@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from htools import store
-from htools.cli.inputs import cluster_from
+from htools.cli.inputs import DEFAULT_RESERVATIONS, cluster_from
 from htools.cli.reservation_clock import local_zone, or_refuse, read_time
-from htools.cli.reservation_hooks import read_book_of
+from htools.cli.reservation_hooks import read_book_of, warn_of_absence
 from htools.cli.shell import misused, or_fail
 from htools.formats.phrases import printable
 from htools.formats.scontrol.words import parse_words
@@ -17,7 +17,7 @@ from htools.model.cluster import Cluster
 from htools.planning.reserved import Reserved, reserved_at
 from htools.planning.reserved_site import cluster_tag_faults, site_of
 from htools.reservations.book import Book
-from htools.reservations.edits import Request
+from htools.reservations.request import Request
 from htools.reservations.site import Site
 from htools.reservations.upkeep import Notice, notice_text
 
@@ -36,7 +36,7 @@ class Desk:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.path = Path(args.state)
+        self.path = DEFAULT_RESERVATIONS if args.state is None else Path(args.state)
         self.zone = local_zone()
         self.now = read_time(args.now, self.zone)
 
@@ -67,7 +67,9 @@ class Desk:
         return or_refuse(parse_words(words, keys, self.zone, self.now), self.zone)
 
     def book(self) -> Book:
-        return or_fail(read_book_of(self.path, self.cluster) if self.has_cluster else store.read_book(self.path))
+        book = or_fail(read_book_of(self.path, self.cluster) if self.has_cluster else store.read_book(self.path))
+        warn_of_absence(self.args.state)
+        return book
 
     def reserved(self) -> Reserved:
         return reserved_at(self.book(), self.cluster, self.zone, self.now)

@@ -1,6 +1,8 @@
 """Reading the reservations for a command that places instances. It never writes."""
 
 import argparse
+import sys
+from functools import cache
 from pathlib import Path
 
 from returns.pipeline import is_successful
@@ -14,6 +16,7 @@ from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
+from htools.model.words import printable
 from htools.planning.admission import moves_in_emergency
 from htools.planning.hooks import Hooks
 from htools.planning.reserved import Reserved, reservation_hooks, reserved_at
@@ -29,22 +32,42 @@ def missing_database(path: Path, cluster: Cluster) -> BadInput | None:
     )
 
 
+def absence_of(named: Path | str | None) -> tuple[str, ...]:
+    """The warning for a path that was given, and may have been mistyped."""
+    if named is None or store.exists(Path(named)):
+        return ()
+    return (f"there is no reservation database at {named}, so nothing counts as reserved",)
+
+
+@cache
+def warn_of_absence(named: Path | str | None) -> None:
+    """Once, however often a command reads the reservations."""
+    for warning in absence_of(named):
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
 def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:
     missing = missing_database(path, cluster)
     return Failure(missing) if missing else store.read_book(path)
 
 
-def load_reserved(args: argparse.Namespace, cluster: Cluster) -> Result[Reserved, BadInput]:
+def load_reserved(args: argparse.Namespace, cluster: Cluster, warn: bool = True) -> Result[Reserved, BadInput]:
     """What `--reservations` and `--now` asked for."""
     path, zone = args.reservations or DEFAULT_RESERVATIONS, reading_zone()
     now = read_time(args.now, zone)
+    if warn and not missing_database(path, cluster):
+        warn_of_absence(args.reservations)
     return read_book_of(path, cluster).map(lambda book: reserved_at(book, cluster, zone, now))
+
+
+def _warning(*warnings: str) -> Hooks:
+    return Hooks(admit=(lambda _cluster, _request: Success(warnings),))
 
 
 def load_hooks(args: argparse.Namespace, cluster: Cluster, request: Request | None) -> Hooks:
     """Reservations that cannot be read stop everything but a move off a node that is offline or drained."""
-    reserved = load_reserved(args, cluster)
+    reserved = load_reserved(args, cluster, warn=request is None)
     if is_successful(reserved) or request is None or not moves_in_emergency(cluster, request):
-        return reservation_hooks(or_fail(reserved))
-    warning = f"this emergency move ignores reservations, because {reserved.failure().message}"
-    return Hooks(admit=(lambda _cluster, _request: Success((warning,)),))
+        hooks = reservation_hooks(or_fail(reserved), request)
+        return hooks if request is None else hooks + _warning(*absence_of(args.reservations))
+    return _warning(f"this emergency move ignores reservations, because {reserved.failure().message}")

@@ -1,17 +1,19 @@
 """The verbs that look ahead: when there is room, and how to clear a reservation's nodes. They change nothing."""
 
+import sys
+
 from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.cli.inputs import allocator_with
 from htools.cli.reservation_clock import or_refuse, with_way_out
-from htools.cli.reservation_desk import Desk, warn_of
+from htools.cli.reservation_desk import Desk, warn, warn_of
 from htools.cli.shell import fail, or_fail, print_json
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
 from htools.formats.reasons import warnings_of
-from htools.formats.scontrol.clearance import clearance_report, clearance_script
+from htools.formats.scontrol.clearance import ClearanceReport, clearance_report, clearance_script
 from htools.formats.scontrol.hostlist import compress
 from htools.formats.scontrol.words import CLAIM_KEYS, WINDOW_KEYS
 from htools.model.names import unused_names
@@ -25,8 +27,8 @@ from htools.reservations.book import find
 from htools.reservations.changes import outage
 from htools.reservations.clock import MINUTE, in_range
 from htools.reservations.earliest import earliest_window
-from htools.reservations.edits import Request
 from htools.reservations.records import Hold, Refusal, Reservation
+from htools.reservations.request import Request
 from htools.reservations.schedule import next_window
 from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
@@ -93,6 +95,13 @@ def _to_vacate(reserved: Reserved, request: Request) -> Result[Reservation, Refu
     return find(reserved.book, request.name)
 
 
+def _repeat_warnings(report: ClearanceReport) -> None:
+    """Whoever pipes the script to a shell or a file does not see its comments."""
+    stuck = (f"{name} cannot move: {reason}" for name, reason in report.stuck.items())
+    for line in () if sys.stdout.isatty() else (*report.warnings, *stuck):
+        warn(f"Warning: {line}")
+
+
 def vacate(desk: Desk) -> None:
     request = desk.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
     reserved = desk.reserved()
@@ -102,5 +111,6 @@ def vacate(desk: Desk) -> None:
     if desk.args.json:
         print_json(report)
     else:
-        print(clearance_script(report))
+        print(clearance_script(report), flush=True)
+        _repeat_warnings(report)
     warn_of(vanished(reserved.site, hold.reservation))

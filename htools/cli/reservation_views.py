@@ -13,7 +13,8 @@ from htools.formats.scontrol.words import WINDOW_KEYS
 from htools.reservations.access import visible_to
 from htools.reservations.book import Book, book_of, find, holds_in, listed
 from htools.reservations.clock import DAY, MINUTE, WEEK, in_range
-from htools.reservations.edits import Request, nodes_matching
+from htools.reservations.edits import nodes_matching
+from htools.reservations.request import Request
 from htools.reservations.schedule import Window
 from htools.reservations.upkeep import vanished
 

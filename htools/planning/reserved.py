@@ -19,13 +19,16 @@ from htools.planning.hooks import Hooks
 from htools.planning.reserved_site import instance_tag_faults, job_of, license_tag_faults, licensed_jobs, site_with
 from htools.reservations.access import is_member
 from htools.reservations.book import Book, holds_in, maintenance_nodes
-from htools.reservations.clock import FOREVER
+from htools.reservations.clock import DAY, FOREVER
 from htools.reservations.jobs import attracting, can_start, closures, confines, licenses_fit
 from htools.reservations.records import NO_LICENSES, Hold, Refusal
 from htools.reservations.schedule import Window, first_window_in, second_at
 from htools.reservations.site import Job, Site
 from htools.reservations.upkeep import follow_partitions
 from htools.reservations.wording import hold_text, refusal_text
+
+# An instance with no end is steered only by what starts this soon: nearly every node has some reservation ahead.
+STEERING_SECONDS = 30 * DAY
 
 
 class Reserved(Struct, frozen=True):
@@ -50,17 +53,25 @@ def reserved_at(book: Book, cluster: Cluster, zone: str, now: int) -> Reserved:
     return Reserved(book, site, now)
 
 
-def reservation_hooks(reserved: Reserved) -> Hooks:
+def reservation_hooks(reserved: Reserved, request: Request | None = None) -> Hooks:
     others = cache(partial(_held_by_others, reserved))
     return Hooks(
-        prepare=(partial(_without_maintenance_refuge, reserved),),
+        prepare=(partial(_without_maintenance_refuge, reserved, request),),
         admit=(partial(_admit, reserved),),
         restrict=(partial(_restrict, reserved, others),),
     )
 
 
-def _without_maintenance_refuge(reserved: Reserved, cluster: Cluster) -> Cluster:
-    held = (cluster.nodes[name] for name in maintenance_nodes(reserved.book, reserved.now) if name in cluster.nodes)
+def _shared_home(reserved: Reserved, request: Request | None) -> tuple[str, ...]:
+    """The nodes of the reservation that every new instance of a request belongs to."""
+    holds = [own_hold(reserved, reserved.job(each.instance)) for each in allocations_in(request)] if request else []
+    return holds[0].reservation.nodes if holds and holds[0] and all(each == holds[0] for each in holds) else ()
+
+
+def _without_maintenance_refuge(reserved: Reserved, request: Request | None, cluster: Cluster) -> Cluster:
+    """Whoever does the maintenance may count on its nodes, or could place nothing there."""
+    away = maintenance_nodes(reserved.book, reserved.now).difference(_shared_home(reserved, request))
+    held = (cluster.nodes[name] for name in away if name in cluster.nodes)
     return replace(cluster, nodes=cluster.nodes.update({node.name: replace(node, refuge=False) for node in held}))
 
 
@@ -155,9 +166,13 @@ def _held_by_others(reserved: Reserved, job: Job, emergency: bool) -> tuple[Rest
     totals = {hold.reservation.name for hold, _ in total}
     partial_holds = (closure for closure in coming if closure[0].reservation.name not in totals)
     reached = job.end is not None and not emergency
+    horizon = job.end or reserved.now + STEERING_SECONDS
     return (
         *(restriction(hold, nodes, not emergency or "MAINT" in hold.reservation.flags) for hold, nodes in active),
-        *(restriction(hold, nodes, reached) for hold, nodes in _each_node_once(partial_holds)),
+        *(
+            restriction(hold, nodes, reached, hold.window.start <= horizon)
+            for hold, nodes in _each_node_once(partial_holds)
+        ),
         *(restriction(hold, nodes, reached, steers=False) for hold, nodes in total[:1]),
     )
 

@@ -14,11 +14,12 @@ from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.hooks import NO_HOOKS, Hooks
 from htools.planning.reserved import Reserved, foreign_holds, reservation_hooks
 from htools.planning.reserved_site import UNTIL_TAG, site_of
+from htools.reservations.access import is_member
 from htools.reservations.book import maintenance_nodes
 from htools.reservations.clock import LAST_INSTANT
 from htools.reservations.earliest import search_forward
 from htools.reservations.jobs import can_start, licenses_fit
-from htools.reservations.records import Refusal
+from htools.reservations.records import Refusal, Reservation
 from htools.reservations.schedule import Window
 from htools.reservations.site import Job, Site
 
@@ -67,15 +68,18 @@ def earliest_placement(
         then = replace(reserved, now=start)
         circumstances = gone_by(start), _what_decides(then, site, job, run(start))
         if circumstances not in answers:
-            answers[circumstances] = start, answer_at(start, reservation_hooks(then))
+            answers[circumstances] = start, answer_at(start, reservation_hooks(then, request))
         if answers[circumstances][1].success:
             return Success(start)
         no_room = Refusal("nodes_busy", "the allocator finds no place")
         return can_start(reserved.book, site, job, start).bind(lambda _: Failure(no_room))
 
+    def bears_otherwise(other: Reservation) -> bool:
+        return "MAINT" in other.flags or is_member(site, other, job) or bool(job.licenses and other.licenses)
+
     # What does not fit with nothing reserved and all that ends gone, no amount of waiting will place.
     at_best = answer_at(LAST_INSTANT, NO_HOOKS)
     if not at_best.success:
         return since, at_best
-    search_forward(reserved.book, site, attempt, run, since)
+    search_forward(reserved.book, site, attempt, run, since, bears_otherwise)
     return max(answers.values(), key=lambda tried: tried[0])

@@ -11,17 +11,20 @@ from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, tag_values
 from htools.model.words import offer
 from htools.reservations.clock import read_timestamp
-from htools.reservations.records import Licenses
+from htools.reservations.records import Licenses, Reservation
 from htools.reservations.site import Host, Job, Partition, Site
 
 USER_TAG = "htools:user:"
 ACCOUNT_TAG = "htools:account:"
+USER_GROUP_TAG = "htools:usergroup:"
 UNTIL_TAG = "htools:until:"
 DEFAULT_GROUP_TAG = "htools:defaultgroup:"
 
 _SINGLE_TAGS = (RESERVATION_TAG, USER_TAG, ACCOUNT_TAG, UNTIL_TAG)
-_JOB_TAGS = (*_SINGLE_TAGS, LICENSE_TAG)
+_JOB_TAGS = (*_SINGLE_TAGS, USER_GROUP_TAG, LICENSE_TAG)
 _LICENSE = r"([^:]+)(?::([0-9]{1,9}))?"
+# What Ganeti takes as a tag.
+_TAG = r"[\w.+*/:@-]{1,128}"
 
 
 def _only(prefix: str, tags: Iterable[str]) -> str | None:
@@ -64,6 +67,18 @@ def cluster_tag_faults(cluster: Cluster) -> list[str]:
     return [*repeated, *unknown, *license_tag_faults(cluster.tags)]
 
 
+def impossible_tags(reservation: Reservation) -> list[str]:
+    """The tags that an instance would need to join a reservation, and that Ganeti would refuse."""
+    lists = {
+        RESERVATION_TAG: (reservation.name,),
+        USER_TAG: reservation.users,
+        ACCOUNT_TAG: reservation.accounts,
+        USER_GROUP_TAG: reservation.groups,
+    }
+    needed = (prefix + name for prefix, names in lists.items() for name in names)
+    return [tag for tag in needed if not re.fullmatch(_TAG, tag)]
+
+
 def job_of(instance: Instance, zone: str, now: int) -> Job:
     """A stopped instance keeps its place, so it counts as running. One that has outstayed its `until` has no end."""
     size_mib = instance.memory_mib + (instance.disk_mib if instance.template in LOCAL_STORAGE else 0)
@@ -81,6 +96,7 @@ def job_of(instance: Instance, zone: str, now: int) -> Job:
         licenses=_licenses(tags),
         end=until.instant if until and until.instant > now else None,
         size=size_mib,
+        groups=tag_values(USER_GROUP_TAG, tags),
     )
 
 
@@ -116,6 +132,7 @@ def site_with(jobs: Sequence[Job], cluster: Cluster, zone: str) -> Site:
         licenses=_licenses(cluster.tags),
         jobs=tuple(jobs),
         jobs_can_move=True,
+        groups=frozenset(tag_values(USER_GROUP_TAG, cluster.tags)),
     )
 
 

@@ -10,7 +10,7 @@ from returns.result import Failure, Result
 from htools.groups import split_cluster
 from htools.kernel.redundancy import losses
 from htools.kernel.score import scope_of
-from htools.kernel.state import State, add_instance, state_of
+from htools.kernel.state import State, state_of
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.options import Options
@@ -41,36 +41,13 @@ def _closing(restriction: Restriction, _cluster: Cluster, _instance: Instance) -
     return (restriction,)
 
 
-def _swap_and_remirror(held: frozenset[str], options: Options, state: State, instance: Instance) -> Moved:
-    """Keeping the secondary as the new primary copies the disks once, not twice."""
-
-    def remirror(swap: Move) -> Moved:
-        swapped = add_instance(state, instance, swap.nodes)
-        mirror = move_off(held, "secondary-only", options, swapped, swapped.cluster.instances[instance.name])
-        return mirror.map(partial(_joined, swap))
-
-    return move_off(held, "primary-only", options, state, instance).bind(remirror)
-
-
-def _joined(first: Move, second: Move) -> Move:
-    return replace(
-        first,
-        nodes=second.nodes,
-        steps=first.steps + second.steps,
-        avoided=first.avoided + second.avoided,
-        overrode=first.overrode + second.overrode,
-    )
-
-
 def _attempts(
     held: frozenset[str], options: Options, state: State, instance: Instance
 ) -> Iterator[Callable[[], Moved]]:
     """The ways off the held nodes, cheapest first."""
-    primary, *secondary = instance.nodes
+    primary = instance.nodes[0]
     if primary not in held:
         yield partial(move_off, held, "secondary-only", options, state, instance)
-    elif secondary and secondary[0] not in held:
-        yield partial(_swap_and_remirror, held, options, state, instance)
     yield partial(move_off, held, "all", options, state, instance)
     elsewhere = [group for group in split_cluster(state) if group.name != state.cluster.nodes[primary].group]
     if elsewhere:
@@ -85,6 +62,23 @@ def _move_out(held: frozenset[str], options: Options, state: State, instance: In
 
     cheapest, *others = _attempts(held, options, state, instance)
     return reduce(or_else, others, cheapest())
+
+
+def _migrate(held: frozenset[str], options: Options, state: State, instance: Instance) -> Moved:
+    """Without copying a disk. A mirrored instance goes to its secondary, and its old primary is replaced later."""
+    if instance.template == "drbd":
+        return move_off(held, "primary-only", options, state, instance)
+    return _move_out(held, options, state, instance)
+
+
+def _clear(held: frozenset[str], options: Options, state: State, instances: Sequence[Instance]) -> tuple[State, Moves]:
+    """Migrations take seconds and resyncs may take hours, so all that can migrate do so first."""
+    running_there = [instance for instance in instances if instance.nodes[0] in held]
+    migrated, migrations = move_all(state, running_there, partial(_migrate, held, options))
+    now_on = (migrated.cluster.instances[instance.name] for instance in instances)
+    left = [instance for instance in now_on if not held.isdisjoint(instance.nodes)]
+    after, resyncs = move_all(migrated, left, partial(_move_out, held, options))
+    return after, replace(resyncs, moved=migrations.moved + resyncs.moved)
 
 
 def _losses_without(held: frozenset[str], cluster: Cluster) -> tuple[Loss, ...]:
@@ -110,7 +104,7 @@ def vacate(allocator: Allocator, reserved: Reserved, hold: Hold) -> Clearance:
     closing = partial(_closing, Restriction(held, "being vacated"))
     options = replace(allocator.options, restrict=(closing, *allocator.options.restrict))
     outsiders = [instance for instance in occupants if instance.name not in members]
-    after, moves = move_all(state, outsiders, partial(_move_out, held, options))
+    after, moves = _clear(held, options, state, outsiders)
     goes_down = options.check_n1 and "MAINT" in hold.reservation.flags and not moves.stuck
     at_risk = _losses_without(held, after.cluster) if goes_down else ()
     return Clearance(hold, moves, after.cluster, tuple(sorted(members)), at_risk)

@@ -5,7 +5,6 @@ from htools.reservations.book import Book
 from htools.reservations.changes import create, delete, update
 from htools.reservations.clock import at_instant
 from htools.reservations.earliest import earliest_start
-from htools.reservations.edits import Request
 from htools.reservations.jobs import (
     attracting,
     can_start,
@@ -17,6 +16,7 @@ from htools.reservations.jobs import (
     withheld_licenses,
 )
 from htools.reservations.records import Refusal
+from htools.reservations.request import Request
 from htools.reservations.site import Host, Job, Partition, Site
 from htools.reservations.upkeep import tick
 

@@ -31,6 +31,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     users: tuple[str, ...] | None = None
     accounts: tuple[str, ...] | None = None
     associations: tuple[Association, ...] | None = None
+    groups: tuple[str, ...] | None = None
 
 
 class Change(Struct, frozen=True):
@@ -58,6 +59,7 @@ def added(site: Site, reservation: Reservation, now: int) -> Event:
         users=reservation.users,
         accounts=reservation.accounts,
         associations=None if site.associations is None else associations_of(site, reservation),
+        groups=reservation.groups or None,
     )
 
 
@@ -83,7 +85,7 @@ def modify(book: Book, site: Site, reservation: Reservation, now: int) -> Change
     if new == old:
         return Change(book)
     before, after = added(site, old, now), added(site, new, now)
-    same_people = (old.users, old.accounts) == (new.users, new.accounts)
+    same_people = (old.users, old.accounts, old.groups) == (new.users, new.accounts, new.groups)
     event = replace(
         after,
         kind="modified",
@@ -94,6 +96,7 @@ def modify(book: Book, site: Site, reservation: Reservation, now: int) -> Change
         users=None if same_people else after.users,
         accounts=None if same_people else after.accounts,
         associations=None if same_people else after.associations,
+        groups=None if old.groups == new.groups else new.groups,
     )
     matters = any(field is not None for field in (event.nodes, event.cpus, event.flags, event.users))
     start = old.effective_start if new.schedule.start == old.schedule.start else new.schedule.start

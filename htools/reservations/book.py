@@ -95,7 +95,9 @@ def find(book: Book, name: str | None) -> Result[Reservation, Refusal]:
         return Failure(Refusal("invalid_reservation", "a reservation must be named"))
     reservation = book.reservations.get(name)
     if reservation is None:
-        return Failure(Refusal("invalid_reservation", "no such reservation", names=(name,)))
+        return Failure(
+            Refusal("invalid_reservation", "no such reservation", names=(name,), known=tuple(book.reservations))
+        )
     return Success(reservation)
 
 

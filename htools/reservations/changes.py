@@ -4,12 +4,12 @@ from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
-from htools.reservations import accounting, edits
+from htools.reservations import accounting, edits, owners
 from htools.reservations.accounting import Change
 from htools.reservations.book import MAX_RESERVATIONS, Book, find, free_ids
 from htools.reservations.clock import MINUTE, at_instant, in_range
-from htools.reservations.edits import Edit, Edited, Request, Step
 from htools.reservations.records import DRAFT_ID, MAX_NAME_LENGTH, Refusal, Reservation, is_name
+from htools.reservations.request import Edit, Edited, Request, Step
 from htools.reservations.schedule import skipped, starting
 from htools.reservations.site import Site
 from htools.reservations.upkeep import advance
@@ -21,11 +21,15 @@ def _set_identity(edit: Edit, draft: Reservation) -> Edited:
     if len(book.reservations) >= MAX_RESERVATIONS:
         return Failure(Refusal("not_supported", f"there can be at most {MAX_RESERVATIONS} reservations"))
     if not draft.name:
-        owner = (draft.accounts or draft.users)[0][: MAX_NAME_LENGTH - 16]
+        owner = draft.owners[0].removeprefix("-")[: MAX_NAME_LENGTH - 16]
         number = next(number for number in free_ids(book) if f"{owner}_{number}" not in book.reservations)
         return Success(replace(draft, name=f"{owner}_{number}", id=number))
     if not is_name(draft.name):
-        return Failure(Refusal("invalid_reservation", "not a valid name", names=(draft.name,)))
+        return Failure(
+            Refusal(
+                "invalid_reservation", f"not a name of 1 to {MAX_NAME_LENGTH} printable characters", names=(draft.name,)
+            )
+        )
     if draft.name in book.reservations:
         return Failure(Refusal("invalid_reservation", "the name is taken", names=(draft.name,)))
     return Success(replace(draft, id=next(free_ids(book))))
@@ -37,7 +41,7 @@ def _record_default_partition(edit: Edit, draft: Reservation) -> Edited:
 
 
 WINDOW_STEPS: tuple[Step, ...] = (edits.set_times, edits.set_flags, edits.check_period, edits.set_partition)
-_OWNER_STEPS: tuple[Step, ...] = (edits.set_accounts, edits.set_users, edits.check_owned)
+_OWNER_STEPS: tuple[Step, ...] = (owners.set_accounts, owners.set_users, owners.check_owned)
 CLAIM_STEPS: tuple[Step, ...] = (
     edits.set_licenses,
     edits.check_license_peak,
@@ -48,15 +52,22 @@ CLAIM_STEPS: tuple[Step, ...] = (
     edits.check_overlap,
     edits.check_jobs,
 )
-_CREATE_STEPS = (*WINDOW_STEPS, *_OWNER_STEPS, *CLAIM_STEPS, _set_identity, edits.check_associations)
+_CREATE_STEPS = (
+    *WINDOW_STEPS,
+    *_OWNER_STEPS,
+    *CLAIM_STEPS,
+    edits.set_comment,
+    _set_identity,
+    owners.check_associations,
+)
 _UPDATE_STEPS: tuple[Step, ...] = (
     edits.set_flags,
     edits.set_partition,
-    edits.set_accounts,
+    owners.set_accounts,
     edits.set_licenses,
     edits.clear_features,
-    edits.set_users,
-    edits.check_owned,
+    owners.set_users,
+    owners.check_owned,
     edits.set_times,
     edits.check_period,
     edits.set_nodes,
@@ -65,7 +76,8 @@ _UPDATE_STEPS: tuple[Step, ...] = (
     edits.check_overlap,
     edits.check_jobs,
     edits.check_license_peak,
-    edits.check_associations,
+    edits.set_comment,
+    owners.check_associations,
 )
 
 
@@ -150,6 +162,20 @@ def _edit(site: Site, name: str, request: Request, now: int, change: Change) -> 
     return edits.apply(_UPDATE_STEPS, Edit(book, site, request, now), old).map(enter)
 
 
+def _without_unchanged(request: Request, old: Reservation) -> Request:
+    """Of a restatement's figures only those that were edited count, so that the others cannot contradict them."""
+    schedule = old.schedule
+    same_start = request.start and request.start.instant == schedule.start and request.zone in (None, schedule.zone)
+    same_length = request.duration_minutes == -(-schedule.seconds // MINUTE)
+    return replace(
+        request,
+        start=None if same_start else request.start,
+        end=None if request.end == schedule.window.end and (same_start or not same_length) else request.end,
+        duration_minutes=None if same_length else request.duration_minutes,
+        node_count=None if request.node_count == len(old.nodes) else request.node_count,
+    )
+
+
 def update(book: Book, site: Site, request: Request, now: int) -> Result[Change, Refusal]:
     """Change the fields that the request has. Times refer to the current occurrence, and hold for all later ones."""
 
@@ -160,7 +186,8 @@ def update(book: Book, site: Site, request: Request, now: int) -> Result[Change,
         # Skipping alone only frees nodes, so nothing that has moved onto them can refuse it.
         if request == Request(name=old.name, skip=True):
             return change
-        return change.bind(partial(_edit, site, old.name, request, now))
+        asked = _without_unchanged(request, old) if request.restated else request
+        return change.bind(partial(_edit, site, old.name, asked, now))
 
     return find(book, request.name).bind(revise).map(partial(_marked, site, now))
 

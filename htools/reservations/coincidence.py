@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from toolz import unique
 
-from htools.reservations.clock import DAY, WEEK, clock_changes, utc_offset
+from htools.reservations.clock import DAY, FOREVER, WEEK, clock_changes, utc_offset
 from htools.reservations.schedule import Schedule, Window, first_window_in, windows_in
 
 _YEAR_WEEKS = 52
@@ -82,6 +82,24 @@ def first_meeting(one: Schedule, other: Schedule, since: int) -> Window | None:
         return first_window_in(other, span)
     meetings = (_first_meeting_in(one, other, sample) for sample in telling_spans((one, other), span))
     return next(filter(None, meetings), None)
+
+
+def meeting_among(schedules: Sequence[Schedule], since: int) -> Iterator[int]:
+    """The places of schedules that meet an earlier occurrence of another, by one sweep in place of every pair."""
+    span = Window(since, FOREVER)
+    samples = telling_spans(schedules, span) if any(schedule.repeat for schedule in schedules) else []
+    occurrences = sorted(
+        (window, place)
+        for place, schedule in enumerate(schedules)
+        for sample in (samples if schedule.repeat else [span])
+        for window in windows_in(schedule, sample)
+    )
+    busy_until, holder = since, None
+    for (start, end), place in occurrences:
+        if start < busy_until and holder not in (None, place):
+            yield place
+        if end > busy_until:
+            busy_until, holder = end, place
 
 
 def peak_demand(during: Schedule, demands: Sequence[tuple[Schedule, int]], since: int) -> int:

@@ -1,12 +1,13 @@
 """What stands in a reservation's way: other reservations, running jobs, and a shortage of licences."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from toolz import unique
 
 from htools.reservations.access import attracts
 from htools.reservations.book import Book, near
-from htools.reservations.coincidence import first_meeting, peak_demand
+from htools.reservations.coincidence import first_meeting, meeting_among, peak_demand
 from htools.reservations.records import DRAFT_ID, Hold, Refusal, Reservation
 from htools.reservations.site import Job, Site, in_order
 
@@ -34,6 +35,17 @@ def collisions(book: Book, reservation: Reservation, now: int) -> Iterator[Hold]
     nodes = frozenset(reservation.nodes)
     sharing = (other for other in _neighbours(book, reservation) if not nodes.isdisjoint(other.nodes))
     return _meeting(reservation, (other for other in sharing if not other.may_overlap), now)
+
+
+def double_booked(reservations: Sequence[Reservation], now: int) -> Iterator[Reservation]:
+    """Some that collide with another, if any do. Nodes with the same holders are looked at once."""
+    holders: defaultdict[str, list[int]] = defaultdict(list)
+    for place, reservation in enumerate(reservations):
+        for node in () if reservation.may_overlap else reservation.nodes:
+            holders[node].append(place)
+    for places in unique(tuple(places) for places in holders.values() if len(places) > 1):
+        met = meeting_among([reservations[place].schedule for place in places], now)
+        yield from (reservations[places[index]] for index in met)
 
 
 def overlap(book: Book, reservation: Reservation, now: int) -> Refusal | None:

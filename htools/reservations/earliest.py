@@ -1,7 +1,7 @@
 """Searching forward in time: for a job's earliest start, and for the earliest window that could be reserved."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from msgspec import Struct
@@ -14,10 +14,10 @@ from htools.reservations.book import Book, holds_in, listed
 from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, draft
 from htools.reservations.clock import LAST_INSTANT, MINUTE, at_instant
 from htools.reservations.coincidence import telling_spans
-from htools.reservations.edits import Edited, Request
 from htools.reservations.jobs import licenses_fit, run_from, usable_nodes
 from htools.reservations.records import Refusal, Reservation
-from htools.reservations.schedule import Window
+from htools.reservations.request import Edited, Request
+from htools.reservations.schedule import PERIODS, Window, first_window_in
 from htools.reservations.site import Job, Site
 
 Found = TypeVar("Found")
@@ -28,12 +28,33 @@ class Opening(Struct, frozen=True):
     nodes: tuple[str, ...]  # all that the job may use then
 
 
+def _releases(book: Book, run: Window, bears_otherwise: Callable[[Reservation], bool]) -> Iterator[int]:
+    """The ends that can make a difference to a run. A node stays closed until the last occurrence on it has ended."""
+    closed_until: dict[tuple[str, bool], int] = {}
+    for hold in holds_in(book, run):
+        reservation, schedule = hold.reservation, hold.reservation.schedule
+        if bears_otherwise(reservation):
+            yield hold.window.end
+            continue
+        last_period = Window(max(run.start, run.end - PERIODS[schedule.repeat]), run.end) if schedule.repeat else run
+        end = (first_window_in(schedule, last_period) or hold.window).end
+        for key in ((node, reservation.may_overlap) for node in reservation.nodes):
+            closed_until[key] = max(end, closed_until.get(key, end))
+    yield from closed_until.values()
+
+
 def search_forward(
-    book: Book, site: Site, attempt: Callable[[int], Result[Found, Refusal]], run: Callable[[int], Window], since: int
+    book: Book,
+    site: Site,
+    attempt: Callable[[int], Result[Found, Refusal]],
+    run: Callable[[int], Window],
+    since: int,
+    bears_otherwise: Callable[[Reservation], bool],
 ) -> Result[Found, Refusal]:
     """The first attempt to succeed, or if none ever can the last refusal.
 
-    Waiting helps only when an occurrence or a job ends, or when the refusal says so; only those times are tried.
+    Waiting helps only when a node is released, when a job ends, or when the refusal says so; only those times are
+    tried. `bears_otherwise` picks the reservations that do more to an attempt than close their nodes.
     """
     job_ends = sorted({job.end for job in site.jobs if job.end is not None and job.runs_past(since)})
     schedules = [reservation.schedule for reservation in listed(book)]
@@ -41,7 +62,7 @@ def search_forward(
     for span in telling_spans(schedules, Window(since, LAST_INSTANT), job_ends):
         while not is_successful(outcome):
             next_job = bisect_right(job_ends, start)
-            ends = [*(hold.window.end for hold in holds_in(book, run(start))), *job_ends[next_job : next_job + 1]]
+            ends = [*_releases(book, run(start), bears_otherwise), *job_ends[next_job : next_job + 1]]
             if (refusal := outcome.failure()).kind == "invalid_time" and refusal.retry_at:
                 ends.append(refusal.retry_at)
             if not ends:
@@ -69,7 +90,10 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
 
         return usable_nodes(book, site, job, start).bind(enough)
 
-    return search_forward(book, site, attempt, run, since)
+    def bears_otherwise(other: Reservation) -> bool:
+        return other.name == job.reservation or bool(job.licenses and other.licenses)
+
+    return search_forward(book, site, attempt, run, since, bears_otherwise)
 
 
 def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edited:
@@ -91,8 +115,11 @@ def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edite
     def run(start: int) -> Window:
         return Window(start, start + seconds)
 
+    def competes_for_licenses(other: Reservation) -> bool:
+        return bool(request.licenses and other.licenses)
+
     def search(_: Reservation) -> Edited:
-        return search_forward(book, site, partial(attempt_in, book, site), run, since)
+        return search_forward(book, site, partial(attempt_in, book, site), run, since, competes_for_licenses)
 
     # What an empty cluster would refuse, no amount of waiting will get.
     return attempt_in(Book(), replace(site, jobs=()), since).bind(one_off).bind(search)

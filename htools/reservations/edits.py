@@ -1,31 +1,28 @@
-"""A request, and the steps that apply each of its fields to a reservation. `changes` puts the steps in order."""
+"""The steps that apply each field of a request to a reservation. `changes` puts the steps in order."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import reduce
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
-from msgspec import Struct
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
-from htools.reservations.access import unassociated
-from htools.reservations.book import Book
-from htools.reservations.clock import MINUTE, Moment, in_range
+from htools.reservations.clock import MINUTE, in_range
 from htools.reservations.conflicts import busy_nodes, license_shortage, overlap
+from htools.reservations.owners import edited_list
 from htools.reservations.picking import named_nodes, partition_nodes, pick, shrunk, with_features
 from htools.reservations.records import (
     DERIVED_FLAGS,
-    ErrorKind,
-    Features,
+    MAX_COMMENT_LENGTH,
     Flag,
-    Licenses,
     Refusal,
     Reservation,
-    is_name,
+    is_comment,
 )
+from htools.reservations.request import Edit, Edited, Request, Step, split_sign
 from htools.reservations.schedule import PERIODS, fits_period, repeating, starting
-from htools.reservations.site import Site, in_order, unknown_among
+from htools.reservations.site import Site, full_name, in_order
 
 GRACE_SECONDS = 60
 DEFAULT_PURGE_MINUTES = 5
@@ -33,41 +30,6 @@ DEFAULT_PURGE_MINUTES = 5
 _WHOLE_FLAGS: frozenset[Flag] = frozenset({"ALL_NODES", "PART_NODES"})
 _NAMED_FLAGS = DERIVED_FLAGS | _WHOLE_FLAGS
 _FLAGS: tuple[Flag, ...] = get_args(Flag)
-
-
-class Request(Struct, frozen=True, kw_only=True):
-    """What to create or change. None leaves a field as it is, and an empty value clears it.
-
-    An item of `flags`, `users` or `accounts` may begin with `+` or `-`.
-    """
-
-    name: str | None = None
-    start: Moment | None = None
-    end: int | None = None
-    duration_minutes: int | None = None
-    flags: tuple[str, ...] = ()
-    purge_minutes: int | None = None  # goes with the flag PURGE_COMP
-    partition: str | None = None
-    users: tuple[str, ...] | None = None
-    accounts: tuple[str, ...] | None = None
-    licenses: Licenses | None = None
-    features: Features | None = None
-    nodes: tuple[str, ...] | Literal["ALL"] | None = None
-    node_count: int | None = None
-    skip: bool = False
-
-
-class Edit(Struct, frozen=True):
-    """A request, with all that it is judged against."""
-
-    book: Book
-    site: Site
-    request: Request
-    now: int
-
-
-Edited: TypeAlias = Result[Reservation, Refusal]
-Step: TypeAlias = Callable[[Edit, Reservation], Edited]
 
 
 def apply(steps: Iterable[Step], edit: Edit, reservation: Reservation) -> Edited:
@@ -80,10 +42,6 @@ def _unless(refusal: Refusal | None, reservation: Reservation) -> Edited:
     return Failure(refusal) if refusal else Success(reservation)
 
 
-def _sign(item: str) -> tuple[str, str]:
-    return (item[0], item[1:]) if item.startswith(("+", "-")) else ("", item)
-
-
 def set_times(edit: Edit, reservation: Reservation) -> Edited:
     """The start, then the end, then the duration."""
     request, schedule, minutes = edit.request, reservation.schedule, reservation.duration_minutes
@@ -93,16 +51,19 @@ def set_times(edit: Edit, reservation: Reservation) -> Edited:
         end, minutes = request.end, None
     if request.duration_minutes is not None:
         end, minutes = start + request.duration_minutes * MINUTE, request.duration_minutes
-    if request.start and start < edit.now - GRACE_SECONDS:
+    end, minutes = end + request.added_minutes * MINUTE, minutes and minutes + request.added_minutes
+    earliest = 0 if request.restated else edit.now - GRACE_SECONDS
+    if request.start and start < earliest:
         return Failure(Refusal("invalid_time", "the start is in the past"))
     if start >= end:
         return Failure(Refusal("invalid_time", "the start must come before the end"))
-    if end != schedule.window.end and end < edit.now - GRACE_SECONDS:
+    comes_again = request.restated and not PERIODS.keys().isdisjoint(request.flags)
+    if end != schedule.window.end and end < edit.now - GRACE_SECONDS and not comes_again:
         return Failure(Refusal("invalid_time", "the end is in the past"))
     if not (in_range(start) and in_range(end)):
         return Failure(Refusal("invalid_time", "times must lie in the years 1970 to 2999"))
     if request.start:
-        schedule = starting(request.start, edit.site.zone, end - start, schedule.repeat)
+        schedule = starting(request.start, request.zone or edit.site.zone, end - start, schedule.repeat)
     return Success(replace(reservation, schedule=replace(schedule, seconds=end - start), duration_minutes=minutes))
 
 
@@ -111,7 +72,7 @@ def set_flags(edit: Edit, reservation: Reservation) -> Edited:
     if not edit.request.flags:
         return Success(reservation)
     names = reservation.flag_names
-    for sign, name in map(_sign, edit.request.flags):
+    for sign, name in map(split_sign, edit.request.flags):
         if name not in DERIVED_FLAGS:
             names = names - {name} if sign == "-" else names | {name}
     repeats = tuple(repeat for repeat in PERIODS if repeat in names)
@@ -145,46 +106,11 @@ def set_partition(edit: Edit, reservation: Reservation) -> Edited:
     return partition_nodes(edit.site, name).map(lambda _: edited) if name else Success(edited)
 
 
-def _edited_list(
-    old: tuple[str, ...], items: tuple[str, ...] | None, known: frozenset[str], kind: ErrorKind
-) -> Result[tuple[str, ...], Refusal]:
-    """A plain list replaces; a signed one removes, then adds. A name that has vanished can still be removed."""
-    if items is None:
-        return Success(old)
-    signed = [_sign(item) for item in items]
-    plain, added, removed = (tuple(name for sign, name in signed if sign == wanted) for wanted in ("", "+", "-"))
-    if plain and (added or removed):
-        return Failure(Refusal(kind, "a name without + or - cannot be mixed with signed ones", names=plain))
-    if malformed := tuple(name for name in plain + added if not is_name(name) or _sign(name)[0]):
-        return Failure(Refusal(kind, "not a valid name", names=malformed))
-    if unknown := unknown_among(known, plain + added):
-        return Failure(Refusal(kind, "not known to the cluster", names=unknown))
-    if absent := tuple(name for name in removed if name not in old):
-        return Failure(Refusal(kind, "not listed, so it cannot be removed", names=absent))
-    kept = tuple(name for name in old if name not in removed) if added or removed else plain
-    return Success(tuple(dict.fromkeys(kept + added)))
-
-
-def set_accounts(edit: Edit, reservation: Reservation) -> Edited:
-    accounts = _edited_list(reservation.accounts, edit.request.accounts, edit.site.accounts, "invalid_account")
-    return accounts.map(lambda names: replace(reservation, accounts=names))
-
-
-def set_users(edit: Edit, reservation: Reservation) -> Edited:
-    users = _edited_list(reservation.users, edit.request.users, edit.site.users, "invalid_user")
-    return users.map(lambda names: replace(reservation, users=names))
-
-
-def check_owned(_: Edit, reservation: Reservation) -> Edited:
-    if reservation.users or reservation.accounts:
-        return Success(reservation)
-    return Failure(Refusal("invalid_account", "a reservation needs users or accounts"))
-
-
-def check_associations(edit: Edit, reservation: Reservation) -> Edited:
-    if missing := unassociated(edit.site, reservation):
-        return Failure(Refusal("invalid_account", "no such association", names=missing))
-    return Success(reservation)
+def set_comment(edit: Edit, reservation: Reservation) -> Edited:
+    comment = edit.request.comment
+    if comment is not None and not is_comment(comment):
+        return Failure(Refusal("not_supported", f"a comment is one line of at most {MAX_COMMENT_LENGTH} characters"))
+    return Success(reservation if comment is None else replace(reservation, comment=comment))
 
 
 def set_licenses(edit: Edit, reservation: Reservation) -> Edited:
@@ -193,7 +119,7 @@ def set_licenses(edit: Edit, reservation: Reservation) -> Edited:
         return Success(reservation)
     for name, wanted in sorted(request.licenses.items()):
         if name not in totals:
-            return Failure(Refusal("invalid_licenses", "no such licence", names=(name,)))
+            return Failure(Refusal("invalid_licenses", "no such licence", names=(name,), known=tuple(totals)))
         if not 0 < wanted <= totals[name]:
             return Failure(Refusal("invalid_licenses", f"the count must be 1 to {totals[name]}", names=(name,)))
     keeps_nodes = bool(request.nodes or reservation.nodes if request.node_count is None else request.node_count)
@@ -203,9 +129,11 @@ def set_licenses(edit: Edit, reservation: Reservation) -> Edited:
 
 
 def clear_features(edit: Edit, reservation: Reservation) -> Edited:
+    if edit.request.features in (None, reservation.features):
+        return Success(reservation)
     if edit.request.features:
         return Failure(Refusal("not_supported", "features can be cleared, but not changed"))
-    return Success(reservation if edit.request.features is None else replace(reservation, features=()))
+    return Success(replace(reservation, features=()))
 
 
 def _with_named(reservation: Reservation, nodes: tuple[str, ...], *flags: Flag) -> Reservation:
@@ -218,6 +146,17 @@ def _with_partition(site: Site, reservation: Reservation) -> Edited:
     return partition_nodes(site, reservation.partition).map(lambda nodes: _with_named(reservation, nodes, "PART_NODES"))
 
 
+def _listed_nodes(site: Site, held: tuple[str, ...], items: tuple[str, ...]) -> Result[tuple[str, ...], Refusal]:
+    """A node that is held already may have vanished: it can stay, or be removed."""
+    vanished = {node for node in held if node not in site.position}
+    names = tuple(sign + (full_name(site, name) or name) for sign, name in map(split_sign, items))
+    return Result.do(
+        in_order(site, (*present, *vanished.intersection(nodes)))
+        for nodes in edited_list(held, names, "invalid_node")
+        for present in named_nodes(site, [node for node in nodes if node not in vanished])
+    )
+
+
 def set_nodes(edit: Edit, reservation: Reservation) -> Edited:
     """Named nodes, `ALL` as it is now, or with a partition all of that. An empty list lets go of every node."""
     site, request = edit.site, edit.request
@@ -226,6 +165,10 @@ def set_nodes(edit: Edit, reservation: Reservation) -> Edited:
         if reservation.partition or asks_to_follow:
             return _with_partition(site, reservation)
         return Success(_with_named(reservation, tuple(site.position), "ALL_NODES"))
+    if request.restated and request.nodes:
+        flags = (reservation.flags - _NAMED_FLAGS) | _NAMED_FLAGS.intersection(request.flags)
+        listed = _listed_nodes(site, reservation.nodes, request.nodes)
+        return listed.map(lambda nodes: replace(reservation, nodes=nodes, flags=flags))
     if asks_to_follow and (request.nodes is not None or request.node_count is not None):
         return Failure(Refusal("invalid_node", "PART_NODES takes the whole partition, not a list or a count"))
     if request.nodes is None:
@@ -233,7 +176,7 @@ def set_nodes(edit: Edit, reservation: Reservation) -> Edited:
         return _with_partition(site, reservation) if asks_to_follow or moves else Success(reservation)
     if not request.nodes:
         return Success(replace(reservation, nodes=(), flags=reservation.flags - _NAMED_FLAGS))
-    return named_nodes(site, request.nodes).map(lambda nodes: _with_named(reservation, nodes))
+    return _listed_nodes(site, reservation.nodes, request.nodes).map(lambda nodes: _with_named(reservation, nodes))
 
 
 def nodes_matching(site: Site, request: Request) -> Result[tuple[str, ...], Refusal]:

@@ -36,7 +36,7 @@ def submit(book: Book, site: Site, job: Job) -> Result[Reservation | None, Refus
     """The reservation that a job is bound to, if it names one. Access is checked; the time is not."""
 
     def admitted(reservation: Reservation) -> Result[Reservation | None, Refusal]:
-        if admits(site, reservation, job.user, job.account):
+        if admits(site, reservation, job):
             return Success(reservation)
         return Failure(Refusal("access_denied", "its user and account have no access", names=(reservation.name,)))
 
@@ -53,6 +53,8 @@ def _open_at(instant: int, own: Reservation | None) -> Result[Reservation | None
     if own is None or "FLEX" in own.flags:
         return Success(own)
     window = next_window(own.schedule, instant)
+    if window is None and "NO_HOLD_JOBS_AFTER" in own.flags:
+        return Success(None)
     if window is None:
         return Failure(Refusal("invalid_reservation", "it has ended", hold=Hold(own, own.schedule.window)))
     if instant < window.start:
@@ -99,7 +101,7 @@ def usable_nodes(book: Book, site: Site, job: Job, start: int) -> Result[tuple[s
         if own and confines(own) and (outside := required.difference(offered)):
             reason = "required nodes lie outside it"
             return Failure(Refusal("invalid_reservation", reason, names=(own.name,), nodes=tuple(sorted(outside))))
-        closing = closures(book, job, run_from(site, job, start))
+        closing = closures(book, job if own else replace(job, reservation=None), run_from(site, job, start))
         if blocking := [(hold, nodes) for hold, nodes in closing if not required.isdisjoint(nodes)]:
             hold, nodes = max(blocking, key=lambda closure: closure[0].window.end)
             held = tuple(node for node in nodes if node in required)
@@ -122,7 +124,7 @@ def licenses_fit(book: Book, site: Site, job: Job, start: int) -> Result[Job, Re
     run = run_from(site, job, start)
     for name, wanted in sorted(job.licenses.items()):
         if name not in site.licenses:
-            return Failure(Refusal("invalid_licenses", "no such licence", names=(name,)))
+            return Failure(Refusal("invalid_licenses", "no such licence", names=(name,), known=tuple(site.licenses)))
         users = (other for other in site.jobs if other.licenses and other.name != job.name)
         in_use = sum(other.licenses.get(name, 0) for other in users if other.runs_past(run.start))
         withheld, total = withheld_licenses(book, site, job, name, start), site.licenses[name]
@@ -155,7 +157,10 @@ def is_overrunning(site: Site, reservation: Reservation, job: Job, now: int) -> 
     """Whether a bound job has outlived the occurrence that it started in; with no known start, the latest one.
 
     A pending job can wait for the next occurrence, so it over-runs only a reservation that does not repeat.
+    Under NO_HOLD_JOBS_AFTER a job may start after the end, so only one that is known to have started before over-runs.
     """
+    if "NO_HOLD_JOBS_AFTER" in reservation.flags and (job.start is None or job.start >= reservation.schedule.end):
+        return False
     waits = job.state == "pending" and reservation.schedule.repeat is not None
     if waits or job.state == "finished" or "FLEX" in reservation.flags:
         return False

@@ -14,16 +14,18 @@ from htools.reservations.site import Site, full_name, in_order
 def named_nodes(site: Site, given: Sequence[str]) -> Result[tuple[str, ...], Refusal]:
     names = [full_name(site, node) for node in given]
     if unknown := tuple(node for node, name in zip(given, names, strict=True) if name is None):
-        return Failure(Refusal("invalid_node", "no such node", nodes=unknown))
+        return Failure(Refusal("invalid_node", "no such node", nodes=unknown, known=tuple(site.position)))
     return Success(in_order(site, filter(None, names)))
 
 
 def partition_nodes(site: Site, partition: str | None) -> Result[tuple[str, ...], Refusal]:
-    name = partition or site.default_partition
+    name, known = partition or site.default_partition, tuple(site.partitions)
     if name is None:
-        return Failure(Refusal("no_default_partition", "there is no default partition, so one must be named"))
+        return Failure(
+            Refusal("no_default_partition", "there is no default partition, so one must be named", known=known)
+        )
     if name not in site.partitions:
-        return Failure(Refusal("invalid_partition", "no such partition", names=(name,)))
+        return Failure(Refusal("invalid_partition", "no such partition", names=(name,), known=known))
     return Success(site.partitions[name].nodes)
 
 
@@ -31,7 +33,9 @@ def with_features(site: Site, features: Features, nodes: Sequence[str]) -> Resul
     if not features:
         return Success(nodes)
     if unknown := tuple(name for _, name in features if name not in site.by_feature):
-        return Failure(Refusal("invalid_feature", "no node has this feature", names=unknown))
+        return Failure(
+            Refusal("invalid_feature", "no node has this feature", names=unknown, known=tuple(site.by_feature))
+        )
     matching = frozenset(nodes)
     for operator, name in features:
         matching = matching & site.by_feature[name] if operator == "&" else matching | site.by_feature[name]

@@ -19,6 +19,7 @@ Flag: TypeAlias = Literal[
     "FLEX",
     "REPLACE_DOWN",
     "MAGNETIC",
+    "NO_HOLD_JOBS_AFTER",
 ]
 
 # These record how the nodes were given, and cannot be asked for.
@@ -28,6 +29,7 @@ ErrorKind: TypeAlias = Literal[
     "access_denied",
     "invalid_account",
     "invalid_feature",
+    "invalid_group",
     "invalid_licenses",
     "invalid_node",
     "invalid_partition",
@@ -49,6 +51,7 @@ Features: TypeAlias = tuple[tuple[Literal["&", "|"], str], ...]
 
 DRAFT_ID = 0  # of a reservation that is not in the book yet, and so has attracted no jobs
 MAX_NAME_LENGTH = 256
+MAX_COMMENT_LENGTH = 1024
 MAX_COUNT = 999_999_999
 
 
@@ -60,7 +63,7 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unkn
     effective_start: int  # where the current accounting period began
     duration_minutes: int | None = None  # if the length was given as such, a new start drags the end along
     flags: frozenset[Flag] = frozenset()
-    users: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()  # like `accounts` and `groups`: those admitted, or each with a `-` those denied
     accounts: tuple[str, ...] = ()
     licenses: Licenses = NO_LICENSES
     features: Features = ()
@@ -69,6 +72,12 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unkn
     cpus: int = 0
     purge_minutes: int | None = None  # the flag PURGE_COMP
     idle_since: int | None = None  # for PURGE_COMP; None while it has jobs
+    groups: tuple[str, ...] = ()
+    comment: str = ""
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        return (*self.accounts, *self.users, *self.groups)
 
     @property
     def may_overlap(self) -> bool:
@@ -97,8 +106,22 @@ class Refusal(Struct, frozen=True):
     jobs: tuple[str, ...] = ()
     hold: Hold | None = None  # the occurrence that is in the way, or that was missed
     retry_at: int | None = None
+    known: tuple[str, ...] | None = None  # the good values, if a name is unknown
 
 
 def is_name(text: str) -> bool:
     """Whether text can name a reservation, user or account, and be printed on one line."""
     return 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable()
+
+
+def is_comment(text: str) -> bool:
+    return len(text) <= MAX_COMMENT_LENGTH and text.isprintable()
+
+
+def denies(names: tuple[str, ...]) -> bool:
+    """Whether a list of users, accounts or groups names those that are kept out."""
+    return bool(names) and names[0].startswith("-")
+
+
+def unsigned(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name.removeprefix("-") for name in names)

@@ -10,8 +10,8 @@ from htools.reservations import accounting
 from htools.reservations.accounting import Change
 from htools.reservations.book import MAX_RESERVATIONS, Book, book_of, listed
 from htools.reservations.clock import DAY, LAST_INSTANT, MINUTE, in_range, is_zone
-from htools.reservations.conflicts import overlap
-from htools.reservations.records import MAX_COUNT, Refusal, Reservation, is_name
+from htools.reservations.conflicts import double_booked, overlap
+from htools.reservations.records import MAX_COUNT, Refusal, Reservation, is_comment, is_name, unsigned
 from htools.reservations.schedule import Schedule, fits_period
 from htools.reservations.site import Site
 
@@ -28,17 +28,20 @@ def _is_sound(schedule: Schedule) -> bool:
 def _flaw(reservation: Reservation) -> str | None:
     """Why no sequence of changes could have made this record."""
     features = (name for _, name in reservation.features)
-    names = (reservation.name, *reservation.users, *reservation.accounts, *reservation.nodes, *reservation.licenses)
+    names = (reservation.name, *unsigned(reservation.owners), *reservation.nodes, *reservation.licenses)
     instants = (reservation.effective_start, reservation.idle_since or 0)
     minutes = [each for each in (reservation.duration_minutes, reservation.purge_minutes) if each is not None]
     counts = (reservation.id, reservation.serial + 1, reservation.cpus + 1, *reservation.licenses.values())
+    lists = (reservation.users, reservation.accounts, reservation.groups)
     checks = {
         "a name is empty, too long or unprintable": all(map(is_name, (*names, *features))),
         "its time zone is unknown": is_zone(reservation.schedule.zone),
         "its window is impossible": _is_sound(reservation.schedule) and all(map(in_range, instants)),
         "a duration is out of range": all(0 < each * MINUTE < LAST_INSTANT for each in minutes),
         "a number is out of range": all(0 < count <= MAX_COUNT for count in counts),
-        "it has neither users nor accounts": bool(reservation.users or reservation.accounts),
+        "it has no users, accounts or groups": bool(reservation.owners),
+        "a list both admits and denies": all(len({name.startswith("-") for name in each}) < 2 for each in lists),
+        "its comment is too long or unprintable": is_comment(reservation.comment),
         "it lists a node twice": len(set(reservation.nodes)) == len(reservation.nodes),
     }
     return next((flaw for flaw, holds in checks.items() if not holds), None)
@@ -58,7 +61,7 @@ def _malformed(reservations: Sequence[Reservation], counter: int) -> Refusal | N
     return None
 
 
-def _replacing(old: Book, site: Site, new: Book, now: int) -> Change:
+def replacing(old: Book, site: Site, new: Book, now: int) -> Change:
     """Accounting hears only of the reservations that differ."""
     gone = [each for each in listed(old) if new.reservations.get(each.name) != each]
     come = [each for each in listed(new) if old.reservations.get(each.name) != each]
@@ -74,7 +77,7 @@ def restore(
     if refusal := _malformed(reservations, counter):
         return Failure(refusal)
     restored = book_of(reservations, counter)
-    for reservation in reservations:
+    for reservation in double_booked(reservations, now):
         if refusal := overlap(restored, reservation, now):
             return Failure(replace(refusal, names=(reservation.name,)))
-    return Success(_replacing(book, site, restored, now))
+    return Success(replacing(book, site, restored, now))

@@ -9,7 +9,7 @@ from pyrsistent import PMap, pmap
 from toolz import groupby
 
 from htools.reservations.clock import UNLIMITED_MINUTES
-from htools.reservations.records import NO_LICENSES, Licenses
+from htools.reservations.records import NO_LICENSES, Licenses, unsigned
 
 Association: TypeAlias = tuple[str, str]  # a user, and an account that the user may charge
 
@@ -44,6 +44,7 @@ class Job(Struct, frozen=True):
     start: int | None = None
     end: int | None = None  # a running job without one never ends
     size: int = 0  # how much there is to move, in any unit
+    groups: tuple[str, ...] = ()  # those of its user
 
     def runs_past(self, instant: int) -> bool:
         return self.state == "running" and (self.end is None or self.end > instant)
@@ -65,6 +66,7 @@ class Site(Struct, frozen=True, dict=True):
     jobs: tuple[Job, ...] = ()
     jobs_can_move: bool = False
     overrun_minutes: int = 0
+    groups: frozenset[str] = frozenset()  # of users; with none listed, any name is valid
 
     @cached_property
     def position(self) -> Mapping[str, int]:
@@ -114,8 +116,8 @@ def cpu_total(site: Site, nodes: Iterable[str]) -> int:
     return sum(site.hosts[site.position[node]].cpus for node in nodes if node in site.position)
 
 
-def unknown_among(known: frozenset[str], names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(name for name in names if name not in known) if known else ()
+def unknown_among(known: frozenset[str], names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in unsigned(names) if name not in known) if known else ()
 
 
 def lineage(site: Site, account: str | None) -> Iterator[str]:

@@ -31,6 +31,7 @@ class Notice(Struct, frozen=True):
         "vanished_nodes",
         "vanished_users",
         "vanished_accounts",
+        "vanished_groups",
         "vanished_licenses",
         "vanished_partition",
         "unreplaced_nodes",
@@ -46,6 +47,7 @@ _NOTICES = {
     "vanished_nodes": "has nodes that the cluster no longer has",
     "vanished_users": "has users that the cluster no longer lists",
     "vanished_accounts": "has accounts that the cluster no longer lists",
+    "vanished_groups": "has user groups that the cluster no longer lists",
     "vanished_licenses": "has licences that the cluster no longer lists",
     "vanished_partition": "has a partition that the cluster no longer has",
     "unreplaced_nodes": "has failed nodes, and too few are free to replace them",
@@ -163,6 +165,7 @@ def vanished(site: Site, reservation: Reservation) -> list[Notice]:
         Notice("vanished_nodes", name, tuple(node for node in reservation.nodes if node not in site.position)),
         Notice("vanished_users", name, unknown_among(site.users, reservation.users)),
         Notice("vanished_accounts", name, unknown_among(site.accounts, reservation.accounts)),
+        Notice("vanished_groups", name, unknown_among(site.groups, reservation.groups)),
         Notice("vanished_licenses", name, tuple(sorted(set(reservation.licenses).difference(site.licenses)))),
         Notice("vanished_partition", name, (partition,) if partition and partition not in site.partitions else ()),
     )

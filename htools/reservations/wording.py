@@ -1,10 +1,25 @@
 """Occurrences and refusals in words, the same for every command and for `hail`."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
-from htools.model.words import listing
+from htools.model.words import listing, offer
 from htools.reservations.clock import local
 from htools.reservations.records import MAX_NAME_LENGTH, Hold, Refusal
+
+_PLURALS = {
+    "invalid_account": "accounts",
+    "invalid_feature": "features",
+    "invalid_group": "user groups",
+    "invalid_licenses": "licences",
+    "invalid_node": "nodes",
+    "invalid_partition": "partitions",
+    "invalid_reservation": "reservations",
+    "invalid_user": "users",
+    "no_default_partition": "partitions",
+}
+# `check` may meet one unknown name on a thousand instances, and finding the nearest is slow.
+_offer = lru_cache(maxsize=16)(offer)
 
 
 def time_text(instant: int, zone: str) -> str:
@@ -31,4 +46,6 @@ def refusal_text(refusal: Refusal, zone: str) -> str:
     nodes = f": {some_of(refusal.nodes)}" if refusal.nodes else ""
     jobs = f" (by {some_of(refusal.jobs)})" if refusal.jobs else ""
     hold = f" ({hold_text(refusal.hold, zone)})" if refusal.hold else ""
-    return f"{refusal.kind}: {subject}{refusal.reason}{nodes}{jobs}{hold}"
+    name, *_ = (*refusal.names, *refusal.nodes, "")
+    known = "" if refusal.known is None else f"; {_offer(_PLURALS[refusal.kind], name, refusal.known)}"
+    return f"{refusal.kind}: {subject}{refusal.reason}{nodes}{jobs}{hold}{known}"

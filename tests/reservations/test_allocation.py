@@ -32,7 +32,7 @@ def reserved_on(place, lines, now):
 
 
 def reply(request, *lines, place=PLAIN, now=DURING, **options):
-    hooks = reservation_hooks(reserved_on(place, lines, now))
+    hooks = reservation_hooks(reserved_on(place, lines, now), request)
     return reply_to(answer(allocator_for(place, Options(**options), hooks), request))
 
 
@@ -51,6 +51,9 @@ def new(*tags, name="new", template="drbd", memory_gib=4):
         ("Nodes=n[3-4]", (), NOW, "n1 n2"),
         ("Nodes=n[3-4]", ("htools:until:2031-03-03T10:00",), NOW, "n3 n4"),
         ("Nodes=n[1-2]", MEMBER, DURING, "n1 n2"),
+        ("Nodes=n[1-2] Flags=MAINT", MEMBER, DURING, "n1 n2"),
+        ("Nodes=n[1-2] Groups=bio", (*MEMBER, "htools:usergroup:bio", "htools:usergroup:chem"), DURING, "n1 n2"),
+        ("Nodes=n[1-2] Flags=NO_HOLD_JOBS_AFTER", MEMBER, at("04-01"), "n3 n4"),
         ("Nodes=n[1-2] Flags=MAGNETIC", ("htools:user:ann",), DURING, "n1 n2"),
         ("Nodes=n[1-2] Flags=FLEX", MEMBER, DURING, "n1 n2"),
         ("Nodes=n[1-2] Flags=FLEX", MEMBER, at("04-01"), "n3 n4"),
@@ -85,6 +88,14 @@ def test_coming_maintenance_of_every_node_warns_but_does_not_hide_other_reservat
     patch = "Name=patch StartTime=2031-03-02 Duration=60 Users=root Nodes=ALL Flags=MAINT,WEEKLY"
     placed = reply(new(), patch, f"{TEAM} Nodes=n[3-4]", now=NOW)
     assert sorted(placed.result) == ["n1", "n2"] and "patch" in placed.info.partition("Warning")[2]
+
+
+def test_a_reservation_far_ahead_steers_only_an_instance_whose_end_reaches_it():
+    far = "StartTime=2031-04-15 Duration=60 Users=root Nodes=n[3-4]"
+    open_ended = reply(new(), far, now=NOW)
+    assert sorted(open_ended.result) == ["n3", "n4"] and "root_1" in open_ended.info.partition("Warning")[2]
+    assert sorted(reply(new(), far, now=at("03-17")).result) == ["n1", "n2"]
+    assert sorted(reply(new("htools:until:2031-05-01"), far, now=NOW).result) == ["n1", "n2"]
 
 
 def test_a_node_in_maintenance_is_no_refuge():
@@ -195,8 +206,8 @@ def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_
     ]
     report = clearance_report(clearance(cluster(NODES[:3], instances), "Nodes=n1"), "UTC")
     assert report.clear and report.commands == (
-        "gnt-instance replace-disks -n n3 mirror",
         "gnt-instance failover -f stopped",
+        "gnt-instance replace-disks -n n3 mirror",
         "gnt-instance replace-disks -n n3 stopped",
     )
     assert report.warnings == ("the reservation's own instances stay on its nodes: member",)
@@ -205,6 +216,14 @@ def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_
 def test_vacate_leaves_the_group_if_it_must():
     place = with_guest("rbd", ["n1"], nodes=[node("n1"), node("n2", group="b"), node("n3", group="b")])
     assert [move.group for move in clearance(place, "Nodes=n1").moves.moved] == ["b"]
+    assert "networks" in clearance_report(clearance(place, "Nodes=n1"), "UTC").warnings[0]
+    assert clearance_report(clearance(replace(place, networks=()), "Nodes=n1"), "UTC").warnings == ()
+
+
+def test_vacate_announces_a_failover_off_a_node_that_may_only_be_drained():
+    place = with_guest("drbd", ["n1", "n2"], nodes=[replace(NODES[0], offline=True), *NODES[1:]])
+    report = clearance_report(clearance(place, "Nodes=n1"), "UTC")
+    assert "failover" in report.commands[0] and "may still be running on n1" in report.warnings[0]
 
 
 def test_vacate_warns_when_maintenance_leaves_the_rest_not_n1():

@@ -60,7 +60,7 @@ def test_an_import_that_double_books_is_refused_whole(desk, tmp_path):
     document["reservations"].append(document["reservations"][0] | {"name": "twin", "id": 2})
     file.write_text(json.dumps(document))
     assert "overlap" in error_of(desk.call(f"import {file}"))
-    file.write_text(json.dumps(document | {"version": 2}))
+    file.write_text(json.dumps(document | {"version": 3}))
     assert "a newer htools" in error_of(desk.call(f"import {file}"))
     assert desk.state.read_bytes() == before
 
@@ -111,7 +111,21 @@ def test_vacate_prints_a_script_in_which_names_stay_names(desk):
     desk.use(cluster(NODES[:3], [vm("-$(web)", template="rbd", on=["n2.org"]), odd]))
     verdict, stuck, *commands = desk.text("vacate équipe").splitlines()
     assert verdict.startswith("# No: n[1-2].org cannot be clear") and stuck.startswith("# a; b\\nrm c cannot move")
-    assert commands == ["set -e", "gnt-instance migrate -f -n n3.org -- '-$(web)'"]
+    assert commands[:2] == ["set -e", "gnt-instance migrate -f -n n3.org -- '-$(web)'"] and commands[-1] == "exit 1"
+    assert "rm c cannot move" in desk.call("vacate équipe").stderr
+
+
+def test_a_database_path_that_names_no_file_is_warned_of(desk):
+    desk.state.unlink()
+    warning = f"no reservation database at {desk.state}"
+    assert warning in json.loads(desk.hail(allocate(vm("new"))).stdout)["info"]
+    checked = run("htools", "check", desk.cluster_file, "--reservations", desk.state)
+    assert [done.stderr.count(warning) for done in (desk.call("show"), desk.call("tick"), checked)] == [1, 1, 1]
+    assert not desk.state.exists()
+
+
+def test_a_name_that_no_tag_can_hold_is_warned_of(desk):
+    assert "htools:reservation:rack#4" in desk.call(f"create Name=rack#4 {MONDAY} Nodes=n3").stderr
 
 
 def test_hail_reads_the_database_and_never_writes(desk):

@@ -12,9 +12,11 @@ from pyrsistent import pmap
 from returns.pipeline import is_successful
 
 from htools.formats.scontrol.saved import encode_book, parse_export
+from htools.model.values import replace
 from htools.reservations import Book, Job, delete, earliest_start, tick
 from htools.reservations.book import book_of, listed
 from htools.reservations.earliest import earliest_window
+from htools.reservations.restoring import restore
 from tests.reservations.values import SITE, at, booked, creating, kind, request, site, updating
 
 SLOT = 1800
@@ -129,6 +131,13 @@ def test_named_nodes_are_refused_exactly_when_they_would_be_double_booked(book, 
 def test_licences_are_refused_exactly_when_they_would_run_out(book, where, words):
     peak = licence_peak(listed(book) + listed(booked(words, where=where, now=NOW)))
     assert kind(creating(book, words, where, NOW)) == ("invalid_licenses" if peak > 10 else "ok")
+
+
+@given(st.lists(st.tuples(zones, words_of(windows(), nodes)), min_size=2, max_size=4))
+def test_an_import_is_refused_exactly_when_it_double_books(lines):
+    alone = (listed(booked(words, where=where, now=NOW))[0] for where, words in lines)
+    together = [replace(each, name=f"r{number}", id=number) for number, each in enumerate(alone, 1)]
+    assert kind(restore(Book(), SITE, together, 0, NOW)) == ("overlap" if double_booked(together) else "ok")
 
 
 def first_start(book, since, minutes, suffices):

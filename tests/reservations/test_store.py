@@ -13,10 +13,11 @@ import pytest
 from returns.pipeline import is_successful
 
 from htools import store
-from htools.formats.scontrol.saved import encode_book
+from htools.formats.scontrol.saved import encode_book, parse_export
 from htools.reservations import Book
 from htools.reservations.book import listed
 from tests.clusters import cluster, node
+from tests.commands import run
 from tests.reservations.desk import Desk
 from tests.reservations.values import MONDAY, NOW, at, creating
 
@@ -43,6 +44,11 @@ def names_in(path):
 def execute(path, statement):
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute(statement)
+
+
+def version_of(path):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("PRAGMA user_version").fetchone()[0]
 
 
 @pytest.fixture
@@ -81,7 +87,7 @@ DAMAGE = {
     "one letter": lambda path: path.write_bytes(path.read_bytes().replace(b'"n1"', b'"n3"')),
     "no table": lambda path: execute(path, "DROP TABLE book"),
     "no row": lambda path: execute(path, "DELETE FROM book"),
-    "newer": lambda path: execute(path, "PRAGMA user_version = 2"),
+    "newer": lambda path: execute(path, "PRAGMA user_version = 3"),
 }
 
 
@@ -121,6 +127,29 @@ def test_a_version_1_file_is_read_and_can_be_changed(tmp_path):
     assert [event.kind for event in store.read_events(path).unwrap()] == ["added", "added", "added", "modified"]
     write(path, nth(0)).unwrap()
     assert names_in(path) == ["ml", "patch", "bob_3", "ann_4"]
+
+
+def test_the_migration_keeps_the_events_and_a_backup_that_the_old_release_reads(tmp_path):
+    path = Path(shutil.copy(VERSION_1, tmp_path / "old.db"))
+    before = listed(store.read_book(path).unwrap()), store.read_events(path).unwrap()
+    assert path.read_bytes() == VERSION_1.read_bytes()
+    write(path, nth(0)).unwrap()
+    assert (listed(store.read_book(path).unwrap())[:-1], store.read_events(path).unwrap()[:-1]) == before
+    assert (version_of(path), version_of(store.backup_of(path))) == (2, 1)
+
+
+def test_a_version_1_export_holds_what_its_database_does():
+    exported = parse_export(VERSION_1.with_suffix(".json").read_bytes()).unwrap()
+    assert exported.version == 1 and encode_book(exported.book()) == encode_book(store.read_book(VERSION_1).unwrap())
+
+
+def test_a_version_2_file_is_read_and_can_be_changed(tmp_path):
+    path = Path(shutil.copy(VERSION_1.with_name("version-2.db"), tmp_path))
+    *_, lab = listed(store.read_book(path).unwrap())
+    assert (lab.users, lab.accounts, lab.groups, lab.comment) == (("-root",), ("-guest",), ("bio",), "Ann's new PSU")
+    assert "NO_HOLD_JOBS_AFTER" in lab.flags and store.read_events(path).unwrap()[-1].groups == ("bio",)
+    write(path, nth(0)).unwrap()
+    assert names_in(path) == ["ml", "patch", "bob_3", "lab", "ann_5"]
 
 
 def test_twenty_writers_at_once_lose_nothing_and_double_book_nothing(tmp_path):
@@ -180,7 +209,7 @@ def test_a_writer_killed_at_any_of_fifty_moments_leaves_the_old_state_or_the_new
         assert write(path, nth(len(book.reservations))).unwrap()
 
 
-def test_a_reader_rolls_back_a_change_that_was_half_written(path):
+def kill_a_writer(path):
     def die_while_writing():
         database = sqlite3.connect(path)
         database.execute("PRAGMA cache_size = 1")
@@ -191,5 +220,36 @@ def test_a_reader_rolls_back_a_change_that_was_half_written(path):
     process = FORK.Process(target=die_while_writing)
     process.start()
     process.join()
-    assert path.read_bytes() != sound
+    assert path.read_bytes() != sound and Path(f"{path}-journal").exists()
+
+
+def test_a_reader_rolls_back_a_change_that_was_half_written(path):
+    kill_a_writer(path)
     assert names_in(path) == ["ann_1", "ann_2"]
+
+
+def restore(path):
+    return run("htools", "reservation", "restore", "--state", path)
+
+
+@pytest.mark.parametrize("mishap", [lambda _: None, Path.unlink, DAMAGE["empty"]], ids=["none", "removed", "emptied"])
+def test_a_leftover_journal_does_not_undo_a_restore(path, mishap):
+    kill_a_writer(path)
+    mishap(path)
+    assert restore(path).returncode == 0
+    assert names_in(path) == ["ann_1"] and not Path(f"{path}-journal").exists()
+
+
+def test_a_leftover_journal_is_not_played_into_a_new_database(path):
+    kill_a_writer(path)
+    path.unlink()
+    write(path, f"Name=fresh {nth(0)}").unwrap()
+    assert names_in(path) == ["fresh"]
+
+
+def test_a_restore_keeps_a_damaged_file_and_spares_a_newer_one(path):
+    DAMAGE["one letter"](path)
+    damaged = path.read_bytes()
+    assert "damaged.1" in restore(path).stderr and Path(f"{path}.damaged.1").read_bytes() == damaged
+    DAMAGE["newer"](path)
+    assert "a newer htools" in restore(path).stderr and version_of(path) == 3

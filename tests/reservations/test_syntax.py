@@ -22,6 +22,7 @@ from tests.reservations.values import at, kind, request
         ("tuesday-noon", "2031-03-04T12:00:00"),
         ("9:30", "2031-03-02T09:30:00"),
         ("12:30AM", "2031-03-02T00:30:00"),
+        ("elevenses", "2031-03-02T11:00:00"),
         ("teatime", "2031-03-01T16:00:00"),
         ("now+90", "2031-03-01T13:01:30"),
         ("now-1day", "2031-02-28T13:00:00"),
@@ -40,6 +41,7 @@ def test_impossible_times(text):
 
 def test_durations():
     minutes = {"90": 90, "90:01": 91, "1:30:00": 90, "1-12": 2160, "1-0:5": 1445, "1-02:03:04": 1564, "-1": 525600}
+    minutes |= {"4h": 240, "1d2h3m": 1563}
     assert {text: parse_duration(text).unwrap() for text in minutes} == minutes
 
 
@@ -63,8 +65,12 @@ def test_host_lists_keep_padding_and_collapse_duplicates():
         ("Users=" + "a," * 600_000, "1024 KiB"),
         ("NodeCnt=" + "9" * 5000, "not a count"),
         ("Licenses=matlab:0", "above 0"),
-        ("Flags=SPEC_NODES", "not one of"),
-        ("Nodes+=n1", "+= and -="),
+        ("Flags=WEEK", "not one of"),
+        ("Flags=REPLACE", "not one of"),
+        ("TRES=cpu=4", "only node=COUNT"),
+        ("CoreCnt=4", "whole nodes"),
+        ("Zone=Mars", "Europe/Berlin"),
+        ("NodeCnt+=1", "+= and -="),
         ("Users=\x1b[2J", "cannot be printed"),
         ("Colour=red", "expected ReservationName="),
     ],

@@ -10,6 +10,7 @@ from toolz import groupby
 
 from htools.formats.scontrol.hostlist import compress
 from htools.formats.scontrol.times import duration_text
+from htools.model.words import printable
 from htools.reservations.clock import DAY, HOUR, MINUTE, WEEK, local, utc_offset
 from htools.reservations.records import Hold
 from htools.reservations.schedule import Window, first_window_in, windows_in
@@ -60,7 +61,7 @@ def calendar_text(holds: Sequence[Hold], nodes: Sequence[str], span: Window, zon
     rows = _rows(letters, nodes, cells)
     table = [("", line) for line in _axis(columns, zone)]
     for row, alike in groupby(rows.__getitem__, nodes).items():
-        first, *rest = wrap(compress(alike).replace(",", ", "), _LABEL_WIDTH, break_long_words=False) or [""]
+        first, *rest = wrap(printable(compress(alike)).replace(",", ", "), _LABEL_WIDTH, break_long_words=False) or [""]
         table += [(first, row), *((label, "") for label in rest)]
     width = max(len(label) for label, _ in table)
     step = duration_text(columns[0].end - columns[0].start)

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
+from toolz import unique
 
 from htools.formats.phrases import listing
 from htools.formats.reasons import move_warnings, why_stuck
 from htools.formats.scontrol.hostlist import compress
-from htools.formats.script import comment, move_commands, script_lines
+from htools.formats.script import comment, move_commands, move_outages, script_lines
 from htools.model.cluster import Cluster
-from htools.model.outcomes import Stuck
+from htools.model.outcomes import Move, Stuck
 from htools.model.values import replace
 from htools.planning.vacate import Clearance
 from htools.reservations.wording import time_text
@@ -27,8 +28,22 @@ class ClearanceReport(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
+def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
+    """Only a live cluster says which networks an existing instance uses."""
+    source, target = cluster.groups[cluster.nodes[move.instance.nodes[0]].group], cluster.groups[move.group]
+    if source != target and cluster.networks is None:
+        lacking = [network for network in source.networks if network not in target.networks]
+        lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""
+        yield (
+            f"{move.instance.name} changes to group {target.name}{lacks}; a file need not name an instance's networks, "
+            "so check its NICs, or plan with -L"
+        )
+
+
 def _warnings(clearance: Clearance) -> Iterator[str]:
     for move in clearance.moves.moved:
+        yield from move_outages(clearance.after, move.instance, move.steps)
+        yield from _network_warnings(clearance.after, move)
         # What will hold every node would be repeated for every move, and says nothing about this plan.
         avoidable = tuple(restriction for restriction in move.avoided if restriction.steers)
         yield from move_warnings(clearance.after, replace(move, avoided=avoidable))
@@ -55,7 +70,7 @@ def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
         moves={move.instance.name: move.nodes for move in moves.moved},
         commands=tuple(line for move in moves.moved for line in move_commands(cluster, move.instance, move.steps)),
         stuck={stuck.instance.name: _reason(cluster, stuck) for stuck in moves.stuck},
-        warnings=tuple(_warnings(clearance)),
+        warnings=tuple(unique(_warnings(clearance))),
     )
 
 
@@ -67,4 +82,5 @@ def clearance_script(report: ClearanceReport) -> str:
         *(f"{name} cannot move: {reason}." for name, reason in report.stuck.items()),
         *(f"Warning: {warning}." for warning in report.warnings),
     ]
-    return "\n".join((*map(comment, comments), *script_lines(report.commands)))
+    undone = None if report.clear else f"{nodes} is not clear: {listing(report.stuck)} could not move"
+    return "\n".join((*map(comment, comments), *script_lines(report.commands, undone)))

@@ -15,11 +15,18 @@ from htools.reservations.schedule import PERIODS
 MAX_FEATURES = 1_000
 
 _FLAG_ALIASES = {"STATIC_ALLOC": "STATIC", "LICENSE_ONLY": "ANY_NODES", "MAINTENANCE": "MAINT"}
-_FLAG_NAMES = frozenset({*get_args(Flag), *PERIODS, "PURGE_COMP"}) - DERIVED_FLAGS
+_FLAG_NAMES = frozenset({*get_args(Flag), *PERIODS, "PURGE_COMP"})
+_SPELLINGS = {name: name for name in _FLAG_NAMES} | _FLAG_ALIASES
 
 
 def items(text: str) -> tuple[str, ...]:
     return tuple(filter(None, (item.strip() for item in text.split(","))))
+
+
+def _flag(stem: str) -> str | None:
+    """A flag may be cut short. REPLACE is no short REPLACE_DOWN, but a flag of Slurm's that is not supported."""
+    meant = {name for spelling, name in _SPELLINGS.items() if spelling.startswith(stem)}
+    return meant.pop() if len(meant) == 1 and not "REPLACE".startswith(stem) else None
 
 
 def parse_flags(text: str) -> Result[tuple[tuple[str, ...], int | None], Refusal]:
@@ -29,9 +36,10 @@ def parse_flags(text: str) -> Result[tuple[tuple[str, ...], int | None], Refusal
     for item in items(text.upper()):
         sign = item[0] if item[0] in "+-" else ""
         word, _, value = item.removeprefix(sign).partition("=")
-        name = _FLAG_ALIASES.get(word, word)
-        if name not in _FLAG_NAMES or (value and name != "PURGE_COMP"):
-            return Failure(Refusal("not_supported", f"not one of {', '.join(sorted(_FLAG_NAMES))}", names=(item,)))
+        name = _flag(word)
+        if name is None or (value and name != "PURGE_COMP"):
+            known = ", ".join(sorted(_FLAG_NAMES - DERIVED_FLAGS))
+            return Failure(Refusal("not_supported", f"not one of {known}", names=(item,)))
         flags.append(sign + name)
         purge_time = value or purge_time
     if not purge_time:
@@ -53,6 +61,22 @@ def parse_licenses(text: str) -> Result[Licenses, Refusal]:
             return Failure(Refusal("invalid_licenses", "not NAME or NAME:COUNT, with a count above 0", names=(item,)))
         counts[parts[1]] += int(parts[2] or 1)
     return Success(pmap(counts))
+
+
+def parse_tres(text: str) -> Result[dict[str, str], Refusal]:
+    """`node=2,license/matlab=4`, as the values of NodeCnt and Licenses that say the same."""
+    counts, licenses = [], []
+    for item in items(text):
+        kind, _, count = item.partition("=")
+        family, _, name = kind.partition("/")
+        if count and kind.lower() == "node":
+            counts.append(count)
+        elif count and name and family.lower() == "license":
+            licenses.append(f"{name}:{count}")
+        else:
+            reason = "TRES takes only node=COUNT and license/NAME=COUNT, since whole nodes are reserved"
+            return Failure(Refusal("not_supported", reason, names=(kind,)))
+    return Success({key: ",".join(values) for key, values in (("NodeCnt", counts), ("Licenses", licenses)) if values})
 
 
 def licenses_text(licenses: Licenses) -> str:

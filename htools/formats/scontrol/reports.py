@@ -1,5 +1,7 @@
 """Reservations and events as entries for JSON, and as scontrol's lines."""
 
+import re
+import shlex
 from collections.abc import Mapping
 from typing import Literal
 
@@ -37,15 +39,24 @@ def reservation_entry(reservation: Reservation, zone: str, now: int) -> dict[str
         "cpus": reservation.cpus,
         "users": reservation.users,
         "accounts": reservation.accounts,
+        "groups": reservation.groups,
         "flags": flag_texts(reservation),
         "licenses": dict(sorted(reservation.licenses.items())),
         "partition": reservation.partition,
         "features": features_text(reservation.features) or None,
+        "comment": reservation.comment or None,
     }
 
 
 def _words(fields: Mapping[str, object]) -> str:
     return " ".join(f"{key}={'(null)' if value in ('', None) else value}" for key, value in fields.items())
+
+
+def _quoted(fields: Mapping[str, object]) -> dict[str, object]:
+    """So that each value is still one word when it is pasted back."""
+    return {
+        key: shlex.quote(str(each)) if re.search(r"""[\s'"\\]""", str(each)) else each for key, each in fields.items()
+    }
 
 
 def reservation_text(reservation: Reservation, zone: str, now: int) -> str:
@@ -67,9 +78,11 @@ def reservation_text(reservation: Reservation, zone: str, now: int) -> str:
             "Users": ",".join(reservation.users),
             "Accounts": ",".join(reservation.accounts),
             "Licenses": licenses_text(reservation.licenses),
-        },
+        }
+        | ({"Groups": ",".join(reservation.groups)} if reservation.groups else {}),
     ]
-    return "\n   ".join(map(_words, lines))
+    comment = [f"Comment={shlex.quote(reservation.comment)}"] if reservation.comment else []
+    return "\n   ".join((*(_words(_quoted(line)) for line in lines), *comment))
 
 
 def event_entry(event: Event, zone: str) -> dict[str, object]:

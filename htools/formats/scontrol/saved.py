@@ -17,7 +17,9 @@ from htools.reservations.records import Reservation
 
 Record = TypeVar("Record")
 
-VERSION = 1
+VERSION = 2
+# Version 2 only adds fields that have defaults, so one decoder reads both.
+READABLE_VERSIONS = (1, VERSION)
 
 
 class _Head(Struct, frozen=True):
@@ -58,7 +60,7 @@ def encode_book(book: Book) -> bytes:
 
 def other_version(version: int) -> str:
     origin = "a newer htools" if version > VERSION else "no known htools"
-    return f"it has format version {version}, from {origin}; this one reads version {VERSION}"
+    return f"it has format version {version}, from {origin}; this one reads versions 1 to {VERSION}"
 
 
 def parse_export(data: bytes) -> Result[Saved, BadInput]:
@@ -69,6 +71,8 @@ def _exported(text: str) -> Result[Saved, BadInput]:
     def contents(head: _Head) -> Result[Saved, BadInput]:
         if head.version is None or head.nodegroups is not None:
             return Failure(BadInput("it is not what `htools reservation export` writes"))
-        return decode(text, Saved) if head.version == VERSION else Failure(BadInput(other_version(head.version)))
+        return (
+            decode(text, Saved) if head.version in READABLE_VERSIONS else Failure(BadInput(other_version(head.version)))
+        )
 
     return decode(text, _Head).bind(contents) if text.strip() else Failure(BadInput("the input is empty"))

@@ -24,7 +24,7 @@ from htools.reservations.clock import (
 from htools.reservations.records import Refusal
 
 _UNITS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK}
-_NAMED_HOURS = {"midnight": 0, "noon": 12, "fika": 15, "teatime": 16}
+_NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _NEAR_DAYS = ("today", "tomorrow")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -38,6 +38,7 @@ _DATE = (
     r"(?:[-t ](?P<time>.+))?"
 )
 _DURATION = r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})"
+_LETTERED = r"(?:([0-9]{1,9})d)?(?:([0-9]{1,9})h)?(?:([0-9]{1,9})m)?"
 
 
 def _seconds_into_day(text: str) -> int | None:
@@ -95,9 +96,12 @@ def parse_duration(text: str) -> Result[int, Refusal]:
     """In minutes, rounded up."""
     if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
         return Success(UNLIMITED_MINUTES)
+    if text and (lettered := re.fullmatch(_LETTERED, text.lower())):
+        days, hours, minutes = map(int, lettered.groups("0"))
+        return Success((days * DAY + hours * HOUR) // MINUTE + minutes)
     duration = re.fullmatch(_DURATION, text)
     if duration is None:
-        return Failure(Refusal("invalid_time", "not a duration, such as 90, 1:30:00 or 2-12", names=(text,)))
+        return Failure(Refusal("invalid_time", "not a duration, such as 90, 4:00:00, 2-12 or 1d4h30m", names=(text,)))
     numbers = [int(number) for number in duration[2].split(":")]
     units = (HOUR, MINUTE, 1) if duration[1] or len(numbers) == 3 else (MINUTE, 1)
     seconds = int(duration[1] or 0) * DAY + sum(number * unit for number, unit in zip(numbers, units, strict=False))

@@ -1,56 +1,105 @@
 """scontrol's `Key=Value` words, read into a request."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.formats.scontrol.hostlist import expand
-from htools.formats.scontrol.lists import items, parse_features, parse_flags, parse_licenses
+from htools.formats.scontrol.lists import items, parse_features, parse_flags, parse_licenses, parse_tres
 from htools.formats.scontrol.times import parse_duration, parse_time
 from htools.model.values import replace
-from htools.reservations.clock import MINUTE
-from htools.reservations.edits import Request
+from htools.reservations.clock import MINUTE, is_zone
 from htools.reservations.records import Refusal
+from htools.reservations.request import Request
 
 MAX_WORDS_KIB = 1024
 
 WINDOW_KEYS = ("StartTime", "EndTime", "Duration")
-CLAIM_KEYS = ("Nodes", "NodeCnt", "PartitionName", "Features", "Licenses", "Flags")
-CREATE_KEYS = ("ReservationName", *WINDOW_KEYS, *CLAIM_KEYS, "Users", "Accounts")
+CLAIM_KEYS = ("Nodes", "NodeCnt", "PartitionName", "Features", "Licenses", "TRES", "Flags")
+CREATE_KEYS = ("ReservationName", *WINDOW_KEYS, "Zone", *CLAIM_KEYS, "Users", "Accounts", "Groups", "Comment")
 UPDATE_KEYS = (*CREATE_KEYS, "Skip")
 
-_SIGNED_KEYS = ("Users", "Accounts", "Flags")
+_LIST_KEYS = ("Users", "Accounts", "Groups", "Nodes", "Flags")
+# What `show` prints but nobody can set. These are never cut short, so that `Sta=` stays the start.
+_SHOWN_KEYS = ("State", "NextStartTime", "CoreCnt")
 _KEY_ALIASES = {"nodecount": "nodecnt", "name": "reservationname"}
+
+Settings = Mapping[str, str]
 
 
 def _key(word: str, keys: Collection[str]) -> str | None:
     """As in scontrol, in any letter case and cut short at will."""
     stem = _KEY_ALIASES.get(word.lower(), word.lower())
     matches = [key for key in keys if stem and key.lower().startswith(stem)]
+    matches += [key for key in _SHOWN_KEYS if key.lower() == stem and "Comment" in keys]
     return matches[0] if len(matches) == 1 else None
 
 
-def _settings(words: Sequence[str], keys: Collection[str]) -> Result[Mapping[str, str], Refusal]:
-    settings: dict[str, str] = {}
-    for word in words:
-        head, equals, value = word.partition("=")
-        sign = head[-1] if head.endswith(("+", "-")) else ""
-        key = _key(head.removesuffix(sign), keys)
-        if not word.isprintable():
-            return Failure(Refusal("not_supported", "this has characters that cannot be printed", names=(word,)))
-        if key is None or (key == "Skip") == bool(equals):
-            known = " ".join(each if each == "Skip" else f"{each}=" for each in keys)
-            return Failure(Refusal("not_supported", f"expected {known or 'no words'}", names=(word,)))
-        if sign and (key not in _SIGNED_KEYS or not items(value)):
-            return Failure(Refusal("not_supported", "+= and -= take a list of users, accounts or flags", names=(word,)))
-        if key in settings and key not in _SIGNED_KEYS:
-            return Failure(Refusal("not_supported", "given twice", names=(key,)))
-        signed = ",".join(sign + item for item in items(value)) if sign else value
-        settings[key] = f"{settings[key]},{signed}" if key in settings else signed
-    return Success(settings)
+def _pasted(words: Sequence[str]) -> Iterator[str]:
+    """The words of what `show` printed, whether a shell unquoted them, split them at blanks, or left them in one."""
+    if len(words) == 1:
+        words = re.findall(r"""(?:'[^']*'|"'"|\S)+""", words[0])
+    rest = iter(words)
+    for word in rest:
+        if not re.match(r"(ReservationName|Comment|Users|Accounts|Groups|PartitionName|Features|Licenses)='", word):
+            yield word
+            continue
+        parts, quotes = [word], word.replace('"\'"', "").count("'")
+        while quotes % 2 and (part := next(rest, None)) is not None:
+            parts.append(part)
+            quotes += part.replace('"\'"', "").count("'")
+        try:
+            yield from shlex.split(" ".join(parts))
+        except ValueError:
+            yield from parts
+
+
+def _signed(key: str, sign: str, value: str) -> Result[str, Refusal]:
+    names = expand(value) if key == "Nodes" else Success(items(value))
+    return names.map(lambda each: ",".join(sign + name for name in each))
+
+
+def _with_word(keys: Collection[str], word: str, settings: Settings) -> Result[Settings, Refusal]:
+    head, equals, value = word.partition("=")
+    sign = head[-1] if head.endswith(("+", "-")) else ""
+    key = _key(head.removesuffix(sign), keys)
+    if not word.isprintable():
+        return Failure(Refusal("not_supported", "this has characters that cannot be printed", names=(word,)))
+    if key is None or (key == "Skip") == bool(equals):
+        known = " ".join(each if each == "Skip" else f"{each}=" for each in keys)
+        return Failure(Refusal("not_supported", f"expected {known or 'no words'}", names=(word,)))
+    if sign == "" and value == "(null)" and key != "ReservationName":
+        value = ""
+    if sign and key == "Duration" and "Skip" in keys:
+        key, sign = key + sign, ""
+    if sign and (key not in _LIST_KEYS or not items(value)):
+        reason = f"+= and -= take a list of {', '.join(_LIST_KEYS)}, or on update a Duration"
+        return Failure(Refusal("not_supported", reason, names=(word,)))
+    if key in settings and (key not in _LIST_KEYS or (key == "Nodes" and not sign)):
+        return Failure(Refusal("not_supported", "given twice", names=(key,)))
+    before = f"{settings[key]}," if key in settings else ""
+    text = _signed(key, sign, value) if sign else Success(value)
+    return text.map(lambda each: {**settings, key: before + each})
+
+
+def _resolved(settings: Settings) -> Result[Settings, Refusal]:
+    """The keys that depend on others are checked, and TRES is spelt out."""
+
+    def merged(spelt: Settings) -> Result[Settings, Refusal]:
+        if twice := tuple(key for key in spelt if settings.get(key, spelt[key]) != spelt[key]):
+            return Failure(Refusal("not_supported", "given twice, once in TRES", names=twice))
+        return Success({**settings, **spelt})
+
+    if "CoreCnt" in settings and not ("Nodes" in settings and "State" in settings):
+        return Failure(Refusal("not_supported", "whole nodes are reserved: give NodeCnt or Nodes", names=("CoreCnt",)))
+    if "Zone" in settings and not (is_zone(settings["Zone"]) and "StartTime" in settings):
+        reason = "Zone goes with StartTime, and is a name such as Europe/Berlin"
+        return Failure(Refusal("invalid_time", reason, names=(settings["Zone"],)))
+    return parse_tres(settings.get("TRES", "")).bind(merged)
 
 
 def _with_setting(zone: str, now: int, key: str, text: str, request: Request) -> Result[Request, Refusal]:
@@ -63,6 +112,11 @@ def _with_setting(zone: str, now: int, key: str, text: str, request: Request) ->
             return parse_time(text, zone, now).map(lambda end: replace(request, end=end.instant))
         case "Duration":
             return parse_duration(text).map(lambda minutes: replace(request, duration_minutes=minutes))
+        case "Duration+" | "Duration-":
+            sign, before = int(f"{key[-1]}1"), request.added_minutes
+            return parse_duration(text).map(lambda minutes: replace(request, added_minutes=before + sign * minutes))
+        case "Zone":
+            return Success(replace(request, zone=text))
         case "Nodes" if text.upper() == "ALL":
             return Success(replace(request, nodes="ALL"))
         case "Nodes":
@@ -83,8 +137,16 @@ def _with_setting(zone: str, now: int, key: str, text: str, request: Request) ->
             return Success(replace(request, users=items(text)))
         case "Accounts":
             return Success(replace(request, accounts=items(text)))
-        case _:
+        case "Groups":
+            return Success(replace(request, groups=items(text)))
+        case "Comment":
+            return Success(replace(request, comment=text))
+        case "State":
+            return Success(replace(request, restated=True))
+        case "Skip":
             return Success(replace(request, skip=True))
+        case _:
+            return Success(request)
 
 
 def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int) -> Result[Request, Refusal]:
@@ -92,19 +154,22 @@ def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int
     if sum(map(len, words)) > MAX_WORDS_KIB * 1024:
         return Failure(Refusal("not_supported", f"the words are longer than the limit of {MAX_WORDS_KIB} KiB"))
 
-    def request_of(settings: Mapping[str, str]) -> Result[Request, Refusal]:
+    def request_of(settings: Settings) -> Result[Request, Refusal]:
         blank: Result[Request, Refusal] = Success(Request())
-        steps = (partial(_with_setting, zone, now, key, text) for key, text in settings.items())
+        steps = (partial(_with_setting, settings.get("Zone", zone), now, key, text) for key, text in settings.items())
         return reduce(lambda request, step: request.bind(step), steps, blank)
 
-    return _settings(words, keys).bind(request_of)
+    pasted = re.search(r"\sState=(ACTIVE|INACTIVE|ENDED)\b", " ".join(words))
+    none: Result[Settings, Refusal] = Success({})
+    steps = (partial(_with_word, keys, word) for word in (_pasted(words) if pasted else words))
+    return reduce(lambda settings, step: settings.bind(step), steps, none).bind(_resolved).bind(request_of)
 
 
 def with_window(request: Request) -> Result[Request, Refusal]:
     """What scontrol itself demands of a new window: a start, and no disagreement between the end and the duration."""
     if request.start is None:
         return Failure(Refusal("invalid_time", "a StartTime is needed, which may be `now`"))
-    minutes = request.duration_minutes
-    if minutes is not None and request.end not in (None, request.start.instant + minutes * MINUTE):
+    minutes = None if request.end is None else -((request.start.instant - request.end) // MINUTE)
+    if None not in (minutes, request.duration_minutes) and minutes != request.duration_minutes:
         return Failure(Refusal("invalid_time", "EndTime and Duration disagree"))
     return Success(request)
