@@ -18,7 +18,7 @@ from benchmarks.timing import BIN, import_floor_s, timed, verdict
 from htools import store
 from htools.model.cluster import Cluster
 from htools.model.values import replace
-from htools.planning.reserved_site import site_of
+from htools.planning.reservations.site import site_of
 from htools.reservations import Book, Request, Site, at_instant, create
 from htools.reservations.accounting import Change
 from htools.reservations.book import holds_in

@@ -19,7 +19,15 @@ from typing import TypeVar
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.formats.scontrol.saved import READABLE_VERSIONS, VERSION, Saved, decode, encode, encode_book, other_version
+from htools.formats.reservations.saved import (
+    READABLE_VERSIONS,
+    VERSION,
+    Saved,
+    decode,
+    encode,
+    encode_book,
+    other_version,
+)
 from htools.model.values import BadInput
 from htools.reservations.accounting import Change, Event
 from htools.reservations.book import Book

@@ -4,11 +4,13 @@ import argparse
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from htools.version import __version__
 
 DEFAULT_SOCKET = "/var/run/ganeti/socket/ganeti-query"
+DEFAULT_RESERVATIONS = Path("/var/lib/ganeti/htools-reservations.db")
 
 
 class CommandParser(argparse.ArgumentParser):

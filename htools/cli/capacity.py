@@ -12,8 +12,8 @@ from msgspec import Struct
 from returns.curry import partial
 from toolz import unique
 
+from htools.cli.clock import read_time, reading_zone
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
-from htools.cli.reservation_clock import read_time, reading_zone
 from htools.cli.shell import command_parser, fail, misused, or_fail, print_json
 from htools.cli.visible import unguarded
 from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number

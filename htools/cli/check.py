@@ -5,12 +5,12 @@ import argparse
 from returns.curry import partial
 
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_with, cluster_from
-from htools.cli.reservation_hooks import load_reserved
+from htools.cli.reserved import load_reserved
 from htools.cli.shell import command_parser, or_fail, print_json
 from htools.formats.check_report import check_json, check_text
 from htools.planning.check import findings_in
-from htools.planning.reserved import reservation_hooks
-from htools.planning.reserved_check import reservation_findings
+from htools.planning.reservations.check import reservation_findings
+from htools.planning.reservations.hooks import reservation_hooks
 
 
 def check_parser() -> argparse.ArgumentParser:

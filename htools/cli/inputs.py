@@ -6,7 +6,7 @@ from pathlib import Path
 
 from returns.curry import partial
 
-from htools.cli.attached import add_live_flag
+from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag
 from htools.cli.shell import fail, misused, or_fail, read_input, whole_number
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
@@ -20,8 +20,6 @@ from htools.model.words import offer
 from htools.planning.admission import allocations_in, with_known_names
 from htools.planning.answer import Allocator, allocator_for
 from htools.planning.hooks import NO_HOOKS, Hooks
-
-DEFAULT_RESERVATIONS = Path("/var/lib/ganeti/htools-reservations.db")
 
 
 def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
@@ -114,7 +112,7 @@ def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request 
     """What `add_allocator_flags` asked for. Give the request if there is one: it may be an emergency."""
     if args.reservations is None and not _may_meet_reservations(cluster, request):
         return allocator_with(args, cluster, NO_HOOKS)
-    from htools.cli.reservation_hooks import load_hooks  # a cluster without reservations pays nothing for them
+    from htools.cli.reserved import load_hooks  # a cluster without reservations pays nothing for them
 
     return allocator_with(args, cluster, load_hooks(args, cluster, request))
 

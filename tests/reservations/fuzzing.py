@@ -9,11 +9,11 @@ import time
 
 from returns.pipeline import is_successful
 
-from htools.formats.scontrol.hostlist import MAX_HOSTS, compress, expand
-from htools.formats.scontrol.lists import features_text, parse_features
-from htools.formats.scontrol.reports import reservation_text
-from htools.formats.scontrol.saved import encode_book, parse_export
-from htools.formats.scontrol.times import duration_text, parse_duration, parse_time
+from htools.formats.reservations.hostlist import MAX_HOSTS, compress, expand
+from htools.formats.reservations.lists import features_text, parse_features
+from htools.formats.reservations.reports import reservation_text
+from htools.formats.reservations.saved import encode_book, parse_export
+from htools.formats.reservations.times import duration_text, parse_duration, parse_time
 from htools.reservations import Book, tick
 from htools.reservations.book import listed
 from htools.reservations.restoring import restore

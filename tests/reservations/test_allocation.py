@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htools.formats.iallocator.reply import reply_to
-from htools.formats.scontrol.clearance import clearance_report
+from htools.formats.reservations.clearance import clearance_report
 from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
-from htools.planning.reserved import reservation_hooks, reserved_at
-from htools.planning.reserved_check import reservation_findings
-from htools.planning.reserved_opening import earliest_placement
-from htools.planning.reserved_site import site_of
-from htools.planning.vacate import vacate
+from htools.planning.reservations.check import reservation_findings
+from htools.planning.reservations.hooks import reservation_hooks, reserved_at
+from htools.planning.reservations.opening import earliest_placement
+from htools.planning.reservations.site import site_of
+from htools.planning.reservations.vacate import vacate
 from htools.reservations.records import Hold
 from tests.clusters import Dice, cluster, node, vm
 from tests.reservations.values import MONDAY, NOW, at, booked

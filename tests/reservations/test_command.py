@@ -3,42 +3,42 @@ import json
 
 import pytest
 
-from htools.formats.scontrol.saved import parse_export
+from htools.formats.reservations.saved import parse_export
 from htools.model.values import replace
 from tests.clusters import cluster, node, vm
 from tests.commands import run
 from tests.messages import allocate
-from tests.reservations.desk import AFTER, DURING, Desk, error_of
+from tests.reservations.admin import AFTER, DURING, Admin, error_of
 from tests.reservations.values import MONDAY
 
 NODES = [node(f"n{number}.org", tags=(f"rack:{(number + 1) // 2}",)) for number in range(1, 5)]
 
 
 @pytest.fixture
-def desk(tmp_path):
-    desk = Desk(tmp_path, cluster(NODES))
-    assert desk.text(f"create ReservationName=équipe {MONDAY} NodeCnt=2") == "Reservation created: équipe\n"
-    return desk
+def admin(tmp_path):
+    admin = Admin(tmp_path, cluster(NODES))
+    assert admin.text(f"create ReservationName=équipe {MONDAY} NodeCnt=2") == "Reservation created: équipe\n"
+    return admin
 
 
-def test_a_reservation_from_creation_to_deletion(desk):
-    desk.text("update ReservationName=équipe Users+=bob Flags=WEEKLY")
-    desk.use(cluster([replace(NODES[0], offline=True), *NODES[1:]]))
-    assert desk.json("tick", AFTER)["events"][-1]["nodes"] == ["n2.org", "n3.org"]
-    shown = desk.text("show reservation équipe", AFTER, "Europe/Berlin")
+def test_a_reservation_from_creation_to_deletion(admin):
+    admin.text("update ReservationName=équipe Users+=bob Flags=WEEKLY")
+    admin.use(cluster([replace(NODES[0], offline=True), *NODES[1:]]))
+    assert admin.json("tick", AFTER)["events"][-1]["nodes"] == ["n2.org", "n3.org"]
+    shown = admin.text("show reservation équipe", AFTER, "Europe/Berlin")
     assert "StartTime=2031-03-10T11:00:00+01:00" in shown and "Nodes=n[2-3].org" in shown and "Users=ann,bob" in shown
-    assert desk.json("show --as eve") == {}
-    desk.text("delete ReservationName=équipe")
-    assert [event["kind"] for event in desk.json("events")] == ["added", "modified", "added", "modified", "removed"]
+    assert admin.json("show --as eve") == {}
+    admin.text("delete ReservationName=équipe")
+    assert [event["kind"] for event in admin.json("events")] == ["added", "modified", "added", "modified", "removed"]
 
 
-def test_a_refusal_names_its_kind_and_what_is_in_the_way(desk):
-    desk.use(cluster(NODES, [vm("web", template="rbd", on=["n3.org"])]))
-    taken = error_of(desk.call(f"create {MONDAY} Nodes=n[2,4]"))
+def test_a_refusal_names_its_kind_and_what_is_in_the_way(admin):
+    admin.use(cluster(NODES, [vm("web", template="rbd", on=["n3.org"])]))
+    taken = error_of(admin.call(f"create {MONDAY} Nodes=n[2,4]"))
     assert "overlap" in taken and "n2.org (reservation équipe" in taken and "until 2031-03-03T11:00" in taken
-    busy = error_of(desk.call(f"create {MONDAY} Nodes=n3"))
+    busy = error_of(admin.call(f"create {MONDAY} Nodes=n3"))
     assert all(word in busy for word in ("nodes_busy", "web", "IGNORE_JOBS", "vacate"))
-    assert "names no time zone" in error_of(desk.call("show", zone="Mars/Olympus"))
+    assert "names no time zone" in error_of(admin.call("show", zone="Mars/Olympus"))
 
 
 def test_bad_usage_exits_with_2(tmp_path):
@@ -46,23 +46,23 @@ def test_bad_usage_exits_with_2(tmp_path):
     assert [run("htools", "reservation", *words).returncode for words in lines] == [2, 2, 2]
 
 
-def test_an_export_saved_on_windows_is_imported_though_a_node_has_vanished(desk, tmp_path):
-    exported, file = desk.text("export"), tmp_path / "export.json"
+def test_an_export_saved_on_windows_is_imported_though_a_node_has_vanished(admin, tmp_path):
+    exported, file = admin.text("export"), tmp_path / "export.json"
     file.write_bytes(codecs.BOM_UTF8 + exported.replace("\n", "\r\n").encode())
-    desk.state.unlink()
-    desk.use(cluster(NODES[1:]))
-    assert "no longer has: n1.org" in desk.call(f"import {file}").stderr
-    assert desk.text("export") == exported
+    admin.state.unlink()
+    admin.use(cluster(NODES[1:]))
+    assert "no longer has: n1.org" in admin.call(f"import {file}").stderr
+    assert admin.text("export") == exported
 
 
-def test_an_import_that_double_books_is_refused_whole(desk, tmp_path):
-    document, file, before = json.loads(desk.text("export")), tmp_path / "export.json", desk.state.read_bytes()
+def test_an_import_that_double_books_is_refused_whole(admin, tmp_path):
+    document, file, before = json.loads(admin.text("export")), tmp_path / "export.json", admin.state.read_bytes()
     document["reservations"].append(document["reservations"][0] | {"name": "twin", "id": 2})
     file.write_text(json.dumps(document))
-    assert "overlap" in error_of(desk.call(f"import {file}"))
+    assert "overlap" in error_of(admin.call(f"import {file}"))
     file.write_text(json.dumps(document | {"version": 3}))
-    assert "a newer htools" in error_of(desk.call(f"import {file}"))
-    assert desk.state.read_bytes() == before
+    assert "a newer htools" in error_of(admin.call(f"import {file}"))
+    assert admin.state.read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -73,23 +73,23 @@ def test_a_file_that_is_no_export_is_not_blamed_on_its_version(data, cause):
     assert cause in parse_export(data).failure().message
 
 
-def test_looking_ahead_reports_a_vanished_node(desk):
-    desk.use(cluster(NODES[1:]))
-    assert all("no longer has: n1.org" in desk.call(line).stderr for line in ("vacate équipe", "calendar"))
+def test_looking_ahead_reports_a_vanished_node(admin):
+    admin.use(cluster(NODES[1:]))
+    assert all("no longer has: n1.org" in admin.call(line).stderr for line in ("vacate équipe", "calendar"))
 
 
-def test_vacating_no_node_is_not_a_yes(desk):
-    assert "no node matches" in error_of(desk.call("vacate Nodes=n1 Features=rack:2"))
+def test_vacating_no_node_is_not_a_yes(admin):
+    assert "no node matches" in error_of(admin.call("vacate Nodes=n1 Features=rack:2"))
 
 
-def test_names_are_printed_whole_in_an_ascii_locale(desk):
+def test_names_are_printed_whole_in_an_ascii_locale(admin):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    assert "=équipe " in run("htools", "reservation", "show", "--state", desk.state, env=ascii_only).stdout
+    assert "=équipe " in run("htools", "reservation", "show", "--state", admin.state, env=ascii_only).stdout
 
 
-def test_the_calendar_draws_every_occurrence(desk):
-    desk.text("create StartTime=2031-03-03T10:30 Duration=30 Users=root Nodes=n[2-3] Flags=MAINT,HOURLY")
-    rows = desk.text("calendar StartTime=2031-03-03T09:00 Duration=10:00:00").splitlines()[2:6]
+def test_the_calendar_draws_every_occurrence(admin):
+    admin.text("create StartTime=2031-03-03T10:30 Duration=30 Users=root Nodes=n[2-3] Flags=MAINT,HOURLY")
+    rows = admin.text("calendar StartTime=2031-03-03T09:00 Duration=10:00:00").splitlines()[2:6]
     assert [row[:24] for row in rows] == [
         "n1.org  ....AAAA........",
         "n2.org  ....AA**..BB..BB",
@@ -98,47 +98,49 @@ def test_the_calendar_draws_every_occurrence(desk):
     ]
 
 
-def test_when_answers_for_nodes_and_for_an_instance(desk):
-    assert desk.text("when NodeCnt=3 Duration=60", DURING) == f"StartTime={AFTER}:00+00:00 Nodes=n[1-3].org\n"
-    assert desk.json("when NodeCnt=5 Duration=60")["start"] is None
+def test_when_answers_for_nodes_and_for_an_instance(admin):
+    assert admin.text("when NodeCnt=3 Duration=60", DURING) == f"StartTime={AFTER}:00+00:00 Nodes=n[1-3].org\n"
+    assert admin.json("when NodeCnt=5 Duration=60")["start"] is None
     member = "tag=htools:reservation:équipe,tag=htools:user:ann"
-    found = desk.json(f"when --size memory=4g,vcpus=1,disk=10g,template=drbd,{member}")
+    found = admin.json(f"when --size memory=4g,vcpus=1,disk=10g,template=drbd,{member}")
     assert (found["start"], sorted(found["nodes"])) == ("2031-03-03T10:00:00+00:00", ["n1.org", "n2.org"])
 
 
-def test_vacate_prints_a_script_in_which_names_stay_names(desk):
+def test_vacate_prints_a_script_in_which_names_stay_names(admin):
     odd = vm("a; b\nrm c", template="plain", on=["n1.org"])
-    desk.use(cluster(NODES[:3], [vm("-$(web)", template="rbd", on=["n2.org"]), odd]))
-    verdict, stuck, *commands = desk.text("vacate équipe").splitlines()
+    admin.use(cluster(NODES[:3], [vm("-$(web)", template="rbd", on=["n2.org"]), odd]))
+    verdict, stuck, *commands = admin.text("vacate équipe").splitlines()
     assert verdict.startswith("# No: n[1-2].org cannot be clear") and stuck.startswith("# a; b\\nrm c cannot move")
     assert commands[:2] == ["set -e", "gnt-instance migrate -f -n n3.org -- '-$(web)'"] and commands[-1] == "exit 1"
-    assert "rm c cannot move" in desk.call("vacate équipe").stderr
+    assert "rm c cannot move" in admin.call("vacate équipe").stderr
 
 
-def test_a_database_path_that_names_no_file_is_warned_of(desk):
-    desk.state.unlink()
-    warning = f"no reservation database at {desk.state}"
-    assert warning in json.loads(desk.hail(allocate(vm("new"))).stdout)["info"]
-    checked = run("htools", "check", desk.cluster_file, "--reservations", desk.state)
-    assert [done.stderr.count(warning) for done in (desk.call("show"), desk.call("tick"), checked)] == [1, 1, 1]
-    assert not desk.state.exists()
+def test_a_database_path_that_names_no_file_is_warned_of(admin):
+    admin.state.unlink()
+    warning = f"no reservation database at {admin.state}"
+    assert warning in json.loads(admin.hail(allocate(vm("new"))).stdout)["info"]
+    checked = run("htools", "check", admin.cluster_file, "--reservations", admin.state)
+    assert [done.stderr.count(warning) for done in (admin.call("show"), admin.call("tick"), checked)] == [1, 1, 1]
+    assert not admin.state.exists()
 
 
-def test_a_name_that_no_tag_can_hold_is_warned_of(desk):
-    assert "htools:reservation:rack#4" in desk.call(f"create Name=rack#4 {MONDAY} Nodes=n3").stderr
+def test_a_name_that_no_tag_can_hold_is_warned_of(admin):
+    assert "htools:reservation:rack#4" in admin.call(f"create Name=rack#4 {MONDAY} Nodes=n3").stderr
 
 
-def test_hail_reads_the_database_and_never_writes(desk):
-    before = desk.state.read_bytes()
-    assert sorted(json.loads(desk.hail(allocate(vm("new"))).stdout)["result"]) == ["n3.org", "n4.org"]
-    assert desk.state.read_bytes() == before
+def test_hail_reads_the_database_and_never_writes(admin):
+    before = admin.state.read_bytes()
+    assert sorted(json.loads(admin.hail(allocate(vm("new"))).stdout)["result"]) == ["n3.org", "n4.org"]
+    assert admin.state.read_bytes() == before
 
 
-def test_explain_check_and_capacity_see_the_same_reservations(desk):
-    desk.use(cluster(NODES, [vm("web", template="rbd", on=["n1.org"])]), allocate(vm("new")))
+def test_explain_check_and_capacity_see_the_same_reservations(admin):
+    admin.use(cluster(NODES, [vm("web", template="rbd", on=["n1.org"])]), allocate(vm("new")))
 
     def output(command, *words):
-        return run("htools", command, desk.cluster_file, "--reservations", desk.state, *words, env={"TZ": "UTC"}).stdout
+        return run(
+            "htools", command, admin.cluster_file, "--reservations", admin.state, *words, env={"TZ": "UTC"}
+        ).stdout
 
     assert "held by reservation équipe" in output("explain", "--now", DURING)
     assert "web is on n1.org, held by reservation équipe" in output("check", "--now", DURING)
@@ -147,19 +149,19 @@ def test_explain_check_and_capacity_see_the_same_reservations(desk):
 
 
 @pytest.mark.parametrize("cause", ["is damaged", "is missing"])
-def test_without_its_database_hail_serves_only_emergencies(desk, cause):
-    desk.state.write_bytes(b"") if cause == "is damaged" else desk.state.unlink()
+def test_without_its_database_hail_serves_only_emergencies(admin, cause):
+    admin.state.write_bytes(b"") if cause == "is damaged" else admin.state.unlink()
     instances = [vm("hurt", template="rbd", on=["n1.org"]), vm("well", template="rbd", on=["n2.org"])]
-    desk.use(cluster([replace(NODES[0], drained=True), *NODES[1:]], instances, tags=["htools:reservations"]))
+    admin.use(cluster([replace(NODES[0], drained=True), *NODES[1:]], instances, tags=["htools:reservations"]))
     evacuation = {"type": "node-evacuate", "evac_mode": "all"}
-    assert cause in error_of(desk.call("show"))
-    assert cause in error_of(desk.hail(evacuation | {"instances": ["well"]}))
-    reply = json.loads(desk.hail(evacuation | {"instances": ["hurt"]}).stdout)
+    assert cause in error_of(admin.call("show"))
+    assert cause in error_of(admin.hail(evacuation | {"instances": ["well"]}))
+    reply = json.loads(admin.hail(evacuation | {"instances": ["hurt"]}).stdout)
     assert reply["result"][0][0][0] == "hurt" and cause in reply["info"].partition("Warning")[2]
 
 
 def test_hail_imports_nothing_of_reservations_where_there_are_none(tmp_path):
-    desk = Desk(tmp_path, cluster(NODES))
-    desk.use(desk.cluster, allocate(vm("new")))
-    imports = run("hail", desk.cluster_file, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    admin = Admin(tmp_path, cluster(NODES))
+    admin.use(admin.cluster, allocate(vm("new")))
+    imports = run("hail", admin.cluster_file, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "htools.groups" in imports and "reserv" not in imports and "sqlite3" not in imports

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pyrsistent import pmap
 from returns.pipeline import is_successful
 
-from htools.formats.scontrol.saved import encode_book, parse_export
+from htools.formats.reservations.saved import encode_book, parse_export
 from htools.model.values import replace
 from htools.reservations import Book, Job, delete, earliest_start, tick
 from htools.reservations.book import book_of, listed

@@ -13,12 +13,12 @@ import pytest
 from returns.pipeline import is_successful
 
 from htools import store
-from htools.formats.scontrol.saved import encode_book, parse_export
+from htools.formats.reservations.saved import encode_book, parse_export
 from htools.reservations import Book
 from htools.reservations.book import listed
 from tests.clusters import cluster, node
 from tests.commands import run
-from tests.reservations.desk import Desk
+from tests.reservations.admin import Admin
 from tests.reservations.values import MONDAY, NOW, at, creating
 
 VERSION_1 = Path(__file__).with_name("version-1.db")
@@ -176,9 +176,9 @@ def test_twenty_writers_at_once_lose_nothing_and_double_book_nothing(tmp_path):
 
 
 def test_commands_that_race_for_one_node_have_one_winner(tmp_path):
-    desk = Desk(tmp_path, cluster([node("n1")]))
+    admin = Admin(tmp_path, cluster([node("n1")]))
     with ThreadPoolExecutor(4) as pool:
-        done = list(pool.map(desk.call, [f"create {MONDAY} Nodes=n1"] * 4))
+        done = list(pool.map(admin.call, [f"create {MONDAY} Nodes=n1"] * 4))
     assert sorted(each.stderr[:14] for each in done) == ["", *["Error: overlap"] * 3]
 
 

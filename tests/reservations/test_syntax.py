@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from htools.formats.scontrol.hostlist import compress, expand
-from htools.formats.scontrol.times import parse_duration, parse_time
-from htools.formats.scontrol.words import CREATE_KEYS, parse_words
+from htools.formats.reservations.hostlist import compress, expand
+from htools.formats.reservations.times import parse_duration, parse_time
+from htools.formats.reservations.words import CREATE_KEYS, parse_words
 from htools.reservations.wording import time_text
 from tests.reservations.fuzzing import TARGETS
 from tests.reservations.values import at, kind, request

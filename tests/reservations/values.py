@@ -3,8 +3,8 @@
 from pyrsistent import pmap
 from returns.pipeline import is_successful
 
-from htools.formats.scontrol.times import parse_time
-from htools.formats.scontrol.words import UPDATE_KEYS, parse_words
+from htools.formats.reservations.times import parse_time
+from htools.formats.reservations.words import UPDATE_KEYS, parse_words
 from htools.reservations import Book, Host, Job, Partition, Site, create, update
 
 

@@ -9,8 +9,8 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools import store
-from htools.cli.inputs import DEFAULT_RESERVATIONS
-from htools.cli.reservation_clock import read_time, reading_zone
+from htools.cli.attached import DEFAULT_RESERVATIONS
+from htools.cli.clock import read_time, reading_zone
 from htools.cli.shell import or_fail
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
@@ -19,7 +19,7 @@ from htools.model.values import BadInput
 from htools.model.words import printable
 from htools.planning.admission import moves_in_emergency
 from htools.planning.hooks import Hooks
-from htools.planning.reserved import Reserved, reservation_hooks, reserved_at
+from htools.planning.reservations.hooks import Reserved, reservation_hooks, reserved_at
 from htools.reservations.book import Book
 
 

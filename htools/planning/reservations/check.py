@@ -10,8 +10,8 @@ from htools.model.cluster import Cluster, in_order
 from htools.model.words import listing
 from htools.planning.answer import Allocator
 from htools.planning.check import Finding
-from htools.planning.reserved import Reserved, anonymous, foreign_holds, own_hold
-from htools.planning.reserved_site import cluster_tag_faults, instance_tag_faults
+from htools.planning.reservations.hooks import Reserved, anonymous, foreign_holds, own_hold
+from htools.planning.reservations.site import cluster_tag_faults, instance_tag_faults
 from htools.reservations.book import listed
 from htools.reservations.jobs import confines, is_overrunning, submit
 from htools.reservations.schedule import second_at

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from pyrsistent import pmap
 from returns.result import Failure, Result, Success
 
-from htools.formats.scontrol.times import duration_text, parse_duration
+from htools.formats.reservations.times import duration_text, parse_duration
 from htools.reservations.clock import MINUTE
 from htools.reservations.records import DERIVED_FLAGS, Features, Flag, Licenses, Refusal, Reservation, is_name
 from htools.reservations.schedule import PERIODS

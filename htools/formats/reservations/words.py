@@ -8,9 +8,9 @@ from functools import reduce
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.formats.scontrol.hostlist import expand
-from htools.formats.scontrol.lists import items, parse_features, parse_flags, parse_licenses, parse_tres
-from htools.formats.scontrol.times import parse_duration, parse_time
+from htools.formats.reservations.hostlist import expand
+from htools.formats.reservations.lists import items, parse_features, parse_flags, parse_licenses, parse_tres
+from htools.formats.reservations.times import parse_duration, parse_time
 from htools.model.values import replace
 from htools.reservations.clock import MINUTE, is_zone
 from htools.reservations.records import Refusal

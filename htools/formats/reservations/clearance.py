@@ -7,12 +7,12 @@ from toolz import unique
 
 from htools.formats.phrases import listing
 from htools.formats.reasons import move_warnings, why_stuck
-from htools.formats.scontrol.hostlist import compress
+from htools.formats.reservations.hostlist import compress
 from htools.formats.script import comment, move_commands, move_outages, script_lines
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Move, Stuck
 from htools.model.values import replace
-from htools.planning.vacate import Clearance
+from htools.planning.reservations.vacate import Clearance
 from htools.reservations.wording import time_text
 
 

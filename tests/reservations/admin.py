@@ -8,7 +8,7 @@ from tests.messages import message
 BEFORE, DURING, AFTER = "2031-03-01T00:00", "2031-03-03T10:30", "2031-03-03T11:00"
 
 
-class Desk:
+class Admin:
     def __init__(self, folder, cluster):
         self.state, self.cluster_file = folder / "state.db", folder / "cluster.json"
         self.use(cluster)

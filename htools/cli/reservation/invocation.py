@@ -7,15 +7,16 @@ from functools import cached_property
 from pathlib import Path
 
 from htools import store
-from htools.cli.inputs import DEFAULT_RESERVATIONS, cluster_from
-from htools.cli.reservation_clock import local_zone, or_refuse, read_time
-from htools.cli.reservation_hooks import read_book_of, warn_of_absence
+from htools.cli.attached import DEFAULT_RESERVATIONS
+from htools.cli.clock import local_zone, or_refuse, read_time
+from htools.cli.inputs import cluster_from
+from htools.cli.reserved import read_book_of, warn_of_absence
 from htools.cli.shell import misused, or_fail
 from htools.formats.phrases import printable
-from htools.formats.scontrol.words import parse_words
+from htools.formats.reservations.words import parse_words
 from htools.model.cluster import Cluster
-from htools.planning.reserved import Reserved, reserved_at
-from htools.planning.reserved_site import cluster_tag_faults, site_of
+from htools.planning.reservations.hooks import Reserved, reserved_at
+from htools.planning.reservations.site import cluster_tag_faults, site_of
 from htools.reservations.book import Book
 from htools.reservations.request import Request
 from htools.reservations.site import Site
@@ -31,7 +32,7 @@ def warn_of(notices: Iterable[Notice]) -> None:
         warn(f"{'URGENT' if notice.urgent else 'Warning'}: {notice_text(notice)}")
 
 
-class Desk:
+class Invocation:
     """The arguments, the time, and the cluster, which is read when it is first needed."""
 
     def __init__(self, args: argparse.Namespace) -> None:

@@ -8,8 +8,8 @@ from textwrap import wrap
 
 from toolz import groupby
 
-from htools.formats.scontrol.hostlist import compress
-from htools.formats.scontrol.times import duration_text
+from htools.formats.reservations.hostlist import compress
+from htools.formats.reservations.times import duration_text
 from htools.model.words import printable
 from htools.reservations.clock import DAY, HOUR, MINUTE, WEEK, local, utc_offset
 from htools.reservations.records import Hold

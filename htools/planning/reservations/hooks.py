@@ -16,7 +16,7 @@ from htools.model.restriction import Restriction
 from htools.model.values import replace
 from htools.planning.admission import allocations_in, instances_moved_by, is_emergency, moves_in_emergency
 from htools.planning.hooks import Hooks
-from htools.planning.reserved_site import instance_tag_faults, job_of, license_tag_faults, licensed_jobs, site_with
+from htools.planning.reservations.site import instance_tag_faults, job_of, license_tag_faults, licensed_jobs, site_with
 from htools.reservations.access import is_member
 from htools.reservations.book import Book, holds_in, maintenance_nodes
 from htools.reservations.clock import DAY, FOREVER

@@ -20,7 +20,7 @@ from htools.model.restriction import Restriction
 from htools.model.values import replace
 from htools.moves.evacuate import move_all, move_off, move_to_best_group
 from htools.planning.answer import Allocator
-from htools.planning.reserved import Reserved
+from htools.planning.reservations.hooks import Reserved
 from htools.reservations.access import is_member
 from htools.reservations.records import Hold
 

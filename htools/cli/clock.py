@@ -9,7 +9,7 @@ from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools.cli.shell import fail
-from htools.formats.scontrol.times import parse_time
+from htools.formats.reservations.times import parse_time
 from htools.reservations.clock import is_zone
 from htools.reservations.records import Refusal
 from htools.reservations.wording import refusal_text

@@ -6,23 +6,23 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
+from htools.cli.clock import or_refuse, with_way_out
 from htools.cli.inputs import allocator_with
-from htools.cli.reservation_clock import or_refuse, with_way_out
-from htools.cli.reservation_desk import Desk, warn, warn_of
+from htools.cli.reservation.invocation import Invocation, warn, warn_of
 from htools.cli.shell import fail, or_fail, print_json
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
 from htools.formats.reasons import warnings_of
-from htools.formats.scontrol.clearance import ClearanceReport, clearance_report, clearance_script
-from htools.formats.scontrol.hostlist import compress
-from htools.formats.scontrol.words import CLAIM_KEYS, WINDOW_KEYS
+from htools.formats.reservations.clearance import ClearanceReport, clearance_report, clearance_script
+from htools.formats.reservations.hostlist import compress
+from htools.formats.reservations.words import CLAIM_KEYS, WINDOW_KEYS
 from htools.model.names import unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import replace
 from htools.planning.capacity.demand import request_for
-from htools.planning.reserved import Reserved, reservation_hooks
-from htools.planning.reserved_opening import earliest_placement
-from htools.planning.vacate import vacate as plan_vacating
+from htools.planning.reservations.hooks import Reserved, reservation_hooks
+from htools.planning.reservations.opening import earliest_placement
+from htools.planning.reservations.vacate import vacate as plan_vacating
 from htools.reservations.book import find
 from htools.reservations.changes import outage
 from htools.reservations.clock import MINUTE, in_range
@@ -34,51 +34,51 @@ from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
 
 
-def _print_never(desk: Desk, reason: str) -> None:
-    if desk.args.json:
+def _print_never(call: Invocation, reason: str) -> None:
+    if call.args.json:
         print_json({"start": None, "nodes": [], "reason": reason})
     else:
         print(f"Never: {reason}")
 
 
-def _print_opening(desk: Desk, start: int, nodes: tuple[str, ...], warnings: list[str]) -> None:
-    if desk.args.json:
-        print_json({"start": time_text(start, desk.zone), "nodes": nodes, "warnings": warnings})
+def _print_opening(call: Invocation, start: int, nodes: tuple[str, ...], warnings: list[str]) -> None:
+    if call.args.json:
+        print_json({"start": time_text(start, call.zone), "nodes": nodes, "warnings": warnings})
     else:
-        words = f"StartTime={time_text(start, desk.zone)} Nodes={compress(nodes)}"
+        words = f"StartTime={time_text(start, call.zone)} Nodes={compress(nodes)}"
         print(words, *(f"Warning: {warning}" for warning in warnings), sep="\n")
 
 
-def _when_nodes(desk: Desk) -> None:
-    request = desk.request(("StartTime", "Duration", *CLAIM_KEYS))
-    found = earliest_window(desk.reserved().book, desk.site, request, desk.now)
+def _when_nodes(call: Invocation) -> None:
+    request = call.request(("StartTime", "Duration", *CLAIM_KEYS))
+    found = earliest_window(call.reserved().book, call.site, request, call.now)
     if not is_successful(found) and (found.failure().kind == "nodes_busy" or found.failure().hold):
-        _print_never(desk, with_way_out(found.failure(), desk.zone))
+        _print_never(call, with_way_out(found.failure(), call.zone))
     else:
-        draft = or_refuse(found, desk.zone)
-        _print_opening(desk, draft.schedule.start, draft.nodes, [])
+        draft = or_refuse(found, call.zone)
+        _print_opening(call, draft.schedule.start, draft.nodes, [])
 
 
-def _when_instance(desk: Desk) -> None:
-    asked, (size, _) = desk.request(("StartTime", "Duration")), or_fail(read_weighted_size(desk.args.size))
-    allocate = request_for(size, next(unused_names(desk.cluster.instances, "new")))
-    since = max(desk.now, asked.start.instant if asked.start else desk.now)
+def _when_instance(call: Invocation) -> None:
+    asked, (size, _) = call.request(("StartTime", "Duration")), or_fail(read_weighted_size(call.args.size))
+    allocate = request_for(size, next(unused_names(call.cluster.instances, "new")))
+    since = max(call.now, asked.start.instant if asked.start else call.now)
     seconds = None if asked.duration_minutes is None else asked.duration_minutes * MINUTE
     if seconds is not None and not (seconds and in_range(since + seconds)):
         fail("invalid_time: the duration must be above 0, and end before the year 3000")
-    allocator = partial(allocator_with, desk.args)
-    start, answer = earliest_placement(allocator, desk.reserved(), desk.cluster, allocate, since, seconds)
+    allocator = partial(allocator_with, call.args)
+    start, answer = earliest_placement(allocator, call.reserved(), call.cluster, allocate, since, seconds)
     if isinstance(answer.outcome, Allocation):
-        _print_opening(desk, start, answer.outcome.placement.nodes, warnings_of(answer))
+        _print_opening(call, start, answer.outcome.placement.nodes, warnings_of(answer))
     else:
-        _print_never(desk, reply_to(answer).info.removeprefix("Request failed: "))
+        _print_never(call, reply_to(answer).info.removeprefix("Request failed: "))
 
 
-def when(desk: Desk) -> None:
-    if desk.args.size is None:
-        _when_nodes(desk)
+def when(call: Invocation) -> None:
+    if call.args.size is None:
+        _when_nodes(call)
     else:
-        _when_instance(desk)
+        _when_instance(call)
 
 
 def _next_hold(now: int, reservation: Reservation) -> Result[Hold, Refusal]:
@@ -102,13 +102,13 @@ def _repeat_warnings(report: ClearanceReport) -> None:
         warn(f"Warning: {line}")
 
 
-def vacate(desk: Desk) -> None:
-    request = desk.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
-    reserved = desk.reserved()
-    hold = or_refuse(_to_vacate(reserved, request).bind(partial(_next_hold, desk.now)), desk.zone)
-    allocator = allocator_with(desk.args, desk.cluster, reservation_hooks(reserved))
-    report = clearance_report(plan_vacating(allocator, reserved, hold), desk.zone)
-    if desk.args.json:
+def vacate(call: Invocation) -> None:
+    request = call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
+    reserved = call.reserved()
+    hold = or_refuse(_to_vacate(reserved, request).bind(partial(_next_hold, call.now)), call.zone)
+    allocator = allocator_with(call.args, call.cluster, reservation_hooks(reserved))
+    report = clearance_report(plan_vacating(allocator, reserved, hold), call.zone)
+    if call.args.json:
         print_json(report)
     else:
         print(clearance_script(report), flush=True)

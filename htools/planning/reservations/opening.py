@@ -12,8 +12,8 @@ from htools.model.requests import Allocate
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.hooks import NO_HOOKS, Hooks
-from htools.planning.reserved import Reserved, foreign_holds, reservation_hooks
-from htools.planning.reserved_site import UNTIL_TAG, site_of
+from htools.planning.reservations.hooks import Reserved, foreign_holds, reservation_hooks
+from htools.planning.reservations.site import UNTIL_TAG, site_of
 from htools.reservations.access import is_member
 from htools.reservations.book import maintenance_nodes
 from htools.reservations.clock import LAST_INSTANT

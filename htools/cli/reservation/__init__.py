@@ -5,17 +5,15 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from htools.cli import reservation_changes as changes
-from htools.cli import reservation_plans as plans
-from htools.cli import reservation_views as views
-from htools.cli.attached import add_live_flag
-from htools.cli.inputs import DEFAULT_RESERVATIONS, add_now_flag, add_placement_flags
-from htools.cli.reservation_desk import Desk
+from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag
+from htools.cli.inputs import add_now_flag, add_placement_flags
+from htools.cli.reservation import changes, plans, views
+from htools.cli.reservation.invocation import Invocation
 from htools.cli.shell import command_parser
 
 
 class Verb(NamedTuple):
-    run: Callable[[Desk], None]
+    run: Callable[[Invocation], None]
     summary: str
     example: str
 
@@ -88,5 +86,5 @@ def main(argv: list[str]) -> int:
     if name not in VERBS:
         print(f"htools reservation: unknown verb {name!r}\n{_usage()}" if name else _usage(), file=sys.stderr)
         return 2
-    VERBS[name].run(Desk(_arguments(verb_parser(name), rest)))
+    VERBS[name].run(Invocation(_arguments(verb_parser(name), rest)))
     return 0

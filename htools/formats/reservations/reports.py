@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
-from htools.formats.scontrol.hostlist import compress
-from htools.formats.scontrol.lists import features_text, flag_texts, licenses_text
-from htools.formats.scontrol.times import duration_text
+from htools.formats.reservations.hostlist import compress
+from htools.formats.reservations.lists import features_text, flag_texts, licenses_text
+from htools.formats.reservations.times import duration_text
 from htools.reservations.accounting import Event
 from htools.reservations.records import Reservation
 from htools.reservations.schedule import has_ended, is_active, next_window
