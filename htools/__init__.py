@@ -38,8 +38,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from htools.formats.capacity.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
-    from htools.library import (
+    from htools.api.library import (
         add_nodes,
         allocate,
         capacity,
@@ -52,6 +51,7 @@ if TYPE_CHECKING:
         survival,
         sweep,
     )
+    from htools.api.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
     from htools.model.cluster import Cluster
     from htools.planning.capacity.demand import Size
 else:
@@ -59,7 +59,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'htools' has no attribute {name!r}")
-        return getattr(import_module("htools.library"), name)
+        return getattr(import_module("htools.api.library"), name)
 
     def __dir__() -> list[str]:
         return list(__all__)

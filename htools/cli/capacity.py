@@ -13,13 +13,12 @@ from returns.curry import partial
 from toolz import unique
 
 from htools.cli.clock import read_time, reading_zone
+from htools.api.findings import capacity_of, purchase_of, survival_of
+from htools.api.results import Capacity, InputError
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
 from htools.cli.shell import command_parser, fail, misused, or_fail, print_json
 from htools.cli.visible import unguarded
 from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
-from htools.formats.capacity.findings import capacity_of, purchase_of, survival_of
-from htools.formats.capacity.report import Finding, Report, name_of, report_csv, report_json
-from htools.formats.capacity.results import Capacity, InputError
 from htools.formats.capacity.words import (
     NODE_KEYS,
     SIZE_KEYS,
@@ -38,6 +37,7 @@ from htools.planning.capacity.fill import Attempt, fill, unwatched
 from htools.planning.capacity.loss import Ready
 from htools.planning.capacity.purchase import smallest_offer
 from htools.planning.capacity.scenario import Scenario, WhatIf, scenario_of
+from htools.reports.capacity import Finding, Report, name_of, report_csv, report_json
 
 # Off a terminal no line should wrap.
 UNLIMITED_WIDTH = 10_000
@@ -180,7 +180,7 @@ def with_progress(name: str, tried: Iterator[Attempt], most: int) -> Iterator[At
 def print_tables(report: Report) -> None:
     from rich.console import Console
 
-    from htools.formats.capacity.terminal import renderables
+    from htools.reports.terminal import renderables
 
     console = Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
     with console.capture() as captured:
@@ -201,7 +201,7 @@ def check_page(args: argparse.Namespace) -> None:
 
 
 def write_page(path: Path, report: Report) -> None:
-    from htools.formats.capacity.page import page_of
+    from htools.reports.page import page_of
 
     try:
         path.write_text(page_of(report), encoding="utf-8")

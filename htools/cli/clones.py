@@ -55,9 +55,9 @@ def print_cib(args: argparse.Namespace) -> None:
 def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     # These bring in numpy, which a CIB does not need.
     from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_from
-    from htools.formats.services import MAX_SPEC_MIB, read_services
-    from htools.formats.services_report import services_json, services_text, services_warnings
-    from htools.planning.services import plan_services
+    from htools.formats.services.reader import MAX_SPEC_MIB, read_services
+    from htools.formats.services.report import services_json, services_text, services_warnings
+    from htools.planning.services.plan import plan_services
 
     add_allocator_flags(parser)
     args = parser.parse_args(argv)

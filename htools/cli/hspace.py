@@ -16,8 +16,8 @@ from htools.model.cluster import Cluster
 from htools.model.instance import TEMPLATES
 from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.values import replace
-from htools.planning.space.passes import Space, measure_space
-from htools.planning.space.question import Question
+from htools.planning.hspace.passes import Space, measure_space
+from htools.planning.hspace.question import Question
 
 NO_LIMIT = -1
 

@@ -11,11 +11,11 @@ from returns.pipeline import is_successful
 from htools.formats.cib.reader import plan_cib
 from htools.formats.clone_report import plan_dot, plan_text
 from htools.formats.clusters import read_cluster
-from htools.formats.services import read_services
-from htools.formats.services_report import services_text
+from htools.formats.services.reader import read_services
+from htools.formats.services.report import services_text
 from htools.model.options import Options
 from htools.planning.answer import allocator_for
-from htools.planning.services import plan_services
+from htools.planning.services.plan import plan_services
 from tests.commands import ROOT
 
 CIB = (ROOT / "examples/standby.xml").read_bytes()

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htools.formats.clusters import read_cluster
-from htools.formats.services import read_services
-from htools.formats.services_report import commands, services_json, services_text
+from htools.formats.services.reader import read_services
+from htools.formats.services.report import commands, services_json, services_text
 from htools.kernel.state import add_instance, state_of
 from htools.model.instance import Disk, Instance, disk_needed_mib
 from htools.model.options import Options
 from htools.model.values import replace
 from htools.planning.answer import allocator_for
-from htools.planning.services import plan_services
+from htools.planning.services.plan import plan_services
 from tests.clusters import cluster, node, vm
 from tests.commands import ROOT, run
 from tests.messages import message

@@ -18,9 +18,9 @@ from htools.formats.hspace.sizes import read_alloc
 from htools.formats.node_table import FIELDS, node_table
 from htools.formats.simulate import simulated_cluster
 from htools.model.limits import MAX_FIGURE
-from htools.planning.space.passes import measure_space
-from htools.planning.space.question import Question
-from htools.planning.space.sizes import Size
+from htools.planning.hspace.passes import measure_space
+from htools.planning.hspace.question import Question
+from htools.planning.hspace.sizes import Size
 from tests.clusters import Dice
 
 ODD_WORDS = (

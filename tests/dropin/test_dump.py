@@ -10,7 +10,7 @@ from htools.kernel.state import state_of
 from htools.model.instance import Disk
 from htools.model.policy import Policy
 from htools.model.values import replace
-from htools.planning.space.totals import totals_of
+from htools.planning.hspace.totals import totals_of
 from tests.clusters import Dice, cluster, node, vm
 from tests.dropin.fuzzing import FUZZERS
 from tests.dropin.ganeti import needs_ganeti, theirs

@@ -7,11 +7,11 @@ from htools.model.cluster import in_order
 from htools.model.fail_modes import failure_counts
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.values import replace
-from htools.planning.space.filling import Filled, Rules, attempt, fill, guarded_bench
-from htools.planning.space.passes import measure_space
-from htools.planning.space.question import Question
-from htools.planning.space.sizes import DIMENSIONS, Kind, Size, instance_of, shrunk, steps_above
-from htools.planning.space.tiers import fill_in_tiers
+from htools.planning.hspace.filling import Filled, Rules, attempt, fill, guarded_bench
+from htools.planning.hspace.passes import measure_space
+from htools.planning.hspace.question import Question
+from htools.planning.hspace.sizes import DIMENSIONS, Kind, Size, instance_of, shrunk, steps_above
+from htools.planning.hspace.tiers import fill_in_tiers
 from tests.clusters import GIB, ROOMY, cluster, group, node, vm
 
 EIGHT_GIB = Size(8 * GIB, 10 * GIB, 1, 1)

@@ -1,1 +1,1 @@
-"""Capacity questions as people put them, and the answers as they read them."""
+"""Sizes, nodes and what-ifs, as a planner gives them."""

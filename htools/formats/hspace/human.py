@@ -6,9 +6,9 @@ from htools.formats.node_table import aligned
 from htools.formats.phrases import printable, refusal_clause
 from htools.kernel.figures import share
 from htools.model.words import listing
-from htools.planning.space.passes import Pass, Space
-from htools.planning.space.sizes import Size, instance_of
-from htools.planning.space.totals import Totals, totals_of
+from htools.planning.hspace.passes import Pass, Space
+from htools.planning.hspace.sizes import Size, instance_of
+from htools.planning.hspace.totals import Totals, totals_of
 
 
 def human_report(space: Space) -> str:

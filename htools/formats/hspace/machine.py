@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from htools.kernel.figures import share
-from htools.planning.space.passes import Pass, Space
-from htools.planning.space.sizes import Kind, Size, instance_of
-from htools.planning.space.totals import Resources, Totals, totals_of
+from htools.planning.hspace.passes import Pass, Space
+from htools.planning.hspace.sizes import Kind, Size, instance_of
+from htools.planning.hspace.totals import Resources, Totals, totals_of
 
 Keys: TypeAlias = Mapping[str, object]
 

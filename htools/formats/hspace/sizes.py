@@ -4,7 +4,7 @@ from returns.result import Failure, Result
 
 from htools.formats.units import read_count, read_size
 from htools.model.values import BadInput
-from htools.planning.space.sizes import Size
+from htools.planning.hspace.sizes import Size
 
 
 def read_alloc(flag: str, text: str) -> Result[Size, BadInput]:

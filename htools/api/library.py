@@ -11,10 +11,10 @@ from returns.pipeline import is_successful
 from returns.result import Result
 from toolz import concat
 
+from htools.api.findings import capacity_of, placement_of, purchase_of, survival_of
+from htools.api.results import Capacity, InputError, Key, Placed, Purchase, Refused, Survival, Sweep
 from htools.formats.capacity import figures
 from htools.formats.capacity.figures import Figure, optional, positive_count, read_ratio
-from htools.formats.capacity.findings import capacity_of, placement_of, purchase_of, survival_of
-from htools.formats.capacity.results import Capacity, InputError, Key, Placed, Purchase, Refused, Survival, Sweep
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.formats.units import read_count, read_size

@@ -22,7 +22,7 @@ from htools.model.options import Options
 from htools.model.outcomes import GroupResult
 from htools.model.refusals import Miss, Refusal
 from htools.model.values import replace
-from htools.planning.space.sizes import Kind, Size, instance_of
+from htools.planning.hspace.sizes import Kind, Size, instance_of
 
 
 class Rules(Struct, frozen=True):

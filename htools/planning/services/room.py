@@ -21,7 +21,7 @@ from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, answer
-from htools.planning.services_spec import Service
+from htools.planning.services.spec import Service
 from htools.rules.replicas import domains_of
 
 

@@ -17,7 +17,7 @@ from htools.model.instance import TEMPLATES, Disk, Instance, Template, disk_need
 from htools.model.limits import MAX_FIGURE
 from htools.model.values import BadInput
 from htools.model.words import offer, unknown
-from htools.planning.services_spec import PROMOTED_TAG, Service
+from htools.planning.services.spec import PROMOTED_TAG, Service
 from htools.rules.tags import CLONE
 
 MAX_SPEC_MIB = 1

@@ -10,7 +10,7 @@ from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template
 from htools.model.names import full_name
 from htools.model.values import BadInput, replace
-from htools.planning.space.sizes import Size
+from htools.planning.hspace.sizes import Size
 
 
 class Question(Struct, frozen=True, kw_only=True):

@@ -13,9 +13,9 @@ from htools.formats.reasons import warnings_of, why_refused, why_stuck
 from htools.formats.script import comment, gnt_instance, move_commands, move_outages, outages, script_lines
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, Stuck, Survey
-from htools.planning.services import Change, ServicePlan
-from htools.planning.services_room import Crowded, Parked, Waiting
-from htools.planning.services_spec import PROMOTED_TAG
+from htools.planning.services.plan import Change, ServicePlan
+from htools.planning.services.room import Crowded, Parked, Waiting
+from htools.planning.services.spec import PROMOTED_TAG
 
 # The engine's scores mean nothing to a Ganeti operator: here they only tell usable nodes from drained ones.
 _SENTENCES: Mapping[Kind, str] = {

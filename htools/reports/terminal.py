@@ -7,9 +7,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from htools.formats.capacity import outline
-from htools.formats.capacity.report import Report, warnings_in
 from htools.formats.phrases import printable
+from htools.reports import outline
+from htools.reports.capacity import Report, warnings_in
 
 
 def renderables(report: Report) -> Iterator[RenderableType]:

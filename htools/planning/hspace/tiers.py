@@ -10,8 +10,8 @@ from functools import cache
 from typing import TypeAlias
 
 from htools.model.fail_modes import fail_mode, failure_counts
-from htools.planning.space.filling import Attempt, Bench, Filled, Rules, attempt, fill, filling_bench, guarded_bench
-from htools.planning.space.sizes import DIMENSIONS, Dimension, Size, instance_of, shrunk, steps_above
+from htools.planning.hspace.filling import Attempt, Bench, Filled, Rules, attempt, fill, filling_bench, guarded_bench
+from htools.planning.hspace.sizes import DIMENSIONS, Dimension, Size, instance_of, shrunk, steps_above
 
 Try: TypeAlias = Callable[[Size], Attempt]
 

@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from msgspec import Struct
 
-from htools.formats.capacity.report import Finding, Report
-from htools.formats.capacity.results import Row
+from htools.api.results import Row
 from htools.formats.phrases import printable
 from htools.kernel.gauges import Gauge
 from htools.planning.capacity.fill import Reading
+from htools.reports.capacity import Finding, Report
 
 RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
 IN_USE, ADDED, RESERVED, LEFT = "#35597f", "#7fb2dd", "#f0cf9a", "#e3e6ea"

@@ -7,7 +7,7 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 from toolz import unique
 
-from htools.formats.capacity.results import Capacity, Placed, Purchase, Refused, Row, Survival
+from htools.api.results import Capacity, Placed, Purchase, Refused, Row, Survival
 from htools.formats.phrases import condition, counted, listing, size
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
 from htools.kernel.gauges import Amounts, gauge_of

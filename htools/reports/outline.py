@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from htools.formats.capacity.report import Finding, Report
-from htools.formats.capacity.results import Capacity, Purchase, Survival
+from htools.api.results import Capacity, Purchase, Survival
 from htools.formats.phrases import counted, listing
+from htools.reports.capacity import Finding, Report
 
 MIB_IN_GIB = 1024
 

@@ -19,8 +19,8 @@ from htools.model.tags import tags_with
 from htools.model.values import BadInput, replace
 from htools.model.words import offer
 from htools.planning.answer import Allocator, Answer
-from htools.planning.services_room import GanetiRoom, is_running
-from htools.planning.services_spec import PROMOTED_TAG, Service, is_replica
+from htools.planning.services.room import GanetiRoom, is_running
+from htools.planning.services.spec import PROMOTED_TAG, Service, is_replica
 
 # A usable node outscores a drained one by more than stickiness, so a replica leaves a drained node if it can.
 USABLE_SCORE, STICKINESS = 10, 1

@@ -7,7 +7,7 @@ from datetime import date
 
 from msgspec import Struct
 
-from htools.formats.capacity.results import Capacity, Purchase, Row, Survival
+from htools.api.results import Capacity, Purchase, Row, Survival
 from htools.formats.phrases import counted, printable, size
 from htools.planning.capacity.changes import Hardware
 from htools.planning.capacity.fill import Reading

@@ -2,10 +2,10 @@
 
 from base64 import b64encode
 
-from htools.formats.capacity import outline
-from htools.formats.capacity.charts import Chart, charts_of
-from htools.formats.capacity.report import Report, warnings_in
-from htools.formats.capacity.results import escape
+from htools.api.results import escape
+from htools.reports import outline
+from htools.reports.capacity import Report, warnings_in
+from htools.reports.charts import Chart, charts_of
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; max-width: 62rem; margin: 2rem auto;

@@ -19,10 +19,10 @@ from htools.model.options import Options
 from htools.model.refusals import Miss
 from htools.model.values import BadInput, replace
 from htools.planning.answer import allocator_for
-from htools.planning.space.filling import Filled, Rules, fill, is_redundant
-from htools.planning.space.question import Question, as_asked
-from htools.planning.space.sizes import Kind, Size, instance_of, size_of
-from htools.planning.space.tiers import fill_in_tiers
+from htools.planning.hspace.filling import Filled, Rules, fill, is_redundant
+from htools.planning.hspace.question import Question, as_asked
+from htools.planning.hspace.sizes import Kind, Size, instance_of, size_of
+from htools.planning.hspace.tiers import fill_in_tiers
 
 
 class Damage(Struct, frozen=True):

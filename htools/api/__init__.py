@@ -1,0 +1,1 @@
+"""The public API: the functions and results that `htools.__all__` names."""
