@@ -7,9 +7,10 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 from toolz import unique
 
-from htools.api.results import Capacity, Placed, Purchase, Refused, Row, Survival
+from htools.api.results import Capacity, Placed, Purchase, Refused, Survival
 from htools.formats.phrases import condition, counted, listing, size
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
+from htools.formats.tables import Row
 from htools.kernel.gauges import Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order

@@ -14,7 +14,7 @@ from toolz import concat
 from htools.api.findings import capacity_of, placement_of, purchase_of, survival_of
 from htools.api.results import Capacity, InputError, Key, Placed, Purchase, Refused, Survival, Sweep
 from htools.formats.capacity import figures
-from htools.formats.capacity.figures import Figure, optional, positive_count, read_ratio
+from htools.formats.capacity.figures import Figure, hardware_from, names_from, optional, positive_count, read_ratio
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.formats.units import read_count, read_size
@@ -38,7 +38,7 @@ ScoreOver: TypeAlias = Literal["cluster", "group"]
 
 def load(path: str | PathLike[str]) -> Cluster:
     """The cluster in an iallocator message or a Ganeti text dump. A file that cannot be read raises `OSError`."""
-    return _or_raise(read_cluster(Path(path).read_bytes())).cluster
+    return or_raise(read_cluster(Path(path).read_bytes())).cluster
 
 
 def new_cluster(
@@ -54,15 +54,15 @@ def new_cluster(
     cluster_tags: Iterable[str] = (),
 ) -> Cluster:
     """Empty nodes, all alike and each with `tags`, in one group whose policy allows any size."""
-    hardware = figures.hardware_from(like=None, group=group, memory=memory, disk=disk, cpus=cpus, tags=_names(tags))
+    hardware = hardware_from(group=group, memory=memory, disk=disk, cpus=cpus, tags=tags)
     built = changes.new_cluster(
-        count=_or_raise(positive_count("nodes", nodes)),
-        hardware=_or_raise(hardware),
-        spindles=_or_raise(positive_count("spindles", spindles)),
-        host_memory_mib=_or_raise(read_size("host_memory", str(host_memory))),
-        tags=_names(cluster_tags),
+        count=or_raise(positive_count("nodes", nodes)),
+        hardware=or_raise(hardware),
+        spindles=or_raise(positive_count("spindles", spindles)),
+        host_memory_mib=or_raise(read_size("host_memory", str(host_memory))),
+        tags=or_raise(names_from(cluster_tags)),
     )
-    return _or_raise(built)
+    return or_raise(built)
 
 
 def size(
@@ -81,15 +81,15 @@ def size(
     read = figures.size_from(
         memory=memory,
         vcpus=vcpus,
-        disks=list(disk) if isinstance(disk, Iterable) and not isinstance(disk, str) else [disk],
+        disks=disk,
         template=template,
         spindles=spindles,
-        tags=_names(tags),
-        networks=_names(networks),
+        tags=tags,
+        networks=networks,
         group=group,
         name=name,
     )
-    return _or_raise(read)
+    return or_raise(read)
 
 
 def allocate(
@@ -98,7 +98,7 @@ def allocate(
     """Where `hail` would put one instance, or why it would refuse. `score="group"` judges each group on its own."""
     if name in cluster.instances:
         raise InputError(f"the cluster already has an instance called {name!r}")
-    allocator, name = _ready(score, check_n1)(cluster), name or next(unused_names(cluster.instances, "new"))
+    allocator, name = ready_for(score, check_n1)(cluster), name or next(unused_names(cluster.instances, "new"))
     return Result.do(
         placed
         for connected in figures.connected(cluster, size).alt(lambda fault: Refused(fault.message))
@@ -118,17 +118,17 @@ def add_nodes(
     tags: Iterable[str] | None = None,
 ) -> Cluster:
     """With more empty nodes: like the one named, or else the first, but for what is given. `group` may be new."""
-    hardware = _hardware(like, memory, disk, cpus, group, tags)
-    return _or_raise(changes.add_nodes(cluster, _or_raise(read_count("count", str(count))), hardware))
+    hardware = or_raise(hardware_from(like, memory, disk, cpus, group, tags))
+    return or_raise(changes.add_nodes(cluster, or_raise(read_count("count", str(count))), hardware))
 
 
 def set_ratios(
     cluster: Cluster, *, vcpu: float | None = None, spindle: float | None = None, group: str | None = None
 ) -> Cluster:
     """With the policy's vCPU or spindle ratio changed, in one group or in all."""
-    vcpu_ratio = _or_raise(optional(read_ratio, "the vCPU ratio", vcpu))
-    spindle_ratio = _or_raise(optional(read_ratio, "the spindle ratio", spindle))
-    return _or_raise(changes.with_ratios(cluster, vcpu_ratio, spindle_ratio, group))
+    vcpu_ratio = or_raise(optional(read_ratio, "the vCPU ratio", vcpu))
+    spindle_ratio = or_raise(optional(read_ratio, "the spindle ratio", spindle))
+    return or_raise(changes.with_ratios(cluster, vcpu_ratio, spindle_ratio, group))
 
 
 def lose(cluster: Cluster, *targets: str | Iterable[str]) -> Cluster:
@@ -138,13 +138,13 @@ def lose(cluster: Cluster, *targets: str | Iterable[str]) -> Cluster:
 
 def survival(cluster: Cluster, *targets: str | Iterable[str]) -> Survival:
     """Which instances survive the loss of nodes, groups or tags such as `rack:1`, all at once, and which do not."""
-    lost = _or_raise(nodes_meant(cluster, concat(map(_names, targets))))
+    lost = or_raise(nodes_meant(cluster, concat(or_raise(names_from(each)) for each in targets)))
     return survival_of(lose_nodes(partial(allocator_for, options=Options()), cluster, lost))
 
 
 def capacity(cluster: Cluster, demand: Demand, *, score: ScoreOver = "cluster", check_n1: bool = True) -> Capacity:
     """How many more instances `hail` would place: of one size, or of a mix such as `{web: 3, database: 1}`."""
-    return capacity_of(_or_raise(fill(_ready(score, check_n1)(cluster), _mix(cluster, demand))))
+    return capacity_of(or_raise(fill(ready_for(score, check_n1)(cluster), _mix(cluster, demand))))
 
 
 def nodes_to_buy(
@@ -162,11 +162,11 @@ def nodes_to_buy(
     check_n1: bool = True,
 ) -> Purchase:
     """How many nodes, described as for `add_nodes`, must be added before `count` more instances fit."""
-    mix, wanted = _mix(cluster, demand), _or_raise(positive_count("count", count))
-    hardware = changes.suited_to(cluster, mix, _hardware(like, memory, disk, cpus, group, tags))
-    model = _or_raise(changes.model_node(cluster, hardware))
-    offer = smallest_offer(_ready(score, check_n1), cluster, mix, wanted, model, hardware)
-    return purchase_of(cluster, wanted, _or_raise(offer))
+    mix, wanted = _mix(cluster, demand), or_raise(positive_count("count", count))
+    hardware = changes.suited_to(cluster, mix, or_raise(hardware_from(like, memory, disk, cpus, group, tags)))
+    model = or_raise(changes.model_node(cluster, hardware))
+    offer = smallest_offer(ready_for(score, check_n1), cluster, mix, wanted, model, hardware)
+    return purchase_of(cluster, wanted, or_raise(offer))
 
 
 def sweep(
@@ -183,21 +183,13 @@ def sweep(
     return Sweep(zip(scenarios, results, strict=True))
 
 
-def _or_raise(outcome: Result[Value, BadInput]) -> Value:
+def or_raise(outcome: Result[Value, BadInput]) -> Value:
     if not is_successful(outcome):
         raise InputError(printable(outcome.failure().message))
     return outcome.unwrap()
 
 
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    """A lone string is one name, and not its letters."""
-    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    if strange := [name for name in listed if not isinstance(name, str)]:
-        raise InputError(f"a name is text, not {strange[0]!r}")
-    return listed
-
-
-def _ready(score: ScoreOver, check_n1: bool) -> Ready:
+def ready_for(score: ScoreOver, check_n1: bool) -> Ready:
     if score not in ("cluster", "group"):
         raise InputError(f"score is 'cluster' or 'group', not {score!r}")
     return partial(allocator_for, options=Options(score_per_group=score == "group", check_n1=check_n1))
@@ -207,16 +199,4 @@ def _mix(cluster: Cluster, demand: Demand) -> Mix:
     weighted = list(demand.items()) if isinstance(demand, Mapping) else [(demand, 1.0)]
     if not all(isinstance(each, Size) for each, _ in weighted):
         raise InputError("a demand is what htools.size(...) returns, or a dict from such sizes to their weights")
-    return _or_raise(figures.mix_from(weighted).bind(partial(figures.allowed_on, cluster)))
-
-
-def _hardware(
-    like: str | None,
-    memory: Figure | None,
-    disk: Figure | None,
-    cpus: int | None,
-    group: str | None,
-    tags: Iterable[str] | None,
-) -> changes.Hardware:
-    named = None if tags is None else _names(tags)
-    return _or_raise(figures.hardware_from(like=like, group=group, memory=memory, disk=disk, cpus=cpus, tags=named))
+    return or_raise(figures.mix_from(weighted).bind(partial(figures.allowed_on, cluster)))

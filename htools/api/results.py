@@ -1,19 +1,18 @@
 """The answers to capacity questions: frozen values that pickle, read well at a prompt, and convert to rows."""
 
-import html
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import date, timedelta
 from math import floor
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from htools.formats.phrases import counted, listing, printable
+from htools.formats.tables import Row, escape, html_table
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Score
 from htools.planning.capacity.limit import Limit
 
-Row: TypeAlias = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -139,18 +138,6 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
 
     def _repr_html_(self) -> str:
         return html_table(self.rows())
-
-
-def escape(text: str) -> str:
-    return html.escape(printable(text))
-
-
-def html_table(rows: Sequence[Row]) -> str:
-    if not rows:
-        return ""
-    heads = "".join(f"<th>{escape(head)}</th>" for head in rows[0])
-    lines = ("".join(f"<td>{escape('' if cell is None else str(cell))}</td>" for cell in row.values()) for row in rows)
-    return f"<table><tr>{heads}</tr>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
 def _notebook_view(result: object, rows: Sequence[Row], *remarks: str) -> str:

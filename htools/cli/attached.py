@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from htools.version import __version__
 
@@ -13,14 +13,42 @@ DEFAULT_SOCKET = "/var/run/ganeti/socket/ganeti-query"
 DEFAULT_RESERVATIONS = Path("/var/lib/ganeti/htools-reservations.db")
 
 
+class Flags(Protocol):
+    """A parser, or a group of its flags."""
+
+    def add_argument(self, *names: str, **settings: Any) -> argparse.Action: ...
+
+
 class CommandParser(argparse.ArgumentParser):
-    """argparse would give such a flag the next word, so a bare one is handed its default first."""
+    """It lists its `arguments`, those of its groups too, which argparse keeps to itself."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.arguments: list[argparse.Action] = []
+        self._listing(self)
+        super().__init__(**settings)
+
+    def add_argument_group(self, *args: Any, **settings: Any) -> Any:
+        return self._listing(super().add_argument_group(*args, **settings))
+
+    def add_mutually_exclusive_group(self, **settings: Any) -> Any:
+        return self._listing(super().add_mutually_exclusive_group(**settings))
+
+    def _listing(self, flags: Any) -> Any:
+        add = flags.add_argument
+
+        def add_and_list(*names: str, **settings: Any) -> argparse.Action:
+            self.arguments.append(add(*names, **settings))
+            return self.arguments[-1]
+
+        flags.add_argument = add_and_list
+        return flags
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         return super().parse_known_args(list(self._with_defaults(sys.argv[1:] if args is None else args)), namespace)
 
     def _with_defaults(self, words: Sequence[str]) -> Iterator[str]:
-        optional = [action for action in self._actions if action.option_strings and action.nargs == "?"]
+        """argparse would give such a flag the next word, so a bare one is handed its default first."""
+        optional = [action for action in self.arguments if action.option_strings and action.nargs == "?"]
         for at, word in enumerate(words):
             if word == "--":
                 yield from words[at:]
@@ -36,12 +64,12 @@ def _is_bare(word: str, spellings: Sequence[str]) -> bool:
     return re.sub("^-[vq]+", "-", word) in spellings
 
 
-def add_live_flag(parser: "argparse._ActionsContainer") -> None:
+def add_live_flag(parser: Flags) -> None:
     described = f"read the cluster from the master's LUXI socket: -L, or -LSOCKET in place of {DEFAULT_SOCKET}"
     parser.add_argument("-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, metavar="SOCKET", help=described)
 
 
-def add_ganeti_flags(parser: argparse.ArgumentParser, sources: "argparse._MutuallyExclusiveGroup") -> None:
+def add_ganeti_flags(parser: argparse.ArgumentParser, sources: Flags) -> None:
     """The flags that `hail` and `hspace` share. `sources` holds those that say where the cluster comes from."""
     sources.add_argument("-t", "--text-data", metavar="FILE", help="take the cluster from this text dump")
     described = "take an empty group, POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES]; once for each group"

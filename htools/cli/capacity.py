@@ -10,13 +10,12 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 from returns.curry import partial
-from toolz import unique
 
-from htools.cli.clock import read_time, reading_zone
 from htools.api.findings import capacity_of, purchase_of, survival_of
 from htools.api.results import Capacity, InputError
+from htools.cli.clock import read_time, reading_zone
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
-from htools.cli.shell import command_parser, fail, misused, or_fail, print_json
+from htools.cli.shell import command_parser, fail, misused, or_fail, print_json, write_output
 from htools.cli.visible import unguarded
 from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
 from htools.formats.capacity.words import (
@@ -31,13 +30,13 @@ from htools.formats.capacity.words import (
 from htools.formats.phrases import printable
 from htools.model.cluster import Cluster
 from htools.model.values import replace
-from htools.planning.capacity.changes import Hardware, model_node, suited_to
+from htools.planning.capacity.changes import NodeSpec, model_node, suited_to
 from htools.planning.capacity.demand import Mix
-from htools.planning.capacity.fill import Attempt, fill, unwatched
+from htools.planning.capacity.fill import Arrival, fill, unwatched
 from htools.planning.capacity.loss import Ready
 from htools.planning.capacity.purchase import smallest_offer
-from htools.planning.capacity.scenario import Scenario, WhatIf, scenario_of
-from htools.reports.capacity import Finding, Report, name_of, report_csv, report_json
+from htools.planning.capacity.scenario import WhatIf, WhatIfCluster, scenario_of
+from htools.reports.capacity import CapacityReport, ScenarioResult, name_of, report_csv, report_json
 
 # Off a terminal no line should wrap.
 UNLIMITED_WIDTH = 10_000
@@ -47,7 +46,7 @@ class Questions(Struct, frozen=True):
     """What is asked of every scenario."""
 
     mix: Mix
-    hardware: Hardware
+    hardware: NodeSpec
     need: int | None
     growth_per_week: float | None
 
@@ -97,9 +96,11 @@ def main(argv: list[str]) -> int:
     scenarios = {name_of(each): or_fail(scenario_of(ready, cluster, each)) for each in what_ifs}
     findings = {name: finding_for(args, ready, questions, cluster, scenario) for name, scenario in scenarios.items()}
     _, asked, *_ = what_ifs
-    report = Report(findings[name_of(asked)], tuple(findings.values()))
+    report = CapacityReport(findings[name_of(asked)], tuple(findings.values()))
     if args.html:
-        write_page(args.html, report)
+        from htools.reports.page import page_of  # for start-up: matplotlib
+
+        write_output(args.html, page_of(report))
     if args.json:
         print_json(report_json(report))
     elif args.csv:
@@ -118,15 +119,9 @@ def questions_from(args: argparse.Namespace) -> Questions:
     )
 
 
-def what_ifs_from(args: argparse.Namespace, hardware: Hardware) -> list[WhatIf]:
+def what_ifs_from(args: argparse.Namespace, hardware: NodeSpec) -> list[WhatIf]:
     """The cluster as it is, then what the flags ask about, then each `--compare`."""
-    flagged = what_if_from(
-        add_nodes=args.add_nodes,
-        hardware=hardware,
-        lose=list(unique(args.lose)),
-        vcpu_ratio=args.vcpu_ratio,
-        spindle_ratio=args.spindle_ratio,
-    )
+    flagged = what_if_from({key: getattr(args, key.replace("-", "_")) for key in WHAT_IF_KEYS}, hardware)
     compared = [or_fail(read_what_if(text, hardware)) for text in args.compare]
     what_ifs = [WhatIf(hardware=hardware), or_fail(flagged), *compared]
     if any(each.hardware != hardware and not each.new_nodes for each in what_ifs):
@@ -137,8 +132,8 @@ def what_ifs_from(args: argparse.Namespace, hardware: Hardware) -> list[WhatIf]:
 
 
 def finding_for(
-    args: argparse.Namespace, ready: Ready, questions: Questions, today: Cluster, scenario: Scenario
-) -> Finding:
+    args: argparse.Namespace, ready: Ready, questions: Questions, today: Cluster, scenario: WhatIfCluster
+) -> ScenarioResult:
     name, cluster, need = name_of(scenario.what_if), scenario.cluster, questions.need
     watch = partial(with_progress, name) if sys.stderr.isatty() else unwatched
     filled = or_fail(fill(ready(cluster), questions.mix, watch))
@@ -149,7 +144,7 @@ def finding_for(
         model = or_fail(model_node(today, hardware))
         offer = smallest_offer(ready, cluster, questions.mix, need, model, hardware, watch)
         purchase = purchase_of(cluster, need, or_fail(offer))
-    return Finding(
+    return ScenarioResult(
         name=name,
         capacity=capacity,
         readings=filled.readings,
@@ -168,7 +163,8 @@ def date_when_full(args: argparse.Namespace, capacity: Capacity, per_week: float
         fail(str(error))
 
 
-def with_progress(name: str, tried: Iterator[Attempt], most: int) -> Iterator[Attempt]:
+def with_progress(name: str, tried: Iterator[Arrival], most: int) -> Iterator[Arrival]:
+    # For start-up: only a terminal needs rich.
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import track
@@ -177,7 +173,8 @@ def with_progress(name: str, tried: Iterator[Attempt], most: int) -> Iterator[At
     yield from track(tried, escape(printable(name)), total=most, console=terminal, transient=True)
 
 
-def print_tables(report: Report) -> None:
+def print_tables(report: CapacityReport) -> None:
+    # For start-up: JSON and CSV do not need rich.
     from rich.console import Console
 
     from htools.reports.terminal import renderables
@@ -198,12 +195,3 @@ def check_page(args: argparse.Namespace) -> None:
         fail(f"cannot write {args.html}: there is no folder {args.html.parent}")
     if args.html.exists() and args.cluster and Path(args.cluster).exists() and args.html.samefile(args.cluster):
         fail(f"--html would overwrite the cluster's file, {args.cluster}")
-
-
-def write_page(path: Path, report: Report) -> None:
-    from htools.reports.page import page_of
-
-    try:
-        path.write_text(page_of(report), encoding="utf-8")
-    except OSError as error:
-        fail(f"cannot write {path}: {error.strerror}")

@@ -6,10 +6,9 @@ import sys
 import time
 
 from htools.cli.attached import add_live_flag
-from htools.cli.shell import command_parser, fail, or_fail, print_json, read_input
+from htools.cli.shell import command_parser, fail, or_fail, print_json, print_warning, read_input
 from htools.formats.cib.reader import MAX_CIB_MIB, plan_cib
 from htools.formats.clone_report import plan_dot, plan_json, plan_text
-from htools.model.words import printable
 
 
 def clones_parser() -> argparse.ArgumentParser:
@@ -73,4 +72,4 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         # Nobody reads the comments of a script that goes down a pipe.
         if args.dot or not sys.stdout.isatty():
             for warning in services_warnings(planned):
-                print(printable(f"Warning: {warning}"), file=sys.stderr)
+                print_warning(warning)

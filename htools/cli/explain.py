@@ -9,7 +9,7 @@ import msgspec
 
 from htools.cli.inputs import add_request_arguments, allocator_from, load_request
 from htools.cli.recording import REPLY, REQUEST
-from htools.cli.shell import command_parser, or_fail, print_json
+from htools.cli.shell import command_parser, or_fail, print_json, print_warning
 from htools.formats.explain.document import explanation_json
 from htools.formats.explain.text import explanation_text
 from htools.formats.iallocator.reply import Reply, reply_to
@@ -88,7 +88,4 @@ def compare_with_record(path: Path, reply: Reply) -> None:
         return
     if (recorded.success, msgspec.json.encode(recorded.result)) != (reply.success, msgspec.json.encode(reply.result)):
         called = shlex.join(["hail", *recorded.arguments])
-        print(
-            printable(f"Warning: hail answered otherwise at the time, when run as: {called} (see {path})"),
-            file=sys.stderr,
-        )
+        print_warning(f"hail answered otherwise at the time, when run as: {called} (see {path})")

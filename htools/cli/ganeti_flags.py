@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-from pathlib import Path
 
+from htools.cli.attached import CommandParser
 from htools.cli.inputs import load_cluster
-from htools.cli.shell import fail, or_fail
+from htools.cli.shell import or_fail, print_warning, write_output
 from htools.formats.dump.writer import write_dump
 from htools.formats.node_table import FIELDS, node_table
 from htools.formats.simulate import simulated_cluster
@@ -45,26 +45,19 @@ def warn_of_fields(fields: str | None) -> None:
     """As in Ganeti, a field that does not exist is no error."""
     for name in (fields or "").removeprefix("+").split(","):
         if name and name not in FIELDS:
-            print(f"Warning: -p: {unknown('field', name, FIELDS)}", file=sys.stderr)
+            print_warning(f"-p: {unknown('field', name, FIELDS)}")
 
 
 def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster) -> None:
     if prefix is None:
         return
     path = f"{prefix}.{suffix}"
-    try:
-        Path(path).write_bytes(or_fail(write_dump(cluster)).encode())
-    except OSError as error:
-        fail(f"cannot write {path}: {error.strerror}")
+    write_output(path, or_fail(write_dump(cluster)))
     print(f"The cluster state {moment} has been written to file '{path}'", file=sys.stderr)
 
 
-def print_completions(parser: argparse.ArgumentParser) -> None:
-    for action in parser._actions:
-        if not action.option_strings:
-            continue
+def print_completions(parser: CommandParser) -> None:
+    for action in sorted(parser.arguments, key=lambda action: not action.option_strings):
         offered = COMPLETIONS.get(str(action.metavar), "string")
-        print(",".join(action.option_strings), f"choices={','.join(action.choices)}" if action.choices else offered)
-    for action in parser._actions:
-        if not action.option_strings:
-            print(COMPLETIONS[str(action.metavar)], 1, 1)
+        offered = f"choices={','.join(action.choices)}" if action.choices else offered
+        print(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")

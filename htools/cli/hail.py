@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from htools.cli.attached import add_ganeti_flags
+from htools.cli.attached import CommandParser, add_ganeti_flags
 from htools.cli.inputs import add_request_arguments, allocator_from, request_bytes, request_from
 from htools.cli.shell import command_parser, misused, visible_json
 from htools.cli.warning import warn
@@ -19,7 +19,7 @@ from htools.model.cluster import Cluster
 from htools.planning.answer import answer
 
 
-def hail_parser() -> argparse.ArgumentParser:
+def hail_parser() -> CommandParser:
     parser = command_parser("hail", "Answer a Ganeti iallocator request.", "hail examples/allocate.json")
     add_request_arguments(parser)
     flag = parser.add_argument

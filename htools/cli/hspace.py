@@ -4,7 +4,7 @@ import argparse
 import gc
 import sys
 
-from htools.cli.attached import add_ganeti_flags, add_live_flag
+from htools.cli.attached import CommandParser, add_ganeti_flags, add_live_flag
 from htools.cli.ganeti_flags import offline_cluster, print_completions, print_nodes, save_cluster, warn_of_fields
 from htools.cli.inputs import add_host_memory_flag, cluster_from
 from htools.cli.shell import command_parser, misused, or_fail, whole_number
@@ -22,7 +22,7 @@ from htools.planning.hspace.question import Question
 NO_LIMIT = -1
 
 
-def hspace_parser() -> argparse.ArgumentParser:
+def hspace_parser() -> CommandParser:
     parser = command_parser(
         "htools hspace",
         "Count the instances that still fit, as Ganeti's hspace does. For hail's own count, see `htools capacity`.",
@@ -40,12 +40,7 @@ def hspace_parser() -> argparse.ArgumentParser:
     flag("--disk-template", choices=TEMPLATES, metavar="TEMPLATE", help="default: the first that the policy allows")
     flag("--standard-alloc", metavar="SIZE", help="DISK,MEMORY,CPUS[,SPINDLES] (default: the policy's standard)")
     flag("--tiered-alloc", metavar="SIZE", help="the size that the tiers start from (default: the policy's largest)")
-    flag(
-        "--spindle-use",
-        type=whole_number,
-        metavar="N",
-        help="each instance's spindle use (default: the policy's standard)",
-    )
+    flag("--spindle-use", type=whole_number, metavar="N", help="of each instance (default: the policy's standard)")
     flag("-l", "--max-length", type=limit, metavar="N", help="place at most this many in each pass")
     flag("-O", "--offline", action="append", default=[], metavar="NODE", help="take it as offline; may be repeated")
     flag("--max-cpu", type=ratio, metavar="RATIO", help="vCPUs per CPU, in place of the policy's ratio")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from htools.cli.hail import hail_parser
-from htools.cli.shell import command_parser, fail, misused
+from htools.cli.shell import command_parser, fail, misused, print_warning
 
 PLUGIN_FOLDER = Path("/usr/local/lib/ganeti/iallocators")
 DEFAULT_NAME = "pyhail"
@@ -51,12 +51,11 @@ def main(argv: list[str]) -> int:
             fail(f"{path} is not a launcher that this command wrote, so it stays; choose another name")
         write_launcher(path, flags)
     except OSError as error:
-        fail(
-            f"cannot write {path}: {error.strerror}{'; run this as root' if isinstance(error, PermissionError) else ''}"
-        )
+        advice = "; run this as root" if isinstance(error, PermissionError) else ""
+        fail(f"cannot write {path}: {error.strerror}{advice}")
     print(next_steps(path))
     for hazard in hazards:
-        print(f"Warning: {hazard}", file=sys.stderr)
+        print_warning(hazard)
     return 0
 
 

@@ -22,7 +22,7 @@ MAX_INPUT_MIB = 512
 HELP_WIDTH = 100
 
 
-def command_parser(name: str, description: str, example: str) -> argparse.ArgumentParser:
+def command_parser(name: str, description: str, example: str) -> CommandParser:
     return CommandParser(
         prog=name,
         description=description,
@@ -49,6 +49,10 @@ def misused(message: str) -> NoReturn:
     sys.exit(2)
 
 
+def print_warning(message: str) -> None:
+    print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
 def or_fail(outcome: Result[Value, BadInput]) -> Value:
     if not is_successful(outcome):
         fail(outcome.failure().message)
@@ -71,6 +75,13 @@ def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
     if len(chunks) > limit_mib:
         fail(too_large)
     return b"".join(chunks)
+
+
+def write_output(path: Path | str, text: str) -> None:
+    try:
+        Path(path).write_bytes(text.encode())
+    except OSError as error:
+        fail(f"cannot write {path}: {error.strerror}")
 
 
 def print_json(report: object) -> None:

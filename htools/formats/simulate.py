@@ -1,17 +1,17 @@
 """`--simulate`: an empty cluster from one `POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES[,EXCLUSIVE]]` a group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import get_args
 
-from msgspec import Struct
-from returns.iterables import Fold
-from returns.result import Failure, Result, Success
+from returns.result import Failure, Result
 
 from htools.formats.units import read_count, read_size
 from htools.model.cluster import AllocPolicy, Cluster, Group, Node
+from htools.model.faults import collected
 from htools.model.limits import MAX_NODES, checked_cluster, too_many
 from htools.model.policy import Policy
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 from htools.model.words import offer
 
 SYNTAX = "POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES[,EXCLUSIVE]]"
@@ -21,26 +21,13 @@ OPTIONAL_WORDS = ("1", "False")
 REQUIRED_WORDS = 5
 
 
-class GroupSpec(Struct, frozen=True):
-    alloc_policy: AllocPolicy
-    node_count: int
-    disk_mib: int
-    memory_mib: int
-    cpus: int
-    spindles: int
-    exclusive_storage: bool
-
-
 def simulated_cluster(texts: Sequence[str]) -> Result[Cluster, BadInput]:
-    specs: Result[tuple[GroupSpec, ...], BadInput] = Fold.collect(map(_group_spec, texts), Success(()))
-    return specs.bind(_cluster).alt(_naming_the_flag)
+    groups = collected(_simulated_group(number, text) for number, text in enumerate(texts, 1))
+    return groups.bind(_cluster).alt(lambda fault: BadInput(f"--simulate: {fault.message}"))
 
 
-def _naming_the_flag(fault: BadInput) -> BadInput:
-    return BadInput(f"--simulate: {fault.message}")
-
-
-def _group_spec(text: str) -> Result[GroupSpec, BadInput]:
+def _simulated_group(number: int, text: str) -> Result[tuple[Group, Node, int], BadInput]:
+    """The group, one of its nodes, and how many it has."""
     words = [word.strip() for word in text.split(",")]
     if not 0 <= len(words) - REQUIRED_WORDS <= len(OPTIONAL_WORDS):
         return Failure(BadInput(f"{text!r} is not {SYNTAX}, such as p,8,2t,256g,32"))
@@ -49,8 +36,10 @@ def _group_spec(text: str) -> Result[GroupSpec, BadInput]:
         return Failure(BadInput(f"unknown allocation policy {policy!r}; {offer('policies', policy, POLICIES)}"))
     if exclusive not in ("True", "False"):
         return Failure(BadInput(f"exclusive storage is True or False, not {exclusive!r}"))
+    group = Group(f"group-{number:02}", f"fake-uuid-{number:02}", POLICIES[policy], order=number)
+    node = partial(Node, f"node-{number:02}", group.name, host_cpus=1, exclusive_storage=exclusive == "True")
     return Result.do(
-        GroupSpec(POLICIES[policy], node_count, disk_mib, memory_mib, cpu_count, spindle_count, exclusive == "True")
+        (group, node(memory_mib, memory_mib, disk_mib, disk_mib, cpu_count, total_spindles=spindle_count), node_count)
         for node_count in read_count("node count", nodes)
         for disk_mib in read_size("disk size", disk)
         for memory_mib in read_size("memory size", memory)
@@ -59,34 +48,9 @@ def _group_spec(text: str) -> Result[GroupSpec, BadInput]:
     )
 
 
-def _cluster(specs: Sequence[GroupSpec]) -> Result[Cluster, BadInput]:
-    if excess := too_many("nodes", sum(spec.node_count for spec in specs), MAX_NODES):
+def _cluster(groups: Sequence[tuple[Group, Node, int]]) -> Result[Cluster, BadInput]:
+    if excess := too_many("nodes", sum(count for _, _, count in groups), MAX_NODES):
         return Failure(BadInput(excess))
-    groups = [
-        Group(f"group-{number:02}", f"fake-uuid-{number:02}", spec.alloc_policy, order=number)
-        for number, spec in enumerate(specs, 1)
-    ]
-    return checked_cluster(groups, list(_nodes(groups, specs)), (), (), Policy())
-
-
-def _nodes(groups: Sequence[Group], specs: Sequence[GroupSpec]) -> Iterator[Node]:
-    places = (
-        (group, spec, number)
-        for group, spec in zip(groups, specs, strict=True)
-        for number in range(1, spec.node_count + 1)
-    )
-    for order, (group, spec, number) in enumerate(places, 1):
-        yield Node(
-            name=f"node-{group.order:02}-{number:03}",
-            group=group.name,
-            total_memory_mib=spec.memory_mib,
-            free_memory_mib=spec.memory_mib,
-            total_disk_mib=spec.disk_mib,
-            free_disk_mib=spec.disk_mib,
-            total_cpus=spec.cpus,
-            host_cpus=1,
-            total_spindles=spec.spindles,
-            exclusive_storage=spec.exclusive_storage,
-            master=order == 1,
-            order=order,
-        )
+    copies = ((node, f"{node.name}-{at:03}") for _, node, count in groups for at in range(1, count + 1))
+    nodes = [replace(node, name=name, master=order == 1, order=order) for order, (node, name) in enumerate(copies, 1)]
+    return checked_cluster([group for group, _, _ in groups], nodes, (), (), Policy())

@@ -9,6 +9,10 @@ from htools.model.values import BadInput
 from htools.model.words import offer
 
 
+class UnreadableError(Exception):
+    """Ends a reader's work at the first fault. The reader makes a `Failure` of it."""
+
+
 def as_text(data: bytes) -> Result[str, BadInput]:
     try:
         return Success(data.decode("utf-8-sig"))

@@ -40,5 +40,5 @@ def networks_meant(cluster: Cluster, words: Sequence[str]) -> Result[tuple[str, 
     return Success(tuple(uuids[word] for word in words))
 
 
-def unused_names(taken: Container[str], stem: str) -> Iterator[str]:
-    return (name for number in count(1) if (name := f"{stem}{number}") not in taken)
+def unused_names(taken: Container[str], stem: str, first: int = 1) -> Iterator[str]:
+    return (name for number in count(first) if (name := f"{stem}{number}") not in taken)

@@ -1,23 +1,19 @@
 """What `htools capacity` found, and its forms for programs: JSON and CSV."""
 
-import csv
-import io
 from collections.abc import Mapping
 from datetime import date
 
 from msgspec import Struct
 
-from htools.api.results import Capacity, Purchase, Row, Survival
-from htools.formats.phrases import counted, printable, size
-from htools.planning.capacity.changes import Hardware
+from htools.api.results import Capacity, Purchase, Survival
+from htools.formats.phrases import counted, size
+from htools.formats.tables import Row, csv_table
+from htools.planning.capacity.changes import NodeSpec
 from htools.planning.capacity.fill import Reading
 from htools.planning.capacity.scenario import WhatIf
 
-# A spreadsheet would run a cell that starts with one of these.
-FORMULA_STARTS = ("=", "+", "-", "@")
 
-
-class Finding(Struct, frozen=True):
+class ScenarioResult(Struct, frozen=True):
     """One scenario's answers. What was not asked is None."""
 
     name: str
@@ -28,11 +24,11 @@ class Finding(Struct, frozen=True):
     full_on: date | None
 
 
-class Report(Struct, frozen=True):
+class CapacityReport(Struct, frozen=True):
     """`main` is what the flags asked about. It is among the `scenarios`, which start with the cluster as it is."""
 
-    main: Finding
-    scenarios: tuple[Finding, ...]
+    main: ScenarioResult
+    scenarios: tuple[ScenarioResult, ...]
 
 
 def name_of(what_if: WhatIf) -> str:
@@ -43,7 +39,7 @@ def name_of(what_if: WhatIf) -> str:
     return ", ".join(changes) or "as it is"
 
 
-def report_json(report: Report) -> Mapping[str, object]:
+def report_json(report: CapacityReport) -> Mapping[str, object]:
     main = report.main
     details = {
         "groups": main.capacity.rows(),
@@ -53,25 +49,17 @@ def report_json(report: Report) -> Mapping[str, object]:
     return _summary(main) | details | {"scenarios": [_summary(each) for each in report.scenarios]}
 
 
-def report_csv(report: Report) -> str:
+def report_csv(report: CapacityReport) -> str:
     """A row for each group in each scenario. The columns after the group's own are those of the whole scenario."""
-    rows = [
-        {"scenario": finding.name} | row | _scenario_columns(finding)
-        for finding in report.scenarios
-        for row in finding.capacity.rows()
-    ]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(rows[:1])
-    writer.writerows([_as_text(cell) for cell in row.values()] for row in rows)
-    return text.getvalue()
+    rows = [(finding, row) for finding in report.scenarios for row in finding.capacity.rows()]
+    return csv_table([{"scenario": finding.name} | row | _scenario_columns(finding) for finding, row in rows])
 
 
-def warnings_in(finding: Finding) -> tuple[str, ...]:
+def warnings_in(finding: ScenarioResult) -> tuple[str, ...]:
     return (finding.survival.warnings if finding.survival else ()) + finding.capacity.warnings
 
 
-def _described(hardware: Hardware) -> str:
+def _described(hardware: NodeSpec) -> str:
     parts = [f"like {hardware.like}"] if hardware.like else []
     parts += [f"{size(hardware.memory_mib)} memory"] if hardware.memory_mib is not None else []
     parts += [f"{size(hardware.disk_mib)} disk"] if hardware.disk_mib is not None else []
@@ -81,7 +69,7 @@ def _described(hardware: Hardware) -> str:
     return f" ({', '.join(parts)})" if parts else ""
 
 
-def _summary(finding: Finding) -> Row:
+def _summary(finding: ScenarioResult) -> Row:
     capacity, survival = finding.capacity, finding.survival
     return {
         "scenario": finding.name,
@@ -100,7 +88,7 @@ def _summary(finding: Finding) -> Row:
     }
 
 
-def _scenario_columns(finding: Finding) -> Row:
+def _scenario_columns(finding: ScenarioResult) -> Row:
     return {
         "total_count": finding.capacity.count,
         "bound": finding.capacity.bound,
@@ -108,7 +96,3 @@ def _scenario_columns(finding: Finding) -> Row:
         "nodes_to_buy": finding.purchase.nodes if finding.purchase else None,
         "full_on": finding.full_on,
     }
-
-
-def _as_text(cell: object) -> object:
-    return printable("'" * cell.startswith(FORMULA_STARTS) + cell) if isinstance(cell, str) else cell

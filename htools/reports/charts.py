@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from msgspec import Struct
 
-from htools.api.results import Row
 from htools.formats.phrases import printable
+from htools.formats.tables import Row
 from htools.kernel.gauges import Gauge
 from htools.planning.capacity.fill import Reading
-from htools.reports.capacity import Finding, Report
+from htools.reports.capacity import CapacityReport, ScenarioResult
 
 RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
 IN_USE, ADDED, RESERVED, LEFT = "#35597f", "#7fb2dd", "#f0cf9a", "#e3e6ea"
@@ -44,7 +44,7 @@ class Chart(Struct, frozen=True):
     svg: bytes
 
 
-def charts_of(report: Report) -> Iterator[Chart]:
+def charts_of(report: CapacityReport) -> Iterator[Chart]:
     main = report.main
     if len(report.scenarios) > 1:
         yield _chart("Scenarios side by side", lambda: _scenarios(report.scenarios))
@@ -67,7 +67,7 @@ def _label(name: str, most: int = 40) -> str:
     return shown if len(shown) <= most else f"{shown[: most - 1]}…"
 
 
-def _scenarios(findings: Sequence[Finding]) -> Figure:
+def _scenarios(findings: Sequence[ScenarioResult]) -> Figure:
     figure = Figure(figsize=(WIDTH_INCHES, 1 + 0.42 * len(findings)))
     axes, rows, capacities = figure.subplots(), range(len(findings)), [each.capacity for each in findings]
     bounds = axes.barh(rows, [each.bound for each in capacities], 0.7, color=LEFT, label="upper bound")

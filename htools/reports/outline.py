@@ -1,37 +1,30 @@
 """The report for people, as sentences and tables of text, which the terminal and the web page both show."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
 from htools.api.results import Capacity, Purchase, Survival
 from htools.formats.phrases import counted, listing
-from htools.reports.capacity import Finding, Report
+from htools.formats.tables import Row
+from htools.reports.capacity import CapacityReport, ScenarioResult
 
 MIB_IN_GIB = 1024
 
 
-class Column(Struct, frozen=True):
-    head: str
-    cells: Sequence[str]
-    numeric: bool = False
-
-
-class Table(Struct, frozen=True):
+class ReportTable(Struct, frozen=True):
     title: str
-    columns: Sequence[Column]
-
-    def lines(self) -> Iterator[tuple[str, ...]]:
-        return zip(*(column.cells for column in self.columns), strict=True)
+    rows: Sequence[Row]
+    numeric: Collection[str] = ()
 
 
-def headline(finding: Finding) -> str:
+def headline(finding: ScenarioResult) -> str:
     count, sizes = finding.capacity.count, list(finding.capacity.by_size)
     what = sizes[0] if len(sizes) == 1 else "the mix"
     return f"{counted(count, 'more instance')} of {what} {'fits' if count == 1 else 'fit'} ({finding.name})."
 
 
-def sentences(finding: Finding) -> Iterator[str]:
+def sentences(finding: ScenarioResult) -> Iterator[str]:
     capacity = finding.capacity
     if len(capacity.by_size) > 1:
         yield f"That is {listing((f'{count} of {name}' for name, count in capacity.by_size.items()), most=20)}."
@@ -45,7 +38,7 @@ def sentences(finding: Finding) -> Iterator[str]:
         yield f"At that growth it is full on {finding.full_on}."
 
 
-def tables(report: Report) -> Iterator[Table]:
+def tables(report: CapacityReport) -> Iterator[ReportTable]:
     main = report.main
     if len(report.scenarios) > 1:
         yield _scenario_table(report.scenarios)
@@ -70,51 +63,31 @@ def _purchase_sentence(purchase: Purchase) -> str:
     return f"{demand}, buy {counted(purchase.nodes, 'node')} ({purchase.hardware})."
 
 
-def _scenario_table(findings: Sequence[Finding]) -> Table:
-    def column(head: str, cell: Callable[[Finding], object], numeric: bool = True) -> Column:
-        return Column(head, [str(cell(finding)) for finding in findings], numeric)
+def _scenario_table(findings: Sequence[ScenarioResult]) -> ReportTable:
+    def row(finding: ScenarioResult) -> Row:
+        capacity, purchase = finding.capacity, finding.purchase
+        cells = {"Scenario": finding.name, "Fit": capacity.count, "Bound": capacity.bound, "Limit": capacity.limit}
+        if any(each.survival for each in findings):
+            cells["Lost"] = len(finding.survival.lost) if finding.survival else 0
+        if purchase:
+            cells["Buy"] = "no help" if purchase.nodes is None else purchase.nodes
+        return cells | ({"Full on": finding.full_on} if finding.full_on else {})
 
-    columns = [
-        column("Scenario", lambda each: each.name, numeric=False),
-        column("Fit", lambda each: each.capacity.count),
-        column("Bound", lambda each: each.capacity.bound),
-        column("Limit", lambda each: each.capacity.limit, numeric=False),
+    return ReportTable("Scenarios", list(map(row, findings)), numeric=("Fit", "Bound", "Lost", "Buy"))
+
+
+def _group_table(capacity: Capacity) -> ReportTable:
+    sizes = {"Memory left": "unusable_memory_mib", "(DRBD reserve)": "reserve_mib", "Disk left": "unusable_disk_mib"}
+    rows = [
+        {"Group": row["group"], "Fit": row["count"], "Limit": row["limit"]}
+        | {head: f"{row[key] / MIB_IN_GIB:,.0f} GiB" for head, key in sizes.items()}
+        | {"vCPUs left": "no limit" if row["unusable_vcpus"] is None else row["unusable_vcpus"]}
+        for row in capacity.rows()
     ]
-    if any(each.survival for each in findings):
-        columns.append(column("Lost", lambda each: len(each.survival.lost) if each.survival else 0))
-    if findings[0].purchase:
-        columns.append(column("Buy", _nodes_to_buy))
-    if findings[0].full_on:
-        columns.append(column("Full on", lambda each: each.full_on, numeric=False))
-    return Table("Scenarios", columns)
+    return ReportTable("Groups, and what is left unusable when they are full", rows, ("Fit", *sizes, "vCPUs left"))
 
 
-def _nodes_to_buy(finding: Finding) -> object:
-    return "no help" if finding.purchase is None or finding.purchase.nodes is None else finding.purchase.nodes
-
-
-def _group_table(capacity: Capacity) -> Table:
-    rows = capacity.rows()
-
-    def in_gib(head: str, key: str) -> Column:
-        return Column(head, [f"{row[key] / MIB_IN_GIB:,.0f} GiB" for row in rows], numeric=True)
-
-    vcpus = [row["unusable_vcpus"] for row in rows]
-    columns = [
-        Column("Group", [row["group"] for row in rows]),
-        Column("Fit", [str(row["count"]) for row in rows], numeric=True),
-        Column("Limit", [row["limit"] for row in rows]),
-        in_gib("Memory left", "unusable_memory_mib"),
-        in_gib("(DRBD reserve)", "reserve_mib"),
-        in_gib("Disk left", "unusable_disk_mib"),
-        Column("vCPUs left", ["no limit" if left is None else str(left) for left in vcpus], numeric=True),
-    ]
-    return Table("Groups, and what is left unusable when they are full", columns)
-
-
-def _harm_table(survival: Survival) -> Table:
-    rows = sorted((row for row in survival.rows() if row["reason"]), key=lambda row: row["fate"] != "lost")
-    heads = {"instance": "Instance", "fate": "Fate", "reason": "Why"}
-    return Table(
-        "Instances that come to harm", [Column(head, [row[key] for row in rows]) for key, head in heads.items()]
-    )
+def _harm_table(survival: Survival) -> ReportTable:
+    harmed = sorted((row for row in survival.rows() if row["reason"]), key=lambda row: row["fate"] != "lost")
+    rows = [{"Instance": row["instance"], "Fate": row["fate"], "Why": row["reason"]} for row in harmed]
+    return ReportTable("Instances that come to harm", rows)

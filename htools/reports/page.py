@@ -2,9 +2,9 @@
 
 from base64 import b64encode
 
-from htools.api.results import escape
+from htools.formats.tables import escape, html_table
 from htools.reports import outline
-from htools.reports.capacity import Report, warnings_in
+from htools.reports.capacity import CapacityReport, warnings_in
 from htools.reports.charts import Chart, charts_of
 
 STYLE = """
@@ -23,7 +23,7 @@ img { width: 100% }
 """
 
 
-def page_of(report: Report) -> str:
+def page_of(report: CapacityReport) -> str:
     headline = escape(outline.headline(report.main))
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -39,16 +39,8 @@ def page_of(report: Report) -> str:
     return "\n".join(parts)
 
 
-def _table(table: outline.Table) -> str:
-    classes = [' class="number"' * column.numeric for column in table.columns]
-
-    def line(tag: str, cells: tuple[str, ...]) -> str:
-        shown = (f"<{tag}{kind}>{escape(cell)}</{tag}>" for kind, cell in zip(classes, cells, strict=True))
-        return f"<tr>{''.join(shown)}</tr>"
-
-    head = line("th", tuple(column.head for column in table.columns))
-    body = "\n".join(line("td", cells) for cells in table.lines())
-    return f'<h2>{table.title}</h2><div class="table"><table>{head}\n{body}</table></div>'
+def _table(table: outline.ReportTable) -> str:
+    return f'<h2>{table.title}</h2><div class="table">{html_table(table.rows, table.numeric)}</div>'
 
 
 def _figure(chart: Chart) -> str:

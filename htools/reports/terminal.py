@@ -9,10 +9,10 @@ from rich.text import Text
 
 from htools.formats.phrases import printable
 from htools.reports import outline
-from htools.reports.capacity import Report, warnings_in
+from htools.reports.capacity import CapacityReport, warnings_in
 
 
-def renderables(report: Report) -> Iterator[RenderableType]:
+def renderables(report: CapacityReport) -> Iterator[RenderableType]:
     yield _text(outline.headline(report.main), "bold")
     yield from map(_text, outline.sentences(report.main))
     yield from (_text(f"Warning: {warning}.", "yellow") for warning in warnings_in(report.main))
@@ -26,10 +26,10 @@ def _text(line: str, style: str = "") -> Text:
     return Text(printable(line), style)
 
 
-def _drawn(table: outline.Table) -> Table:
+def _drawn(table: outline.ReportTable) -> Table:
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for column in table.columns:
-        drawn.add_column(column.head, justify="right" if column.numeric else "left", overflow="fold")
-    for line in table.lines():
-        drawn.add_row(*map(_text, line))
+    for head in table.rows[0]:
+        drawn.add_column(head, justify="right" if head in table.numeric else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*(_text(str(cell)) for cell in row.values()))
     return drawn

@@ -29,7 +29,7 @@ def test_importing_the_package_loads_nothing_else():
 
 
 def test_every_public_name_exists_is_in_the_manual_and_no_other_leaks():
-    manual = (ROOT / "docs/capacity.md").read_text()
+    manual = (ROOT / "docs/library.md").read_text()
     for name in set(htools.__all__) - {"__version__"}:
         assert getattr(htools, name).__doc__
         assert f"`{name}" in manual

@@ -20,7 +20,7 @@ from htools.formats.simulate import simulated_cluster
 from htools.model.limits import MAX_FIGURE
 from htools.planning.hspace.passes import measure_space
 from htools.planning.hspace.question import Question
-from htools.planning.hspace.sizes import Size
+from htools.planning.hspace.sizes import AllocSize
 from tests.clusters import Dice
 
 ODD_WORDS = (
@@ -50,7 +50,7 @@ def verdict(outcome):
 def use(rng, cluster):
     """Whatever was read can be counted and reported on, in finite numbers."""
     template = rng.choice(("drbd", "plain", "rbd"))
-    outcome = measure_space(cluster, Question(template=template, tiered=Size(8192, 10240, 2, 1), most=2))
+    outcome = measure_space(cluster, Question(template=template, tiered=AllocSize(8192, 10240, 2, 1), most=2))
     if verdict(outcome) == "read":
         space = outcome.unwrap()
         figures = re.findall(r"(?:SCORE|EFF|NPU)='?([^'\n]*)", machine_report(space))

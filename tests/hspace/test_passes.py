@@ -10,12 +10,12 @@ from htools.model.values import replace
 from htools.planning.hspace.filling import Filled, Rules, attempt, fill, guarded_bench
 from htools.planning.hspace.passes import measure_space
 from htools.planning.hspace.question import Question
-from htools.planning.hspace.sizes import DIMENSIONS, Kind, Size, instance_of, shrunk, steps_above
+from htools.planning.hspace.sizes import DIMENSIONS, AllocSize, Kind, instance_of, shrunk, steps_above
 from htools.planning.hspace.tiers import fill_in_tiers
 from tests.clusters import GIB, ROOMY, cluster, group, node, vm
 
-EIGHT_GIB = Size(8 * GIB, 10 * GIB, 1, 1)
-TOO_SMALL = Size(1, 1, 1, 1)
+EIGHT_GIB = AllocSize(8 * GIB, 10 * GIB, 1, 1)
+TOO_SMALL = AllocSize(1, 1, 1, 1)
 
 
 def space(found, template="rbd", **asked):
@@ -67,7 +67,7 @@ def test_a_node_short_of_its_reserve_stops_all_unless_that_is_accepted():
 
 def test_the_limit_holds_across_tiers_and_does_not_end_them_early():
     found = cluster([node(name, memory_gib) for name, memory_gib in zip("abcd", (33, 24, 16, 8), strict=True)])
-    tiers = space(found, tiered=Size(32 * GIB, GIB, 1, 1), check_n1=False, most=4).unwrap().tiered.tiers
+    tiers = space(found, tiered=AllocSize(32 * GIB, GIB, 1, 1), check_n1=False, most=4).unwrap().tiered.tiers
     assert [(size.memory_mib // GIB, placed) for size, placed in tiers] == [(32, 1), (23, 1), (15, 1), (7, 1)]
 
 
@@ -81,8 +81,8 @@ def test_the_instances_of_an_earlier_run_keep_their_names():
     [
         (cluster([]), {}, "No online nodes"),
         (cluster(empty("a")), {"template": "drbd"}, "Not enough online nodes"),
-        (cluster(empty()), {"standard": Size(0, 0, 0, 0)}, "needs some memory"),
-        (cluster([node("huge", 2**20)]), {"standard": Size(1, 0, 0, 0)}, "more than the limit"),
+        (cluster(empty()), {"standard": AllocSize(0, 0, 0, 0)}, "needs some memory"),
+        (cluster([node("huge", 2**20)]), {"standard": AllocSize(1, 0, 0, 0)}, "more than the limit"),
     ],
 )
 def test_a_question_with_no_answer_is_refused(found, asked, cause):
@@ -125,5 +125,5 @@ def test_jumping_finds_the_tiers_that_single_steps_do(seed):
     ]
     found = cluster(nodes, groups=[group("a", policy=policy)])
     rules = Rules(Kind(("drbd", "plain", "rbd")[seed % 3], 1), tuple(in_order(found.groups)), ("a",), blocked=False)
-    start, first = Filled(state_of(found)), Size(900, 3000, 3, 1)
+    start, first = Filled(state_of(found)), AllocSize(900, 3000, 3, 1)
     assert fill_in_tiers(rules, start, first, None).placed == step_by_step(rules, start, first).placed

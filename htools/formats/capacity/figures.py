@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from math import nan
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from returns.iterables import Fold
 from returns.result import Failure, Result, Success
 from toolz import frequencies
 
 from htools.formats import phrases
 from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster
+from htools.model.faults import collected, unless
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
 from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.names import networks_meant
 from htools.model.values import BadInput, replace
 from htools.model.words import unknown
-from htools.planning.capacity.changes import Hardware, no_such_group
+from htools.planning.capacity.changes import NodeSpec, group_fault
 from htools.planning.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
 
 Value = TypeVar("Value")
@@ -53,39 +53,47 @@ def optional(
     return Success(None) if figure is None else read(what, str(figure))
 
 
+def names_from(names: Iterable[str]) -> Result[tuple[str, ...], BadInput]:
+    listed = _one_or_several(names)
+    return unless((f"a name is text, not {name!r}" for name in listed if not isinstance(name, str)), listed)
+
+
 def size_from(
     *,
     memory: Figure,
-    vcpus: Figure,
-    disks: Sequence[Figure],
-    template: str,
-    spindles: Figure,
-    tags: Iterable[str],
-    networks: Iterable[str],
-    group: str | None,
-    name: str | None,
+    vcpus: Figure = 1,
+    disks: Figure | Iterable[Figure] = (),
+    template: str = "drbd",
+    spindles: Figure = 1,
+    tags: Iterable[str] = (),
+    networks: Iterable[str] = (),
+    group: str | None = None,
+    name: str | None = None,
 ) -> Result[Size, BadInput]:
+    each_disk = _one_or_several(disks)
     return Result.do(
-        _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, tuple(tags), tuple(networks), group))
+        _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, own_tags, own_networks, group))
+        for own_tags in names_from(tags)
+        for own_networks in names_from(networks)
         for memory_mib in positive_size("memory", memory)
         for cpus in positive_count("vcpus", vcpus)
-        for kind in _template(template, bool(disks))
-        for disks_mib in Fold.collect((positive_size("disk", disk) for disk in disks), Success(()))
+        for kind in read_template(template, bool(each_disk))
+        for disks_mib in collected(positive_size("disk", disk) for disk in each_disk)
         for spindle_use in read_count("spindles", str(spindles))
     )
 
 
 def hardware_from(
-    *,
-    like: str | None,
-    group: str | None,
-    memory: Figure | None,
-    disk: Figure | None,
-    cpus: Figure | None,
-    tags: tuple[str, ...] | None,
-) -> Result[Hardware, BadInput]:
+    like: str | None = None,
+    memory: Figure | None = None,
+    disk: Figure | None = None,
+    cpus: Figure | None = None,
+    group: str | None = None,
+    tags: Iterable[str] | None = None,
+) -> Result[NodeSpec, BadInput]:
     return Result.do(
-        Hardware(like=like, group=group or None, memory_mib=memory_mib, disk_mib=disk_mib, cpus=cpu_count, tags=tags)
+        NodeSpec(like, group or None, memory_mib, disk_mib, cpu_count, None if tags is None else own_tags)
+        for own_tags in names_from(() if tags is None else tags)
         for memory_mib in optional(positive_size, "a node's memory", memory)
         for disk_mib in optional(read_size, "a node's disk", disk)
         for cpu_count in optional(positive_count, "a node's cpus", cpus)
@@ -98,16 +106,14 @@ def mix_from(weighted: Sequence[tuple[Size, float | str]]) -> Result[Mix, BadInp
     for name, count in frequencies(size.name for size, _ in weighted).items():
         if count > 1:
             return Failure(BadInput(f"two sizes in the mix are both {name!r}; give each a name of its own"))
-    weights = Fold.collect((positive_number(f"the weight of {size.name}", w) for size, w in weighted), Success(()))
+    weights = collected(positive_number(f"the weight of {size.name}", weight) for size, weight in weighted)
     return weights.map(lambda numbers: mix_of(dict(zip((size for size, _ in weighted), numbers, strict=True))))
 
 
 def allowed_on(cluster: Cluster, mix: Mix) -> Result[Mix, BadInput]:
     """A size that could not be placed however much room there was is a mistake in the question."""
-    fault = next(filter(None, (_fault(cluster, size) for size in mix)), None)
-    if fault:
-        return Failure(fault)
-    sizes: Result[tuple[Size, ...], BadInput] = Fold.collect((connected(cluster, size) for size in mix), Success(()))
+    allowed = unless((_fault(cluster, size) for size in mix), mix)
+    sizes = allowed.bind(lambda _: collected(connected(cluster, size) for size in mix))
     return sizes.map(lambda found: dict(zip(found, mix.values(), strict=True)))
 
 
@@ -115,28 +121,29 @@ def connected(cluster: Cluster, size: Size) -> Result[Size, BadInput]:
     return networks_meant(cluster, size.networks).map(lambda uuids: replace(size, networks=uuids))
 
 
-def _fault(cluster: Cluster, size: Size) -> BadInput | None:
-    if size.group is not None and size.group not in cluster.groups:
-        return no_such_group(cluster, size.group)
+def _fault(cluster: Cluster, size: Size) -> str | None:
     if size.group is not None and not any(node.group == size.group for node in cluster.nodes.values()):
-        return BadInput(f"group {size.group} has no nodes")
+        return group_fault(cluster, size.group) or f"group {size.group} has no nodes"
     if refusals := policy_refusals(cluster, size):
         instance = request_for(size, size.name).instance
         clauses = (phrases.refusal_clause(cluster, instance, refusal) for refusal in refusals[:3])
-        return BadInput(f"the size {size.name} is outside the policy: {'; '.join(clauses)}")
+        return f"the size {size.name} is outside the policy: {'; '.join(clauses)}"
     online = [node for node in cluster.nodes.values() if node.usable]
     if size.template in LOCAL_STORAGE and online and not any(node.total_disk_mib for node in online):
-        return BadInput(
-            f"{size.template} needs local disk, but no node reports any (a request for shared storage leaves it out)"
-        )
+        return f"{size.template} needs local disk, but no node reports any (a request for shared storage leaves it out)"
     return None
+
+
+def _one_or_several(given: Any) -> tuple[Any, ...]:
+    """A lone string is one, and not its letters."""
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _above_zero(what: str, figure: int) -> Result[int, BadInput]:
     return Success(figure) if figure else Failure(BadInput(f"{what} must be more than zero"))
 
 
-def _template(name: str, has_disks: bool) -> Result[Template, BadInput]:
+def read_template(name: str, has_disks: bool) -> Result[Template, BadInput]:
     if name not in TEMPLATES:
         return Failure(BadInput(unknown("template", name, TEMPLATES)))
     if has_disks == (name == "diskless"):

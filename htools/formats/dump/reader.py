@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar, get_args
 
 import msgspec
+from msgspec.structs import astuple
 from returns.result import Failure, Result
 
-from htools.formats.dump.rows import CHOICES, GroupRow, InstanceRow, NodeRow, PolicyRow, Row, SpecRow
+from htools.formats.dump.rows import CHOICES, DumpRow, GroupRow, InstanceRow, NodeRow, PolicyRow, SpecRow, converted
 from htools.formats.dump.sections import Line, Section, columns_of, is_cut_short, numbered_lines, sections_of
+from htools.formats.text import UnreadableError
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Disk, Instance, Template
 from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
@@ -16,7 +18,7 @@ from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.values import BadInput, replace
 from htools.model.words import offer, unknown
 
-Kind = TypeVar("Kind", bound=Row)
+Kind = TypeVar("Kind", bound=DumpRow)
 
 MAX_LINES = 2 * MAX_INSTANCES
 # Twice what Ganeti's limit on tags allows.
@@ -24,10 +26,6 @@ MAX_LINE_LENGTH = 2**20
 NODE_FIGURES = slice(1, NodeRow.__struct_fields__.index("role"))
 SPINDLES = InstanceRow.__struct_fields__.index("spindles")
 TEMPLATE_NAMED: dict[str, Template] = {template: template for template in get_args(Template)}
-
-
-class _UnreadableError(Exception):
-    """Ends the reading at the first fault, and never leaves this module."""
 
 
 def read_dump(text: str) -> Result[Cluster, BadInput]:
@@ -39,7 +37,7 @@ def read_dump(text: str) -> Result[Cluster, BadInput]:
         instances = [_instance(line, order) for order, line in enumerate(sections[Section.INSTANCES])]
         tags = tuple(map(_tag, sections[Section.TAGS]))
         policies = _policies(sections[Section.POLICIES], {"", *names.values()})
-    except _UnreadableError as error:
+    except UnreadableError as error:
         return Failure(BadInput(str(error)))
     groups = [replace(group, policy=policies.get(group.name, Policy())) for group in groups]
     return checked_cluster(groups, nodes, instances, tags, policies.get("", Policy()))
@@ -50,9 +48,7 @@ def _checked_sections(text: str) -> dict[Section, list[Line]]:
     lines = numbered_lines(text)
     _refuse_excess("characters in one line", max((len(line.text) for line in lines), default=0), MAX_LINE_LENGTH)
     if is_cut_short(lines):
-        raise _UnreadableError(
-            "the dump is cut short: a blank line must follow each of its groups, nodes and instances"
-        )
+        raise UnreadableError("the dump is cut short: a blank line must follow each of its groups, nodes and instances")
     sections = sections_of(lines)
     _refuse_excess("groups", len(sections[Section.GROUPS]), MAX_NODES)
     _refuse_excess("nodes", len(sections[Section.NODES]), MAX_NODES)
@@ -62,18 +58,18 @@ def _checked_sections(text: str) -> dict[Section, list[Line]]:
 
 def _refuse_excess(what: str, count: int, limit: int) -> None:
     if excess := too_many(what, count, limit):
-        raise _UnreadableError(excess)
+        raise UnreadableError(excess)
 
 
 def _row(line: Line, what: str, kind: type[Kind], columns: Sequence[str | None]) -> Kind:
     try:
         return msgspec.convert(columns, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise _UnreadableError(f"line {line.number}: {what}: {_fault(kind, columns, str(error))}") from None
+        raise UnreadableError(f"line {line.number}: {what}: {_fault(kind, columns, str(error))}") from None
 
 
-def _fault(kind: type[Row], columns: Sequence[str | None], error: str) -> str:
-    fields = kind.__struct_fields__
+def _fault(kind: type[DumpRow], columns: Sequence[str | None], error: str) -> str:
+    fields = [name.removesuffix("_mib") for name in kind.__struct_fields__]
     located = re.fullmatch(r"(.*) - at `\$\[(\d+)\]`", error, re.DOTALL)
     if located is None:
         return f"only {len(columns)} columns, so `{fields[len(columns)]}` is missing"
@@ -97,7 +93,7 @@ def _names_by_uuid(groups: Sequence[Group]) -> dict[str, str]:
     names: dict[str, str] = {}
     for group in groups:
         if group.uuid in names:
-            raise _UnreadableError(f"group '{group.uuid}' occurs twice")
+            raise UnreadableError(f"group '{group.uuid}' occurs twice")
         names[group.uuid] = group.name
     return names
 
@@ -110,25 +106,17 @@ def _node(line: Line, order: int, group_names: Mapping[str, str]) -> Node:
         columns[NODE_FIGURES] = ["0" for _ in columns[NODE_FIGURES]]
         columns = ["0" if column == "?" else column for column in columns]
     row = _row(line, f"node '{columns[0]}'", NodeRow, columns)
-    return Node(
-        name=row.name,
+    node = converted(
+        row,
+        Node,
         group=group_names.get(row.group, row.group),
-        total_memory_mib=row.total_memory,
-        free_memory_mib=row.free_memory,
-        total_disk_mib=row.total_disk,
-        free_disk_mib=row.free_disk,
-        total_cpus=row.total_cpus,
-        host_memory_mib=row.host_memory,
-        host_cpus=0 if silent else row.host_cpus,
-        total_spindles=0 if silent else row.total_spindles,
-        free_spindles=0 if silent else row.free_spindles,
         exclusive_storage=row.exclusive_storage == "Y",
         offline=silent or row.role == "Y",
         tags=_items(row.tags),
-        cpu_speed=row.cpu_speed,
         master=row.role == "M",
         order=order,
     )
+    return replace(node, host_cpus=0, total_spindles=0, free_spindles=0) if silent else node
 
 
 def _instance(line: Line, order: int) -> Instance:
@@ -136,18 +124,13 @@ def _instance(line: Line, order: int) -> Instance:
     if columns[SPINDLES : SPINDLES + 1] == ["-"]:
         columns[SPINDLES] = None
     row = _row(line, f"instance '{columns[0]}'", InstanceRow, columns)
-    return Instance(
-        name=row.name,
-        memory_mib=row.memory,
-        vcpus=row.vcpus,
-        disk_mib=row.disk,
+    return converted(
+        row,
+        Instance,
         # A dump has only the sum of an instance's disks.
-        disks=(Disk(row.disk, row.spindles),),
-        template=row.template,
+        disks=(Disk(row.disk_mib, row.spindles),),
         nodes=(row.primary, row.secondary) if row.secondary else (row.primary,),
         tags=_items(row.tags),
-        spindle_use=row.spindle_use,
-        status=row.status,
         forthcoming=row.forthcoming == "Y",
         order=order,
         auto_balance=row.auto_balance == "Y",
@@ -156,7 +139,7 @@ def _instance(line: Line, order: int) -> Instance:
 
 def _tag(line: Line) -> str:
     if "|" in line.text:
-        raise _UnreadableError(f"line {line.number}: a cluster tag cannot hold `|`; is a blank line missing before it?")
+        raise UnreadableError(f"line {line.number}: a cluster tag cannot hold `|`; is a blank line missing before it?")
     return line.text
 
 
@@ -165,26 +148,25 @@ def _policies(lines: Sequence[Line], owners: set[str]) -> dict[str, Policy]:
     for line in lines:
         row = _row(line, "policy", PolicyRow, columns_of(line))
         if row.group not in owners:
-            raise _UnreadableError(f"line {line.number}: policy: {unknown('group', row.group, owners - {''})}")
+            raise UnreadableError(f"line {line.number}: policy: {unknown('group', row.group, owners - {''})}")
         standard, templates = _spec(line, row.standard), _templates(line, row.templates)
         policies[row.group] = Policy(_ranges(line, row.ranges), standard, templates, row.vcpu_ratio, row.spindle_ratio)
     return policies
 
 
 def _spec(line: Line, column: str) -> Spec:
-    row = _row(line, "policy", SpecRow, [figure.strip() for figure in column.split(",")])
-    return Spec(row.memory, row.vcpus, row.disk, row.disk_count, row.nic_count, row.spindles)
+    return Spec(*astuple(_row(line, "policy", SpecRow, [figure.strip() for figure in column.split(",")])))
 
 
 def _ranges(line: Line, column: str) -> tuple[SpecRange, ...]:
     specs = [_spec(line, each) for each in _items(column, ";")]
     if len(specs) % 2:
-        raise _UnreadableError(f"line {line.number}: policy: its last range has a minimum but no maximum")
+        raise UnreadableError(f"line {line.number}: policy: its last range has a minimum but no maximum")
     return tuple(map(SpecRange, specs[::2], specs[1::2]))
 
 
 def _templates(line: Line, column: str) -> tuple[Template, ...]:
     for name in _items(column):
         if name not in TEMPLATE_NAMED:
-            raise _UnreadableError(f"line {line.number}: policy: {unknown('disk template', name, TEMPLATE_NAMED)}")
+            raise UnreadableError(f"line {line.number}: policy: {unknown('disk template', name, TEMPLATE_NAMED)}")
     return tuple(TEMPLATE_NAMED[name] for name in _items(column))

@@ -1,6 +1,6 @@
 """The lines of a text dump. Older versions wrote fewer columns, and those that newer ones add are ignored."""
 
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -8,6 +8,7 @@ from htools.formats.iallocator.wire import Balance, Name, Ratio, Size, Speed
 from htools.model.cluster import AllocPolicy
 from htools.model.instance import Status, Template
 
+Record = TypeVar("Record", bound=Struct)
 YesOrNo = Literal["Y", "N"]
 # Offline, neither, or the master.
 NodeRole = Literal["Y", "N", "M"]
@@ -20,11 +21,11 @@ CHOICES = {
 } | dict.fromkeys(("exclusive_storage", "auto_balance", "forthcoming"), get_args(YesOrNo))
 
 
-class Row(Struct, array_like=True, gc=False):
-    pass
+class DumpRow(Struct, array_like=True, gc=False):
+    """A column has the name of the model's field for it, if there is one."""
 
 
-class GroupRow(Row):
+class GroupRow(DumpRow):
     name: Name
     uuid: str
     alloc_policy: AllocPolicy
@@ -32,13 +33,13 @@ class GroupRow(Row):
     networks: str = ""
 
 
-class NodeRow(Row):
+class NodeRow(DumpRow):
     name: Name
-    total_memory: Size
-    host_memory: Size
-    free_memory: Balance
-    total_disk: Size
-    free_disk: Balance
+    total_memory_mib: Size
+    host_memory_mib: Size
+    free_memory_mib: Balance
+    total_disk_mib: Size
+    free_disk_mib: Balance
     total_cpus: Size
     role: NodeRole
     group: str
@@ -50,10 +51,10 @@ class NodeRow(Row):
     cpu_speed: Speed = 1.0
 
 
-class InstanceRow(Row):
+class InstanceRow(DumpRow):
     name: Name
-    memory: Size
-    disk: Size
+    memory_mib: Size
+    disk_mib: Size
     vcpus: Size
     status: Status
     auto_balance: YesOrNo
@@ -66,7 +67,7 @@ class InstanceRow(Row):
     forthcoming: YesOrNo = "N"
 
 
-class SpecRow(Row):
+class SpecRow(DumpRow):
     memory: Size
     vcpus: Size
     disk: Size
@@ -75,7 +76,7 @@ class SpecRow(Row):
     spindles: Size
 
 
-class PolicyRow(Row):
+class PolicyRow(DumpRow):
     """The cluster's own has no `group`."""
 
     group: str
@@ -84,3 +85,9 @@ class PolicyRow(Row):
     templates: str
     vcpu_ratio: Ratio
     spindle_ratio: Ratio
+
+
+def converted(source: Struct, kind: type[Record], **differences: object) -> Record:
+    """A row as a value of the model, or the reverse. Fields of one name are copied, but for the `differences`."""
+    shared = {name: getattr(source, name) for name in kind.__struct_fields__ if hasattr(source, name)}
+    return kind(**shared | differences)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import astuple
 from returns.result import Failure, Result, Success
 
-from htools.formats.dump.rows import GroupRow, InstanceRow, NodeRow, PolicyRow, Row, YesOrNo
+from htools.formats.dump.rows import DumpRow, GroupRow, InstanceRow, NodeRow, PolicyRow, YesOrNo, converted
 from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.policy import Policy, Spec
@@ -36,7 +36,7 @@ def _unwritable(cluster: Cluster, groups: list[Group], nodes: list[Node], instan
     yield from (word for word in listed if "," in word)
 
 
-def _line(row: Row) -> str:
+def _line(row: DumpRow) -> str:
     return "|".join("-" if column is None else str(column) for column in astuple(row))
 
 
@@ -49,40 +49,21 @@ def _group(group: Group) -> GroupRow:
 
 
 def _node(node: Node, group: Group) -> NodeRow:
-    return NodeRow(
-        name=node.name,
-        total_memory=node.total_memory_mib,
-        host_memory=node.host_memory_mib,
-        free_memory=node.free_memory_mib,
-        total_disk=node.total_disk_mib,
-        free_disk=node.free_disk_mib,
-        total_cpus=node.total_cpus,
-        role="M" if node.usable and node.master else _flag(not node.usable),
-        group=group.uuid,
-        total_spindles=node.total_spindles,
-        tags=",".join(node.tags),
-        exclusive_storage=_flag(node.exclusive_storage),
-        free_spindles=node.free_spindles,
-        host_cpus=node.host_cpus,
-        cpu_speed=node.cpu_speed,
-    )
+    role = "M" if node.usable and node.master else _flag(not node.usable)
+    exclusive = _flag(node.exclusive_storage)
+    return converted(node, NodeRow, role=role, group=group.uuid, tags=",".join(node.tags), exclusive_storage=exclusive)
 
 
 def _instance(instance: Instance) -> InstanceRow:
-    return InstanceRow(
-        name=instance.name,
-        memory=instance.memory_mib,
-        disk=instance.disk_mib,
-        vcpus=instance.vcpus,
-        status=instance.status,
+    return converted(
+        instance,
+        InstanceRow,
         auto_balance=_flag(instance.auto_balance),
         primary=instance.nodes[0],
         secondary="".join(instance.nodes[1:]),
         # Ganeti's tools refuse `mixed`. Like it, `file` cannot move and takes no local disk.
         template="file" if instance.template == "mixed" else instance.template,
         tags=",".join(instance.tags),
-        spindle_use=instance.spindle_use,
-        spindles=instance.spindles,
         forthcoming=_flag(instance.forthcoming),
     )
 

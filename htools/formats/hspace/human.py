@@ -6,8 +6,8 @@ from htools.formats.node_table import aligned
 from htools.formats.phrases import printable, refusal_clause
 from htools.kernel.figures import share
 from htools.model.words import listing
-from htools.planning.hspace.passes import Pass, Space
-from htools.planning.hspace.sizes import Size, instance_of
+from htools.planning.hspace.passes import AllocPass, Space
+from htools.planning.hspace.sizes import AllocSize, instance_of
 from htools.planning.hspace.totals import Totals, totals_of
 
 
@@ -34,7 +34,7 @@ def human_report(space: Space) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def allocation_map(space: Space, done: Pass) -> str:
+def allocation_map(space: Space, done: AllocPass) -> str:
     instances, rows = done.after.cluster.instances, []
     for name, size in done.placed:
         primary, secondary, *_ = *map(printable, instances[name].nodes), ""
@@ -64,7 +64,7 @@ def _damage_notes(space: Space) -> Iterator[str]:
         yield f"not N+1 already: group {listing(space.damage.groups)}; `htools check` has the details"
 
 
-def _outside_policy(space: Space, name: str, done: Pass) -> Iterator[str]:
+def _outside_policy(space: Space, name: str, done: AllocPass) -> Iterator[str]:
     refusals = [miss.nearest for miss in done.misses]
     if not done.placed and refusals and all(refusal.rule == "policy" for refusal in refusals):
         clause = refusal_clause(space.before.cluster, instance_of(space.kind, done.first_size), refusals[0])
@@ -79,11 +79,11 @@ def _spindles(space: Space, count: int) -> str:
     return f", SPN {count}" if _counts_spindles(space) else ""
 
 
-def _size(space: Space, size: Size) -> str:
+def _size(space: Space, size: AllocSize) -> str:
     return f"MEM {size.memory_mib}, DSK {size.disk_mib}, CPU {size.vcpus}{_spindles(space, size.spindles)}"
 
 
-def _outcome(space: Space, initial: Totals, done: Pass) -> list[str]:
+def _outcome(space: Space, initial: Totals, done: AllocPass) -> list[str]:
     final = totals_of(done.after)
     used, total = final.used, final.total
     efficiencies = {

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from htools.kernel.figures import share
-from htools.planning.hspace.passes import Pass, Space
-from htools.planning.hspace.sizes import Kind, Size, instance_of
+from htools.planning.hspace.passes import AllocPass, Space
+from htools.planning.hspace.sizes import AllocSize, Kind, instance_of
 from htools.planning.hspace.totals import Resources, Totals, totals_of
 
 Keys: TypeAlias = Mapping[str, object]
@@ -75,7 +75,7 @@ def _statistics(totals: Totals) -> Keys:
     }
 
 
-def _spec(kind: Kind, size: Size) -> Keys:
+def _spec(kind: Kind, size: AllocSize) -> Keys:
     return {
         "MEM": size.memory_mib,
         "DSK": size.disk_mib,
@@ -96,7 +96,7 @@ def _key_metrics(resources: Resources) -> Keys:
     }
 
 
-def _allocation(standard: Pass, instances_before: int) -> Keys:
+def _allocation(standard: AllocPass, instances_before: int) -> Keys:
     return {
         "USAGE": _ratio(instances_before, instances_before + len(standard.placed)),
         "INSTANCES": len(standard.placed),

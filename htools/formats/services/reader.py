@@ -13,6 +13,7 @@ from toolz import frequencies
 
 from htools.clones.validation import MAX_CLONE_MAX
 from htools.formats.text import as_text, with_choices
+from htools.model.faults import unless
 from htools.model.instance import TEMPLATES, Disk, Instance, Template, disk_needed_mib
 from htools.model.limits import MAX_FIGURE
 from htools.model.values import BadInput
@@ -39,7 +40,7 @@ _GANETI_WORD = "letters, digits and any of . + * / : @ - _"
 _TEMPLATES = tuple(template for template in TEMPLATES if template not in ("blockdev", "ext"))
 
 
-class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+class ReplicaEntry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
     name: str
     memory_mib: Figure
     vcpus: Figure
@@ -55,17 +56,17 @@ class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, renam
     after: tuple[str, ...] = ()
 
 
-class ServiceEntry(Entry, frozen=True, kw_only=True):
+class ServiceEntry(ReplicaEntry, frozen=True, kw_only=True):
     count: Count
     max_per: dict[str, Limit] = field(default_factory=dict)
 
 
-class BundleEntry(Entry, frozen=True, kw_only=True):
+class BundleEntry(ReplicaEntry, frozen=True, kw_only=True):
     replicas: Count | None = None
     replicas_per_host: Limit = 1
 
 
-class Spec(Struct, frozen=True, forbid_unknown_fields=True):
+class ServicesFile(Struct, frozen=True, forbid_unknown_fields=True):
     service: tuple[ServiceEntry, ...] = ()
     bundle: tuple[BundleEntry, ...] = ()
 
@@ -75,11 +76,11 @@ def read_services(data: bytes) -> Result[Sequence[Service], BadInput]:
     return as_text(data).bind(_decode).bind(_services).bind(_in_dependency_order)
 
 
-def _decode(text: str) -> Result[Spec, BadInput]:
+def _decode(text: str) -> Result[ServicesFile, BadInput]:
     if any(len(line) > MAX_LINE_LENGTH for line in text.split("\n")):
         return Failure(BadInput(f"services: a line is longer than the limit of {MAX_LINE_LENGTH:,} characters"))
     try:
-        return Success(msgspec.convert(tomllib.loads(text), Spec, strict=False))
+        return Success(msgspec.convert(tomllib.loads(text), ServicesFile, strict=False))
     except RecursionError:
         return Failure(BadInput("services: the TOML is nested too deeply, past the limit of about 300 levels"))
     except msgspec.ValidationError as error:
@@ -92,20 +93,17 @@ def _with_offer(fault: str) -> str:
     stray = re.fullmatch(r"Object contains unknown field `(.*?)`(?: - at `\$\.(service|bundle).*)?", fault)
     if stray is None:
         return with_choices(fault, {"template": _TEMPLATES})
-    table = {"service": ServiceEntry, "bundle": BundleEntry}.get(stray[2], Spec)
+    table = {"service": ServiceEntry, "bundle": BundleEntry}.get(stray[2], ServicesFile)
     return f"{fault}; {offer('keys', stray[1], table.__struct_encode_fields__)}"
 
 
-def _services(spec: Spec) -> Result[Sequence[Service], BadInput]:
+def _services(spec: ServicesFile) -> Result[Sequence[Service], BadInput]:
     entries: list[ServiceEntry | BundleEntry] = [*spec.service, *spec.bundle]
     if not 0 < len(entries) <= MAX_SERVICES:
         return Failure(BadInput(f"services: expected from 1 to {MAX_SERVICES} [[service]] or [[bundle]] tables"))
     services = [_service(entry) for entry in entries]
     names = frequencies(service.name for service in services)
-    for service in services:
-        if fault := next(_faults(service, names), None):
-            return Failure(BadInput(f"service {service.name!r}: {fault}"))
-    return Success(services)
+    return unless((f"service {each.name!r}: {fault}" for each in services for fault in _faults(each, names)), services)
 
 
 def _service(entry: ServiceEntry | BundleEntry) -> Service:

@@ -13,7 +13,7 @@ from htools.formats.reasons import warnings_of, why_refused, why_stuck
 from htools.formats.script import comment, gnt_instance, move_commands, move_outages, outages, script_lines
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, Stuck, Survey
-from htools.planning.services.plan import Change, ServicePlan
+from htools.planning.services.plan import ReplicaChange, ServicePlan
 from htools.planning.services.room import Crowded, Parked, Waiting
 from htools.planning.services.spec import PROMOTED_TAG
 
@@ -51,7 +51,7 @@ def services_warnings(planned: ServicePlan) -> list[str]:
     return list(unique([*of_changes, *of_answers, *_undone(planned)]))
 
 
-def _outages(cluster: Cluster, change: Change) -> Iterator[str]:
+def _outages(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
     replica = change.replica
     if change.kind == "move":
         yield from move_outages(cluster, replica, change.steps)
@@ -66,7 +66,7 @@ def _undone(planned: ServicePlan) -> Iterator[str]:
     yield from (f"{replica.name} stays on {replica.nodes[0]}, which is drained" for replica in planned.on_drained)
 
 
-def _commands_for(cluster: Cluster, change: Change) -> Iterator[str]:
+def _commands_for(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
     replica = change.replica
     match change.kind:
         case "add":
@@ -84,7 +84,7 @@ def _commands_for(cluster: Cluster, change: Change) -> Iterator[str]:
             yield from move_commands(cluster, replica, change.steps)
 
 
-def _creation(change: Change) -> Iterator[str]:
+def _creation(change: ReplicaChange) -> Iterator[str]:
     replica = change.replica
     yield from ("-t", replica.template, "-n", ":".join(replica.nodes), "-o", change.service.os)
     yield from ("-B", f"memory={replica.memory_mib},vcpus={replica.vcpus}")

@@ -7,6 +7,7 @@ from pyrsistent import pmap
 from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster, Group, Node, by_name, in_order
+from htools.model.faults import unless
 from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
 from htools.model.names import full_name, unused_names
 from htools.model.policy import Policy
@@ -17,7 +18,7 @@ from htools.rules.host_memory import host_memory_mib
 from htools.rules.tags import required_tags
 
 
-class Hardware(Struct, frozen=True, kw_only=True):
+class NodeSpec(Struct, frozen=True):
     """A node to add: like the one named, or else the first usable one, except for what is given here."""
 
     like: str | None = None
@@ -29,7 +30,7 @@ class Hardware(Struct, frozen=True, kw_only=True):
 
 
 def new_cluster(
-    count: int, hardware: Hardware, spindles: int, host_memory_mib: int, tags: tuple[str, ...]
+    count: int, hardware: NodeSpec, spindles: int, host_memory_mib: int, tags: tuple[str, ...]
 ) -> Result[Cluster, BadInput]:
     """One group of empty nodes. Its policy has Ganeti's ratios, and no bounds on the size of an instance."""
     name = hardware.group or "default"
@@ -38,13 +39,13 @@ def new_cluster(
     return with_nodes_like(empty, count, bare, hardware)
 
 
-def add_nodes(cluster: Cluster, count: int, hardware: Hardware) -> Result[Cluster, BadInput]:
+def add_nodes(cluster: Cluster, count: int, hardware: NodeSpec) -> Result[Cluster, BadInput]:
     return Result.do(
         grown for model in model_node(cluster, hardware) for grown in with_nodes_like(cluster, count, model, hardware)
     )
 
 
-def suited_to(cluster: Cluster, mix: Mix, hardware: Hardware) -> Hardware:
+def suited_to(cluster: Cluster, mix: Mix, hardware: NodeSpec) -> NodeSpec:
     """Unless told otherwise, new nodes are in the group that all sizes name, and like a node that they require."""
     if hardware.like:
         return hardware
@@ -58,7 +59,7 @@ def suited_to(cluster: Cluster, mix: Mix, hardware: Hardware) -> Hardware:
     return replace(hardware, group=group, like=model.name if model else None)
 
 
-def model_node(cluster: Cluster, hardware: Hardware) -> Result[Node, BadInput]:
+def model_node(cluster: Cluster, hardware: NodeSpec) -> Result[Node, BadInput]:
     """The node that new ones are modelled on."""
     if hardware.like is not None:
         return full_name("node", hardware.like, cluster.nodes).map(cluster.nodes.__getitem__).bind(_with_known_hardware)
@@ -72,7 +73,7 @@ def model_node(cluster: Cluster, hardware: Hardware) -> Result[Node, BadInput]:
     return Success(max(described, key=suitability))
 
 
-def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: Hardware) -> Result[Cluster, BadInput]:
+def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: NodeSpec) -> Result[Cluster, BadInput]:
     """`count` more nodes, all empty. A group that does not exist yet gets the policy and networks of the model's."""
     if excess := too_many("new nodes", count, MAX_GROUP_NODES):
         return Failure(BadInput(excess))
@@ -100,27 +101,26 @@ def with_ratios(
     cluster: Cluster, vcpu: float | None, spindle: float | None, group: str | None = None
 ) -> Result[Cluster, BadInput]:
     """The policy's ratios changed in one group, or in all. None leaves a ratio as it is."""
-    if group is not None and group not in cluster.groups:
-        return Failure(no_such_group(cluster, group))
     changed = []
     for each in cluster.groups.values():
         policy = each.policy
         policy = replace(policy, vcpu_ratio=vcpu or policy.vcpu_ratio, spindle_ratio=spindle or policy.spindle_ratio)
         changed.append(replace(each, policy=policy) if group in (None, each.name) else each)
-    return Success(replace(cluster, groups=by_name(changed)))
+    return unless([group_fault(cluster, group)], replace(cluster, groups=by_name(changed)))
 
 
-def no_such_group(cluster: Cluster, name: str) -> BadInput:
-    return BadInput(f"there is no group {name!r}; {offer('groups', name, cluster.groups)}")
+def group_fault(cluster: Cluster, name: str | None) -> str | None:
+    if name is None or name in cluster.groups:
+        return None
+    return f"there is no group {name!r}; {offer('groups', name, cluster.groups)}"
 
 
 def _with_known_hardware(node: Node) -> Result[Node, BadInput]:
-    if not node.total_memory_mib:
-        return Failure(BadInput(f"{node.name} is offline or hosts no VMs, so its hardware is unknown"))
-    return Success(node)
+    unknown = f"{node.name} is offline or hosts no VMs, so its hardware is unknown"
+    return Success(node) if node.total_memory_mib else Failure(BadInput(unknown))
 
 
-def blank_node(model: Node, hardware: Hardware) -> Node:
+def blank_node(model: Node, hardware: NodeSpec) -> Node:
     """An empty node that has no name yet."""
     memory = model.total_memory_mib if hardware.memory_mib is None else hardware.memory_mib
     disk = model.total_disk_mib if hardware.disk_mib is None else hardware.disk_mib

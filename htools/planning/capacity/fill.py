@@ -12,7 +12,7 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.gauges import Gauge, gauge_of
 from htools.kernel.state import State
 from htools.model.names import unused_names
-from htools.model.outcomes import Allocation, Survey
+from htools.model.outcomes import Allocation
 from htools.model.requests import Allocate
 from htools.model.values import BadInput, replace
 from htools.planning.answer import Allocator, Answer, answer
@@ -25,7 +25,7 @@ MAX_COUNT = 250_000
 MOST_READINGS = 100
 
 
-class Attempt(Struct, frozen=True):
+class Arrival(Struct, frozen=True):
     size: Size
     request: Allocate
     answer: Answer
@@ -45,26 +45,26 @@ class Fill(Struct, frozen=True):
     limits: Mapping[str, Limit]
     before: State
     # The attempt that ended it. Its answer has the full cluster.
-    refused: Attempt
+    refused: Arrival
     # The first answer to come with each kind of warning.
     notable: tuple[Answer, ...]
     readings: tuple[Reading, ...]
 
 
 # Passes the attempts on, of which there will be about that many. A shell may show progress meanwhile.
-Watch: TypeAlias = Callable[[Iterator[Attempt], int], Iterable[Attempt]]
+Watch: TypeAlias = Callable[[Iterator[Arrival], int], Iterable[Arrival]]
 
 
-def unwatched(tried: Iterator[Attempt], _: int) -> Iterable[Attempt]:
+def unwatched(tried: Iterator[Arrival], _: int) -> Iterable[Arrival]:
     return tried
 
 
-def attempts(allocator: Allocator, mix: Mix) -> Iterator[Attempt]:
+def attempts(allocator: Allocator, mix: Mix) -> Iterator[Arrival]:
     """Each instance in turn. The first refusal is the last attempt, so that a mix keeps its proportions."""
     for size, name in zip(arrivals(mix), unused_names(allocator.state.cluster.instances, "new"), strict=True):
         request = request_for(size, name)
         answered = answer(allocator, request)
-        yield Attempt(size, request, answered)
+        yield Arrival(size, request, answered)
         if not answered.success:
             return
         allocator = replace(allocator, state=answered.after)
@@ -85,7 +85,7 @@ def main_group(filled: Fill) -> str | None:
     return max(limits, key=lambda name: (limits[name] not in SHUT_OUT, counts[name]), default=None)
 
 
-def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Attempt]) -> Fill:
+def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Arrival]) -> Fill:
     by_size = Counter(dict.fromkeys(mix, 0))
     by_group = Counter({group.name: 0 for group in split_cluster(allocator.state)})
     notable: dict[object, Answer] = {}
@@ -102,7 +102,7 @@ def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Attempt])
         bound=bound,
         by_size=by_size,
         by_group=by_group,
-        limits=_limits(replace(allocator, state=attempt.answer.after), attempt, by_group),
+        limits=limits_by_group(replace(allocator, state=attempt.answer.after), attempt.request, attempt.answer.outcome),
         before=allocator.state,
         refused=attempt,
         notable=tuple(notable.values()),
@@ -119,11 +119,3 @@ def _kind_of_warning(answered: Answer, allocation: Allocation) -> object:
 def _reading(count: int, state: State) -> Reading:
     groups = (group.name for group in split_cluster(state))
     return Reading(count, {name: gauge_of(state.columns, usable_nodes(state.columns, name)) for name in groups})
-
-
-def _limits(full: Allocator, refused: Attempt, groups: Iterable[str]) -> dict[str, Limit]:
-    outcome = refused.answer.outcome
-    if not isinstance(outcome, Survey):
-        return dict.fromkeys(groups, "rules")
-    tried = limits_by_group(full, refused.request, outcome)
-    return {name: tried.get(name, "unallocable") for name in groups}

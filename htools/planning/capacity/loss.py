@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
-from returns.iterables import Fold
 from returns.result import Failure, Result, Success
 from toolz import concat
 
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, in_order
+from htools.model.faults import collected
 from htools.model.instance import Instance
 from htools.model.names import full_names
 from htools.model.outcomes import Denied, Moves, Stuck
@@ -32,9 +32,7 @@ class Aftermath(Struct, frozen=True):
 
 
 def nodes_meant(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
-    named: Result[tuple[list[str], ...], BadInput]
-    named = Fold.collect((_nodes_called(cluster, target) for target in targets), Success(()))
-    return named.map(concat).map(frozenset)
+    return collected(_nodes_called(cluster, target) for target in targets).map(concat).map(frozenset)
 
 
 def _nodes_called(cluster: Cluster, target: str) -> Result[list[str], BadInput]:

@@ -12,7 +12,7 @@ from htools.model.cluster import Cluster, Node
 from htools.model.limits import MAX_GROUP_NODES, MAX_NODES, too_many
 from htools.model.values import BadInput
 from htools.planning.answer import Answer
-from htools.planning.capacity.changes import Hardware, blank_node, with_nodes_like
+from htools.planning.capacity.changes import NodeSpec, blank_node, with_nodes_like
 from htools.planning.capacity.demand import Mix
 from htools.planning.capacity.fill import MAX_COUNT, Watch, attempts, unwatched
 from htools.planning.capacity.loss import Ready
@@ -32,7 +32,7 @@ class Offer(Struct, frozen=True):
 
 
 def smallest_offer(
-    ready: Ready, cluster: Cluster, mix: Mix, count: int, model: Node, hardware: Hardware, watch: Watch = unwatched
+    ready: Ready, cluster: Cluster, mix: Mix, count: int, model: Node, hardware: NodeSpec, watch: Watch = unwatched
 ) -> Result[Offer, BadInput]:
     """An offer that holds `count` more instances, where one node less does not; or one that more nodes do not help."""
     if excess := too_many("instances", count, MAX_COUNT):

@@ -5,30 +5,30 @@ from returns.result import Result, Success
 
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput
-from htools.planning.capacity.changes import Hardware, add_nodes, with_ratios
+from htools.planning.capacity.changes import NodeSpec, add_nodes, with_ratios
 from htools.planning.capacity.loss import Aftermath, Ready, lose_nodes, nodes_meant
 
 
 class WhatIf(Struct, frozen=True):
     new_nodes: int = 0
-    hardware: Hardware = Hardware()
+    hardware: NodeSpec = NodeSpec()
     lose: tuple[str, ...] = ()
     vcpu_ratio: float | None = None
     spindle_ratio: float | None = None
 
 
-class Scenario(Struct, frozen=True):
+class WhatIfCluster(Struct, frozen=True):
     what_if: WhatIf
     cluster: Cluster
     aftermath: Aftermath | None
 
 
-def scenario_of(ready: Ready, cluster: Cluster, what_if: WhatIf) -> Result[Scenario, BadInput]:
+def scenario_of(ready: Ready, cluster: Cluster, what_if: WhatIf) -> Result[WhatIfCluster, BadInput]:
     """The loss takes only nodes that exist today, so new ones are there to receive their instances."""
 
-    def after_loss(changed: Cluster, lost: frozenset[str]) -> Scenario:
+    def after_loss(changed: Cluster, lost: frozenset[str]) -> WhatIfCluster:
         aftermath = lose_nodes(ready, changed, lost) if lost else None
-        return Scenario(what_if, aftermath.cluster if aftermath else changed, aftermath)
+        return WhatIfCluster(what_if, aftermath.cluster if aftermath else changed, aftermath)
 
     return Result.do(
         after_loss(changed, lost)

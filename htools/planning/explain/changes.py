@@ -14,7 +14,7 @@ from htools.model.policy import Measure, Policy
 from htools.model.requests import Allocate, MultiAllocate, Request
 from htools.model.values import replace
 from htools.planning.answer import Allocator
-from htools.planning.capacity.changes import Hardware, blank_node, copies_of
+from htools.planning.capacity.changes import NodeSpec, blank_node, copies_of
 
 Bound: TypeAlias = Literal["least", "most"]
 Supply: TypeAlias = Literal["memory", "disk", "spindles"]
@@ -206,7 +206,7 @@ def _changed_nodes(cluster: Cluster, change: NodeChange) -> list[Node]:
             return [replace(cluster.nodes[change.node], drained=False)]
         case Enlarge():
             return [_enlarged(cluster.nodes[change.node], change.supply, change.amount)]
-    blank = blank_node(cluster.nodes[change.like], Hardware())
+    blank = blank_node(cluster.nodes[change.like], NodeSpec())
     return copies_of(blank, change.count, cluster, "new-node-")
 
 

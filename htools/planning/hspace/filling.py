@@ -4,8 +4,7 @@ It is not quite `hail`. Ganeti's hspace tries all allocable groups as equals and
 allowance for old damage, and leaves the N+1 simulation out for DRBD.
 """
 
-from collections.abc import Iterator
-from itertools import count, islice
+from itertools import islice
 
 from msgspec import Struct
 from returns.pipeline import is_successful
@@ -18,11 +17,12 @@ from htools.kernel.state import State, add_instance
 from htools.kernel.streak import place_streak
 from htools.model.cluster import Group
 from htools.model.instance import Instance
+from htools.model.names import unused_names
 from htools.model.options import Options
 from htools.model.outcomes import GroupResult
 from htools.model.refusals import Miss, Refusal
 from htools.model.values import replace
-from htools.planning.hspace.sizes import Kind, Size, instance_of
+from htools.planning.hspace.sizes import AllocSize, Kind, instance_of
 
 
 class Rules(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Rules(Struct, frozen=True):
     blocked: bool
 
 
-class Bench(Struct, frozen=True):
+class Testbed(Struct, frozen=True):
     """A state on which sizes are tried."""
 
     state: State
@@ -45,7 +45,7 @@ class Bench(Struct, frozen=True):
     blocked: bool
 
 
-class Attempt(Struct, frozen=True):
+class Fit(Struct, frozen=True):
     """`nodes` is empty if the instance fits nowhere."""
 
     nodes: tuple[str, ...]
@@ -54,7 +54,7 @@ class Attempt(Struct, frozen=True):
 
 class Filled(Struct, frozen=True):
     state: State
-    placed: tuple[tuple[str, Size], ...] = ()
+    placed: tuple[tuple[str, AllocSize], ...] = ()
     # What stood in the way of one more.
     misses: tuple[Miss, ...] = ()
 
@@ -63,20 +63,20 @@ def is_redundant(state: State, group: str) -> bool:
     return not any(losses(state.columns, scope_of(state.columns), group))
 
 
-def guarded_bench(rules: Rules, state: State) -> Bench:
+def guarded_bench(rules: Rules, state: State) -> Testbed:
     """For a state that was filled without the simulation, and so may have lost N+1 since."""
     return _bench(replace(rules, blocked=not all(is_redundant(state, group) for group in rules.guarded)), state)
 
 
-def filling_bench(rules: Rules, state: State) -> Bench:
+def filling_bench(rules: Rules, state: State) -> Testbed:
     return _bench(replace(rules, guarded=(), blocked=False) if rules.kind.template == "drbd" else rules, state)
 
 
-def _bench(rules: Rules, state: State) -> Bench:
-    return Bench(state, rules.groups, Options(check_n1=bool(rules.guarded) and not rules.blocked), rules.blocked)
+def _bench(rules: Rules, state: State) -> Testbed:
+    return Testbed(state, rules.groups, Options(check_n1=bool(rules.guarded) and not rules.blocked), rules.blocked)
 
 
-def attempt(bench: Bench, instance: Instance) -> Attempt:
+def attempt(bench: Testbed, instance: Instance) -> Fit:
     columns = bench.state.columns
     search = Search(
         state=bench.state,
@@ -90,34 +90,29 @@ def attempt(bench: Bench, instance: Instance) -> Attempt:
     ranking = sort_results(filter_results(survey))
     misses = tuple(miss for result in survey.results for miss in _misses(result))
     if bench.blocked:
-        return Attempt((), (*misses, *(Miss(each.successes, Refusal("n+1", each.nodes[0])) for each in ranking)))
-    return Attempt(ranking[0].nodes if ranking else (), misses)
+        return Fit((), (*misses, *(Miss(each.successes, Refusal("n+1", each.nodes[0])) for each in ranking)))
+    return Fit(ranking[0].nodes if ranking else (), misses)
 
 
-def fill(rules: Rules, before: Filled, size: Size, most: int | None) -> Filled:
+def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Filled:
     """`most` counts those that were placed before, too."""
     bench, placed = filling_bench(rules, before.state), list(before.placed)
     instance = instance_of(rules.kind, size)
     while True:
         state, check_n1 = bench.state, bench.options.check_n1
         if not bench.blocked:
-            names = islice(_unused_names(state, len(placed)), None if most is None else most - len(placed))
+            unused = unused_names(state.cluster.instances, "new-", len(placed))
+            names = islice(unused, None if most is None else most - len(placed))
             state, streak = place_streak(state, bench.groups, instance, names, check_n1)
             placed += [(each.name, size) for each in streak]
         # A streak stops at the first setback; the allocator proper finds a runner-up, or the reasons.
         tried = attempt(replace(bench, state=state), instance)
         if not tried.nodes or len(placed) == most:
             return Filled(state, tuple(placed), tried.misses)
-        name = next(_unused_names(state, len(placed)))
+        name = next(unused_names(state.cluster.instances, "new-", len(placed)))
         bench = replace(bench, state=add_instance(state, replace(instance, name=name), tried.nodes))
         placed.append((name, size))
 
 
 def _misses(result: GroupResult) -> tuple[Miss, ...]:
     return result.unwrap().misses if is_successful(result) else result.failure().misses
-
-
-def _unused_names(state: State, first: int) -> Iterator[str]:
-    """A cluster that an earlier run saved has such names already."""
-    names = (f"new-{number}" for number in count(first))
-    return (name for name in names if name not in state.cluster.instances)

@@ -21,7 +21,7 @@ from htools.model.values import BadInput, replace
 from htools.planning.answer import allocator_for
 from htools.planning.hspace.filling import Filled, Rules, fill, is_redundant
 from htools.planning.hspace.question import Question, as_asked
-from htools.planning.hspace.sizes import Kind, Size, instance_of, size_of
+from htools.planning.hspace.sizes import AllocSize, Kind, instance_of, size_of
 from htools.planning.hspace.tiers import fill_in_tiers
 
 
@@ -34,10 +34,10 @@ class Damage(Struct, frozen=True):
     groups: tuple[str, ...]
 
 
-class Pass(Struct, frozen=True):
-    first_size: Size
+class AllocPass(Struct, frozen=True):
+    first_size: AllocSize
     after: State
-    placed: tuple[tuple[str, Size], ...]
+    placed: tuple[tuple[str, AllocSize], ...]
     misses: tuple[Miss, ...]
     # By Ganeti's failure modes, the most frequent first.
     failures: tuple[tuple[str, int], ...]
@@ -47,7 +47,7 @@ class Pass(Struct, frozen=True):
         return self.failures[0][0]
 
     @property
-    def tiers(self) -> list[tuple[Size, int]]:
+    def tiers(self) -> list[tuple[AllocSize, int]]:
         """Each size, in the order of placement, with its count."""
         return [(size, len(list(run))) for size, run in groupby(size for _, size in self.placed)]
 
@@ -56,8 +56,8 @@ class Space(Struct, frozen=True):
     before: State
     kind: Kind
     damage: Damage
-    tiered: Pass
-    standard: Pass
+    tiered: AllocPass
+    standard: AllocPass
 
 
 def measure_space(cluster: Cluster, question: Question) -> Result[Space, BadInput]:
@@ -76,7 +76,7 @@ def _both_passes(question: Question, cluster: Cluster) -> Result[Space, BadInput
     tiers = [question.tiered] if question.tiered else [size_of(each.most) for each in policy.ranges]
     rules = _rules(state, question, kind, damage)
     if damage.nodes and not question.accept_existing_errors and not (question.independent_groups and rules.groups):
-        stopped = Pass(standard, state, (), (), (("FailN1", 1),))
+        stopped = AllocPass(standard, state, (), (), (("FailN1", 1),))
         return Success(Space(state, kind, damage, replace(stopped, first_size=tiers[0]), stopped))
     if fault := next(_faults(state, rules, [standard, *tiers], question.most), None):
         return Failure(BadInput(fault))
@@ -112,7 +112,7 @@ def _rules(state: State, question: Question, kind: Kind, damage: Damage) -> Rule
     )
 
 
-def _faults(state: State, rules: Rules, sizes: list[Size], most: int | None) -> Iterator[str]:
+def _faults(state: State, rules: Rules, sizes: list[AllocSize], most: int | None) -> Iterator[str]:
     hosts = [usable_nodes(state.columns, group.name) for group in rules.groups]
     if not any(hosts):
         yield "failure during allocation: No online nodes in any allocable group"
@@ -128,16 +128,16 @@ def _faults(state: State, rules: Rules, sizes: list[Size], most: int | None) -> 
             yield f"more than the limit of {MAX_INSTANCES} instances may fit; give a larger size, or -l"
 
 
-def _rough_count(figures: NodeFigures, kind: Kind, size: Size) -> float:
+def _rough_count(figures: NodeFigures, kind: Kind, size: AllocSize) -> float:
     free, disk_mib = figures.free, size.disk_mib if kind.template in LOCAL_STORAGE else 0
     needs = [(free.memory, size.memory_mib), (free.vcpus, size.vcpus), (free.disk, disk_mib)]
     return max(0, min(room / need for room, need in needs if need))
 
 
-def _pass(first_size: Size, filled: Filled) -> Pass:
+def _pass(first_size: AllocSize, filled: Filled) -> AllocPass:
     counts = failure_counts(filled.misses) | {"FailInternal": 0}
     failures = sorted(counts.items(), key=lambda failure: -failure[1])
-    return Pass(first_size, _with_spindles_shared(filled), filled.placed, filled.misses, tuple(failures))
+    return AllocPass(first_size, _with_spindles_shared(filled), filled.placed, filled.misses, tuple(failures))
 
 
 def _with_spindles_shared(filled: Filled) -> State:

@@ -3,14 +3,15 @@
 from math import floor
 
 from msgspec import Struct
-from returns.iterables import Fold
-from returns.result import Result, Success
+from returns.result import Result
 
-from htools.model.cluster import Cluster, Group, Node, by_name
+from htools.model.cluster import Cluster, Node, by_name
+from htools.model.faults import collected
 from htools.model.instance import Instance, Template
 from htools.model.names import full_name
 from htools.model.values import BadInput, replace
-from htools.planning.hspace.sizes import Size
+from htools.planning.capacity.changes import with_ratios
+from htools.planning.hspace.sizes import AllocSize
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -18,8 +19,8 @@ class Question(Struct, frozen=True, kw_only=True):
 
     template: Template | None = None
     spindle_use: int | None = None
-    standard: Size | None = None
-    tiered: Size | None = None
+    standard: AllocSize | None = None
+    tiered: AllocSize | None = None
     vcpu_ratio: float | None = None
     # The most instances that each of the two passes may place.
     most: int | None = None
@@ -31,14 +32,16 @@ class Question(Struct, frozen=True, kw_only=True):
 
 
 def as_asked(cluster: Cluster, question: Question) -> Result[Cluster, BadInput]:
-    named = (full_name("node", name, cluster.nodes) for name in question.offline)
-    offline: Result[tuple[str, ...], BadInput] = Fold.collect(named, Success(()))
-    return offline.map(lambda names: _adjusted(cluster, question, names))
+    return Result.do(
+        _adjusted(changed, question, offline)
+        for offline in collected(full_name("node", name, cluster.nodes) for name in question.offline)
+        for changed in with_ratios(cluster, question.vcpu_ratio, None)
+    )
 
 
 def _adjusted(cluster: Cluster, question: Question, offline: tuple[str, ...]) -> Cluster:
     nodes = by_name(_node(node, question, node.name in offline) for node in cluster.nodes.values())
-    cluster = replace(cluster, nodes=nodes, groups=by_name(_group(each, question) for each in cluster.groups.values()))
+    cluster = replace(cluster, nodes=nodes)
     if not question.accept_existing_errors:
         return cluster
     return replace(cluster, instances=by_name(_excused(cluster, each) for each in cluster.instances.values()))
@@ -47,12 +50,6 @@ def _adjusted(cluster: Cluster, question: Question, offline: tuple[str, ...]) ->
 def _node(node: Node, question: Question, offline: bool) -> Node:
     kept_disk_mib = floor(question.kept_disk_share * node.total_disk_mib)
     return replace(node, offline=node.offline or offline, kept_disk_mib=kept_disk_mib)
-
-
-def _group(group: Group, question: Question) -> Group:
-    if question.vcpu_ratio is None:
-        return group
-    return replace(group, policy=replace(group.policy, vcpu_ratio=question.vcpu_ratio))
 
 
 def _excused(cluster: Cluster, instance: Instance) -> Instance:

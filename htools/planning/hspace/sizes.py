@@ -8,7 +8,7 @@ from htools.model.instance import Disk, Instance, Template
 from htools.model.policy import Spec
 
 
-class Size(NamedTuple):
+class AllocSize(NamedTuple):
     """The fields are those of a policy's `Spec`."""
 
     memory_mib: int
@@ -38,11 +38,11 @@ DIMENSIONS = {
 }
 
 
-def size_of(spec: Spec) -> Size:
-    return Size(spec.memory_mib, spec.disk_mib, spec.vcpus, spec.spindles)
+def size_of(spec: Spec) -> AllocSize:
+    return AllocSize(spec.memory_mib, spec.disk_mib, spec.vcpus, spec.spindles)
 
 
-def instance_of(kind: Kind, size: Size) -> Instance:
+def instance_of(kind: Kind, size: AllocSize) -> Instance:
     """With one disk and, as in Ganeti, nothing added for DRBD's metadata."""
     disks = (Disk(size.disk_mib, size.spindles),)
     return Instance(
@@ -50,11 +50,11 @@ def instance_of(kind: Kind, size: Size) -> Instance:
     )
 
 
-def shrunk(size: Size, dimension: Dimension, steps: int) -> Size:
+def shrunk(size: AllocSize, dimension: Dimension, steps: int) -> AllocSize:
     return size._replace(**{dimension.field: getattr(size, dimension.field) - steps * dimension.step})
 
 
-def steps_above(size: Size, dimension: Dimension, floor: float) -> int:
+def steps_above(size: AllocSize, dimension: Dimension, floor: float) -> int:
     """How many steps leave it above `floor`. No size is less than one step."""
     spare = getattr(size, dimension.field) - max(floor + 1, dimension.step)
     return max(0, int(spare // dimension.step))

@@ -10,24 +10,24 @@ from functools import cache
 from typing import TypeAlias
 
 from htools.model.fail_modes import fail_mode, failure_counts
-from htools.planning.hspace.filling import Attempt, Bench, Filled, Rules, attempt, fill, filling_bench, guarded_bench
-from htools.planning.hspace.sizes import DIMENSIONS, Dimension, Size, instance_of, shrunk, steps_above
+from htools.planning.hspace.filling import Filled, Fit, Rules, Testbed, attempt, fill, filling_bench, guarded_bench
+from htools.planning.hspace.sizes import DIMENSIONS, AllocSize, Dimension, instance_of, shrunk, steps_above
 
-Try: TypeAlias = Callable[[Size], Attempt]
+Try: TypeAlias = Callable[[AllocSize], Fit]
 
 # The rules whose room is measured in a dimension of the size.
 SIZED_RULES = frozenset({"memory", "reserve", "disk", "spindles", "vcpus"})
 
 
-def fill_in_tiers(rules: Rules, filled: Filled, first: Size, most: int | None) -> Filled:
-    size: Size | None = first
+def fill_in_tiers(rules: Rules, filled: Filled, first: AllocSize, most: int | None) -> Filled:
+    size: AllocSize | None = first
     while size is not None:
         filled = fill(rules, filled, size, most)
         size = None if len(filled.placed) == most else _next_size(rules, filled, size)
     return filled
 
 
-def _next_size(rules: Rules, filled: Filled, size: Size) -> Size | None:
+def _next_size(rules: Rules, filled: Filled, size: AllocSize) -> AllocSize | None:
     """Shrink whatever fails most often. If that leads nowhere, go back along the way and try one dimension alone."""
     tries = _trying(rules, filling_bench(rules, filled.state))
     way = list(_way_down(rules, tries, size))
@@ -39,17 +39,17 @@ def _next_size(rules: Rules, filled: Filled, size: Size) -> Size | None:
     return next(filter(None, found), None)
 
 
-def _trying(rules: Rules, bench: Bench) -> Try:
+def _trying(rules: Rules, bench: Testbed) -> Try:
     return cache(lambda size: attempt(bench, instance_of(rules.kind, size)))
 
 
-def _modes(tried: Attempt) -> list[str]:
+def _modes(tried: Fit) -> list[str]:
     """The most frequent first; of two that tie, the later in Ganeti's list."""
     counts = failure_counts(tried.misses)
     return sorted(counts, key=counts.__getitem__)[::-1]
 
 
-def _way_down(rules: Rules, tries: Try, size: Size) -> Iterator[Size]:
+def _way_down(rules: Rules, tries: Try, size: AllocSize) -> Iterator[AllocSize]:
     """The smallest size of each stretch, down to one that fits or cannot shrink."""
     while not tries(size).nodes and (mode := _modes(tries(size))[0]) in DIMENSIONS:
         size = _end_of_stretch(rules, tries, size, mode)
@@ -60,7 +60,7 @@ def _way_down(rules: Rules, tries: Try, size: Size) -> Iterator[Size]:
     yield size
 
 
-def _shrunk_alone(rules: Rules, tries: Try, size: Size, mode: str) -> Size | None:
+def _shrunk_alone(rules: Rules, tries: Try, size: AllocSize, mode: str) -> AllocSize | None:
     """The first size that fits while `mode` is still among the refusals. Ganeti never tries the very smallest."""
     while mode in DIMENSIONS and steps_above(size, DIMENSIONS[mode], 0):
         if tries(size).nodes:
@@ -71,7 +71,7 @@ def _shrunk_alone(rules: Rules, tries: Try, size: Size, mode: str) -> Size | Non
     return None
 
 
-def _end_of_stretch(rules: Rules, tries: Try, size: Size, mode: str) -> Size:
+def _end_of_stretch(rules: Rules, tries: Try, size: AllocSize, mode: str) -> AllocSize:
     """Nothing changes before the size meets a bound of a policy, or the room of the nearest node that refused it."""
     dimension, misses = DIMENSIONS[mode], tries(size).misses
     refusals = [miss.nearest for miss in misses]
@@ -82,7 +82,7 @@ def _end_of_stretch(rules: Rules, tries: Try, size: Size, mode: str) -> Size:
     return shrunk(size, dimension, steps)
 
 
-def _steps_alike(tries: Try, size: Size, dimension: Dimension, most: int) -> int:
+def _steps_alike(tries: Try, size: AllocSize, dimension: Dimension, most: int) -> int:
     """The N+1 simulation names no room, so the step at which it relents is searched for. Mostly there is none."""
 
     def differs(steps: int) -> bool:
@@ -92,7 +92,7 @@ def _steps_alike(tries: Try, size: Size, dimension: Dimension, most: int) -> int
     return bisect_left(range(1, most), True, key=differs) if differs(most) else most
 
 
-def _bounds_within(rules: Rules, size: Size, dimension: Dimension) -> list[int]:
+def _bounds_within(rules: Rules, size: AllocSize, dimension: Dimension) -> list[int]:
     specs = (spec for group in rules.groups for each in group.policy.ranges for spec in (each.least, each.most))
     bounds = (getattr(spec, dimension.field) for spec in specs)
     return [bound for bound in bounds if bound <= getattr(size, dimension.field)]

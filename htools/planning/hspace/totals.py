@@ -1,6 +1,9 @@
 """A cluster's resources, summed as Ganeti sums them: over all its nodes, offline or not."""
 
+from operator import sub
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from htools.kernel.figures import NodeFigures, node_figures, share
 from htools.kernel.score import baseline_of, scope_of, score_terms
@@ -16,13 +19,7 @@ class Resources(Struct, frozen=True):
     spindles: int
 
     def __sub__(self, other: "Resources") -> "Resources":
-        return Resources(
-            self.vcpus - other.vcpus,
-            self.cpus - other.cpus,
-            self.memory_mib - other.memory_mib,
-            self.disk_mib - other.disk_mib,
-            self.spindles - other.spindles,
-        )
+        return Resources(*map(sub, astuple(self), astuple(other)))
 
 
 class Totals(Struct, frozen=True):

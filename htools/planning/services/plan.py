@@ -1,7 +1,7 @@
 """Keeping replicated VMs right: services and a cluster become a scenario, and its plan becomes changes."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import count, islice
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from htools.clones.scenario import Location, Node, Order, Scenario
 from htools.kernel.state import add_instance
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
+from htools.model.names import unused_names
 from htools.model.outcomes import Moves, Step
 from htools.model.tags import tags_with
 from htools.model.values import BadInput, replace
@@ -26,7 +27,7 @@ from htools.planning.services.spec import PROMOTED_TAG, Service, is_replica
 USABLE_SCORE, STICKINESS = 10, 1
 
 
-class Change(Struct, frozen=True):
+class ReplicaChange(Struct, frozen=True):
     """`replica` is as it was before the plan or, if it is new, as it is to be made."""
 
     kind: Literal["demote", "shutdown", "add", "startup", "move", "promote"]
@@ -44,7 +45,7 @@ class ServicePlan(Struct, frozen=True):
     before: Cluster
     plan: Plan
     # In the order in which to make them.
-    changes: tuple[Change, ...]
+    changes: tuple[ReplicaChange, ...]
     answers: tuple[Answer, ...]
     # What the changes leave undone: how many replicas each service still lacks, and those still on a drained node.
     lacking: Mapping[str, int]
@@ -98,7 +99,7 @@ def _replicas(cluster: Cluster, service: Service) -> dict[str, Instance]:
     # By length first, so that db-10 comes after db-9.
     existing.sort(key=lambda each: (len(each.name), each.name))
     taken = {name.partition(".")[0].lower() for name in (*cluster.instances, *cluster.nodes)}
-    labels = (label for number in count(1) if (label := f"{service.name}-{number}") not in taken)
+    labels = unused_names(taken, f"{service.name}-")
     suffix = f".{service.dns_domain}" if service.dns_domain else ""
     tags = (service.tag, *service.pattern.tags)
     new = [replace(service.pattern, name=label + suffix, tags=tags) for label in islice(labels, service.count)]
@@ -188,10 +189,10 @@ def _service_plan(before: Cluster, plan: Plan) -> ServicePlan:
     )
 
 
-def _quick_first(room: GanetiRoom, changes: Sequence[Change]) -> list[Change]:
+def _quick_first(room: GanetiRoom, changes: Sequence[ReplicaChange]) -> list[ReplicaChange]:
     """A resync may take hours, so a migration overtakes it, unless it goes to a node that must be left first."""
-    first: list[Change] = []
-    later: list[Change] = []
+    first: list[ReplicaChange] = []
+    later: list[ReplicaChange] = []
     for change in changes:
         replica = change.replica
         # A failover starts the replica anew, so what it comes `after` must be up by then.
@@ -210,29 +211,29 @@ def _is_promoted(outcome: Outcome) -> bool:
     return any(place.role == "Promoted" for place in outcome.after)
 
 
-def _departures(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> Iterator[Change]:
+def _departures(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> Iterator[ReplicaChange]:
     replicas = room.replicas[service.name].values()
     for replica in replicas:
         if PROMOTED_TAG in replica.tags and not _is_promoted(outcomes[replica.name]):
-            yield Change("demote", service, replica)
+            yield ReplicaChange("demote", service, replica)
     for replica in replicas:
         if is_running(replica) and replica.name not in room.seated:
-            yield Change("shutdown", service, replica)
+            yield ReplicaChange("shutdown", service, replica)
 
 
-def _arrivals(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> Iterator[Change]:
+def _arrivals(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> Iterator[ReplicaChange]:
     """In the allocator's order, since one replica may need the room that another has left."""
     replicas = room.replicas[service.name]
     for replica, answered in ((replicas[name], each) for name, each in room.answers if name in replicas):
         if isinstance(answered.outcome, Moves):
-            yield Change("move", service, replica, answered.outcome.moved[0].steps)
+            yield ReplicaChange("move", service, replica, answered.outcome.moved[0].steps)
         elif replica.nodes:
-            yield Change("startup", service, replica)
+            yield ReplicaChange("startup", service, replica)
         else:
-            yield Change("add", service, room.cluster.instances[replica.name])
+            yield ReplicaChange("add", service, room.cluster.instances[replica.name])
     for replica in replicas.values():
         if _is_promoted(outcomes[replica.name]) and PROMOTED_TAG not in replica.tags:
-            yield Change("promote", service, replica)
+            yield ReplicaChange("promote", service, replica)
 
 
 def _worth_showing(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> list[Outcome]:

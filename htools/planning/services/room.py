@@ -6,7 +6,6 @@ from typing import TypeAlias
 from msgspec import Struct
 from pyrsistent import PMap, pmap
 from returns.curry import partial
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 from toolz import frequencies
 
@@ -16,7 +15,7 @@ from htools.clones.resources import Primitive
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster
 from htools.model.instance import STOPPED, Instance
-from htools.model.outcomes import Allocation, Denied, Moves, NoFit, Stuck, Survey
+from htools.model.outcomes import Denied, Moves, NoFit, Stuck, Survey
 from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
 from htools.model.values import replace
@@ -61,11 +60,7 @@ class GanetiRoom(Struct, frozen=True):
         service = self.services[primitive.resource]
         replica = self.replicas[service.name][primitive.name]
         taken = _take(self, service, replica, frozenset(nodes))
-        if not is_successful(taken):
-            return Failure(Cause("no-room", detail=taken.failure()))
-        room = taken.unwrap()
-        node = room.allocator.state.cluster.instances[replica.name].nodes[0]
-        return Success((node, replace(room, seated=room.seated.set(replica.name, node))))
+        return taken.map(partial(_seat, replica.name)).alt(lambda obstacle: Cause("no-room", detail=obstacle))
 
     @property
     def cluster(self) -> Cluster:
@@ -74,6 +69,11 @@ class GanetiRoom(Struct, frozen=True):
 
 def is_running(replica: Instance) -> bool:
     return bool(replica.nodes) and replica.status not in STOPPED
+
+
+def _seat(name: str, room: GanetiRoom) -> tuple[str, Room]:
+    node = room.cluster.instances[name].nodes[0]
+    return node, replace(room, seated=room.seated.set(name, node))
 
 
 def _take(
@@ -89,9 +89,7 @@ def _take(
     elif missing := [name for name in service.after if not _hosts(room, room.services[name])]:
         return Failure(Waiting(missing[0]))
     elif not replica.nodes:
-        found = _allocate(
-            _confined(room, service, offered, hosts), Allocate(replica, replica.node_count, service.group)
-        )
+        found = _asked(_confined(room, service, offered, hosts), Allocate(replica, replica.node_count, service.group))
     elif replica.nodes[0] in offered and all(room.cluster.nodes[name].usable for name in replica.nodes):
         found = _fit_in_place(_confined(room, service, offered, hosts), replace(replica, status="running"))
     else:
@@ -147,13 +145,12 @@ def _with_closed(allocator: Allocator, *restrictions: Restriction) -> Allocator:
     return replace(allocator, options=replace(options, restrict=(*options.restrict, restrict)))
 
 
-def _allocate(allocator: Allocator, request: Allocate) -> Result[Answer, Obstacle]:
+def _asked(allocator: Allocator, request: Allocate | Evacuate) -> Result[Answer, Obstacle]:
     answered = answer(allocator, request)
     outcome = answered.outcome
     if isinstance(outcome, Survey | Denied):
         return Failure(outcome)
-    assert isinstance(outcome, Allocation)
-    return Success(answered)
+    return Failure(outcome.stuck[0]) if isinstance(outcome, Moves) and outcome.stuck else Success(answered)
 
 
 def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
@@ -165,7 +162,7 @@ def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obs
     )
     emptied = replace(allocator, state=remove_instance(allocator.state, replica.name))
     request = Allocate(replace(replica, nodes=()), len(replica.nodes), cluster.nodes[replica.nodes[0]].group)
-    return _allocate(_with_closed(emptied, *others), request).alt(partial(_about_own_nodes, replica))
+    return _asked(_with_closed(emptied, *others), request).alt(partial(_about_own_nodes, replica))
 
 
 def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
@@ -182,19 +179,16 @@ def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
 def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
     """A migration if that will do. Failing that, a DRBD replica has its disks moved as well."""
     moved = _evacuate(allocator, replica, "primary-only")
-    return moved if is_successful(moved) or replica.template != "drbd" else _evacuate(allocator, replica, "all")
+    return moved.lash(lambda _: _evacuate(allocator, replica, "all")) if replica.template == "drbd" else moved
 
 
 def _evacuate(allocator: Allocator, replica: Instance, mode: EvacMode) -> Result[Answer, Obstacle]:
-    answered = answer(allocator, Evacuate((replica.name,), mode))
-    outcome = answered.outcome
-    if isinstance(outcome, Denied):
-        return Failure(outcome)
-    assert isinstance(outcome, Moves)
-    if outcome.stuck:
-        return Failure(outcome.stuck[0])
+    moved = _asked(allocator, Evacuate((replica.name,), mode))
     if allocator.state.cluster.nodes[replica.nodes[0]].offline:
-        return Success(answered)
+        return moved
     # An evacuation is for emergencies, and bends limits. A replica that is still serving has to keep them all.
-    arrived = answered.after.cluster.instances[replica.name]
-    return _fit_in_place(replace(allocator, state=answered.after), arrived).map(lambda _: answered)
+    return Result.do(
+        answered
+        for answered in moved
+        for _ in _fit_in_place(replace(allocator, state=answered.after), answered.after.cluster.instances[replica.name])
+    )

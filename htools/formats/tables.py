@@ -1,0 +1,37 @@
+"""Rows, each a dict from column to cell, as HTML and as CSV. In both, a name stays text."""
+
+import csv
+import html
+import io
+from collections.abc import Container, Sequence
+from typing import Any, TypeAlias
+
+from htools.model.words import printable
+
+Row: TypeAlias = dict[str, Any]
+# A spreadsheet would run a cell that starts with one of these.
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def escape(text: object) -> str:
+    return "" if text is None else html.escape(printable(str(text)))
+
+
+def html_table(rows: Sequence[Row], numeric: Container[str] = ()) -> str:
+    def line(tag: str, row: Row) -> str:
+        opening = {True: f'<{tag} class="number">', False: f"<{tag}>"}
+        return f"<tr>{''.join(f'{opening[head in numeric]}{escape(cell)}</{tag}>' for head, cell in row.items())}</tr>"
+
+    lines = [line("th", {head: head for head in row}) for row in rows[:1]] + [line("td", row) for row in rows]
+    return "<table>" + "\n".join(lines) + "</table>" if rows else ""
+
+
+def csv_table(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    lines = [*rows[:1], *(row.values() for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(_as_text, line) for line in lines)
+    return text.getvalue()
+
+
+def _as_text(cell: object) -> object:
+    return printable("'" * cell.startswith(FORMULA_STARTS) + cell) if isinstance(cell, str) else cell
