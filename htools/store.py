@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
-from returns.pipeline import is_successful
+from returns.functions import raise_exception
 from returns.result import Failure, Result, Success
 
 from htools.formats.reservations.saved import (
@@ -120,10 +120,7 @@ def _unsealed(row: tuple[object, object], kind: type[Value]) -> Value:
     document, checksum = row
     if not isinstance(document, bytes) or zlib.crc32(document) != checksum:
         raise _DamagedError("its contents do not match their checksum")
-    value = decode(document, kind)
-    if not is_successful(value):
-        raise _DamagedError(value.failure().message)
-    return value.unwrap()
+    return decode(document, kind).alt(lambda fault: raise_exception(_DamagedError(fault.message))).unwrap()
 
 
 def _book_in(database: sqlite3.Connection) -> Book:
@@ -133,31 +130,43 @@ def _book_in(database: sqlite3.Connection) -> Book:
     return _unsealed(rows[0], Saved).book()
 
 
+def _events_in(database: sqlite3.Connection) -> list[Event]:
+    return [_unsealed(row, Event) for row in database.execute("SELECT document, checksum FROM events ORDER BY number")]
+
+
+def _whole(database: sqlite3.Connection) -> tuple[Book, bytes]:
+    return _book_in(database), _snapshot(database)
+
+
+def _read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
+    with _transaction(path, "BEGIN") as database:
+        return part(database)
+
+
 def read_book(path: Path) -> Result[Book, BadInput]:
     """With no file there are no reservations."""
-
-    def read() -> Book:
-        with _transaction(path, "BEGIN") as database:
-            return _book_in(database)
-
-    return _explained(path, read) if exists(path) else Success(Book())
+    return _explained(path, lambda: _read(path, _book_in) if exists(path) else Book())
 
 
 def read_events(path: Path) -> Result[list[Event], BadInput]:
-    def read() -> list[Event]:
-        with _transaction(path, "BEGIN") as database:
-            rows = database.execute("SELECT document, checksum FROM events ORDER BY number")
-            return [_unsealed(row, Event) for row in rows]
-
-    return _explained(path, read) if exists(path) else Success([])
+    return _explained(path, lambda: _read(path, _events_in) if exists(path) else [])
 
 
-def _write_synced(path: Path, contents: bytes, mode: int) -> None:
-    path.unlink(missing_ok=True)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
+    """The book, and the whole file as it is between two changes."""
+    absent = BadInput(f"there is no reservation database at {path}")
+    return _explained(path, lambda: _read(path, _whole)) if exists(path) else Failure(absent)
+
+
+def _replace(path: Path, contents: bytes, mode: int) -> None:
+    """All at once. The caller holds a lock, so the draft needs no name of its own."""
+    draft = Path(f"{path}.new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         file.write(contents)
         file.flush()
         os.fsync(file.fileno())
+    draft.replace(path)
 
 
 @contextmanager
@@ -172,19 +181,13 @@ def _folder_lock(path: Path) -> Iterator[None]:
         os.close(folder)
 
 
-def _journal_of(path: Path) -> Path:
-    return Path(f"{path}-journal")
-
-
 def _install(path: Path, contents: bytes, mode: int = 0o666) -> None:
     """Put a database in place, whole, unless another writer got there first."""
     with _folder_lock(path):
         if not exists(path):
             # SQLite would play the journal of a former file back into this one.
-            _journal_of(path).unlink(missing_ok=True)
-            draft = Path(f"{path}.new")
-            _write_synced(draft, contents, mode)
-            draft.replace(path)
+            Path(f"{path}-journal").unlink(missing_ok=True)
+            _replace(path, contents, mode)
 
 
 def _empty_database() -> bytes:
@@ -208,13 +211,6 @@ def _snapshot(database: sqlite3.Connection) -> bytes:
     return database.serialize()
 
 
-def _back_up(path: Path, contents: bytes) -> None:
-    """The caller holds the write lock, so the draft needs no name of its own."""
-    draft = Path(f"{backup_of(path)}.new")
-    _write_synced(draft, contents, path.stat().st_mode & 0o777)
-    draft.replace(backup_of(path))
-
-
 def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
     """The backup is replaced late, so that a file that cannot be written does not lose it."""
     before = _snapshot(database)
@@ -223,7 +219,7 @@ def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
     database.execute("UPDATE book SET document = ?, checksum = ?", _sealed(encode_book(change.book)))
     events = [_sealed(encode(event)) for event in change.events]
     database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
-    _back_up(path, before)
+    _replace(backup_of(path), before, path.stat().st_mode & 0o777)
     database.execute("COMMIT")
 
 
@@ -252,27 +248,13 @@ def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) 
     return _explained(path, write)
 
 
-def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
-    """The book, and the whole file as it is between two changes."""
-
-    def read() -> tuple[Book, bytes]:
-        with _transaction(path, "BEGIN") as database:
-            return _book_in(database), _snapshot(database)
-
-    return _explained(path, read) if exists(path) else Failure(BadInput(f"there is no reservation database at {path}"))
-
-
 def recover(path: Path, contents: bytes, mode: int) -> Result[Path | None, BadInput]:
     """Put a snapshot where the database is missing or damaged, and say where the damaged one went."""
-
-    def examine() -> None:
-        with _transaction(path, "BEGIN") as database:
-            _book_in(database), _snapshot(database)
 
     def work() -> Path | None:
         aside = None
         with _folder_lock(path):
-            if exists(path) and isinstance(_attempt(examine).swap().value_or(None), _DamagedError):
+            if exists(path) and isinstance(_attempt(lambda: _read(path, _whole)).swap().value_or(None), _DamagedError):
                 names = (Path(f"{path}.damaged.{number}") for number in count(1))
                 aside = path.rename(next(name for name in names if not exists(name)))
         _install(path, contents, mode)

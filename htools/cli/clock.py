@@ -5,7 +5,6 @@ import sys
 import time
 from typing import TypeVar
 
-from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools.cli.shell import fail
@@ -52,9 +51,7 @@ def with_way_out(refusal: Refusal, zone: str) -> str:
 
 
 def or_refuse(outcome: Result[Value, Refusal], zone: str) -> Value:
-    if not is_successful(outcome):
-        fail(with_way_out(outcome.failure(), zone))
-    return outcome.unwrap()
+    return outcome.alt(lambda refusal: fail(with_way_out(refusal, zone))).unwrap()
 
 
 def read_time(text: str | None, zone: str, now: int | None = None) -> int:

@@ -1,17 +1,21 @@
 """What accounting is told. Events are values that come back with the change that caused them."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
 from htools.model.values import replace
 from htools.reservations.access import associations_of
 from htools.reservations.book import Book, drop, listed, maintenance_nodes, put
+from htools.reservations.clock import in_range
 from htools.reservations.records import Reservation
-from htools.reservations.schedule import is_active
+from htools.reservations.schedule import is_active, skipped
 from htools.reservations.site import Association, Site, cpu_total, in_order
 
 EventKind: TypeAlias = Literal["added", "modified", "removed", "node_down"]
+
+_PEOPLE = ("users", "accounts", "associations")
+_ACCOUNTED = frozenset(("nodes", "cpus", "flags", "groups", *_PEOPLE))
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
@@ -85,22 +89,12 @@ def modify(book: Book, site: Site, reservation: Reservation, now: int) -> Change
     if new == old:
         return Change(book)
     before, after = added(site, old, now), added(site, new, now)
-    same_people = (old.users, old.accounts, old.groups) == (new.users, new.accounts, new.groups)
-    event = replace(
-        after,
-        kind="modified",
-        previous_start=old.effective_start,
-        nodes=None if after.nodes == before.nodes else after.nodes,
-        cpus=None if after.cpus == before.cpus else after.cpus,
-        flags=None if after.flags == before.flags else after.flags,
-        users=None if same_people else after.users,
-        accounts=None if same_people else after.accounts,
-        associations=None if same_people else after.associations,
-        groups=None if old.groups == new.groups else new.groups,
-    )
-    matters = any(field is not None for field in (event.nodes, event.cpus, event.flags, event.users))
+    changed = {field for field in _ACCOUNTED if getattr(before, field) != getattr(after, field)}
+    told = changed.union(_PEOPLE if changed & {"users", "accounts", "groups"} else ())
+    untold: dict[str, Any] = dict.fromkeys(_ACCOUNTED - told) | ({"groups": new.groups} if "groups" in told else {})
+    event = replace(after, kind="modified", previous_start=old.effective_start, **untold)
     start = old.effective_start if new.schedule.start == old.schedule.start else new.schedule.start
-    if matters and is_active(new.schedule, now):
+    if changed and is_active(new.schedule, now):
         start = now
     return Change(put(book, replace(new, effective_start=start)), (replace(event, start=start),))
 
@@ -109,12 +103,20 @@ def remove(book: Book, site: Site, reservation: Reservation, now: int) -> Change
     return Change(drop(book, reservation.name), (removed(site, reservation, now),))
 
 
-def mark_maintenance(book: Book, site: Site, now: int) -> Change:
+def skip(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
+    """Cancel the current occurrence, and enter the next one if there is any."""
+    removal, following = remove(book, site, reservation, now), skipped(reservation.schedule)
+    if following.repeat is None or not in_range(following.window.end):
+        return removal
+    return removal.then(add(removal.book, site, replace(reservation, schedule=following), now))
+
+
+def mark_maintenance(site: Site, now: int, change: Change) -> Change:
     """Report again each node that is down as it enters or leaves maintenance: planned downtime is booked apart."""
-    marked = maintenance_nodes(book, now)
+    book, marked = change.book, maintenance_nodes(change.book, now)
     down = (node for node in marked ^ book.maintenance if node in site.position and node not in site.available)
     events = tuple(
         Event("node_down", now, site.name, nodes=(node,), flags=("MAINT",) if node in marked else ())
         for node in in_order(site, down)
     )
-    return Change(replace(book, maintenance=marked), events)
+    return change.then(Change(replace(book, maintenance=marked), events))

@@ -16,6 +16,7 @@ from htools.reservations.schedule import Window, first_window_in, second_at
 
 LAST_ID = 9999
 MAX_RESERVATIONS = 100_000
+TOO_MANY = Refusal("not_supported", f"there can be at most {MAX_RESERVATIONS} reservations")
 
 _MOST_DAYS_FILED = 8  # what lasts longer, or repeats, is filed once, under `None`
 
@@ -93,12 +94,9 @@ def put(book: Book, reservation: Reservation) -> Book:
 def find(book: Book, name: str | None) -> Result[Reservation, Refusal]:
     if not name:
         return Failure(Refusal("invalid_reservation", "a reservation must be named"))
-    reservation = book.reservations.get(name)
-    if reservation is None:
-        return Failure(
-            Refusal("invalid_reservation", "no such reservation", names=(name,), known=tuple(book.reservations))
-        )
-    return Success(reservation)
+    if reservation := book.reservations.get(name):
+        return Success(reservation)
+    return Failure(Refusal("invalid_reservation", "no such reservation", names=(name,), known=tuple(book.reservations)))
 
 
 def _by_age(reservations: Iterable[Reservation]) -> list[Reservation]:

@@ -4,13 +4,13 @@ from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
-from htools.reservations import accounting, edits, owners
-from htools.reservations.accounting import Change
-from htools.reservations.book import MAX_RESERVATIONS, Book, find, free_ids
-from htools.reservations.clock import MINUTE, at_instant, in_range
+from htools.reservations import accounting, conflicts, edits, owners
+from htools.reservations.accounting import Change, mark_maintenance
+from htools.reservations.book import MAX_RESERVATIONS, TOO_MANY, Book, find, free_ids
+from htools.reservations.clock import MINUTE, at_instant
 from htools.reservations.records import DRAFT_ID, MAX_NAME_LENGTH, Refusal, Reservation, is_name
-from htools.reservations.request import Edit, Edited, Request, Step
-from htools.reservations.schedule import skipped, starting
+from htools.reservations.request import OUT_OF_RANGE, Edit, Edited, Request, Step, through
+from htools.reservations.schedule import starting
 from htools.reservations.site import Site
 from htools.reservations.upkeep import advance
 
@@ -19,7 +19,7 @@ def _set_identity(edit: Edit, draft: Reservation) -> Edited:
     """The next free id, and without a name one made of the first owner and that id."""
     book = edit.book
     if len(book.reservations) >= MAX_RESERVATIONS:
-        return Failure(Refusal("not_supported", f"there can be at most {MAX_RESERVATIONS} reservations"))
+        return Failure(TOO_MANY)
     if not draft.name:
         owner = draft.owners[0].removeprefix("-")[: MAX_NAME_LENGTH - 16]
         number = next(number for number in free_ids(book) if f"{owner}_{number}" not in book.reservations)
@@ -41,44 +41,19 @@ def _record_default_partition(edit: Edit, draft: Reservation) -> Edited:
 
 
 WINDOW_STEPS: tuple[Step, ...] = (edits.set_times, edits.set_flags, edits.check_period, edits.set_partition)
-_OWNER_STEPS: tuple[Step, ...] = (owners.set_accounts, owners.set_users, owners.check_owned)
-CLAIM_STEPS: tuple[Step, ...] = (
-    edits.set_licenses,
-    edits.check_license_peak,
-    edits.set_nodes,
-    _record_default_partition,
-    edits.set_count,
-    edits.check_contents,
-    edits.check_overlap,
-    edits.check_jobs,
+_NODE_STEPS = (edits.set_nodes, edits.set_count, edits.check_contents, conflicts.check_overlap, conflicts.check_jobs)
+CLAIM_STEPS = (edits.set_licenses, conflicts.check_license_peak, _record_default_partition, *_NODE_STEPS)
+_USER_STEPS = (owners.set_users, owners.check_owned)
+_CREATE_STEPS = (*WINDOW_STEPS, owners.set_accounts, *_USER_STEPS, *CLAIM_STEPS, edits.set_comment, _set_identity)
+# Slurm's order, which decides the error when a request has several faults.
+_UPDATE_STEPS = (
+    *(edits.set_flags, edits.set_partition, owners.set_accounts, edits.set_licenses, edits.clear_features),
+    *(*_USER_STEPS, edits.set_times, edits.check_period, *_NODE_STEPS, conflicts.check_license_peak, edits.set_comment),
 )
-_CREATE_STEPS = (
-    *WINDOW_STEPS,
-    *_OWNER_STEPS,
-    *CLAIM_STEPS,
-    edits.set_comment,
-    _set_identity,
-    owners.check_associations,
-)
-_UPDATE_STEPS: tuple[Step, ...] = (
-    edits.set_flags,
-    edits.set_partition,
-    owners.set_accounts,
-    edits.set_licenses,
-    edits.clear_features,
-    owners.set_users,
-    owners.check_owned,
-    edits.set_times,
-    edits.check_period,
-    edits.set_nodes,
-    edits.set_count,
-    edits.check_contents,
-    edits.check_overlap,
-    edits.check_jobs,
-    edits.check_license_peak,
-    edits.set_comment,
-    owners.check_associations,
-)
+
+
+def _edited(steps: tuple[Step, ...], edit: Edit, reservation: Reservation) -> Edited:
+    return through((partial(step, edit) for step in (*steps, owners.check_associations)), reservation)
 
 
 def draft(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now: int) -> Edited:
@@ -105,7 +80,7 @@ def draft(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now
         effective_start=start.instant,
         features=request.features or (),
     )
-    return edits.apply(steps, Edit(book, site, settled, now), blank)
+    return _edited(steps, Edit(book, site, settled, now), blank)
 
 
 def outage(site: Site, request: Request, now: int) -> Edited:
@@ -125,16 +100,12 @@ def _at_least_one(nodes: tuple[str, ...]) -> Result[tuple[str, ...], Refusal]:
     return Success(nodes) if nodes else Failure(Refusal("invalid_node", "no node matches all that was given"))
 
 
-def _marked(site: Site, now: int, change: Change) -> Change:
-    return change.then(accounting.mark_maintenance(change.book, site, now))
-
-
 def create(book: Book, site: Site, request: Request, now: int) -> Result[Change, Refusal]:
     """Add a reservation. The start defaults to now, an end beats a duration, and named nodes beat a count."""
 
     def enter(reservation: Reservation) -> Change:
         change = accounting.add(replace(book, counter=reservation.id), site, reservation, now)
-        return _marked(site, now, change) if "MAINT" in reservation.flags else change
+        return mark_maintenance(site, now, change) if "MAINT" in reservation.flags else change
 
     return draft(_CREATE_STEPS, book, site, request, now).map(enter)
 
@@ -143,11 +114,8 @@ def _skip(site: Site, name: str, now: int, change: Change) -> Result[Change, Ref
     reservation = change.book.reservations[name]
     if reservation.schedule.repeat is None:
         return Failure(Refusal("not_supported", "only a repeating reservation can skip an occurrence", names=(name,)))
-    following = replace(reservation, schedule=skipped(reservation.schedule))
-    if not in_range(following.schedule.window.end):
-        return Failure(Refusal("invalid_time", "times must lie in the years 1970 to 2999"))
-    cancelled = change.then(accounting.remove(change.book, site, reservation, now))
-    return Success(cancelled.then(accounting.add(cancelled.book, site, following, now)))
+    after = change.then(accounting.skip(change.book, site, reservation, now))
+    return Success(after) if name in after.book.reservations else Failure(OUT_OF_RANGE)
 
 
 def _edit(site: Site, name: str, request: Request, now: int, change: Change) -> Result[Change, Refusal]:
@@ -155,11 +123,8 @@ def _edit(site: Site, name: str, request: Request, now: int, change: Change) -> 
     old = book.reservations[name]
     if request.nodes == () and request.node_count is None:
         request = replace(request, node_count=len(old.nodes))
-
-    def enter(new: Reservation) -> Change:
-        return change.then(accounting.modify(book, site, new, now))
-
-    return edits.apply(_UPDATE_STEPS, Edit(book, site, request, now), old).map(enter)
+    edited = _edited(_UPDATE_STEPS, Edit(book, site, request, now), old)
+    return edited.map(lambda new: change.then(accounting.modify(book, site, new, now)))
 
 
 def _without_unchanged(request: Request, old: Reservation) -> Request:
@@ -180,16 +145,13 @@ def update(book: Book, site: Site, request: Request, now: int) -> Result[Change,
     """Change the fields that the request has. Times refer to the current occurrence, and hold for all later ones."""
 
     def revise(old: Reservation) -> Result[Change, Refusal]:
-        change: Result[Change, Refusal] = Success(advance(book, site, old, now))
-        if request.skip:
-            change = change.bind(partial(_skip, site, old.name, now))
-        # Skipping alone only frees nodes, so nothing that has moved onto them can refuse it.
-        if request == Request(name=old.name, skip=True):
-            return change
         asked = _without_unchanged(request, old) if request.restated else request
-        return change.bind(partial(_edit, site, old.name, asked, now))
+        skip, edit = partial(_skip, site, old.name, now), partial(_edit, site, old.name, asked, now)
+        # Skipping alone only frees nodes, so nothing that has moved onto them can refuse it.
+        steps = [skip] if request == Request(name=old.name, skip=True) else [skip, edit] if request.skip else [edit]
+        return through(steps, advance(book, site, old, now))
 
-    return find(book, request.name).bind(revise).map(partial(_marked, site, now))
+    return find(book, request.name).bind(revise).map(partial(mark_maintenance, site, now))
 
 
 def delete(book: Book, site: Site, name: str | None, now: int) -> Result[Change, Refusal]:
@@ -198,4 +160,4 @@ def delete(book: Book, site: Site, name: str | None, now: int) -> Result[Change,
             return Failure(Refusal("reservation_busy", "it is still in use", jobs=tuple(job.name for job in jobs)))
         return Success(accounting.remove(book, site, old, now))
 
-    return find(book, name).bind(remove).map(partial(_marked, site, now))
+    return find(book, name).bind(remove).map(partial(mark_maintenance, site, now))

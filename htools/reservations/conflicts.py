@@ -1,15 +1,16 @@
 """What stands in a reservation's way: other reservations, running jobs, and a shortage of licences."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from returns.result import Failure, Success
 from toolz import unique
 
 from htools.reservations.access import attracts
 from htools.reservations.book import Book, near
 from htools.reservations.coincidence import first_meeting, meeting_among, peak_demand
 from htools.reservations.records import DRAFT_ID, Hold, Refusal, Reservation
-from htools.reservations.site import Job, Site, in_order
+from htools.reservations.request import Edit, Edited
+from htools.reservations.site import Job, Site, in_order, indexed
 
 
 def _neighbours(book: Book, reservation: Reservation) -> Iterator[Reservation]:
@@ -39,31 +40,29 @@ def collisions(book: Book, reservation: Reservation, now: int) -> Iterator[Hold]
 
 def double_booked(reservations: Sequence[Reservation], now: int) -> Iterator[Reservation]:
     """Some that collide with another, if any do. Nodes with the same holders are looked at once."""
-    holders: defaultdict[str, list[int]] = defaultdict(list)
-    for place, reservation in enumerate(reservations):
-        for node in () if reservation.may_overlap else reservation.nodes:
-            holders[node].append(place)
+    exclusive = [(place, each) for place, each in enumerate(reservations) if not each.may_overlap]
+    holders = indexed((node, place) for place, each in exclusive for node in each.nodes)
     for places in unique(tuple(places) for places in holders.values() if len(places) > 1):
         met = meeting_among([reservations[place].schedule for place in places], now)
         yield from (reservations[places[index]] for index in met)
 
 
-def overlap(book: Book, reservation: Reservation, now: int) -> Refusal | None:
-    hold = next(collisions(book, reservation, now), None)
+def check_overlap(edit: Edit, reservation: Reservation) -> Edited:
+    hold = next(collisions(edit.book, reservation, edit.now), None)
     if hold is None:
-        return None
+        return Success(reservation)
     taken = frozenset(hold.reservation.nodes)
     shared = tuple(node for node in reservation.nodes if node in taken)
-    return Refusal("overlap", "these nodes are already reserved", nodes=shared, hold=hold)
+    return Failure(Refusal("overlap", "these nodes are already reserved", nodes=shared, hold=hold))
 
 
 def outsiders_on(site: Site, reservation: Reservation, node: str, now: int) -> Iterator[Job]:
     """The running jobs, other than the reservation's own, that will still be on a node when it is wanted."""
     wanted_at = max(now, reservation.schedule.start)
-    jobs = (job for job in site.running_on.get(node, ()) if job.runs_past(wanted_at))
-    if reservation.id == DRAFT_ID:
-        return (job for job in jobs if job.reservation != reservation.name)
-    return (job for job in jobs if job.reservation != reservation.name and not attracts(site, reservation, job))
+    for job in site.running_on.get(node, ()):
+        attracted = reservation.id != DRAFT_ID and attracts(site, reservation, job)
+        if job.runs_past(wanted_at) and job.reservation != reservation.name and not attracted:
+            yield job
 
 
 def outsiders(site: Site, reservation: Reservation, nodes: Iterable[str], now: int) -> list[Job]:
@@ -71,16 +70,17 @@ def outsiders(site: Site, reservation: Reservation, nodes: Iterable[str], now: i
     return list(unique(jobs, key=lambda job: job.name))
 
 
-def busy_nodes(site: Site, reservation: Reservation, now: int) -> Refusal | None:
-    jobs = [] if "IGNORE_JOBS" in reservation.flags else outsiders(site, reservation, reservation.nodes, now)
+def check_jobs(edit: Edit, reservation: Reservation) -> Edited:
+    jobs = [] if "IGNORE_JOBS" in reservation.flags else outsiders(edit.site, reservation, reservation.nodes, edit.now)
     if not jobs:
-        return None
-    nodes = in_order(site, {node for job in jobs for node in job.nodes}.intersection(reservation.nodes))
-    return Refusal("nodes_busy", "these nodes are in use", nodes=nodes, jobs=tuple(job.name for job in jobs))
+        return Success(reservation)
+    nodes = in_order(edit.site, {node for job in jobs for node in job.nodes}.intersection(reservation.nodes))
+    return Failure(Refusal("nodes_busy", "these nodes are in use", nodes=nodes, jobs=tuple(job.name for job in jobs)))
 
 
-def license_shortage(book: Book, site: Site, reservation: Reservation, now: int) -> Refusal | None:
-    """Whether, at some instant, reservations would promise more of a licence than there is."""
+def check_license_peak(edit: Edit, reservation: Reservation) -> Edited:
+    """At no instant may reservations promise more of a licence than there is."""
+    book, site, now = edit.book, edit.site, edit.now
     for name, wanted in sorted(reservation.licenses.items()):
         total = site.licenses.get(name, 0)
         holders = (other for other in _neighbours(book, reservation) if name in other.licenses)
@@ -91,5 +91,5 @@ def license_shortage(book: Book, site: Site, reservation: Reservation, now: int)
         promised = peak_demand(reservation.schedule, demands, now)
         if wanted + promised > total:
             reason = f"{wanted} wanted, but {promised} of {total} are already reserved"
-            return Refusal("invalid_licenses", reason, names=(name,), hold=holds[0] if holds else None)
-    return None
+            return Failure(Refusal("invalid_licenses", reason, names=(name,), hold=holds[0] if holds else None))
+    return Success(reservation)

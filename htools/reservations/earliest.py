@@ -6,13 +6,12 @@ from typing import TypeVar
 
 from msgspec import Struct
 from returns.curry import partial
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
 from htools.reservations.book import Book, holds_in, listed
 from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, draft
-from htools.reservations.clock import LAST_INSTANT, MINUTE, at_instant
+from htools.reservations.clock import FOREVER, LAST_INSTANT, at_instant
 from htools.reservations.coincidence import telling_spans
 from htools.reservations.jobs import licenses_fit, run_from, usable_nodes
 from htools.reservations.records import Refusal, Reservation
@@ -56,20 +55,22 @@ def search_forward(
     Waiting helps only when a node is released, when a job ends, or when the refusal says so; only those times are
     tried. `bears_otherwise` picks the reservations that do more to an attempt than close their nodes.
     """
-    job_ends = sorted({job.end for job in site.jobs if job.end is not None and job.runs_past(since)})
+    job_ends = sorted({job.end for job in site.jobs if job.end is not None and job.runs_past(since)} | {FOREVER})
     schedules = [reservation.schedule for reservation in listed(book)]
-    start, outcome = since, attempt(since)
+
+    def next_try(start: int, refusal: Refusal) -> int:
+        begins = [refusal.retry_at] if refusal.kind == "invalid_time" and refusal.retry_at else []
+        job_end = job_ends[bisect_right(job_ends, start)]
+        return min(job_end, *begins, *_releases(book, run(start), bears_otherwise), LAST_INSTANT)
+
+    def tried(start: int) -> tuple[Result[Found, Refusal], int]:
+        outcome = attempt(start)
+        return outcome, outcome.swap().map(partial(next_try, start)).value_or(LAST_INSTANT)
+
+    outcome, following = tried(since)
     for span in telling_spans(schedules, Window(since, LAST_INSTANT), job_ends):
-        while not is_successful(outcome):
-            next_job = bisect_right(job_ends, start)
-            ends = [*_releases(book, run(start), bears_otherwise), *job_ends[next_job : next_job + 1]]
-            if (refusal := outcome.failure()).kind == "invalid_time" and refusal.retry_at:
-                ends.append(refusal.retry_at)
-            if not ends:
-                return outcome
-            if (following := max(min(ends), span.start)) >= span.end:
-                break
-            start, outcome = following, attempt(following)
+        while following < span.end:
+            outcome, following = tried(max(following, span.start))
     return outcome
 
 
@@ -77,9 +78,6 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
     """When reservations first leave a job its required nodes, enough nodes of its partition, and its licences."""
     partition = site.partitions.get(job.partition or "")
     members = frozenset(partition.nodes if partition else site.position)
-
-    def run(start: int) -> Window:
-        return run_from(site, job, start)
 
     def attempt(start: int) -> Result[Opening, Refusal]:
         def enough(usable: tuple[str, ...]) -> Result[Opening, Refusal]:
@@ -93,15 +91,14 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
     def bears_otherwise(other: Reservation) -> bool:
         return other.name == job.reservation or bool(job.licenses and other.licenses)
 
-    return search_forward(book, site, attempt, run, since, bears_otherwise)
+    return search_forward(book, site, attempt, partial(run_from, site, job), since, bears_otherwise)
 
 
 def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edited:
     """The first reservation that `create` would grant, at or after the request's start. Owners are not needed."""
-    if request.duration_minutes is None or request.end is not None:
+    seconds, since = request.seconds, max(now, request.start_or(now))
+    if seconds is None or request.end is not None:
         return Failure(Refusal("invalid_time", "a duration is needed, since the end depends on the start"))
-    seconds = request.duration_minutes * MINUTE
-    since = max(now, request.start.instant if request.start else now)
 
     def attempt_in(book: Book, site: Site, start: int) -> Edited:
         moved = replace(request, start=at_instant(start, site.zone))

@@ -1,26 +1,15 @@
 """The steps that apply each field of a request to a reservation. `changes` puts the steps in order."""
 
-from collections.abc import Iterable
-from functools import reduce
 from typing import get_args
 
-from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
 from htools.reservations.clock import MINUTE, in_range
-from htools.reservations.conflicts import busy_nodes, license_shortage, overlap
 from htools.reservations.owners import edited_list
 from htools.reservations.picking import named_nodes, partition_nodes, pick, shrunk, with_features
-from htools.reservations.records import (
-    DERIVED_FLAGS,
-    MAX_COMMENT_LENGTH,
-    Flag,
-    Refusal,
-    Reservation,
-    is_comment,
-)
-from htools.reservations.request import Edit, Edited, Request, Step, split_sign
+from htools.reservations.records import DERIVED_FLAGS, MAX_COMMENT_LENGTH, Flag, Refusal, Reservation, is_comment
+from htools.reservations.request import OUT_OF_RANGE, Edit, Edited, Request, split_sign
 from htools.reservations.schedule import PERIODS, fits_period, repeating, starting
 from htools.reservations.site import Site, full_name, in_order
 
@@ -32,20 +21,10 @@ _NAMED_FLAGS = DERIVED_FLAGS | _WHOLE_FLAGS
 _FLAGS: tuple[Flag, ...] = get_args(Flag)
 
 
-def apply(steps: Iterable[Step], edit: Edit, reservation: Reservation) -> Edited:
-    """The first step to fail decides the error."""
-    start: Edited = Success(reservation)
-    return reduce(lambda edited, step: edited.bind(partial(step, edit)), steps, start)
-
-
-def _unless(refusal: Refusal | None, reservation: Reservation) -> Edited:
-    return Failure(refusal) if refusal else Success(reservation)
-
-
 def set_times(edit: Edit, reservation: Reservation) -> Edited:
     """The start, then the end, then the duration."""
     request, schedule, minutes = edit.request, reservation.schedule, reservation.duration_minutes
-    start = request.start.instant if request.start else schedule.start
+    start = request.start_or(schedule.start)
     end = schedule.window.end if minutes is None else start + minutes * MINUTE
     if request.end is not None:
         end, minutes = request.end, None
@@ -61,7 +40,7 @@ def set_times(edit: Edit, reservation: Reservation) -> Edited:
     if end != schedule.window.end and end < edit.now - GRACE_SECONDS and not comes_again:
         return Failure(Refusal("invalid_time", "the end is in the past"))
     if not (in_range(start) and in_range(end)):
-        return Failure(Refusal("invalid_time", "times must lie in the years 1970 to 2999"))
+        return Failure(OUT_OF_RANGE)
     if request.start:
         schedule = starting(request.start, request.zone or edit.site.zone, end - start, schedule.repeat)
     return Success(replace(reservation, schedule=replace(schedule, seconds=end - start), duration_minutes=minutes))
@@ -208,15 +187,3 @@ def check_contents(_: Edit, reservation: Reservation) -> Edited:
     if {"REPLACE_DOWN", "SPEC_NODES"} <= reservation.flags:
         return Failure(Refusal("invalid_node", "REPLACE_DOWN needs a count of nodes, not their names"))
     return Success(reservation)
-
-
-def check_overlap(edit: Edit, reservation: Reservation) -> Edited:
-    return _unless(overlap(edit.book, reservation, edit.now), reservation)
-
-
-def check_jobs(edit: Edit, reservation: Reservation) -> Edited:
-    return _unless(busy_nodes(edit.site, reservation, edit.now), reservation)
-
-
-def check_license_peak(edit: Edit, reservation: Reservation) -> Edited:
-    return _unless(license_shortage(edit.book, edit.site, reservation, edit.now), reservation)

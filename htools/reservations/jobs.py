@@ -10,7 +10,7 @@ from htools.reservations.access import admits, attracts
 from htools.reservations.book import Book, find, holds_in
 from htools.reservations.clock import MINUTE, UNLIMITED_MINUTES
 from htools.reservations.records import Hold, Refusal, Reservation
-from htools.reservations.schedule import Window, last_begun, next_window, second_at
+from htools.reservations.schedule import Window, has_ended, last_begun, next_window, second_at
 from htools.reservations.site import Job, Partition, Site
 
 EMPTY_RETRY_SECONDS = 10 * MINUTE
@@ -49,19 +49,27 @@ def confines(reservation: Reservation) -> bool:
     return not licenses_only and reservation.flags.isdisjoint(("ANY_NODES", "FLEX"))
 
 
+def next_hold(instant: int, reservation: Reservation) -> Result[Hold, Refusal]:
+    """The occurrence in progress, else the coming one."""
+    if window := next_window(reservation.schedule, instant):
+        return Success(Hold(reservation, window))
+    return Failure(Refusal("invalid_reservation", "it has ended", hold=Hold(reservation, reservation.schedule.window)))
+
+
 def _open_at(instant: int, own: Reservation | None) -> Result[Reservation | None, Refusal]:
     if own is None or "FLEX" in own.flags:
         return Success(own)
-    window = next_window(own.schedule, instant)
-    if window is None and "NO_HOLD_JOBS_AFTER" in own.flags:
+    if "NO_HOLD_JOBS_AFTER" in own.flags and has_ended(own.schedule, instant):
         return Success(None)
-    if window is None:
-        return Failure(Refusal("invalid_reservation", "it has ended", hold=Hold(own, own.schedule.window)))
-    if instant < window.start:
-        return Failure(Refusal("invalid_time", "it has not begun", hold=Hold(own, window), retry_at=window.start))
+    return next_hold(instant, own).bind(partial(_under_way, instant))
+
+
+def _under_way(instant: int, hold: Hold) -> Result[Reservation | None, Refusal]:
+    own = hold.reservation
+    if instant < hold.window.start:
+        return Failure(Refusal("invalid_time", "it has not begun", hold=hold, retry_at=hold.window.start))
     if confines(own) and not own.nodes:
-        retry_at = instant + EMPTY_RETRY_SECONDS
-        return Failure(Refusal("invalid_time", "it has no nodes", hold=Hold(own, window), retry_at=retry_at))
+        return Failure(Refusal("invalid_time", "it has no nodes", hold=hold, retry_at=instant + EMPTY_RETRY_SECONDS))
     return Success(own)
 
 

@@ -1,13 +1,14 @@
 """A change that is asked for, and the shape of the steps that carry it out."""
 
-from collections.abc import Callable
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
-from returns.result import Result
+from returns.result import Result, Success
 
 from htools.reservations.book import Book
-from htools.reservations.clock import Moment
+from htools.reservations.clock import MINUTE, Moment
 from htools.reservations.records import Features, Licenses, Refusal, Reservation
 from htools.reservations.site import Site
 
@@ -39,6 +40,13 @@ class Request(Struct, frozen=True, kw_only=True):
     # It describes a reservation as `show` did: it may have begun, and `flags` say how its nodes were chosen.
     restated: bool = False
 
+    @property
+    def seconds(self) -> int | None:
+        return None if self.duration_minutes is None else self.duration_minutes * MINUTE
+
+    def start_or(self, instant: int) -> int:
+        return self.start.instant if self.start else instant
+
 
 class Edit(Struct, frozen=True):
     """A request, with all that it is judged against."""
@@ -51,6 +59,15 @@ class Edit(Struct, frozen=True):
 
 Edited: TypeAlias = Result[Reservation, Refusal]
 Step: TypeAlias = Callable[[Edit, Reservation], Edited]
+Value = TypeVar("Value")
+
+OUT_OF_RANGE = Refusal("invalid_time", "times must lie in the years 1970 to 2999")
+
+
+def through(steps: Iterable[Callable[[Value], Result[Value, Refusal]]], value: Value) -> Result[Value, Refusal]:
+    """The first step to fail decides the error."""
+    start: Result[Value, Refusal] = Success(value)
+    return reduce(lambda outcome, step: outcome.bind(step), steps, start)
 
 
 def split_sign(item: str) -> tuple[str, str]:

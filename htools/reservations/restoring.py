@@ -1,17 +1,20 @@
 """Taking in reservations that were saved elsewhere, and may have been edited by hand."""
 
 from collections.abc import Sequence
+from itertools import islice
 
+from returns.iterables import Fold
 from returns.result import Failure, Result, Success
 from toolz import frequencies
 
 from htools.model.values import replace
 from htools.reservations import accounting
 from htools.reservations.accounting import Change
-from htools.reservations.book import MAX_RESERVATIONS, Book, book_of, listed
+from htools.reservations.book import MAX_RESERVATIONS, TOO_MANY, Book, book_of, listed
 from htools.reservations.clock import DAY, LAST_INSTANT, MINUTE, in_range, is_zone
-from htools.reservations.conflicts import double_booked, overlap
+from htools.reservations.conflicts import check_overlap, double_booked
 from htools.reservations.records import MAX_COUNT, Refusal, Reservation, is_comment, is_name, unsigned
+from htools.reservations.request import Edit, Edited, Request
 from htools.reservations.schedule import Schedule, fits_period
 from htools.reservations.site import Site
 
@@ -49,7 +52,7 @@ def _flaw(reservation: Reservation) -> str | None:
 
 def _malformed(reservations: Sequence[Reservation], counter: int) -> Refusal | None:
     if len(reservations) > MAX_RESERVATIONS:
-        return Refusal("not_supported", f"there can be at most {MAX_RESERVATIONS} reservations")
+        return TOO_MANY
     if not 0 <= counter <= MAX_COUNT:
         return Refusal("invalid_reservation", "the id counter is out of range")
     names = frequencies(reservation.name for reservation in reservations)
@@ -76,8 +79,10 @@ def restore(
     """These reservations in place of the book's, all or none. What the site no longer has is no reason to refuse."""
     if refusal := _malformed(reservations, counter):
         return Failure(refusal)
-    restored = book_of(reservations, counter)
-    for reservation in double_booked(reservations, now):
-        if refusal := overlap(restored, reservation, now):
-            return Failure(replace(refusal, names=(reservation.name,)))
-    return Success(replacing(book, site, restored, now))
+    edit = Edit(book_of(reservations, counter), site, Request(), now)
+
+    def apart(suspect: Reservation) -> Edited:
+        return check_overlap(edit, suspect).alt(lambda refusal: replace(refusal, names=(suspect.name,)))
+
+    checks = map(apart, islice(double_booked(reservations, now), 1))
+    return Fold.collect(checks, Success(())).map(lambda _: replacing(book, site, edit.book, now))

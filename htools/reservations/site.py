@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 from pyrsistent import PMap, pmap
-from toolz import groupby
+from toolz import groupby, valmap
 
 from htools.reservations.clock import UNLIMITED_MINUTES
 from htools.reservations.records import NO_LICENSES, Licenses, unsigned
 
 Association: TypeAlias = tuple[str, str]  # a user, and an account that the user may charge
+Value = TypeVar("Value")
 
 
 class Host(Struct, frozen=True):
@@ -78,8 +79,7 @@ class Site(Struct, frozen=True, dict=True):
 
     @cached_property
     def by_feature(self) -> Mapping[str, frozenset[str]]:
-        pairs = ((feature, host.name) for host in self.hosts for feature in host.features)
-        return {feature: frozenset(name for _, name in group) for feature, group in groupby(_key, pairs).items()}
+        return valmap(frozenset, indexed((feature, host.name) for host in self.hosts for feature in host.features))
 
     @cached_property
     def by_short_name(self) -> Mapping[str, list[str]]:
@@ -87,16 +87,15 @@ class Site(Struct, frozen=True, dict=True):
 
     @cached_property
     def running_on(self) -> Mapping[str, list[Job]]:
-        pairs = ((node, job) for job in self.jobs if job.state == "running" for node in job.nodes)
-        return {node: [job for _, job in group] for node, group in groupby(_key, pairs).items()}
+        return indexed((node, job) for job in self.jobs if job.state == "running" for node in job.nodes)
 
     @cached_property
     def unfinished_in(self) -> Mapping[str | None, list[Job]]:
         return groupby(lambda job: job.reservation, (job for job in self.jobs if job.state != "finished"))
 
 
-def _key(pair: tuple[str, object]) -> str:
-    return pair[0]
+def indexed(pairs: Iterable[tuple[str, Value]]) -> dict[str, list[Value]]:
+    return {key: [value for _, value in group] for key, group in groupby(lambda pair: pair[0], pairs).items()}
 
 
 def full_name(site: Site, node: str) -> str | None:

@@ -1,10 +1,8 @@
 """The periodic pass. Nothing else depends on its having run, except for repairs and for purging."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal
 
 from msgspec import Struct
-from returns.pipeline import is_successful
 
 from htools.model.values import replace
 from htools.reservations import accounting
@@ -15,7 +13,7 @@ from htools.reservations.conflicts import collisions
 from htools.reservations.jobs import is_overrunning
 from htools.reservations.picking import pick
 from htools.reservations.records import Reservation
-from htools.reservations.schedule import caught_up, has_ended, is_active, skipped
+from htools.reservations.schedule import caught_up, has_ended, is_active
 from htools.reservations.site import Site, unknown_among
 from htools.reservations.wording import some_of
 
@@ -27,17 +25,7 @@ Chore = Callable[[Book, Site, Reservation, int], Change]
 class Notice(Struct, frozen=True):
     """Something for an operator to look at. It never discards a reservation or stops a job."""
 
-    kind: Literal[
-        "vanished_nodes",
-        "vanished_users",
-        "vanished_accounts",
-        "vanished_groups",
-        "vanished_licenses",
-        "vanished_partition",
-        "unreplaced_nodes",
-        "unfollowed_nodes",
-        "overrun",
-    ]
+    kind: str  # a key of `_NOTICES`
     reservation: str
     names: tuple[str, ...]
     urgent: bool = False
@@ -106,11 +94,7 @@ def _purge_idle(book: Book, site: Site, reservation: Reservation, now: int) -> C
         return Change(put(book, replace(reservation, idle_since=now)))
     if now < max(reservation.idle_since, reservation.schedule.start) + reservation.purge_minutes * MINUTE:
         return Change(book)
-    removal = accounting.remove(book, site, reservation, now)
-    following = replace(reservation, schedule=skipped(reservation.schedule))
-    if reservation.schedule.repeat is None or not in_range(following.schedule.window.end):
-        return removal
-    return removal.then(accounting.add(removal.book, site, following, now))
+    return accounting.skip(book, site, reservation, now)
 
 
 def _members(site: Site, reservation: Reservation, now: int) -> tuple[str, ...] | None:
@@ -152,10 +136,8 @@ def _replace_failed(book: Book, site: Site, reservation: Reservation, now: int) 
         return Change(book)
     sound = replace(reservation, nodes=tuple(node for node in reservation.nodes if node in site.available))
     among = site.available.difference(site.running_on) if "REPLACE_DOWN" in reservation.flags else site.available
-    nodes = pick(book, site, sound, len(failed), now, among)
-    if not is_successful(nodes):
-        return Change(book)
-    return accounting.modify(book, site, replace(reservation, nodes=nodes.unwrap()), now)
+    repaired = pick(book, site, sound, len(failed), now, among).map(lambda nodes: replace(reservation, nodes=nodes))
+    return repaired.map(lambda new: accounting.modify(book, site, new, now)).value_or(Change(book))
 
 
 def vanished(site: Site, reservation: Reservation) -> list[Notice]:
@@ -199,7 +181,7 @@ def tick(book: Book, site: Site, now: int) -> Pass:
     change = _for_each(chores, book, site, names, now)
     remaining = listed(change.book)
     return Pass(
-        change=change.then(accounting.mark_maintenance(change.book, site, now)),
+        change=accounting.mark_maintenance(site, now, change),
         purged=tuple(name for name in names if name not in change.book.reservations),
         notices=tuple(notice for reservation in remaining for notice in _notices(site, reservation, now)),
         job_counts=tuple((reservation.name, job_count(site, reservation)) for reservation in remaining),

@@ -5,31 +5,37 @@ import sys
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
+
+from returns.result import Result
 
 from htools import store
 from htools.cli.attached import DEFAULT_RESERVATIONS
 from htools.cli.clock import local_zone, or_refuse, read_time
 from htools.cli.inputs import cluster_from
 from htools.cli.reserved import read_book_of, warn_of_absence
-from htools.cli.shell import misused, or_fail
+from htools.cli.shell import misused, or_fail, print_json
 from htools.formats.phrases import printable
 from htools.formats.reservations.words import parse_words
 from htools.model.cluster import Cluster
 from htools.planning.reservations.hooks import Reserved, reserved_at
 from htools.planning.reservations.site import cluster_tag_faults, site_of
 from htools.reservations.book import Book
+from htools.reservations.records import Refusal
 from htools.reservations.request import Request
 from htools.reservations.site import Site
 from htools.reservations.upkeep import Notice, notice_text
 
+Value = TypeVar("Value")
 
-def warn(line: str) -> None:
-    print(printable(line), file=sys.stderr)
+
+def warn(warning: str, level: str = "Warning") -> None:
+    print(f"{level}: {printable(warning)}", file=sys.stderr)
 
 
 def warn_of(notices: Iterable[Notice]) -> None:
     for notice in notices:
-        warn(f"{'URGENT' if notice.urgent else 'Warning'}: {notice_text(notice)}")
+        warn(notice_text(notice), "URGENT" if notice.urgent else "Warning")
 
 
 class Invocation:
@@ -51,7 +57,7 @@ class Invocation:
             misused("this needs the cluster: give --cluster CLUSTER, or -L on the master")
         cluster = cluster_from(self.args)
         for fault in cluster_tag_faults(cluster):
-            warn(f"Warning: on the cluster, {fault}")
+            warn(f"on the cluster, {fault}")
         return cluster
 
     @cached_property
@@ -65,7 +71,16 @@ class Invocation:
             words = words[1:]
         if words and "=" not in words[0] and words[0].lower() != "skip" and "ReservationName" in keys:
             words = [f"ReservationName={words[0]}", *words[1:]]
-        return or_refuse(parse_words(words, keys, self.zone, self.now), self.zone)
+        return self.granted(parse_words(words, keys, self.zone, self.now))
+
+    def granted(self, outcome: Result[Value, Refusal]) -> Value:
+        return or_refuse(outcome, self.zone)
+
+    def report(self, document: object, *lines: str) -> None:
+        if self.args.json:
+            print_json(document)
+        elif lines:
+            print(*lines, sep="\n", flush=True)
 
     def book(self) -> Book:
         book = or_fail(read_book_of(self.path, self.cluster) if self.has_cluster else store.read_book(self.path))

@@ -3,17 +3,16 @@
 import sys
 
 from returns.curry import partial
-from returns.pipeline import is_successful
-from returns.result import Failure, Result, Success
+from returns.result import Failure, Result
 
-from htools.cli.clock import or_refuse, with_way_out
+from htools.cli.clock import with_way_out
 from htools.cli.inputs import allocator_with
 from htools.cli.reservation.invocation import Invocation, warn, warn_of
-from htools.cli.shell import fail, or_fail, print_json
+from htools.cli.shell import fail, or_fail
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
 from htools.formats.reasons import warnings_of
-from htools.formats.reservations.clearance import ClearanceReport, clearance_report, clearance_script
+from htools.formats.reservations.clearance import clearance_report, clearance_script
 from htools.formats.reservations.hostlist import compress
 from htools.formats.reservations.words import CLAIM_KEYS, WINDOW_KEYS
 from htools.model.names import unused_names
@@ -25,45 +24,39 @@ from htools.planning.reservations.opening import earliest_placement
 from htools.planning.reservations.vacate import vacate as plan_vacating
 from htools.reservations.book import find
 from htools.reservations.changes import outage
-from htools.reservations.clock import MINUTE, in_range
+from htools.reservations.clock import in_range
 from htools.reservations.earliest import earliest_window
-from htools.reservations.records import Hold, Refusal, Reservation
+from htools.reservations.jobs import next_hold
+from htools.reservations.records import Refusal, Reservation
 from htools.reservations.request import Request
-from htools.reservations.schedule import next_window
 from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
 
 
 def _print_never(call: Invocation, reason: str) -> None:
-    if call.args.json:
-        print_json({"start": None, "nodes": [], "reason": reason})
-    else:
-        print(f"Never: {reason}")
+    call.report({"start": None, "nodes": [], "reason": reason}, f"Never: {reason}")
 
 
 def _print_opening(call: Invocation, start: int, nodes: tuple[str, ...], warnings: list[str]) -> None:
-    if call.args.json:
-        print_json({"start": time_text(start, call.zone), "nodes": nodes, "warnings": warnings})
-    else:
-        words = f"StartTime={time_text(start, call.zone)} Nodes={compress(nodes)}"
-        print(words, *(f"Warning: {warning}" for warning in warnings), sep="\n")
+    time = time_text(start, call.zone)
+    lines = (f"StartTime={time} Nodes={compress(nodes)}", *(f"Warning: {warning}" for warning in warnings))
+    call.report({"start": time, "nodes": nodes, "warnings": warnings}, *lines)
 
 
 def _when_nodes(call: Invocation) -> None:
     request = call.request(("StartTime", "Duration", *CLAIM_KEYS))
     found = earliest_window(call.reserved().book, call.site, request, call.now)
-    if not is_successful(found) and (found.failure().kind == "nodes_busy" or found.failure().hold):
-        _print_never(call, with_way_out(found.failure(), call.zone))
+    if (refusal := found.swap().value_or(None)) and (refusal.kind == "nodes_busy" or refusal.hold):
+        _print_never(call, with_way_out(refusal, call.zone))
     else:
-        draft = or_refuse(found, call.zone)
+        draft = call.granted(found)
         _print_opening(call, draft.schedule.start, draft.nodes, [])
 
 
 def _when_instance(call: Invocation) -> None:
     asked, (size, _) = call.request(("StartTime", "Duration")), or_fail(read_weighted_size(call.args.size))
     allocate = request_for(size, next(unused_names(call.cluster.instances, "new")))
-    since = max(call.now, asked.start.instant if asked.start else call.now)
-    seconds = None if asked.duration_minutes is None else asked.duration_minutes * MINUTE
+    since, seconds = max(call.now, asked.start_or(call.now)), asked.seconds
     if seconds is not None and not (seconds and in_range(since + seconds)):
         fail("invalid_time: the duration must be above 0, and end before the year 3000")
     allocator = partial(allocator_with, call.args)
@@ -81,12 +74,6 @@ def when(call: Invocation) -> None:
         _when_instance(call)
 
 
-def _next_hold(now: int, reservation: Reservation) -> Result[Hold, Refusal]:
-    if window := next_window(reservation.schedule, now):
-        return Success(Hold(reservation, window))
-    return Failure(Refusal("invalid_reservation", "it has ended", hold=Hold(reservation, reservation.schedule.window)))
-
-
 def _to_vacate(reserved: Reserved, request: Request) -> Result[Reservation, Refusal]:
     if request.name is None:
         return outage(reserved.site, request, reserved.now)
@@ -95,22 +82,15 @@ def _to_vacate(reserved: Reserved, request: Request) -> Result[Reservation, Refu
     return find(reserved.book, request.name)
 
 
-def _repeat_warnings(report: ClearanceReport) -> None:
-    """Whoever pipes the script to a shell or a file does not see its comments."""
-    stuck = (f"{name} cannot move: {reason}" for name, reason in report.stuck.items())
-    for line in () if sys.stdout.isatty() else (*report.warnings, *stuck):
-        warn(f"Warning: {line}")
-
-
 def vacate(call: Invocation) -> None:
     request = call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
     reserved = call.reserved()
-    hold = or_refuse(_to_vacate(reserved, request).bind(partial(_next_hold, call.now)), call.zone)
+    hold = call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
     allocator = allocator_with(call.args, call.cluster, reservation_hooks(reserved))
     report = clearance_report(plan_vacating(allocator, reserved, hold), call.zone)
-    if call.args.json:
-        print_json(report)
-    else:
-        print(clearance_script(report), flush=True)
-        _repeat_warnings(report)
+    call.report(report, clearance_script(report))
+    if not (call.args.json or sys.stdout.isatty()):
+        # Whoever pipes the script to a shell or a file does not see its comments.
+        for line in (*report.warnings, *(f"{name} cannot move: {reason}" for name, reason in report.stuck.items())):
+            warn(line)
     warn_of(vanished(reserved.site, hold.reservation))

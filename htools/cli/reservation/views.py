@@ -3,7 +3,6 @@
 import msgspec
 
 from htools import store
-from htools.cli.clock import or_refuse
 from htools.cli.reservation.invocation import Invocation, warn_of
 from htools.cli.shell import fail, or_fail, print_json
 from htools.formats.reservations.calendar import MAX_DAYS, calendar_entries, calendar_text
@@ -12,7 +11,7 @@ from htools.formats.reservations.saved import encode_book
 from htools.formats.reservations.words import WINDOW_KEYS
 from htools.reservations.access import visible_to
 from htools.reservations.book import Book, book_of, find, holds_in, listed
-from htools.reservations.clock import DAY, MINUTE, WEEK, in_range
+from htools.reservations.clock import DAY, WEEK, in_range
 from htools.reservations.edits import nodes_matching
 from htools.reservations.request import Request
 from htools.reservations.schedule import Window
@@ -25,11 +24,9 @@ def _visible(call: Invocation, book: Book) -> Book:
 
 def show(call: Invocation) -> None:
     name, book = call.request(("ReservationName",)).name, _visible(call, call.book())
-    shown = listed(book) if name is None else [or_refuse(find(book, name), call.zone)]
-    if call.args.json:
-        print_json({each.name: reservation_entry(each, call.zone, call.now) for each in shown})
-    else:
-        print("\n\n".join(reservation_text(each, call.zone, call.now) for each in shown) or "No reservations")
+    shown = listed(book) if name is None else [call.granted(find(book, name))]
+    text = "\n\n".join(reservation_text(each, call.zone, call.now) for each in shown) or "No reservations"
+    call.report({each.name: reservation_entry(each, call.zone, call.now) for each in shown}, text)
     if call.has_cluster:
         warn_of(notice for each in shown for notice in vanished(call.site, each))
 
@@ -38,10 +35,8 @@ def events(call: Invocation) -> None:
     name = call.request(("ReservationName",)).name
     call.book()  # a missing or damaged database is an error here as for every other verb
     chosen = [event for event in or_fail(store.read_events(call.path)) if name in (None, event.name)]
-    if call.args.json:
-        print_json([event_entry(event, call.zone) for event in chosen])
-    else:
-        print("\n".join(event_text(event, call.zone) for event in chosen) or "No events")
+    text = "\n".join(event_text(event, call.zone) for event in chosen) or "No events"
+    call.report([event_entry(event, call.zone) for event in chosen], text)
 
 
 def export(call: Invocation) -> None:
@@ -52,8 +47,7 @@ def export(call: Invocation) -> None:
 
 
 def _span(call: Invocation, request: Request) -> Window:
-    start = request.start.instant if request.start else call.now
-    seconds = WEEK if request.duration_minutes is None else request.duration_minutes * MINUTE
+    start, seconds = request.start_or(call.now), WEEK if request.seconds is None else request.seconds
     end = start + seconds if request.end is None else request.end
     if not (0 < end - start <= MAX_DAYS * DAY and in_range(end)):
         fail(f"invalid_time: a calendar runs forward, for at most {MAX_DAYS} days")
@@ -63,7 +57,7 @@ def _span(call: Invocation, request: Request) -> Window:
 def calendar(call: Invocation) -> None:
     request = call.request((*WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
     span, reserved = _span(call, request), call.reserved()
-    nodes = or_refuse(nodes_matching(reserved.site, request), call.zone)
+    nodes = call.granted(nodes_matching(reserved.site, request))
     shown = frozenset(nodes)
     holds = holds_in(_visible(call, reserved.book), span)
     warn_of(notice for hold in holds for notice in vanished(reserved.site, hold.reservation))

@@ -48,41 +48,31 @@ def reservation_entry(reservation: Reservation, zone: str, now: int) -> dict[str
     }
 
 
-def _words(fields: Mapping[str, object]) -> str:
-    return " ".join(f"{key}={'(null)' if value in ('', None) else value}" for key, value in fields.items())
+def _text(value: object) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    return "(null)" if value is None or not text else text
 
 
-def _quoted(fields: Mapping[str, object]) -> dict[str, object]:
-    """So that each value is still one word when it is pasted back."""
-    return {
-        key: shlex.quote(str(each)) if re.search(r"""[\s'"\\]""", str(each)) else each for key, each in fields.items()
-    }
+def _quoted(value: object) -> str:
+    """So that it is still one word when it is pasted back."""
+    return shlex.quote(_text(value)) if re.search(r"""[\s'"\\]""", _text(value)) else _text(value)
 
 
 def reservation_text(reservation: Reservation, zone: str, now: int) -> str:
-    schedule = reservation.schedule
-    coming = next_window(schedule, now)
-    start, end = (time_text(instant, zone) for instant in schedule.window)
-    repeat = {"NextStartTime": time_text(coming.start, zone), "Zone": schedule.zone} if coming else {}
+    entry = reservation_entry(reservation, zone, now)
+    repeat = {"NextStartTime": entry["next_start"], "Zone": entry["zone"]} if reservation.schedule.repeat else {}
+    people = {"Users": reservation.users, "Accounts": reservation.accounts}
+    groups = {"Groups": reservation.groups} if reservation.groups else {}
     lines: list[Mapping[str, object]] = [
-        {"ReservationName": reservation.name, "StartTime": start, "EndTime": end},
-        {"Duration": duration_text(schedule.seconds), "State": _state(reservation, now)}
-        | (repeat if schedule.repeat else {}),
+        {"ReservationName": reservation.name, "StartTime": entry["start"], "EndTime": entry["end"]},
+        {"Duration": duration_text(reservation.schedule.seconds), "State": entry["state"], **repeat},
         {"Nodes": compress(reservation.nodes), "NodeCnt": len(reservation.nodes), "CoreCnt": reservation.cpus},
-        {
-            "Features": features_text(reservation.features),
-            "PartitionName": reservation.partition,
-            "Flags": ",".join(flag_texts(reservation)),
-        },
-        {
-            "Users": ",".join(reservation.users),
-            "Accounts": ",".join(reservation.accounts),
-            "Licenses": licenses_text(reservation.licenses),
-        }
-        | ({"Groups": ",".join(reservation.groups)} if reservation.groups else {}),
+        {"Features": entry["features"], "PartitionName": reservation.partition, "Flags": entry["flags"]},
+        {**people, "Licenses": licenses_text(reservation.licenses), **groups},
     ]
     comment = [f"Comment={shlex.quote(reservation.comment)}"] if reservation.comment else []
-    return "\n   ".join((*(_words(_quoted(line)) for line in lines), *comment))
+    texts = [" ".join(f"{key}={_quoted(value)}" for key, value in line.items()) for line in lines]
+    return "\n   ".join(texts + comment)
 
 
 def event_entry(event: Event, zone: str) -> dict[str, object]:
@@ -91,11 +81,6 @@ def event_entry(event: Event, zone: str) -> dict[str, object]:
 
 
 def event_text(event: Event, zone: str) -> str:
-    def shown(key: str, value: object) -> object:
-        if not isinstance(value, tuple):
-            return value
-        return compress(value) if key == "nodes" else ",".join(map(str, value))
-
-    entry = event_entry(event, zone)
-    details = {key: shown(key, value) for key, value in entry.items() if key not in ("time", "kind")}
-    return f"{entry['time']} {event.kind} {_words(details)}"
+    entry = event_entry(event, zone) | ({"nodes": compress(event.nodes)} if event.nodes else {})
+    details = (f"{key}={_text(value)}" for key, value in entry.items() if key not in ("time", "kind"))
+    return " ".join((str(entry["time"]), event.kind, *details))

@@ -2,19 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import reduce
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from operator import neg
+from typing import Any
 
 from returns.curry import partial
+from returns.iterables import Fold
 from returns.result import Failure, Result, Success
 
 from htools.formats.reservations.hostlist import expand
 from htools.formats.reservations.lists import items, parse_features, parse_flags, parse_licenses, parse_tres
 from htools.formats.reservations.times import parse_duration, parse_time
-from htools.model.values import replace
 from htools.reservations.clock import MINUTE, is_zone
 from htools.reservations.records import Refusal
-from htools.reservations.request import Request
+from htools.reservations.request import Request, through
 
 MAX_WORDS_KIB = 1024
 
@@ -26,9 +28,34 @@ UPDATE_KEYS = (*CREATE_KEYS, "Skip")
 _LIST_KEYS = ("Users", "Accounts", "Groups", "Nodes", "Flags")
 # What `show` prints but nobody can set. These are never cut short, so that `Sta=` stays the start.
 _SHOWN_KEYS = ("State", "NextStartTime", "CoreCnt")
+_PASSED_OVER = ("NextStartTime", "CoreCnt", "TRES")
 _KEY_ALIASES = {"nodecount": "nodecnt", "name": "reservationname"}
+_QUOTED = r"""[A-Za-z]+=(?:'[^']*+'|"'")++"""
 
 Settings = Mapping[str, str]
+
+
+def _count(text: str) -> Result[int, Refusal]:
+    refusal = Refusal("invalid_node", "not a count of nodes", names=(text,))
+    return Success(int(text)) if re.fullmatch(r"[0-9]{1,9}", text) else Failure(refusal)
+
+
+_FIELDS: Mapping[str, tuple[str, Callable[[str], Result[object, Refusal]]]] = {
+    "ReservationName": ("name", Success),
+    "Duration": ("duration_minutes", parse_duration),
+    "Duration+": ("added_minutes", parse_duration),
+    "Duration-": ("added_minutes", lambda text: parse_duration(text).map(neg)),
+    "Zone": ("zone", Success),
+    "Nodes": ("nodes", lambda text: Success("ALL") if text.upper() == "ALL" else expand(text)),
+    "NodeCnt": ("node_count", _count),
+    "PartitionName": ("partition", Success),
+    "Features": ("features", parse_features),
+    "Licenses": ("licenses", parse_licenses),
+    **{key: (key.lower(), lambda text: Success(items(text))) for key in ("Users", "Accounts", "Groups")},
+    "Comment": ("comment", Success),
+    "State": ("restated", lambda _: Success(True)),
+    "Skip": ("skip", lambda _: Success(True)),
+}
 
 
 def _key(word: str, keys: Collection[str]) -> str | None:
@@ -45,17 +72,10 @@ def _pasted(words: Sequence[str]) -> Iterator[str]:
         words = re.findall(r"""(?:'[^']*'|"'"|\S)+""", words[0])
     rest = iter(words)
     for word in rest:
-        if not re.match(r"(ReservationName|Comment|Users|Accounts|Groups|PartitionName|Features|Licenses)='", word):
-            yield word
-            continue
-        parts, quotes = [word], word.replace('"\'"', "").count("'")
-        while quotes % 2 and (part := next(rest, None)) is not None:
-            parts.append(part)
-            quotes += part.replace('"\'"', "").count("'")
-        try:
-            yield from shlex.split(" ".join(parts))
-        except ValueError:
-            yield from parts
+        quoted = re.match(r"[A-Za-z]+='", word)
+        while quoted and not re.fullmatch(_QUOTED, word) and (part := next(rest, None)) is not None:
+            word = f"{word} {part}"
+        yield "".join(shlex.split(word)) if re.fullmatch(_QUOTED, word) else word
 
 
 def _signed(key: str, sign: str, value: str) -> Result[str, Refusal]:
@@ -92,8 +112,10 @@ def _resolved(settings: Settings) -> Result[Settings, Refusal]:
     def merged(spelt: Settings) -> Result[Settings, Refusal]:
         if twice := tuple(key for key in spelt if settings.get(key, spelt[key]) != spelt[key]):
             return Failure(Refusal("not_supported", "given twice, once in TRES", names=twice))
-        return Success({**settings, **spelt})
+        return Success({key: text for key, text in {**settings, **spelt}.items() if key not in _PASSED_OVER})
 
+    if {"Duration+", "Duration-"} <= settings.keys():
+        return Failure(Refusal("not_supported", "given twice", names=("Duration",)))
     if "CoreCnt" in settings and not ("Nodes" in settings and "State" in settings):
         return Failure(Refusal("not_supported", "whole nodes are reserved: give NodeCnt or Nodes", names=("CoreCnt",)))
     if "Zone" in settings and not (is_zone(settings["Zone"]) and "StartTime" in settings):
@@ -102,51 +124,17 @@ def _resolved(settings: Settings) -> Result[Settings, Refusal]:
     return parse_tres(settings.get("TRES", "")).bind(merged)
 
 
-def _with_setting(zone: str, now: int, key: str, text: str, request: Request) -> Result[Request, Refusal]:
+def _fields(key: str, text: str, zone: str, now: int) -> Result[dict[str, Any], Refusal]:
+    """The fields of a `Request` that one setting gives."""
     match key:
-        case "ReservationName":
-            return Success(replace(request, name=text))
         case "StartTime":
-            return parse_time(text, zone, now).map(lambda start: replace(request, start=start))
+            return parse_time(text, zone, now).map(lambda start: {"start": start})
         case "EndTime":
-            return parse_time(text, zone, now).map(lambda end: replace(request, end=end.instant))
-        case "Duration":
-            return parse_duration(text).map(lambda minutes: replace(request, duration_minutes=minutes))
-        case "Duration+" | "Duration-":
-            sign, before = int(f"{key[-1]}1"), request.added_minutes
-            return parse_duration(text).map(lambda minutes: replace(request, added_minutes=before + sign * minutes))
-        case "Zone":
-            return Success(replace(request, zone=text))
-        case "Nodes" if text.upper() == "ALL":
-            return Success(replace(request, nodes="ALL"))
-        case "Nodes":
-            return expand(text).map(lambda nodes: replace(request, nodes=nodes))
-        case "NodeCnt" if re.fullmatch(r"[0-9]{1,9}", text):
-            return Success(replace(request, node_count=int(text)))
-        case "NodeCnt":
-            return Failure(Refusal("invalid_node", "not a count of nodes", names=(text,)))
-        case "PartitionName":
-            return Success(replace(request, partition=text))
-        case "Features":
-            return parse_features(text).map(lambda features: replace(request, features=features))
-        case "Licenses":
-            return parse_licenses(text).map(lambda licenses: replace(request, licenses=licenses))
+            return parse_time(text, zone, now).map(lambda end: {"end": end.instant})
         case "Flags":
-            return parse_flags(text).map(lambda flags: replace(request, flags=flags[0], purge_minutes=flags[1]))
-        case "Users":
-            return Success(replace(request, users=items(text)))
-        case "Accounts":
-            return Success(replace(request, accounts=items(text)))
-        case "Groups":
-            return Success(replace(request, groups=items(text)))
-        case "Comment":
-            return Success(replace(request, comment=text))
-        case "State":
-            return Success(replace(request, restated=True))
-        case "Skip":
-            return Success(replace(request, skip=True))
-        case _:
-            return Success(request)
+            return parse_flags(text).map(lambda flags: {"flags": flags[0], "purge_minutes": flags[1]})
+    field, parse = _FIELDS[key]
+    return parse(text).map(lambda value: {field: value})
 
 
 def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int) -> Result[Request, Refusal]:
@@ -155,14 +143,12 @@ def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int
         return Failure(Refusal("not_supported", f"the words are longer than the limit of {MAX_WORDS_KIB} KiB"))
 
     def request_of(settings: Settings) -> Result[Request, Refusal]:
-        blank: Result[Request, Refusal] = Success(Request())
-        steps = (partial(_with_setting, settings.get("Zone", zone), now, key, text) for key, text in settings.items())
-        return reduce(lambda request, step: request.bind(step), steps, blank)
+        read = (_fields(key, text, settings.get("Zone", zone), now) for key, text in settings.items())
+        return Fold.collect(read, Success(())).map(lambda fields: Request(**dict(ChainMap(*fields))))
 
     pasted = re.search(r"\sState=(ACTIVE|INACTIVE|ENDED)\b", " ".join(words))
-    none: Result[Settings, Refusal] = Success({})
     steps = (partial(_with_word, keys, word) for word in (_pasted(words) if pasted else words))
-    return reduce(lambda settings, step: settings.bind(step), steps, none).bind(_resolved).bind(request_of)
+    return through(steps, {}).bind(_resolved).bind(request_of)
 
 
 def with_window(request: Request) -> Result[Request, Refusal]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 from functools import reduce
 
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.kernel.state import remove_instance, state_of
@@ -36,7 +35,7 @@ def _what_decides(reserved: Reserved, site: Site, job: Job, run: Window) -> Hash
         lambda _: licenses_fit(book, site, replace(job, end=run.end), run.start)
     )
     closed = frozenset(node for _, nodes in foreign_holds(reserved, job, run) for node in nodes)
-    return is_successful(admitted) and (closed, maintenance_nodes(book, run.start))
+    return admitted.map(lambda _: (closed, maintenance_nodes(book, run.start))).value_or(None)
 
 
 def earliest_placement(
