@@ -52,16 +52,13 @@ def unassociated(site: Site, reservation: Reservation) -> tuple[str, ...]:
     return tuple(user for user in reservation.users if user not in charged)
 
 
-def accounts_of(site: Site, user: str) -> frozenset[str]:
-    """The accounts that a user may charge, by the accounting database or else by the user's jobs."""
-    pairs = ((job.user, job.account) for job in site.jobs) if site.associations is None else site.associations
-    return frozenset(account for owner, account in pairs if owner == user and account)
-
-
 def visible_to(book: Book, site: Site, user: str) -> list[Reservation]:
     """With privacy on: the reservations that list the user, or admit the user through an account or a group."""
-    groups = tuple({group for job in site.jobs if job.user == user for group in job.groups})
-    jobs = [Job("", user=user, account=account, groups=groups) for account in (None, *accounts_of(site, user))]
+    own = [job for job in site.jobs if job.user == user]
+    pairs = [(user, job.account) for job in own] if site.associations is None else site.associations
+    accounts = {None, *(account for owner, account in pairs if owner == user)}
+    groups = tuple({group for job in own for group in job.groups})
+    jobs = [Job("", user=user, account=account, groups=groups) for account in accounts]
     return [
         reservation
         for reservation in listed(book)

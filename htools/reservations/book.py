@@ -1,6 +1,5 @@
 """All reservations as one persistent value, indexed by day so that a change looks only at its neighbours in time."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 from operator import attrgetter
@@ -8,11 +7,13 @@ from operator import attrgetter
 from msgspec import Struct
 from pyrsistent import PMap, PSet, pmap, pset
 from returns.result import Failure, Result, Success
+from toolz import concat, valmap
 
 from htools.model.values import replace
 from htools.reservations.clock import DAY
 from htools.reservations.records import Hold, Refusal, Reservation
 from htools.reservations.schedule import Window, first_window_in, second_at
+from htools.reservations.site import indexed
 
 LAST_ID = 9999
 MAX_RESERVATIONS = 100_000
@@ -51,17 +52,14 @@ def _filings(reservation: Reservation) -> list[tuple[int | None, _Filed]]:
 
 
 def book_of(reservations: Sequence[Reservation], counter: int, maintenance: frozenset[str] = frozenset()) -> Book:
-    by_day: defaultdict[int | None, list[_Filed]] = defaultdict(list)
-    for reservation in reservations:
-        for day, filed in _filings(reservation):
-            by_day[day].append(filed)
+    by_day = indexed(concat(map(_filings, reservations)))
     return Book(
         reservations=pmap({reservation.name: reservation for reservation in reservations}),
         counter=counter,
         maintenance=maintenance,
         next_serial=1 + max((reservation.serial for reservation in reservations), default=-1),
         ids=pset([reservation.id for reservation in reservations]),
-        by_day=pmap({day: tuple(filed) for day, filed in by_day.items()}),
+        by_day=pmap(valmap(tuple, by_day)),
     )
 
 

@@ -89,15 +89,12 @@ def outage(site: Site, request: Request, now: int) -> Edited:
         return Failure(Refusal("invalid_node", "name a reservation, or give Nodes, PartitionName or Features"))
     open_ended = request.end is None and request.duration_minutes is None
     timed = replace(request, flags=("MAINT",), duration_minutes=1 if open_ended else request.duration_minutes)
+    nothing = Refusal("invalid_node", "no node matches all that was given")
     return Result.do(
         replace(maintenance, nodes=nodes)
         for maintenance in draft(WINDOW_STEPS, Book(), site, timed, now)
-        for nodes in edits.nodes_matching(site, request).bind(_at_least_one)
+        for nodes in edits.nodes_matching(site, request).bind(lambda met: Success(met) if met else Failure(nothing))
     )
-
-
-def _at_least_one(nodes: tuple[str, ...]) -> Result[tuple[str, ...], Refusal]:
-    return Success(nodes) if nodes else Failure(Refusal("invalid_node", "no node matches all that was given"))
 
 
 def create(book: Book, site: Site, request: Request, now: int) -> Result[Change, Refusal]:

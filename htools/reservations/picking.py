@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from returns.curry import partial
 from returns.result import Failure, Result, Success
 
 from htools.reservations.book import Book
@@ -98,10 +99,8 @@ def pick(
         jobs = outsiders(site, reservation, unreserved + shared, now) if counts["in use"] else []
         return Failure(Refusal("nodes_busy", reason, jobs=tuple(job.name for job in jobs)))
 
-    def narrow(nodes: Sequence[str]) -> Result[Sequence[str], Refusal]:
-        return with_features(site, reservation.features, nodes)
-
-    return partition_nodes(site, reservation.partition).bind(narrow).bind(choose)
+    matching = partition_nodes(site, reservation.partition).bind(partial(with_features, site, reservation.features))
+    return matching.bind(choose)
 
 
 def shrunk(site: Site, nodes: tuple[str, ...], count: int) -> tuple[str, ...]:

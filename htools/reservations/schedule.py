@@ -89,7 +89,7 @@ def next_window(schedule: Schedule, instant: int) -> Window | None:
     """The occurrence in progress at an instant, else the coming one."""
     if schedule.start + schedule.seconds > instant:
         return schedule.window
-    return next(windows_after(schedule, instant)) if schedule.repeat else None
+    return next(windows_after(schedule, instant), None)
 
 
 def first_window_in(schedule: Schedule, span: Window) -> Window | None:

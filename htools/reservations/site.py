@@ -12,6 +12,7 @@ from htools.reservations.clock import UNLIMITED_MINUTES
 from htools.reservations.records import NO_LICENSES, Licenses, unsigned
 
 Association: TypeAlias = tuple[str, str]  # a user, and an account that the user may charge
+Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
@@ -94,7 +95,7 @@ class Site(Struct, frozen=True, dict=True):
         return groupby(lambda job: job.reservation, (job for job in self.jobs if job.state != "finished"))
 
 
-def indexed(pairs: Iterable[tuple[str, Value]]) -> dict[str, list[Value]]:
+def indexed(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
     return {key: [value for _, value in group] for key, group in groupby(lambda pair: pair[0], pairs).items()}
 
 

@@ -166,7 +166,7 @@ def _notices(site: Site, reservation: Reservation, now: int) -> Iterator[Notice]
         yield Notice("overrun", name, late)
 
 
-def job_count(site: Site, reservation: Reservation) -> JobCount:
+def _job_count(site: Site, reservation: Reservation) -> JobCount:
     states = [job.state for job in site.unfinished_in.get(reservation.name, ())]
     return JobCount(states.count("pending"), states.count("running"))
 
@@ -184,5 +184,5 @@ def tick(book: Book, site: Site, now: int) -> Pass:
         change=accounting.mark_maintenance(site, now, change),
         purged=tuple(name for name in names if name not in change.book.reservations),
         notices=tuple(notice for reservation in remaining for notice in _notices(site, reservation, now)),
-        job_counts=tuple((reservation.name, job_count(site, reservation)) for reservation in remaining),
+        job_counts=tuple((reservation.name, _job_count(site, reservation)) for reservation in remaining),
     )

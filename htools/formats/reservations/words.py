@@ -148,7 +148,8 @@ def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int
 
     pasted = re.search(r"\sState=(ACTIVE|INACTIVE|ENDED)\b", " ".join(words))
     steps = (partial(_with_word, keys, word) for word in (_pasted(words) if pasted else words))
-    return through(steps, {}).bind(_resolved).bind(request_of)
+    none: Settings = {}
+    return through(steps, none).bind(_resolved).bind(request_of)
 
 
 def with_window(request: Request) -> Result[Request, Refusal]:

@@ -1,7 +1,7 @@
 """A Ganeti cluster as reservations see it: a group is a partition, a node tag a feature, an instance a job."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from pyrsistent import pmap
 from toolz import frequencies, groupby
@@ -107,12 +107,6 @@ def licensed_jobs(cluster: Cluster, zone: str, now: int) -> tuple[Job, ...]:
     return tuple(job_of(instance, zone, now) for instance in licensed)
 
 
-def _account_parents(tags: Iterable[str]) -> Mapping[str, str]:
-    """Every listed account, with its parent or an empty name."""
-    pairs = (value.partition(":") for value in tag_values(ACCOUNT_TAG, tags))
-    return {account: parent for account, _, parent in pairs}
-
-
 def _default_group(cluster: Cluster) -> str | None:
     return next(iter(cluster.groups)) if len(cluster.groups) == 1 else _only(DEFAULT_GROUP_TAG, cluster.tags)
 
@@ -120,7 +114,7 @@ def _default_group(cluster: Cluster) -> str | None:
 def site_with(jobs: Sequence[Job], cluster: Cluster, zone: str) -> Site:
     nodes = in_order(cluster.nodes)
     members = groupby(lambda node: node.group, nodes)
-    parents = _account_parents(cluster.tags)
+    parents = dict(value.partition(":")[::2] for value in tag_values(ACCOUNT_TAG, cluster.tags))
     return Site(
         hosts=tuple(Host(node.name, node.total_cpus, frozenset(node.tags), node.usable) for node in nodes),
         zone=zone,
