@@ -8,7 +8,7 @@ import time
 from htools.cli.attached import add_live_flag
 from htools.cli.shell import command_parser, fail, or_fail, print_json, print_warning, read_input
 from htools.formats.cib.reader import MAX_CIB_MIB, plan_cib
-from htools.formats.clone_report import plan_dot, plan_json, plan_text
+from htools.formats.clones.report import plan_dot, plan_json, plan_text
 
 
 def clones_parser() -> argparse.ArgumentParser:

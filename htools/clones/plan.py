@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from returns.curry import partial
+from returns.pipeline import flow
+from returns.pointfree import map_
 from returns.result import Result
 
-from htools.clones.assign import assign_all
-from htools.clones.board import Boundless, Room, Seat
+from htools.clones.actions.graph import TransitionGraph, build_graph
+from htools.clones.actions.logic import Act
+from htools.clones.actions.notifications import Lists
+from htools.clones.actions.transition import PHASES, Transition, transition_to
 from htools.clones.causes import Cause
-from htools.clones.graph import Graph, build_graph
-from htools.clones.layout import Layout
-from htools.clones.logic import Act
-from htools.clones.notices import Lists
+from htools.clones.placement.assign import assign_all
+from htools.clones.placement.state import Assignment, Boundless, Room, initial_state
 from htools.clones.resources import Clone, Primitive, Resource, Role, primitives
-from htools.clones.scenario import Scenario
-from htools.clones.stage import PHASES, Stage, set_stage
-from htools.clones.validation import checked_layout
+from htools.clones.scenario import CloneScenario
+from htools.clones.validation import checked_working_set
+from htools.clones.working_set import WorkingSet
 from htools.model.values import BadInput
 
 
@@ -66,78 +69,79 @@ class Plan(Struct, frozen=True):
     room: Room
 
 
-def make_plan(scenario: Scenario, room: Room | None = None) -> Result[Plan, BadInput]:
+def make_plan(scenario: CloneScenario, room: Room | None = None) -> Result[Plan, BadInput]:
     """Assign nodes and roles, then work out the actions. `room` may refuse nodes and break ties between them."""
+    return flow(
+        checked_working_set(scenario),
+        map_(partial(initial_state, room or Boundless())),
+        map_(assign_all),
+        map_(transition_to),
+        map_(build_graph),
+        map_(_plan),
+    )
 
-    def plan(layout: Layout) -> Plan:
-        stage = set_stage(layout, assign_all(layout, room or Boundless()))
-        graph = build_graph(stage)
-        return Plan(_outcomes(stage, graph), _actions(layout, graph), _blocked(layout, graph), stage.board.room)
 
-    return checked_layout(scenario).map(plan)
-
-
-def _outcomes(stage: Stage, graph: Graph) -> tuple[Outcome, ...]:
+def _plan(graph: TransitionGraph) -> Plan:
+    transition, cluster = graph.transition, graph.transition.cluster
     done = {act: graph.causes[act] for act in graph.acts if act in graph.causes}
-    parts = (each for each in stage.layout.resources.values() if isinstance(each, Primitive))
-    return tuple(_outcome(stage, part, done, graph.blocked) for part in parts if part.running_on or not part.orphan)
+    shown = (part for part in cluster.primitives if part.running_on or not part.orphan)
+    outcomes = tuple(_outcome(transition, part, done, graph.blocked) for part in shown)
+    return Plan(outcomes, _actions(cluster, graph), _blocked(cluster, graph), transition.state.room)
 
 
-def _outcome(stage: Stage, part: Primitive, done: Mapping[Act, Cause], blocked: Mapping[Act, Cause]) -> Outcome:
-    running = stage.layout.running_role(part)
+def _outcome(
+    transition: Transition, part: Primitive, done: Mapping[Act, Cause], blocked: Mapping[Act, Cause]
+) -> Outcome:
+    running = transition.cluster.running_role(part)
     before: dict[str, Role] = dict.fromkeys(part.running_on, "Promoted" if part.promoted else running)
     role_after: Mapping[str, Role] = {"demote": running, "stop": "Stopped", "start": running, "promote": "Promoted"}
-    acts = [act for task in PHASES for act in stage.work(part, task)]
+    acts = [act for task in PHASES for act in transition.work(part, task)]
     after = before | {act.node: role_after[act.task] for act in acts if act.node and act in done}
     forced = [done[act] for act in acts if act in done]
     hindered = [blocked[act] for act in acts if act in blocked]
-    reasons = _reasons(stage.board.seats[part.name], after, forced, hindered)
+    reasons = _reasons(transition.state.assignments[part.name], after, forced, hindered)
     return Outcome(part.name, part.resource, _places(before), _places(after), reasons)
 
 
 def _reasons(
-    seat: Seat, after: Mapping[str, Role], forced: Sequence[Cause], hindered: Sequence[Cause]
+    assigned: Assignment, after: Mapping[str, Role], forced: Sequence[Cause], hindered: Sequence[Cause]
 ) -> tuple[Cause, ...]:
-    # The seat's reasons already account for what placement alone calls for.
+    # The assignment's reasons already account for what placement alone calls for.
     extra = (hindered or [cause for cause in forced if cause.kind != "placement"])[:1]
-    if seat.node is None or after.get(seat.node) == seat.role:
-        return (*seat.reasons, *extra)
+    if assigned.node is None or after.get(assigned.node) == assigned.role:
+        return (*assigned.reasons, *extra)
     if not hindered:
-        return (*seat.reasons, *extra, Cause("promoted-later"))
+        return (*assigned.reasons, *extra, Cause("promoted-later"))
     # Why it was given a node is of no interest if it never runs there.
-    return (*(seat.reasons if after.get(seat.node, "Stopped") != "Stopped" else ()), *extra)
+    return (*(assigned.reasons if after.get(assigned.node, "Stopped") != "Stopped" else ()), *extra)
 
 
 def _places(roles: Mapping[str, Role]) -> tuple[Place, ...]:
     return tuple(Place(node, role) for node, role in roles.items() if role != "Stopped")
 
 
-def _actions(layout: Layout, graph: Graph) -> tuple[Action, ...]:
+def _actions(cluster: WorkingSet, graph: TransitionGraph) -> tuple[Action, ...]:
     ids = {act: number for number, act in enumerate(graph.acts, 1)}
-    metas = {name: meta for top in layout.scenario.resources for name, meta in _agent_metas(top)}
+    metas = {name: meta for top in cluster.scenario.resources for name, meta in _agent_metas(top)}
 
     def action(act: Act) -> Action:
-        subject = layout.resources[act.subject]
+        resource = cluster.resources[act.subject].resource
         after = tuple(sorted(ids[earlier] for earlier in graph.waits[act]))
         meta = metas.get(act.subject, {}) if act.node else None
-        if meta is not None and (notice := graph.notices.get(act)):
-            meta = {**meta, "CRM_meta_notify_type": notice.side, "CRM_meta_notify_operation": notice.task}
-            return Action(ids[act], "notify", _shared_name(subject), act.subject, act.node, after, meta, notice.lists)
-        return Action(ids[act], act.task, _shared_name(subject), act.subject, act.node, after, meta)
+        if meta is not None and (notification := graph.notifications.get(act)):
+            meta = {**meta, "CRM_meta_notify_type": notification.side, "CRM_meta_notify_operation": notification.task}
+            return Action(ids[act], "notify", resource, act.subject, act.node, after, meta, notification.lists)
+        return Action(ids[act], act.task, resource, act.subject, act.node, after, meta)
 
     return tuple(map(action, graph.acts))
 
 
-def _blocked(layout: Layout, graph: Graph) -> tuple[Blocked, ...]:
+def _blocked(cluster: WorkingSet, graph: TransitionGraph) -> tuple[Blocked, ...]:
     return tuple(
-        Blocked(act.task, _shared_name(layout.resources[act.subject]), act.subject, act.node, cause)
+        Blocked(act.task, cluster.resources[act.subject].resource, act.subject, act.node, cause)
         for act, cause in graph.blocked.items()
-        if act.node and act not in graph.notices
+        if act.node and act not in graph.notifications
     )
-
-
-def _shared_name(resource: Resource) -> str:
-    return resource.name if isinstance(resource, Clone) else resource.resource
 
 
 def _agent_metas(top: Resource) -> Iterator[tuple[str, Mapping[str, str]]]:

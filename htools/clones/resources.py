@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from pyrsistent import pmap
+from toolz import concat
 
 from htools.clones.scores import Table
 from htools.model.values import replace
@@ -38,7 +39,7 @@ class Primitive(Struct, frozen=True):
     orphan: bool = False
 
 
-class Group(Struct, frozen=True):
+class ResourceGroup(Struct, frozen=True):
     name: str
     resource: str
     members: tuple[Primitive, ...]
@@ -48,7 +49,9 @@ class Group(Struct, frozen=True):
     colocated: bool = True
 
 
-Instance: TypeAlias = Primitive | Group
+# The name under which the library exports it, and pickles hold it.
+Group = ResourceGroup
+Instance: TypeAlias = Primitive | ResourceGroup
 
 
 class Clone(Struct, frozen=True):
@@ -72,14 +75,18 @@ class Clone(Struct, frozen=True):
     managed: bool = True
     is_bundle: bool = False
 
+    @property
+    def resource(self) -> str:
+        return self.name
 
-Resource: TypeAlias = Primitive | Group | Clone
+
+Resource: TypeAlias = Primitive | ResourceGroup | Clone
 
 
 def children(resource: Resource) -> tuple[Instance, ...]:
     if isinstance(resource, Primitive):
         return ()
-    return resource.members if isinstance(resource, Group) else resource.instances
+    return resource.members if isinstance(resource, ResourceGroup) else resource.instances
 
 
 def family(resource: Resource) -> Iterator[Resource]:
@@ -90,16 +97,10 @@ def family(resource: Resource) -> Iterator[Resource]:
 
 
 def primitives(resource: Resource) -> tuple[Primitive, ...]:
-    if isinstance(resource, Primitive):
-        return (resource,)
-    if isinstance(resource, Group):
-        return resource.members
-    return tuple(part for instance in resource.instances for part in primitives(instance))
+    return (resource,) if isinstance(resource, Primitive) else tuple(concat(map(primitives, children(resource))))
 
 
 def active_nodes(resource: Resource) -> tuple[str, ...]:
-    if isinstance(resource, Primitive):
-        return resource.running_on
     return tuple(dict.fromkeys(node for part in primitives(resource) for node in part.running_on))
 
 

@@ -12,7 +12,7 @@ Discovery: TypeAlias = Literal["always", "never", "exclusive"]
 NodeState: TypeAlias = Literal["online", "standby", "maintenance", "shutting down", "joining", "offline"]
 
 
-class Node(Struct, frozen=True):
+class ClusterNode(Struct, frozen=True):
     """Only an `online` node takes resources. An `offline` or `joining` one cannot even act."""
 
     name: str
@@ -55,8 +55,8 @@ class Order(Struct, frozen=True):
     require_all: bool = True
 
 
-class Scenario(Struct, frozen=True):
-    nodes: tuple[Node, ...]
+class CloneScenario(Struct, frozen=True):
+    nodes: tuple[ClusterNode, ...]
     resources: tuple[Resource, ...]
     locations: tuple[Location, ...] = ()
     colocations: tuple[Colocation, ...] = ()
@@ -66,3 +66,8 @@ class Scenario(Struct, frozen=True):
     probes: bool = True
     # What the loss of quorum calls for, if it is lost.
     without_quorum: Literal["stop", "freeze"] | None = None
+
+
+# The names under which the library exports them, and pickles hold them.
+Node = ClusterNode
+Scenario = CloneScenario

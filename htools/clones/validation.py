@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from returns.result import Failure, Result, Success
 
-from htools.clones.layout import Layout, lay_out
-from htools.clones.resources import Clone, Group, Primitive, Resource, family, primitives
-from htools.clones.scenario import Scenario
-from htools.clones.wishes import speaker
+from htools.clones.placement.colocated_scores import representative
+from htools.clones.resources import Clone, Primitive, Resource, ResourceGroup, family, primitives
+from htools.clones.scenario import CloneScenario
+from htools.clones.working_set import WorkingSet, working_set
 from htools.model.values import BadInput
 
 MAX_CLONE_MAX = 2_000
@@ -16,39 +16,36 @@ MAX_PRIMITIVES = 50_000
 # Each primitive has a score on each node.
 MAX_SCORES = 2_000_000
 MAX_CHAIN_LENGTH = 100
-# A resource hears the wishes of another once for each chain of colocations between them.
+# A resource takes in the scores of another once for each chain of colocations between them.
 MAX_CHAINS = 200_000
 MAX_PROBES = 100_000
 # Each is told about all the others.
 MAX_NOTIFIED = 500
 
 
-def checked_layout(scenario: Scenario) -> Result[Layout, BadInput]:
-    if fault := next(_faults(scenario), None):
-        return Failure(BadInput(fault))
-    layout = lay_out(scenario)
-    fault = _tangle(layout)
-    return Failure(BadInput(fault)) if fault else Success(layout)
+def checked_working_set(scenario: CloneScenario) -> Result[WorkingSet, BadInput]:
+    fault = next(_faults(scenario), None)
+    return Failure(BadInput(fault)) if fault else _untangled(working_set(scenario))
 
 
-def size_fault(primitive_count: int, node_count: int) -> str | None:
+def size_faults(primitive_count: int, node_count: int) -> Iterator[str]:
     """Readers ask this before they make the instances."""
     if primitive_count > MAX_PRIMITIVES:
-        return f"there are more instances than the limit of {MAX_PRIMITIVES:,}"
+        yield f"there are more instances than the limit of {MAX_PRIMITIVES:,}"
     if primitive_count * node_count > MAX_SCORES:
-        return f"{primitive_count:,} instances times {node_count:,} nodes is more than the limit of {MAX_SCORES:,}"
-    return None
+        yield f"{primitive_count:,} instances times {node_count:,} nodes is more than the limit of {MAX_SCORES:,}"
 
 
-def _faults(scenario: Scenario) -> Iterator[str]:
+def _faults(scenario: CloneScenario) -> Iterator[str]:
     resources = [each for top in scenario.resources for each in family(top)]
     parts = [each for each in resources if isinstance(each, Primitive)]
-    if fault := size_fault(len(parts), len(scenario.nodes)):
-        yield fault
+    yield from size_faults(len(parts), len(scenario.nodes))
     yield from _excesses(scenario, resources)
     yield from (f"two nodes are named {name}" for name in _repeated(node.name for node in scenario.nodes))
     yield from (f"two resources are named {name}" for name in _repeated(each.name for each in resources))
-    yield from (f"group {each.name} is empty" for each in resources if isinstance(each, Group) and not each.members)
+    yield from (
+        f"group {each.name} is empty" for each in resources if isinstance(each, ResourceGroup) and not each.members
+    )
     nodes, names = {node.name for node in scenario.nodes}, {each.name for each in resources}
     for part in parts:
         yield from (f"{part.name} runs on the unknown node {node}" for node in part.running_on if node not in nodes)
@@ -59,9 +56,9 @@ def _faults(scenario: Scenario) -> Iterator[str]:
     yield from (f"{order.id} has no first resource" for order in scenario.orders if not order.first)
 
 
-def _excesses(scenario: Scenario, resources: Sequence[Resource]) -> Iterator[str]:
+def _excesses(scenario: CloneScenario, resources: Sequence[Resource]) -> Iterator[str]:
     for each in resources:
-        if isinstance(each, Group) and len(each.members) > MAX_CHAIN_LENGTH:
+        if isinstance(each, ResourceGroup) and len(each.members) > MAX_CHAIN_LENGTH:
             yield f"group {each.name} has more members than the limit of {MAX_CHAIN_LENGTH}"
         if isinstance(each, Clone) and each.notify and len(primitives(each)) > MAX_NOTIFIED:
             yield f"{each.name} notifies more instances than the limit of {MAX_NOTIFIED}"
@@ -72,7 +69,7 @@ def _excesses(scenario: Scenario, resources: Sequence[Resource]) -> Iterator[str
         yield f"{probes:,} probes are due, which is more than the limit of {MAX_PROBES:,}"
 
 
-def _references(scenario: Scenario) -> Iterator[tuple[str, Iterable[str]]]:
+def _references(scenario: CloneScenario) -> Iterator[tuple[str, Iterable[str]]]:
     yield from ((each.id, [each.resource]) for each in scenario.locations)
     yield from ((each.id, [each.dependent, each.primary]) for each in scenario.colocations)
     yield from ((each.id, [*each.first, each.then]) for each in scenario.orders)
@@ -82,18 +79,22 @@ def _repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _tangle(layout: Layout) -> str | None:
-    """Walk the chains of colocations as the wishes will, and give up as soon as there are too many."""
+def _untangled(cluster: WorkingSet) -> Result[WorkingSet, BadInput]:
+    """Walk the chains of colocations as placement will, and give up as soon as there are too many."""
     walked = 0
-    for top in layout.scenario.resources:
+    for top in cluster.scenario.resources:
         pending: list[tuple[str, ...]] = [(part.name,) for part in primitives(top)] or [(top.name,)]
         while pending:
             chain = pending.pop()
             walked += 1
             if len(chain) > MAX_CHAIN_LENGTH:
-                return f"the chain of colocations with {top.name} is longer than the limit of {MAX_CHAIN_LENGTH}"
+                return Failure(
+                    BadInput(f"the chain of colocations with {top.name} is longer than the limit of {MAX_CHAIN_LENGTH}")
+                )
             if walked > MAX_CHAINS:
-                return f"the colocations form more chains than the limit of {MAX_CHAINS:,}, at {top.name}"
-            onward = (speaker(layout.resources[each.dependent]).name for each in layout.dependents[chain[-1]])
+                return Failure(
+                    BadInput(f"the colocations form more chains than the limit of {MAX_CHAINS:,}, at {top.name}")
+                )
+            onward = (representative(cluster.resources[each.dependent]).name for each in cluster.dependents[chain[-1]])
             pending += [(*chain, name) for name in onward if name not in chain]
-    return None
+    return Success(cluster)

@@ -1,5 +1,5 @@
 from htools.clones import INFINITY
-from htools.clones.notices import Party
+from htools.clones.actions.notifications import Party
 from tests.clones.scenarios import (
     after,
     beside,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from returns.pipeline import is_successful
 
 from htools.formats.cib.reader import plan_cib
-from htools.formats.clone_report import plan_dot, plan_text
+from htools.formats.clones.report import plan_dot, plan_text
 from htools.formats.clusters import read_cluster
 from htools.formats.services.reader import read_services
 from htools.formats.services.report import services_text

@@ -6,23 +6,26 @@ from typing import Literal, TypeAlias, get_args
 from xml.etree.ElementTree import Element
 
 from msgspec import Struct
+from toolz import concat
 
 from htools.clones.resources import Clone, Role, family
 from htools.clones.scenario import Colocation, Discovery, Location, Order, Task
-from htools.clones.scores import INFINITY
+from htools.clones.scores import INFINITY, Table
 from htools.formats.cib.definitions import Configured, Definitions, read_role
-from htools.formats.cib.document import CibError, constraint_score, describe, flag, required, score, unsupported
-from htools.formats.cib.nodes import Host, Site
+from htools.formats.cib.document import CibError, constraint_score, describe, flag, one_of, required, score, unsupported
+from htools.formats.cib.nodes import CibCluster, CibNode
 from htools.formats.cib.rules import matches
 
 # Sets can pair each of their resources with each other.
 MAX_IN_SETS = 300
 
+_TASKS: Mapping[str, Task] = {task: task for task in get_args(Task)}
+
 # The resources that each id stands for: itself, the clone that it is inside, or all that have this tag or template.
 Targets: TypeAlias = Mapping[str, Sequence[str]]
 
 
-class Side(Struct, frozen=True):
+class ResourceSet(Struct, frozen=True):
     """A resource set, or what one attribute of a plain constraint names."""
 
     resources: Sequence[str]
@@ -34,9 +37,7 @@ class Side(Struct, frozen=True):
 
 def read_targets(root: Element, configured: Sequence[Configured]) -> Targets:
     # An id that is configured, but holds nothing to plan, stands for nothing.
-    hollow = (
-        each for tag in ("group", "clone", "master", "template") for each in root.iterfind(f".//resources//{tag}")
-    )
+    hollow = concat(root.iterfind(f".//resources//{tag}") for tag in ("group", "clone", "master", "template"))
     targets: dict[str, list[str]] = {required(each, "id"): [] for each in hollow}
     for each in configured:
         targets[each.resource.name] = [each.resource.name]
@@ -57,15 +58,7 @@ def _named(constraint: Element, name: str, targets: Targets) -> Sequence[str]:
     return targets[name]
 
 
-def _task(element: Element, attribute: str, default: Task = "start") -> Task:
-    tasks: Mapping[str, Task] = {task: task for task in get_args(Task)}
-    text = element.get(attribute, default)
-    if text not in tasks:
-        raise CibError(f"{describe(element)} has the unknown {attribute} {text!r}")
-    return tasks[text]
-
-
-def _sets(constraint: Element, targets: Targets) -> list[Side]:
+def _sets(constraint: Element, targets: Targets, *plain_keys: str) -> list[ResourceSet]:
     sides = []
     for each in constraint.iterfind("resource_set"):
         _refuse_overrides(constraint, each)
@@ -73,10 +66,14 @@ def _sets(constraint: Element, targets: Targets) -> list[Side]:
             name for ref in each.iterfind("resource_ref") for name in _named(constraint, required(ref, "id"), targets)
         ]
         sequential, require_all = (flag(each.get(key), default=True) for key in ("sequential", "require-all"))
-        sides.append(Side(names, read_role(each, "role"), _task(each, "action"), sequential, require_all))
+        sides.append(
+            ResourceSet(
+                names, read_role(each, "role"), one_of(each, "action", _TASKS, "start"), sequential, require_all
+            )
+        )
     if sum(len(side.resources) for side in sides) > MAX_IN_SETS:
         raise CibError(f"the sets of {describe(constraint)} hold more resources than the limit of {MAX_IN_SETS}")
-    return sides
+    return sides or [_plain_side(constraint, key, targets) for key in plain_keys]
 
 
 def _refuse_overrides(constraint: Element, resource_set: Element) -> None:
@@ -85,36 +82,34 @@ def _refuse_overrides(constraint: Element, resource_set: Element) -> None:
             raise unsupported(f"a resource set with its own {key}", describe(resource_set))
 
 
-def read_locations(constraint: Element, targets: Targets, site: Site) -> Iterator[Location]:
+def read_locations(constraint: Element, targets: Targets, cluster: CibCluster) -> Iterator[Location]:
     if "rsc-pattern" in constraint.attrib:
         raise unsupported("rsc-pattern", describe(constraint))
-    sides = _sets(constraint, targets) or [
-        Side(_named(constraint, required(constraint, "rsc"), targets), read_role(constraint, "role"), "start")
-    ]
+    sides = _sets(constraint, targets, "rsc")
     discoveries: Mapping[str | None, Discovery] = {"never": "never", "exclusive": "exclusive"}
     discovery = discoveries.get(constraint.get("resource-discovery"), "always")
     for side in sides:
-        for role, scores in _preferences(constraint, side.role, site.hosts):
+        for role, scores in _preferences(constraint, side.role, cluster):
             for name in side.resources:
                 yield Location(required(constraint, "id"), name, scores, role == "Promoted", discovery)
 
 
-def _preferences(
-    constraint: Element, role: Role | None, hosts: Sequence[Host]
-) -> Iterator[tuple[Role | None, dict[str, int]]]:
+def _preferences(constraint: Element, role: Role | None, cluster: CibCluster) -> Iterator[tuple[Role | None, Table]]:
     rules = constraint.findall("rule")
     if not rules:
         node, points = required(constraint, "node"), constraint_score(constraint)
         # Pacemaker keeps the constraints on a node that has been removed, and ignores them.
-        if any(host.name == node for host in hosts):
+        if node in cluster.nodes:
             yield role, {node: points}
     for rule in rules:
-        scores = {host.name: _rule_score(rule, host) for host in hosts if matches(rule, host.attributes)}
+        scores = {
+            name: _rule_score(rule, host) for name, host in cluster.nodes.items() if matches(rule, host.attributes)
+        }
         if read_role(rule, "role") not in ("Started", "Stopped"):
             yield read_role(rule, "role"), scores
 
 
-def _rule_score(rule: Element, host: Host) -> int:
+def _rule_score(rule: Element, host: CibNode) -> int:
     if "score-attribute" not in rule.attrib:
         return constraint_score(rule)
     value = host.attributes.get(required(rule, "score-attribute"))
@@ -125,13 +120,10 @@ def read_colocations(constraint: Element, targets: Targets, definitions: Definit
     if constraint.get("node-attribute", "#uname") != "#uname":
         raise unsupported("colocation by node-attribute", describe(constraint))
     points = constraint_score(constraint, default="0")
-    sides = _sets(constraint, targets) or [
-        Side(_named(constraint, required(constraint, key), targets), read_role(constraint, f"{key}-role"), "start")
-        for key in ("rsc", "with-rsc")
-    ]
+    sides = _sets(constraint, targets, "rsc", "with-rsc")
 
-    def colocation(dependent: str, side: Side, primary: str, other: Side) -> Colocation:
-        critical = definitions[dependent].meta.get("critical") if dependent in definitions else None
+    def colocation(dependent: str, side: ResourceSet, primary: str, other: ResourceSet) -> Colocation:
+        critical = definitions[dependent].meta.get("critical") if definitions[dependent].agent[0] else None
         influence = flag(constraint.get("influence", critical), default=True)
         own_role, their_role = (None if each.role == "Started" else each.role for each in (side, other))
         return Colocation(required(constraint, "id"), dependent, primary, points, own_role, their_role, influence)
@@ -144,7 +136,7 @@ def read_colocations(constraint: Element, targets: Targets, definitions: Definit
             yield colocation(dependent, side, primary, other)
 
 
-def _end(side: Side, which: Literal["first", "last"]) -> Sequence[str]:
+def _end(side: ResourceSet, which: Literal["first", "last"]) -> Sequence[str]:
     """A sequential set meets its neighbour at one end. Any other does so with all its resources."""
     if not side.sequential:
         return side.resources
@@ -152,17 +144,16 @@ def _end(side: Side, which: Literal["first", "last"]) -> Sequence[str]:
 
 
 def read_orders(constraint: Element, targets: Targets) -> Iterator[Order]:
-    kind = constraint.get("kind", "Mandatory" if score(constraint.get("score", "INFINITY")) else "Optional").lower()
-    if kind not in ("mandatory", "optional", "serialize"):
-        raise CibError(f"{describe(constraint)} has the unknown kind {constraint.get('kind')!r}")
+    kinds = {kind: kind for kind in ("mandatory", "optional", "serialize")}
+    kind = one_of(constraint, "kind", kinds, "mandatory" if score(constraint.get("score", "INFINITY")) else "optional")
     symmetrical = kind != "serialize" and flag(constraint.get("symmetrical"), default=True)
     require_all = flag(constraint.get("require-all"), default=True)
 
-    def order(firsts: Sequence[str], side: Side, then: str, other: Side) -> Order:
+    def order(firsts: Sequence[str], side: ResourceSet, then: str, other: ResourceSet) -> Order:
         name, mandatory = required(constraint, "id"), kind == "mandatory"
         return Order(name, tuple(firsts), then, side.task, other.task, mandatory, symmetrical, require_all)
 
-    sides = _sets(constraint, targets) or _plain_sides(constraint, targets)
+    sides = _sets(constraint, targets, "first", "then")
     for side in (side for side in sides if side.sequential or kind == "serialize"):
         pairs = combinations(side.resources, 2) if kind == "serialize" else pairwise(side.resources)
         yield from (order([first], side, then, side) for first, then in pairs)
@@ -174,11 +165,8 @@ def read_orders(constraint: Element, targets: Targets) -> Iterator[Order]:
             yield from (order(side.resources, side, then, other) for then in other.resources)
 
 
-def _plain_sides(constraint: Element, targets: Targets) -> list[Side]:
-    first_task = _task(constraint, "first-action")
-    return [
-        Side(
-            _named(constraint, required(constraint, key), targets), None, _task(constraint, f"{key}-action", first_task)
-        )
-        for key in ("first", "then")
-    ]
+def _plain_side(constraint: Element, key: str, targets: Targets) -> ResourceSet:
+    """What one attribute of a constraint with no sets names."""
+    role = read_role(constraint, "role" if constraint.tag == "rsc_location" else f"{key}-role")
+    task = one_of(constraint, f"{key}-action", _TASKS, one_of(constraint, "first-action", _TASKS, "start"))
+    return ResourceSet(_named(constraint, required(constraint, key), targets), role, task)

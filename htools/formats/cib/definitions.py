@@ -6,10 +6,21 @@ from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
-from htools.clones.resources import Clone, Group, Instance, Primitive, Resource, Role, numbered, primitives
-from htools.clones.validation import MAX_CLONE_MAX, size_fault
-from htools.formats.cib.document import CibError, Values, describe, flag, integer, required, score, unsupported, values
-from htools.formats.cib.nodes import Site
+from htools.clones.resources import Clone, Instance, Primitive, Resource, ResourceGroup, Role, numbered, primitives
+from htools.clones.validation import MAX_CLONE_MAX, size_faults
+from htools.formats.cib.document import (
+    CibError,
+    Values,
+    describe,
+    flag,
+    integer,
+    one_of,
+    required,
+    score,
+    unsupported,
+    values,
+)
+from htools.formats.cib.nodes import CibCluster
 from htools.model.values import replace
 
 _ROLES: Mapping[str, Role] = {
@@ -24,8 +35,8 @@ _ROLES: Mapping[str, Role] = {
 _PARAMETERLESS = ("lsb", "service", "systemd", "upstart")
 
 
-class Definition(Struct, frozen=True):
-    """A primitive's settings, with all that it inherits."""
+class ResourceDefinition(Struct, frozen=True):
+    """A resource's settings, with all that it inherits."""
 
     # Its class, provider and type.
     agent: tuple[str | None, ...]
@@ -42,50 +53,39 @@ class Configured(Struct, frozen=True):
     template: Instance
 
 
-class Scope(Struct, frozen=True):
-    """What a resource inherits from those around it."""
-
-    meta: Values
-    parameters: Values
-
-
-Definitions: TypeAlias = Mapping[str, Definition]
+Definitions: TypeAlias = Mapping[str, ResourceDefinition]
 
 
 def read_role(element: Element, attribute: str) -> Role | None:
-    text = element.get(attribute)
-    if text is not None and text.lower() not in _ROLES:
-        raise CibError(f"{describe(element)} has the unknown {attribute} {text!r}")
-    return None if text is None else _ROLES[text.lower()]
+    return one_of(element, attribute, _ROLES, None)
 
 
 def read_definitions(root: Element) -> Definitions:
     templates = {each.get("id"): each for each in root.iterfind("configuration/resources/template")}
-    operation_defaults = values(root.find("configuration/op_defaults"), "meta_attributes")
 
-    def define(element: Element, outer: Scope) -> Iterator[tuple[str, Definition]]:
-        if element.tag != "primitive":
-            inner = _enter(outer, element)
-            for child in _contents(element):
-                yield from define(child, inner)
-            return
+    def define(element: Element, outer: ResourceDefinition) -> Iterator[tuple[str, ResourceDefinition]]:
         if "template" in element.attrib and element.get("template") not in templates:
             raise CibError(f"{describe(element)} names the unknown template {element.get('template')}")
         base = templates[element.get("template")] if "template" in element.attrib else element
-        scope = _enter(_enter(outer, base), element)
         operations = [*element.iterfind("operations/op"), *base.iterfind("operations/op")]
-        definition = Definition(agent_of(base), scope.meta, scope.parameters, operations, operation_defaults)
-        _refuse_features(element, definition)
+        definition = replace(_enter(_enter(outer, base), element), agent=agent_of(base), operations=operations)
+        if element.tag == "primitive":
+            _refuse_features(element, definition)
         yield required(element, "id"), definition
+        inner = replace(definition, meta={"resource-stickiness": "1", **definition.meta})
+        for child in _contents(element):
+            yield from define(child, definition if element.tag == "group" else inner)
 
-    return dict(pair for element in _top_level(root) for pair in define(element, _outermost(root)))
+    op, rsc = (values(root.find(f"configuration/{of}_defaults"), "meta_attributes") for of in ("op", "rsc"))
+    defaults = ResourceDefinition((), rsc, {}, (), op)
+    return dict(pair for element in _top_level(root) for pair in define(element, defaults))
 
 
 def agent_of(element: Element) -> tuple[str | None, ...]:
     return tuple(element.get(key) for key in ("class", "provider", "type"))
 
 
-def _refuse_features(element: Element, definition: Definition) -> None:
+def _refuse_features(element: Element, definition: ResourceDefinition) -> None:
     if definition.agent == ("ocf", "pacemaker", "remote"):
         raise unsupported("a remote node", describe(element))
     if "remote-node" in definition.meta:
@@ -114,46 +114,40 @@ def _contents(parent: Element) -> list[Element]:
     return [each for each in found if each.tag == "primitive" or _contents(each)]
 
 
-def _outermost(root: Element) -> Scope:
-    return Scope(values(root.find("configuration/rsc_defaults"), "meta_attributes"), {})
+def _enter(outer: ResourceDefinition, element: Element) -> ResourceDefinition:
+    meta, parameters = values(element, "meta_attributes"), values(element, "instance_attributes")
+    return replace(outer, meta={**outer.meta, **meta}, parameters={**outer.parameters, **parameters})
 
 
-def _enter(outer: Scope, element: Element) -> Scope:
-    meta = {**outer.meta, **values(element, "meta_attributes")}
-    if element.tag in ("clone", "master"):
-        meta.setdefault("resource-stickiness", "1")
-    return Scope(meta, {**outer.parameters, **values(element, "instance_attributes")})
-
-
-def read_resources(root: Element, site: Site, definitions: Definitions) -> list[Configured]:
-    configured, outer, count = [], _outermost(root), 0
+def read_resources(root: Element, cluster: CibCluster, definitions: Definitions) -> list[Configured]:
+    configured, count = [], 0
     for element in _top_level(root):
         if element.tag in ("clone", "master"):
-            each = _clone(element, outer, site, definitions)
+            each = _clone(element, cluster, definitions)
         else:
-            instance = _instance(element, outer, site, definitions)
+            instance = _instance(element, cluster, definitions)
             each = Configured(instance, instance)
         count += len(primitives(each.resource))
-        _check_size(count, site)
+        _check_size(count, cluster)
         configured.append(each)
     return configured
 
 
-def _check_size(count: int, site: Site) -> None:
-    if fault := size_fault(count, len(site.hosts)):
+def _check_size(count: int, cluster: CibCluster) -> None:
+    for fault in size_faults(count, len(cluster.nodes)):
         raise CibError(fault)
 
 
-def _instance(element: Element, outer: Scope, site: Site, definitions: Definitions) -> Instance:
+def _instance(element: Element, cluster: CibCluster, definitions: Definitions) -> Instance:
     name = required(element, "id")
+    meta = definitions[name].meta
     if element.tag == "primitive":
-        return _primitive(name, definitions[name].meta, site)
-    meta = _enter(outer, element).meta
+        return _primitive(name, meta, cluster)
     members = (required(member, "id") for member in _contents(element))
-    return Group(
+    return ResourceGroup(
         name,
         name,
-        tuple(_primitive(member, definitions[member].meta, site) for member in members),
+        tuple(_primitive(member, definitions[member].meta, cluster) for member in members),
         priority=score(meta.get("priority")),
         stickiness=score(meta.get("resource-stickiness")),
         ordered=flag(meta.get("ordered"), default=True),
@@ -161,38 +155,38 @@ def _instance(element: Element, outer: Scope, site: Site, definitions: Definitio
     )
 
 
-def _primitive(name: str, meta: Values, site: Site) -> Primitive:
+def _primitive(name: str, meta: Values, cluster: CibCluster) -> Primitive:
     target = _ROLES.get(meta.get("target-role", "").lower(), "Started")
     return Primitive(
         name,
         name,
         priority=score(meta.get("priority")),
         stickiness=score(meta.get("resource-stickiness")),
-        ceiling="Stopped" if flag(site.options.get("stop-all-resources")) else _ceiling(target),
+        ceiling="Stopped"
+        if flag(cluster.options.get("stop-all-resources"))
+        else "Promoted"
+        if target == "Started"
+        else target,
         critical=flag(meta.get("critical"), default=True),
-        managed=site.manages and flag(meta.get("is-managed"), default=True) and not flag(meta.get("maintenance")),
+        managed=cluster.manages and flag(meta.get("is-managed"), default=True) and not flag(meta.get("maintenance")),
         needs_quorum=meta.get("requires") != "nothing",
     )
 
 
-def _ceiling(target: Role) -> Role:
-    return "Promoted" if target == "Started" else target
-
-
-def _clone(element: Element, outer: Scope, site: Site, definitions: Definitions) -> Configured:
+def _clone(element: Element, cluster: CibCluster, definitions: Definitions) -> Configured:
     inner, *others = _contents(element)
     if others:
         raise CibError(f"{describe(element)} holds more than one resource")
-    template = _instance(inner, _enter(outer, element), site, definitions)
-    meta = {**outer.meta, **values(element, "meta_attributes")}
-    total = _count(meta, "clone-max", default=max(1, len(site.hosts)))
+    template = _instance(inner, cluster, definitions)
+    meta = definitions[required(element, "id")].meta
+    total = _count(meta, "clone-max", default=max(1, len(cluster.nodes)))
     if total > MAX_CLONE_MAX:
         raise CibError(f"the clone-max of {describe(element)} is more than the limit of {MAX_CLONE_MAX:,}")
-    _check_size(total * len(primitives(template)), site)
+    _check_size(total * len(primitives(template)), cluster)
     classes = {definitions[part.name].agent[0] for part in primitives(template)}
     unique = flag(meta.get("globally-unique")) and classes.isdisjoint(_PARAMETERLESS)
     node_max = _count(meta, "clone-node-max")
-    if isinstance(template, Group):
+    if isinstance(template, ResourceGroup):
         # The clone's `ordered` is about its instances, so the group does not inherit it.
         template = replace(template, ordered=flag(values(inner, "meta_attributes").get("ordered"), default=True))
     clone = Clone(

@@ -2,11 +2,13 @@
 
 import hashlib
 import re
-from typing import Literal
+from typing import Literal, TypeAlias
 from xml.etree.ElementTree import Element
 
-from htools.formats.cib.definitions import Definition
+from htools.formats.cib.definitions import ResourceDefinition
 from htools.formats.cib.document import Values, values
+
+Remedy: TypeAlias = Literal["restart", "reload"]
 
 _ESCAPES = str.maketrans(
     {"<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;", "&": "&amp;", "\t": "    ", "\n": "\\n", "\r": "\\r"}
@@ -15,7 +17,7 @@ _MASK = "****"
 _UNDIGESTED = ("id", "crm_feature_set", "op-digest", "on_node", "on_node_uuid", "pcmk_external_ip")
 
 
-def remedy_for_change(entry: Element, definition: Definition) -> Literal["restart", "reload"] | None:
+def remedy_for_change(entry: Element, definition: ResourceDefinition) -> Remedy | None:
     """What it takes to bring the resource from the parameters of this history entry to the configured ones."""
     start = next((each for each in definition.operations if each.get("name") == "start"), None)
     parameters = {**values(start, "instance_attributes"), **definition.parameters}

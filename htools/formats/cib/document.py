@@ -1,8 +1,8 @@
 """The XML of a CIB: parsing it safely, and reading its values and name-value sets."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import TypeAlias, TypeVar
 from xml.etree.ElementTree import Element
 
 from defusedxml import DefusedXmlException
@@ -13,9 +13,10 @@ from htools.clones.scores import INFINITY, clamp
 MAX_DEPTH = 64
 
 Values: TypeAlias = Mapping[str, str]
+Choice = TypeVar("Choice")
 
 _TRUE = ("true", "on", "yes", "y", "1")
-_FALSE = ("false", "off", "no", "n", "0")
+FALSE = ("false", "off", "no", "n", "0")
 _SECONDS = {"ms": 0.001, "msec": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600}
 
 
@@ -80,6 +81,13 @@ def required(element: Element, attribute: str) -> str:
     return value
 
 
+def one_of(element: Element, attribute: str, choices: Mapping[str, Choice], default: Choice) -> Choice:
+    text = element.get(attribute)
+    if text is not None and text.lower() not in choices:
+        raise CibError(f"{describe(element)} has the unknown {attribute} {text!r}")
+    return default if text is None else choices[text.lower()]
+
+
 def values(owner: Element | None, tag: str) -> dict[str, str]:
     """The pairs of all the owner's sets with this tag. The set with the highest score wins, and then the first."""
     found: dict[str, str] = {}
@@ -87,8 +95,9 @@ def values(owner: Element | None, tag: str) -> dict[str, str]:
     for each in sorted(sets, key=_precedence):
         if each.find("rule") is not None:
             raise unsupported("a rule in a set of attributes", describe(each))
-        for name, value in _pairs(each):
-            found.setdefault(name, value)
+        for name, value in ((pair.get("name"), pair.get("value")) for pair in each.findall("nvpair")):
+            if name and value is not None and value.lower() != "#default":
+                found.setdefault(name, value)
     return found
 
 
@@ -96,16 +105,9 @@ def _precedence(attribute_set: Element) -> tuple[bool, int]:
     return attribute_set.get("id") != "cib-bootstrap-options", -score(attribute_set.get("score"))
 
 
-def _pairs(attribute_set: Element) -> Iterator[tuple[str, str]]:
-    for pair in attribute_set.findall("nvpair"):
-        name, value = pair.get("name"), pair.get("value")
-        if name and value is not None and value.lower() != "#default":
-            yield name, value
-
-
 def flag(text: str | None, default: bool = False) -> bool:
     word = (text or "").lower()
-    return word in _TRUE or (default and word not in _FALSE)
+    return word in _TRUE or (default and word not in FALSE)
 
 
 def integer(text: str | None, default: int = 0) -> int:

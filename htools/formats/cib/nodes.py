@@ -1,22 +1,22 @@
 """The cluster's options and its nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
 from htools.clones.scenario import NodeState
-from htools.formats.cib.document import CibError, Values, flag, integer, required, seconds, unsupported, values
+from htools.formats.cib.document import FALSE, CibError, Values, flag, integer, required, seconds, unsupported, values
 
 # Options that bring in a feature beyond the engine, with the value that leaves it off.
 _FEATURES = {
     "placement-strategy": ("utilization", ("default",)),
     "node-health-strategy": ("node health", ("none",)),
-    "shutdown-lock": ("shutdown locking", ("false", "off", "no", "n", "0")),
+    "shutdown-lock": ("shutdown locking", FALSE),
 }
 
 
-class Host(Struct, frozen=True):
+class CibNode(Struct, frozen=True):
     name: str
     state: NodeState
     attributes: Values
@@ -24,10 +24,10 @@ class Host(Struct, frozen=True):
     histories: Sequence[Element]
 
 
-class Site(Struct, frozen=True):
+class CibCluster(Struct, frozen=True):
     options: Values
     # In the order of the status section, by which anonymous instances are numbered.
-    hosts: Sequence[Host]
+    nodes: Mapping[str, CibNode]
     # Whether the cluster fences: that is enabled, and there is a device.
     fences: bool
     # Whether it manages resources at all.
@@ -35,7 +35,7 @@ class Site(Struct, frozen=True):
     now: float
 
 
-def read_site(root: Element, now: float) -> Site:
+def read_cluster(root: Element, now: float) -> CibCluster:
     options = values(root.find("configuration/crm_config"), "cluster_property_set")
     for option, (feature, harmless) in _FEATURES.items():
         if options.get(option, harmless[0]).lower() not in harmless:
@@ -44,31 +44,33 @@ def read_site(root: Element, now: float) -> Site:
     has_device = root.find("configuration/resources//*[@class='stonith']") is not None
     fences = wants_fencing and (has_device or flag(options.get("have-watchdog")))
     manages = fences == wants_fencing and not flag(options.get("maintenance-mode"))
-    return Site(options, _hosts(root, options, fences), fences, manages, integer(root.get("execution-date")) or now)
+    return CibCluster(
+        options, _nodes(root, options, fences), fences, manages, integer(root.get("execution-date")) or now
+    )
 
 
-def _hosts(root: Element, options: Values, fences: bool) -> list[Host]:
+def _nodes(root: Element, options: Values, fences: bool) -> dict[str, CibNode]:
     statuses = {each.get("id"): each for each in root.iterfind("status/node_state")}
     position = {node_id: number for number, node_id in enumerate(statuses)}
-    hosts = []
+    nodes = []
     for node in sorted(root.iterfind("configuration/nodes/node"), key=lambda each: position.get(each.get("id"), -1)):
         name, status = required(node, "uname"), statuses.get(required(node, "id"))
         if node.get("type") == "remote":
             raise unsupported("a remote node", name)
         if status is None and fences and flag(options.get("startup-fencing"), default=True):
             raise unsupported("fencing", f"the cluster has not yet seen node {name}")
-        hosts.append(_host(root, node, Element("node_state") if status is None else status, fences))
+        nodes.append(_host(root, node, Element("node_state") if status is None else status, fences))
     for remote in root.iterfind("status/node_state[@remote_node='true']/lrm/lrm_resources/lrm_resource/../../.."):
         raise unsupported("a remote node", remote.get("uname", "with no name"))
-    joining = [host.name for host in hosts if host.state == "joining"]
+    joining = [host.name for host in nodes if host.state == "joining"]
     if joining and seconds(options.get("node-pending-timeout")):
         raise unsupported("fencing", f"node {joining[0]} is joining, and node-pending-timeout is set")
-    if len({host.name for host in hosts}) < len(hosts):
+    if len(by_name := {host.name: host for host in nodes}) < len(nodes):
         raise CibError("two nodes have the same uname")
-    return hosts
+    return by_name
 
 
-def _host(root: Element, node: Element, status: Element, fences: bool) -> Host:
+def _host(root: Element, node: Element, status: Element, fences: bool) -> CibNode:
     name, node_id = required(node, "uname"), required(node, "id")
     attributes = {
         **values(node, "instance_attributes"),
@@ -84,7 +86,7 @@ def _host(root: Element, node: Element, status: Element, fences: bool) -> Host:
     state = _state(status, attributes, is_leaving, fences)
     # Without fencing, what ran on a node that is gone is taken to have stopped.
     is_heard = state != "offline" or fences
-    return Host(name, state, attributes, status.findall("lrm/lrm_resources/lrm_resource") if is_heard else ())
+    return CibNode(name, state, attributes, status.findall("lrm/lrm_resources/lrm_resource") if is_heard else ())
 
 
 def _is_up(status: Element, layer: str) -> bool:

@@ -2,58 +2,58 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import count
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from htools.clones.resources import Clone
-from htools.formats.cib.history import Record
+from htools.formats.cib.history import ResourceState
 
 
-class Sighting(Struct, frozen=True):
+class NodeHistory(Struct, frozen=True):
     """One history. `name` is as the node has it, perhaps with an instance number, and `resource` is without."""
 
     node: str
     name: str
     resource: str
-    record: Record
+    record: ResourceState
 
 
-# The sightings of each instance, by its number.
-Numbered: TypeAlias = Mapping[int, Sequence[Sighting]]
+# The histories of each instance, by its number.
+Numbered: TypeAlias = Mapping[int, Sequence[NodeHistory]]
 
 
-def split_number(name: str) -> tuple[str, int | None]:
+def split_number(name: str, configured: Container[str] = ()) -> tuple[str, int | None]:
     parts = re.fullmatch(r"(.+):([0-9]{1,9})", name)
-    return (parts[1], int(parts[2])) if parts else (name, None)
+    return (parts[1], int(parts[2])) if parts and name not in configured else (name, None)
 
 
-def number_sightings(clone: Clone, sightings: Sequence[Sighting]) -> Numbered:
+def number_histories(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
     """Numbers from `clone-max` on are those of orphans."""
-    return _by_own_numbers(clone, sightings) if clone.unique else _afresh(clone, sightings)
+    return _by_own_numbers(clone, histories) if clone.unique else _afresh(clone, histories)
 
 
-def _by_own_numbers(clone: Clone, sightings: Sequence[Sighting]) -> Numbered:
-    numbered: defaultdict[int, list[Sighting]] = defaultdict(list)
-    numbers = [split_number(sighting.name)[1] for sighting in sightings]
+def _by_own_numbers(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
+    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
+    numbers = [split_number(history.name)[1] for history in histories]
     # A history with no number dates from when the clone was anonymous.
     spare = count(max([clone.total_max, *(number + 1 for number in numbers if number is not None)]))
-    for sighting, number in zip(sightings, numbers, strict=True):
-        numbered[next(spare) if number is None else number].append(sighting)
+    for history, number in zip(histories, numbers, strict=True):
+        numbered[next(spare) if number is None else number].append(history)
     return numbered
 
 
-def _afresh(clone: Clone, sightings: Sequence[Sighting]) -> Numbered:
+def _afresh(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
     """A node's histories go to the instance already active there, or else to the lowest that is not yet active."""
-    numbered: defaultdict[int, list[Sighting]] = defaultdict(list)
+    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
     residents: dict[str, int] = {}
     running: set[tuple[str, str]] = set()
     spare = count(clone.total_max)
-    for sighting in sightings:
-        node, is_active = sighting.node, sighting.record.is_active
-        is_second_copy = (sighting.resource, node) in running
+    for history in histories:
+        node, is_active = history.node, history.record.is_active
+        is_second_copy = (history.resource, node) in running
         if not is_active and is_second_copy:
             continue
         if is_second_copy:
@@ -66,6 +66,6 @@ def _afresh(clone: Clone, sightings: Sequence[Sighting]) -> Numbered:
             number = next(spare)
         if is_active:
             residents.setdefault(node, number)
-            running.add((sighting.resource, node))
-        numbered[number].append(sighting)
+            running.add((history.resource, node))
+        numbered[number].append(history)
     return numbered

@@ -4,15 +4,16 @@ from typing import Literal
 from xml.etree.ElementTree import Element
 
 from returns.result import Failure, Result, Success
+from toolz import concat
 
 from htools.clones.plan import Plan, make_plan
-from htools.clones.scenario import Scenario
+from htools.clones.scenario import CloneScenario
 from htools.formats.cib.constraints import read_colocations, read_locations, read_orders, read_targets
 from htools.formats.cib.definitions import Definitions, read_definitions, read_resources
 from htools.formats.cib.document import CibError, describe, flag, parse, unsupported
-from htools.formats.cib.nodes import Site, read_site
+from htools.formats.cib.nodes import CibCluster, read_cluster
 from htools.formats.cib.status import read_status
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 
 MAX_CIB_MIB = 64
 
@@ -22,13 +23,13 @@ def plan_cib(data: bytes, now: float) -> Result[Plan, BadInput]:
     try:
         root = parse(data)
         definitions = read_definitions(root)
-        scenario = _scenario(root, read_site(root, now), definitions)
+        scenario = _scenario(root, read_cluster(root, now), definitions)
     except CibError as error:
         return Failure(BadInput(str(error)))
     return make_plan(scenario).bind(lambda plan: _unless_migrating(plan, definitions))
 
 
-def _scenario(root: Element, site: Site, definitions: Definitions) -> Scenario:
+def _scenario(root: Element, cluster: CibCluster, definitions: Definitions) -> CloneScenario:
     def constraints(tag: str) -> list[Element]:
         return root.findall(f"configuration/constraints/{tag}")
 
@@ -36,30 +37,26 @@ def _scenario(root: Element, site: Site, definitions: Definitions) -> Scenario:
         raise unsupported("a ticket", describe(ticket))
     for lifetime in constraints("*[lifetime]"):
         raise unsupported("a lifetime", describe(lifetime))
-    configured = read_resources(root, site, definitions)
-    status, targets = read_status(site, configured, definitions), read_targets(root, configured)
-    locations = [each for element in constraints("rsc_location") for each in read_locations(element, targets, site)]
-    colocations = [
-        each for element in constraints("rsc_colocation") for each in read_colocations(element, targets, definitions)
-    ]
-    orders = [each for element in constraints("rsc_order") for each in read_orders(element, targets)]
-    return Scenario(
-        status.nodes,
-        status.resources,
-        (*locations, *status.bans),
-        tuple(colocations),
-        tuple(orders),
-        opt_in=not flag(site.options.get("symmetric-cluster"), default=True),
-        probes=flag(site.options.get("enable-startup-probes"), default=True),
-        without_quorum=_quorum_policy(root, site),
+    configured = read_resources(root, cluster, definitions)
+    status, targets = read_status(cluster, configured, definitions), read_targets(root, configured)
+    locations = concat(read_locations(each, targets, cluster) for each in constraints("rsc_location"))
+    colocations = concat(read_colocations(each, targets, definitions) for each in constraints("rsc_colocation"))
+    return replace(
+        status,
+        locations=(*locations, *status.locations),
+        colocations=tuple(colocations),
+        orders=tuple(concat(read_orders(each, targets) for each in constraints("rsc_order"))),
+        opt_in=not flag(cluster.options.get("symmetric-cluster"), default=True),
+        probes=flag(cluster.options.get("enable-startup-probes"), default=True),
+        without_quorum=_quorum_policy(root, cluster),
     )
 
 
-def _quorum_policy(root: Element, site: Site) -> Literal["stop", "freeze"] | None:
-    policy = site.options.get("no-quorum-policy", "stop").lower()
+def _quorum_policy(root: Element, cluster: CibCluster) -> Literal["stop", "freeze"] | None:
+    policy = cluster.options.get("no-quorum-policy", "stop").lower()
     if flag(root.get("have-quorum")) or policy == "ignore":
         return None
-    if policy == "demote" or (policy == "suicide" and site.fences):
+    if policy == "demote" or (policy == "suicide" and cluster.fences):
         raise unsupported(f"no-quorum-policy={policy}", "the cluster has no quorum")
     return "freeze" if policy == "freeze" else "stop"
 

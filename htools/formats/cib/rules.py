@@ -1,20 +1,13 @@
 """Rules: which nodes they match, by the nodes' attributes."""
 
-import operator
 import re
-from collections.abc import Callable, Mapping
+from operator import eq, ge, gt, le, lt, ne
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from htools.formats.cib.document import CibError, Values, describe, integer, required, unsupported
 
-_COMPARISONS: Mapping[str, Callable[[int, int], bool]] = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "gt": operator.gt,
-    "gte": operator.ge,
-}
+_COMPARISONS = {"eq": eq, "ne": ne, "lt": lt, "lte": le, "gt": gt, "gte": ge}
 
 
 def matches(element: Element, attributes: Values) -> bool:
@@ -38,19 +31,18 @@ def _holds(expression: Element, attributes: Values) -> bool:
     if actual is None or wanted is None:
         return operation == ("eq" if actual == wanted else "ne")
     kind = expression.get("type", "string" if operation in ("eq", "ne") else "number")
-    return _COMPARISONS[operation](_compare(kind, actual, wanted), 0)
+    return bool(_COMPARISONS[operation](*_comparable(kind, actual, wanted)))
 
 
-def _compare(kind: str, left: str, right: str) -> int:
-    """Negative, zero or positive. What is not of its stated type is compared as text."""
+def _comparable(kind: str, left: str, right: str) -> tuple[Any, Any]:
+    """What is not of its stated type is compared as text."""
     if kind == "version":
-        mine, theirs = _version(left), _version(right)
-        return (mine > theirs) - (mine < theirs)
+        return _version(left), _version(right)
     pattern = r"\s*[+-]?[0-9]+" if kind == "integer" else r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
     first, second = re.match(pattern, left), re.match(pattern, right)
     if kind != "string" and first and second:
-        return (float(first[0]) > float(second[0])) - (float(first[0]) < float(second[0]))
-    return (left.lower() > right.lower()) - (left.lower() < right.lower())
+        return float(first[0]), float(second[0])
+    return left.lower(), right.lower()
 
 
 def _version(text: str) -> list[int]:

@@ -6,8 +6,8 @@ from returns.curry import partial
 from toolz import unique
 
 from htools.clones.causes import Cause, Kind
-from htools.formats.clone_report import outcome_table, plan_json
-from htools.formats.clone_words import in_words
+from htools.formats.clones.report import outcome_table, plan_json
+from htools.formats.clones.words import in_words
 from htools.formats.phrases import counted
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
 from htools.formats.script import comment, gnt_instance, move_commands, move_outages, outages, script_lines

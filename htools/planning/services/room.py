@@ -9,8 +9,8 @@ from returns.curry import partial
 from returns.result import Failure, Result, Success
 from toolz import frequencies
 
-from htools.clones.board import Room
 from htools.clones.causes import Cause
+from htools.clones.placement.state import Room
 from htools.clones.resources import Primitive
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster

@@ -1,67 +1,67 @@
-"""The rules inside one resource: how a primitive gets to its seat, and how groups and clones frame their parts."""
+"""The rules inside one resource: how a primitive gets to its node, and how groups and clones frame their parts."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from htools.clones.actions.logic import Act, Chain, Clause, blocked, given, if_all, if_any, required
+from htools.clones.actions.transition import PHASES, UPWARD, Transition
 from htools.clones.causes import Cause
-from htools.clones.logic import Act, Chain, Clause, blocked, given, if_all, if_any, required
-from htools.clones.resources import Clone, Group, Instance, Primitive, Resource, children
+from htools.clones.resources import Clone, Instance, Primitive, Resource, ResourceGroup, children
 from htools.clones.scenario import Task
-from htools.clones.stage import PHASES, UPWARD, Stage
 
 
-def lifecycle(stage: Stage, resource: Resource) -> Iterator[Clause]:
+def lifecycle(transition: Transition, resource: Resource) -> Iterator[Clause]:
     if isinstance(resource, Primitive):
-        yield from _needs(stage, resource)
-        yield from _obstacles(stage, resource)
-        yield from _restart(stage, resource)
+        yield from _needs(transition, resource)
+        yield from _obstacles(transition, resource)
+        yield from _restart(transition, resource)
         return
-    tasks = [task for task in PHASES if task in ("stop", "start") or stage.layout.is_promotable(resource)]
+    tasks = [task for task in PHASES if task in ("stop", "start") or transition.cluster.is_promotable(resource)]
     yield Chain([Act(name, resource.name) for task in tasks for name in (task, PHASES[task])])
     for task in PHASES:
-        yield from _frame(stage, resource, task)
+        yield from _frame(transition, resource, task)
         if isinstance(resource, Clone):
-            yield from _clone_phase(stage, resource, task)
+            yield from _clone_phase(transition, resource, task)
         else:
-            yield from _group_phase(stage, resource, task)
+            yield from _group_phase(transition, resource, task)
 
 
-def _needs(stage: Stage, part: Primitive) -> Iterator[Clause]:
+def _needs(transition: Transition, part: Primitive) -> Iterator[Clause]:
     """What the primitive itself calls for. As in Pacemaker, a restart that others force leaves it unpromoted."""
     if not part.managed:
         return
-    seat = stage.board.seats[part.name]
-    demotes, stops, starts, promotes = (stage.work(part, task) for task in PHASES)
+    assigned = transition.state.assignments[part.name]
+    demotes, stops, starts, promotes = (transition.work(part, task) for task in PHASES)
     if part.remedy in ("restart", "demote"):
         remedy = stops if part.remedy == "restart" else demotes
         yield from given(required(*remedy, *promotes), Cause("failure" if part.failed else "parameters"))
-    if part.remedy == "reload" and part.running_on == (seat.node,):
-        yield from given(required(Act("reload", part.name, seat.node)), Cause("parameters"))
+    if part.remedy == "reload" and part.running_on == (assigned.node,):
+        yield from given(required(Act("reload", part.name, assigned.node)), Cause("parameters"))
     if len(part.running_on) > 1:
         yield from given(required(*stops, *promotes), Cause("multiple-active"))
-    elif seat.node not in part.running_on:
+    elif assigned.node not in part.running_on:
         yield from given(required(*stops, *starts, *promotes), Cause("placement"))
-    if part.promoted != (seat.role == "Promoted"):
+    if part.promoted != (assigned.role == "Promoted"):
         yield from given(required(*demotes, *promotes), Cause("placement"))
 
 
-def _obstacles(stage: Stage, part: Primitive) -> Iterator[Clause]:
-    acts = stage.acts[part.name]
+def _obstacles(transition: Transition, part: Primitive) -> Iterator[Clause]:
+    acts = transition.acts[part.name]
     hindrance = Cause("blocked" if part.remedy == "block" else "nowhere", part.name)
     for act in (act for task in PHASES for act in acts[task]):
         if act.node is None:
             yield from given(blocked(act), hindrance)
-        elif not stage.layout.can_act(act.node):
-            yield from given(blocked(act), stage.layout.unavailability(act.node))
+        elif not transition.cluster.can_act(act.node):
+            yield from given(blocked(act), transition.cluster.unavailability(act.node))
     if not part.managed:
         yield from given(blocked(*acts["stop"]), hindrance if part.remedy == "block" else Cause("unmanaged", part.name))
-    policy = stage.layout.scenario.without_quorum
+    policy = transition.cluster.scenario.without_quorum
     if part.needs_quorum and (policy == "stop" or (policy == "freeze" and not part.running_on)):
         yield from given(blocked(*acts["start"]), Cause("no-quorum"))
 
 
-def _restart(stage: Stage, part: Primitive) -> Iterator[Clause]:
-    demotes, stops, starts, promotes = (stage.work(part, task) for task in PHASES)
+def _restart(transition: Transition, part: Primitive) -> Iterator[Clause]:
+    demotes, stops, starts, promotes = (transition.work(part, task) for task in PHASES)
     for stop in stops:
         yield Chain([*demotes, stop, *starts, *promotes])
         yield from if_all([*required(stop), *blocked(stop)], blocked(*starts))
@@ -74,11 +74,11 @@ def _restart(stage: Stage, part: Primitive) -> Iterator[Clause]:
         yield from if_any(blocked(*starts), blocked(*promotes))
 
 
-def _frame(stage: Stage, parent: Group | Clone, task: Task) -> Iterator[Clause]:
+def _frame(transition: Transition, parent: ResourceGroup | Clone, task: Task) -> Iterator[Clause]:
     """A phase's two milestones are required if any part's action is, and those actions come between them."""
     begin, end = Act(task, parent.name), Act(PHASES[task], parent.name)
     parts: Sequence[Instance] = children(parent) if task in UPWARD else children(parent)[::-1]
-    spans = [[*dict.fromkeys([*stage.begins(part, task), *stage.ends(part, task)])] for part in parts]
+    spans = [[*dict.fromkeys([*transition.begins(part, task), *transition.ends(part, task)])] for part in parts]
     acts = [act for span in spans for act in span]
     yield from if_any(required(*acts), required(begin, end))
     if parent.ordered:
@@ -87,28 +87,28 @@ def _frame(stage: Stage, parent: Group | Clone, task: Task) -> Iterator[Clause]:
         yield from (Chain([begin, *span, end]) for span in spans if span)
 
 
-def _clone_phase(stage: Stage, clone: Clone, task: Task) -> Iterator[Clause]:
+def _clone_phase(transition: Transition, clone: Clone, task: Task) -> Iterator[Clause]:
     """A clone gets as far as its most able instance."""
     begin, end = Act(task, clone.name), Act(PHASES[task], clone.name)
-    begins = [act for instance in clone.instances for act in stage.begins(instance, task)]
-    ends = [act for instance in clone.instances for act in stage.ends(instance, task)]
+    begins = [act for instance in clone.instances for act in transition.begins(instance, task)]
+    ends = [act for instance in clone.instances for act in transition.ends(instance, task)]
     yield from if_all(blocked(*begins), blocked(begin))
     yield from if_all(blocked(*ends), blocked(end))
     yield from if_any(blocked(begin), blocked(end))
 
 
-def _group_phase(stage: Stage, group: Group, task: Task) -> Iterator[Clause]:
+def _group_phase(transition: Transition, group: ResourceGroup, task: Task) -> Iterator[Clause]:
     """A group gets only as far as its least able member."""
-    acts = [act for member in group.members for act in stage.begins(member, task)]
+    acts = [act for member in group.members for act in transition.begins(member, task)]
     yield from if_any(blocked(Act(task, group.name), *acts), blocked(Act(PHASES[task], group.name)))
     for earlier, later in pairwise(group.members if group.ordered else ()):
         cause = Cause("group", earlier.name)
         if task in UPWARD:
-            yield from if_any(required(*stage.work(earlier, task)), required(*stage.work(later, task)), cause)
-            yield from if_any(blocked(*stage.begins(earlier, task)), blocked(*stage.work(later, task)), cause)
+            yield from if_any(required(*transition.work(earlier, task)), required(*transition.work(later, task)), cause)
+            yield from if_any(blocked(*transition.begins(earlier, task)), blocked(*transition.work(later, task)), cause)
         elif task == "stop":
-            stops = stage.work(later, task)
-            yield from if_any(required(*stage.work(earlier, task)), required(*stops), cause)
-            waiting = stage.work(earlier, "stop" if earlier.running_on else "start")
+            stops = transition.work(later, task)
+            yield from if_any(required(*transition.work(earlier, task)), required(*stops), cause)
+            waiting = transition.work(earlier, "stop" if earlier.running_on else "start")
             for stop in stops:
                 yield from if_all([*required(stop), *blocked(stop)], blocked(*waiting), Cause("group", later.name))

@@ -7,18 +7,18 @@ from msgspec import Struct
 from returns.pipeline import is_successful
 from toolz import unique
 
-from htools.clones.board import Board, Seat
 from htools.clones.causes import Cause
-from htools.clones.layout import Layout
+from htools.clones.placement.state import Assignment, PlacementState
 from htools.clones.resources import Clone, Primitive, current_node
 from htools.clones.scores import Table, allows
+from htools.clones.working_set import WorkingSet
 from htools.model.values import replace
 
 # A primitive's table after each thing that changed it. The last one decides; the others explain.
 Trail: TypeAlias = Sequence[tuple[Cause, Table]]
 
 
-class Terms(Struct, frozen=True):
+class AttemptTerms(Struct, frozen=True):
     """What a clone tells an instance about one attempt."""
 
     preferred: str | None = None
@@ -26,45 +26,53 @@ class Terms(Struct, frozen=True):
     limit: Cause = Cause("opt-in")
 
 
-def seat(layout: Layout, board: Board, primitive: Primitive, trail: Trail, preferred: str | None) -> Board:
+NO_TERMS = AttemptTerms()
+
+
+def choose_node(state: PlacementState, primitive: Primitive, trail: Trail, preferred: str | None) -> PlacementState:
     table = trail[-1][1]
-    board = board.with_table(primitive, table)
+    state = state.with_table(primitive, table)
     current = current_node(primitive)
     if not primitive.managed:
-        role = "Promoted" if primitive.promoted else layout.running_role(primitive) if current else "Stopped"
-        return _record(board, primitive, Seat(current, role, table.get(current or "", 0), (Cause("unmanaged"),)))
+        role = "Promoted" if primitive.promoted else state.cluster.running_role(primitive) if current else "Stopped"
+        return _record(state, primitive, Assignment(current, role, table.get(current or "", 0), (Cause("unmanaged"),)))
 
-    usable = {node: score for node, score in table.items() if score >= 0 and node in layout.available}
+    usable = {node: score for node, score in table.items() if score >= 0 and node in state.cluster.available}
     refusals: list[Cause] = []
-    for candidates in _tiers(layout, board, primitive, usable, preferred):
-        taken = board.room.take(primitive, candidates)
+    for candidates in _tiers(state, primitive, usable, preferred):
+        taken = state.room.take(primitive, candidates)
         if is_successful(taken):
             node, room = taken.unwrap()
-            reasons = (_why_here(node, current, usable), *_why_no_better(layout, primitive, trail, node, refusals))
-            chosen = Seat(node, layout.running_role(primitive), usable[node], reasons)
-            return _record(replace(board, room=room), primitive, chosen)
+            reasons = (
+                _why_here(node, current, usable),
+                *_why_no_better(state.cluster, primitive, trail, node, refusals),
+            )
+            chosen = Assignment(node, state.cluster.running_role(primitive), usable[node], reasons)
+            return _record(replace(state, room=room), primitive, chosen)
         refusals.append(taken.failure())
-    return _record(board, primitive, Seat(None, "Stopped", 0, _why_nowhere(layout, primitive, trail, refusals)))
+    return _record(
+        state, primitive, Assignment(None, "Stopped", 0, _why_nowhere(state.cluster, primitive, trail, refusals))
+    )
 
 
-def _record(board: Board, primitive: Primitive, chosen: Seat) -> Board:
-    load = {**board.load, chosen.node: board.load[chosen.node] + 1} if chosen.node else board.load
-    return replace(board, seats=board.seats.set(primitive.name, chosen), load=load)
+def _record(state: PlacementState, primitive: Primitive, chosen: Assignment) -> PlacementState:
+    load = {**state.load, chosen.node: state.load[chosen.node] + 1} if chosen.node else state.load
+    return replace(state, assignments=state.assignments.set(primitive.name, chosen), load=load)
 
 
 def _tiers(
-    layout: Layout, board: Board, primitive: Primitive, usable: Table, preferred: str | None
+    state: PlacementState, primitive: Primitive, usable: Table, preferred: str | None
 ) -> Iterator[Sequence[str]]:
     """The usable nodes, best first, in sets between which only the room can decide."""
     current = current_node(primitive)
-    parent = layout.parents.get(primitive.name)
+    parent = state.cluster.parents.get(primitive.name)
     clings = not (isinstance(parent, Clone) and parent.unique)
     for position, score in enumerate(sorted(set(usable.values()), reverse=True)):
         if preferred and position == 0 and usable.get(preferred) == score:
             yield (preferred,)
         if current and clings and score > 0 and usable.get(current) == score:
             yield (current,)
-        equals = [(board.load[node], node != current, node) for node, own in usable.items() if own == score]
+        equals = [(state.load[node], node != current, node) for node, own in usable.items() if own == score]
         yield [node for _, _, node in sorted(equals)]
 
 
@@ -78,35 +86,37 @@ def _why_here(node: str, current: str | None, usable: Table) -> Cause:
 
 
 def _why_no_better(
-    layout: Layout, primitive: Primitive, trail: Trail, chosen: str, refusals: Sequence[Cause]
+    cluster: WorkingSet, primitive: Primitive, trail: Trail, chosen: str, refusals: Sequence[Cause]
 ) -> Sequence[Cause]:
     """Why a running primitive leaves its node, or stays although another scores higher."""
     current, table = current_node(primitive), trail[-1][1]
     if current is None:
         return ()
-    if refusals and current in layout.available and table.get(current, -1) >= table[chosen]:
+    if refusals and current in cluster.available and table.get(current, -1) >= table[chosen]:
         return refusals[:1]
-    return () if current == chosen else (_why_not(layout, primitive, trail, current),)
+    return () if current == chosen else (_why_not(cluster, primitive, trail, current),)
 
 
-def _why_nowhere(layout: Layout, primitive: Primitive, trail: Trail, refusals: Sequence[Cause]) -> tuple[Cause, ...]:
+def _why_nowhere(
+    cluster: WorkingSet, primitive: Primitive, trail: Trail, refusals: Sequence[Cause]
+) -> tuple[Cause, ...]:
     if primitive.orphan or primitive.ceiling == "Stopped":
         return (Cause("orphan" if primitive.orphan else "target-role"),)
     # What the room has against the best nodes says more than the rules against all the others.
-    nodes = [*primitive.running_on, *(() if refusals else layout.states)]
-    causes = (_why_not(layout, primitive, trail, node) for node in nodes)
+    nodes = [*primitive.running_on, *(() if refusals else cluster.states)]
+    causes = (_why_not(cluster, primitive, trail, node) for node in nodes)
     # A usable node outscores nothing here: the room refused it.
     against = [*(cause for cause in causes if cause.kind != "outscored"), *refusals]
     return tuple(unique(against, key=lambda cause: (cause.kind, cause.subject))) or (Cause("nowhere", primitive.name),)
 
 
-def _why_not(layout: Layout, primitive: Primitive, trail: Trail, node: str) -> Cause:
-    if node not in layout.available:
-        return layout.unavailability(node)
+def _why_not(cluster: WorkingSet, primitive: Primitive, trail: Trail, node: str) -> Cause:
+    if node not in cluster.available:
+        return cluster.unavailability(node)
     if allows(trail[-1][1], node):
         return Cause("outscored", number=trail[-1][1][node], node=node)
     if not allows(trail[0][1], node):
-        bans = [each for each in layout.locations[primitive.name] if each.scores.get(node, 0) < 0]
+        bans = [each for each in cluster.locations[primitive.name] if each.scores.get(node, 0) < 0]
         if ban := min((each for each in bans if not each.for_promoted), key=lambda it: it.scores[node], default=None):
             return Cause("location", ban.id, ban.scores[node], node)
         if node not in trail[0][1]:

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from msgspec.structs import asdict
+from toolz import dissoc
+
 from htools.clones.causes import Cause
-from htools.clones.plan import Action, Blocked, Outcome, Place, Plan
-from htools.formats.clone_words import in_words
+from htools.clones.plan import Action, Outcome, Place, Plan
+from htools.formats.clones.words import in_words
 
 Wording: TypeAlias = Callable[[Cause], str]
 
@@ -18,28 +21,12 @@ def plan_json(plan: Plan, word: Wording = in_words) -> dict[str, object]:
         "placement": {name: sorted(places, key=_place) for name, places in placement.items()},
         "instances": [_outcome_json(outcome, word) for outcome in plan.outcomes],
         "actions": plan.actions,
-        "blocked": list(map(_blocked_json, plan.blocked)),
+        "blocked": [asdict(each) | {"reason": in_words(each.reason)} for each in plan.blocked],
     }
 
 
 def _outcome_json(outcome: Outcome, word: Wording) -> dict[str, object]:
-    return {
-        "instance": outcome.instance,
-        "resource": outcome.resource,
-        "before": outcome.before,
-        "after": outcome.after,
-        "reason": _reason(outcome, word),
-    }
-
-
-def _blocked_json(blocked: Blocked) -> dict[str, object]:
-    return {
-        "task": blocked.task,
-        "resource": blocked.resource,
-        "instance": blocked.instance,
-        "node": blocked.node,
-        "reason": in_words(blocked.reason),
-    }
+    return dissoc(asdict(outcome), "reasons") | {"reason": _reason(outcome, word)}
 
 
 def _reason(outcome: Outcome, word: Wording) -> str:

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from htools.clones.board import Board, Seat
-from htools.clones.layout import Layout
-from htools.clones.logic import Act
+from htools.clones.actions.logic import Act
+from htools.clones.placement.state import Assignment, PlacementState
 from htools.clones.resources import Primitive, Resource, family, primitives
 from htools.clones.scenario import Task
+from htools.clones.working_set import WorkingSet
 
 # The phases in their order, each with the milestone that ends it.
 PHASES: Mapping[Task, str] = {"demote": "demoted", "stop": "stopped", "start": "running", "promote": "promoted"}
 UPWARD: Sequence[Task] = ("start", "promote")
 
 
-class Stage(Struct, frozen=True):
-    layout: Layout
-    board: Board
+class Transition(Struct, frozen=True):
+    cluster: WorkingSet
+    state: PlacementState
     acts: Mapping[str, Mapping[Task, Sequence[Act]]]
 
     def begins(self, resource: Resource, task: Task) -> Sequence[Act]:
@@ -25,9 +25,7 @@ class Stage(Struct, frozen=True):
         return self.acts[resource.name][task] if isinstance(resource, Primitive) else (Act(task, resource.name),)
 
     def ends(self, resource: Resource, task: Task) -> Sequence[Act]:
-        if isinstance(resource, Primitive):
-            return self.acts[resource.name][task]
-        return (Act(PHASES[task], resource.name),)
+        return self.begins(resource, task) if isinstance(resource, Primitive) else (Act(PHASES[task], resource.name),)
 
     def work(self, resource: Resource, task: Task) -> list[Act]:
         """What agents would do on nodes for this task."""
@@ -39,16 +37,16 @@ class Stage(Struct, frozen=True):
         return milestones + self.work(resource, task)
 
 
-def set_stage(layout: Layout, board: Board) -> Stage:
-    parts = (each for each in layout.resources.values() if isinstance(each, Primitive))
-    return Stage(layout, board, {part.name: _possible_acts(part, board.seats[part.name]) for part in parts})
+def transition_to(state: PlacementState) -> Transition:
+    acts = {part.name: _possible_acts(part, state.assignments[part.name]) for part in state.cluster.primitives}
+    return Transition(state.cluster, state, acts)
 
 
-def _possible_acts(part: Primitive, seat: Seat) -> Mapping[Task, Sequence[Act]]:
-    home = None if part.remedy == "block" else seat.node
+def _possible_acts(part: Primitive, assigned: Assignment) -> Mapping[Task, Sequence[Act]]:
+    home = None if part.remedy == "block" else assigned.node
     return {
         "demote": [Act("demote", part.name, node) for node in part.running_on if part.promoted],
         "stop": [Act("stop", part.name, node) for node in part.running_on],
         "start": [Act("start", part.name, home)],
-        "promote": [Act("promote", part.name, home if seat.role == "Promoted" else None)],
+        "promote": [Act("promote", part.name, home if assigned.role == "Promoted" else None)],
     }

@@ -22,7 +22,7 @@ Mark: TypeAlias = Literal["required", "blocked"]
 Fact: TypeAlias = tuple[Mark, Act]
 
 
-class Rule(NamedTuple):
+class Implication(NamedTuple):
     """The conclusion holds once `needed` of the premises do. With no cause of its own, it takes the last premise's."""
 
     conclusion: Fact
@@ -37,7 +37,7 @@ class Chain(NamedTuple):
     acts: Sequence[Act]
 
 
-Clause: TypeAlias = Rule | Chain
+Clause: TypeAlias = Implication | Chain
 
 
 def required(*acts: Act) -> list[Fact]:
@@ -48,19 +48,19 @@ def blocked(*acts: Act) -> list[Fact]:
     return [("blocked", act) for act in acts]
 
 
-def given(facts: Iterable[Fact], cause: Cause) -> list[Rule]:
-    return [Rule(fact, (), 0, cause) for fact in facts]
+def given(facts: Iterable[Fact], cause: Cause) -> list[Implication]:
+    return [Implication(fact, (), 0, cause) for fact in facts]
 
 
-def if_any(premises: Sequence[Fact], facts: Iterable[Fact], cause: Cause | None = None) -> list[Rule]:
-    return [Rule(fact, premises, 1, cause) for fact in facts]
+def if_any(premises: Sequence[Fact], facts: Iterable[Fact], cause: Cause | None = None) -> list[Implication]:
+    return [Implication(fact, premises, 1, cause) for fact in facts]
 
 
-def if_all(premises: Sequence[Fact], facts: Iterable[Fact], cause: Cause | None = None) -> list[Rule]:
-    return [Rule(fact, premises, len(premises), cause) for fact in facts]
+def if_all(premises: Sequence[Fact], facts: Iterable[Fact], cause: Cause | None = None) -> list[Implication]:
+    return [Implication(fact, premises, len(premises), cause) for fact in facts]
 
 
-def closure(rules: Sequence[Rule]) -> Mapping[Fact, Cause]:
+def closure(rules: Sequence[Implication]) -> Mapping[Fact, Cause]:
     """Every fact that follows, with the first cause that was found for it."""
     watchers: defaultdict[Fact, list[int]] = defaultdict(list)
     for number, rule in enumerate(rules):

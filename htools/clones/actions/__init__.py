@@ -1,0 +1,1 @@
+"""What must happen, and in which order."""

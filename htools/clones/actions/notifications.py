@@ -1,0 +1,100 @@
+"""Notifications: telling a clone's instances before and after each phase that happens."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from htools.clones.actions.logic import Act, Chain
+from htools.clones.actions.transition import PHASES, Transition
+from htools.clones.resources import Clone, Primitive, primitives
+from htools.clones.scenario import Task
+
+
+class Party(Struct, frozen=True):
+    """An instance on a node. An inactive one has none."""
+
+    instance: str
+    node: str | None
+
+
+Lists: TypeAlias = Mapping[str, Sequence[Party]]
+Side: TypeAlias = Literal["pre", "post"]
+_UNDER_WAY: Mapping[Task, str] = {"start": "starting", "stop": "stopping", "promote": "promoting", "demote": "demoting"}
+
+
+class NotifyRound(Struct, frozen=True):
+    """The notifications on one side of a phase. They run together, between two milestones of their own."""
+
+    clone: str
+    task: Task
+    side: Side
+    recipients: Sequence[Party]
+    lists: Lists
+
+    @property
+    def milestone(self) -> Act:
+        """The milestone of the phase that this round comes just before, or just after."""
+        return Act(self.task if self.side == "pre" else PHASES[self.task], self.clone)
+
+    @property
+    def opening(self) -> Act:
+        return Act(f"{self.side}-{self.task}", self.clone)
+
+    @property
+    def closing(self) -> Act:
+        return Act(f"{self.side}-{self.task}-confirmed", self.clone)
+
+    @property
+    def notifications(self) -> list[Act]:
+        return [Act(f"notify {self.side} {self.task}", each.instance, each.node) for each in self.recipients]
+
+
+def rounds(transition: Transition, clone: Clone, happening: Collection[Act]) -> Iterator[NotifyRound]:
+    """The clone's rounds, in the order in which they run."""
+    doing = {task: [act for act in transition.work(clone, task) if act in happening] for task in PHASES}
+    lists = _lists(primitives(clone), doing)
+    audiences = _audiences(lists)
+    # No agent is run for an unmanaged instance, though the others still find it in their lists.
+    managed = {part.name for part in primitives(clone) if part.managed}
+    for task in (task for task in PHASES if doing[task]):
+        for side in ("pre", "post"):
+            audience = (each for each in audiences[task][side == "post"] if each.instance in managed)
+            reachable = [each for each in audience if transition.cluster.can_act(each.node)]
+            candidate = NotifyRound(clone.name, task, side, reachable, lists)
+            if candidate.milestone in happening:
+                yield candidate
+
+
+def round_chains(all_rounds: Sequence[NotifyRound]) -> Iterator[Chain]:
+    for each in all_rounds:
+        yield Chain([each.closing, each.milestone] if each.side == "pre" else [each.milestone, each.opening])
+        yield Chain([each.opening, each.closing])
+        yield from (Chain([each.opening, notification, each.closing]) for notification in each.notifications)
+    for earlier, later in pairwise(all_rounds):
+        if earlier.clone == later.clone:
+            yield Chain([earlier.closing, later.opening])
+
+
+def _lists(parts: Sequence[Primitive], doing: Mapping[Task, Sequence[Act]]) -> Lists:
+    """What is about to change, and how things stand before any of it."""
+
+    def running(chosen: Iterable[Primitive]) -> list[Party]:
+        return [Party(part.name, node) for part in chosen for node in part.running_on]
+
+    return {
+        **{name: [Party(act.subject, act.node) for act in doing[task]] for task, name in _UNDER_WAY.items()},
+        "active": running(parts),
+        "promoted": running(part for part in parts if part.promoted),
+        "unpromoted": running(part for part in parts if not part.promoted),
+        "inactive": [Party(part.name, None) for part in parts if not part.running_on and not part.orphan],
+    }
+
+
+def _audiences(lists: Lists) -> Mapping[Task, tuple[Sequence[Party], Sequence[Party]]]:
+    """The instances that are running before each phase and after it, which are those that are told."""
+    active, stopping = lists["active"], set(lists["stopping"])
+    staying = [each for each in active if each not in stopping]
+    eventual = [*staying, *lists["starting"]]
+    return dict(zip(PHASES, pairwise([active, active, staying, eventual, eventual]), strict=True))

@@ -1,0 +1,155 @@
+"""The rules between resources: orders, interleaved or not, and what colocations mean for actions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+from toolz import groupby
+
+from htools.clones.actions.logic import Act, Chain, Clause, Fact, Implication, blocked, given, if_all, if_any, required
+from htools.clones.actions.transition import UPWARD, Transition
+from htools.clones.causes import Cause
+from htools.clones.resources import (
+    Clone,
+    Primitive,
+    Resource,
+    ResourceGroup,
+    Role,
+    active_nodes,
+    children,
+    current_node,
+    is_blocked,
+    primitives,
+)
+from htools.clones.scenario import Colocation, Order, Task
+from htools.clones.scores import INFINITY
+from htools.model.values import replace
+
+_OPPOSITE: Mapping[Task, Task] = {"start": "stop", "stop": "start", "promote": "demote", "demote": "promote"}
+
+
+def order_clauses(transition: Transition, order: Order) -> Iterator[Clause]:
+    firsts, then = (
+        [transition.cluster.resources[name] for name in order.first],
+        transition.cluster.resources[order.then],
+    )
+    first = firsts[0]
+    if len(firsts) > 1:
+        yield from _threshold(transition, order, firsts, 1, then)
+    elif isinstance(first, Clone) and (first.total_min or not order.require_all):
+        yield from _threshold(transition, order, first.instances, first.total_min or 1, then)
+    else:
+        yield from _forward(transition, order, first, then)
+    if order.symmetrical:
+        mirrored = replace(order, first_task=_OPPOSITE[order.then_task], then_task=_OPPOSITE[order.first_task])
+        for first in firsts:
+            yield from _either_way(transition, mirrored, then, first)
+
+
+def _forward(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
+    yield from _either_way(transition, order, first, then)
+    for earlier, later in _pairs(transition, order, first, then) if order.mandatory else ():
+        if earlier is None:
+            if order.symmetrical and order.first_task in UPWARD:
+                yield from given(blocked(*transition.work(later, "start")), Cause("no-partner", first.name))
+            continue
+        cause = Cause("order", order.id)
+        ends, waiting = transition.ends(earlier, order.first_task), transition.openings(later, order.then_task)
+        if not order.symmetrical:
+            yield from _one_way(transition, order, earlier, later)
+            continue
+        triggers = _triggers(transition, order, earlier, later)
+        yield from if_any(required(*triggers), required(*transition.work(later, order.then_task)), cause)
+        if order.first_task in UPWARD:
+            yield from if_any(blocked(*ends), blocked(*waiting), cause)
+
+
+def _either_way(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
+    """All that the mirror image does too: it sequences, and what cannot be stopped holds up what it stands on."""
+    yield from _sequence(transition, order, first, then)
+    for earlier, later in _pairs(transition, order, first, then):
+        if earlier and later is not then:
+            yield from _sequence(transition, order, earlier, later)
+        if earlier and order.mandatory and order.first_task == "stop" and is_blocked(earlier) and active_nodes(earlier):
+            yield from given(blocked(*transition.openings(later, order.then_task)), Cause("blocked", earlier.name))
+
+
+def _sequence(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Chain]:
+    return map(Chain, product(transition.ends(first, order.first_task), transition.begins(then, order.then_task)))
+
+
+def _pairs(
+    transition: Transition, order: Order, first: Resource, then: Resource
+) -> list[tuple[Resource | None, Resource]]:
+    """The two resources; or, if they interleave, each later instance with its partner on the same node."""
+    if not (isinstance(first, Clone) and isinstance(then, Clone)) or first is then:
+        return [(first, then)]
+    if not (then if order.then_task in UPWARD else first).interleave:
+        return [(first, then)]
+    node_of = transition.state.node_of if order.first_task in UPWARD else current_node
+    # Read backwards, so that the first instance on each node is the one that is kept.
+    partners = {node_of(each): each for each in reversed(transition.state.sorted_children[first.name]) if node_of(each)}
+    return [(partners.get(node_of(each)), each) for each in then.instances]
+
+
+def _triggers(transition: Transition, order: Order, first: Resource, then: Resource) -> Sequence[Act]:
+    """The actions that force the later one. Of a clone, only the instances on the later one's node count."""
+    node = None
+    if isinstance(then, Primitive):
+        node = next((act.node for act in transition.work(then, order.then_task)), None)
+    elif isinstance(then, ResourceGroup) and order.then_task == "start":
+        node = transition.state.node_of(then)
+    if isinstance(first, Clone) and node:
+        return [act for act in transition.work(first, order.first_task) if act.node == node]
+    return transition.ends(first, order.first_task)
+
+
+def _one_way(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Implication]:
+    """An asymmetric order holds back only what was about to happen, so what runs goes on running."""
+    if order.first_task not in UPWARD and not transition.work(first, order.first_task):
+        return
+    for end, act in product(transition.ends(first, order.first_task), transition.work(then, order.then_task)):
+        yield from if_all([*blocked(end), *required(act)], blocked(act), Cause("order", order.id))
+
+
+def _threshold(
+    transition: Transition, order: Order, firsts: Sequence[Resource], least: int, then: Resource
+) -> Iterator[Clause]:
+    """`then` waits for all of `firsts` that act, and is blocked unless `least` of them can."""
+    for first in firsts:
+        yield from _sequence(transition, order, first, then)
+    ends = blocked(*(act for first in firsts for act in transition.ends(first, order.first_task)))
+    # A fact of its own, so that the many instances on either side need not each watch all the others.
+    short: Fact = ("blocked", Act(f"enough for {order.id}", firsts[0].name if firsts else then.name))
+    yield Implication(short, ends, len(ends) - least + 1, Cause("too-few", order.id, least))
+    yield from if_any([short], blocked(*transition.openings(then, order.then_task)))
+
+
+def colocation_clauses(transition: Transition, colocation: Colocation) -> Iterator[Clause]:
+    dependent, primary = (transition.cluster.resources[name] for name in (colocation.dependent, colocation.primary))
+    if colocation.score <= -INFINITY:
+        yield from _make_way(transition, dependent, colocation.dependent_role, primary, colocation.primary_role)
+        yield from _make_way(transition, primary, colocation.primary_role, dependent, colocation.dependent_role)
+    elif colocation.score >= INFINITY and primary.name not in transition.cluster.parents:
+        # What must be with a resource cannot come up while no part of that resource can.
+        goal: Task = "promote" if colocation.dependent_role == "Promoted" else "start"
+        cause = Cause("colocation", colocation.id, colocation.score)
+        stuck: Fact = ("blocked", Act(f"company for {colocation.id}", primary.name))
+        needs_promotion = colocation.primary_role == "Promoted" and transition.cluster.is_promotable(primary)
+        for task in UPWARD if needs_promotion else UPWARD[:1]:
+            acts = [act for part in children(primary) or primitives(primary) for act in transition.begins(part, task)]
+            yield from if_all(blocked(*acts), [stuck], cause)
+        managed = (part for part in primitives(dependent) if part.managed)
+        yield from if_any([stuck], blocked(*(act for part in managed for act in transition.work(part, goal))))
+
+
+def _make_way(
+    transition: Transition, leaver: Resource, old_role: Role | None, comer: Resource, new_role: Role | None
+) -> Iterator[Chain]:
+    """Of two that must be apart, one gives up its role on a node before the other takes up its own there."""
+    ways_out: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["demote"], "Unpromoted": ["stop", "promote"]}
+    ways_in: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["promote"], "Unpromoted": ["start", "demote"]}
+    arrivals = [act for task in ways_in.get(new_role, ["start"]) for act in transition.work(comer, task)]
+    by_node = groupby(lambda act: act.node, arrivals)
+    for task in ways_out.get(old_role, ["stop"]):
+        for departure in transition.work(leaver, task):
+            yield from (Chain([departure, arrival]) for arrival in by_node.get(departure.node, ()))

@@ -1,0 +1,1 @@
+"""Where instances go, and in which role."""

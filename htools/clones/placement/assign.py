@@ -1,0 +1,80 @@
+"""Giving every resource a node and a role, primaries before their dependents."""
+
+from functools import reduce
+
+from htools.clones.causes import Cause
+from htools.clones.placement.colocated_scores import MergeMode, add_colocated_scores
+from htools.clones.placement.instance_order import precedence
+from htools.clones.placement.instances import distribute
+from htools.clones.placement.node_choice import NO_TERMS, AttemptTerms, choose_node
+from htools.clones.placement.primaries import follow
+from htools.clones.placement.promotion import choose_roles, favour_promotable
+from htools.clones.placement.state import PlacementState
+from htools.clones.resources import Clone, Primitive, Resource, ResourceGroup, is_blocked
+from htools.clones.scores import confine, is_mandatory
+from htools.model.values import replace
+
+
+def assign_all(state: PlacementState) -> PlacementState:
+    return reduce(_assign, sorted(state.cluster.scenario.resources, key=lambda each: -each.priority), state)
+
+
+def _assign(state: PlacementState, resource: Resource, terms: AttemptTerms = NO_TERMS) -> PlacementState:
+    if resource.name in state.busy or state.is_settled(resource):
+        return state
+    parent = state.cluster.parents.get(resource.name)
+    if parent and parent.name not in state.busy:
+        return _assign(state, parent, terms)
+    entered = replace(state, busy=state.busy | {resource.name})
+    if isinstance(resource, Primitive):
+        assigned = _assign_primitive(entered, resource, terms)
+    elif isinstance(resource, ResourceGroup):
+        assigned = _assign_group(entered, resource, terms)
+    else:
+        assigned = _assign_clone(entered, resource)
+    return replace(assigned, busy=state.busy)
+
+
+def _assign_primitive(state: PlacementState, primitive: Primitive, terms: AttemptTerms) -> PlacementState:
+    table = state.tables[primitive.name]
+    trail = [(terms.limit, table)]
+    for mandatory in (True, False):
+        for each in state.cluster.primaries[primitive.name]:
+            if is_mandatory(each.score) == mandatory:
+                # The primary, if its turn has not come yet, sees this one's scores as they now stand.
+                state = _assign(state.with_table(primitive, table), state.cluster.resources[each.primary])
+                table = follow(state, primitive, table, each)
+                trail.append((Cause("colocation", each.id, each.score), table))
+        for each in state.cluster.dependents[primitive.name]:
+            if is_mandatory(each.score) == mandatory:
+                table = add_colocated_scores(state, table, each.dependent, each, MergeMode())
+                trail.append((Cause("dependent", each.dependent), table))
+    if primitive.ceiling == "Stopped" or primitive.orphan:
+        trail.append((Cause("target-role"), confine(table, ())))
+    return choose_node(state, primitive, trail, terms.preferred)
+
+
+def _assign_group(state: PlacementState, group: ResourceGroup, terms: AttemptTerms) -> PlacementState:
+    for member in group.members:
+        state = _assign(state, member, terms)
+    return replace(state, sorted_children=state.sorted_children.set(group.name, group.members))
+
+
+def _assign_clone(state: PlacementState, clone: Clone) -> PlacementState:
+    state, priorities = favour_promotable(state, clone)
+    for each in state.cluster.primaries[clone.name]:
+        state = _assign(state, state.cluster.resources[each.primary])
+    for each in state.cluster.dependents[clone.name]:
+        swayed = add_colocated_scores(state, state.tables[clone.name], each.dependent, each, MergeMode(gentle=True))
+        state = state.with_table(clone, swayed)
+
+    keys = precedence(state, clone, priorities)
+    instances = sorted(clone.instances, key=lambda instance: keys[instance.name])
+    state = distribute(state, clone, instances, _assign)
+    state, ranked = choose_roles(state, clone, instances, priorities) if clone.promotable else (state, instances)
+    followable = [(instance, state.assignment_of(instance)) for instance in ranked if not is_blocked(instance)]
+    return replace(
+        state,
+        sorted_children=state.sorted_children.set(clone.name, ranked),
+        followable=state.followable.set(clone.name, followable),
+    )

@@ -1,0 +1,1 @@
+"""A clone plan, for people and for programs."""
