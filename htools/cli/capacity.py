@@ -32,7 +32,7 @@ from htools.model.cluster import Cluster
 from htools.model.values import replace
 from htools.planning.capacity.changes import NodeSpec, model_node, suited_to
 from htools.planning.capacity.demand import Mix
-from htools.planning.capacity.fill import Arrival, fill, unwatched
+from htools.planning.capacity.fill import Newcomer, fill, unwatched
 from htools.planning.capacity.loss import Ready
 from htools.planning.capacity.purchase import smallest_offer
 from htools.planning.capacity.scenario import WhatIf, WhatIfCluster, scenario_of
@@ -163,7 +163,7 @@ def date_when_full(args: argparse.Namespace, capacity: Capacity, per_week: float
         fail(str(error))
 
 
-def with_progress(name: str, tried: Iterator[Arrival], most: int) -> Iterator[Arrival]:
+def with_progress(name: str, tried: Iterator[Newcomer], most: int) -> Iterator[Newcomer]:
     # For start-up: only a terminal needs rich.
     from rich.console import Console
     from rich.markup import escape

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from toolz import groupby
 
-from htools.formats.phrases import counted, listing, loss_clause, need_and_room, printable
+from htools.formats.phrases import counted, listing, loss_clause, need_and_room, printable, supply
 from htools.formats.reasons import why_stranded
+from htools.formats.rule_words import broken_rule_text
 from htools.model.cluster import Cluster
-from htools.planning.check import Finding
+from htools.model.restriction import Reason
+from htools.model.violation import Violation
 
 MOST_OF_A_KIND = 20
 # A kind that is not here is its own heading.
@@ -17,7 +19,7 @@ HEADINGS = {
     "lone-node": "Groups with one usable node",
     "stranded": "Stranded instances, which could not leave a failed node even on their own",
     "reserve": "Nodes short of memory for a DRBD failover",
-    "overcommit": "Nodes over a ratio of their group's policy",
+    "overcommit": "Nodes over a limit",
     "exclusion": "Broken exclusion tags",
     "outsiders": "Outsiders on reserved nodes",
     "rule": "Broken placement rules",
@@ -25,7 +27,9 @@ HEADINGS = {
 }
 
 
-def finding_text(cluster: Cluster, finding: Finding) -> str:
+def finding_text(cluster: Cluster, finding: Violation) -> str:
+    if isinstance(finding.reason, Reason):
+        return broken_rule_text(cluster, finding, finding.reason)
     if finding.reason:
         return finding.reason
     node = cluster.nodes[finding.nodes[0]]
@@ -35,8 +39,7 @@ def finding_text(cluster: Cluster, finding: Finding) -> str:
     if finding.kind == "overcommit":
         excess = finding.misses[0].nearest
         need, room = need_and_room(excess)
-        what, ratio = ("vCPUs", "vCPU") if excess.rule == "vcpus" else ("units of spindle use", "spindle")
-        return f"the instances on {node.name} take {need} {what}, but the policy's {ratio} ratio leaves them {room}"
+        return f"{node.name} has {room} {supply(excess, excess.room)} when empty, but its instances take {need}"
     instances = listing(finding.instances)
     match finding.kind:
         case "offline":
@@ -51,7 +54,7 @@ def finding_text(cluster: Cluster, finding: Finding) -> str:
     return loss_clause(node, instances)
 
 
-def check_json(cluster: Cluster, findings: Sequence[Finding]) -> dict[str, object]:
+def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, object]:
     entries = [
         {"kind": each.kind, "nodes": each.nodes, "instances": each.instances, "text": finding_text(cluster, each)}
         for each in findings
@@ -59,7 +62,7 @@ def check_json(cluster: Cluster, findings: Sequence[Finding]) -> dict[str, objec
     return {"ok": not findings, "findings": entries}
 
 
-def check_text(cluster: Cluster, findings: Sequence[Finding]) -> str:
+def check_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
     extent = f"{counted(len(cluster.nodes), 'node')} and {counted(len(cluster.instances), 'instance')}"
     verdict = f"{counted(len(findings), 'problem') if findings else 'No problems'} found in {extent}."
     by_kind = groupby(lambda finding: finding.kind, findings)
@@ -67,7 +70,7 @@ def check_text(cluster: Cluster, findings: Sequence[Finding]) -> str:
     return "\n".join(map(printable, [*lines, verdict]))
 
 
-def _section(cluster: Cluster, kind: str, findings: Sequence[Finding]) -> Iterator[str]:
+def _section(cluster: Cluster, kind: str, findings: Sequence[Violation]) -> Iterator[str]:
     yield f"{HEADINGS.get(kind, kind.capitalize())}:"
     yield from (f"  {finding_text(cluster, finding)}" for finding in findings[:MOST_OF_A_KIND])
     if len(findings) > MOST_OF_A_KIND:

@@ -23,7 +23,7 @@ HAS_VALUE = 0
 
 class ClusterInfo(Struct):
     tags: tuple[str, ...]
-    ipolicy: wire.Policy
+    ipolicy: wire.WirePolicy
     master: str
     default_hypervisor: str
 
@@ -32,7 +32,7 @@ class GroupRecord(Struct):
     name: wire.Name
     uuid: str
     alloc_policy: AllocPolicy
-    ipolicy: wire.Policy
+    ipolicy: wire.WirePolicy
     tags: tuple[str, ...]
 
 

@@ -9,9 +9,8 @@ from toolz import groupby
 from htools.formats.phrases import printable
 from htools.kernel.figures import NodeFigures, node_figures, share
 from htools.kernel.state import State
-from htools.kernel.usage import standby_memory
 from htools.model.cluster import Cluster, in_order
-from htools.model.instance import Instance
+from htools.model.instance import Instance, stands_by
 from htools.model.tags import tag_scheme, tags_with
 
 DEFAULT_FIELDS = (
@@ -67,7 +66,7 @@ def _peers(row: Row) -> str:
     kept: Counter[int] = Counter()
     for instance in row.secondaries:
         if not instance.forthcoming:
-            kept[row.cluster.nodes[instance.nodes[0]].order] += standby_memory(instance)
+            kept[row.cluster.nodes[instance.nodes[0]].order] += instance.memory_mib * stands_by(instance)
     return f"[{','.join(f'({peer},{mib})' for peer, mib in kept.most_common())}]"
 
 
@@ -80,32 +79,32 @@ FIELDS = {
     "nmem": Field("n_mem", "5d", lambda row: row.figures.node.host_memory_mib),
     "xmem": Field("x_mem", "5d", lambda row: row.figures.missing_memory_mib),
     "fmem": Field("f_mem", "5d", lambda row: row.figures.node.free_memory_mib),
-    "umem": Field("u_mem", "5.0f", lambda row: row.figures.free.memory),
+    "umem": Field("u_mem", "5.0f", lambda row: row.figures.free["memory"]),
     "amem": Field("a_mem", "5d", lambda row: row.figures.available_memory_mib),
-    "imem": Field("i_mem", "5.0f", lambda row: row.figures.used.memory),
+    "imem": Field("i_mem", "5.0f", lambda row: row.figures.used["memory"]),
     "rmem": Field("r_mem", "5d", lambda row: row.figures.reserved_memory_mib),
     "tdsk": Field("t_dsk", "5.0f", lambda row: row.figures.node.total_disk_mib / 1024),
     "fdsk": Field("f_dsk", "5d", lambda row: row.figures.node.free_disk_mib // 1024),
     "tcpu": Field("pcpu", "4d", lambda row: row.figures.node.total_cpus),
     "ucpu": Field("vcpu", "4d", lambda row: row.figures.vcpus),
-    "pcnt": Field("pcnt", "3.0f", lambda row: row.figures.used.primaries),
-    "scnt": Field("scnt", "3.0f", lambda row: row.figures.used.instances - row.figures.used.primaries),
+    "pcnt": Field("pcnt", "3.0f", lambda row: row.figures.used["primaries"]),
+    "scnt": Field("scnt", "3.0f", lambda row: row.figures.used["instances"] - row.figures.used["primaries"]),
     "plist": Field("primaries", "", lambda row: _indices(row.primaries)),
     "slist": Field("secondaries", "", lambda row: _indices(row.secondaries)),
-    "pfmem": Field("p_fmem", "6.4f", lambda row: share(row.figures.free.memory, row.figures.node.total_memory_mib)),
+    "pfmem": Field("p_fmem", "6.4f", lambda row: share(row.figures.free["memory"], row.figures.node.total_memory_mib)),
     "pfdsk": Field("p_fdsk", "6.4f", _free_storage),
     "rcpu": Field("r_cpu", "5.2f", lambda row: share(row.figures.vcpus, row.figures.node.total_cpus)),
-    "cload": Field("lCpu", "5.3f", lambda row: row.figures.used.cpu_load + row.figures.node.host_cpu_load),
-    "mload": Field("lMem", "5.3f", lambda row: row.figures.used.memory_load),
-    "dload": Field("lDsk", "5.3f", lambda row: row.figures.used.disk_load),
-    "nload": Field("lNet", "5.3f", lambda row: row.figures.used.network_load),
+    "cload": Field("lCpu", "5.3f", lambda row: row.figures.used["cpu_load"] + row.figures.node.host_cpu_load),
+    "mload": Field("lMem", "5.3f", lambda row: row.figures.used["memory_load"]),
+    "dload": Field("lDsk", "5.3f", lambda row: row.figures.used["disk_load"]),
+    "nload": Field("lNet", "5.3f", lambda row: row.figures.used["network_load"]),
     "ptags": Field("PrimaryTags", "", _exclusion_tags, numeric=False),
     "peermap": Field("PeerMap", "", _peers, numeric=False),
     "spindle_count": Field("NodeSpindles", "", lambda row: row.figures.node.total_spindles),
     "hi_spindles": Field(
         "MaxSpindles", "", lambda row: float(row.figures.policy.spindle_ratio * row.figures.node.total_spindles)
     ),
-    "inst_spindles": Field("InstSpindles", "", lambda row: row.figures.used.spindle_use),
+    "inst_spindles": Field("InstSpindles", "", lambda row: row.figures.used["spindle-use"]),
 }
 UNKNOWN_FIELD = Field(UNKNOWN, "", lambda _: UNKNOWN, numeric=False)
 

@@ -2,23 +2,15 @@
 
 from math import isinf
 
+from htools.formats.rule_words import reason_text
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Instance
 from htools.model.policy import Measure
-from htools.model.refusals import Refusal, Rule
+from htools.model.refusals import NodeRefusal, Unit
 from htools.model.restriction import Restriction
 from htools.model.words import listing as listing
 from htools.model.words import printable as printable
 
-# What a rule measures, to follow an amount. `{s}` is the plural's ending.
-SUPPLIES: dict[Rule, str] = {
-    "memory": "of memory free",
-    "disk": "of disk free",
-    "reserve": "of memory free beyond its failover reserve",
-    "spindles": "spindle{s} free",
-    "spindle-use": "unit{s} of spindle use left under the policy's spindle ratio",
-    "vcpus": "vCPU{s} left under the policy's vCPU ratio",
-}
 POLICY_UNITS: dict[Measure, str] = {
     "memory": "of memory",
     "disk-size": "per disk",
@@ -26,7 +18,7 @@ POLICY_UNITS: dict[Measure, str] = {
     "spindles": "spindle{s}",
     "disk-count": "disk{s}",
 }
-IN_MIB = frozenset({"memory", "disk", "reserve", "disk-size"})
+IN_MIB = frozenset({"memory", "disk", "disk-size"})
 
 
 def size(mib: float) -> str:
@@ -44,20 +36,20 @@ def condition(node: Node) -> str:
     return "offline" if node.offline else "drained" if node.drained else "not vm_capable"
 
 
-def amount(measure: Rule | Measure, value: float) -> str:
+def amount(measure: str, value: float) -> str:
     return size(max(0, value)) if measure in IN_MIB else f"{max(0, value):.10g}"
 
 
-def has_amounts(refusal: Refusal) -> bool:
-    return refusal.rule in SUPPLIES and not isinf(refusal.need)
+def has_amounts(refusal: NodeRefusal) -> bool:
+    return refusal.unit is not None and not isinf(refusal.need)
 
 
-def need_and_room(refusal: Refusal) -> tuple[str, str]:
+def need_and_room(refusal: NodeRefusal) -> tuple[str, str]:
     """Sizes come in one unit, to be compared at a glance: GiB, unless that would hide the difference."""
     need, room = refusal.need, max(0, refusal.room)
     # Ganeti refuses an exact fit.
     more = "more than " if need == room else ""
-    if refusal.rule not in IN_MIB:
+    if not (refusal.unit and refusal.unit.in_mib):
         return f"{more}{need:.10g}", f"{room:.10g}"
     need_gib, room_gib = round(need / 1024, 2), round(room / 1024, 2)
     if need < 1024 or (need_gib == room_gib and not more):
@@ -65,9 +57,9 @@ def need_and_room(refusal: Refusal) -> tuple[str, str]:
     return f"{more}{need_gib:.15g} GiB", f"{room_gib:.15g} GiB"
 
 
-def _supply(refusal: Refusal, value: float) -> str:
+def supply(refusal: NodeRefusal, value: float) -> str:
     later = " once stopped and forthcoming instances run" if refusal.planned else ""
-    return SUPPLIES[refusal.rule].format(s="" if value == 1 else "s") + later
+    return (refusal.unit or Unit()).left.format(name=refusal.rule, s="" if value == 1 else "s") + later
 
 
 def policy_amount(measure: Measure, value: int) -> str:
@@ -75,19 +67,19 @@ def policy_amount(measure: Measure, value: int) -> str:
     return f"{amount(measure, value)} {POLICY_UNITS[measure].format(s='' if value == 1 else 's')}"
 
 
-def wanted(refusal: Refusal) -> str:
+def wanted(refusal: NodeRefusal) -> str:
     """Such as "48 GiB of memory free"."""
-    return f"{need_and_room(refusal)[0]} {_supply(refusal, refusal.need)}"
+    return f"{need_and_room(refusal)[0]} {supply(refusal, refusal.need)}"
 
 
-def refusal_clause(cluster: Cluster, instance: Instance, refusal: Refusal) -> str:
+def refusal_clause(cluster: Cluster, instance: Instance, refusal: NodeRefusal) -> str:
     """What one node has against `instance`, as a clause."""
     node = cluster.nodes[refusal.node]
     if refusal.rule == "unusable" or not node.vm_capable or node.offline:
         return f"{node.name} is {condition(node)}"
     if has_amounts(refusal):
         need, room = need_and_room(refusal)
-        return f"{node.name} has {room} {_supply(refusal, refusal.room)} but needs {need} as {refusal.role}"
+        return f"{node.name} has {room} {supply(refusal, refusal.room)} but needs {need} as {refusal.role}"
     match refusal.rule:
         case "policy":
             return _policy_clause(cluster, instance, refusal)
@@ -116,10 +108,10 @@ def restriction_clause(restriction: Restriction) -> str:
     verb = "is" if len(restriction.nodes) == 1 else "are"
     role = f" as {restriction.roles[0]}" if len(restriction.roles) == 1 else ""
     state = "closed" if restriction.closed else "best avoided"
-    return f"{listing(sorted(restriction.nodes))} {verb} {state}{role}: {restriction.reason}"
+    return f"{listing(sorted(restriction.nodes))} {verb} {state}{role}: {reason_text(restriction.reason)}"
 
 
-def _policy_clause(cluster: Cluster, instance: Instance, refusal: Refusal) -> str:
+def _policy_clause(cluster: Cluster, instance: Instance, refusal: NodeRefusal) -> str:
     group, breach = cluster.groups[cluster.nodes[refusal.node].group], refusal.breach
     policy = f"the instance policy of group {group.name}"
     if breach is None or breach.measure == "template":

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from returns.pipeline import is_successful
 from toolz import groupby, unique
 
 from htools.formats.phrases import (
@@ -15,10 +14,11 @@ from htools.formats.phrases import (
     restriction_clause,
     wanted,
 )
+from htools.formats.rule_words import reason_text
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, NoFit, Stuck, Survey
-from htools.model.refusals import Miss, Refusal
+from htools.model.refusals import Miss, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes
 from htools.model.values import replace
 from htools.planning.answer import Answer
@@ -28,7 +28,7 @@ MOST_STRANDED = 20
 
 
 def why_refused(cluster: Cluster, survey: Survey) -> str:
-    no_fits = [result.failure() for result in survey.results if not is_successful(result)]
+    no_fits = survey.no_fits
     tried = [each for each in no_fits if survey.named_group or each.group.alloc_policy != "unallocable"]
     closed = _merged([restriction for each in tried for restriction in each.closed])
     misses = [each.misses for each in tried if each.misses]
@@ -140,17 +140,17 @@ def _other_policies(cluster: Cluster, misses_by_group: Sequence[tuple[Miss, ...]
 
 
 def _unallocable_with_room(survey: Survey) -> list[str]:
-    names = [result.unwrap().group.name for result in survey.results if is_successful(result)]
+    names = [each.group.name for each in survey.placements]
     if len(names) > 1:
         return [f"groups {listing(names)} have room, but their allocation policy is unallocable"]
     return [f"group {name} has room, but its allocation policy is unallocable" for name in names]
 
 
-def _progress(refusal: Refusal) -> tuple[bool, ...]:
+def _progress(refusal: NodeRefusal) -> tuple[bool, ...]:
     return refusal.rule == "n+1", refusal.role == "secondary", refusal.rule != "policy"
 
 
-def _headline(cluster: Cluster, instance: Instance, refusal: Refusal, subject: str) -> str:
+def _headline(cluster: Cluster, instance: Instance, refusal: NodeRefusal, subject: str) -> str:
     """The clause about the nearest node, widened to every `subject` where that is true."""
     node, clause = cluster.nodes[refusal.node], refusal_clause(cluster, instance, refusal)
     if refusal.rule == "n+1":
@@ -206,7 +206,7 @@ def _avoidance_warnings(instance: Instance, avoided: tuple[Restriction, ...]) ->
     for restriction in avoided:
         if not restriction.quiet:
             nodes = listing(sorted(restriction.nodes))
-            yield f"{instance.name} goes to {nodes} for want of a better place: {restriction.reason}"
+            yield f"{instance.name} goes to {nodes} for want of a better place: {reason_text(restriction.reason)}"
 
 
 def _allocation_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:

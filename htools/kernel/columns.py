@@ -11,25 +11,27 @@ from htools.kernel.exclusion import Holders, with_holder, without_holder
 from htools.kernel.hardware import Hardware
 from htools.kernel.layout import Layout, location_faults
 from htools.kernel.mirrors import Mirrors, mirrored_amounts, reserved_memory, with_change
-from htools.kernel.usage import DISPLACED, ROW, footprint, is_rebuilt, must_leave, shape_of
-from htools.model.instance import Instance
+from htools.kernel.rows import Rows, footprint
+from htools.model.instance import Instance, is_rebuilt, must_leave
 from htools.model.policy import Policy, policy_breach
+from htools.model.resources import Resource
 from htools.model.restriction import ROLES
 from htools.model.tags import tags_with
 from htools.model.values import without_one
 
 
 class Columns(Struct, frozen=True, dict=True):
+    rows: Rows
     layout: Layout
     hardware: Hardware
-    # By the rows of `Usage`. `free` is the capacity less `used`.
+    # By row. `free` is the capacity less `used`.
     used: Floats
     free: Floats
     mirrors: Mirrors
     reserved_memory: Floats
     holders: Holders
     location_faults: Floats
-    # The most memory, disk and spindles that any one displaced instance needs.
+    # The most that any one displaced instance needs of each resource with a hard limit.
     largest_displaced: Floats
     # Primaries that the policy would not let be rebuilt.
     misfits: Floats
@@ -44,13 +46,20 @@ class Columns(Struct, frozen=True, dict=True):
 
     @cached_property
     def tightest_beyond_reserve(self) -> float:
-        return float((self.free[ROW.memory] - self.reserved_memory).min(initial=np.inf))
+        return float((self.free[self.rows.memory] - self.reserved_memory).min(initial=np.inf))
 
 
 def short_of_reserve(columns: Columns) -> Mask:
     """Ganeti's N+1 flag: the nodes that could not take over from one of their peers."""
-    short: Mask = columns.free[ROW.memory] <= columns.reserved_memory
+    short: Mask = columns.free[columns.rows.memory] <= columns.reserved_memory
     return short
+
+
+def free_when_all_run(columns: Columns, resource: Resource) -> Floats:
+    """What stopped and forthcoming instances will need is not free."""
+    rows = [columns.rows.now[resource.name], columns.rows.planned[resource.name]]
+    free: Floats = columns.free[rows].min(axis=0).clip(min=0)
+    return free
 
 
 def usable_nodes(columns: Columns, group: str) -> tuple[str, ...]:
@@ -86,18 +95,18 @@ def without_instance(columns: Columns, instance: Instance) -> Columns:
 def _changed(
     columns: Columns, instance: Instance, sign: int, holders: Holders, primaries: tuple[Instance, ...]
 ) -> Columns:
-    layout, hardware = columns.layout, columns.hardware
+    rows, layout, hardware = columns.rows, columns.layout, columns.hardware
     primary, *secondary = hosts = [layout.position[name] for name in instance.nodes]
     exclusive = bool(hardware.exclusive_storage[primary])
 
     used = columns.used.copy()
     for role, host in zip(ROLES, hosts, strict=False):
-        taken = np.fromiter(footprint(instance, role, bool(hardware.exclusive_storage[host])), float)
+        taken = footprint(rows, instance, role, bool(hardware.exclusive_storage[host]))
         used[:, host] += taken if sign > 0 else -taken
 
     mirrors, reserved = columns.mirrors, columns.reserved_memory
     if secondary:
-        mirrors = with_change(mirrors, primary, secondary[0], [sign * each for each in mirrored_amounts(instance)])
+        mirrors = with_change(mirrors, primary, secondary[0], sign * mirrored_amounts(rows, instance))
         reserved = reserved_memory(mirrors)
 
     faults = columns.location_faults
@@ -108,11 +117,12 @@ def _changed(
 
     largest, misfits = columns.largest_displaced, columns.misfits
     if instance.template != "drbd" and must_leave(instance):
-        largest = _with_largest(largest, primary, exclusive, (instance,) if sign > 0 else primaries, afresh=sign < 0)
+        largest = _with_largest(columns, primary, exclusive, (instance,) if sign > 0 else primaries, afresh=sign < 0)
         if is_misfit(instance, layout.group_of[primary].policy, exclusive):
             misfits = _added(misfits, primary, sign)
 
     return Columns(
+        rows=rows,
         layout=layout,
         hardware=hardware,
         used=frozen(used),
@@ -133,8 +143,9 @@ def _added(column: Floats, node: int, amount: float) -> Floats:
     return frozen(changed)
 
 
-def _with_largest(largest: Floats, node: int, exclusive: bool, instances: tuple[Instance, ...], afresh: bool) -> Floats:
-    sizes = [footprint(instance, "primary", exclusive)[DISPLACED] for instance in unique(instances, key=shape_of)]
-    changed = largest.copy()
-    changed[:, node] = [max(row) for row in zip((0, 0, 0) if afresh else largest[:, node], *sizes, strict=True)]
+def _with_largest(columns: Columns, node: int, exclusive: bool, hosted: tuple[Instance, ...], afresh: bool) -> Floats:
+    rows, changed = columns.rows, columns.largest_displaced.copy()
+    changed[:, node] *= not afresh
+    for instance in unique(hosted, key=rows.shape_of):
+        changed[:, node] = np.maximum(changed[:, node], footprint(rows, instance, "primary", exclusive)[rows.displaced])
     return frozen(changed)

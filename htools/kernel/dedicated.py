@@ -5,13 +5,14 @@ from operator import attrgetter
 import numpy as np
 
 from htools.kernel.arrays import Floats, Positions
+from htools.kernel.bounds.copies import copies_within
 from htools.kernel.columns import Columns
-from htools.kernel.copies import copies_within
-from htools.kernel.limits import primary_needs
+from htools.kernel.limits import needs_of
+from htools.kernel.rows import Rows
 from htools.kernel.score import footprints, reserved_after
-from htools.kernel.usage import ROW
 from htools.model.instance import Instance
 from htools.model.policy import Policy, Spec
+from htools.model.resources import DISK
 from htools.model.restriction import Role
 
 # Stands for "any number" when a policy's minimum is zero in everything.
@@ -44,12 +45,13 @@ def _lost_on(
 ) -> Floats:
     before = columns.free.take(nodes, 1)
     after = before - footprints(columns, instance, role, nodes)
-    lost = [_copies(spec, before, columns.reserved_memory[nodes]) - _copies(spec, after, reserved) for spec in specs]
-    return np.array(np.broadcast_arrays(*lost, after[ROW.disk]))
+    rows, was_reserved = columns.rows, columns.reserved_memory[nodes]
+    lost = [_copies(rows, spec, before, was_reserved) - _copies(rows, spec, after, reserved) for spec in specs]
+    return np.array(np.broadcast_arrays(*lost, after[rows.now[DISK.name]]))
 
 
-def _copies(spec: Spec, free: Floats, reserved: Floats) -> Floats:
+def _copies(rows: Rows, spec: Spec, free: Floats, reserved: Floats) -> Floats:
     """How many instances of `spec` would fit, one after another."""
     probe = Instance("", spec.memory_mib, spec.vcpus, spec.disk_mib, (), "plain", spindle_use=spec.spindles)
-    now, planned = primary_needs(probe, forced=False)
+    now, planned = needs_of(rows, probe, "primary", False)
     return copies_within(now + planned, free, reserved).clip(max=COUNTLESS)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from htools.kernel.columns import Columns
+from htools.kernel.arrays import Floats
+from htools.kernel.columns import Columns, free_when_all_run
 from htools.kernel.layout import positions
-from htools.kernel.usage import ROW
+from htools.model.resources import DISK, MEMORY, VCPUS
 
 
 class Amounts(Struct, frozen=True):
@@ -27,13 +28,11 @@ class Gauge(Struct, frozen=True):
 
 def gauge_of(columns: Columns, nodes: Iterable[str]) -> Gauge:
     """The sum over `nodes`. Memory and vCPUs that stopped and forthcoming instances will need are not free."""
-    at = positions(columns.layout, nodes)
-    capacity, free = columns.hardware.capacity[:, at].clip(min=0), columns.free[:, at].clip(min=0)
-    memory = free[[ROW.memory, ROW.memory_planned]].min(axis=0)
-    return Gauge(
-        capacity=Amounts(
-            int(capacity[ROW.memory].sum()), int(capacity[ROW.disk].sum()), float(capacity[ROW.vcpus].sum())
-        ),
-        free=Amounts(int(memory.sum()), int(free[ROW.disk_planned].sum()), float(free[ROW.vcpus_planned].sum())),
-        reserve_mib=int(columns.reserved_memory[at].clip(max=memory).sum()),
-    )
+    at, pooled = positions(columns.layout, nodes), (MEMORY, DISK, VCPUS)
+    capacity = [columns.hardware.capacity[columns.rows.now[each.name], at].clip(min=0) for each in pooled]
+    free = [free_when_all_run(columns, each)[at] for each in pooled]
+    return Gauge(_summed(*capacity), _summed(*free), int(columns.reserved_memory[at].clip(max=free[0]).sum()))
+
+
+def _summed(memory: Floats, disk: Floats, vcpus: Floats) -> Amounts:
+    return Amounts(int(memory.sum()), int(disk.sum()), float(vcpus.sum()))

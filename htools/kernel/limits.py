@@ -4,7 +4,7 @@ An instance is checked against columns that do not hold it. A *forced* placement
 """
 
 from math import inf
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -14,75 +14,59 @@ from htools.kernel.columns import Columns
 from htools.kernel.exclusion import clashes_on_nodes, exclusion_tags
 from htools.kernel.layout import can_migrate
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored
-from htools.kernel.usage import PLANNED, ROW, active_vcpus, running_memory, standby_memory
-from htools.model.instance import LOCAL_STORAGE, Instance
+from htools.kernel.rows import Rows, by_shape
+from htools.model.instance import Instance, stands_by
 from htools.model.policy import Breach, Policy, policy_breach
-from htools.model.refusals import Rule
+from htools.model.refusals import Bar
+from htools.model.resources import BUILT_IN, RESERVE, Resource, asked, is_held_now, is_needed_for_failover
 from htools.model.restriction import Role
 
-# Ganeti wants some of these to be left over, so it refuses an exact fit.
-KEEPS_A_SPARE = frozenset({"memory", "disk", "reserve"})
-ON_STORAGE = frozenset({"disk", "spindles"})
+
+class Need(NamedTuple):
+    resource: Resource
+    row: int
+    amount: float
+    planned: bool
 
 
 class Check(Struct, frozen=True, gc=False):
     """One limit, tried on many candidates at once. The arrays broadcast to primaries by secondaries."""
 
-    rule: Rule
+    limit: Need | Bar
     role: Role
     nodes: Positions
     broken: Mask
-    need: float = 0
     room: Floats | None = None
-    planned: bool = False
     breach: Breach | None = None
     sources: Positions | None = None
 
-
-# So much is needed under a rule, of the room in a row of `Usage`.
-Need: TypeAlias = tuple[Rule, int, float]
-
-
-def primary_needs(instance: Instance, forced: bool) -> tuple[list[Need], list[Need]]:
-    """What a primary needs now, and what it needs once everything planned runs."""
-    memory, vcpus = running_memory(instance), active_vcpus(instance)
-    storage, planned_storage = _storage_needs(instance, forced)
-    now: list[Need] = [("memory", ROW.memory, memory), *storage]
-    planned: list[Need] = []
-    if not forced:
-        now += [("reserve", ROW.memory, memory), ("vcpus", ROW.vcpus, vcpus)]
-        planned = [("memory", ROW.memory_planned, instance.memory_mib), *planned_storage]
-        planned.append(("vcpus", ROW.vcpus_planned, vcpus))
-    return [] if instance.forthcoming else now, planned
+    @property
+    def resource(self) -> Resource | None:
+        return self.limit.resource if isinstance(self.limit, Need) else None
 
 
-def secondary_needs(instance: Instance, forced: bool) -> tuple[list[Need], list[Need]]:
-    memory = standby_memory(instance)
-    now, planned = _storage_needs(instance, forced)
-    if not forced:
-        now = [*now, ("memory", ROW.memory, memory), ("reserve", ROW.memory, memory)]
-        planned = [*planned, ("memory", ROW.memory_planned, memory)]
-    return [] if instance.forthcoming else now, planned
-
-
-def _storage_needs(instance: Instance, forced: bool) -> tuple[list[Need], list[Need]]:
-    if instance.template not in LOCAL_STORAGE:
-        return [], []
-    disk, stated, use = instance.disk_mib, instance.spindles, instance.spindle_use
-    spindles = inf if stated is None else stated
-    hard: list[Need] = [("disk", ROW.disk, disk), ("spindles", ROW.spindles, spindles)]
+@by_shape
+def needs_of(rows: Rows, instance: Instance, role: Role, forced: bool, /) -> tuple[list[Need], list[Need]]:
+    """What it needs of a node now, and what it needs once everything planned runs."""
+    table = BUILT_IN + rows.extras
+    taken = [(each, asked(each, instance)) for each in table if role == "primary" or each.mirrored]
+    now = [(each, amount and amount * is_held_now(each, instance)) for each, amount in taken]
     if forced:
-        return hard, []
-    return [*hard, ("spindle-use", ROW.spindle_use, use)], [
-        ("disk", ROW.disk_planned, disk),
-        ("spindles", ROW.spindles_planned, spindles),
-        ("spindle-use", ROW.spindle_use_planned, use),
-    ]
+        taken, now = [], [(each, amount) for each, amount in now if each.limit == "hard"]
+    elif role == "secondary":
+        kept = [(each, asked(each, instance)) for each in table if is_needed_for_failover(each)]
+        taken = now = taken + [(each, amount and amount * stands_by(instance)) for each, amount in kept]
+    return _needs(rows.now, [] if instance.forthcoming else now, False), _needs(rows.planned, taken, True)
 
 
-def falls_short(rule: Rule, room: Any, need: float) -> Any:
+def _needs(row_of: dict[str, int], amounts: list[tuple[Resource, float | None]], planned: bool) -> list[Need]:
+    counted = ((each, amount) for each, amount in amounts if each.name in row_of)
+    return [Need(each, row_of[each.name], amount, planned) for each, amount in counted if amount is not None]
+
+
+def falls_short(resource: Resource, room: Any, need: Any) -> Any:
     """For one amount of room, or for an array of them."""
-    return room <= need if rule in KEEPS_A_SPARE else room < need
+    return room <= need if resource.keeps_spare else room < need
 
 
 def beyond_reserve(free_memory: Floats, reserved: Floats, kept: Floats) -> Floats:
@@ -95,22 +79,23 @@ def _room_checks(
 ) -> list[Check]:
     """A need that even the cluster's tightest node can meet costs no array work, and gets no check."""
     checks = []
-    for rule, row, need in needs:
-        tightest = columns.tightest_beyond_reserve if rule == "reserve" else columns.tightest[row]
-        if not falls_short(rule, tightest, need):
+    for need in needs:
+        resource, row, amount, _ = need
+        tightest = columns.tightest_beyond_reserve if resource is RESERVE else columns.tightest[row]
+        if not falls_short(resource, tightest, amount):
             continue
         room = columns.free[row][nodes]
-        if rule == "reserve":
+        if resource is RESERVE:
             reserved = columns.reserved_memory[nodes]
             # A secondary's reserve grows only with what it keeps for this primary.
             kept = reserved if primaries is None else mirrored(columns.mirrors, STANDBY_MEMORY, primaries, nodes)
             room = beyond_reserve(room, reserved, kept)
-        checks.append(Check(rule, role, nodes, falls_short(rule, room, need), need, room, row in PLANNED))
+        checks.append(Check(need, role, nodes, falls_short(resource, room, amount), room))
     return checks
 
 
 def primary_checks(columns: Columns, instance: Instance, nodes: Positions, forced: bool) -> list[Check]:
-    now, planned = primary_needs(instance, forced)
+    now, planned = needs_of(columns.rows, instance, "primary", forced)
     return [
         *_room_checks(columns, "primary", nodes, now),
         *([] if forced else exclusion_checks(columns, instance, nodes)),
@@ -131,7 +116,7 @@ def secondary_checks(
 ) -> list[Check]:
     if instance.template != "drbd":
         return [Check("unmirrored", "secondary", nodes, np.ones(nodes.shape, bool))]
-    now, planned = secondary_needs(instance, forced)
+    now, planned = needs_of(columns.rows, instance, "secondary", forced)
     return _room_checks(columns, "secondary", nodes, now + planned, primaries)
 
 

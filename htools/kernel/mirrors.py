@@ -4,10 +4,12 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions, frozen
-from htools.kernel.usage import must_leave, running_memory, standby_memory
-from htools.model.instance import Instance
+from htools.kernel.rows import Rows, by_shape
+from htools.model.instance import Instance, must_leave, stands_by
+from htools.model.resources import taken_now
 
-STANDBY_MEMORY, FAILOVERS, FAILOVER_MEMORY = range(3)
+# The rows of the amounts. The last are what the failovers would take of each resource with a hard limit.
+STANDBY_MEMORY, FAILOVERS, FAILOVER_NEEDS = 0, 1, slice(2, None)
 
 
 class Mirrors(Struct, frozen=True):
@@ -17,9 +19,12 @@ class Mirrors(Struct, frozen=True):
     amounts: Floats
 
 
-def mirrored_amounts(instance: Instance) -> tuple[int, int, int]:
+@by_shape
+def mirrored_amounts(rows: Rows, instance: Instance, /) -> Floats:
+    standby = instance.memory_mib * (stands_by(instance) and not instance.forthcoming)
     fails_over = instance.template == "drbd" and must_leave(instance)
-    return standby_memory(instance) * (not instance.forthcoming), fails_over, running_memory(instance) * fails_over
+    needs = (taken_now(each, instance) * (fails_over and not each.mirrored) for each in rows.hard)
+    return frozen(np.array([standby, fails_over, *needs], float))
 
 
 def mirrors_of(node_count: int, primaries: Positions, secondaries: Positions, amounts: Floats) -> Mirrors:
@@ -31,10 +36,10 @@ def mirrors_of(node_count: int, primaries: Positions, secondaries: Positions, am
     return Mirrors(node_count, frozen(keys), frozen(np.array(sums, float)))
 
 
-def mirrored(mirrors: Mirrors, row: int, primaries: Positions, secondaries: Positions) -> Floats:
+def mirrored(mirrors: Mirrors, row: int | slice, primaries: Positions, secondaries: Positions) -> Floats:
     keys = primaries * mirrors.node_count + secondaries
     slots = mirrors.keys.searchsorted(keys)
-    found: Floats = mirrors.amounts[row].take(slots) * (mirrors.keys.take(slots) == keys)
+    found: Floats = mirrors.amounts[row].take(slots, -1) * (mirrors.keys.take(slots) == keys)
     return found
 
 
@@ -50,15 +55,15 @@ def reserved_memory(mirrors: Mirrors) -> Floats:
     return frozen(reserved)
 
 
-def with_change(mirrors: Mirrors, primary: int, secondary: int, change: list[int]) -> Mirrors:
+def with_change(mirrors: Mirrors, primary: int, secondary: int, change: Floats) -> Mirrors:
     keys, amounts, key = mirrors.keys, mirrors.amounts, primary * mirrors.node_count + secondary
     start = int(keys.searchsorted(key))
     end = start + int(keys[start] == key)
-    total = (amounts[:, start] + change).tolist() if end > start else change
+    total = amounts[:, start] + change if end > start else change
     # A pair that shares nothing has no entry.
-    kept = slice(int(any(total)))
+    kept = slice(int(total.any()))
     return Mirrors(
         mirrors.node_count,
         frozen(np.concatenate((keys[:start], np.array([key])[kept], keys[end:]))),
-        frozen(np.concatenate((amounts[:, :start], np.array(total, float)[:, None][:, kept], amounts[:, end:]), 1)),
+        frozen(np.concatenate((amounts[:, :start], total[:, None][:, kept], amounts[:, end:]), 1)),
     )

@@ -14,18 +14,20 @@ from htools.kernel.exclusion import (
 )
 from htools.kernel.layout import location_faults
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, mirrored_amounts
-from htools.kernel.usage import BALANCED, BALANCED_BY_BOTH, BALANCED_BY_PRIMARY, ROW, Usage, footprint
+from htools.kernel.rows import INSTANCES, PRIMARIES, footprint
 from htools.model.instance import Instance
 from htools.model.restriction import Role
 
-# The weight of each share's standard deviation. The last share, reserved memory, is no row of `Usage`.
-SPREADS = {
-    **{name: 1.0 if name.endswith("_load") else 0.5 for name in Usage._fields[BALANCED]},
-    "reserved_memory": 1.0,
-}
-SPREAD_WEIGHTS = np.array(list(SPREADS.values()))
-RESERVED = slice(len(SPREADS) - 1, None)
-RESERVED_TOTAL, SHORT_OF_RESERVE, EXCLUSION, LOCATION, LOCATION_EXCLUSION = 0.25, 1.0, 2.0, 1.0, 1.0
+# The last share is that of reserved memory, which is no row.
+RESERVED = slice(-1, None)
+RESERVED_SPREAD, RESERVED_TOTAL, SHORT_OF_RESERVE, EXCLUSION, LOCATION, LOCATION_EXCLUSION = (
+    1.0,
+    0.25,
+    1.0,
+    2.0,
+    1.0,
+    1.0,
+)
 OFFLINE_INSTANCE, OFFLINE_PRIMARY = 4.0, 16.0
 
 # Candidates are scored this many at a time, which keeps the work in the processor's cache.
@@ -46,7 +48,8 @@ class Baseline(Struct, frozen=True):
     scope: Scope
     centred: Floats
     variances: Floats
-    # The weighted sum of their roots.
+    weights: Floats
+    # The weighted sum of the standard deviations.
     deviations: float
 
 
@@ -59,30 +62,36 @@ def scope_of(columns: Columns, group: str | None = None) -> Scope:
 
 
 def baseline_of(columns: Columns, scope: Scope) -> Baseline:
-    hardware = columns.hardware
-    shares = np.empty((len(SPREADS), len(scope.counted)))
-    shares[BALANCED] = hardware.share_when_empty + hardware.share_per_unit * columns.used[BALANCED]
+    hardware, balanced = columns.hardware, columns.rows.balanced
+    weights = np.array([*(resource.weight for resource, _ in columns.rows.measures[balanced]), RESERVED_SPREAD])
+    shares = np.empty((len(weights), len(scope.counted)))
+    shares[balanced] = hardware.share_when_empty + hardware.share_per_unit * columns.used[balanced]
     shares[RESERVED] = columns.reserved_memory * hardware.per_memory_mib
     centred = (shares - (shares @ scope.counted / scope.count)[:, None]) * scope.counted
     variances = np.vecdot(centred, centred) / scope.count
-    return Baseline(scope, centred, variances, float(SPREAD_WEIGHTS.dot(np.sqrt(variances))))
+    return Baseline(scope, centred, variances, weights, float(weights.dot(np.sqrt(variances))))
 
 
 def score_terms(columns: Columns, baseline: Baseline) -> dict[str, float]:
     """Each term of the score, weighted."""
     counted, down = baseline.scope.counted, baseline.scope.down
-    spreads = SPREAD_WEIGHTS * np.sqrt(baseline.variances)
-    return {f"{name}_spread": spread for name, spread in zip(SPREADS, spreads.tolist(), strict=True)} | {
+    balanced = columns.rows.measures[columns.rows.balanced]
+    names = [each.name.replace("-", "_") + "_planned" * planned for each, planned in balanced] + ["reserved_memory"]
+    spreads = baseline.weights * np.sqrt(baseline.variances)
+    return {f"{name}_spread": spread for name, spread in zip(names, spreads.tolist(), strict=True)} | {
         "reserved_memory_total": RESERVED_TOTAL
         * float((columns.reserved_memory * columns.hardware.per_memory_mib) @ counted),
-        "short_of_reserve": SHORT_OF_RESERVE
-        * float(columns.used[ROW.instances] @ (counted & short_of_reserve(columns))),
+        "short_of_reserve": SHORT_OF_RESERVE * float(columns.used[INSTANCES] @ (counted & short_of_reserve(columns))),
         "exclusion": EXCLUSION * repeats_on_nodes(columns.holders, counted),
         "location": LOCATION * float(columns.location_faults @ counted),
         "location_exclusion": LOCATION_EXCLUSION * repeats_in_locations(columns.holders, columns.layout, counted),
-        "offline_instances": OFFLINE_INSTANCE * float(columns.used[ROW.instances] @ down),
-        "offline_primaries": OFFLINE_PRIMARY * float(columns.used[ROW.primaries] @ down),
+        "offline_instances": OFFLINE_INSTANCE * float(columns.used[INSTANCES] @ down),
+        "offline_primaries": OFFLINE_PRIMARY * float(columns.used[PRIMARIES] @ down),
     }
+
+
+def score_of(columns: Columns, baseline: Baseline) -> float:
+    return sum(score_terms(columns, baseline).values())
 
 
 class Arrival(Struct, frozen=True):
@@ -100,8 +109,8 @@ class Arrival(Struct, frozen=True):
 
 def arrival_of(columns: Columns, scope: Scope, instance: Instance, role: Role, nodes: Positions) -> Arrival:
     taken = footprints(columns, instance, role, nodes)
-    shift = columns.hardware.share_per_unit.take(nodes, 1) * (taken[BALANCED] * scope.counted[nodes])
-    offline = OFFLINE_INSTANCE * taken[ROW.instances] + OFFLINE_PRIMARY * taken[ROW.primaries]
+    shift = columns.hardware.share_per_unit.take(nodes, 1) * (taken[columns.rows.balanced] * scope.counted[nodes])
+    offline = OFFLINE_INSTANCE * taken[INSTANCES] + OFFLINE_PRIMARY * taken[PRIMARIES]
     return Arrival(nodes, taken, *_slope_and_lift(shift, scope.count), offline * scope.down[nodes])
 
 
@@ -120,42 +129,45 @@ def changes_on_arrival(
     columns: Columns, baseline: Baseline, instance: Instance, primary: Arrival, secondary: Arrival | None
 ) -> Floats:
     """The same as `score_changes`, for one who places many like instances and so keeps the arrivals."""
-    scope, nodes = baseline.scope, primary.nodes
-    variances = baseline.variances[BALANCED, None, None] + _growth(baseline, BALANCED, primary)
+    scope, nodes, rows = baseline.scope, primary.nodes, columns.rows
+    variances = baseline.variances[rows.balanced, None, None] + _growth(baseline, rows.balanced, primary)
     changes = primary.offline_penalty - baseline.deviations
     changes += _exclusion_penalty(columns, scope, instance, nodes)
     if columns.tightest_beyond_reserve <= instance.memory_mib:
         changes += _reserve_penalty(columns, scope, primary, columns.reserved_memory[nodes])
     if secondary is None:
-        changes += _deviations(BALANCED, variances) + _deviations(RESERVED, baseline.variances[RESERVED, None, None])
+        changes += _deviations(baseline, rows.balanced, variances) + RESERVED_SPREAD * np.sqrt(baseline.variances[-1])
         return changes + _location_penalty(columns, scope, instance, nodes, None)
 
-    changes += _deviations(BALANCED_BY_PRIMARY, variances[BALANCED_BY_PRIMARY])
-    growth = _growth(baseline, BALANCED_BY_BOTH, secondary)
+    both = rows.balanced_by_both
+    changes += _deviations(baseline, rows.balanced_by_primary, variances[rows.balanced_by_primary])
+    growth = _growth(baseline, both, secondary)
     pairs = changes + secondary.offline_penalty
-    step = max(1, BLOCK // secondary.nodes.size)
-    for rows in (slice(start, start + step) for start in range(0, len(nodes), step)):
+    step = max(1, BLOCK // secondary.nodes.size) if len(secondary.nodes) == 1 else len(nodes)
+    for block in (slice(start, start + step) for start in range(0, len(nodes), step)):
         # Two shares move the mean together, by more than the sum of what each does alone.
-        joint = primary.slope[BALANCED_BY_BOTH, rows] * (secondary.slope[BALANCED_BY_BOTH] * -0.5)
-        joint += variances[BALANCED_BY_BOTH, rows]
+        joint = primary.slope[both, block] * (secondary.slope[both] * -0.5)
+        joint += variances[both, block]
         joint += growth
-        pairs[rows] += _deviations(BALANCED_BY_BOTH, joint)
-        pairs[rows] += _mirror_terms(columns, baseline, instance, nodes[rows], secondary)
+        pairs[block] += _deviations(baseline, both, joint)
+        pairs[block] += _mirror_terms(columns, baseline, instance, nodes[block], secondary)
     return pairs
 
 
 def footprints(columns: Columns, instance: Instance, role: Role, nodes: Positions) -> Floats:
-    """The rows of `Usage` that `instance` would add to each node."""
+    """What `instance` would add to each row of each node."""
     exclusive = columns.hardware.exclusive_storage[nodes]
-    ordinary = np.array(footprint(instance, role, False), float)[:, None, None]
+    ordinary = footprint(columns.rows, instance, role, False)[:, None, None]
     if not np.count_nonzero(exclusive):
         return ordinary
-    return np.where(exclusive, np.array(footprint(instance, role, True), float)[:, None, None], ordinary)
+    return np.where(exclusive, footprint(columns.rows, instance, role, True)[:, None, None], ordinary)
 
 
 def reserved_after(columns: Columns, instance: Instance, primaries: Positions, secondaries: Positions) -> Floats:
     for_primary = mirrored(columns.mirrors, STANDBY_MEMORY, primaries, secondaries)
-    return np.maximum(columns.reserved_memory[secondaries], for_primary + mirrored_amounts(instance)[STANDBY_MEMORY])
+    standby = mirrored_amounts(columns.rows, instance)[STANDBY_MEMORY]
+    reserved: Floats = np.maximum(columns.reserved_memory[secondaries], for_primary + standby)
+    return reserved
 
 
 def _slope_and_lift(shift: Floats, count: int) -> tuple[Floats, Floats]:
@@ -166,11 +178,11 @@ def _growth(baseline: Baseline, rows: slice, arrival: Arrival) -> Floats:
     return baseline.centred[rows].take(arrival.nodes, 1) * arrival.slope[rows] + arrival.lift[rows]
 
 
-def _deviations(rows: slice, variances: Floats) -> Floats:
+def _deviations(baseline: Baseline, rows: slice, variances: Floats) -> Floats:
     """The weighted sum of the standard deviations of `rows`."""
     # Rounding can take a variance just below zero.
     deviations = np.sqrt(np.maximum(variances, 0.0))
-    weighted: Floats = SPREAD_WEIGHTS[rows].dot(deviations.reshape(len(deviations), -1))
+    weighted: Floats = baseline.weights[rows].dot(deviations.reshape(len(deviations), -1))
     return weighted.reshape(deviations.shape[1:])
 
 
@@ -183,7 +195,7 @@ def _mirror_terms(
     shift = (reserved - columns.reserved_memory[nodes]) * (columns.hardware.per_memory_mib * scope.counted)[nodes]
     slope, lift = _slope_and_lift(shift, scope.count)
     variance = baseline.centred[RESERVED].take(nodes, 1) * slope + lift + baseline.variances[RESERVED]
-    terms = _deviations(RESERVED, variance) + RESERVED_TOTAL * shift
+    terms = _deviations(baseline, RESERVED, variance) + RESERVED_TOTAL * shift
     if columns.tightest_beyond_reserve <= instance.memory_mib:
         terms += _reserve_penalty(columns, scope, secondary, reserved)
     return terms + _location_penalty(columns, scope, instance, primaries, nodes)
@@ -191,10 +203,10 @@ def _mirror_terms(
 
 def _reserve_penalty(columns: Columns, scope: Scope, arrival: Arrival, reserved: Floats) -> Floats:
     """What a node adds by being short of its reserve, which becomes `reserved`."""
-    nodes, taken = arrival.nodes, arrival.taken
-    instances = columns.used[ROW.instances][nodes]
+    nodes, taken, memory = arrival.nodes, arrival.taken, columns.rows.memory
+    instances = columns.used[INSTANCES][nodes]
     before = instances * short_of_reserve(columns)[nodes]
-    after = (instances + taken[ROW.instances]) * (columns.free[ROW.memory][nodes] - taken[ROW.memory] <= reserved)
+    after = (instances + taken[INSTANCES]) * (columns.free[memory][nodes] - taken[memory] <= reserved)
     penalty: Floats = (after - before) * (SHORT_OF_RESERVE * scope.counted[nodes])
     return penalty
 

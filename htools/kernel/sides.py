@@ -9,14 +9,14 @@ from htools.kernel.columns import Columns
 from htools.kernel.limits import Check
 from htools.kernel.trial import Candidates, Trial, refusals_of, trial_of
 from htools.model.instance import Instance
-from htools.model.refusals import Refusal
+from htools.model.refusals import NodeRefusal
 from htools.model.restriction import Role
 from htools.model.values import replace
 
 
 def refusals_by_node(
     columns: Columns, instance: Instance, trial: Trial, role: Role, partner_fixed: bool
-) -> Iterator[dict[str, Refusal]]:
+) -> Iterator[dict[str, NodeRefusal]]:
     """For each limit in turn, the nodes that it keeps from `role`. What a fixed partner lacks counts against all."""
     nodes, checks = _side(trial, role, partner_fixed)
     for check in checks:

@@ -1,27 +1,35 @@
-"""A cluster together with its columns, kept in step as instances come and go."""
+"""A cluster together with its columns and its census, kept in step as instances come and go."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct
-from pyrsistent import PMap
+from msgspec.structs import asdict
 
+from htools.kernel.arrays import Floats
+from htools.kernel.build import columns_of
 from htools.kernel.columns import Columns, with_instance, without_instance
-from htools.kernel.survey import columns_of
-from htools.kernel.usage import Usage
+from htools.kernel.rows import Rows
+from htools.model.census import Census, census_of, with_bearers
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
+from htools.model.resources import Resource
 from htools.model.values import replace
 
 
-class State(Struct, frozen=True):
-    cluster: Cluster
+class State(Census, frozen=True):
     columns: Columns
     next_order: int
 
 
-def state_of(cluster: Cluster) -> State:
-    columns = columns_of(cluster)
-    return State(cluster, columns, 1 + max((hosted[0].order for hosted in columns.primaries if hosted), default=-1))
+def state_of(cluster: Cluster, extras: tuple[Resource, ...] = ()) -> State:
+    """`extras` are the resources that count besides those built in."""
+    columns = columns_of(cluster, extras)
+    next_order = 1 + max((hosted[0].order for hosted in columns.primaries if hosted), default=-1)
+    return State(**asdict(census_of(cluster)), columns=columns, next_order=next_order)
+
+
+def rebuilt(state: State, cluster: Cluster) -> State:
+    """Another cluster, under the same table of resources."""
+    return state_of(cluster, state.columns.rows.extras)
 
 
 def add_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> State:
@@ -37,28 +45,37 @@ def with_additions(state: State, placed: Sequence[Instance], columns: Columns) -
     instances = state.cluster.instances
     for instance in placed:
         instances = instances.set(instance.name, instance)
-    nodes = _recharged(state, columns, {name for instance in placed for name in instance.nodes})
-    return State(replace(state.cluster, nodes=nodes, instances=instances), columns, state.next_order + len(placed))
+    cluster = _charged(state, columns, {name for instance in placed for name in instance.nodes})
+    return replace(
+        state,
+        cluster=replace(cluster, instances=instances),
+        bearers=with_bearers(state.bearers, placed, present=True),
+        columns=columns,
+        next_order=state.next_order + len(placed),
+    )
 
 
 def remove_instance(state: State, name: str) -> State:
-    instance, cluster = state.cluster.instances[name], state.cluster
+    instance = state.cluster.instances[name]
     columns = without_instance(state.columns, instance)
-    nodes = _recharged(state, columns, instance.nodes)
-    return State(replace(cluster, nodes=nodes, instances=cluster.instances.remove(name)), columns, state.next_order)
+    cluster = replace(_charged(state, columns, instance.nodes), instances=state.cluster.instances.remove(name))
+    return replace(
+        state, cluster=cluster, bearers=with_bearers(state.bearers, [instance], present=False), columns=columns
+    )
 
 
-def _recharged(state: State, columns: Columns, names: Iterable[str]) -> PMap[str, Node]:
-    """The nodes, with the free figures of those named brought up to `columns`."""
+def recharged(rows: Rows, nodes: Iterable[Node], taken: Floats) -> Iterator[Node]:
+    """The nodes, each with a column of `taken` off the free figures that it reports."""
+    reported = {each.reported_in: rows.now[each.name] for each in rows.hard if each.reported_in}
+    for node, amounts in zip(nodes, taken.T.tolist(), strict=True):
+        yield replace(node, **{field: getattr(node, field) - int(amounts[row]) for field, row in reported.items()})
+
+
+def _charged(state: State, columns: Columns, names: Iterable[str]) -> Cluster:
+    """With the free figures of the nodes named brought up to `columns`."""
     nodes = state.cluster.nodes
     for name in names:
-        node, at = nodes[name], columns.layout.position[name]
-        taken = Usage(*(columns.used[:, at] - state.columns.used[:, at]).tolist())
-        charged = replace(
-            node,
-            free_memory_mib=node.free_memory_mib - int(taken.memory),
-            free_disk_mib=node.free_disk_mib - int(taken.disk),
-            free_spindles=node.free_spindles - int(taken.spindles),
-        )
-        nodes = nodes.set(name, charged)
-    return nodes
+        at = columns.layout.position[name]
+        taken = columns.used[:, at, None] - state.columns.used[:, at, None]
+        nodes = nodes.set(name, next(recharged(columns.rows, [nodes[name]], taken)))
+    return replace(state.cluster, nodes=nodes)

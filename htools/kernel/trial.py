@@ -9,27 +9,26 @@ from htools.kernel.arrays import Floats, Positions
 from htools.kernel.columns import Columns
 from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.layout import positions
-from htools.kernel.limits import Check
+from htools.kernel.limits import Check, Need
 from htools.model.instance import Instance
-from htools.model.refusals import Miss, Refusal
+from htools.model.ranking import TIE
+from htools.model.refusals import Miss, NodeRefusal
 from htools.model.restriction import Restriction, Role
 
-# Scores this close are tied.
-TIE = 1e-9
 PASSED, SAME_NODE = -1, -2
 
 Cell = tuple[int, int]
 
 
 class Candidates(Struct, frozen=True):
-    """Each primary alone, or with each secondary: a grid, whose cells are (row, column)."""
+    """A grid, whose cells are (row, column). Secondaries run across for all pairs, or down for one to each primary."""
 
     primaries: Positions
     secondaries: Positions | None
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.primaries), 1 if self.secondaries is None else self.secondaries.size
+        return len(self.primaries), 1 if self.secondaries is None else self.secondaries.shape[1]
 
     @property
     def roles(self) -> list[tuple[Role, Positions]]:
@@ -70,6 +69,16 @@ def trial_of(candidates: Candidates, checks: Iterable[Check]) -> Trial:
     if candidates.secondaries is not None:
         np.copyto(verdicts, SAME_NODE, where=candidates.primaries == candidates.secondaries)
     return Trial(candidates, broken, verdicts, int(np.count_nonzero(verdicts == PASSED)))  # type: ignore[arg-type]
+
+
+def passing(trials: Sequence[Trial]) -> Candidates:
+    """The cells that passed, of one trial after another, in a single column."""
+    by_trial = [
+        [np.broadcast_to(nodes, each.verdicts.shape)[each.verdicts == PASSED] for _, nodes in each.candidates.roles]
+        for each in trials
+    ]
+    primaries, *secondaries = (np.concatenate(nodes)[:, None] for nodes in zip(*by_trial, strict=True))
+    return Candidates(primaries, secondaries[0] if secondaries else None)
 
 
 def restricted(columns: Columns, restrictions: Iterable[Restriction], role: Role, nodes: Positions) -> Floats:
@@ -116,13 +125,13 @@ def misses_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[Miss,
     return tuple(misses)
 
 
-def refusals_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[Refusal, ...]:
+def refusals_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[NodeRefusal, ...]:
     """For each cell that did not pass, the first check that it broke."""
     cells = np.argwhere(trial.verdicts >= 0).tolist()
     return tuple(_refusal(columns, instance, trial.checks[trial.verdicts[row, at]], (row, at)) for row, at in cells)
 
 
-def every_refusal(columns: Columns, instance: Instance, checks: Iterable[Check]) -> tuple[Refusal, ...]:
+def every_refusal(columns: Columns, instance: Instance, checks: Iterable[Check]) -> tuple[NodeRefusal, ...]:
     """Every one of `checks` that a single candidate breaks."""
     return tuple(_refusal(columns, instance, check, (0, 0)) for check in checks if check.broken.any())
 
@@ -132,21 +141,16 @@ def _at(values: Floats | Positions, cell: Cell) -> float:
     return float(values[cell[0] % rows, cell[1] % columns])
 
 
-def _refusal(columns: Columns, instance: Instance, check: Check, cell: Cell) -> Refusal:
-    node, names = int(_at(check.nodes, cell)), columns.layout.names
-    tag, in_the_way = _clash(columns, instance, node) if check.rule == "exclusion" else ("", "")
-    return Refusal(
-        rule=check.rule,
-        node=names[node],
-        role=check.role,
-        need=check.need,
-        room=0 if check.room is None else _at(check.room, cell),
-        planned=check.planned,
-        breach=check.breach,
-        tag=tag,
-        instance=in_the_way,
-        source="" if check.sources is None else names[int(_at(check.sources, cell))],
-    )
+def _refusal(columns: Columns, instance: Instance, check: Check, cell: Cell) -> NodeRefusal:
+    node, names, limit = int(_at(check.nodes, cell)), columns.layout.names, check.limit
+    if isinstance(limit, Need):
+        resource, room = limit.resource, 0 if check.room is None else _at(check.room, cell)
+        return NodeRefusal(
+            resource.name, names[node], check.role, limit.amount, room, limit.planned, unit=resource.unit
+        )
+    tag, in_the_way = _clash(columns, instance, node) if limit == "exclusion" else ("", "")
+    source = "" if check.sources is None else names[int(_at(check.sources, cell))]
+    return NodeRefusal(limit, names[node], check.role, breach=check.breach, tag=tag, instance=in_the_way, source=source)
 
 
 def _clash(columns: Columns, instance: Instance, node: int) -> tuple[str, str]:

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterable
 
-from htools.model.policy import Measure
-from htools.model.refusals import Miss, Refusal, Rule
+from htools.model.refusals import Miss, NodeRefusal
 
 # In the order in which Ganeti lists them.
 FAIL_MODES = ("FailMem", "FailDisk", "FailCPU", "FailN1", "FailTags", "FailMig", "FailDiskCount", "FailSpindles")
-MODE_OF: dict[Rule | Measure, str] = {
+MODE_OF: dict[str, str] = {
     "memory": "FailMem",
-    "reserve": "FailMem",
-    "disk": "FailDisk",
     "disk-size": "FailDisk",
-    "spindle-use": "FailDisk",
     "template": "FailDisk",
     "unmirrored": "FailDisk",
     "vcpus": "FailCPU",
@@ -25,7 +21,9 @@ MODE_OF: dict[Rule | Measure, str] = {
 }
 
 
-def fail_mode(refusal: Refusal) -> str:
+def fail_mode(refusal: NodeRefusal) -> str:
+    if refusal.unit:
+        return refusal.unit.fail_mode
     return MODE_OF[refusal.breach.measure if refusal.breach else refusal.rule]
 
 

@@ -85,3 +85,18 @@ def disk_needed_mib(template: Template, disks: tuple[Disk, ...]) -> int:
 
 def largest_first(instance: Instance) -> tuple[int, int]:
     return -instance.memory_mib, -instance.disk_mib
+
+
+def stands_by(instance: Instance) -> bool:
+    """Whether its secondary keeps room to take it over."""
+    return instance.auto_balance and instance.status != "ADMIN_offline"
+
+
+def must_leave(instance: Instance) -> bool:
+    """Whether the N+1 check has to find it a new home when its primary fails."""
+    return not (instance.forthcoming or instance.anchored)
+
+
+def is_rebuilt(instance: Instance) -> bool:
+    """Whether that means creating it anew, since its disks are lost with the node."""
+    return instance.template != "drbd" and instance.template not in SHARED_STORAGE

@@ -2,21 +2,29 @@
 
 from msgspec import Struct
 
-from htools.model.cluster import Cluster
+from htools.model.census import Census
+from htools.model.cluster import Group
 from htools.model.instance import Instance
 from htools.model.restriction import Restrict, Restriction
+from htools.model.rule import Rule
 
 
 class Options(Struct, frozen=True, kw_only=True):
     check_n1: bool = True
-    # Only running out of memory, disk or spindles stops a placement.
+    # Only the hard limits on resources stop a placement.
     ignore_soft_errors: bool = False
     # Score each group on its own, as Ganeti did in 2010, and not the whole cluster.
     score_per_group: bool = False
+    # As in Ganeti's hspace: only these groups, as equals; none is dedicated, and old damage is not overlooked.
+    equal_groups: tuple[Group, ...] | None = None
     # A batch may succeed with some of its instances left out.
     partial: bool = False
     restrict: tuple[Restrict, ...] = ()
+    rules: tuple[Rule, ...] = ()
 
 
-def restrictions_on(options: Options, cluster: Cluster, instance: Instance) -> tuple[Restriction, ...]:
-    return tuple(restriction for restrict in options.restrict for restriction in restrict(cluster, instance))
+def restrictions_on(options: Options, census: Census, instance: Instance) -> tuple[Restriction, ...]:
+    return (
+        *(each for restrict in options.restrict for each in restrict(census.cluster, instance)),
+        *(each for rule in options.rules for each in rule.restrict(census, instance)),
+    )

@@ -1,5 +1,6 @@
 """What the allocator decides, with enough of the why for the shell to put into words."""
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -7,8 +8,10 @@ from returns.result import Result
 
 from htools.model.cluster import Group
 from htools.model.instance import Instance
-from htools.model.refusals import Miss, Refusal
+from htools.model.refusals import Miss, NodeRefusal
+from htools.model.resources import DISK, MEMORY, taken_now
 from htools.model.restriction import Restriction
+from htools.model.values import partition
 
 # The cluster score; or, when dedicated, the lost allocations of each range and then the disk left free.
 Score: TypeAlias = float | tuple[int, ...]
@@ -55,10 +58,26 @@ class Survey(Struct, frozen=True):
     dedicated: bool
     restrictions: tuple[Restriction, ...] = ()
 
+    @property
+    def placements(self) -> list[Placement]:
+        return partition(self.results)[0]
+
+    @property
+    def no_fits(self) -> list[NoFit]:
+        return partition(self.results)[1]
+
 
 class Allocation(Struct, frozen=True):
     placement: Placement
     survey: Survey
+
+    @property
+    def instance(self) -> Instance:
+        return self.survey.instance
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.placement.nodes
 
 
 class Batch(Struct, frozen=True):
@@ -84,9 +103,18 @@ class Move(Struct, frozen=True):
     steps: tuple[Step, ...]
     avoided: tuple[Restriction, ...] = ()
     # The soft limits that a forced move broke.
-    overrode: tuple[Refusal, ...] = ()
+    overrode: tuple[NodeRefusal, ...] = ()
     # For a change of group, how the group was chosen.
     choice: Allocation | None = None
+
+    @property
+    def traffic_mib(self) -> int:
+        return traffic_mib(self.instance, [step.action for step in self.steps])
+
+
+def traffic_mib(instance: Instance, actions: Iterable[str]) -> int:
+    """The memory that is migrated, and the disks that are copied."""
+    return sum(int(taken_now(MEMORY if action == "migrate" else DISK, instance)) for action in actions)
 
 
 class Stuck(Struct, frozen=True):
@@ -97,7 +125,7 @@ class Stuck(Struct, frozen=True):
     misses: tuple[Miss, ...] = ()
     closed: tuple[Restriction, ...] = ()
     # Each node's refusal, when the move chooses just one node.
-    refusals: tuple[Refusal, ...] = ()
+    refusals: tuple[NodeRefusal, ...] = ()
     survey: Survey | None = None
 
 

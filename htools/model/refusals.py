@@ -7,14 +7,9 @@ from msgspec import Struct
 from htools.model.policy import Breach
 from htools.model.restriction import Role
 
-Rule: TypeAlias = Literal[
+# The limits that are not on a resource.
+Bar: TypeAlias = Literal[
     "policy",  # the group's instance policy
-    "memory",
-    "disk",
-    "spindles",  # whole spindles, under exclusive storage
-    "spindle-use",  # the spindle ratio
-    "reserve",  # the memory that a node keeps for DRBD failovers
-    "vcpus",
     "exclusion",
     "migration",
     "unmirrored",  # a secondary was asked for, but the template has none
@@ -23,10 +18,21 @@ Rule: TypeAlias = Literal[
 ]
 
 
-class Refusal(Struct, frozen=True, omit_defaults=True):
+class Unit(Struct, frozen=True):
+    """How to speak of a resource. `left` follows an amount that is still to be had; `{s}` is the plural's ending."""
+
+    left: str = "{name} free"
+    # Of its limit, if not the resource's own name.
+    label: str = ""
+    fail_mode: str = "FailMem"
+    in_mib: bool = False
+
+
+class NodeRefusal(Struct, frozen=True, omit_defaults=True):
     """`node` breaks `rule`. Sizes are in MiB, and each rule fills in the fields that it has a use for."""
 
-    rule: Rule
+    # A `Bar`, or the name of a resource.
+    rule: str
     node: str
     role: Role = "primary"
     need: float = 0
@@ -39,13 +45,15 @@ class Refusal(Struct, frozen=True, omit_defaults=True):
     instance: str = ""
     # The node that a migration starts from, or whose failure breaks N+1.
     source: str = ""
+    # Only for a resource.
+    unit: Unit | None = None
 
 
 class Miss(Struct, frozen=True):
     """The candidates that one rule turned away: how many, and the one that came nearest."""
 
     count: int
-    nearest: Refusal
+    nearest: NodeRefusal
 
 
 class Loss(Struct, frozen=True):

@@ -13,14 +13,24 @@ Role: TypeAlias = Literal["primary", "secondary"]
 ROLES: tuple[Role, ...] = ("primary", "secondary")
 
 
+class Reason(Struct, frozen=True):
+    """Why, as facts. `formats/rule_words.py` has the sentences for each `key`."""
+
+    key: str
+    tag: str = ""
+    place: str = ""
+    names: tuple[str, ...] = ()
+    amount: int = 0
+
+
 class Restriction(Struct, frozen=True):
     """Nodes that are closed to an instance, or only avoided while there is another choice.
 
-    `reason` completes "NODE is closed: ...". If an avoided node is used, it becomes a warning, unless `quiet`.
+    A text as `reason` completes "NODE is closed: ...". If an avoided node is used, that is a warning, unless `quiet`.
     """
 
     nodes: frozenset[str]
-    reason: str
+    reason: Reason | str
     roles: tuple[Role, ...] = ROLES
     closed: bool = True
     quiet: bool = False
@@ -28,15 +38,31 @@ class Restriction(Struct, frozen=True):
     steers: bool = True
     # False if it ends with time, so that the nodes are worth waiting for.
     lasting: bool = True
+    # Whether an instance that is on these nodes breaks the rule. By default, if they are closed.
+    binds: bool | None = None
+    # So many may be there. Those that are, under the same tag and place, then make one violation together.
+    quota: int = 0
+
+    @property
+    def is_binding(self) -> bool:
+        return self.closed if self.binds is None else self.binds
 
 
-# An instance that is to move is still in the cluster, on its old nodes, which keep the roles that they have.
+# Narrows one question, as a flag does. An instance that is to move is still in the cluster, on its old nodes.
 Restrict: TypeAlias = Callable[[Cluster, Instance], tuple[Restriction, ...]]
 
 
 def only_on(names: frozenset[str], reason: str, cluster: Cluster, _: Instance) -> tuple[Restriction, ...]:
     """With its first two arguments given, a `Restrict` that closes every other node."""
     return (Restriction(frozenset(cluster.nodes) - names, reason),)
+
+
+def closing(restrictions: Iterable[Restriction]) -> list[Restriction]:
+    return [each for each in restrictions if each.closed]
+
+
+def avoided(restrictions: Iterable[Restriction]) -> list[Restriction]:
+    return [each for each in restrictions if not each.closed]
 
 
 def open_nodes(restrictions: Sequence[Restriction], role: Role, names: Sequence[str]) -> Sequence[str]:

@@ -38,15 +38,6 @@ class TagFault(Struct, frozen=True):
         return f"the tag {self.tag} on {self.holder} {self.problem}"
 
 
-class BrokenRule(Struct, frozen=True):
-    """A tag that the cluster does not live up to. `reason` is a sentence that names it."""
-
-    tag: str
-    nodes: tuple[str, ...]
-    instances: tuple[str, ...]
-    reason: str
-
-
 def fields_of(form: TagForm, tag: str) -> tuple[str, ...] | None:
     match = re.fullmatch(form.head + "".join(f":({field})" for field in form.fields), tag)
     return match.groups() if match else None

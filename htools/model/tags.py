@@ -12,6 +12,7 @@ LICENSE_TAG = "htools:license:"
 HOST_MEMORY_STEM = "htools:hostmem"
 RULE_STEMS = ("htools:require", "htools:clone", HOST_MEMORY_STEM)
 SET_STEMS = ("htools:pset",)
+WITH_HEAD = "htools:pset-with"
 
 
 def tag_values(prefix: str, tags: Iterable[str]) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """What every frozen record shares: a checked `replace`, and the failure for input that makes no sense."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
+from returns.result import Failure, Result, Success
 
 if TYPE_CHECKING:
     # mypy checks the field names given to this `replace`, but not to msgspec's.
@@ -10,9 +12,10 @@ if TYPE_CHECKING:
 else:
     from msgspec.structs import replace
 
-__all__ = ["BadInput", "replace", "without_one"]
+__all__ = ["BadInput", "either", "partition", "replace", "without_one"]
 
 Item = TypeVar("Item")
+Error = TypeVar("Error")
 
 
 class BadInput(Struct, frozen=True):
@@ -24,3 +27,12 @@ class BadInput(Struct, frozen=True):
 def without_one(items: tuple[Item, ...], item: Item) -> tuple[Item, ...]:
     at = items.index(item)
     return items[:at] + items[at + 1 :]
+
+
+def partition(results: Sequence[Result[Item, Error]]) -> tuple[list[Item], list[Error]]:
+    successes = [each.unwrap() for each in results if isinstance(each, Success)]
+    return successes, [each.failure() for each in results if isinstance(each, Failure)]
+
+
+def either(result: Result[Item, Error]) -> Item | Error:
+    return result.unwrap() if isinstance(result, Success) else result.failure()

@@ -4,19 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from returns.curry import partial
-from returns.pipeline import is_successful
 from returns.result import Result
 
-from htools.groups import search_for, split_cluster, try_groups
+from htools.batch import in_best_order
 from htools.kernel.columns import usable_nodes
-from htools.kernel.state import State, add_instance
+from htools.kernel.state import State
 from htools.model.cluster import Group
-from htools.model.instance import Instance, largest_first
+from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Move, Moves, Stuck, Survey
 from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate
 from htools.model.values import replace
-from htools.moves.single import Way, best_move, way_for
+from htools.moves.routes import Route
+from htools.moves.single import best_move, mover_for, route_for
+from htools.search import groups_with_nodes, search_for
+from htools.second_try import allocate
 
 MoveOne: TypeAlias = Callable[[State, Instance], Result[Move, Stuck]]
 
@@ -42,35 +44,21 @@ def target_groups(state: State, request: ChangeGroup) -> list[Group]:
     cluster = state.cluster
     sources = {cluster.nodes[cluster.instances[name].nodes[0]].group for name in request.instances}
     wanted = set(request.target_groups or cluster.groups) - sources
-    return [group for group in split_cluster(state) if group.name in wanted]
+    return [group for group in groups_with_nodes(state) if group.name in wanted]
 
 
 def move_all(state: State, instances: Sequence[Instance], move_one: MoveOne) -> tuple[State, Moves]:
-    """Order does not decide: if some instances are stuck, largest first gets a try too."""
-    as_asked = move_in_turn(state, instances, move_one)
-    by_size = sorted(instances, key=largest_first)
-    if not as_asked[1].stuck or by_size == list(instances):
-        return as_asked
-    return max(as_asked, move_in_turn(state, by_size, move_one), key=lambda attempt: len(attempt[1].moved))
-
-
-def move_in_turn(state: State, instances: Sequence[Instance], move_one: MoveOne) -> tuple[State, Moves]:
-    moved, stuck = [], []
-    for instance in instances:
-        outcome = move_one(state, instance)
-        if is_successful(outcome):
-            moved.append(outcome.unwrap())
-            state = add_instance(state, instance, outcome.unwrap().nodes)
-        else:
-            stuck.append(outcome.failure())
-    return state, Moves(tuple(moved), tuple(stuck), tuple(instance.name for instance in instances))
+    after, moved, stuck, turns = in_best_order(state, instances, move_one, whole=False)
+    return after, Moves(moved, stuck, turns)
 
 
 def move_off(
     emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
 ) -> Result[Move, Stuck]:
     group, targets = state.cluster.nodes[instance.nodes[0]].group, targets_for(emptied, state, instance)
-    return way_for(instance, mode).bind(partial(best_move, state, instance, group, targets, options))
+    return route_for(state, instance, mode).bind(
+        partial(best_move, mover_for(state, instance, options), group, targets)
+    )
 
 
 def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> list[str]:
@@ -84,9 +72,9 @@ def move_to_best_group(
 ) -> Result[Move, Stuck]:
     return Result.do(
         replace(move, choice=choice)
-        for way in way_for(instance, "all")
+        for route in route_for(state, instance, "all")
         for choice in choose_group(groups, options, state, instance)
-        for move in _move_into(choice.placement.group, options, state, instance, way)
+        for move in _move_into(choice.placement.group, options, state, instance, route)
     )
 
 
@@ -99,11 +87,12 @@ def choose_group(
         return Stuck(instance, "group", survey=survey)
 
     search = search_for(state, Allocate(instance, instance.node_count), options, groups)
-    return try_groups(replace(search, dedicated=False), groups).alt(no_group)
+    return allocate(replace(search, dedicated=False)).alt(no_group)
 
 
-def _move_into(group: Group, options: Options, state: State, instance: Instance, way: Way) -> Result[Move, Stuck]:
-    return best_move(state, instance, group.name, usable_nodes(state.columns, group.name), within_group(options), way)
+def _move_into(group: Group, options: Options, state: State, instance: Instance, route: Route) -> Result[Move, Stuck]:
+    mover = mover_for(state, instance, within_group(options))
+    return best_move(mover, group.name, usable_nodes(state.columns, group.name), route)
 
 
 def within_group(options: Options) -> Options:

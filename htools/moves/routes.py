@@ -1,111 +1,105 @@
-"""The four ways in which an instance can move: where to, by which steps, and what each step must pass.
+"""Ganeti's six moves as data: their steps, where they lead, and the limits that each must pass.
 
-The columns given here no longer hold the instance. A step off a node that is down is forced.
+A move is spelt in its steps: `f` migrates to the secondary, `r` takes a new secondary, and `m` migrates an instance
+on shared storage to a new node. A route is one move after another. A move off a node that is down is forced.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, repeat
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from htools.kernel.arrays import Positions
 from htools.kernel.columns import Columns
 from htools.kernel.limits import Check, migration_check, primary_checks, secondary_checks, usable_check
-from htools.kernel.trial import Candidates, candidates_of, down
+from htools.kernel.trial import Trial, candidates_of, down, trial_of
 from htools.model.instance import Instance
 from htools.model.outcomes import Step
-from htools.model.restriction import Role
+from htools.model.resources import DISK
+from htools.model.restriction import ROLES, Restriction, Role, open_nodes
+
+MoveKind: TypeAlias = Literal["m", "f", "r", "rf", "frf", "fr"]
+Route: TypeAlias = tuple[MoveKind, ...]
+Place = TypeVar("Place")
+
+# Stands for any node that the instance is not on.
+NEW = ""
 
 
 class Mover(Struct, frozen=True):
+    # They do not hold the instance.
     columns: Columns
     instance: Instance
+    restrictions: tuple[Restriction, ...]
     ignore_soft_errors: bool
-    # The nodes that it may go to, in a role.
-    open_to: Callable[[Role, Sequence[str]], Sequence[str]]
 
 
-class Route(Struct, frozen=True):
-    candidates: Candidates
-    checks: list[Check]
-    # For each role that a node takes on anew, the nodes that were in question.
-    targets: dict[str, Sequence[str]]
-    steps_to: Callable[[tuple[str, ...]], tuple[Step, ...]]
+def stops(steps: str, nodes: tuple[Place, ...], targets: Iterator[Place]) -> list[tuple[Place, ...]]:
+    """The instance's nodes at the start, and after each step. Every step but `f` takes one of `targets`."""
+    visited = [nodes]
+    for step in steps:
+        nodes = nodes[::-1] if step == "f" else (*nodes[:-1], next(targets))
+        visited.append(nodes)
+    return visited
 
 
-def migrate(mover: Mover, targets: Sequence[str]) -> Route:
-    """An instance on shared storage goes to any other node."""
-    source = mover.instance.nodes[0]
-    candidates = candidates_of(mover.columns, mover.open_to("primary", targets), None)
-    checks = _takeover_checks(mover, source, candidates.primaries)
-    return Route(candidates, checks, {"primary": targets}, lambda nodes: (Step("migrate", nodes[0]),))
+def steps_to(route: Route, instance: Instance, nodes: tuple[str, ...]) -> tuple[Step, ...]:
+    targets = (node for node, end in zip(nodes, _ending(route, instance), strict=True) if end == NEW)
+    return tuple(
+        Step("replace-secondary" if step == "r" else "migrate", None if step == "f" else next(targets))
+        for step in "".join(route)
+    )
 
 
-def fail_over(mover: Mover, _: Sequence[str]) -> Route:
-    """A DRBD instance's two nodes swap roles."""
-    primary, secondary = mover.instance.nodes
-    candidates = candidates_of(mover.columns, mover.open_to("primary", [secondary]), [primary])
-    checks = [
-        usable_check(mover.columns, candidates.primaries),
-        *_failover_checks(mover, primary, candidates.primaries),
-    ]
-    return Route(candidates, checks, {"primary": [secondary]}, lambda _: (Step("migrate"),))
+def in_question(route: Route, instance: Instance, targets: Sequence[str]) -> dict[Role, Sequence[str]]:
+    """For each role that a node takes on anew, the nodes that could. A former primary that stays on gains nothing."""
+    ends = zip(ROLES, _ending(route, instance), strict=False)
+    return {
+        role: targets if end == NEW else [end]
+        for role, end in ends
+        if end == NEW or (role == "primary" and end != instance.nodes[0])
+    }
 
 
-def replace_secondary(mover: Mover, targets: Sequence[str]) -> Route:
-    primary, secondary = mover.instance.nodes
-    candidates = candidates_of(mover.columns, [primary], mover.open_to("secondary", targets))
-    checks = _mirror_checks(mover, candidates.primaries, secondary, candidates.roles[1][1])
-    return Route(candidates, checks, {"secondary": targets}, lambda nodes: (Step("replace-secondary", nodes[1]),))
+def try_route(mover: Mover, route: Route, targets: Sequence[str]) -> Trial:
+    """Every open end of `route` among `targets`, held to the limits."""
+    ending, gaining = _ending(route, mover.instance), in_question(route, mover.instance, targets)
+    primaries, *secondaries = (
+        open_nodes(mover.restrictions, role, gaining[role]) if role in gaining else [end]
+        for role, end in zip(ROLES, ending, strict=False)
+    )
+    candidates = candidates_of(mover.columns, primaries, secondaries[0] if secondaries else None)
+    new = (nodes for (_, nodes), end in zip(candidates.roles, ending, strict=True) if end == NEW)
+    nodes, checks = tuple(down(mover.columns, [name]) for name in mover.instance.nodes), []
+    if len(route) == 1 and route[0][0] == "f":
+        checks.append(usable_check(mover.columns, nodes[1]))
+    for kind in route:
+        visited = stops(kind, nodes, new)
+        nodes = visited[-1]
+        checks += _checks(mover, kind, visited)
+    return trial_of(candidates, checks)
 
 
-def replace_both(mover: Mover, targets: Sequence[str]) -> Route:
-    """Mirror onto the new primary, fail over to it, and mirror onto the new secondary."""
-    columns, (primary, secondary) = mover.columns, mover.instance.nodes
-    candidates = candidates_of(columns, mover.open_to("primary", targets), mover.open_to("secondary", targets))
-    (_, new_primaries), (_, new_secondaries) = candidates.roles
+def _ending(route: Route, instance: Instance) -> tuple[str, ...]:
+    return stops("".join(route), instance.nodes, repeat(NEW))[-1]
+
+
+def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) -> list[Check]:
+    """What Ganeti checks: each node that takes over as primary, and then the secondary that the move ends with."""
+    columns, instance, copies_first = mover.columns, mover.instance, kind[0] == "r"
+    left_is_down = not columns.hardware.usable[visited[0][copies_first]].all()
+    forced, (primary, *secondary) = mover.ignore_soft_errors or left_is_down, visited[-1]
     checks: list[Check] = []
-    opening: tuple[Step, ...] = ()
-    if _is_down(mover, primary):
-        # The disks can only be copied from a node that is up.
-        checks, opening = _failover_checks(mover, primary, down(columns, [secondary])), (Step("migrate"),)
-        primary, secondary = secondary, primary
-    checks += _mirror_checks(mover, down(columns, [primary]), secondary, new_primaries)
-    checks += _failover_checks(mover, primary, new_primaries)
-    checks += _mirror_checks(mover, new_primaries, primary, new_secondaries)
-
-    def steps_to(nodes: tuple[str, ...]) -> tuple[Step, ...]:
-        return *opening, Step("replace-secondary", nodes[0]), Step("migrate"), Step("replace-secondary", nodes[1])
-
-    return Route(candidates, checks, {"primary": targets, "secondary": targets}, steps_to)
-
-
-def _is_down(mover: Mover, node: str) -> bool:
-    return not mover.columns.hardware.usable[mover.columns.layout.position[node]]
-
-
-def _is_forced(mover: Mover, leaving: str) -> bool:
-    return mover.ignore_soft_errors or _is_down(mover, leaving)
-
-
-def _takeover_checks(mover: Mover, source: str, targets: Positions) -> list[Check]:
-    columns = mover.columns
-    return [
-        migration_check(columns, down(columns, [source]), targets),
-        *primary_checks(columns, mover.instance, targets, _is_forced(mover, source)),
-    ]
-
-
-def _failover_checks(mover: Mover, source: str, targets: Positions) -> list[Check]:
-    columns = mover.columns
-    staying = secondary_checks(columns, mover.instance, targets, down(columns, [source]), _is_forced(mover, source))
-    # A node that is down may report no disk, but the instance's is there already.
-    return _takeover_checks(mover, source, targets) + [
-        check for check in staying if check.rule != "disk" or not _is_down(mover, source)
-    ]
-
-
-def _mirror_checks(mover: Mover, primaries: Positions, leaving: str, targets: Positions) -> list[Check]:
-    return [
-        *secondary_checks(mover.columns, mover.instance, primaries, targets, _is_forced(mover, leaving)),
-        *primary_checks(mover.columns, mover.instance, primaries, forced=True),
-    ]
+    for step, (before, after) in zip(kind, pairwise(visited), strict=True):
+        if step != "r":
+            checks.append(migration_check(columns, before[0], after[0]))
+            checks += primary_checks(columns, instance, after[0], mover.ignore_soft_errors if copies_first else forced)
+    if secondary:
+        checks += secondary_checks(columns, instance, primary, secondary[0], forced)
+    if kind == "r":
+        checks += primary_checks(columns, instance, primary, forced=True)
+    if kind == "f" and left_is_down:
+        # A node that is down may report no disk, but the instance's is there already.
+        return [check for check in checks if check.role == "primary" or check.resource is not DISK]
+    return checks

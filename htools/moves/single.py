@@ -1,78 +1,73 @@
 """Moving one instance: pick the route that its storage allows, and the best nodes along it."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
-from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.kernel.columns import Columns, without_instance
+from htools.kernel.columns import without_instance
 from htools.kernel.limits import primary_checks, secondary_checks
 from htools.kernel.score import baseline_of, scope_of, score_changes
 from htools.kernel.state import State
-from htools.kernel.trial import down, every_refusal, misses_of, nodes_at, ranked, refusals_of, trial_of
+from htools.kernel.trial import down, every_refusal, misses_of, nodes_at, ranked, refusals_of
 from htools.model.instance import MOVABLE, Instance
 from htools.model.options import Options, restrictions_on
 from htools.model.outcomes import Move, Stuck
-from htools.model.refusals import Refusal
+from htools.model.refusals import NodeRefusal
 from htools.model.requests import EvacMode
-from htools.model.restriction import ROLES, bearing_on, open_nodes
-from htools.moves.routes import Mover, Route, fail_over, migrate, replace_both, replace_secondary
+from htools.model.resources import is_needed_for_failover
+from htools.model.restriction import ROLES, avoided, bearing_on, closing
+from htools.moves.routes import Mover, Route, in_question, steps_to, try_route
 
-Way: TypeAlias = Callable[[Mover, Sequence[str]], Route]
-
-DRBD_WAYS: dict[EvacMode, Way] = {"primary-only": fail_over, "secondary-only": replace_secondary, "all": replace_both}
+DRBD_ROUTES: dict[EvacMode, Route] = {"primary-only": ("f",), "secondary-only": ("r",), "all": ("r", "f", "r")}
 
 
-def way_for(instance: Instance, mode: EvacMode) -> Result[Way, Stuck]:
+def route_for(state: State, instance: Instance, mode: EvacMode) -> Result[Route, Stuck]:
     if instance.template == "drbd":
-        return Success(DRBD_WAYS[mode])
+        # The disks can only be copied from a node that is up.
+        fails_over_first = mode == "all" and not state.cluster.nodes[instance.nodes[0]].usable
+        return Success(("f", *DRBD_ROUTES[mode]) if fails_over_first else DRBD_ROUTES[mode])
     if instance.template not in MOVABLE:
         return Failure(Stuck(instance, "immovable"))
-    return Failure(Stuck(instance, "no-secondary")) if mode == "secondary-only" else Success(migrate)
+    return Failure(Stuck(instance, "no-secondary")) if mode == "secondary-only" else Success(("m",))
 
 
-def best_move(
-    state: State, instance: Instance, group: str, targets: Sequence[str], options: Options, way: Way
-) -> Result[Move, Stuck]:
-    """The move onto `targets` that leaves `group` with the best score."""
+def mover_for(state: State, instance: Instance, options: Options) -> Mover:
     columns = without_instance(state.columns, instance)
-    restrictions = restrictions_on(options, state.cluster, instance)
-    route = way(Mover(columns, instance, options.ignore_soft_errors, partial(open_nodes, restrictions)), targets)
-    candidates = route.candidates
-    trial = trial_of(candidates, route.checks)
-    if not trial.passed:
-        misses = misses_of(columns, instance, trial)
-        closed = bearing_on((each for each in restrictions if each.closed), **route.targets)
-        refusals = refusals_of(columns, instance, trial) if len(route.targets) == 1 else ()
-        return Failure(Stuck(instance, "limits" if misses else "nodes", misses, closed, refusals))
+    return Mover(columns, instance, restrictions_on(options, state, instance), options.ignore_soft_errors)
 
-    baseline = baseline_of(columns, scope_of(columns, group))
+
+def best_move(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Move, Stuck]:
+    """The move onto `targets` that leaves `group` with the best score."""
+    columns, instance, trial = mover.columns, mover.instance, try_route(mover, route, targets)
+    if not trial.passed:
+        misses, gaining = misses_of(columns, instance, trial), in_question(route, instance, targets)
+        closed = bearing_on(closing(mover.restrictions), **{str(role): nodes for role, nodes in gaining.items()})
+        refusals = refusals_of(columns, instance, trial) if len(gaining) == 1 else ()
+        return Failure(Stuck(instance, "limits" if misses else "nodes", misses, closed, refusals))
+    baseline, candidates = baseline_of(columns, scope_of(columns, group)), trial.candidates
     scores = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
-    avoided = [each for each in restrictions if not each.closed]
-    nodes = nodes_at(columns, candidates, next(ranked(columns, trial, scores, avoided)))
-    arrivals: dict[str, list[str]] = {
-        role: [name] for role, name in zip(ROLES, nodes, strict=False) if role in route.targets
-    }
-    return Success(
-        Move(
-            instance=instance,
-            group=state.cluster.nodes[nodes[0]].group,
-            nodes=nodes,
-            steps=route.steps_to(nodes),
-            avoided=bearing_on(avoided, **arrivals),
-            overrode=_overridden(columns, instance, nodes, arrivals),
-        )
+    best = next(ranked(columns, trial, scores, avoided(mover.restrictions)))
+    return Success(move_along(mover, route, nodes_at(columns, candidates, best)))
+
+
+def move_along(mover: Mover, route: Route, nodes: tuple[str, ...]) -> Move:
+    layout, gaining = mover.columns.layout, in_question(route, mover.instance, ())
+    arrivals: dict[str, list[str]] = {role: [name] for role, name in zip(ROLES, nodes, strict=False) if role in gaining}
+    return Move(
+        instance=mover.instance,
+        group=layout.group_of[layout.position[nodes[0]]].name,
+        nodes=nodes,
+        steps=steps_to(route, mover.instance, nodes),
+        avoided=bearing_on(avoided(mover.restrictions), **arrivals),
+        overrode=_overridden(mover, nodes, arrivals),
     )
 
 
-def _overridden(
-    columns: Columns, instance: Instance, nodes: tuple[str, ...], arrivals: dict[str, list[str]]
-) -> tuple[Refusal, ...]:
-    """The broken limits that an operator must hear of: exclusion tags, and memory for a failover."""
-    primary = down(columns, nodes[:1])
+def _overridden(mover: Mover, nodes: tuple[str, ...], arrivals: dict[str, list[str]]) -> tuple[NodeRefusal, ...]:
+    """The broken limits that an operator must hear of: exclusion tags, and room for a failover."""
+    columns, instance, primary = mover.columns, mover.instance, down(mover.columns, nodes[:1])
     checks = primary_checks(columns, instance, primary, forced=False) if "primary" in arrivals else []
     if "secondary" in arrivals:
         checks += secondary_checks(columns, instance, primary, down(columns, nodes[1:]), forced=False)
-    grave = [check for check in checks if check.rule in ("exclusion", "memory", "reserve") and not check.planned]
-    return every_refusal(columns, instance, grave)
+    grave = (each for each in checks if not each.resource or is_needed_for_failover(each.resource))
+    return tuple(each for each in every_refusal(columns, instance, grave) if not each.planned)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
-from returns.pipeline import is_successful
-from returns.result import Result, Success
+from returns.curry import partial
+from returns.result import Result
 
-from htools.cluster import place
-from htools.groups import try_batch
+from htools.batch import carry_out
 from htools.kernel.state import State, state_of
 from htools.model.cluster import Cluster
 from htools.model.options import Options
@@ -22,18 +21,19 @@ from htools.model.requests import (
     Relocate,
     Request,
 )
-from htools.model.values import replace
+from htools.model.values import either, replace
 from htools.moves.evacuate import change_group, evacuate
-from htools.moves.secondary import allocate_secondary
+from htools.moves.secondary import search_for_secondary
 from htools.planning.admission import as_evacuation, is_supported
-from htools.planning.hooks import NO_HOOKS, Hooks, anywhere
-from htools.planning.tagged import tag_hooks
+from htools.planning.hooks import NO_HOOKS, Found, Hooks, anywhere
+from htools.planning.tags.hooks import tag_hooks
+from htools.second_try import allocate
 
 Outcome: TypeAlias = Allocation | Survey | Batch | Moves | Denied
 
 
 class Allocator(Struct, frozen=True):
-    """A cluster that is ready for requests. `options` holds the hooks' restrictions too."""
+    """A cluster that is ready for requests. `options` holds the hooks' rules too."""
 
     state: State
     options: Options
@@ -56,26 +56,30 @@ def allocator_for(cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS) -
     hooks += tag_hooks(cluster)
     for prepare in hooks.prepare:
         cluster = prepare(cluster)
-    return Allocator(state_of(cluster), replace(options, restrict=options.restrict + hooks.restrict), hooks)
+    options = replace(options, restrict=options.restrict + hooks.restrict, rules=options.rules + hooks.rules)
+    return Allocator(state_of(cluster, hooks.resources), options, hooks)
 
 
 def answer(allocator: Allocator, request: Request) -> Answer:
     """The instances that `request` moves must be in the cluster: see `admission.with_known_names`."""
-    admitted = admit(allocator, request)
-    if not is_successful(admitted):
-        return Answer(request, admitted.failure(), False, allocator.state)
-    decided = _decide(allocator, request)
-    return replace(decided, warnings=admitted.unwrap() + decided.warnings)
+    return _or_refusal(allocator, request, admit(allocator, request).map(partial(_with_warnings, allocator, request)))
 
 
 def admit(allocator: Allocator, request: Request) -> Result[tuple[str, ...], Denied]:
-    warnings: tuple[str, ...] = ()
-    for admits in (is_supported, *allocator.hooks.admit):
-        verdict = admits(allocator.state.cluster, request)
-        if not is_successful(verdict):
-            return verdict
-        warnings += verdict.unwrap()
-    return Success(warnings)
+    """The warnings of every hook, or the first refusal."""
+    verdict = is_supported(allocator.state.cluster, request)
+    for admits in allocator.hooks.admit:
+        verdict = Result.do(earlier + more for earlier in verdict for more in admits(allocator.state.cluster, request))
+    return verdict
+
+
+def _or_refusal(allocator: Allocator, request: Request, decided: Result[Answer, Denied | Survey]) -> Answer:
+    return either(decided.alt(lambda refusal: Answer(request, refusal, False, allocator.state)))
+
+
+def _with_warnings(allocator: Allocator, request: Request, warnings: tuple[str, ...]) -> Answer:
+    decided = _decide(allocator, request)
+    return replace(decided, warnings=warnings + decided.warnings)
 
 
 def _decide(allocator: Allocator, request: Request) -> Answer:
@@ -86,10 +90,10 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
         case MultiAllocate():
             return _allocate(allocator, request, request.allocations)
         case AllocateSecondary():
-            found = allocate_secondary(state, request.instance, options)
-            if not is_successful(found):
-                return Answer(request, found.failure(), False, state)
-            return Answer(request, found.unwrap(), True, place(state, found.unwrap()))
+            found = allocate(search_for_secondary(state, request.instance, options))
+            return _or_refusal(
+                allocator, request, found.map(lambda new: Answer(request, new, True, carry_out(state, new)))
+            )
         case Relocate():
             after, moves = evacuate(state, as_evacuation(state.cluster, request), options)
             return Answer(request, moves, not moves.stuck, after)
@@ -102,14 +106,13 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
 
 
 def _allocate(allocator: Allocator, request: Allocate | MultiAllocate, allocations: Sequence[Allocate]) -> Answer:
-    state, options, search = allocator.state, allocator.options, allocator.hooks.search
-    searched = (search or anywhere)(try_batch, state, allocations, options)
-    if not is_successful(searched):
-        return Answer(request, searched.failure(), False, state)
-    found = searched.unwrap()
+    found = (allocator.hooks.search or anywhere)(allocator.state, allocations, allocator.options)
+    return _or_refusal(allocator, request, found.map(partial(_as_answer, allocator, request)))
+
+
+def _as_answer(allocator: Allocator, request: Allocate | MultiAllocate, found: Found) -> Answer:
     batch = found.batch
     # The master takes a partial batch for a success, so it has to be asked for.
-    success = not batch.refused or (options.partial and bool(batch.placed))
+    success = not batch.refused or (allocator.options.partial and bool(batch.placed))
     outcome = batch if isinstance(request, MultiAllocate) else (batch.placed or batch.refused)[0]
-    after = found.after if success else state
-    return Answer(request, outcome, success, after, found.note, found.warnings)
+    return Answer(request, outcome, success, found.after if success else allocator.state, found.note, found.warnings)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from returns.result import Failure, Result, Success
 from toolz import groupby
 
-from htools.kernel.usage import footprint
 from htools.model.cluster import Cluster, by_name, in_order
 from htools.model.instance import Instance, Load
+from htools.model.resources import CPU_LOAD, VCPUS, taken_now
 from htools.model.values import BadInput, replace
 
 IDLE = Load(0.0, 0.0, 0.0, 0.0)
@@ -27,10 +27,10 @@ def with_node_loads(cluster: Cluster, cpu_loads: Mapping[str, float]) -> Cluster
     nodes, instances = dict(cluster.nodes), dict(cluster.instances)
     for name, cpu_load in cpu_loads.items():
         node, primaries = nodes[name], hosted.get(name, [])
-        cpus = node.host_cpus + sum(footprint(each, "primary", False).vcpus for each in primaries)
+        cpus = node.host_cpus + sum(taken_now(VCPUS, each) for each in primaries)
         loaded = [_with_cpu_load(each, cpu_load * each.vcpus / max(1, cpus)) for each in primaries]
         instances.update((each.name, each) for each in loaded)
-        guests_load = sum(footprint(each, "primary", False).cpu_load for each in loaded)
+        guests_load = sum(taken_now(CPU_LOAD, each) for each in loaded)
         nodes[name] = replace(node, host_cpu_load=cpu_load - guests_load)
     return replace(cluster, nodes=by_name(nodes.values()), instances=by_name(instances.values()))
 

@@ -4,12 +4,11 @@ from msgspec import Struct
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.groups import try_batch
 from htools.model.requests import Request
 from htools.model.values import BadInput
 from htools.planning.admission import allocations_in
 from htools.planning.answer import Allocator, Answer, admit, answer
-from htools.planning.tagged_sets import bench_for
+from htools.planning.tags.sets import set_request_for
 from htools.sets.report import Review, review
 
 
@@ -23,6 +22,6 @@ def review_sets(allocator: Allocator, request: Request) -> Result[SetReview, Bad
     allocations = allocations_in(request)
     if not allocations:
         return Failure(BadInput("a set is chosen only for new instances; for a move, use `htools explain`"))
-    bench = bench_for(try_batch, allocator.state, allocations, allocator.options)
+    asked = set_request_for(allocator.state, allocations, allocator.options)
     admitted = is_successful(admit(allocator, request))
-    return Success(SetReview(answer(allocator, request), review(bench) if admitted else None))
+    return Success(SetReview(answer(allocator, request), review(asked) if admitted else None))

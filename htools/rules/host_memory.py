@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from htools.kernel.usage import running_memory
 from htools.model.cluster import Cluster, Node, in_order
-from htools.model.tag_forms import BrokenRule
+from htools.model.resources import MEMORY, taken_now
+from htools.model.restriction import Reason
 from htools.model.values import replace
+from htools.model.violation import Violation
 from htools.rules.tags import HOST_MEMORY, stated_host_memory_mib
 
 
@@ -21,18 +22,17 @@ def with_host_memory(cluster: Cluster) -> Cluster:
     return replace(cluster, nodes=cluster.nodes.update(changed))
 
 
-def squeezed_hosts(cluster: Cluster) -> Iterator[BrokenRule]:
+def squeezed_hosts(cluster: Cluster) -> Iterator[Violation]:
     """The nodes whose running instances take some of what the host should keep."""
     running_mib: Counter[str] = Counter()
     for instance in cluster.instances.itervalues():
-        running_mib[instance.nodes[0]] += running_memory(instance)
+        running_mib[instance.nodes[0]] += int(taken_now(MEMORY, instance))
     for name, mib in _kept_mib(cluster).items():
         node, tag = cluster.nodes[name], f"{HOST_MEMORY.head}:{mib}"
         left_mib = max(0, node.total_memory_mib - running_mib[name])
         if left_mib < mib and node.vm_capable and not node.offline:
-            yield BrokenRule(
-                tag, (name,), (), f"{name} has the tag {tag}, but only {left_mib} MiB is left for the host"
-            )
+            reason = Reason("hostmem", tag, amount=left_mib)
+            yield Violation(kind="rule", nodes=(name,), size=mib - left_mib, reason=reason, tag=tag)
 
 
 def _kept_mib(cluster: Cluster) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import get_args
 from msgspec import Struct
 from toolz import groupby
 
-from htools.kernel.room import free_vcpus_and_memory
+from htools.kernel.bounds.room import free_vcpus_and_memory
 from htools.kernel.state import State
 from htools.model.cluster import AllocPolicy, Cluster, Group, Node, in_order
 from htools.model.tags import node_values
@@ -17,7 +17,7 @@ HOST_KEY = "host"
 REST = '""'
 
 
-class Size(Struct, frozen=True, order=True):
+class SetSize(Struct, frozen=True, order=True):
     """In PBS's order: the smallest set comes first and, among equals, the fullest."""
 
     total_cpus: int
@@ -33,7 +33,7 @@ class PlacementSet(Struct, frozen=True):
     name: str | None
     groups: tuple[Group, ...]
     nodes: tuple[str, ...]
-    size: Size
+    size: SetSize
 
     @property
     def title(self) -> str:
@@ -103,7 +103,7 @@ def _is_shared_machine(host: PlacementSet) -> bool:
 
 def _measured(stock: Stock, name: str | None, groups: Sequence[Group], nodes: Sequence[Node]) -> PlacementSet:
     free = [stock.free[node.name] for node in nodes]
-    size = Size(
+    size = SetSize(
         total_cpus=sum(node.total_cpus for node in nodes),
         total_memory_mib=sum(node.total_memory_mib for node in nodes),
         free_vcpus=sum(vcpus for vcpus, _ in free),

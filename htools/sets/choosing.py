@@ -7,15 +7,24 @@ from msgspec import Struct
 from returns.curry import partial
 
 from htools.sets.building import PlacementSet, policy_rank, stock_of
-from htools.sets.job import Job, candidates_for
+from htools.sets.job import SetJob, candidates_for
 from htools.sets.tags import NO_SPAN
-from htools.sets.trying import Attempt, Bench, attempt_anywhere, attempt_in, screened, takers, when_empty, without_n1
+from htools.sets.trying import (
+    Attempt,
+    SetRequest,
+    attempt_anywhere,
+    attempt_in,
+    screened,
+    takers,
+    when_empty,
+    without_n1,
+)
 
 Verdict: TypeAlias = Literal["placed", "span", "wait", "never"]
 
 
-class Choice(Struct, frozen=True):
-    job: Job
+class SetChoice(Struct, frozen=True):
+    job: SetJob
     candidates: Sequence[PlacementSet]
     verdict: Verdict
     # The set that is chosen, or waited for, or that is the largest and still too small.
@@ -26,23 +35,23 @@ class Choice(Struct, frozen=True):
     result: Attempt | None
 
 
-def choose(bench: Bench, job: Job) -> Choice:
-    candidates = candidates_for(stock_of(bench.state), job)
-    for candidate, attempt in takers(bench, candidates):
-        return Choice(job, candidates, "placed", candidate, attempt, attempt)
-    return _without_a_taker(bench, job, candidates)
+def choose(asked: SetRequest, job: SetJob) -> SetChoice:
+    candidates = candidates_for(stock_of(asked.state), job)
+    for candidate, attempt in takers(asked, candidates):
+        return SetChoice(job, candidates, "placed", candidate, attempt, attempt)
+    return _without_a_taker(asked, job, candidates)
 
 
-def _without_a_taker(bench: Bench, job: Job, candidates: Sequence[PlacementSet]) -> Choice:
-    empty, anywhere, decided = when_empty(bench), attempt_anywhere(bench), partial(Choice, job, candidates)
-    pool_has_room = anywhere.fits or (bench.options.partial and bool(anywhere.batch.placed))
-    may_span = not job.uses_sets or not (job.anchors or NO_SPAN.head in bench.state.cluster.tags)
+def _without_a_taker(asked: SetRequest, job: SetJob, candidates: Sequence[PlacementSet]) -> SetChoice:
+    empty, anywhere, decided = when_empty(asked), attempt_anywhere(asked), partial(SetChoice, job, candidates)
+    pool_has_room = anywhere.fits or (asked.options.partial and bool(anywhere.batch.placed))
+    may_span = not job.uses_sets or not (job.anchors or NO_SPAN.head in asked.state.cluster.tags)
 
     # To span is also to try the groups that have no keys, so there is no need to wait for those.
     worth_waiting_for = [each for each in candidates if each.name or not may_span]
-    for awaited, _ in takers(empty, _nearest_first(bench, worth_waiting_for)):
-        lacks_room = screened(bench, [awaited])[0] < 1
-        attempt = attempt_in(without_n1(bench) if lacks_room else bench, awaited)
+    for awaited, _ in takers(empty, _nearest_first(asked, worth_waiting_for)):
+        lacks_room = screened(asked, [awaited])[0] < 1
+        attempt = attempt_in(without_n1(asked) if lacks_room else asked, awaited)
         return decided("wait", awaited, attempt, None if pool_has_room else anywhere)
     if pool_has_room and may_span:
         return decided("span" if job.uses_sets else "placed", None, None, anywhere)
@@ -54,12 +63,12 @@ def _without_a_taker(bench: Bench, job: Job, candidates: Sequence[PlacementSet])
     return decided("never", largest, attempt_in(empty, largest) if largest else None, None)
 
 
-def _nearest_first(bench: Bench, candidates: Sequence[PlacementSet]) -> list[PlacementSet]:
+def _nearest_first(asked: SetRequest, candidates: Sequence[PlacementSet]) -> list[PlacementSet]:
     """The set to wait for is the one in which there is least to free."""
 
     def distance(pair: tuple[PlacementSet, float]) -> tuple[float, ...]:
         candidate, share = pair
         return policy_rank(candidate), -share, -candidate.size.free_memory_mib
 
-    pairs = zip(candidates, screened(bench, candidates), strict=True)
+    pairs = zip(candidates, screened(asked, candidates), strict=True)
     return [candidate for candidate, _ in sorted(pairs, key=distance)]

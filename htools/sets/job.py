@@ -16,7 +16,7 @@ from htools.sets.building import PlacementSet, Stock, in_trying_order, pool_of, 
 from htools.sets.tags import KEY, anchor_names, keys_in, keys_on, with_tag
 
 
-class Job(Struct, frozen=True):
+class SetJob(Struct, frozen=True):
     requests: tuple[Allocate, ...]
     # The groups that every one of its instances may go to, and the keys in force in each.
     groups: tuple[Group, ...]
@@ -26,7 +26,7 @@ class Job(Struct, frozen=True):
     uses_sets: bool
 
 
-def job_of(cluster: Cluster, requests: Sequence[Allocate]) -> Job:
+def job_of(cluster: Cluster, requests: Sequence[Allocate]) -> SetJob:
     instances = [request.instance for request in requests]
     anchors = anchors_of(cluster, instances)
     own = own_keys(instances, anchors)
@@ -35,7 +35,7 @@ def job_of(cluster: Cluster, requests: Sequence[Allocate]) -> Job:
     shared = tuple(group for group in reachable if all(group.name in names for names in open_to))
     keys = {group.name: keys_in(cluster, group, own) for group in reachable}
     uses_sets = bool(anchors or own) or (any(keys.values()) and not any(map(is_in_reservation, instances)))
-    return Job(tuple(requests), shared, keys, anchors, uses_sets)
+    return SetJob(tuple(requests), shared, keys, anchors, uses_sets)
 
 
 def is_in_reservation(instance: Instance) -> bool:
@@ -63,7 +63,7 @@ def own_keys(instances: Sequence[Instance], anchors: Sequence[Instance]) -> tupl
     return next(filter(None, map(keys_on, (*instances, *anchors))), ())
 
 
-def candidates_for(stock: Stock, job: Job) -> list[PlacementSet]:
+def candidates_for(stock: Stock, job: SetJob) -> list[PlacementSet]:
     """Its sets, in order. Groups that have no keys are offered whole."""
     if not job.uses_sets:
         return []

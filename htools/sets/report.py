@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from htools.model.outcomes import Survey
 from htools.sets.building import PlacementSet, host_sets, pool_of, stock_of
-from htools.sets.choosing import Choice, choose
+from htools.sets.choosing import SetChoice, choose
 from htools.sets.job import job_of
-from htools.sets.trying import Bench, attempt_in, refusal_in, screened, when_empty, without_n1
+from htools.sets.trying import SetRequest, attempt_in, refusal_in, screened, when_empty, without_n1
 
 # A set that is `busy` would take the request if it were empty; one that is `unfit` would not. One that `has room`
 # comes after the chosen set and is within every limit; since it is never reached, it is spared the N+1 check.
@@ -26,32 +26,32 @@ class Judged(Struct, frozen=True):
 
 
 class Review(Struct, frozen=True):
-    choice: Choice
+    choice: SetChoice
     sets: tuple[Judged, ...]
     all_set: PlacementSet
     hosts: tuple[PlacementSet, ...]
 
 
-def review(bench: Bench) -> Review:
-    job, stock = job_of(bench.state.cluster, bench.requests), stock_of(bench.state)
-    choice = choose(bench, job)
+def review(asked: SetRequest) -> Review:
+    job, stock = job_of(asked.state.cluster, asked.requests), stock_of(asked.state)
+    choice = choose(asked, job)
     return Review(
-        choice, tuple(_verdicts(bench, choice)), pool_of(stock, job.groups), tuple(host_sets(stock, job.groups))
+        choice, tuple(_verdicts(asked, choice)), pool_of(stock, job.groups), tuple(host_sets(stock, job.groups))
     )
 
 
-def _verdicts(bench: Bench, choice: Choice) -> Iterator[Judged]:
-    empty, is_reached = when_empty(bench), True
-    for candidate, share in zip(choice.candidates, screened(bench, choice.candidates), strict=True):
+def _verdicts(asked: SetRequest, choice: SetChoice) -> Iterator[Judged]:
+    empty, is_reached = when_empty(asked), True
+    for candidate, share in zip(choice.candidates, screened(asked, choice.candidates), strict=True):
         if choice.verdict == "placed" and candidate is choice.subject:
             is_reached = False
-            yield Judged(candidate, "chosen", len(bench.requests))
+            yield Judged(candidate, "chosen", len(asked.requests))
         else:
-            yield _judge(bench if is_reached and share >= 1 else without_n1(bench), empty, candidate)
+            yield _judge(asked if is_reached and share >= 1 else without_n1(asked), empty, candidate)
 
 
-def _judge(bench: Bench, empty: Bench, candidate: PlacementSet) -> Judged:
-    now = attempt_in(bench, candidate)
+def _judge(asked: SetRequest, empty: SetRequest, candidate: PlacementSet) -> Judged:
+    now = attempt_in(asked, candidate)
     if now.fits:
         return Judged(candidate, "has room", len(now.batch.placed))
     at_best = attempt_in(empty, candidate)

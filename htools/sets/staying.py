@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 
-from htools.model.cluster import Cluster, Node, in_order
+from htools.model.census import Census
+from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
-from htools.model.restriction import Restriction
-from htools.model.tag_forms import BrokenRule
+from htools.model.names import short_names
+from htools.model.restriction import Reason, Restriction
+from htools.model.tags import node_values
 from htools.sets.building import set_names
 from htools.sets.job import anchors_of, is_in_reservation, own_keys
-from htools.sets.tags import keys_in, tag_for
+from htools.sets.tags import keys_in, tag_for, with_tag
 
 
-def keep_in_set(cluster: Cluster, instance: Instance) -> Iterator[Restriction]:
+def keep_in_set(census: Census, instance: Instance) -> Iterator[Restriction]:
+    if len(instance.nodes) == instance.node_count:
+        yield from _outside_its_sets(census, instance)
+        yield from _apart_from_its_family(census, instance)
+
+
+def _outside_its_sets(census: Census, instance: Instance) -> Iterator[Restriction]:
     """The nodes outside each of its sets are avoided, so a full leaf gives way to the spine before any other node."""
-    if len(instance.nodes) < instance.node_count:
-        return
+    cluster = census.cluster
     anchors = anchors_of(cluster, [instance])
     own = own_keys([instance], anchors)
     if is_in_reservation(instance) and not (own or anchors):
@@ -22,38 +29,35 @@ def keep_in_set(cluster: Cluster, instance: Instance) -> Iterator[Restriction]:
     # Sets end at the edge of a group. In an anchor's group its sets count, and elsewhere the instance's own.
     leaders = {_primary(cluster, each).group: each for each in (instance, *anchors)}
     for leader in leaders.values():
-        whose = "its placement set" if leader is instance else f"{leader.name}'s placement set"
-        for name, outside in _outside_each_set(cluster, _primary(cluster, leader), own):
-            yield Restriction(outside, f"outside {whose} {name}", ("primary",), closed=False)
+        home = _primary(cluster, leader)
+        for name, inside in _sets_of(census, home, own):
+            outside = census.nodes_in[home.group] - inside
+            reason = Reason("own-set" if leader is instance else "anchor-set", place=name, names=(leader.name,))
+            yield Restriction(outside, reason, ("primary",), closed=False, binds=leader is instance)
 
 
-def parted_families(cluster: Cluster) -> Iterator[BrokenRule]:
-    for instance in in_order(cluster.instances):
-        anchors = anchors_of(cluster, [instance])
-        own = own_keys([instance], anchors)
-        for anchor in anchors:
-            if not _share_a_set(cluster, _primary(cluster, instance), _primary(cluster, anchor), own):
-                tag, nodes = tag_for(anchor, [instance]), (instance.nodes[0], anchor.nodes[0])
-                reason = f"{instance.name} has the tag {tag}, but {nodes[0]} and {nodes[1]} share no placement set"
-                yield BrokenRule(tag, nodes, (instance.name, anchor.name), reason)
+def _apart_from_its_family(census: Census, instance: Instance) -> Iterator[Restriction]:
+    """A tie binds both ends, so that a plan takes neither away from the other."""
+    cluster = census.cluster
+    followers = (each for name in short_names(instance.name) for each in census.tagged(with_tag(name)))
+    for follower in dict.fromkeys([instance, *followers]):
+        anchors = anchors_of(cluster, [follower])
+        for anchor in (each for each in anchors if instance.name in (each.name, follower.name)):
+            other = anchor if follower.name == instance.name else follower
+            sets = _sets_of(census, _primary(cluster, other), own_keys([follower], anchors))
+            apart = census.node_names.difference(other.nodes[:1], *(inside for _, inside in sets))
+            reason = Reason("family", tag_for(anchor, [follower]), follower.name, (other.name,))
+            yield Restriction(apart, reason, ("primary",), False, quiet=True, steers=False, binds=True, quota=1)
 
 
 def _primary(cluster: Cluster, instance: Instance) -> Node:
     return cluster.nodes[instance.nodes[0]]
 
 
-def _sets_of(cluster: Cluster, node: Node, own: tuple[str, ...]) -> list[tuple[str, str]]:
-    """Each set of a node, after the key that gives it."""
-    keys = keys_in(cluster, cluster.groups[node.group], own)
-    return [(key, name) for key in keys for name in set_names(cluster, node, key)]
-
-
-def _outside_each_set(cluster: Cluster, home: Node, own: tuple[str, ...]) -> Iterator[tuple[str, frozenset[str]]]:
-    for key, name in _sets_of(cluster, home, own):
-        peers = (node for node in cluster.nodes.itervalues() if node.group == home.group)
-        yield name, frozenset(node.name for node in peers if name not in set_names(cluster, node, key))
-
-
-def _share_a_set(cluster: Cluster, one: Node, other: Node, own: tuple[str, ...]) -> bool:
-    common = set(_sets_of(cluster, one, own)) & set(_sets_of(cluster, other, own))
-    return one.name == other.name or (one.group == other.group and bool(common))
+def _sets_of(census: Census, home: Node, own: tuple[str, ...]) -> Iterator[tuple[str, frozenset[str]]]:
+    """The name and the nodes of each set that holds `home`."""
+    cluster, peers = census.cluster, census.nodes_in[home.group]
+    for key in keys_in(cluster, cluster.groups[home.group], own):
+        by_value = [census.nodes_tagged[f"{key}:{value}"] for value in node_values(key, home.tags)]
+        members = [peers & tagged for tagged in by_value] or [peers & census.nodes_without(key)]
+        yield from zip(set_names(cluster, home, key), members, strict=False)

@@ -6,10 +6,10 @@ from htools.model.cluster import Cluster, Group
 from htools.model.instance import Instance
 from htools.model.names import short_names
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, malformed_tags, read_tags
-from htools.model.tags import SET_STEMS
+from htools.model.tags import SET_STEMS, WITH_HEAD
 
 KEY = TagForm("htools:pset", (WORD,), "htools:pset:KEY, with no colon in KEY", ("cluster", "group", "instance"))
-WITH = TagForm("htools:pset-with", (WORD,), "htools:pset-with:INSTANCE", ("instance",))
+WITH = TagForm(WITH_HEAD, (WORD,), "htools:pset-with:INSTANCE", ("instance",))
 EXPLICIT = TagForm("htools:pset-explicit", (), "htools:pset-explicit, with nothing after it", ("cluster",))
 NO_SPAN = TagForm("htools:pset-nospan", (), "htools:pset-nospan, with nothing after it", ("cluster",))
 FORMS = (KEY, WITH, EXPLICIT, NO_SPAN)

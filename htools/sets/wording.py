@@ -2,11 +2,11 @@
 
 from htools.model.cluster import Cluster
 from htools.model.words import listing
-from htools.sets.choosing import Choice
+from htools.sets.choosing import SetChoice
 from htools.sets.tags import EXPLICIT, KEY, NO_SPAN, tag_for
 
 
-def choice_text(cluster: Cluster, choice: Choice) -> str:
+def choice_text(cluster: Cluster, choice: SetChoice) -> str:
     subject = choice.subject
     if not choice.job.uses_sets:
         return "no placement sets apply to this request"
@@ -25,7 +25,7 @@ def choice_text(cluster: Cluster, choice: Choice) -> str:
     return "the request can never be placed as things are, in a placement set or across them, even on empty nodes"
 
 
-def _waiting(choice: Choice, title: str) -> str:
+def _waiting(choice: SetChoice, title: str) -> str:
     placed, asked = len(choice.in_subject.batch.placed) if choice.in_subject else 0, len(choice.job.requests)
     room = f"room for only {placed} of its {asked} instances" if placed else "no room for it"
     # To drop the tags is a way out only if the pool as a whole has the room.
@@ -33,20 +33,20 @@ def _waiting(choice: Choice, title: str) -> str:
     return f"the request must wait for {title}, which could hold it when empty but has {room} now; {way_out}"
 
 
-def _binding_tags(choice: Choice) -> str:
+def _binding_tags(choice: SetChoice) -> str:
     job = choice.job
     if job.anchors:
         return listing(tag_for(anchor, [each.instance for each in job.requests]) for anchor in job.anchors)
     return listing(sorted({f"{KEY.head}:{key}" for keys in job.keys.values() for key in keys}))
 
 
-def _ban(choice: Choice) -> str:
+def _ban(choice: SetChoice) -> str:
     if choice.job.anchors:
         return f"{_binding_tags(choice)} allows no other set; drop that tag"
     return f"the cluster's tag {NO_SPAN.head} forbids spanning; drop that tag, or change the request or the sets"
 
 
-def _why_no_set(cluster: Cluster, choice: Choice) -> str:
+def _why_no_set(cluster: Cluster, choice: SetChoice) -> str:
     job = choice.job
     family = listing(anchor.name for anchor in job.anchors) if job.anchors else None
     if choice.candidates:
@@ -59,6 +59,6 @@ def _why_no_set(cluster: Cluster, choice: Choice) -> str:
     return f"no node has a tag for {_binding_tags(choice)}{explicit}"
 
 
-def _down_nodes(cluster: Cluster, choice: Choice) -> str:
+def _down_nodes(cluster: Cluster, choice: SetChoice) -> str:
     down = sorted({name for each in choice.candidates for name in each.nodes if not cluster.nodes[name].usable})
     return f" (not counting {listing(down)}, offline or drained)" if down else ""

@@ -3,13 +3,15 @@
 import pytest
 from returns.pipeline import is_successful
 
-from htools.groups import try_batch, try_mg_alloc
+from htools import second_try
+from htools.batch import try_batch
 from htools.kernel.state import state_of
 from htools.model.options import Options
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.requests import Allocate
 from htools.model.restriction import Restriction
 from htools.model.values import replace
+from htools.search import search_for
 from tests.clusters import GIB, ROOMY, cluster, group, node, vm
 
 TWO_GROUPS = [node("a1"), node("a2"), node("b1", group="b"), node("b2", group="b")]
@@ -17,7 +19,9 @@ THREE = [node("n1"), node("n2"), node("n3")]
 
 
 def allocate(on, instance, group=None, **options):
-    return try_mg_alloc(state_of(on), Allocate(instance, instance.node_count, group), Options(**options))
+    return second_try.allocate(
+        search_for(state_of(on), Allocate(instance, instance.node_count, group), Options(**options))
+    )
 
 
 def placed(on, instance, group=None, **options):

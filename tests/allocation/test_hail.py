@@ -102,4 +102,4 @@ def test_bad_usage_is_status_2():
 def test_a_plain_request_imports_no_feature():
     imported = run("hail", EXAMPLE, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "htools.groups" in imported
-    assert not re.findall(r"htools\.(?:rules|sets|reservations|clones|live|store)\b|\b(?:rich|sqlite3)\b", imported)
+    assert not re.findall(r"htools\.(?:sets|reservations|clones|live|store)\b|\b(?:rich|sqlite3)\b", imported)

@@ -1,6 +1,6 @@
 """What must hold on any cluster."""
 
-import pickle
+import copy
 
 import numpy as np
 import pytest
@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 from msgspec import Struct, structs
 from returns.pipeline import is_successful
 
-from htools.cluster import place
-from htools.groups import try_mg_alloc
-from htools.kernel.outage import left_over
-from htools.kernel.redundancy import is_hopeless, losses
+from htools.batch import carry_out
+from htools.kernel.n1.outage import left_over
+from htools.kernel.n1.redundancy import is_hopeless, losses
 from htools.kernel.score import baseline_of, scope_of, score_changes, score_terms
+from htools.kernel.series import place_series
 from htools.kernel.state import add_instance, remove_instance, state_of
-from htools.kernel.streak import place_streak
 from htools.kernel.trial import candidates_of
 from htools.model.cluster import in_order
 from htools.model.instance import LOCAL_STORAGE
@@ -23,6 +22,8 @@ from htools.model.options import Options
 from htools.model.requests import Allocate, ChangeGroup, Evacuate, MultiAllocate
 from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
+from htools.search import search_for
+from htools.second_try import allocate
 from tests.clusters import Dice
 
 seeds = st.integers(0, 10**6)
@@ -61,8 +62,8 @@ def filled(dice, steps):
     for at in range(steps):
         yield state
         instance = dice.instance(f"new{at}")
-        found = try_mg_alloc(state, Allocate(instance, instance.node_count), Options(check_n1=False))
-        state = place(state, found.unwrap()) if is_successful(found) else state
+        found = allocate(search_for(state, Allocate(instance, instance.node_count), Options(check_n1=False)))
+        state = carry_out(state, found.unwrap()) if is_successful(found) else state
 
 
 @given(seeds)
@@ -70,7 +71,7 @@ def test_answering_changes_none_of_its_inputs(seed):
     dice = Dice(seed)
     allocator = allocator_for(dice.cluster(), Options())
     request = any_request(dice, allocator.state.cluster)
-    before = pickle.loads(pickle.dumps((allocator.state, request)))
+    before = copy.deepcopy((allocator.state, request))
     answer(allocator, request)
     assert as_values(allocator.state) == as_values(before[0])
     assert request == before[1]
@@ -141,11 +142,11 @@ def test_a_hopeless_failure_stays_fatal_after_any_placement(seed):
 
 @settings(max_examples=30)
 @given(seeds)
-def test_a_streak_makes_the_allocators_choices(seed):
+def test_a_series_makes_the_allocators_choices(seed):
     dice = Dice(seed, features={"exclusion", "location", "stopped"})
     state, instance = state_of(dice.cluster()), dice.instance("new")
-    after, streak = place_streak(state, in_order(state.cluster.groups), instance, "abcdef", check_n1=True)
-    for copy in streak:
-        request = Allocate(replace(instance, name=copy.name), instance.node_count)
-        state = place(state, try_mg_alloc(state, request, Options()).unwrap())
+    after, series = place_series(state, in_order(state.cluster.groups), instance, "abcdef", check_n1=True)
+    for placed in series:
+        request = Allocate(replace(instance, name=placed.name), instance.node_count)
+        state = carry_out(state, allocate(search_for(state, request, Options())).unwrap())
     assert as_values(after) == as_values(state)

@@ -31,10 +31,10 @@ def checked_explanation(allocator, request, node, instance=None):
 
 def assert_funnels_agree_with_the_allocator(choice):
     reports = {report.funnel.group.name: report for report in choice.groups}
-    assert len(reports) == len(choice.stage.contests)
-    for contest in choice.stage.contests:
-        report = reports[contest.group.name]
-        funnel, result = report.funnel, contest.result
+    assert len(reports) == len(choice.decision.replays)
+    for replay in choice.decision.replays:
+        report = reports[replay.group.name]
+        funnel, result = report.funnel, replay.result
         for side in funnel.sides:
             accounted = [*side.left, *(name for cut in side.cuts for name in cut.nodes)]
             assert len(accounted) == len(set(accounted)) == funnel.node_count
@@ -67,7 +67,7 @@ def assert_the_last_choice_is_the_answer(detail):
     assert (winner.nodes if winner else ()) == turn.nodes
     if isinstance(turn.fate, Allocation):
         assert winner.score == approx(turn.fate.placement.score)
-    if detail.choices and not turn.nodes and detail.choices[-1].stage.purpose == "move":
+    if detail.choices and not turn.nodes and detail.choices[-1].decision.purpose == "move":
         assert not detail.choices[-1].groups[0].funnel.candidates
 
 
@@ -79,7 +79,7 @@ def assert_each_node_stands_as_the_funnel_says(cluster, detail):
         (group,) = [each for each in report.choice.groups if each.funnel.group.name == node.group]
         for side, standing in zip(group.funnel.sides, report.standings, strict=True):
             assert bool(standing.cuts) == (node.name not in side.left)
-            chosen = dict(zip(("primary", "secondary"), report.choice.stage.chosen, strict=False)).get(side.role)
+            chosen = dict(zip(("primary", "secondary"), report.choice.decision.chosen, strict=False)).get(side.role)
             assert (standing.best is not None and standing.best.margin == "won") == (chosen == node.name)
             if standing.best:
                 assert group.best

@@ -4,8 +4,9 @@ import json
 
 from htools.formats.check_report import check_text, finding_text
 from htools.model.options import Options
+from htools.model.violation import Violation
 from htools.planning.answer import allocator_for
-from htools.planning.check import Finding, findings_in
+from htools.planning.check import findings_in
 from tests.clusters import cluster, node, vm
 from tests.commands import run
 from tests.explain.asking import nodes
@@ -62,7 +63,7 @@ def test_instances_on_an_offline_node():
 
 
 def test_the_text_is_short_and_cannot_steer_the_terminal():
-    findings = [Finding(kind="new kind", reason=f"fault \x1b[2J{number}") for number in range(25)]
+    findings = [Violation(kind="new kind", reason=f"fault \x1b[2J{number}") for number in range(25)]
     lines = check_text(cluster(nodes(2)), findings).splitlines()
     assert lines[:2] == ["New kind:", "  fault \\x1b[2J0"]
     assert lines[-3:] == ["  and 5 more, which --json lists", "", "25 problems found in 2 nodes and 0 instances."]

@@ -3,8 +3,9 @@
 import pytest
 
 from htools.formats.phrases import need_and_room
-from htools.model.refusals import Refusal
+from htools.model.refusals import NodeRefusal
 from htools.model.requests import Evacuate, Relocate
+from htools.model.resources import MEMORY
 from htools.model.values import replace
 from tests.clusters import ROOMY, cluster, group, node, vm
 from tests.explain.asking import as_json, new, nodes
@@ -24,7 +25,7 @@ def reason(before, request):
     ],
 )
 def test_need_and_room_come_in_one_unit_that_shows_the_difference(need, room, texts):
-    assert need_and_room(Refusal("memory", "n1", need=need, room=room)) == texts
+    assert need_and_room(NodeRefusal("memory", "n1", need=need, room=room, unit=MEMORY.unit)) == texts
 
 
 def test_nodes_that_were_not_in_question_may_have_the_room():

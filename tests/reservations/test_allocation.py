@@ -10,6 +10,7 @@ from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
+from htools.planning.check import findings_in
 from htools.planning.reservations.check import reservation_findings
 from htools.planning.reservations.hooks import reservation_hooks, reserved_at
 from htools.planning.reservations.opening import earliest_placement
@@ -177,7 +178,8 @@ def test_check_finds_what_was_placed_behind_the_allocators_back():
 
     def found(now):
         reserved = reserved_on(place, [f"{TEAM} Nodes=n[3-4]"], now)
-        return reservation_findings(reserved, allocator_for(place, Options()))
+        allocator = allocator_for(place, Options(), reservation_hooks(reserved))
+        return findings_in(allocator, [lambda _: reservation_findings(reserved, allocator)])
 
     assert [(each.kind, *each.instances, *each.nodes) for each in found(DURING)] == [
         ("outsiders", "outsider", "n3"),

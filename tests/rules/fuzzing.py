@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from itertools import count
 
+from htools.formats.check_report import finding_text
 from htools.formats.iallocator.reply import reply_to
 from htools.formats.set_report import report_text, set_report
 from htools.model.cluster import in_order
@@ -13,8 +14,9 @@ from htools.model.outcomes import Denied
 from htools.model.requests import Evacuate, MultiAllocate
 from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
+from htools.planning.check import findings_in
 from htools.planning.set_review import review_sets
-from htools.planning.tagged_check import broken_rules, unusable_tags
+from htools.planning.tags.faults import unusable_tags
 from tests.rules.tagging import REQUEST_TYPES, TagDice
 
 SOUND = (
@@ -70,7 +72,7 @@ def try_seed(seed):
     site = scribbled_cluster(dice.random, dice.tagged_cluster(set_chance=0.3))
     allocator = allocator_for(site, Options(check_n1=False))
     faults = [each.reason for each in unusable_tags(site)]
-    assert all(each.tag in each.reason for each in broken_rules(site))
+    assert all(each.tag in finding_text(site, each) for each in findings_in(allocator) if each.kind == "rule")
 
     request = dice.request(site, dice.random.choice(REQUEST_TYPES))
     if isinstance(request, MultiAllocate):

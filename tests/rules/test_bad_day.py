@@ -63,6 +63,6 @@ def test_nodes_over_a_ratio_are_listed():
     hosts = [node("n1", cpus=4), node("n2", total_spindles=1), node("n3")]
     guests = [vm("a", template="rbd", vcpus=24, on=["n1"]), vm("b", on=["n3", "n2"], spindle_use=48)]
     assert sorted(text for kind, text in found(cluster(hosts, guests)) if kind == "overcommit") == [
-        "the instances on n1 take 24 vCPUs, but the policy's vCPU ratio leaves them 16",
-        "the instances on n2 take 48 units of spindle use, but the policy's spindle ratio leaves them 32",
+        "n1 has 16 vCPUs left under the policy's vCPU ratio when empty, but its instances take 24",
+        "n2 has 32 units of spindle use left under the policy's spindle ratio when empty, but its instances take 48",
     ]

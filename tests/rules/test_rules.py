@@ -2,6 +2,7 @@
 
 import pytest
 
+from htools.formats.check_report import finding_text
 from htools.formats.iallocator.reply import reply_to
 from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
@@ -45,7 +46,7 @@ def ballast(name):
 
 
 def broken(site):
-    return [each.reason for each in findings_in(allocator_for(site, Options())) if each.kind == "rule"]
+    return [finding_text(site, each) for each in findings_in(allocator_for(site, Options())) if each.kind == "rule"]
 
 
 def test_a_required_tag_beats_the_score_for_both_roles():

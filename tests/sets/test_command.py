@@ -42,14 +42,14 @@ def test_a_move_is_one_clear_error():
 
 @pytest.mark.parametrize(
     ("tag", "imported"),
-    [("service:db", set()), ("htools:clone:db", {"rules"}), ("htools:pset:rack", {"sets"})],
+    [("service:db", False), ("htools:clone:db", False), ("htools:pset:rack", True)],
 )
-def test_hail_imports_a_feature_only_when_its_tag_is_met(tag, imported):
+def test_hail_imports_the_sets_only_when_their_tag_is_met(tag, imported):
     bystander = vm("old", on=["n1", "n2"], tags=("htools:clone:web", "htools:pset:rack"))
     site = cluster(racks("aab"), [bystander], tags=["htools:iextags:service", "htools:clonemax:web:rack:1"])
     asked = json.dumps(message(site, allocate(vm("x", tags=(tag,)))))
     trace = run("hail", stdin=asked, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert {name for name in ("rules", "sets") if f"htools.{name}" in trace} == imported
+    assert ("htools.sets" in trace) == imported
 
 
 def test_explain_shows_the_set_and_the_rule():

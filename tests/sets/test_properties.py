@@ -1,7 +1,7 @@
 """The choice of a set, held against the plain batch allocator tried in each set, with no screen and no early end."""
 
+from htools.batch import try_batch
 from htools.formats.set_report import set_report
-from htools.groups import try_batch
 from htools.kernel.state import remove_instance
 from htools.model.options import Options
 from htools.model.requests import MultiAllocate
@@ -9,7 +9,7 @@ from htools.model.restriction import Restriction
 from htools.model.values import replace
 from htools.planning.answer import allocator_for
 from htools.planning.set_review import review_sets
-from htools.planning.tagged_sets import bench_for
+from htools.planning.tags.sets import set_request_for
 from htools.sets.trying import screened
 from tests.rules.tagging import TagDice
 
@@ -41,7 +41,7 @@ def check_choice(seed):
     assert reviewed.answer.success == (report.outcome in ("placed", "span"))
 
     takers = [(each, placement) for each in report.sets if (placement := placed_in(allocator, request, each.nodes))]
-    shares = screened(bench_for(try_batch, allocator.state, request.allocations, allocator.options), candidates)
+    shares = screened(set_request_for(allocator.state, request.allocations, allocator.options), candidates)
     assert all(shares[report.sets.index(each)] >= 1 for each, _ in takers)
     assert takers or all(each.verdict in ("busy", "unfit") for each in report.sets)
     if takers:

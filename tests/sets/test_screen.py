@@ -2,10 +2,9 @@
 
 import pytest
 
-from htools.groups import try_batch
 from htools.model.options import Options
 from htools.planning.answer import allocator_for
-from htools.planning.tagged_sets import bench_for
+from htools.planning.tags.sets import set_request_for
 from htools.sets.building import stock_of
 from htools.sets.job import candidates_for, job_of
 from htools.sets.trying import screened
@@ -29,5 +28,5 @@ def test_the_small_rack_is_ruled_out_and_the_large_one_is_not(sizes_gib, tag):
     allocator = allocator_for(cluster(nodes, tags=tags), Options())
     state, requests = allocator.state, [new(vm(f"new{gib}", gib, template="rbd", tags=(tag,))) for gib in sizes_gib]
     candidates = candidates_for(stock_of(state), job_of(state.cluster, requests))
-    small, large = screened(bench_for(try_batch, state, requests, allocator.options), candidates)
+    small, large = screened(set_request_for(state, requests, allocator.options), candidates)
     assert small < large == 1

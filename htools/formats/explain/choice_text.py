@@ -6,6 +6,7 @@ from toolz import groupby, valmap
 
 from htools.formats.explain.words import cut_label, cut_lines, margin_text, n1_lines, rule_of, score_text, term_label
 from htools.formats.phrases import counted, listing
+from htools.formats.rule_words import reason_text
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Placement
@@ -23,7 +24,7 @@ LABEL_WIDTH = 19
 def choice_lines(cluster: Cluster, instance: Instance, choice: Choice, node: NodeReport | None) -> Iterator[list[str]]:
     """As paragraphs."""
     reports = choice.groups
-    if choice.stage.purpose == "choose-group":
+    if choice.decision.purpose == "choose-group":
         if reports:
             yield ["The group is the one that a new instance of this size would go to:"]
         yield from _group_paragraphs(cluster, instance, reports, choice.winner)
@@ -115,7 +116,7 @@ def _side_lines(cluster: Cluster, instance: Instance, side: Side) -> Iterator[st
     yield from _rows(len(side.left), "left", listing(side.left, 3) if side.left else "")
     for restriction in side.avoided[:MOST_RESTRICTIONS]:
         names = listing(sorted(restriction.nodes), 3)
-        yield from _rows(len(restriction.nodes), "of them avoided", restriction.reason, names)
+        yield from _rows(len(restriction.nodes), "of them avoided", reason_text(restriction.reason), names)
 
 
 def _rows(count: int, label: str, first: str, *more: str) -> list[str]:

@@ -16,6 +16,7 @@ from htools.formats.explain.words import (
 from htools.formats.iallocator.reply import reply_to
 from htools.formats.phrases import has_amounts
 from htools.formats.reasons import warnings_of
+from htools.formats.rule_words import reason_text
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Placement
@@ -57,7 +58,7 @@ def _detail(explanation: Explanation, detail: Detail) -> Json:
 
 def _choice(cluster: Cluster, instance: Instance, choice: Choice) -> Json:
     return {
-        "purpose": choice.stage.purpose,
+        "purpose": choice.decision.purpose,
         "groups": [_group(cluster, instance, report, choice.winner) for report in choice.groups],
         "terms_before": choice.terms_before,
         "contenders": [_contender(each, choice.winner) for each in choice.contenders],
@@ -81,7 +82,7 @@ def _side(cluster: Cluster, instance: Instance, side: Side) -> Json:
     return {
         "removed": [_cut(cluster, instance, cut) for cut in side.cuts],
         "left": side.left,
-        "avoided": [{"nodes": sorted(each.nodes), "reason": each.reason} for each in side.avoided],
+        "avoided": [{"nodes": sorted(each.nodes), "reason": reason_text(each.reason)} for each in side.avoided],
     }
 
 

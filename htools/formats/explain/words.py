@@ -14,13 +14,14 @@ from htools.formats.phrases import (
     wanted,
 )
 from htools.formats.reasons import why_denied, why_refused, why_stuck
+from htools.formats.rule_words import reason_text
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.outcomes import Denied, Placement, Score, Stuck, Survey
-from htools.model.refusals import Refusal, Rule
+from htools.model.refusals import NodeRefusal
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 from htools.planning.explain.contenders import Contender
-from htools.planning.explain.funnel import Cause, Cut, Funnel
+from htools.planning.explain.funnel import Cut, Funnel
 from htools.planning.explain.standing import NodeReport, Standing
 from htools.planning.explain.turns import Turn, is_pinned_by_storage
 
@@ -34,15 +35,12 @@ REQUEST_TYPES: dict[type[Request], str] = {
     Evacuate: "node-evacuate",
     ChangeGroup: "change-group",
 }
-RULE_LABELS: dict[Rule | Cause, str] = {
+RULE_LABELS: dict[str, str] = {
     "failover": "not its secondary",
     "unusable": "not usable",
     "current": "its current node",
     "emptied": "being emptied",
     "policy": "instance policy",
-    "spindle-use": "spindle ratio",
-    "reserve": "failover reserve",
-    "vcpus": "vCPU ratio",
     "exclusion": "exclusion tag",
     "migration": "migration tags",
     "unmirrored": "disk template",
@@ -86,12 +84,13 @@ def why_left_out(cluster: Cluster, turn: Turn) -> str | None:
     return None
 
 
-def rule_of(cut: Cut) -> Rule | Cause:
+def rule_of(cut: Cut) -> str:
     return cut.refusals[0].rule if cut.refusals else cut.cause
 
 
 def cut_label(cut: Cut) -> str:
-    return RULE_LABELS.get(rule_of(cut), rule_of(cut))
+    unit = cut.refusals[0].unit if cut.refusals else None
+    return (unit.label if unit else RULE_LABELS.get(rule_of(cut))) or rule_of(cut)
 
 
 def cut_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
@@ -103,10 +102,10 @@ def cut_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
         return [f"group {group.name} is not connected to {missing_networks(group, instance)}"]
     if cut.cause == "unusable":
         return [listing((f"{name} is {condition(cluster.nodes[name])}" for name in cut.nodes), NEAREST_MISSES)]
-    return [*filter(None, [cut.reason]), listing(cut.nodes, NEAREST_MISSES)]
+    return [*filter(None, [reason_text(cut.reason)]), listing(cut.nodes, NEAREST_MISSES)]
 
 
-def n1_lines(cluster: Cluster, instance: Instance, funnel: Funnel, refusal: Refusal) -> list[str]:
+def n1_lines(cluster: Cluster, instance: Instance, funnel: Funnel, refusal: NodeRefusal) -> list[str]:
     # The instance left over may be an earlier one of the same batch, which the cluster does not have yet.
     left_over = instance if refusal.instance == instance.name else cluster.instances.get(refusal.instance)
     return [
@@ -143,7 +142,9 @@ def margin_text(contender: Contender, winner: Placement | None) -> str:
             return f"group {group.name} is {group.alloc_policy}, and {winner.group.name} is {winner.group.alloc_policy}"
         case "avoided":
             steering = (each for each in placement.avoided if each.steers)
-            return "; ".join(f"{listing(sorted(each.nodes))} is best avoided: {each.reason}" for each in steering)
+            return "; ".join(
+                f"{listing(sorted(each.nodes))} is best avoided: {reason_text(each.reason)}" for each in steering
+            )
         case "tie":
             return "a tie, which goes to the candidate that is later in the input"
     if isinstance(placement.score, tuple) or isinstance(winner.score, tuple):
@@ -194,7 +195,7 @@ def _limit_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
 
 def _grievance(cut: Cut) -> tuple[str, str]:
     """A node that lacks memory now also lacks its reserve, and memory once everything planned runs. Once is enough."""
-    return "memory" if rule_of(cut) == "reserve" else rule_of(cut), cut.reason
+    return "memory" if rule_of(cut) == "reserve" else rule_of(cut), reason_text(cut.reason)
 
 
 def _objection(cluster: Cluster, instance: Instance, cut: Cut) -> str:
@@ -204,6 +205,6 @@ def _objection(cluster: Cluster, instance: Instance, cut: Cut) -> str:
         "failover": "only its secondary can take over a DRBD instance's primary role",
         "current": f"{instance.name} is on it already",
         "emptied": "this request is emptying it",
-        "closed": f"it is closed: {cut.reason}",
+        "closed": f"it is closed: {reason_text(cut.reason)}",
     }
     return objections.get(cut.cause) or cut_lines(cluster, instance, cut)[0]

@@ -38,7 +38,7 @@ class _UnreadableError(Exception):
 
 def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Result[Message, BadInput]:
     try:
-        message = _decoded("message", _decoder(wire.Message), text)
+        message = _decoded("message", _decoder(wire.WireMessage), text)
         groups = _groups(message)
         names = {group.uuid: group.name for group in groups}
         host_memory_mib = static_kvm_memory_mib if message.enabled_hypervisors[:1] == ("kvm",) else 0
@@ -88,13 +88,13 @@ def _entries(
     ]
 
 
-def _groups(message: wire.Message) -> list[Group]:
-    def convert(uuid: str, group: wire.Group, order: int) -> Group:
+def _groups(message: wire.WireMessage) -> list[Group]:
+    def convert(uuid: str, group: wire.WireGroup, order: int) -> Group:
         return Group(
             group.name, uuid, group.alloc_policy, policy_from(group.ipolicy), group.networks, group.tags, order
         )
 
-    groups = _entries("group", wire.Group, message.nodegroups, MAX_NODES, convert)
+    groups = _entries("group", wire.WireGroup, message.nodegroups, MAX_NODES, convert)
     _refuse_repeats("group", [group.uuid for group in groups])
     # The UUID is what identifies a group here, so a name that comes again is told apart by it.
     first_named = {group.name: group for group in reversed(groups)}
@@ -103,17 +103,17 @@ def _groups(message: wire.Message) -> list[Group]:
     ]
 
 
-def policy_from(policy: wire.Policy) -> Policy:
+def policy_from(policy: wire.WirePolicy) -> Policy:
     ranges = tuple(SpecRange(_spec(each.min), _spec(each.max)) for each in policy.minmax)
     return Policy(ranges, _spec(policy.std), policy.disk_templates, policy.vcpu_ratio, policy.spindle_ratio)
 
 
-def _spec(spec: wire.Spec) -> Spec:
+def _spec(spec: wire.WireSpec) -> Spec:
     return Spec(spec.memory_size, spec.cpu_count, spec.disk_size, spec.disk_count, spec.nic_count, spec.spindle_use)
 
 
-def _nodes(message: wire.Message, group_names: Mapping[str, str], host_memory_mib: int) -> list[Node]:
-    def convert(name: str, node: wire.Node, order: int) -> Node:
+def _nodes(message: wire.WireMessage, group_names: Mapping[str, str], host_memory_mib: int) -> list[Node]:
+    def convert(name: str, node: wire.WireNode, order: int) -> Node:
         vm_capable, exclusive = node.vm_capable is not False, node.ndparams.exclusive_storage
 
         def stated(record: object, key: str) -> int:
@@ -144,21 +144,21 @@ def _nodes(message: wire.Message, group_names: Mapping[str, str], host_memory_mi
             order=order,
         )
 
-    return _entries("node", wire.Node, message.nodes, MAX_NODES, convert)
+    return _entries("node", wire.WireNode, message.nodes, MAX_NODES, convert)
 
 
-def _instance_reader() -> Callable[[str, wire.Instance, tuple[str, ...], int], Instance]:
+def _instance_reader() -> Callable[[str, wire.WireInstance, tuple[str, ...], int], Instance]:
     """Most instances have the same disks and networks as some other, so each kind is converted once."""
 
     @cache
-    def disks_of(disks: tuple[wire.Disk, ...]) -> tuple[Disk, ...]:
+    def disks_of(disks: tuple[wire.WireDisk, ...]) -> tuple[Disk, ...]:
         return tuple(Disk(disk.size, disk.spindles) for disk in disks)
 
     @cache
     def networks_of(nics: tuple[wire.Nic, ...]) -> tuple[str, ...]:
         return tuple(nic.network for nic in nics if nic.network is not None)
 
-    def read(name: str, entry: wire.Instance, nodes: tuple[str, ...], order: int) -> Instance:
+    def read(name: str, entry: wire.WireInstance, nodes: tuple[str, ...], order: int) -> Instance:
         return Instance(
             name,
             entry.memory,
@@ -178,7 +178,7 @@ def _instance_reader() -> Callable[[str, wire.Instance, tuple[str, ...], int], I
     return read
 
 
-def _instances(message: wire.Message) -> list[Instance]:
+def _instances(message: wire.WireMessage) -> list[Instance]:
     read = _instance_reader()
 
     def convert(name: str, entry: wire.PlacedInstance, order: int) -> Instance:
@@ -190,17 +190,17 @@ def _instances(message: wire.Message) -> list[Instance]:
 def _request(raw: Raw, group_names: Mapping[str, str]) -> Request | None:
     kinds: Any = wire.Request | None
     match request := _decoded("request", _decoder(kinds), raw):
-        case wire.Allocate():
+        case wire.WireAllocate():
             return _allocation(request, None)
-        case wire.MultiAllocate():
+        case wire.WireMultiAllocate():
             return _batch(request)
-        case wire.AllocateSecondary():
+        case wire.WireAllocateSecondary():
             return AllocateSecondary(request.name)
-        case wire.Relocate():
+        case wire.WireRelocate():
             return Relocate(request.name, request.required_nodes, request.relocate_from)
-        case wire.Evacuate():
+        case wire.WireEvacuate():
             return Evacuate(tuple(unique(request.instances)), request.evac_mode)
-        case wire.ChangeGroup():
+        case wire.WireChangeGroup():
             targets = tuple(group_names.get(group, group) for group in request.target_groups)
             return ChangeGroup(tuple(unique(request.instances)), targets)
     return None
@@ -213,7 +213,7 @@ def _allocation(entry: wire.NewInstance, default_group: str | None) -> Allocate:
     return Allocate(instance, entry.required_nodes, entry.group_name or default_group, entry.restrict_to_nodes)
 
 
-def _batch(request: wire.MultiAllocate) -> MultiAllocate:
+def _batch(request: wire.WireMultiAllocate) -> MultiAllocate:
     named, whole = _decoder(wire.Named), _decoder(wire.NewInstance)
     names = [_decoded("requested instance", named, raw).name for raw in request.instances]
     entries = [

@@ -26,7 +26,7 @@ class Key:
         self.name = name
 
 
-class Spec(Struct, rename="kebab"):
+class WireSpec(Struct, rename="kebab"):
     memory_size: Size
     cpu_count: Size
     disk_size: Size
@@ -35,24 +35,24 @@ class Spec(Struct, rename="kebab"):
     spindle_use: Size
 
 
-class SpecRange(Struct):
-    min: Spec
-    max: Spec
+class WireSpecRange(Struct):
+    min: WireSpec
+    max: WireSpec
 
 
-class Policy(Struct, rename="kebab"):
-    minmax: list[SpecRange]
-    std: Spec
+class WirePolicy(Struct, rename="kebab"):
+    minmax: list[WireSpecRange]
+    std: WireSpec
     disk_templates: tuple[Template, ...]
     vcpu_ratio: Ratio
     spindle_ratio: Ratio
 
 
-class Group(Struct):
+class WireGroup(Struct):
     name: Name
     alloc_policy: AllocPolicy
     networks: tuple[str, ...]
-    ipolicy: Policy
+    ipolicy: WirePolicy
     tags: tuple[str, ...]
 
 
@@ -61,7 +61,7 @@ class NodeParameters(Struct):
     spindle_count: Size | None = None
 
 
-class Node(Struct):
+class WireNode(Struct):
     """An offline node, or one that cannot run instances, has no figures."""
 
     group: str
@@ -81,7 +81,7 @@ class Node(Struct):
     free_spindles: Balance | None = None
 
 
-class Disk(Struct, frozen=True, gc=False):
+class WireDisk(Struct, frozen=True, gc=False):
     size: Size
     spindles: Size | None = None
 
@@ -90,11 +90,11 @@ class Nic(Struct, frozen=True, gc=False):
     network: str | None = None
 
 
-class Instance(Struct, gc=False, kw_only=True):
+class WireInstance(Struct, gc=False, kw_only=True):
     memory: Size
     vcpus: Size
     disk_space_total: Size
-    disks: tuple[Disk, ...]
+    disks: tuple[WireDisk, ...]
     disk_template: Template
     spindle_use: Size
     nics: tuple[Nic, ...]
@@ -103,47 +103,47 @@ class Instance(Struct, gc=False, kw_only=True):
     forthcoming: bool | None = None
 
 
-class PlacedInstance(Instance, gc=False, kw_only=True):
+class PlacedInstance(WireInstance, gc=False, kw_only=True):
     nodes: tuple[str, ...]
 
 
-class NewInstance(Instance, kw_only=True, rename={"restrict_to_nodes": "restrict-to-nodes"}):
+class NewInstance(WireInstance, kw_only=True, rename={"restrict_to_nodes": "restrict-to-nodes"}):
     name: Name
     required_nodes: int
     group_name: str | None = None
     restrict_to_nodes: tuple[str, ...] | None = None
 
 
-class Allocate(NewInstance, tag="allocate"):
+class WireAllocate(NewInstance, tag="allocate"):
     pass
 
 
-class MultiAllocate(Struct, tag="multi-allocate"):
+class WireMultiAllocate(Struct, tag="multi-allocate"):
     instances: list[Raw]
     group_name: str | None = None
 
 
-class AllocateSecondary(Struct, tag="allocate-secondary"):
+class WireAllocateSecondary(Struct, tag="allocate-secondary"):
     name: str
 
 
-class Relocate(Struct, tag="relocate"):
+class WireRelocate(Struct, tag="relocate"):
     name: str
     required_nodes: int
     relocate_from: tuple[str, ...]
 
 
-class Evacuate(Struct, tag="node-evacuate"):
+class WireEvacuate(Struct, tag="node-evacuate"):
     instances: tuple[str, ...]
     evac_mode: EvacMode
 
 
-class ChangeGroup(Struct, tag="change-group"):
+class WireChangeGroup(Struct, tag="change-group"):
     instances: tuple[str, ...]
     target_groups: tuple[str, ...]
 
 
-Request = Allocate | MultiAllocate | AllocateSecondary | Relocate | Evacuate | ChangeGroup
+Request = WireAllocate | WireMultiAllocate | WireAllocateSecondary | WireRelocate | WireEvacuate | WireChangeGroup
 # What an error offers, by key.
 CHOICES = {
     "type": [kind.__struct_config__.tag for kind in get_args(Request)],
@@ -158,7 +158,7 @@ class Named(Struct):
     name: str = "?"
 
 
-class Message(Struct):
+class WireMessage(Struct):
     """The entries stay raw here and are decoded one by one, so that an error can name its node or instance."""
 
     nodegroups: dict[Key, Raw]

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from math import floor
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
-from htools.groups import split_cluster
-from htools.kernel.ceiling import Pool, most_on_nodes, most_through, outages_in, pool_of, taken_from_pool
+from htools.kernel.bounds.ceiling import most_on_nodes, most_through, outages_in, pool_of, taken_from_pool
 from htools.kernel.columns import usable_nodes
 from htools.model.cluster import Group
 from htools.model.names import unused_names
@@ -16,22 +14,23 @@ from htools.model.options import restrictions_on
 from htools.model.restriction import open_nodes
 from htools.planning.answer import Allocator
 from htools.planning.capacity.demand import Mix, Size, request_for
+from htools.search import groups_with_nodes
 
 
 class Ceiling(Struct, frozen=True):
     """What one group could take at most: of each size alone, and of all together."""
 
     alone: Mapping[Size, int]
-    pool: Pool
+    pool: list[float]
 
 
 def upper_bound(allocator: Allocator, mix: Mix) -> int:
     """The most instances, in the proportions of `mix`, for which the groups have the room."""
-    every = (_ceiling(allocator, group, mix) for group in split_cluster(allocator.state))
+    every = (_ceiling(allocator, group, mix) for group in groups_with_nodes(allocator.state))
     ceilings = [ceiling for ceiling in every if any(ceiling.alone.values())]
     alone = {size: sum(ceiling.alone[size] for ceiling in ceilings) for size in mix}
-    pooled = [sum(amounts) for amounts in zip(*(astuple(ceiling.pool) for ceiling in ceilings), strict=True)]
-    needs = {size: astuple(taken_from_pool(request_for(size, size.name).instance)) for size in mix}
+    pooled = [sum(amounts) for amounts in zip(*(ceiling.pool for ceiling in ceilings), strict=True)]
+    needs = {size: taken_from_pool(allocator.state.columns, request_for(size, size.name).instance) for size in mix}
 
     def is_too_many(total: int) -> bool:
         counts = {size: floor(total * share) for size, share in mix.items()}
@@ -51,13 +50,13 @@ def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
         if not _is_open_to(group, size):
             return 0
         instance = request_for(size, next(unused_names(state.cluster.instances, "new"))).instance
-        restrictions = restrictions_on(options, state.cluster, instance)
+        restrictions = restrictions_on(options, state, instance)
         primaries, secondaries = (
             open_nodes(restrictions, "primary", hosts),
             open_nodes(restrictions, "secondary", hosts),
         )
         on_nodes = most_on_nodes(state.columns, group, instance, primaries, secondaries, options.ignore_soft_errors)
-        return int(min(on_nodes, most_through(outages, instance)))
+        return int(min(on_nodes, most_through(state.columns, outages, instance)))
 
     return Ceiling(
         {size: most(size) for size in mix}, pool_of(state.columns, group, outages, options.ignore_soft_errors)

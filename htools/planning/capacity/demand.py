@@ -9,7 +9,7 @@ from msgspec import Struct
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Disk, Instance, Template, disk_needed_mib
 from htools.model.policy import policy_breach
-from htools.model.refusals import Refusal
+from htools.model.refusals import NodeRefusal
 from htools.model.requests import Allocate
 
 
@@ -63,16 +63,16 @@ def request_for(size: Size, name: str) -> Allocate:
     return Allocate(instance, instance.node_count, size.group)
 
 
-def policy_refusals(cluster: Cluster, size: Size) -> list[Refusal]:
+def policy_refusals(cluster: Cluster, size: Size) -> list[NodeRefusal]:
     """If the policy of every group that `size` may use forbids it, one refusal a group; otherwise none."""
     instance = request_for(size, size.name).instance
     samples = {(node.group, node.exclusive_storage): node for node in in_order(cluster.nodes) if node.usable}
-    refusals: dict[str, Refusal] = {}
+    refusals: dict[str, NodeRefusal] = {}
     for (name, exclusive_storage), node in samples.items():
         group = cluster.groups[name]
         if size.group == name or (size.group is None and group.alloc_policy != "unallocable"):
             breach = policy_breach(group.policy, instance, exclusive_storage)
             if breach is None:
                 return []
-            refusals[name] = Refusal("policy", node.name, breach=breach)
+            refusals[name] = NodeRefusal("policy", node.name, breach=breach)
     return list(refusals.values())

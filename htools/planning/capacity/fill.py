@@ -7,7 +7,6 @@ from typing import TypeAlias
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
-from htools.groups import split_cluster
 from htools.kernel.columns import usable_nodes
 from htools.kernel.gauges import Gauge, gauge_of
 from htools.kernel.state import State
@@ -19,13 +18,14 @@ from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.capacity.bound import upper_bound
 from htools.planning.capacity.demand import Mix, Size, arrivals, request_for
 from htools.planning.capacity.limit import SHUT_OUT, Limit, limits_by_group
+from htools.search import groups_with_nodes
 
 # Each instance takes a millisecond or more.
 MAX_COUNT = 250_000
 MOST_READINGS = 100
 
 
-class Arrival(Struct, frozen=True):
+class Newcomer(Struct, frozen=True):
     size: Size
     request: Allocate
     answer: Answer
@@ -45,26 +45,26 @@ class Fill(Struct, frozen=True):
     limits: Mapping[str, Limit]
     before: State
     # The attempt that ended it. Its answer has the full cluster.
-    refused: Arrival
+    refused: Newcomer
     # The first answer to come with each kind of warning.
     notable: tuple[Answer, ...]
     readings: tuple[Reading, ...]
 
 
 # Passes the attempts on, of which there will be about that many. A shell may show progress meanwhile.
-Watch: TypeAlias = Callable[[Iterator[Arrival], int], Iterable[Arrival]]
+Watch: TypeAlias = Callable[[Iterator[Newcomer], int], Iterable[Newcomer]]
 
 
-def unwatched(tried: Iterator[Arrival], _: int) -> Iterable[Arrival]:
+def unwatched(tried: Iterator[Newcomer], _: int) -> Iterable[Newcomer]:
     return tried
 
 
-def attempts(allocator: Allocator, mix: Mix) -> Iterator[Arrival]:
+def attempts(allocator: Allocator, mix: Mix) -> Iterator[Newcomer]:
     """Each instance in turn. The first refusal is the last attempt, so that a mix keeps its proportions."""
     for size, name in zip(arrivals(mix), unused_names(allocator.state.cluster.instances, "new"), strict=True):
         request = request_for(size, name)
         answered = answer(allocator, request)
-        yield Arrival(size, request, answered)
+        yield Newcomer(size, request, answered)
         if not answered.success:
             return
         allocator = replace(allocator, state=answered.after)
@@ -85,9 +85,9 @@ def main_group(filled: Fill) -> str | None:
     return max(limits, key=lambda name: (limits[name] not in SHUT_OUT, counts[name]), default=None)
 
 
-def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Arrival]) -> Fill:
+def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Newcomer]) -> Fill:
     by_size = Counter(dict.fromkeys(mix, 0))
-    by_group = Counter({group.name: 0 for group in split_cluster(allocator.state)})
+    by_group = Counter({group.name: 0 for group in groups_with_nodes(allocator.state)})
     notable: dict[object, Answer] = {}
     readings = [_reading(0, allocator.state)]
     for count, attempt in enumerate(tried, start=1):
@@ -117,5 +117,5 @@ def _kind_of_warning(answered: Answer, allocation: Allocation) -> object:
 
 
 def _reading(count: int, state: State) -> Reading:
-    groups = (group.name for group in split_cluster(state))
+    groups = (group.name for group in groups_with_nodes(state))
     return Reading(count, {name: gauge_of(state.columns, usable_nodes(state.columns, name)) for name in groups})

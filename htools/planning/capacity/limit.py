@@ -1,34 +1,22 @@
 """Which limit ends a count: the thing to buy, or to change."""
 
 from collections import Counter
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
-from returns.methods import partition
-
-from htools.groups import split_cluster
-from htools.kernel.state import state_of
+from htools.kernel.state import rebuilt
 from htools.model.cluster import by_name
 from htools.model.limits import MAX_FIGURE
 from htools.model.outcomes import NoFit, Survey
-from htools.model.refusals import Rule
 from htools.model.requests import Allocate, groups_open_to
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Outcome, answer
+from htools.search import groups_with_nodes
 
-Limit: TypeAlias = Literal[
-    "memory", "disk", "vcpus", "spindles", "exclusion", "n+1", "rules", "nodes", "policy", "network", "unallocable"
-]
+# A resource's name, or: exclusion, n+1, rules, nodes, policy, network, unallocable.
+Limit: TypeAlias = str
 
-LIMIT_OF_RULE: dict[Rule, Limit] = {
-    "memory": "memory",
-    "reserve": "memory",
-    "disk": "disk",
-    "vcpus": "vcpus",
-    "spindles": "spindles",
-    "spindle-use": "spindles",
-    "exclusion": "exclusion",
-    "policy": "policy",
-}
+# The limits on a resource that another stands for.
+COUNTED_AS = {"reserve": "memory", "spindle-use": "spindles"}
 PLENTY: dict[Limit, dict[str, Any]] = {
     "memory": {"total_memory_mib": MAX_FIGURE, "free_memory_mib": MAX_FIGURE // 2},
     "disk": {"total_disk_mib": MAX_FIGURE, "free_disk_mib": MAX_FIGURE // 2},
@@ -38,10 +26,10 @@ SHUT_OUT: frozenset[Limit] = frozenset({"policy", "network", "unallocable"})
 
 
 def limits_by_group(allocator: Allocator, request: Allocate, refusal: Outcome) -> dict[str, Limit]:
-    groups = [group.name for group in split_cluster(allocator.state)]
+    groups = [group.name for group in groups_with_nodes(allocator.state)]
     if not isinstance(refusal, Survey):
         return dict.fromkeys(groups, "rules")
-    no_fits = {no_fit.group.name: no_fit for no_fit in partition(refusal.results)[1]}
+    no_fits = {no_fit.group.name: no_fit for no_fit in refusal.no_fits}
     tried = no_fits.keys() & {group.name for group in groups_open_to(allocator.state.cluster, request.group)}
     return {name: _main_cause(allocator, request, no_fits[name]) if name in tried else "unallocable" for name in groups}
 
@@ -54,8 +42,11 @@ def _main_cause(allocator: Allocator, request: Allocate, no_fit: NoFit) -> Limit
         return "rules" if no_fit.closed else "nodes"
     tally: Counter[Limit] = Counter()
     for miss in no_fit.misses:
-        limit = LIMIT_OF_RULE.get(miss.nearest.rule)
-        tally[limit or _short_in_an_outage(allocator, replace(request, group=no_fit.group.name))] += miss.count
+        limit, in_group = (
+            COUNTED_AS.get(miss.nearest.rule, miss.nearest.rule),
+            replace(request, group=no_fit.group.name),
+        )
+        tally[_short_in_an_outage(allocator, in_group) if limit == "n+1" else limit] += miss.count
     return tally.most_common(1)[0][0]
 
 
@@ -64,6 +55,6 @@ def _short_in_an_outage(allocator: Allocator, request: Allocate) -> Limit:
     cluster = allocator.state.cluster
     for limit, plenty in PLENTY.items():
         nodes = by_name(replace(node, **plenty) if node.total_memory_mib else node for node in cluster.nodes.values())
-        if answer(replace(allocator, state=state_of(replace(cluster, nodes=nodes))), request).success:
+        if answer(replace(allocator, state=rebuilt(allocator.state, replace(cluster, nodes=nodes))), request).success:
             return limit
     return "n+1"

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from returns.curry import partial
 
-from htools.kernel.state import state_of
+from htools.kernel.state import rebuilt
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template, disk_needed_mib
 from htools.model.policy import Measure, Policy
@@ -131,7 +131,7 @@ def with_changes(scenario: Scenario, changes: Iterable[Change]) -> Scenario:
     changes, allocator = tuple(changes), scenario.allocator
     cluster = reduce(_changed_cluster, changes, allocator.state.cluster)
     if cluster is not allocator.state.cluster:
-        allocator = replace(allocator, state=state_of(cluster))
+        allocator = replace(allocator, state=rebuilt(allocator.state, cluster))
     allocator = reduce(_with_flag, (change for change in changes if isinstance(change, Flag)), allocator)
     return Scenario(allocator, reduce(_changed_request, changes, scenario.request))
 

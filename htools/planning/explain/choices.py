@@ -1,13 +1,13 @@
-"""One stage of a decision laid open: each group's funnel and best candidate, then the winner beside its runners-up."""
+"""One decision laid open: each group's funnel and best candidate, then the winner beside its runners-up."""
 
 from collections.abc import Mapping
 from itertools import islice
 
 from msgspec import Struct
 
-from htools.groups import sort_results
 from htools.kernel.trial import Trial
 from htools.model.outcomes import Placement, Scored
+from htools.model.ranking import best_first
 from htools.planning.explain.contenders import (
     RUNNERS_UP,
     Contender,
@@ -17,8 +17,8 @@ from htools.planning.explain.contenders import (
     runners_up,
     terms_before,
 )
-from htools.planning.explain.contests import Contest, Stage, trial_in
 from htools.planning.explain.funnel import Funnel, funnel_of
+from htools.planning.explain.replay import Decision, Replay, trial_in
 
 
 class GroupReport(Struct, frozen=True):
@@ -27,7 +27,7 @@ class GroupReport(Struct, frozen=True):
 
 
 class Choice(Struct, frozen=True):
-    stage: Stage
+    decision: Decision
     # The most promising first.
     groups: tuple[GroupReport, ...]
     # The winner first; empty if there is none.
@@ -39,30 +39,30 @@ class Choice(Struct, frozen=True):
         return self.contenders[0].placement if self.contenders else None
 
 
-def choice_in(stage: Stage) -> Choice:
+def choice_in(decision: Decision) -> Choice:
     funnels, leaders = {}, {}
-    for contest in stage.contests:
-        trial = trial_in(contest)
-        funnels[contest.group.name] = funnel_of(contest, trial)
-        leaders[contest.group.name] = _leaders(contest, trial, stage.chosen)
-    contests = {contest.group.name: contest for contest in stage.contests}
+    for replay in decision.replays:
+        trial = trial_in(replay)
+        funnels[replay.group.name] = funnel_of(replay, trial)
+        leaders[replay.group.name] = _leaders(replay, trial, decision.chosen)
+    replays = {replay.group.name: replay for replay in decision.replays}
     placements = [placement for each in leaders.values() for placement in each]
-    winner = next((each for each in placements if each.nodes == stage.chosen), None)
+    winner = next((each for each in placements if each.nodes == decision.chosen), None)
 
     def contender(placement: Placement) -> Contender:
-        return contender_of(contests[placement.group.name], placement, winner)
+        return contender_of(replays[placement.group.name], placement, winner)
 
-    bests = sorted(sort_results([each[0] for each in leaders.values() if each]), key=lambda each: each is not winner)
+    bests = sorted(best_first([each[0] for each in leaders.values() if each]), key=lambda each: each is not winner)
     placeless = sorted((funnel for name, funnel in funnels.items() if not leaders[name]), key=_remoteness)
     groups = (
         *(GroupReport(funnels[best.group.name], contender(best)) for best in bests),
         *(GroupReport(funnel, None) for funnel in placeless),
     )
     if winner is None:
-        return Choice(stage, groups, (), {})
-    home = contests[winner.group.name]
+        return Choice(decision, groups, (), {})
+    home = replays[winner.group.name]
     behind = runners_up([each for each in placements if each is not winner], home.search.named_group)
-    return Choice(stage, groups, tuple(map(contender, [winner, *behind])), terms_before(home))
+    return Choice(decision, groups, tuple(map(contender, [winner, *behind])), terms_before(home))
 
 
 def _remoteness(funnel: Funnel) -> tuple[bool, bool, bool, int]:
@@ -72,11 +72,11 @@ def _remoteness(funnel: Funnel) -> tuple[bool, bool, bool, int]:
     return funnel.group.alloc_policy == "unallocable", not funnel.candidates, not met_a_limit, len(last_cuts)
 
 
-def _leaders(contest: Contest, trial: Trial | None, chosen: tuple[str, ...]) -> list[Placement]:
+def _leaders(replay: Replay, trial: Trial | None, chosen: tuple[str, ...]) -> list[Placement]:
     """A group's best candidate and, if that is the one chosen, the next best too."""
-    result = contest.result
+    result = replay.result
     if isinstance(result, Placement) and result.nodes != chosen:
-        return [placement_of(contest, Scored(result.nodes, result.score))]
-    if trial and chosen and (contest.way or isinstance(result, Placement)):
-        return list(islice(leaders_in(contest, trial, chosen), 1 + RUNNERS_UP))
+        return [placement_of(replay, Scored(result.nodes, result.score))]
+    if trial and chosen and (replay.route or isinstance(result, Placement)):
+        return list(islice(leaders_in(replay, trial, chosen), 1 + RUNNERS_UP))
     return []

@@ -14,8 +14,8 @@ from htools.model.values import BadInput
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.explain.changes import Scenario
 from htools.planning.explain.choices import Choice, choice_in
-from htools.planning.explain.contests import stages_of
 from htools.planning.explain.remedies import Remedy, remedies_for
+from htools.planning.explain.replay import decisions_of
 from htools.planning.explain.standing import NodeReport, report_on
 from htools.planning.explain.turns import Turn, is_pinned_by_storage, names_in, state_after, turns_of
 
@@ -70,7 +70,7 @@ def _urgency(turn: Turn) -> tuple[bool, bool, bool]:
 def _detail(scenario: Scenario, turns: Sequence[Turn], subject: Turn, node: str | None) -> Detail:
     allocator, cluster = scenario.allocator, scenario.allocator.state.cluster
     state = state_after(allocator.state, takewhile(lambda turn: turn is not subject, turns))
-    choices = tuple(map(choice_in, stages_of(allocator, scenario.request, state, subject)))
+    choices = tuple(map(choice_in, decisions_of(allocator, scenario.request, state, subject)))
     remedies = []
     if not subject.nodes and not is_pinned_by_storage(subject.fate):
         groups = in_order(cluster.groups) if isinstance(subject.fate, Denied) else _groups_tried(choices)

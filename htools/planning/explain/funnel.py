@@ -6,16 +6,15 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from toolz import groupby
 
-from htools.kernel.redundancy import losses
+from htools.kernel.n1.redundancy import losses
 from htools.kernel.sides import refusals_by_node
 from htools.kernel.trial import Trial
 from htools.model.cluster import Group, Node
 from htools.model.outcomes import NoFit
-from htools.model.refusals import Miss, Refusal
-from htools.model.restriction import Restriction, Role, bearing_on
+from htools.model.refusals import Miss, NodeRefusal
+from htools.model.restriction import Reason, Restriction, Role, avoided, bearing_on
 from htools.model.values import replace
-from htools.moves.routes import fail_over
-from htools.planning.explain.contests import Contest, guard_in, members_of
+from htools.planning.explain.replay import Replay, guard_in, members_of
 
 Cause: TypeAlias = Literal[
     "network",  # the group lacks one of the instance's networks
@@ -33,8 +32,8 @@ class Cut(Struct, frozen=True):
 
     cause: Cause
     nodes: tuple[str, ...]
-    reason: str = ""
-    refusals: tuple[Refusal, ...] = ()
+    reason: Reason | str = ""
+    refusals: tuple[NodeRefusal, ...] = ()
 
 
 class Side(Struct, frozen=True):
@@ -57,49 +56,50 @@ class Funnel(Struct, frozen=True):
     n1_broken_already: bool
 
 
-def funnel_of(contest: Contest, trial: Trial | None) -> Funnel:
-    misses = contest.result.misses if contest.result else ()
+def funnel_of(replay: Replay, trial: Trial | None) -> Funnel:
+    misses = replay.result.misses if replay.result else ()
     n1_miss = next((miss for miss in misses if miss.nearest.rule == "n+1"), None)
     return Funnel(
-        group=contest.group,
-        node_count=len(members_of(contest)),
-        sides=tuple(side_of(contest, trial, role) for role in contest.targets),
-        candidates=trial.passed if trial and not _lacks_network(contest) else 0,
+        group=replay.group,
+        node_count=len(members_of(replay)),
+        sides=tuple(side_of(replay, trial, role) for role in replay.targets),
+        candidates=trial.passed if trial and not _lacks_network(replay) else 0,
         n1_miss=n1_miss,
-        n1_broken_already=n1_miss is not None and _is_broken_already(contest, n1_miss.nearest),
+        n1_broken_already=n1_miss is not None and _is_broken_already(replay, n1_miss.nearest),
     )
 
 
-def side_of(contest: Contest, trial: Trial | None, role: Role) -> Side:
-    cuts, left = [], members_of(contest)
-    for cut in cuts_in(contest, trial, role):
+def side_of(replay: Replay, trial: Trial | None, role: Role) -> Side:
+    cuts, left = [], members_of(replay)
+    for cut in cuts_in(replay, trial, role):
         if removed := only(frozenset(left), cut):
             cuts.append(removed)
             gone = frozenset(removed.nodes)
             left = [name for name in left if name not in gone]
-    avoided = (each for each in contest.search.restrictions if not each.closed)
-    return Side(role, tuple(cuts), tuple(left), bearing_on(avoided, **{role: left}))
+    # Those that neither steer nor warn are there only for `check` and for plans.
+    shunned = (each for each in avoided(replay.search.restrictions) if each.steers or not each.quiet)
+    return Side(role, tuple(cuts), tuple(left), bearing_on(shunned, **{role: left}))
 
 
-def cuts_in(contest: Contest, trial: Trial | None, role: Role) -> Iterator[Cut]:
+def cuts_in(replay: Replay, trial: Trial | None, role: Role) -> Iterator[Cut]:
     """Each rule with all the nodes that break it, so a node may come more than once."""
-    search, members = contest.search, members_of(contest)
-    if _lacks_network(contest):
+    search, members = replay.search, members_of(replay)
+    if _lacks_network(replay):
         yield Cut("network", tuple(members))
-    targets = frozenset(contest.targets[role])
-    outsiders = groupby(lambda name: _why_no_target(contest, name), (name for name in members if name not in targets))
+    targets = frozenset(replay.targets[role])
+    outsiders = groupby(lambda name: _why_no_target(replay, name), (name for name in members if name not in targets))
     yield from (Cut(cause, tuple(names)) for cause, names in outsiders.items())
     for restriction in search.restrictions:
         if restriction.closed and role in restriction.roles:
             yield Cut("closed", tuple(name for name in members if name in restriction.nodes), restriction.reason)
     if trial:
-        partner_fixed = len(contest.targets) < search.node_count
+        partner_fixed = len(replay.targets) < search.node_count
         for refusals in refusals_by_node(search.state.columns, search.instance, trial, role, partner_fixed):
-            yield from _limit_cuts(contest, refusals)
+            yield from _limit_cuts(replay, refusals)
 
 
-def _limit_cuts(contest: Contest, refusals: dict[str, Refusal]) -> Iterator[Cut]:
-    nodes = contest.search.state.cluster.nodes
+def _limit_cuts(replay: Replay, refusals: dict[str, NodeRefusal]) -> Iterator[Cut]:
+    nodes = replay.search.state.cluster.nodes
     # A refusal may be about the node in the other role.
     refusals = {name: _true_cause(nodes[each.node], each) for name, each in refusals.items()}
     down = [name for name, each in refusals.items() if each.rule == "unusable" and not nodes[name].usable]
@@ -108,9 +108,9 @@ def _limit_cuts(contest: Contest, refusals: dict[str, Refusal]) -> Iterator[Cut]
     yield Cut("limit", tuple(nearest_first), refusals=tuple(refusals[name] for name in nearest_first))
 
 
-def _true_cause(node: Node, refusal: Refusal) -> Refusal:
+def _true_cause(node: Node, refusal: NodeRefusal) -> NodeRefusal:
     """A node that is off reports nothing free, but that is not why it refuses."""
-    return replace(refusal, rule="unusable") if node.offline or not node.vm_capable else refusal
+    return replace(refusal, rule="unusable", unit=None) if node.offline or not node.vm_capable else refusal
 
 
 def only(names: frozenset[str], cut: Cut) -> Cut | None:
@@ -119,19 +119,19 @@ def only(names: frozenset[str], cut: Cut) -> Cut | None:
     return Cut(cut.cause, tuple(cut.nodes[at] for at in kept), cut.reason, refusals) if kept else None
 
 
-def _lacks_network(contest: Contest) -> bool:
-    return isinstance(contest.result, NoFit) and contest.result.cause == "network"
+def _lacks_network(replay: Replay) -> bool:
+    return isinstance(replay.result, NoFit) and replay.result.cause == "network"
 
 
-def _why_no_target(contest: Contest, name: str) -> Cause:
-    search = contest.search
-    if name == search.primary or (contest.way and name in search.instance.nodes):
+def _why_no_target(replay: Replay, name: str) -> Cause:
+    search = replay.search
+    if name == search.primary or (replay.route and name in search.instance.nodes):
         return "current"
-    if contest.way is fail_over:
+    if replay.route == ("f",):
         return "failover"
     return "emptied" if search.state.cluster.nodes[name].usable else "unusable"
 
 
-def _is_broken_already(contest: Contest, refusal: Refusal) -> bool:
-    guard = guard_in(contest)
+def _is_broken_already(replay: Replay, refusal: NodeRefusal) -> bool:
+    guard = guard_in(replay)
     return any(losses(guard.columns, guard.scope, guard.group, refusal.source))

@@ -18,7 +18,7 @@ from htools.model.instance import Instance
 from htools.model.outcomes import Denied
 from htools.model.policy import Policy
 from htools.model.requests import Allocate, ChangeGroup, Evacuate, MultiAllocate, Request
-from htools.model.tags import tags_with
+from htools.model.tags import LICENSE_TAG, RULE_STEMS, SET_STEMS, tags_with
 from htools.model.values import replace
 from htools.planning.admission import allocations_in
 from htools.planning.answer import answer
@@ -42,6 +42,7 @@ from htools.planning.explain.turns import Turn, left_out, names_in, state_after,
 MOST_GROUPS = 3
 MOST_DRAINED = 3
 MOST_RANGES = 4
+MOST_TAGS = 16
 MOST_NEW_NODES = 4
 # Instances times candidates.
 LARGE_REQUEST = 5_000_000
@@ -160,8 +161,8 @@ def _cluster_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
     yield from islice(filter(partial(_fits, problem), undrainings), 1)
     refused = attempt(())
     if isinstance(refused.fate, Denied):
-        blamed = (tag for tag in sorted(tags_with(("htools:",), cluster.tags)) if tag in refused.fate.reason)
-        yield from filter(partial(_fits, problem), ((DropClusterTag(tag),) for tag in blamed))
+        suspects = sorted(tags_with((*RULE_STEMS, *SET_STEMS, LICENSE_TAG), cluster.tags))[:MOST_TAGS]
+        yield from filter(partial(_fits, problem), ((DropClusterTag(tag),) for tag in suspects))
     repairs = [repairs_in(cluster, group, refused, attempt) for group in problem.groups[:MOST_GROUPS]]
     yield from sorted(filter(None, repairs), key=len)[:1]
 

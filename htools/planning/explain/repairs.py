@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 from math import ceil, isinf
 from typing import TypeAlias
 
-from returns.pipeline import is_successful
-
 from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import NoFit, Stuck, Survey
-from htools.model.refusals import Refusal
+from htools.model.refusals import NodeRefusal
 from htools.model.tags import received_migration_tags, tag_scheme, tags_with
 from htools.model.values import replace, without_one
 from htools.planning.explain.changes import (
@@ -95,12 +93,11 @@ def _refusal_in(group: Group, fate: Fate) -> NoFit | Stuck | None:
     if isinstance(fate, Stuck) and fate.survey is None:
         return fate
     survey = fate.survey if isinstance(fate, Stuck) else fate
-    results = survey.results if isinstance(survey, Survey) else ()
-    no_fits = (result.failure() for result in results if not is_successful(result))
+    no_fits = survey.no_fits if isinstance(survey, Survey) else ()
     return next((no_fit for no_fit in no_fits if no_fit.group.name == group.name), None)
 
 
-def _repair_of(cluster: Cluster, group: Group, instance: Instance, refusal: Refusal) -> Change | None:
+def _repair_of(cluster: Cluster, group: Group, instance: Instance, refusal: NodeRefusal) -> Change | None:
     node, short = cluster.nodes[refusal.node], refusal.need - refusal.room
     if node.offline or not node.vm_capable or isinf(short) or (refusal.rule == "disk" and not node.total_disk_mib):
         return None
@@ -140,7 +137,7 @@ def _migration_repair(cluster: Cluster, source: Node, target: Node) -> Change | 
     return AddClusterTag(f"htools:allowmigration:{min(barred)}::{min(own)}") if barred and own else None
 
 
-def _policy_repair(group: Group, instance: Instance, refusal: Refusal) -> Change | None:
+def _policy_repair(group: Group, instance: Instance, refusal: NodeRefusal) -> Change | None:
     breach = refusal.breach
     if breach is None or breach.measure == "template":
         return AllowTemplate(group.name, instance.template)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from htools.kernel.guard import first_survivor
+from htools.kernel.n1.guard import first_survivor
 from htools.model.cluster import Node
 from htools.model.outcomes import Placement
-from htools.model.refusals import Refusal
+from htools.model.refusals import NodeRefusal
 from htools.model.restriction import Role
 from htools.planning.explain.choices import Choice
 from htools.planning.explain.contenders import Contender, contender_of, placement_of
-from htools.planning.explain.contests import Contest, guard_in, pinned, ranking_in, trial_in
 from htools.planning.explain.funnel import Cut, cuts_in, only
+from htools.planning.explain.replay import Replay, guard_in, pinned, ranking_in, trial_in
 
 
 class Standing(Struct, frozen=True):
@@ -20,7 +20,7 @@ class Standing(Struct, frozen=True):
 
     role: Role
     cuts: tuple[Cut, ...] = ()
-    n1_refusal: Refusal | None = None
+    n1_refusal: NodeRefusal | None = None
     best: Contender | None = None
 
 
@@ -34,21 +34,21 @@ class NodeReport(Struct, frozen=True):
 
 def report_on(node: Node, choices: Sequence[Choice]) -> NodeReport:
     for choice in reversed(choices):
-        for contest in choice.stage.contests:
-            if contest.group.name == node.group:
-                standings = (_standing(contest, role, node.name, choice.winner) for role in contest.targets)
+        for replay in choice.decision.replays:
+            if replay.group.name == node.group:
+                standings = (_standing(replay, role, node.name, choice.winner) for role in replay.targets)
                 return NodeReport(node, choice, tuple(standings))
     return NodeReport(node)
 
 
-def _standing(contest: Contest, role: Role, node: str, winner: Placement | None) -> Standing:
-    against_any = cuts_in(contest, trial_in(contest), role)
+def _standing(replay: Replay, role: Role, node: str, winner: Placement | None) -> Standing:
+    against_any = cuts_in(replay, trial_in(replay), role)
     cuts = tuple(filter(None, (only(frozenset({node}), cut) for cut in against_any)))
-    narrowed = pinned(contest, role, node)
+    narrowed = pinned(replay, role, node)
     trial = trial_in(narrowed)
     if cuts or trial is None:
         return Standing(role, cuts)
-    best, misses = first_survivor(guard_in(contest), contest.search.instance, ranking_in(narrowed, trial), trial.passed)
+    best, misses = first_survivor(guard_in(replay), replay.search.instance, ranking_in(narrowed, trial), trial.passed)
     if best is None:
         return Standing(role, n1_refusal=misses[0].nearest if misses else None)
-    return Standing(role, best=contender_of(contest, placement_of(contest, best), winner))
+    return Standing(role, best=contender_of(replay, placement_of(replay, best), winner))

@@ -63,6 +63,4 @@ def _in_order(names: tuple[str, ...], fates: Iterable[Allocation | Survey | Move
 
 
 def _turn(fate: Allocation | Survey | Move | Stuck) -> Turn:
-    if isinstance(fate, Allocation):
-        return Turn(fate.survey.instance, fate, fate.placement.nodes)
-    return Turn(fate.instance, fate, fate.nodes if isinstance(fate, Move) else ())
+    return Turn(fate.instance, fate, fate.nodes if isinstance(fate, Allocation | Move) else ())

@@ -7,27 +7,27 @@ allowance for old damage, and leaves the N+1 simulation out for DRBD.
 from itertools import islice
 
 from msgspec import Struct
-from returns.pipeline import is_successful
 
-from htools.cluster import Search
-from htools.groups import filter_results, sort_results, try_each
-from htools.kernel.redundancy import losses
-from htools.kernel.score import baseline_of, scope_of
+from htools.kernel.n1.redundancy import losses
+from htools.kernel.score import scope_of
+from htools.kernel.series import place_series
 from htools.kernel.state import State, add_instance
-from htools.kernel.streak import place_streak
 from htools.model.cluster import Group
 from htools.model.instance import Instance
 from htools.model.names import unused_names
 from htools.model.options import Options
-from htools.model.outcomes import GroupResult
-from htools.model.refusals import Miss, Refusal
-from htools.model.values import replace
+from htools.model.outcomes import Allocation, Survey
+from htools.model.refusals import Miss, NodeRefusal
+from htools.model.requests import Allocate
+from htools.model.values import either, replace
+from htools.planning.answer import Allocator, answer
+from htools.planning.hooks import NO_HOOKS
 from htools.planning.hspace.sizes import AllocSize, Kind, instance_of
 
 
 class Rules(Struct, frozen=True):
     kind: Kind
-    # Those that may be used, each marked as preferred.
+    # Those that may be used.
     groups: tuple[Group, ...]
     # Those that must be N+1 for anything to be placed, in any group. With none, there is no simulation.
     guarded: tuple[str, ...]
@@ -39,7 +39,6 @@ class Testbed(Struct, frozen=True):
     """A state on which sizes are tried."""
 
     state: State
-    groups: tuple[Group, ...]
     options: Options
     # A guarded group is not N+1 already.
     blocked: bool
@@ -73,25 +72,20 @@ def filling_bench(rules: Rules, state: State) -> Testbed:
 
 
 def _bench(rules: Rules, state: State) -> Testbed:
-    return Testbed(state, rules.groups, Options(check_n1=bool(rules.guarded) and not rules.blocked), rules.blocked)
+    options = Options(check_n1=bool(rules.guarded) and not rules.blocked, equal_groups=rules.groups)
+    return Testbed(state, options, rules.blocked)
 
 
 def attempt(bench: Testbed, instance: Instance) -> Fit:
-    columns = bench.state.columns
-    search = Search(
-        state=bench.state,
-        instance=instance,
-        node_count=instance.node_count,
-        options=bench.options,
-        restrictions=(),
-        baseline=baseline_of(columns, scope_of(columns)),
-    )
-    survey = try_each(search, bench.groups)
-    ranking = sort_results(filter_results(survey))
-    misses = tuple(miss for result in survey.results for miss in _misses(result))
+    outcome = answer(Allocator(bench.state, bench.options, NO_HOOKS), Allocate(instance, instance.node_count)).outcome
+    survey = outcome.survey if isinstance(outcome, Allocation) else outcome
+    assert isinstance(survey, Survey), "without hooks nothing is denied"
+    misses = [miss for result in survey.results for miss in either(result).misses]
     if bench.blocked:
-        return Fit((), (*misses, *(Miss(each.successes, Refusal("n+1", each.nodes[0])) for each in ranking)))
-    return Fit(ranking[0].nodes if ranking else (), misses)
+        return Fit(
+            (), (*misses, *(Miss(each.successes, NodeRefusal("n+1", each.nodes[0])) for each in survey.placements))
+        )
+    return Fit(outcome.nodes if isinstance(outcome, Allocation) else (), tuple(misses))
 
 
 def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Filled:
@@ -103,16 +97,12 @@ def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Fil
         if not bench.blocked:
             unused = unused_names(state.cluster.instances, "new-", len(placed))
             names = islice(unused, None if most is None else most - len(placed))
-            state, streak = place_streak(state, bench.groups, instance, names, check_n1)
-            placed += [(each.name, size) for each in streak]
-        # A streak stops at the first setback; the allocator proper finds a runner-up, or the reasons.
+            state, series = place_series(state, rules.groups, instance, names, check_n1)
+            placed += [(each.name, size) for each in series]
+        # A series stops at the first setback; the allocator proper finds a runner-up, or the reasons.
         tried = attempt(replace(bench, state=state), instance)
         if not tried.nodes or len(placed) == most:
             return Filled(state, tuple(placed), tried.misses)
         name = next(unused_names(state.cluster.instances, "new-", len(placed)))
         bench = replace(bench, state=add_instance(state, replace(instance, name=name), tried.nodes))
         placed.append((name, size))
-
-
-def _misses(result: GroupResult) -> tuple[Miss, ...]:
-    return result.unwrap().misses if is_successful(result) else result.failure().misses

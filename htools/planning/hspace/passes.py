@@ -7,7 +7,6 @@ from msgspec import Struct
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.groups import split_cluster
 from htools.kernel.columns import usable_nodes
 from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.state import State
@@ -23,6 +22,7 @@ from htools.planning.hspace.filling import Filled, Rules, fill, is_redundant
 from htools.planning.hspace.question import Question, as_asked
 from htools.planning.hspace.sizes import AllocSize, Kind, instance_of, size_of
 from htools.planning.hspace.tiers import fill_in_tiers
+from htools.search import groups_with_nodes
 
 
 class Damage(Struct, frozen=True):
@@ -91,7 +91,7 @@ def _both_passes(question: Question, cluster: Cluster) -> Result[Space, BadInput
 def _damage(state: State) -> Damage:
     # A node that is merely full is flagged too, but with no peer to take over from it is no danger.
     short = (each.node for each in node_figures(state) if each.short_of_reserve and each.reserved_memory_mib)
-    groups = (group.name for group in split_cluster(state))
+    groups = (group.name for group in groups_with_nodes(state))
     return Damage(
         nodes=tuple(node.name for node in short if node.usable),
         groups=tuple(group for group in groups if not is_redundant(state, group)),
@@ -101,12 +101,12 @@ def _damage(state: State) -> Damage:
 def _rules(state: State, question: Question, kind: Kind, damage: Damage) -> Rules:
     set_aside = set(damage.groups) if question.independent_groups else set()
     closed = set() if question.accept_existing_errors else {state.cluster.nodes[name].group for name in damage.nodes}
-    groups = [group for group in split_cluster(state) if group.name not in set_aside]
+    groups = [group for group in groups_with_nodes(state) if group.name not in set_aside]
     allocable = (group for group in groups if group.alloc_policy != "unallocable" and group.name not in closed)
     guarded = tuple(group.name for group in groups) if question.check_n1 else ()
     return Rules(
         kind=kind,
-        groups=tuple(replace(group, alloc_policy="preferred") for group in allocable),
+        groups=tuple(allocable),
         guarded=guarded,
         blocked=any(group in guarded for group in damage.groups),
     )
@@ -130,7 +130,7 @@ def _faults(state: State, rules: Rules, sizes: list[AllocSize], most: int | None
 
 def _rough_count(figures: NodeFigures, kind: Kind, size: AllocSize) -> float:
     free, disk_mib = figures.free, size.disk_mib if kind.template in LOCAL_STORAGE else 0
-    needs = [(free.memory, size.memory_mib), (free.vcpus, size.vcpus), (free.disk, disk_mib)]
+    needs = [(free["memory"], size.memory_mib), (free["vcpus"], size.vcpus), (free["disk"], disk_mib)]
     return max(0, min(room / need for room, need in needs if need))
 
 

@@ -44,10 +44,10 @@ def totals_of(state: State) -> Totals:
     nodes = [each.node for each in figures]
     return Totals(
         score_terms=score_terms(state.columns, baseline_of(state.columns, scope_of(state.columns))),
-        instances=sum(int(each.used.primaries) for each in figures),
+        instances=sum(int(each.used["primaries"]) for each in figures),
         total=_total(figures),
         used=_used(figures),
-        free_memory_mib=sum(int(each.free.memory) for each in figures),
+        free_memory_mib=sum(int(each.free["memory"]) for each in figures),
         overhead_memory_mib=sum(each.missing_memory_mib + each.node.host_memory_mib for each in figures),
         available_memory_mib=tuple(each.available_memory_mib for each in figures),
         available_disk_mib=tuple(max(0, node.free_disk_mib - node.kept_disk_mib) for node in nodes),
@@ -68,7 +68,7 @@ def _used(figures: list[NodeFigures]) -> Resources:
     return Resources(
         vcpus=sum(each.vcpus for each in figures),
         cpus=sum(share(each.vcpus, each.policy.vcpu_ratio) for each in figures),
-        memory_mib=sum(int(each.used.memory) for each in figures),
+        memory_mib=sum(int(each.used["memory"]) for each in figures),
         disk_mib=sum(each.node.total_disk_mib - each.node.free_disk_mib for each in figures),
         spindles=sum(each.node.total_spindles - each.node.free_spindles for each in figures),
     )

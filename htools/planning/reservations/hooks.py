@@ -8,11 +8,13 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
+from htools.model.census import Census
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Denied
 from htools.model.requests import Evacuate, Request
-from htools.model.restriction import Restriction
+from htools.model.restriction import Reason, Restriction
+from htools.model.rule import Rule
 from htools.model.values import replace
 from htools.planning.admission import allocations_in, instances_moved_by, is_emergency, moves_in_emergency
 from htools.planning.hooks import Hooks
@@ -58,7 +60,10 @@ def reservation_hooks(reserved: Reserved, request: Request | None = None) -> Hoo
     return Hooks(
         prepare=(partial(_without_maintenance_refuge, reserved, request),),
         admit=(partial(_admit, reserved),),
-        restrict=(partial(_restrict, reserved, others),),
+        rules=(
+            Rule("outsiders", partial(_kept_out, reserved, others)),
+            Rule("reservations", partial(_kept_in, reserved)),
+        ),
     )
 
 
@@ -112,7 +117,7 @@ def _license_warnings(reserved: Reserved, cluster: Cluster, instance: Instance) 
 
 
 def _admit(reserved: Reserved, cluster: Cluster, request: Request) -> Result[tuple[str, ...], Denied]:
-    """A batch is denied here only if none of it may start. Otherwise `_restrict` leaves out those that may not."""
+    """A batch is denied here only if none of it may start. Otherwise `_kept_out` leaves out those that may not."""
     new = [allocation.instance for allocation in allocations_in(request)]
     if new and all(_why_not_admitted(reserved, cluster, instance) for instance in new):
         return Failure(Denied(f"{new[0].name} is not admitted: {_why_not_admitted(reserved, cluster, new[0])}"))
@@ -123,7 +128,7 @@ def _admit(reserved: Reserved, cluster: Cluster, request: Request) -> Result[tup
     return Success((*faults, *(warning for each in new for warning in _license_warnings(reserved, cluster, each))))
 
 
-def anonymous(job: Job) -> Job:
+def _anonymous(job: Job) -> Job:
     """Only what decides which nodes are closed to it, so that one answer serves all the jobs that are alike."""
     return replace(job, name="", nodes=(), licenses=NO_LICENSES, size=0)
 
@@ -153,9 +158,8 @@ def _each_node_once(holds: Iterable[tuple[Hold, Sequence[str]]]) -> Iterator[tup
 
 def _held_by_others(reserved: Reserved, job: Job, emergency: bool) -> tuple[Restriction, ...]:
     def restriction(hold: Hold, nodes: Sequence[str], closed: bool, steers: bool = True) -> Restriction:
-        return Restriction(
-            frozenset(nodes), f"held by {reserved.text(hold)}", closed=closed, steers=steers, lasting=False
-        )
+        reason, begun = Reason("held", place=reserved.text(hold)), hold.window.start <= reserved.now
+        return Restriction(frozenset(nodes), reason, closed=closed, steers=steers, lasting=False, binds=begun)
 
     holds = foreign_holds(reserved, job, Window(reserved.now, job.end or FOREVER))
     active = [(hold, nodes) for hold, nodes in holds if hold.window.start <= reserved.now]
@@ -177,25 +181,28 @@ def _held_by_others(reserved: Reserved, job: Job, emergency: bool) -> tuple[Rest
     )
 
 
-def _kept_to_own(reserved: Reserved, cluster: Cluster, job: Job, emergency: bool) -> tuple[Restriction, ...]:
+def _kept_in(reserved: Reserved, census: Census, instance: Instance) -> tuple[Restriction, ...]:
     """A member is confined while its reservation lasts. FLEX and MAGNETIC only prefer the reserved nodes."""
+    job = reserved.job(instance)
     own = own_hold(reserved, job)
     if own and confines(own.reservation):
-        outside = frozenset(cluster.nodes).difference(own.reservation.nodes)
-        return (Restriction(outside, f"outside its {reserved.text(own)}", closed=not emergency),)
+        outside, reason = (
+            census.node_names.difference(own.reservation.nodes),
+            Reason("own-reservation", place=reserved.text(own)),
+        )
+        return (Restriction(outside, reason, closed=not is_emergency(census.cluster, instance), binds=True),)
     homes = [own.reservation] if own else attracting(reserved.book, reserved.site, job, reserved.now)
     preferred = [node for home in homes if "ANY_NODES" not in home.flags for node in home.nodes]
     if not preferred:
         return ()
-    reason = f"outside reservation {homes[0].name}, which it prefers"
-    return (Restriction(frozenset(cluster.nodes).difference(preferred), reason, closed=False, quiet=True),)
+    reason = Reason("preferred-reservation", place=homes[0].name)
+    return (Restriction(census.node_names.difference(preferred), reason, closed=False, quiet=True),)
 
 
-def _restrict(
-    reserved: Reserved, others: Callable[[Job, bool], tuple[Restriction, ...]], cluster: Cluster, instance: Instance
+def _kept_out(
+    reserved: Reserved, others: Callable[[Job, bool], tuple[Restriction, ...]], census: Census, instance: Instance
 ) -> tuple[Restriction, ...]:
     # Each new instance is admitted again here, since those before it in a batch may have taken the last licence.
-    if not instance.nodes and (reason := _why_not_admitted(reserved, cluster, instance)):
-        return (Restriction(frozenset(cluster.nodes), reason),)
-    job, emergency = reserved.job(instance), is_emergency(cluster, instance)
-    return others(anonymous(job), emergency) + _kept_to_own(reserved, cluster, job, emergency)
+    if not instance.nodes and (reason := _why_not_admitted(reserved, census.cluster, instance)):
+        return (Restriction(census.node_names, reason),)
+    return others(_anonymous(reserved.job(instance)), is_emergency(census.cluster, instance))

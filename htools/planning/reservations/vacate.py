@@ -7,10 +7,9 @@ from msgspec import Struct
 from returns.curry import partial
 from returns.result import Failure, Result
 
-from htools.groups import split_cluster
-from htools.kernel.redundancy import losses
+from htools.kernel.n1.redundancy import losses
 from htools.kernel.score import scope_of
-from htools.kernel.state import State, state_of
+from htools.kernel.state import State, rebuilt
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.options import Options
@@ -23,6 +22,7 @@ from htools.planning.answer import Allocator
 from htools.planning.reservations.hooks import Reserved
 from htools.reservations.access import is_member
 from htools.reservations.records import Hold
+from htools.search import groups_with_nodes
 
 Moved = Result[Move, Stuck]
 
@@ -49,7 +49,7 @@ def _attempts(
     if primary not in held:
         yield partial(move_off, held, "secondary-only", options, state, instance)
     yield partial(move_off, held, "all", options, state, instance)
-    elsewhere = [group for group in split_cluster(state) if group.name != state.cluster.nodes[primary].group]
+    elsewhere = [group for group in groups_with_nodes(state) if group.name != state.cluster.nodes[primary].group]
     if elsewhere:
         yield partial(move_to_best_group, elsewhere, options, state, instance)
 
@@ -81,10 +81,11 @@ def _clear(held: frozenset[str], options: Options, state: State, instances: Sequ
     return after, replace(resyncs, moved=migrations.moved + resyncs.moved)
 
 
-def _losses_without(held: frozenset[str], cluster: Cluster) -> tuple[Loss, ...]:
+def _losses_without(held: frozenset[str], state: State) -> tuple[Loss, ...]:
+    cluster = state.cluster
     away = [cluster.nodes[name] for name in held if name in cluster.nodes]
     nodes = cluster.nodes.update({node.name: replace(node, refuge=False) for node in away})
-    columns = state_of(replace(cluster, nodes=nodes)).columns
+    columns = rebuilt(state, replace(cluster, nodes=nodes)).columns
     firsts = (next(losses(columns, scope_of(columns), group), None) for group in columns.layout.members)
     return tuple(loss for loss in firsts if loss)
 
@@ -106,5 +107,5 @@ def vacate(allocator: Allocator, reserved: Reserved, hold: Hold) -> Clearance:
     outsiders = [instance for instance in occupants if instance.name not in members]
     after, moves = _clear(held, options, state, outsiders)
     goes_down = options.check_n1 and "MAINT" in hold.reservation.flags and not moves.stuck
-    at_risk = _losses_without(held, after.cluster) if goes_down else ()
+    at_risk = _losses_without(held, after) if goes_down else ()
     return Clearance(hold, moves, after.cluster, tuple(sorted(members)), at_risk)

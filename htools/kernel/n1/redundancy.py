@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from htools.kernel.columns import Columns
-from htools.kernel.outage import escape_trial, leaving, left_over
+from htools.kernel.n1.outage import escape_trial, leaving, left_over
+from htools.kernel.n1.shortcut import failover_fails, overloaded, unproven
 from htools.kernel.score import Scope
-from htools.kernel.shortcut import failover_fails, overloaded, unproven
 from htools.model.instance import Instance
 from htools.model.refusals import Loss
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
-from htools.kernel.redundancy import is_hopeless, losses, stranded
+from htools.kernel.n1.redundancy import is_hopeless, losses, stranded
+from htools.kernel.n1.shortcut import overloaded
 from htools.kernel.score import Scope
-from htools.kernel.shortcut import overloaded
 from htools.model.instance import Instance
 from htools.model.outcomes import Scored
-from htools.model.refusals import Miss, Refusal
+from htools.model.refusals import Miss, NodeRefusal
 from htools.model.values import replace
 
 
@@ -35,12 +35,14 @@ def overlooking_damage(guard: Guard) -> Guard:
     return replace(guard, columns=columns, stranded=tuple(sorted(instance.name for instance in overlooked)))
 
 
-def n1_refusal(guard: Guard, instance: Instance, nodes: tuple[str, ...], suspect: str | None = None) -> Refusal | None:
+def n1_refusal(
+    guard: Guard, instance: Instance, nodes: tuple[str, ...], suspect: str | None = None
+) -> NodeRefusal | None:
     if not guard.active:
         return None
     after = with_instance(guard.columns, replace(instance, nodes=nodes))
     for loss in losses(after, guard.scope, guard.group, suspect):
-        return Refusal("n+1", nodes[0], source=loss.node, instance=loss.instance)
+        return NodeRefusal("n+1", nodes[0], source=loss.node, instance=loss.instance)
     return None
 
 
@@ -48,7 +50,7 @@ def first_survivor(
     guard: Guard, instance: Instance, ranking: Iterable[Scored], count: int
 ) -> tuple[Scored | None, tuple[Miss, ...]]:
     """The first of `count` candidates that leaves the group N+1, and the ones before it that do not."""
-    first: Refusal | None = None
+    first: NodeRefusal | None = None
     # The failure that ruled out the last candidate is the likeliest to rule out the next.
     suspect: str | None = None
     for turned_down, candidate in enumerate(ranking):

@@ -11,35 +11,37 @@ from htools.kernel.exclusion import holders_of
 from htools.kernel.hardware import hardware_of
 from htools.kernel.layout import NOWHERE, Layout, layout_of, location_faults
 from htools.kernel.mirrors import mirrored_amounts, mirrors_of, reserved_memory
-from htools.kernel.usage import DISPLACED, ROW, footprint, shape_of
+from htools.kernel.rows import INSTANCES, Rows, footprint, rows_of
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
+from htools.model.resources import Resource
 from htools.model.restriction import Role
 
 
-def columns_of(cluster: Cluster) -> Columns:
+def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
     nodes, instances = in_order(cluster.nodes), in_order(cluster.instances)[::-1]
-    layout, count = layout_of(cluster, nodes), len(nodes)
+    rows, layout, count = rows_of(extras), layout_of(cluster, nodes), len(nodes)
     exclusive = np.array([node.exclusive_storage for node in nodes], np.intp)
     primaries, secondaries = _hosts(layout, instances)
-    shapes, samples = _shapes(instances)
+    shapes, samples = _shapes(rows, instances)
     paired = secondaries != NOWHERE
 
-    as_primary = _footprints(samples, "primary")[:, shapes * 2 + exclusive[primaries]]
-    as_secondary = _footprints(samples, "secondary")[:, (shapes * 2 + exclusive[secondaries])[paired]]
+    as_primary = _footprints(rows, samples, "primary", shapes, exclusive[primaries])
+    as_secondary = _footprints(rows, samples, "secondary", shapes[paired], exclusive[secondaries[paired]])
     used = _sums(as_primary, primaries, count) + _sums(as_secondary, secondaries[paired], count)
-    largest = np.zeros(used[DISPLACED].shape)
-    for row, sizes in zip(largest, as_primary[DISPLACED], strict=True):
+    largest = np.zeros(used[rows.displaced].shape)
+    for row, sizes in zip(largest, as_primary[rows.displaced], strict=True):
         np.maximum.at(row, primaries, sizes)
 
-    amounts = np.array([mirrored_amounts(sample) for sample in samples], float).reshape(-1, 3).T
+    amounts = np.array([mirrored_amounts(rows, sample) for sample in samples]).reshape(-1, 2 + len(rows.hard)).T
     mirrors = mirrors_of(count, primaries[paired], secondaries[paired], amounts[:, shapes[paired]])
-    hardware = hardware_of(nodes, [group.policy for group in layout.group_of], used)
+    hardware = hardware_of(rows, nodes, [group.policy for group in layout.group_of], used)
     hosted: list[list[Instance]] = [[] for _ in nodes]
     for primary, instance in zip(primaries.tolist(), instances, strict=True):
         hosted[primary].append(instance)
 
     return Columns(
+        rows=rows,
         layout=layout,
         hardware=hardware,
         used=frozen(used),
@@ -61,17 +63,18 @@ def _hosts(layout: Layout, instances: Sequence[Instance]) -> tuple[Positions, Po
     return np.array(primaries, np.intp), np.array(secondaries, np.intp)
 
 
-def _shapes(instances: Sequence[Instance]) -> tuple[Positions, list[Instance]]:
+def _shapes(rows: Rows, instances: Sequence[Instance]) -> tuple[Positions, list[Instance]]:
     """A number for each instance's shape, and one instance for each number."""
     first_of: dict[object, int] = {}
-    firsts = list(map(first_of.setdefault, map(shape_of, instances), range(len(instances))))
+    firsts = list(map(first_of.setdefault, map(rows.shape_of, instances), range(len(instances))))
     return np.searchsorted(list(first_of.values()), firsts), [instances[first] for first in first_of.values()]
 
 
-def _footprints(samples: Sequence[Instance], role: Role) -> Floats:
-    """Two columns a sample: without exclusive storage, and with it."""
-    footprints = [footprint(sample, role, exclusive) for sample in samples for exclusive in (False, True)]
-    return np.array(footprints, float).reshape(-1, len(ROW)).T
+def _footprints(rows: Rows, samples: Sequence[Instance], role: Role, shapes: Positions, exclusive: Positions) -> Floats:
+    """A column for each of `shapes`, on a node with that kind of storage."""
+    cases, case_of = np.unique(shapes * 2 + exclusive, return_inverse=True)
+    footprints = [footprint(rows, samples[case // 2], role, bool(case % 2)) for case in cases.tolist()]
+    return np.array(footprints).reshape(len(cases), rows.displaced.start + len(rows.hard) - INSTANCES).T[:, case_of]
 
 
 def _sums(amounts: Floats, hosts: Positions, count: int) -> Floats:

@@ -10,13 +10,13 @@ from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, AllocateSecondary, Evacuate, Relocate, Request
-from htools.model.tags import RULE_STEMS, tags_with
 from htools.planning.admission import allocations_in, as_evacuation, groups_in_question
-from htools.planning.hooks import BatchAllocator, Found, anywhere
-from htools.sets.choosing import Choice, choose
+from htools.planning.hooks import Found, anywhere
+from htools.rules.replicas import share_within_limits
+from htools.sets.choosing import SetChoice, choose
 from htools.sets.job import job_of, request_faults
 from htools.sets.tags import faults_bearing_on
-from htools.sets.trying import Bench, refusal_in
+from htools.sets.trying import SetRequest, refusal_in
 from htools.sets.wording import choice_text
 
 
@@ -37,24 +37,18 @@ def _chooses_primaries(cluster: Cluster, request: Request) -> bool:
     return not isinstance(request, AllocateSecondary)
 
 
-def search_sets(
-    allocate: BatchAllocator, state: State, requests: Sequence[Allocate], options: Options
-) -> Result[Found, Denied]:
+def search_sets(state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
     job = job_of(state.cluster, requests)
     if not job.uses_sets:
-        return anywhere(allocate, state, requests, options)
-    return _outcome_of(state, choose(bench_for(allocate, state, requests, options), job))
+        return anywhere(state, requests, options)
+    return _outcome_of(state, choose(set_request_for(state, requests, options), job))
 
 
-def bench_for(allocate: BatchAllocator, state: State, requests: Sequence[Allocate], options: Options) -> Bench:
-    if not any(tags_with(RULE_STEMS, request.instance.tags) for request in requests):
-        return Bench(allocate, state, tuple(requests), options)
-    from htools.rules.replicas import share_within_limits  # a request with no rule pays nothing for the rules
-
-    return Bench(allocate, state, tuple(requests), options, (share_within_limits,))
+def set_request_for(state: State, requests: Sequence[Allocate], options: Options) -> SetRequest:
+    return SetRequest(state, tuple(requests), options, (share_within_limits,))
 
 
-def _outcome_of(state: State, choice: Choice) -> Result[Found, Denied]:
+def _outcome_of(state: State, choice: SetChoice) -> Result[Found, Denied]:
     text, subject, result = choice_text(state.cluster, choice), choice.subject, choice.result
     if result is None:
         return Failure(Denied(text, refusal_in(subject, choice.in_subject) if subject and choice.in_subject else None))

@@ -7,29 +7,29 @@ import numpy as np
 
 from htools.kernel.arrays import Floats, Positions
 from htools.kernel.columns import Columns
-from htools.kernel.limits import KEEPS_A_SPARE, Need, beyond_reserve, exclusion_checks, falls_short, primary_needs
+from htools.kernel.limits import Need, beyond_reserve, exclusion_checks, falls_short, needs_of
 from htools.model.instance import Instance
-from htools.model.refusals import Rule
+from htools.model.resources import RESERVE, Resource
 
 
-def times_within(rule: Rule, need: float, room: Floats) -> Floats:
+def times_within(resource: Resource, need: float, room: Floats) -> Floats:
     if not 0 < need < inf:
-        return np.where(falls_short(rule, room, need), 0.0, inf)
-    times: Floats = np.ceil(room / need) - 1 if rule in KEEPS_A_SPARE else np.floor(room / need)
+        return np.where(falls_short(resource, room, need), 0.0, inf)
+    times: Floats = np.ceil(room / need) - 1 if resource.keeps_spare else np.floor(room / need)
     return times.clip(min=0)
 
 
 def copies_within(needs: Iterable[Need], free: Floats, reserved: Floats) -> Floats:
-    """On nodes with that much `free`, by the rows of `Usage`, and that much memory `reserved`."""
+    """On nodes with that much `free` in each row, and that much memory `reserved`."""
     copies = np.full(free.shape[1:], inf)
-    for rule, row, need in needs:
-        room = beyond_reserve(free[row], reserved, reserved) if rule == "reserve" else free[row]
-        copies = np.minimum(copies, times_within(rule, need, room))
+    for resource, row, amount, _ in needs:
+        room = beyond_reserve(free[row], reserved, reserved) if resource is RESERVE else free[row]
+        copies = np.minimum(copies, times_within(resource, amount, room))
     return copies
 
 
 def primary_copies(columns: Columns, instance: Instance, nodes: Positions, forced: bool) -> Floats:
-    now, planned = primary_needs(instance, forced)
+    now, planned = needs_of(columns.rows, instance, "primary", forced)
     copies = copies_within(now + planned, columns.free.take(nodes, 1), columns.reserved_memory[nodes])
     for check in [] if forced else exclusion_checks(columns, instance, nodes):
         copies = np.minimum(copies, ~check.broken)

@@ -6,11 +6,10 @@ import numpy as np
 
 from htools.kernel.arrays import Positions
 from htools.kernel.columns import Columns, with_instance, without_instance
-from htools.kernel.limits import ON_STORAGE, Check, migration_check, policy_checks, primary_checks
+from htools.kernel.limits import Check, migration_check, policy_checks, primary_checks
 from htools.kernel.score import Scope, baseline_of, scope_of, score_changes
 from htools.kernel.trial import Candidates, Trial, nodes_at, ranked, trial_of
-from htools.kernel.usage import is_rebuilt, must_leave
-from htools.model.instance import Instance
+from htools.model.instance import Instance, is_rebuilt, must_leave
 from htools.model.values import replace
 
 
@@ -41,7 +40,7 @@ def escape_trial(columns: Columns, instance: Instance) -> Trial:
         nodes = refuges_of(columns, failed)[:, None]
     checks = primary_checks(columns, instance, nodes, forced=True)
     if instance.template == "drbd" or not columns.hardware.disk_known:
-        checks = [check for check in checks if check.rule not in ON_STORAGE]
+        checks = [check for check in checks if not (check.resource and check.resource.mirrored)]
     return trial_of(Candidates(nodes, None), [*_entry_checks(columns, instance, failed, nodes), *checks])
 
 

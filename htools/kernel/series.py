@@ -6,12 +6,13 @@ from msgspec import Struct
 
 from htools.kernel.columns import Columns, usable_nodes, with_instance
 from htools.kernel.limits import Check, policy_checks, primary_checks, secondary_checks
-from htools.kernel.redundancy import losses
+from htools.kernel.n1.redundancy import losses
 from htools.kernel.score import Arrival, Baseline, Scope, arrival_of, baseline_of, changes_on_arrival, scope_of
 from htools.kernel.state import State, with_additions
-from htools.kernel.trial import TIE, Candidates, candidates_of, nodes_at, ranked, trial_of
+from htools.kernel.trial import Candidates, candidates_of, nodes_at, ranked, trial_of
 from htools.model.cluster import Group
 from htools.model.instance import Instance
+from htools.model.ranking import TIE
 from htools.model.values import replace
 
 
@@ -31,12 +32,12 @@ class Best(Struct, frozen=True):
     score_change: float
 
 
-def place_streak(
+def place_series(
     state: State, groups: Sequence[Group], instance: Instance, names: Iterable[str], check_n1: bool
 ) -> tuple[State, list[Instance]]:
     """A copy of `instance` for each name, on the best candidate of all `groups`, by the whole cluster's score.
 
-    The streak ends when no candidate is within the limits, or when the best one would break N+1. It gives no reasons
+    The series ends when no candidate is within the limits, or when the best one would break N+1. It gives no reasons
     and tries no runner-up: that is for the allocator proper, whose choices it equals up to there.
     """
     columns, scope = state.columns, scope_of(state.columns)

@@ -5,10 +5,11 @@ import numpy as np
 from htools.kernel.arrays import Floats, Mask, Positions
 from htools.kernel.columns import Columns
 from htools.kernel.layout import can_migrate
-from htools.kernel.mirrors import FAILOVER_MEMORY, FAILOVERS, mirrored, pairs_of
-from htools.kernel.outage import leaving, refuges_of
+from htools.kernel.limits import falls_short
+from htools.kernel.mirrors import FAILOVER_NEEDS, FAILOVERS, mirrored, pairs_of
+from htools.kernel.n1.outage import leaving, refuges_of
+from htools.kernel.rows import DISPLACED, footprint
 from htools.kernel.score import BLOCK
-from htools.kernel.usage import DISPLACED, DISPLACED_ONTO, ROW, footprint
 
 FEW_TARGETS = 24
 
@@ -16,7 +17,11 @@ FEW_TARGETS = 24
 def failover_fails(columns: Columns) -> Mask:
     """For each node, whether one of its DRBD instances could not fail over. No choice is involved, so this is exact."""
     primaries, secondaries, amounts = pairs_of(columns.mirrors)
-    fits = (amounts[FAILOVER_MEMORY] < columns.free[ROW.memory][secondaries]) & columns.hardware.refuge[secondaries]
+    fits = columns.hardware.refuge[secondaries]
+    for resource, row, needs in zip(columns.rows.hard, columns.rows.hard_rows, amounts[FAILOVER_NEEDS], strict=True):
+        if not resource.mirrored:
+            short = falls_short(resource, columns.free[row][secondaries], needs)
+            fits &= ~short if resource.asks else ~short | (needs == 0)
     if columns.layout.scheme.migration:
         fits &= can_migrate(columns.layout, primaries, secondaries)
     fails = np.zeros(len(columns.layout.names), bool)
@@ -26,10 +31,10 @@ def failover_fails(columns: Columns) -> Mask:
 
 def unproven(columns: Columns, members: Positions) -> list[int]:
     """The nodes of a group whose other instances are not sure to find room once the DRBD ones have failed over."""
-    doubtful = members[columns.used[ROW.displaced][members] > 0]
+    doubtful = members[columns.used[DISPLACED][members] > 0]
     if len(members) > 2 * FEW_TARGETS and len(doubtful):
         # A proof over some of the targets holds for all, and in a large group the roomiest few mostly settle it.
-        roomiest = members[columns.free[ROW.memory][members].argsort()[-FEW_TARGETS:]]
+        roomiest = members[columns.free[columns.rows.memory][members].argsort()[-FEW_TARGETS:]]
         doubtful = _not_sure(columns, doubtful, roomiest)
     nodes: list[int] = _not_sure(columns, doubtful, members).tolist()
     return nodes
@@ -42,15 +47,16 @@ def _not_sure(columns: Columns, failed: Positions, targets: Positions) -> Positi
     return np.concatenate(left) if left else failed
 
 
-def _room(columns: Columns, failed: Positions, targets: Positions) -> Floats:
-    """The memory, disk and spindles that can be taken on each target, after the DRBD failovers."""
-    free = columns.free[DISPLACED_ONTO].take(targets, 1) + np.zeros(failed.shape)
-    free[0] -= mirrored(columns.mirrors, FAILOVER_MEMORY, failed, targets)
-    # An exact fit is refused in memory and in disk.
-    free[:2] -= 1
-    if not columns.hardware.disk_known:
-        free[1:] = np.inf
-    return free
+def room_after_failovers(columns: Columns, failed: Positions, targets: Positions) -> Floats:
+    """What can be taken of each resource with a hard limit on each target, after the DRBD failovers."""
+    free = columns.free[columns.rows.hard_rows]
+    for row, resource in zip(free, columns.rows.hard, strict=True):
+        if resource.mirrored and not columns.hardware.disk_known:
+            row[:] = np.inf
+        elif resource.keeps_spare:
+            row -= 1
+    room: Floats = free.take(targets, 1) - mirrored(columns.mirrors, FAILOVER_NEEDS, failed, targets)
+    return room
 
 
 def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mask:
@@ -60,8 +66,8 @@ def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mas
     resource. If there are too few instances, or too little load, to do that to every target, no order gets stuck.
     """
     hardware = columns.hardware
-    room = _room(columns, failed, targets)
-    largest, load = columns.largest_displaced.take(failed, 1), columns.used[DISPLACED].take(failed, 1)
+    room = room_after_failovers(columns, failed, targets)
+    largest, load = columns.largest_displaced.take(failed, 1), columns.used[columns.rows.displaced].take(failed, 1)
     allowed = (
         (failed != targets)
         & hardware.refuge[targets]
@@ -74,7 +80,7 @@ def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mas
     in_play = load > 0
     copies = np.floor((room + 0.5) / np.maximum(largest, 1e-9)).min(axis=0)
     share = ((room - largest + 1) / np.maximum(load, 1e-9)).min(axis=0)
-    too_few = np.where(allowed, copies, 0).sum(axis=1) >= columns.used[ROW.displaced][failed[:, 0]]
+    too_few = np.where(allowed, copies, 0).sum(axis=1) >= columns.used[DISPLACED][failed[:, 0]]
     too_little = np.where(allowed, share, 0).sum(axis=1) > in_play.sum(axis=0)[:, 0] + 1e-9
     sure: Mask = (too_few | too_little) & (columns.misfits[failed[:, 0]] == 0)
     return sure
@@ -82,9 +88,11 @@ def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mas
 
 def overloaded(columns: Columns, failed: int) -> bool:
     """Whether no order at all could fit a node's other instances. A further instance can only make that worse."""
-    exclusive = bool(columns.hardware.exclusive_storage[failed])
-    needs = np.array([footprint(each, "primary", exclusive)[DISPLACED] for each in leaving(columns, failed)], float)
-    rooms = _room(columns, np.array([[failed]]), refuges_of(columns, failed)[None, :])[:, 0]
+    rows, exclusive = columns.rows, bool(columns.hardware.exclusive_storage[failed])
+    needs = np.array(
+        [footprint(rows, each, "primary", exclusive)[rows.displaced] for each in leaving(columns, failed)], float
+    )
+    rooms = room_after_failovers(columns, np.array([[failed]]), refuges_of(columns, failed)[None, :])[:, 0]
     for sizes, room in zip(needs.T, rooms, strict=False):
         for size in set(sizes.tolist()) - {0}:
             large, roomy = sizes[sizes >= size], room[room >= size]

@@ -8,23 +8,21 @@ from pyrsistent import pmap
 from toolz import concat, frequencies, groupby
 
 from htools.kernel.arrays import Floats
-from htools.kernel.columns import Columns
-from htools.kernel.copies import primary_copies, times_within
+from htools.kernel.bounds.copies import primary_copies, times_within
+from htools.kernel.columns import Columns, free_when_all_run
 from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.layout import positions
-from htools.kernel.limits import primary_needs
-from htools.kernel.state import State, state_of
-from htools.kernel.usage import ROW, shape_of
+from htools.kernel.limits import needs_of
+from htools.kernel.state import State, rebuilt, recharged
 from htools.model.cluster import by_name, in_order
 from htools.model.instance import Instance
-from htools.model.refusals import Rule
+from htools.model.resources import MEMORY, RESERVE, VCPUS, Resource
 from htools.model.values import replace
 
 
 def free_vcpus_and_memory(columns: Columns) -> dict[str, tuple[float, int]]:
     """By node, with stopped and forthcoming instances counted. One that is down or out of vCPUs offers nothing."""
-    vcpus = columns.free[ROW.vcpus_planned]
-    memory = np.minimum(columns.free[ROW.memory], columns.free[ROW.memory_planned]).clip(0)
+    vcpus, memory = free_when_all_run(columns, VCPUS), free_when_all_run(columns, MEMORY)
     on_offer = columns.hardware.usable & (vcpus > 0)
     figures = zip(np.where(on_offer, vcpus, 0).tolist(), (memory * on_offer).astype(int).tolist(), strict=True)
     return dict(zip(columns.layout.names, figures, strict=True))
@@ -32,17 +30,9 @@ def free_vcpus_and_memory(columns: Columns) -> dict[str, tuple[float, int]]:
 
 def emptied(state: State) -> State:
     """The same nodes with no instance on them."""
-    used = state.columns.used.astype(int).T.tolist()
-    nodes = (
-        replace(
-            node,
-            free_memory_mib=node.free_memory_mib + taken[ROW.memory],
-            free_disk_mib=node.free_disk_mib + taken[ROW.disk],
-            free_spindles=node.free_spindles + taken[ROW.spindles],
-        )
-        for node, taken in zip(in_order(state.cluster.nodes), used, strict=True)
-    )
-    return state_of(replace(state.cluster, nodes=by_name(nodes), instances=pmap()))
+    columns = state.columns
+    nodes = recharged(columns.rows, in_order(state.cluster.nodes), -columns.used)
+    return rebuilt(state, replace(state.cluster, nodes=by_name(nodes), instances=pmap()))
 
 
 def share_that_may_fit(
@@ -61,24 +51,24 @@ def share_that_may_fit(
 def _needs_and_rooms(columns: Columns, instances: Sequence[Instance], forced: bool) -> Iterator[tuple[float, Floats]]:
     """Things that the instances need together, each with every node's room for it."""
     everywhere = np.arange(len(columns.layout.names))
-    kinds = groupby(lambda each: (shape_of(each), tuple(exclusion_tags(columns.layout, each))), instances)
+    kinds = groupby(lambda each: (columns.rows.shape_of(each), tuple(exclusion_tags(columns.layout, each))), instances)
     for alike in kinds.values():
         yield len(alike), primary_copies(columns, alike[0], everywhere, forced)
-    needs = [need for instance in instances for need in concat(primary_needs(instance, forced))]
-    for (rule, row), on_one_row in groupby(lambda need: need[:2], needs).items():
+    needs = [need for instance in instances for need in concat(needs_of(columns.rows, instance, "primary", forced))]
+    for row, on_one_row in groupby(lambda need: need.row, needs).items():
         # A node that is already short of its reserve is not held to it, so that rule bounds nothing here.
-        if rule != "reserve":
-            amounts = [amount for _, _, amount in on_one_row if 0 < amount < inf]
-            yield from _shared_room(rule, amounts, columns.free[row])
+        if (resource := on_one_row[0].resource) is not RESERVE:
+            amounts = [need.amount for need in on_one_row if 0 < need.amount < inf]
+            yield from _shared_room(resource, amounts, columns.free[row])
     if not forced:
         yield from _places_apart(columns, instances)
 
 
-def _shared_room(rule: Rule, amounts: Sequence[float], room: Floats) -> Iterator[tuple[float, Floats]]:
+def _shared_room(resource: Resource, amounts: Sequence[float], room: Floats) -> Iterator[tuple[float, Floats]]:
     """For each size, the instances that are at least as large need that many places, and their sum of such room."""
     for size in set(amounts):
         large = [amount for amount in amounts if amount >= size]
-        places = times_within(rule, size, room)
+        places = times_within(resource, size, room)
         yield len(large), places
         yield sum(large), np.where(places > 0, room, 0)
 

@@ -1,0 +1,63 @@
+"""Many instances at once: each in turn, and if some are left out, once more with the largest first."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from returns.result import Failure, Result
+
+from htools.kernel.state import State, add_instance
+from htools.model.instance import Instance, largest_first
+from htools.model.options import Options
+from htools.model.outcomes import Allocation, Batch, Move, Survey
+from htools.model.requests import Allocate
+from htools.model.values import partition
+from htools.search import search_for
+from htools.second_try import allocate
+
+Done = TypeVar("Done", Allocation, Move)
+Failed = TypeVar("Failed")
+
+
+class BatchRun(NamedTuple, Generic[Done, Failed]):
+    after: State
+    done: tuple[Done, ...]
+    failed: tuple[Failed, ...]
+    turns: tuple[str, ...]
+
+
+def try_batch(state: State, requests: Sequence[Allocate], options: Options, whole: bool = False) -> tuple[State, Batch]:
+    """If only the `whole` batch will do, each try ends at its first refusal."""
+    request_for = {request.instance.name: request for request in requests}
+
+    def allocate_one(before: State, instance: Instance) -> Result[Allocation, Survey]:
+        return allocate(search_for(before, request_for[instance.name], options))
+
+    after, placed, refused, turns = in_best_order(state, [each.instance for each in requests], allocate_one, whole)
+    return after, Batch(placed, refused, turns)
+
+
+def in_best_order(
+    state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
+) -> BatchRun[Done, Failed]:
+    as_asked, by_size = _in_turn(state, instances, decide, whole), sorted(instances, key=largest_first)
+    if not as_asked.failed or by_size == list(instances):
+        return as_asked
+    return max(as_asked, _in_turn(state, by_size, decide, whole), key=lambda each: len(each.done))
+
+
+def carry_out(state: State, decided: Allocation | Move) -> State:
+    return add_instance(state, decided.instance, decided.nodes)
+
+
+def _in_turn(
+    state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
+) -> BatchRun[Done, Failed]:
+    results = []
+    for instance in instances:
+        results.append(result := decide(state, instance))
+        if not isinstance(result, Failure):
+            state = carry_out(state, result.unwrap())
+        elif whole:
+            break
+    done, failed = partition(results)
+    return BatchRun(state, tuple(done), tuple(failed), tuple(each.name for each in instances[: len(results)]))

@@ -1,0 +1,73 @@
+"""The door to the kernel for one group: its candidates as a grid, their limits, their order and their N+1 check."""
+
+from collections.abc import Iterator, Sequence
+
+from htools.kernel.columns import usable_nodes
+from htools.kernel.dedicated import as_ranks, lost_allocations
+from htools.kernel.limits import allocation_checks
+from htools.kernel.n1.guard import Guard, overlooking_damage
+from htools.kernel.score import Baseline, score_changes, score_of
+from htools.kernel.trial import Candidates, Trial, candidates_of, nodes_at, ranked, trial_of
+from htools.model.outcomes import Scored
+from htools.model.restriction import Restriction, avoided, bearing_on, closing, open_nodes
+from htools.search import GroupSearch
+
+
+def open_candidates(within: GroupSearch) -> Candidates | None:
+    """Every open node, or every ordered pair of them."""
+    search, hosts = within.search, _hosts(within)
+    primaries = [search.primary] if search.primary else open_nodes(search.restrictions, "primary", hosts)
+    secondaries = open_nodes(search.restrictions, "secondary", hosts) if search.node_count == 2 else None
+    if primaries and (secondaries is None or (secondaries and len({*primaries[:2], *secondaries[:2]}) > 1)):
+        return candidates_of(search.state.columns, primaries, secondaries)
+    return None
+
+
+def try_limits(within: GroupSearch, candidates: Candidates) -> Trial:
+    (search, group), primaries, secondaries = within, candidates.primaries, candidates.secondaries
+    forced = search.options.ignore_soft_errors
+    checks = allocation_checks(search.state.columns, group.policy, search.instance, primaries, secondaries, forced)
+    return trial_of(candidates, checks)
+
+
+def ranked_candidates(within: GroupSearch, baseline: Baseline, trial: Trial) -> Iterator[Scored]:
+    """The candidates that are within the limits, best first."""
+    if not trial.passed:
+        return
+    search, group = within
+    columns, instance, candidates = search.state.columns, search.instance, trial.candidates
+    if search.dedicated:
+        lost = lost_allocations(columns, group.policy, instance, candidates.primaries, candidates.secondaries)
+        for cell in ranked(columns, trial, as_ranks(lost), avoided(search.restrictions)):
+            yield Scored(nodes_at(columns, candidates, cell), tuple(int(part[cell]) for part in lost))
+    else:
+        changes = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
+        before = score_of(columns, baseline)
+        for cell in ranked(columns, trial, changes, avoided(search.restrictions)):
+            yield Scored(nodes_at(columns, candidates, cell), max(0.0, before + float(changes[cell])))
+
+
+def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
+    search, group = within
+    wanted = search.options.check_n1 and not search.dedicated
+    guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted)
+    return overlooking_damage(guard) if wanted and search.lenient else guard
+
+
+def avoided_among(within: GroupSearch, nodes: tuple[str, ...]) -> tuple[Restriction, ...]:
+    search = within.search
+    return bearing_on(avoided(search.restrictions), primary=() if search.primary else nodes[:1], secondary=nodes[1:])
+
+
+def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:
+    search, hosts = within.search, _hosts(within)
+    primaries, secondaries = () if search.primary else hosts, hosts if search.node_count == 2 else ()
+    return bearing_on(closing(search.restrictions), primary=primaries, secondary=secondaries)
+
+
+def _hosts(within: GroupSearch) -> Sequence[str]:
+    columns = within.search.state.columns
+    if within.search.primary:
+        # For a new secondary Ganeti also tries the nodes that are down, and leaves it to the score to shun them.
+        return [columns.layout.names[at] for at in columns.layout.members[within.group.name]]
+    return usable_nodes(columns, within.group.name)

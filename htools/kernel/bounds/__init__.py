@@ -1,0 +1,1 @@
+"""Ceilings on what nodes could take, which hold for every placement."""

@@ -1,0 +1,102 @@
+"""Ceilings on what a node group could take. Each holds for every placement, and not only for the allocator's own."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from htools.kernel.arrays import Floats, Positions
+from htools.kernel.bounds.copies import copies_within, primary_copies
+from htools.kernel.columns import Columns, has_exclusive_storage, usable_nodes
+from htools.kernel.layout import positions
+from htools.kernel.limits import needs_of, policy_checks
+from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
+from htools.kernel.n1.guard import Guard, overlooking_damage
+from htools.kernel.n1.shortcut import room_after_failovers
+from htools.kernel.rows import footprint
+from htools.kernel.score import scope_of
+from htools.model.cluster import Group
+from htools.model.instance import Instance
+from htools.model.options import Options
+from htools.model.restriction import ROLES
+
+
+class Outage(Struct, frozen=True):
+    """For each resource with a hard limit, the room on the rest of a group once one node's DRBD has failed over."""
+
+    by_node: Floats
+    # In all, and after the failed node's other instances have had their share.
+    spare: Floats
+
+
+def most_on_nodes(
+    columns: Columns,
+    group: Group,
+    instance: Instance,
+    primaries: Sequence[str],
+    secondaries: Sequence[str],
+    forced: bool,
+) -> float:
+    """How many such instances the limits of these nodes allow."""
+    nodes = positions(columns.layout, primaries)
+    slots = primary_copies(columns, instance, nodes, forced)
+    for outside_policy in policy_checks(columns, group.policy, instance, nodes):
+        slots[outside_policy.broken] = 0
+    as_primary = float(slots.sum())
+    if instance.node_count == 1:
+        return as_primary
+    hosts = positions(columns.layout, dict.fromkeys([*primaries, *secondaries]))
+    now, planned = needs_of(columns.rows, instance, "primary", forced)
+    # A secondary's memory is only promised, and to many instances at once.
+    on_storage = [need for need in now + planned if need.resource.mirrored]
+    copies = copies_within(on_storage, columns.free[:, hosts], columns.reserved_memory[hosts])
+    # An instance has two copies, and at most one of them is on the roomiest node.
+    return min(as_primary, float(copies.sum() // 2), float(copies.sum() - copies.max(initial=0)))
+
+
+def most_through(columns: Columns, outages: Sequence[Outage], instance: Instance) -> float:
+    """Whichever node fails, every new instance must find room on the others, beside the failed node's own."""
+    rows = columns.rows
+    needs = (
+        footprint(rows, instance, "primary", False)[rows.displaced] + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]
+    )
+    needed = needs > 0
+    slots = (
+        np.floor(outage.by_node[needed] / needs[needed, None]).min(axis=0, initial=np.inf).sum() for outage in outages
+    )
+    pooled = (np.floor(outage.spare[needed] / needs[needed]).min(initial=np.inf) for outage in outages)
+    return float(min([np.inf, *slots, *pooled]))
+
+
+def pool_of(columns: Columns, group: Group, outages: Iterable[Outage], forced: bool) -> list[float]:
+    """What is free in each row, summed over nodes, as if an instance could be spread across them."""
+    rows, nodes = columns.rows, positions(columns.layout, usable_nodes(columns, group.name))
+    free = np.full(len(columns.free), np.inf)
+    limited = rows.hard_rows if forced else list(rows.now.values())
+    free[limited] = columns.free[limited][:, nodes].clip(min=0).sum(axis=1)
+    free[rows.hard_rows] = np.min([free[rows.hard_rows], *(outage.spare for outage in outages)], axis=0)
+    return [float(amount) for amount in free]
+
+
+def taken_from_pool(columns: Columns, instance: Instance) -> list[float]:
+    copies = [footprint(columns.rows, instance, role, False) for role in ROLES[: instance.node_count]]
+    return [float(amount) for amount in np.sum(copies, axis=0)]
+
+
+def outages_in(columns: Columns, group: Group, options: Options) -> Iterator[Outage]:
+    """The failures that the N+1 check is sure to try, without the damage that it may overlook."""
+    if not options.check_n1 or has_exclusive_storage(columns, group.name):
+        return
+    guard = overlooking_damage(Guard(columns, scope_of(columns, group.name), group.name))
+    members = columns.layout.members[group.name]
+    hosts = members[(columns.hardware.usable | columns.hardware.refuge)[members]]
+    for failed in members.tolist() if guard.active else ():
+        yield _outage(guard.columns, failed, hosts[hosts != failed])
+
+
+def _outage(columns: Columns, failed: int, others: Positions) -> Outage:
+    rows = columns.rows
+    room = room_after_failovers(columns, np.array([[failed]]), others[None, :])[:, 0].clip(min=0)
+    spare = (room.sum(axis=1) - columns.used[rows.displaced, failed]).clip(min=0)
+    # A DRBD instance takes disk on the failed node too, and needs none anew.
+    return Outage(room, np.where([each.mirrored for each in rows.hard], np.inf, spare))

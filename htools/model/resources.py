@@ -1,0 +1,188 @@
+"""What instances take of nodes, as one table. Limits, the score, N+1, bounds and reports all read it."""
+
+from collections.abc import Callable
+from math import floor, inf
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from htools.model.cluster import Node
+from htools.model.instance import LOCAL_STORAGE, STOPPED, Instance
+from htools.model.policy import Policy
+from htools.model.refusals import Unit
+from htools.model.values import replace
+
+
+class Supply(NamedTuple):
+    """What one node has for instances. The score takes its share in use to be `idle + used / size`."""
+
+    limit: float = inf
+    size: float = 1
+    idle: float = 0
+
+
+# Of a node, under its group's policy, given what its instances take now.
+Supplier: TypeAlias = Callable[[Node, Policy, float], Supply]
+
+
+class Resource(Struct, frozen=True):
+    """One that has a limit comes in whole numbers. Only a hard limit binds a forced move, and the N+1 check."""
+
+    name: str
+    # While it runs, on a node without or with exclusive storage.
+    takes: Callable[[Instance, bool], float]
+    supply: Supplier = lambda *_: Supply()
+    limit: Literal["hard", "soft", "none"] = "hard"
+    # What is held against the limit, or None if the limit does not apply. By default, whatever it takes.
+    asks: Callable[[Instance], float | None] | None = None
+    # A DRBD secondary takes it too.
+    mirrored: bool = False
+    while_stopped: bool = True
+    # Ganeti wants some of it to be left over, and so refuses an exact fit.
+    keeps_spare: bool = False
+    # Whether it is counted a second time, as if stopped and forthcoming instances ran; and the supply then.
+    planned: bool = True
+    planned_supply: Supplier | None = None
+    # Of its share's standard deviation, in the score.
+    weight: float = 0
+    # The field in which a node reports what is free.
+    reported_in: str = ""
+    unit: Unit = Unit()
+
+
+def _memory(node: Node, _: Policy, used: float) -> Supply:
+    """A node may report more than it should have free; Ganeti believes the lower figure."""
+    return _of_memory(node, min(node.free_memory_mib + used, node.total_memory_mib - node.host_memory_mib))
+
+
+def _of_memory(node: Node, limit: float) -> Supply:
+    return Supply(limit, node.total_memory_mib, 1 - limit / node.total_memory_mib if node.total_memory_mib else 1)
+
+
+def _storage(node: Node, _: Policy, used: float) -> Supply:
+    exclusive = node.exclusive_storage
+    free, total = (node.free_spindles, node.total_spindles) if exclusive else (node.free_disk_mib, node.total_disk_mib)
+    return Supply(inf, total, 1 - (free + used) / total if total else 0)
+
+
+def _spindle_use(node: Node, policy: Policy, _: float) -> Supply:
+    allowed = policy.spindle_ratio * node.total_spindles
+    return Supply(inf if node.exclusive_storage else allowed, allowed)
+
+
+def _vcpus(node: Node, policy: Policy, _: float) -> Supply:
+    # The small addition keeps 2.3 * 100 from falling to 229.
+    allowed, size = policy.vcpu_ratio * node.total_cpus + 1e-9, node.total_cpus * node.cpu_speed
+    limit = floor(allowed) - node.host_cpus if policy.vcpu_ratio >= 0 and allowed < inf else inf
+    return Supply(limit, size, node.host_cpus / size if size > 0 else 0)
+
+
+def _active_vcpus(instance: Instance) -> int:
+    return 0 if instance.status == "ADMIN_offline" else instance.vcpus
+
+
+def _if_local(instance: Instance, amount: float) -> float | None:
+    return amount if instance.template in LOCAL_STORAGE else None
+
+
+def _load(name: str, supply: Supplier = lambda *_: Supply(), mirrored: bool = False) -> Resource:
+    def takes(instance: Instance, _: bool) -> float:
+        return float(getattr(instance.load, name))
+
+    return Resource(f"{name}_load", takes, supply, "none", mirrored=mirrored, planned=False, weight=1)
+
+
+MEMORY = Resource(
+    "memory",
+    takes=lambda instance, _: instance.memory_mib,
+    supply=_memory,
+    asks=lambda instance: instance.memory_mib,
+    while_stopped=False,
+    keeps_spare=True,
+    planned_supply=lambda node, _, used: _of_memory(node, node.free_memory_mib + used),
+    weight=0.5,
+    reported_in="free_memory_mib",
+    unit=Unit("of memory free", in_mib=True),
+)
+DISK = Resource(
+    "disk",
+    takes=lambda instance, _: _if_local(instance, instance.disk_mib) or 0,
+    supply=lambda node, _, used: Supply(node.free_disk_mib + used),
+    asks=lambda instance: _if_local(instance, instance.disk_mib),
+    mirrored=True,
+    keeps_spare=True,
+    # The spare is one MiB of what is to be kept.
+    planned_supply=lambda node, _, used: Supply(node.free_disk_mib + used - max(0, node.kept_disk_mib - 1)),
+    reported_in="free_disk_mib",
+    unit=Unit("of disk free", fail_mode="FailDisk", in_mib=True),
+)
+# Whole spindles, under exclusive storage. An instance that does not state its own fits on no such node.
+SPINDLES = Resource(
+    "spindles",
+    takes=lambda instance, exclusive: (instance.spindles or 0) if exclusive else 0,
+    supply=lambda node, _, used: Supply(node.free_spindles + used if node.exclusive_storage else inf),
+    asks=lambda instance: _if_local(instance, inf if instance.spindles is None else instance.spindles),
+    mirrored=True,
+    reported_in="free_spindles",
+    unit=Unit("spindle{s} free", fail_mode="FailSpindles"),
+)
+STORAGE = Resource(
+    "storage",
+    takes=lambda instance, exclusive: (SPINDLES if exclusive else DISK).takes(instance, exclusive),
+    supply=_storage,
+    limit="none",
+    mirrored=True,
+    weight=0.5,
+)
+SPINDLE_USE = Resource(
+    "spindle-use",
+    takes=lambda instance, exclusive: 0 if exclusive else _if_local(instance, instance.spindle_use) or 0,
+    supply=_spindle_use,
+    limit="soft",
+    asks=lambda instance: _if_local(instance, instance.spindle_use),
+    mirrored=True,
+    weight=0.5,
+    unit=Unit("unit{s} of spindle use left under the policy's spindle ratio", "spindle ratio", "FailDisk"),
+)
+# Memory once more, of which the kernel sets aside what the node keeps for DRBD failovers.
+RESERVE = replace(
+    MEMORY,
+    name="reserve",
+    limit="soft",
+    planned=False,
+    weight=0,
+    reported_in="",
+    unit=Unit("of memory free beyond its failover reserve", "failover reserve", in_mib=True),
+)
+VCPUS = Resource(
+    "vcpus",
+    takes=lambda instance, _: _active_vcpus(instance),
+    supply=_vcpus,
+    limit="soft",
+    asks=_active_vcpus,
+    weight=0.5,
+    unit=Unit("vCPU{s} left under the policy's vCPU ratio", "vCPU ratio", "FailCPU"),
+)
+CPU_LOAD = _load("cpu", lambda node, *_: Supply(idle=node.host_cpu_load))
+LOADS = (CPU_LOAD, _load("memory"), _load("disk", mirrored=True), _load("network"))
+# In the order in which Ganeti checks them.
+BUILT_IN = (MEMORY, DISK, SPINDLES, STORAGE, SPINDLE_USE, RESERVE, VCPUS, *LOADS)
+
+
+def asked(resource: Resource, instance: Instance) -> float | None:
+    if resource.limit == "none":
+        return None
+    return resource.asks(instance) if resource.asks else resource.takes(instance, False) or None
+
+
+def is_held_now(resource: Resource, instance: Instance) -> bool:
+    return not instance.forthcoming and (resource.while_stopped or instance.status not in STOPPED)
+
+
+def taken_now(resource: Resource, instance: Instance, exclusive_storage: bool = False) -> float:
+    return resource.takes(instance, exclusive_storage) * is_held_now(resource, instance)
+
+
+def is_needed_for_failover(resource: Resource) -> bool:
+    """Whether a secondary must have it free, though it takes none until the failover."""
+    return resource is RESERVE or (resource.limit == "hard" and not resource.mirrored)

@@ -1,0 +1,70 @@
+"""A standing rule. One function gives the nodes closed to an instance, and so also who is where it should not be."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+from toolz import groupby, unique
+
+from htools.model.census import Census
+from htools.model.cluster import in_order
+from htools.model.instance import Instance
+from htools.model.restriction import ROLES, Reason, Restriction, Role
+from htools.model.violation import Violation
+
+
+class Rule(Struct, frozen=True):
+    # Of its violations.
+    kind: str
+    # An instance that exists is in the census too, on the nodes that it has now.
+    restrict: Callable[[Census, Instance], Iterable[Restriction]]
+
+
+class Trespass(NamedTuple):
+    instance: Instance
+    restriction: Restriction
+    nodes: tuple[str, ...]
+    roles: tuple[Role, ...]
+
+
+def violations_of(rule: Rule, census: Census) -> Iterator[Violation]:
+    found = [
+        trespass
+        for instance in in_order(census.cluster.instances)
+        for trespass in trespasses(rule.restrict(census, instance), instance, instance.nodes)
+    ]
+    return (_violation(rule, alike) for alike in groupby(_case, found).values())
+
+
+def trespasses(restrictions: Iterable[Restriction], instance: Instance, nodes: tuple[str, ...]) -> Iterator[Trespass]:
+    """The binding restrictions that `instance` would break on `nodes`."""
+    for each in restrictions:
+        if each.is_binding and not each.nodes.isdisjoint(nodes):
+            met = {
+                role: node
+                for role, node in zip(ROLES, nodes, strict=False)
+                if role in each.roles and node in each.nodes
+            }
+            if met:
+                yield Trespass(instance, each, tuple(met.values()), tuple(met))
+
+
+def _case(trespass: Trespass) -> object:
+    reason = trespass.restriction.reason
+    if trespass.restriction.quota and isinstance(reason, Reason):
+        return reason.tag, reason.place
+    return trespass.instance.name, reason, trespass.roles
+
+
+def _violation(rule: Rule, alike: Sequence[Trespass]) -> Violation:
+    restriction = alike[0].restriction
+    reason = restriction.reason if isinstance(restriction.reason, Reason) else Reason("other", place=restriction.reason)
+    ordered = sorted(alike, key=lambda each: (each.instance.name != reason.place, each.instance.name))
+    return Violation(
+        kind=rule.kind,
+        nodes=tuple(unique(node for each in ordered for node in each.nodes)),
+        instances=tuple(each.instance.name for each in ordered),
+        size=max(1, sum(len(each.nodes) for each in alike) - restriction.quota),
+        reason=reason,
+        tag=reason.tag,
+    )

@@ -1,0 +1,1 @@
+"""Where the rules and the placement sets, which tags call for, enter the allocator."""

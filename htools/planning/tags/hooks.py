@@ -1,0 +1,102 @@
+"""The hooks that tags call for. For start-up time, the placement sets are imported only once their tags are met."""
+
+from collections.abc import Iterable, Sequence
+
+from returns.curry import partial
+from returns.result import Failure, Result, Success
+from toolz import unique
+
+from htools.kernel.state import State
+from htools.model.census import Census
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance
+from htools.model.names import short_names
+from htools.model.options import Options
+from htools.model.outcomes import Denied
+from htools.model.requests import Allocate, Evacuate, Request
+from htools.model.restriction import Restriction
+from htools.model.rule import Rule
+from htools.model.spelling import idle_tags
+from htools.model.tag_forms import Tagged
+from htools.model.tags import HOST_MEMORY_STEM, RULE_STEMS, SET_STEMS, WITH_HEAD
+from htools.planning.admission import allocations_in, groups_in_question, instances_moved_by, moves_in_emergency
+from htools.planning.hooks import Found, Hooks, anywhere
+from htools.rules.host_memory import with_host_memory
+from htools.rules.replicas import REPLICA_LIMITS
+from htools.rules.require import REQUIREMENTS
+from htools.rules.tags import faults_bearing_on, faults_on
+
+
+def tag_hooks(cluster: Cluster) -> Hooks:
+    """Instances come and go, but the tags of the cluster, its groups and its nodes are looked through only once."""
+    nodes, groups = [node for node in in_order(cluster.nodes) if node.tags], in_order(cluster.groups)
+    site: list[Tagged] = [cluster, *groups, *nodes]
+    host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
+    bad_nodes = tuple(node.name for node in nodes if host_memory and any(faults_on(node)))
+    return Hooks(
+        prepare=(with_host_memory,) if host_memory else (),
+        admit=(partial(_admit, bad_nodes, sets), partial(_warn_of_idle_tags, site, _idle_tag_warnings(site))),
+        rules=(REQUIREMENTS, REPLICA_LIMITS, Rule("rule", partial(_keep_in_set, sets))),
+        search=partial(_search, sets),
+    )
+
+
+def _any_tagged(stems: tuple[str, ...], holders: Iterable[Tagged]) -> bool:
+    return any(tag.startswith(stems) for holder in holders for tag in holder.tags)
+
+
+def _instances_in(cluster: Cluster, request: Request) -> list[Instance]:
+    new = [allocation.instance for allocation in allocations_in(request)]
+    return new + [cluster.instances[name] for name in instances_moved_by(request)]
+
+
+def _idle_tag_warnings(holders: Sequence[Tagged]) -> tuple[str, ...]:
+    """One for each tag, however many have it."""
+    return tuple(map(str, unique(idle_tags(holders), key=lambda fault: fault.tag)))
+
+
+def _warn_of_idle_tags(
+    site: Sequence[Tagged], of_site: tuple[str, ...], cluster: Cluster, request: Request
+) -> Result[tuple[str, ...], Denied]:
+    tagged = [instance for instance in _instances_in(cluster, request) if instance.tags]
+    return Success(_idle_tag_warnings([*site, *tagged]) if tagged else of_site)
+
+
+def _admit(
+    bad_nodes: tuple[str, ...], sets: bool, cluster: Cluster, request: Request
+) -> Result[tuple[str, ...], Denied]:
+    """A bad tag refuses the requests that it bears on, but an evacuation only warns."""
+    instances = _instances_in(cluster, request)
+    faults: list[str] = []
+    if bad_nodes or _any_tagged(RULE_STEMS, instances):
+        groups = {group.name for group in groups_in_question(cluster, request)}
+        suspects = (cluster.nodes[name] for name in bad_nodes if name in cluster.nodes)
+        nodes = [node for node in suspects if node.usable and node.group in groups]
+        faults += map(str, faults_bearing_on(cluster, instances, nodes))
+    if sets or _any_tagged(SET_STEMS, instances):
+        from htools.planning.tags.sets import set_faults
+
+        faults += set_faults(cluster, request, instances)
+    if faults and not isinstance(request, Evacuate) and not moves_in_emergency(cluster, request):
+        return Failure(Denied(faults[0]))
+    return Success(tuple(faults))
+
+
+def _keep_in_set(sets: bool, census: Census, instance: Instance) -> Iterable[Restriction]:
+    if not instance.nodes or not (sets or _any_tagged(SET_STEMS, [instance]) or _is_anchor(census, instance)):
+        return ()
+    from htools.sets.staying import keep_in_set
+
+    return keep_in_set(census, instance)
+
+
+def _is_anchor(census: Census, instance: Instance) -> bool:
+    return bool(census.bearers) and any(f"{WITH_HEAD}:{name}" in census.bearers for name in short_names(instance.name))
+
+
+def _search(sets: bool, state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
+    if sets or _any_tagged(SET_STEMS, (request.instance for request in requests)):
+        from htools.planning.tags.sets import search_sets
+
+        return search_sets(state, requests, options)
+    return anywhere(state, requests, options)

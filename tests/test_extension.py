@@ -1,0 +1,129 @@
+"""A rule, a resource and a move are each defined once: these use the extension points and nothing else."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from htools.batch import carry_out
+from htools.formats.check_report import finding_text
+from htools.formats.explain.text import explanation_text
+from htools.formats.iallocator.reply import reply_to
+from htools.kernel.n1.redundancy import losses
+from htools.kernel.score import scope_of
+from htools.kernel.state import rebuilt, state_of
+from htools.model.cluster import in_order
+from htools.model.options import Options
+from htools.model.refusals import Unit
+from htools.model.requests import Allocate, Evacuate
+from htools.model.resources import Resource, Supply
+from htools.model.restriction import Restriction
+from htools.model.rule import Rule
+from htools.model.values import replace
+from htools.moves.every import kinds_for, scored_moves
+from htools.moves.single import move_along, mover_for
+from htools.planning.answer import allocator_for, answer
+from htools.planning.capacity.demand import Size, mix_of
+from htools.planning.capacity.fill import fill
+from htools.planning.check import findings_in
+from htools.planning.explain.explanation import explain
+from htools.planning.hooks import Hooks
+from tests.allocation.test_properties import as_values, score_of, simulated_failures
+from tests.clusters import Dice, cluster, node, vm
+from tests.rules.tagging import TagDice
+
+
+def away_from_the_basement(census, instance):
+    if "precious" in instance.tags:
+        yield Restriction(census.nodes_tagged["basement"], "the basement may flood")
+
+
+def test_a_new_rule_closes_nodes_and_shows_in_check_and_explain():
+    hosts = [node("low", 256, tags=("basement",)), node("n1"), node("n2")]
+    old = [vm(name, template="rbd", on=[on], tags=("precious",)) for name, on in (("wet", "low"), ("dry", "n1"))]
+    site, new = cluster(hosts, old), Allocate(vm("new", template="rbd", tags=("precious",)), 1)
+    plain = allocator_for(site, Options())
+    ruled = allocator_for(site, Options(), Hooks(rules=(Rule("flood", away_from_the_basement),)))
+
+    def homes(allocator):
+        moved = answer(allocator, Evacuate(("dry",), "primary-only")).outcome.moved
+        return answer(allocator, Allocate(new.instance, 1, only_nodes=("low",))).success, moved[0].nodes
+
+    assert homes(plain)[0]
+    assert homes(ruled) == (False, ("n2",))
+    (violation,) = findings_in(ruled)
+    assert (violation.kind, violation.instances, violation.size, violation.severity) == (
+        "flood",
+        ("wet",),
+        1,
+        "warning",
+    )
+    assert finding_text(site, violation) == "wet is on low: the basement may flood"
+    assert "the basement may flood" in explanation_text(explain(ruled, new).unwrap())
+
+
+PORTS = Resource(
+    "ports",
+    takes=lambda instance, _: instance.tags.count("port"),
+    supply=lambda host, *_: Supply(limit=host.tags.count("socket")),
+    unit=Unit("port{s} free"),
+)
+WITH_PORTS = Hooks(resources=(PORTS,))
+
+
+def test_a_new_resource_limits_allocation_capacity_and_n1():
+    site = cluster([node("n1", tags=("socket",) * 3), node("n2", tags=("socket",) * 2), node("n3")])
+
+    def count(**options):
+        size = Size("one", 1024, 1, (1024,), "rbd", tags=("port",))
+        filled = fill(allocator_for(site, Options(**options), WITH_PORTS), mix_of({size: 1})).unwrap()
+        return filled.by_size[size], filled.bound, filled.limits["a"]
+
+    def info(ports):
+        request = Allocate(vm("new", template="rbd", tags=("port",) * ports), 1)
+        return reply_to(answer(allocator_for(site, Options(), WITH_PORTS), request)).info
+
+    assert count(check_n1=False) == (5, 5, "ports")
+    assert count()[:2] == (2, 2)
+    assert "no node has 4 ports free (closest: n1 with 3)" in info(4)
+    assert "no placement leaves group a N+1" in info(3)
+
+
+class PortDice(Dice):
+    def some(self, record, tag, most):
+        return replace(record, tags=record.tags + (tag,) * self.random.randint(0, most))
+
+    def node(self, name, group):
+        return self.some(super().node(name, group), "socket", 12)
+
+    def instance(self, name):
+        return self.some(super().instance(name), "port", 2)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6))
+def test_the_n1_shortcut_holds_for_a_new_resource(seed):
+    columns = state_of(PortDice(seed).cluster(), (PORTS,)).columns
+    found = {loss.node for group in columns.layout.members for loss in losses(columns, scope_of(columns), group)}
+    assert found == simulated_failures(columns)
+
+
+def test_every_kind_of_move_scores_and_counts_as_the_cluster_after_it_does():
+    seen = set()
+
+    @settings(max_examples=40)
+    @given(st.integers(0, 10**6))
+    def holds(seed):
+        dice = TagDice(seed)
+        state = state_of(dice.tagged_cluster(set_chance=0))
+        for instance in in_order(state.cluster.instances)[:2]:
+            group, mover = state.cluster.nodes[instance.nodes[0]].group, mover_for(state, instance, Options())
+            moves = scored_moves(mover, group, kinds_for(instance), state.columns.layout.usable_members[group])
+            for scored in {each.kind: each for each in moves}.values():
+                after = carry_out(state, move_along(mover, (scored.kind,), scored.nodes))
+                afresh = rebuilt(after, after.cluster)
+                assert scored.score == pytest.approx(score_of(afresh, group), abs=1e-6)
+                assert as_values(after) == as_values(afresh)
+                seen.add(scored.kind)
+
+    holds()
+    assert seen == {"m", "f", "r", "rf", "fr", "frf"}
