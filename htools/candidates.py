@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.dedicated import as_ranks, lost_allocations
-from htools.kernel.limits import allocation_checks
+from htools.kernel.limits import policy_checks, primary_checks, secondary_checks
 from htools.kernel.n1.guard import Guard, overlooking_damage
 from htools.kernel.score import Baseline, score_changes, score_of
 from htools.kernel.trial import Candidates, Trial, candidates_of, nodes_at, ranked, trial_of
@@ -24,9 +24,12 @@ def open_candidates(within: GroupSearch) -> Candidates | None:
 
 
 def try_limits(within: GroupSearch, candidates: Candidates) -> Trial:
-    (search, group), primaries, secondaries = within, candidates.primaries, candidates.secondaries
-    forced = search.options.ignore_soft_errors
-    checks = allocation_checks(search.state.columns, group.policy, search.instance, primaries, secondaries, forced)
+    (search, group), primaries = within, candidates.primaries
+    columns, instance, forced = search.state.columns, search.instance, search.options.ignore_soft_errors
+    checks = policy_checks(columns, group.policy, instance, primaries)
+    checks += primary_checks(columns, instance, primaries, forced)
+    if candidates.secondaries is not None:
+        checks += secondary_checks(columns, instance, primaries, candidates.secondaries, forced)
     return trial_of(candidates, checks)
 
 
@@ -52,11 +55,6 @@ def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
     wanted = search.options.check_n1 and not search.dedicated
     guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted)
     return overlooking_damage(guard) if wanted and search.lenient else guard
-
-
-def avoided_among(within: GroupSearch, nodes: tuple[str, ...]) -> tuple[Restriction, ...]:
-    search = within.search
-    return bearing_on(avoided(search.restrictions), primary=() if search.primary else nodes[:1], secondary=nodes[1:])
 
 
 def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:

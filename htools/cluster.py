@@ -3,10 +3,11 @@
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.candidates import avoided_among, closed_in, guard_for, open_candidates, ranked_candidates, try_limits
+from htools.candidates import closed_in, guard_for, open_candidates, ranked_candidates, try_limits
 from htools.kernel.n1.guard import first_survivor
 from htools.kernel.trial import Candidates, Trial, misses_of
 from htools.model.outcomes import GroupResult, NoFit, Placement
+from htools.model.restriction import ROLES, avoided_at
 from htools.search import GroupSearch
 
 
@@ -34,7 +35,8 @@ def best_survivor(within: GroupSearch, trial: Trial) -> GroupResult:
     misses = misses_of(search.state.columns, search.instance, trial) + n1_misses
     if best is None:
         return Failure(NoFit(group, "limits", misses, closed_in(within)))
-    successes, avoided = trial.passed - sum(miss.count for miss in n1_misses), avoided_among(within, best.nodes)
+    successes = trial.passed - sum(miss.count for miss in n1_misses)
+    avoided = avoided_at(search.restrictions, best.nodes, ROLES[1:] if search.primary else ROLES)
     return Success(
         Placement(group, best.nodes, best.score, successes, misses, avoided, guard.stranded, guard.lone_node)
     )

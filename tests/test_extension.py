@@ -1,9 +1,14 @@
 """A rule, a resource and a move are each defined once: these use the extension points and nothing else."""
 
+import ast
+from collections import Counter
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import htools
 from htools.batch import carry_out
 from htools.formats.check_report import finding_text
 from htools.formats.explain.text import explanation_text
@@ -127,3 +132,9 @@ def test_every_kind_of_move_scores_and_counts_as_the_cluster_after_it_does():
 
     holds()
     assert seen == {"m", "f", "r", "rf", "fr", "frf"}
+
+
+def test_no_two_classes_share_a_name():
+    modules = (ast.parse(path.read_text()) for path in Path(htools.__file__).parent.rglob("*.py"))
+    names = Counter(each.name for module in modules for each in module.body if isinstance(each, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from math import isinf
 
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 from toolz import unique
 
@@ -95,7 +94,7 @@ def _why_full(filled: Fill, group: str) -> str:
     if filled.limits[group] == "unallocable":
         return "the size names another group" if filled.refused.size.group else "the allocation policy is unallocable"
     if isinstance(survey := refusal.outcome, Survey):
-        own = tuple(each for each in survey.results if not is_successful(each) and each.failure().group.name == group)
+        own = tuple(Failure(each) for each in survey.no_fits if each.group.name == group)
         return why_refused(refusal.after.cluster, replace(survey, results=own))
     return _why_not(refusal)
 

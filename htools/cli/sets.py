@@ -3,7 +3,7 @@
 from htools.cli.inputs import add_request_arguments, allocator_from, load_request
 from htools.cli.shell import command_parser, or_fail, print_json
 from htools.formats.set_report import report_text, set_report
-from htools.planning.set_review import review_sets
+from htools.planning.tags.review import review_sets
 
 
 def main(argv: list[str]) -> int:

@@ -9,6 +9,7 @@ from returns.result import Failure, Result
 
 from htools.formats.iallocator import wire
 from htools.formats.iallocator.message import STATUSES, policy_from
+from htools.formats.text import UnreadableError
 from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node
 from htools.model.instance import Disk, Instance, Status, Template
 from htools.model.limits import checked_cluster
@@ -88,17 +89,13 @@ class InstanceRecord(Struct, kw_only=True):
     forthcoming: bool = False
 
 
-class Reply(Struct):
+class LuxiReply(Struct):
     success: bool
     result: Raw
 
 
 class Table(Struct):
     data: list[list[tuple[int, Any]]]
-
-
-class _UnreadableError(Exception):
-    """Ends the reading at the first fault, and never leaves this module."""
 
 
 def _field_names(kind: type) -> list[str]:
@@ -135,7 +132,7 @@ def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result
         ]
         placed = (each for each in _records("instance", InstanceRecord, instance_reply) if each.primary)
         instances = [_instance(each, order) for order, each in enumerate(placed)]
-    except _UnreadableError as error:
+    except UnreadableError as error:
         return Failure(BadInput(str(error)))
     named = tuple(Network(each.name, each.uuid) for each in networks)
     cluster = checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
@@ -144,12 +141,12 @@ def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result
 
 def _result(kind: type[Record], data: bytes) -> Record:
     try:
-        reply = msgspec.json.decode(data, type=Reply)
+        reply = msgspec.json.decode(data, type=LuxiReply)
         if not reply.success:
-            raise _UnreadableError(f"the master refused the query: {msgspec.json.decode(reply.result)!s:.300}")
+            raise UnreadableError(f"the master refused the query: {msgspec.json.decode(reply.result)!s:.300}")
         return msgspec.json.decode(reply.result, type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise _UnreadableError(f"the answer is not that of a Ganeti master: {error}") from None
+        raise UnreadableError(f"the answer is not that of a Ganeti master: {error}") from None
 
 
 def _records(what: str, kind: type[Record], data: bytes) -> list[Record]:
@@ -162,7 +159,7 @@ def _record(what: str, kind: type[Record], cells: Mapping[str, tuple[int, Any]])
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise _UnreadableError(f"{what} '{values.get('name', '?')}': {error}") from None
+        raise UnreadableError(f"{what} '{values.get('name', '?')}': {error}") from None
 
 
 def _group(record: GroupRecord, order: int, networks: Sequence[NetworkRecord]) -> Group:
@@ -174,7 +171,7 @@ def _group(record: GroupRecord, order: int, networks: Sequence[NetworkRecord]) -
 def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master: str, host_memory_mib: int) -> Node:
     if record.total_memory is None and record.vm_capable and not record.offline:
         remedy = f"if it is down, say so with `gnt-node modify --offline=yes {record.name}`"
-        raise _UnreadableError(f"node '{record.name}' does not answer the master; {remedy}")
+        raise UnreadableError(f"node '{record.name}' does not answer the master; {remedy}")
     return Node(
         name=record.name,
         group=group_names.get(record.group, record.group),

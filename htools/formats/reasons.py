@@ -17,7 +17,7 @@ from htools.formats.phrases import (
 from htools.formats.rule_words import reason_text
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
-from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, NoFit, Stuck, Survey
+from htools.model.outcomes import Allocation, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes
 from htools.model.values import replace
@@ -85,12 +85,9 @@ def why_stranded(cluster: Cluster, instance: Instance, misses: tuple[Miss, ...])
 def warnings_of(answer: Answer) -> list[str]:
     cluster, outcome = answer.after.cluster, answer.outcome
     moves = outcome.moved if isinstance(outcome, Moves) else ()
-    allocations = (
-        outcome.placed if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Allocation) else ()
-    )
     found = [
         *answer.warnings,
-        *(warning for each in allocations for warning in _allocation_warnings(cluster, each)),
+        *(warning for each in answer.allocations for warning in _allocation_warnings(cluster, each)),
         *(warning for move in moves for warning in move_warnings(cluster, move)),
     ]
     return list(unique(found)) if answer.success else []

@@ -8,12 +8,11 @@ from msgspec import Struct
 from htools.formats.phrases import printable, size
 from htools.formats.reasons import warnings_of, why_denied, why_refused
 from htools.model.cluster import Cluster
-from htools.model.outcomes import Allocation, Batch, Denied, Survey
+from htools.model.outcomes import Batch, Denied, Survey
 from htools.planning.answer import Answer
-from htools.planning.set_review import SetReview
 from htools.sets.building import PlacementSet
 from htools.sets.choosing import Verdict
-from htools.sets.report import Judged, SetVerdict
+from htools.sets.report import Judged, Review, SetVerdict
 from htools.sets.wording import choice_text
 
 HEADINGS = ("Set", "Group", "Nodes", "CPUs", "Memory", "Free vCPUs", "Free memory", "Verdict")
@@ -46,8 +45,8 @@ class SetReport(Struct, frozen=True):
     hosts: list[SetEntry]
 
 
-def set_report(reviewed: SetReview) -> SetReport:
-    answer, review = reviewed.answer, reviewed.review
+def set_report(reviewed: tuple[Answer, Review | None]) -> SetReport:
+    answer, review = reviewed
     if review is None:
         return SetReport([], "never", None, _reason(answer, ""), {}, [], [], None, [])
     choice, asked = review.choice, len(review.choice.job.requests)
@@ -57,7 +56,7 @@ def set_report(reviewed: SetReview) -> SetReport:
         outcome=choice.verdict,
         chosen=choice.subject.name if choice.subject and choice.verdict == "placed" else None,
         reason=_reason(answer, summary),
-        placement=_placement(answer),
+        placement={each.instance.name: each.nodes for each in answer.allocations if answer.success},
         warnings=[warning for warning in warnings_of(answer) if warning != summary],
         sets=[
             _entry(each.candidate, each.verdict, _why_not(answer.after.cluster, each, asked)) for each in review.sets
@@ -92,12 +91,6 @@ def _why_not(cluster: Cluster, judged: Judged, asked: int) -> str | None:
     when = "now" if judged.verdict == "busy" else "even when empty"
     why = why_refused(cluster, judged.refusal)
     return f"takes {judged.placed} of {asked} {when}; for {judged.refusal.instance.name}, {why}"
-
-
-def _placement(answer: Answer) -> dict[str, tuple[str, ...]]:
-    outcome = answer.outcome
-    placed = outcome.placed if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Allocation) else ()
-    return {each.survey.instance.name: each.placement.nodes for each in placed if answer.success}
 
 
 def _reason(answer: Answer, summary: str) -> str:

@@ -17,7 +17,7 @@ from htools.model.policy import Policy, policy_breach
 from htools.model.resources import Resource
 from htools.model.restriction import ROLES
 from htools.model.tags import tags_with
-from htools.model.values import without_one
+from htools.model.values import replace, without_one
 
 
 class Columns(Struct, frozen=True, dict=True):
@@ -121,10 +121,8 @@ def _changed(
         if is_misfit(instance, layout.group_of[primary].policy, exclusive):
             misfits = _added(misfits, primary, sign)
 
-    return Columns(
-        rows=rows,
-        layout=layout,
-        hardware=hardware,
+    return replace(
+        columns,
         used=frozen(used),
         free=frozen(hardware.capacity - used),
         mirrors=mirrors,

@@ -18,9 +18,7 @@ def short_reserves(columns: Columns) -> Iterator[NodeRefusal]:
 def over_their_limits(columns: Columns) -> Iterator[NodeRefusal]:
     """`need` is what a node's instances take, and `room` its limit. What a node itself reports free is never past."""
     for resource in (VCPUS, SPINDLE_USE, *columns.rows.extras):
-        row = columns.rows.now[resource.name]
+        row, names = columns.rows.now[resource.name], columns.layout.names
         used, limit = columns.used[row], columns.hardware.capacity[row]
         for at in ((used > limit.clip(min=0)) & columns.hardware.usable).nonzero()[0].tolist():
-            yield NodeRefusal(
-                resource.name, columns.layout.names[at], need=float(used[at]), room=float(limit[at]), unit=resource.unit
-            )
+            yield NodeRefusal(resource.name, names[at], need=float(used[at]), room=float(limit[at]), unit=resource.unit)

@@ -135,17 +135,3 @@ def migration_check(columns: Columns, sources: Positions, nodes: Positions) -> C
 
 def usable_check(columns: Columns, nodes: Positions) -> Check:
     return Check("unusable", "primary", nodes, ~columns.hardware.usable[nodes])
-
-
-def allocation_checks(
-    columns: Columns,
-    policy: Policy,
-    instance: Instance,
-    primaries: Positions,
-    secondaries: Positions | None,
-    forced: bool,
-) -> list[Check]:
-    checks = policy_checks(columns, policy, instance, primaries) + primary_checks(columns, instance, primaries, forced)
-    return (
-        checks if secondaries is None else checks + secondary_checks(columns, instance, primaries, secondaries, forced)
-    )

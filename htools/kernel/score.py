@@ -20,14 +20,8 @@ from htools.model.restriction import Role
 
 # The last share is that of reserved memory, which is no row.
 RESERVED = slice(-1, None)
-RESERVED_SPREAD, RESERVED_TOTAL, SHORT_OF_RESERVE, EXCLUSION, LOCATION, LOCATION_EXCLUSION = (
-    1.0,
-    0.25,
-    1.0,
-    2.0,
-    1.0,
-    1.0,
-)
+RESERVED_SPREAD, RESERVED_TOTAL, SHORT_OF_RESERVE = 1.0, 0.25, 1.0
+EXCLUSION, LOCATION, LOCATION_EXCLUSION = 2.0, 1.0, 1.0
 OFFLINE_INSTANCE, OFFLINE_PRIMARY = 4.0, 16.0
 
 # Candidates are scored this many at a time, which keeps the work in the processor's cache.

@@ -59,9 +59,8 @@ def remove_instance(state: State, name: str) -> State:
     instance = state.cluster.instances[name]
     columns = without_instance(state.columns, instance)
     cluster = replace(_charged(state, columns, instance.nodes), instances=state.cluster.instances.remove(name))
-    return replace(
-        state, cluster=cluster, bearers=with_bearers(state.bearers, [instance], present=False), columns=columns
-    )
+    bearers = with_bearers(state.bearers, [instance], present=False)
+    return replace(state, cluster=cluster, bearers=bearers, columns=columns)
 
 
 def recharged(rows: Rows, nodes: Iterable[Node], taken: Floats) -> Iterator[Node]:

@@ -7,6 +7,7 @@ from htools.model.cluster import Group
 from htools.model.instance import Instance
 from htools.model.restriction import Restrict, Restriction
 from htools.model.rule import Rule
+from htools.model.values import replace
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -21,6 +22,11 @@ class Options(Struct, frozen=True, kw_only=True):
     partial: bool = False
     restrict: tuple[Restrict, ...] = ()
     rules: tuple[Rule, ...] = ()
+
+
+def narrowed(options: Options, *restrictions: Restriction) -> Options:
+    """With the same `restrictions` on every instance."""
+    return replace(options, restrict=(*options.restrict, lambda *_: restrictions))
 
 
 def restrictions_on(options: Options, census: Census, instance: Instance) -> tuple[Restriction, ...]:

@@ -1,6 +1,6 @@
 """How a rule from outside the allocator keeps an instance off nodes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -70,6 +70,14 @@ def open_nodes(restrictions: Sequence[Restriction], role: Role, names: Sequence[
         if restriction.closed and role in restriction.roles:
             names = [name for name in names if name not in restriction.nodes]
     return names
+
+
+def avoided_at(
+    restrictions: Iterable[Restriction], nodes: Sequence[str], roles: Container[Role]
+) -> tuple[Restriction, ...]:
+    """Those that `nodes` meet in the `roles` which they take on anew."""
+    gaining: dict[str, list[str]] = {role: [name] for role, name in zip(ROLES, nodes, strict=False) if role in roles}
+    return bearing_on(avoided(restrictions), **gaining)
 
 
 def bearing_on(restrictions: Iterable[Restriction], **nodes: Iterable[str]) -> tuple[Restriction, ...]:

@@ -3,21 +3,10 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from htools.model.tag_forms import LEVELS, Level, TagFault, Tagged, holder_name
+from htools.model.tag_forms import KNOWN, LEVELS, Level, TagFault, Tagged, holder_name, misplacement
 from htools.model.tags import RULE_STEMS, SET_STEMS
 from htools.model.words import offer
 
-ON_CLUSTER: tuple[Level, ...] = ("cluster",)
-ON_INSTANCE: tuple[Level, ...] = ("instance",)
-# The word after `htools:` in every tag that this program or Ganeti's own tools read, and where it belongs.
-KNOWN: dict[str, tuple[Level, ...]] = {
-    **dict.fromkeys(("iextags", "nlocation", "desiredlocation", "migration", "allowmigration"), ON_CLUSTER),
-    **dict.fromkeys(("clonemax", "pset-explicit", "pset-nospan", "reservations", "defaultgroup"), ON_CLUSTER),
-    **dict.fromkeys(("require", "clone", "role", "pset-with", "reservation", "until"), ON_INSTANCE),
-    **dict.fromkeys(("user", "usergroup", "account", "license"), ("cluster", "instance")),
-    **dict.fromkeys(("hostmem", "standby"), ("node",)),
-    "pset": ("cluster", "group", "instance"),
-}
 # The tags that give a meaning to a prefix of other tags: which of their fields it is, and where those tags are.
 KEY_FIELDS: dict[str, tuple[int, Level]] = {
     "iextags": (0, "instance"),
@@ -67,4 +56,4 @@ def _unknown_head(level: Level, tag: str) -> str | None:
         return "is not read, since letter case counts: begin it with htools:"
     if head not in KNOWN:
         return f"means nothing; {offer('words after htools:', head, KNOWN)}"
-    return None if level in KNOWN[head] else f"is misplaced: it belongs on the {' or '.join(KNOWN[head])}"
+    return misplacement(head, level)

@@ -14,6 +14,15 @@ Tagged: TypeAlias = Cluster | Group | Node | Instance
 Level: TypeAlias = Literal["cluster", "group", "node", "instance"]
 
 LEVELS: dict[type[Tagged], Level] = {Cluster: "cluster", Group: "group", Node: "node", Instance: "instance"}
+# The word after `htools:` in every tag that this program or Ganeti's own tools read, and where it belongs.
+KNOWN: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("iextags", "nlocation", "desiredlocation", "migration", "allowmigration"), ("cluster",)),
+    **dict.fromkeys(("clonemax", "pset-explicit", "pset-nospan", "reservations", "defaultgroup"), ("cluster",)),
+    **dict.fromkeys(("require", "clone", "role", "pset-with", "reservation", "until"), ("instance",)),
+    **dict.fromkeys(("user", "usergroup", "account", "license"), ("cluster", "instance")),
+    **dict.fromkeys(("hostmem", "standby"), ("node",)),
+    "pset": ("cluster", "group", "instance"),
+}
 # A field with no colon in it.
 WORD = r"[^:\s]+"
 
@@ -24,7 +33,6 @@ class TagForm(Struct, frozen=True):
     head: str
     fields: tuple[str, ...]
     usage: str
-    levels: tuple[Level, ...]
 
 
 class TagFault(Struct, frozen=True):
@@ -70,6 +78,9 @@ def _problem(forms: Sequence[TagForm], level: Level, tag: str) -> str | None:
     form = next((form for form in forms if form.head == head), None)
     if form is None:
         return f"is malformed: the tags of its kind are {', '.join(form.head for form in forms)}"
-    if level not in form.levels:
-        return f"is misplaced: it belongs on the {' or '.join(form.levels)}"
-    return f"is malformed: write {form.usage}" if fields_of(form, tag) is None else None
+    malformed = f"is malformed: write {form.usage}" if fields_of(form, tag) is None else None
+    return misplacement(head.removeprefix("htools:"), level) or malformed
+
+
+def misplacement(word: str, level: Level) -> str | None:
+    return None if level in KNOWN[word] else f"is misplaced: it belongs on the {' or '.join(KNOWN[word])}"

@@ -56,9 +56,8 @@ def move_off(
     emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
 ) -> Result[Move, Stuck]:
     group, targets = state.cluster.nodes[instance.nodes[0]].group, targets_for(emptied, state, instance)
-    return route_for(state, instance, mode).bind(
-        partial(best_move, mover_for(state, instance, options), group, targets)
-    )
+    mover = mover_for(state, instance, options)
+    return route_for(state, instance, mode).bind(partial(best_move, mover, group, targets))
 
 
 def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> list[str]:

@@ -33,8 +33,7 @@ def scored_moves(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: S
         return []
     candidates, baseline = passing(trials), baseline_of(columns, scope_of(columns, group))
     changes = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
-    hosts = zip(
-        *(map(columns.layout.names.__getitem__, nodes.ravel().tolist()) for _, nodes in candidates.roles), strict=True
-    )
+    names = columns.layout.names
+    hosts = zip(*([names[at] for at in nodes.ravel().tolist()] for _, nodes in candidates.roles), strict=True)
     kind_of_each = (kind for kind, trial in zip(kinds, trials, strict=True) for _ in range(trial.passed))
     return list(map(ScoredMove, kind_of_each, hosts, (changes + score_of(columns, baseline)).ravel().tolist()))

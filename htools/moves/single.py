@@ -1,6 +1,6 @@
 """Moving one instance: pick the route that its storage allows, and the best nodes along it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from returns.result import Failure, Result, Success
 
@@ -15,7 +15,7 @@ from htools.model.outcomes import Move, Stuck
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import EvacMode
 from htools.model.resources import is_needed_for_failover
-from htools.model.restriction import ROLES, avoided, bearing_on, closing
+from htools.model.restriction import Role, avoided, avoided_at, bearing_on, closing
 from htools.moves.routes import Mover, Route, in_question, steps_to, try_route
 
 DRBD_ROUTES: dict[EvacMode, Route] = {"primary-only": ("f",), "secondary-only": ("r",), "all": ("r", "f", "r")}
@@ -52,22 +52,21 @@ def best_move(mover: Mover, group: str, targets: Sequence[str], route: Route) ->
 
 def move_along(mover: Mover, route: Route, nodes: tuple[str, ...]) -> Move:
     layout, gaining = mover.columns.layout, in_question(route, mover.instance, ())
-    arrivals: dict[str, list[str]] = {role: [name] for role, name in zip(ROLES, nodes, strict=False) if role in gaining}
     return Move(
         instance=mover.instance,
         group=layout.group_of[layout.position[nodes[0]]].name,
         nodes=nodes,
         steps=steps_to(route, mover.instance, nodes),
-        avoided=bearing_on(avoided(mover.restrictions), **arrivals),
-        overrode=_overridden(mover, nodes, arrivals),
+        avoided=avoided_at(mover.restrictions, nodes, gaining),
+        overrode=_overridden(mover, nodes, gaining),
     )
 
 
-def _overridden(mover: Mover, nodes: tuple[str, ...], arrivals: dict[str, list[str]]) -> tuple[NodeRefusal, ...]:
+def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) -> tuple[NodeRefusal, ...]:
     """The broken limits that an operator must hear of: exclusion tags, and room for a failover."""
     columns, instance, primary = mover.columns, mover.instance, down(mover.columns, nodes[:1])
-    checks = primary_checks(columns, instance, primary, forced=False) if "primary" in arrivals else []
-    if "secondary" in arrivals:
+    checks = primary_checks(columns, instance, primary, forced=False) if "primary" in gaining else []
+    if "secondary" in gaining:
         checks += secondary_checks(columns, instance, primary, down(columns, nodes[1:]), forced=False)
     grave = (each for each in checks if not each.resource or is_needed_for_failover(each.resource))
     return tuple(each for each in every_refusal(columns, instance, grave) if not each.planned)

@@ -33,6 +33,11 @@ def instances_moved_by(request: Request) -> tuple[str, ...]:
     return (request.instance,) if isinstance(request, Relocate | AllocateSecondary) else ()
 
 
+def instances_in(cluster: Cluster, request: Request) -> list[Instance]:
+    new = [allocation.instance for allocation in allocations_in(request)]
+    return new + [cluster.instances[name] for name in instances_moved_by(request)]
+
+
 def groups_in_question(cluster: Cluster, request: Request) -> list[Group]:
     """The groups in which a request could put something."""
     homes = {cluster.nodes[cluster.instances[name].nodes[0]].group for name in instances_moved_by(request)}

@@ -50,6 +50,11 @@ class Answer(Struct, frozen=True):
     note: str = ""
     warnings: tuple[str, ...] = ()
 
+    @property
+    def allocations(self) -> tuple[Allocation, ...]:
+        outcome = self.outcome
+        return outcome.placed if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Allocation) else ()
+
 
 def allocator_for(cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS) -> Allocator:
     """The hooks that the tags call for are added to those given."""
@@ -91,9 +96,8 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
             return _allocate(allocator, request, request.allocations)
         case AllocateSecondary():
             found = allocate(search_for_secondary(state, request.instance, options))
-            return _or_refusal(
-                allocator, request, found.map(lambda new: Answer(request, new, True, carry_out(state, new)))
-            )
+            converted = found.map(lambda new: Answer(request, new, True, carry_out(state, new)))
+            return _or_refusal(allocator, request, converted)
         case Relocate():
             after, moves = evacuate(state, as_evacuation(state.cluster, request), options)
             return Answer(request, moves, not moves.stuck, after)

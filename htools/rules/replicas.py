@@ -8,6 +8,7 @@ from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.rule import Rule
 from htools.model.tags import node_values
+from htools.model.values import replace
 from htools.rules.tags import CloneLimit, clone_limits, clones_of
 
 PRIMARY, BOTH_ROLES = slice(1), slice(2)
@@ -53,10 +54,8 @@ def _restrictions(census: Census, instance: Instance, limit: CloneLimit) -> Iter
     """
     # Stopped and forthcoming replicas count too, since they start without asking the allocator.
     others = [each for each in census.tagged(limit.replica_tag) if each.name != instance.name]
-    primaries, hosts = (
-        _occupants(census, limit.key, others, PRIMARY),
-        [census.cluster.nodes[name] for name in instance.nodes],
-    )
+    primaries = _occupants(census, limit.key, others, PRIMARY)
+    hosts = [census.cluster.nodes[name] for name in instance.nodes]
     own = domains_of(hosts[0], limit.key) if hosts else frozenset()
     for domain, names in _occupants(census, limit.key, others, BOTH_ROLES).items():
         if len(names) < limit.most:
@@ -65,11 +64,9 @@ def _restrictions(census: Census, instance: Instance, limit: CloneLimit) -> Iter
         if len(running) >= limit.most:
             reason = Reason("clonemax", limit.tag, domain, tuple(running), limit.most)
             # A move within a domain adds nothing to it, even if the domain is over the limit already.
-            elsewhere = domain not in own
-            closed = elsewhere and not any(host.offline for host in hosts)
-            yield Restriction(
-                nodes, reason, ("primary",), closed, not elsewhere, elsewhere, binds=True, quota=limit.most
-            )
+            stays = domain in own
+            kept = Restriction(nodes, reason, ("primary",), quiet=stays, steers=not stays, binds=True, quota=limit.most)
+            yield replace(kept, closed=not (stays or any(host.offline for host in hosts)))
         crowded = Reason("clonemax-mirrors", limit.tag, domain, tuple(dict.fromkeys(names)))
         yield Restriction(nodes, crowded, _roles_to_fill(instance), closed=False)
 

@@ -12,11 +12,11 @@ from htools.model.tags import HOST_MEMORY_STEM, RULE_STEMS
 # Twelve digits stay below the largest figure that a cluster may have.
 WHOLE_NUMBER, COUNT = "[0-9]{1,12}", "[1-9][0-9]{0,11}"
 
-REQUIRE = TagForm("htools:require", (r"\S+",), "htools:require:TAG", ("instance",))
-HOST_MEMORY = TagForm(HOST_MEMORY_STEM, (WHOLE_NUMBER,), "htools:hostmem:MIB, with a whole number of MiB", ("node",))
-CLONE = TagForm("htools:clone", (WORD,), "htools:clone:NAME, with no colon in NAME", ("instance",))
+REQUIRE = TagForm("htools:require", (r"\S+",), "htools:require:TAG")
+HOST_MEMORY = TagForm(HOST_MEMORY_STEM, (WHOLE_NUMBER,), "htools:hostmem:MIB, with a whole number of MiB")
+CLONE = TagForm("htools:clone", (WORD,), "htools:clone:NAME, with no colon in NAME")
 CLONE_MAX = TagForm(
-    "htools:clonemax", (WORD, WORD, COUNT), "htools:clonemax:NAME:DOMAIN:N, with a whole number N from 1", ("cluster",)
+    "htools:clonemax", (WORD, WORD, COUNT), "htools:clonemax:NAME:DOMAIN:N, with a whole number N from 1"
 )
 FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX)
 

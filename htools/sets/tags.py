@@ -8,10 +8,10 @@ from htools.model.names import short_names
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, malformed_tags, read_tags
 from htools.model.tags import SET_STEMS, WITH_HEAD
 
-KEY = TagForm("htools:pset", (WORD,), "htools:pset:KEY, with no colon in KEY", ("cluster", "group", "instance"))
-WITH = TagForm(WITH_HEAD, (WORD,), "htools:pset-with:INSTANCE", ("instance",))
-EXPLICIT = TagForm("htools:pset-explicit", (), "htools:pset-explicit, with nothing after it", ("cluster",))
-NO_SPAN = TagForm("htools:pset-nospan", (), "htools:pset-nospan, with nothing after it", ("cluster",))
+KEY = TagForm("htools:pset", (WORD,), "htools:pset:KEY, with no colon in KEY")
+WITH = TagForm(WITH_HEAD, (WORD,), "htools:pset-with:INSTANCE")
+EXPLICIT = TagForm("htools:pset-explicit", (), "htools:pset-explicit, with nothing after it")
+NO_SPAN = TagForm("htools:pset-nospan", (), "htools:pset-nospan, with nothing after it")
 FORMS = (KEY, WITH, EXPLICIT, NO_SPAN)
 
 

@@ -14,10 +14,10 @@ from htools.kernel.state import State
 from htools.model.census import Census
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
-from htools.model.options import Options, restrictions_on
+from htools.model.options import Options, narrowed, restrictions_on
 from htools.model.outcomes import Batch, NoFit, Survey
 from htools.model.requests import Allocate
-from htools.model.restriction import Reason, Restrict, Restriction, bearing_on, open_nodes
+from htools.model.restriction import Reason, Restriction, bearing_on, open_nodes
 from htools.model.rule import Rule
 from htools.model.values import replace
 from htools.sets.building import PlacementSet
@@ -93,16 +93,10 @@ def attempt_anywhere(asked: SetRequest) -> Attempt:
 
 
 def attempt_in(asked: SetRequest, candidate: PlacementSet) -> Attempt:
-    confined = replace(asked.options, restrict=(*asked.options.restrict, _confinement(asked.state, candidate)))
-    after, batch = try_batch(asked.state, asked.requests, confined, whole=True)
-    return Attempt(asked.state if batch.refused else after, batch)
-
-
-def _confinement(state: State, candidate: PlacementSet) -> Restrict:
     """A set confines primaries only, so that a mirror can sit in another rack."""
-    others = state.node_names.difference(candidate.nodes)
-    outside = Restriction(others, _outside(candidate), ("primary",))
-    return lambda _cluster, _instance: (outside,)
+    outside = Restriction(asked.state.node_names.difference(candidate.nodes), _outside(candidate), ("primary",))
+    after, batch = try_batch(asked.state, asked.requests, narrowed(asked.options, outside), whole=True)
+    return Attempt(asked.state if batch.refused else after, batch)
 
 
 def refusal_in(candidate: PlacementSet, attempt: Attempt) -> Survey:

@@ -15,8 +15,8 @@ from htools.model.requests import Evacuate, MultiAllocate
 from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
 from htools.planning.check import findings_in
-from htools.planning.set_review import review_sets
 from htools.planning.tags.faults import unusable_tags
+from htools.planning.tags.review import review_sets
 from tests.rules.tagging import REQUEST_TYPES, TagDice
 
 SOUND = (

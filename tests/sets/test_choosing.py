@@ -8,7 +8,7 @@ from htools.model.options import Options
 from htools.model.requests import MultiAllocate
 from htools.model.restriction import Restriction
 from htools.planning.answer import allocator_for
-from htools.planning.set_review import review_sets
+from htools.planning.tags.review import review_sets
 from tests.clusters import GIB, cluster, group, node, vm
 from tests.rules.test_rules import new, racks
 
@@ -27,7 +27,7 @@ def sets(site, instances, named_group=None, **options):
     """The report, which must agree with the reply."""
     request = MultiAllocate(tuple(new(each, group=named_group) for each in instances))
     reviewed = review_sets(allocator_for(site, Options(**{"check_n1": False} | options)), request).unwrap()
-    report, reply = set_report(reviewed), reply_to(reviewed.answer)
+    report, reply = set_report(reviewed), reply_to(reviewed[0])
     assert reply.success == (report.outcome in ("placed", "span"))
     assert report.chosen is None or report.chosen in reply.info
     return report

@@ -8,7 +8,7 @@ from htools.model.requests import MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.values import replace
 from htools.planning.answer import allocator_for
-from htools.planning.set_review import review_sets
+from htools.planning.tags.review import review_sets
 from htools.planning.tags.sets import set_request_for
 from htools.sets.trying import screened
 from tests.rules.tagging import TagDice
@@ -37,8 +37,8 @@ def check_choice(seed):
     allocator = allocator_for(dice.tagged_cluster(set_chance=0.9), options)
     request = MultiAllocate(dice.allocations(8))
     reviewed = review_sets(allocator, request).unwrap()
-    report, candidates = set_report(reviewed), reviewed.review.choice.candidates
-    assert reviewed.answer.success == (report.outcome in ("placed", "span"))
+    report, candidates = set_report(reviewed), reviewed[1].choice.candidates
+    assert reviewed[0].success == (report.outcome in ("placed", "span"))
 
     takers = [(each, placement) for each in report.sets if (placement := placed_in(allocator, request, each.nodes))]
     shares = screened(set_request_for(allocator.state, request.allocations, allocator.options), candidates)

@@ -141,10 +141,8 @@ def margin_text(contender: Contender, winner: Placement | None) -> str:
         case "policy":
             return f"group {group.name} is {group.alloc_policy}, and {winner.group.name} is {winner.group.alloc_policy}"
         case "avoided":
-            steering = (each for each in placement.avoided if each.steers)
-            return "; ".join(
-                f"{listing(sorted(each.nodes))} is best avoided: {reason_text(each.reason)}" for each in steering
-            )
+            steering = ((sorted(each.nodes), reason_text(each.reason)) for each in placement.avoided if each.steers)
+            return "; ".join(f"{listing(nodes)} is best avoided: {reason}" for nodes, reason in steering)
         case "tie":
             return "a tie, which goes to the candidate that is later in the input"
     if isinstance(placement.score, tuple) or isinstance(winner.score, tuple):

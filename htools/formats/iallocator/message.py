@@ -11,7 +11,7 @@ from returns.result import Failure, Result
 from toolz import frequencies, unique
 
 from htools.formats.iallocator import wire
-from htools.formats.text import with_choices
+from htools.formats.text import UnreadableError, with_choices
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Disk, Instance, Status
 from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
@@ -32,10 +32,6 @@ class Message(Struct, frozen=True):
     request: Request | None
 
 
-class _UnreadableError(Exception):
-    """Ends the reading at the first fault, and never leaves this module."""
-
-
 def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Result[Message, BadInput]:
     try:
         message = _decoded("message", _decoder(wire.WireMessage), text)
@@ -44,7 +40,7 @@ def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
         host_memory_mib = static_kvm_memory_mib if message.enabled_hypervisors[:1] == ("kvm",) else 0
         nodes, instances = _nodes(message, names, host_memory_mib), _instances(message)
         request = _request(message.request, names)
-    except _UnreadableError as error:
+    except UnreadableError as error:
         return Failure(BadInput(str(error)))
     # As in Ganeti, only the groups' policies are read: older masters wrote the cluster's in another form.
     cluster = checked_cluster(groups, nodes, instances, message.cluster_tags, Policy())
@@ -60,11 +56,9 @@ def _decoded(place: str, decoder: "msgspec.json.Decoder[Entry]", source: Raw | s
     try:
         return decoder.decode(source)
     except msgspec.DecodeError as error:
-        raise _UnreadableError(f"{place}: {_located(str(error), source)}") from None
+        raise UnreadableError(f"{place}: {_located(str(error), source)}") from None
     except RecursionError:
-        raise _UnreadableError(
-            f"{place}: the JSON is nested too deeply, past the limit of about 1,000 levels"
-        ) from None
+        raise UnreadableError(f"{place}: the JSON is nested too deeply, past the limit of about 1,000 levels") from None
 
 
 def _located(fault: str, source: Raw | str) -> str:
@@ -80,7 +74,7 @@ def _entries(
     what: str, kind: type[Entry], raw: Mapping[wire.Key, Raw], limit: int, convert: Callable[[str, Entry, int], Value]
 ) -> list[Value]:
     if excess := too_many(f"{what}s", len(raw), limit):
-        raise _UnreadableError(excess)
+        raise UnreadableError(excess)
     decoder = _decoder(kind)
     return [
         convert(key.name, _decoded(f"{what} '{key.name}'", decoder, entry), order)
@@ -118,7 +112,7 @@ def _nodes(message: wire.WireMessage, group_names: Mapping[str, str], host_memor
 
         def stated(record: object, key: str) -> int:
             if (value := getattr(record, key)) is None:
-                raise _UnreadableError(f"node '{name}': Object missing required field `{key}`")
+                raise UnreadableError(f"node '{name}': Object missing required field `{key}`")
             return int(value)
 
         def figure(key: str) -> int:
@@ -209,7 +203,7 @@ def _request(raw: Raw, group_names: Mapping[str, str]) -> Request | None:
 def _allocation(entry: wire.NewInstance, default_group: str | None) -> Allocate:
     instance = _instance_reader()(entry.name, entry, (), 0)
     if instance.template == "drbd" and entry.required_nodes == 1:
-        raise _UnreadableError(f"requested instance '{entry.name}': drbd needs `required_nodes` 2, not 1")
+        raise UnreadableError(f"requested instance '{entry.name}': drbd needs `required_nodes` 2, not 1")
     return Allocate(instance, entry.required_nodes, entry.group_name or default_group, entry.restrict_to_nodes)
 
 
@@ -226,4 +220,4 @@ def _batch(request: wire.WireMultiAllocate) -> MultiAllocate:
 def _refuse_repeats(what: str, names: list[str]) -> None:
     for name, count in frequencies(names).items():
         if count > 1:
-            raise _UnreadableError(f"{what} '{name}' occurs twice")
+            raise UnreadableError(f"{what} '{name}' occurs twice")

@@ -1,7 +1,6 @@
 """An answer as the reply that Ganeti's master expects."""
 
 from msgspec import Struct
-from returns.result import Success
 
 from htools.formats.iallocator.tally import describe_solution, describe_stuck, describe_survey
 from htools.formats.phrases import listing
@@ -40,11 +39,11 @@ def _wording_and_result(answer: Answer) -> tuple[str, object]:
         case Denied():
             return why_denied(cluster, outcome), []
         case Survey() if isinstance(request, AllocateSecondary):
-            return f"{why_refused(cluster, outcome)}; {describe_solution(outcome.results[0])}", []
+            return f"{why_refused(cluster, outcome)}; {describe_solution(outcome.no_fits[0])}", []
         case Survey():
             return _refusal(cluster, outcome), []
         case Allocation() if isinstance(request, AllocateSecondary):
-            return describe_solution(Success(outcome.placement)), outcome.placement.nodes[1]
+            return describe_solution(outcome.placement), outcome.placement.nodes[1]
         case Allocation():
             selected = "" if outcome.survey.named_group else f"Selected group: {outcome.placement.group.name}, "
             return selected + describe_survey(outcome.survey), list(outcome.placement.nodes)

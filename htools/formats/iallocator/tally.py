@@ -1,10 +1,9 @@
 """Ganeti's own words for an outcome, which scripts parse."""
 
-from returns.pipeline import is_successful
-
 from htools.model.fail_modes import fail_mode, failure_counts
-from htools.model.outcomes import GroupResult, NoFit, Placement, Stuck, Survey
+from htools.model.outcomes import NoFit, Placement, Stuck, Survey
 from htools.model.refusals import Miss
+from htools.model.values import either
 
 
 def tally(misses: tuple[Miss, ...]) -> str:
@@ -13,14 +12,13 @@ def tally(misses: tuple[Miss, ...]) -> str:
 
 def describe_survey(survey: Survey) -> str:
     """A line for each group; those that lack a network come first."""
-    results = survey.results if survey.dedicated else sorted(survey.results, key=lambda each: not _lacks_network(each))
+    results = sorted(map(either, survey.results), key=lambda each: survey.dedicated or not _lacks_network(each))
     return ", ".join(_describe_group(survey, result) for result in results)
 
 
-def describe_solution(result: GroupResult) -> str:
-    if not is_successful(result):
-        return f"No valid allocation solutions, failure reasons: {tally(result.failure().misses) or 'unknown reasons'}"
-    placement = result.unwrap()
+def describe_solution(placement: Placement | NoFit) -> str:
+    if isinstance(placement, NoFit):
+        return f"No valid allocation solutions, failure reasons: {tally(placement.misses) or 'unknown reasons'}"
     failures = sum(miss.count for miss in placement.misses)
     return (
         f"score: {show_score(placement)}, successes {placement.successes}, "
@@ -50,25 +48,18 @@ def describe_stuck(stuck: Stuck) -> str:
     return f"Can't find any good nodes for relocation: {tally(stuck.misses) or 'no nodes available'}"
 
 
-def _lacks_network(result: GroupResult) -> bool:
-    return not is_successful(result) and result.failure().cause == "network"
+def _lacks_network(result: Placement | NoFit) -> bool:
+    return isinstance(result, NoFit) and result.cause == "network"
 
 
-def _describe_group(survey: Survey, result: GroupResult) -> str:
-    group = result.unwrap().group if is_successful(result) else result.failure().group
-    if is_successful(result) or result.failure().cause == "limits":
+def _describe_group(survey: Survey, result: Placement | NoFit) -> str:
+    group = result.group
+    if isinstance(result, Placement) or result.cause == "limits":
         return f"Group {group.name} ({group.alloc_policy}): {describe_solution(result)}"
-    if _lacks_network(result) and not (survey.named_group or survey.dedicated):
-        return _not_connected(survey, result.failure())
-    error = _group_error(survey, result.failure())
+    error = "No online nodes" if survey.node_count == 1 else "Not enough online nodes"
+    if result.cause == "network":
+        not_connected = f"group {group.name} is not connected to a network required by instance {survey.instance.name}"
+        if not (survey.named_group or survey.dedicated):
+            return not_connected
+        error = f"The {not_connected}"
     return error if survey.named_group else f"Group {group.name}: error {error}"
-
-
-def _not_connected(survey: Survey, no_fit: NoFit) -> str:
-    return f"group {no_fit.group.name} is not connected to a network required by instance {survey.instance.name}"
-
-
-def _group_error(survey: Survey, no_fit: NoFit) -> str:
-    if no_fit.cause == "network":
-        return f"The {_not_connected(survey, no_fit)}"
-    return "No online nodes" if survey.node_count == 1 else "Not enough online nodes"

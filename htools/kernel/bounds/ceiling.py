@@ -56,16 +56,13 @@ def most_on_nodes(
 
 def most_through(columns: Columns, outages: Sequence[Outage], instance: Instance) -> float:
     """Whichever node fails, every new instance must find room on the others, beside the failed node's own."""
-    rows = columns.rows
-    needs = (
-        footprint(rows, instance, "primary", False)[rows.displaced] + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]
-    )
-    needed = needs > 0
-    slots = (
-        np.floor(outage.by_node[needed] / needs[needed, None]).min(axis=0, initial=np.inf).sum() for outage in outages
-    )
-    pooled = (np.floor(outage.spare[needed] / needs[needed]).min(initial=np.inf) for outage in outages)
-    return float(min([np.inf, *slots, *pooled]))
+    rows, most = columns.rows, np.inf
+    needs = footprint(rows, instance, "primary", False)[rows.displaced]
+    needs = needs + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]
+    for outage in outages if needs.any() else ():
+        slots = np.floor(outage.by_node[needs > 0] / needs[needs > 0, None]).min(axis=0).sum()
+        most = min(most, slots, *np.floor(outage.spare[needs > 0] / needs[needs > 0]))
+    return float(most)
 
 
 def pool_of(columns: Columns, group: Group, outages: Iterable[Outage], forced: bool) -> list[float]:

@@ -89,11 +89,9 @@ def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mas
 def overloaded(columns: Columns, failed: int) -> bool:
     """Whether no order at all could fit a node's other instances. A further instance can only make that worse."""
     rows, exclusive = columns.rows, bool(columns.hardware.exclusive_storage[failed])
-    needs = np.array(
-        [footprint(rows, each, "primary", exclusive)[rows.displaced] for each in leaving(columns, failed)], float
-    )
+    needs = np.array([footprint(rows, each, "primary", exclusive) for each in leaving(columns, failed)])
     rooms = room_after_failovers(columns, np.array([[failed]]), refuges_of(columns, failed)[None, :])[:, 0]
-    for sizes, room in zip(needs.T, rooms, strict=False):
+    for sizes, room in zip(needs.T[rows.displaced], rooms, strict=False):
         for size in set(sizes.tolist()) - {0}:
             large, roomy = sizes[sizes >= size], room[room >= size]
             if large.sum() > roomy.sum() or len(large) > np.floor(roomy / size).sum():

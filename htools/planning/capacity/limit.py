@@ -40,12 +40,9 @@ def _main_cause(allocator: Allocator, request: Allocate, no_fit: NoFit) -> Limit
         return "network"
     if no_fit.cause == "nodes":
         return "rules" if no_fit.closed else "nodes"
-    tally: Counter[Limit] = Counter()
+    tally, in_group = Counter[Limit](), replace(request, group=no_fit.group.name)
     for miss in no_fit.misses:
-        limit, in_group = (
-            COUNTED_AS.get(miss.nearest.rule, miss.nearest.rule),
-            replace(request, group=no_fit.group.name),
-        )
+        limit = COUNTED_AS.get(miss.nearest.rule, miss.nearest.rule)
         tally[_short_in_an_outage(allocator, in_group) if limit == "n+1" else limit] += miss.count
     return tally.most_common(1)[0][0]
 

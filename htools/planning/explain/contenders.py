@@ -12,7 +12,7 @@ from htools.kernel.score import baseline_of, score_terms
 from htools.kernel.trial import Trial
 from htools.model.outcomes import Placement, Scored
 from htools.model.ranking import Criterion, best_first, compare
-from htools.model.restriction import ROLES, avoided, bearing_on
+from htools.model.restriction import avoided_at
 from htools.model.values import replace
 from htools.planning.explain.replay import Replay, guard_in, ranking_in
 
@@ -41,10 +41,7 @@ def leaders_in(replay: Replay, trial: Trial, best: tuple[str, ...]) -> Iterator[
 
 
 def placement_of(replay: Replay, scored: Scored) -> Placement:
-    arrivals: dict[str, list[str]] = {
-        role: [name] for role, name in zip(ROLES, scored.nodes, strict=False) if role in replay.targets
-    }
-    shunned = bearing_on(avoided(replay.search.restrictions), **arrivals)
+    shunned = avoided_at(replay.search.restrictions, scored.nodes, replay.targets)
     return Placement(replay.group, scored.nodes, scored.score, successes=1, misses=(), avoided=shunned)
 
 

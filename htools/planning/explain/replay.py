@@ -137,7 +137,6 @@ def _move(state: State, options: Options, turn: Turn, group: str, targets: Seque
     instance, route = turn.instance, route_for(state, turn.instance, mode).unwrap()
     lifted = replace(state, columns=without_instance(state.columns, instance))
     search = search_for(lifted, Allocate(instance, instance.node_count, group), replace(options, check_n1=False))
-    replay = Replay(
-        replace(search, dedicated=False), search.groups[0], in_question(route, instance, targets), route=route
-    )
+    gaining = in_question(route, instance, targets)
+    replay = Replay(replace(search, dedicated=False), search.groups[0], gaining, route=route)
     return Decision("move", (replay,), turn.nodes)

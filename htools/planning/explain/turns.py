@@ -9,7 +9,7 @@ from htools.kernel.state import State, add_instance
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, Stuck, Survey
 from htools.model.requests import Request
-from htools.planning.admission import allocations_in, instances_moved_by
+from htools.planning.admission import allocations_in, instances_in, instances_moved_by
 from htools.planning.answer import Answer
 
 Fate: TypeAlias = Allocation | Survey | Move | Stuck | Denied
@@ -31,9 +31,7 @@ def turns_of(answered: Answer) -> list[Turn]:
     """In the order in which the allocator took them."""
     match outcome := answered.outcome:
         case Denied():
-            instances = [each.instance for each in allocations_in(answered.request)]
-            instances += (answered.after.cluster.instances[name] for name in instances_moved_by(answered.request))
-            return [Turn(instance, outcome) for instance in instances]
+            return [Turn(instance, outcome) for instance in instances_in(answered.after.cluster, answered.request)]
         case Batch():
             return _in_order(outcome.turns, [*outcome.placed, *outcome.refused])
         case Moves():

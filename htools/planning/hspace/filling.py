@@ -82,10 +82,8 @@ def attempt(bench: Testbed, instance: Instance) -> Fit:
     assert isinstance(survey, Survey), "without hooks nothing is denied"
     misses = [miss for result in survey.results for miss in either(result).misses]
     if bench.blocked:
-        return Fit(
-            (), (*misses, *(Miss(each.successes, NodeRefusal("n+1", each.nodes[0])) for each in survey.placements))
-        )
-    return Fit(outcome.nodes if isinstance(outcome, Allocation) else (), tuple(misses))
+        misses += (Miss(each.successes, NodeRefusal("n+1", each.nodes[0])) for each in survey.placements)
+    return Fit(outcome.nodes if isinstance(outcome, Allocation) and not bench.blocked else (), tuple(misses))
 
 
 def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Filled:

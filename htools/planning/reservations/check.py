@@ -33,11 +33,11 @@ def _member_faults(reserved: Reserved, job: Job) -> Iterator[Violation]:
     named = either(submit(reserved.book, reserved.site, job))
     if isinstance(named, Refusal):
         fault = f"cannot use the reservation that it names: {refusal_text(named, reserved.site.zone)}"
-        yield Violation(kind="reservations", instances=(job.name,), reason=f"{job.name} {fault}")
     elif named and is_overrunning(reserved.site, named, job, reserved.now):
-        yield Violation(
-            kind="reservations", instances=(job.name,), reason=f"{job.name} has over-run reservation {named.name}"
-        )
+        fault = f"has over-run reservation {named.name}"
+    else:
+        return
+    yield Violation(kind="reservations", instances=(job.name,), reason=f"{job.name} {fault}")
 
 
 def _overdrawn_licenses(reserved: Reserved, jobs: Sequence[Job]) -> Iterator[Violation]:

@@ -56,14 +56,11 @@ def reserved_at(book: Book, cluster: Cluster, zone: str, now: int) -> Reserved:
 
 
 def reservation_hooks(reserved: Reserved, request: Request | None = None) -> Hooks:
-    others = cache(partial(_held_by_others, reserved))
+    outsiders = Rule("outsiders", partial(_kept_out, reserved, cache(partial(_held_by_others, reserved))))
     return Hooks(
         prepare=(partial(_without_maintenance_refuge, reserved, request),),
         admit=(partial(_admit, reserved),),
-        rules=(
-            Rule("outsiders", partial(_kept_out, reserved, others)),
-            Rule("reservations", partial(_kept_in, reserved)),
-        ),
+        rules=(outsiders, Rule("reservations", partial(_kept_in, reserved))),
     )
 
 
@@ -186,10 +183,8 @@ def _kept_in(reserved: Reserved, census: Census, instance: Instance) -> tuple[Re
     job = reserved.job(instance)
     own = own_hold(reserved, job)
     if own and confines(own.reservation):
-        outside, reason = (
-            census.node_names.difference(own.reservation.nodes),
-            Reason("own-reservation", place=reserved.text(own)),
-        )
+        outside = census.node_names.difference(own.reservation.nodes)
+        reason = Reason("own-reservation", place=reserved.text(own))
         return (Restriction(outside, reason, closed=not is_emergency(census.cluster, instance), binds=True),)
     homes = [own.reservation] if own else attracting(reserved.book, reserved.site, job, reserved.now)
     preferred = [node for home in homes if "ANY_NODES" not in home.flags for node in home.nodes]

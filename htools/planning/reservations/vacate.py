@@ -12,7 +12,7 @@ from htools.kernel.score import scope_of
 from htools.kernel.state import State, rebuilt
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
-from htools.model.options import Options
+from htools.model.options import Options, narrowed
 from htools.model.outcomes import Move, Moves, Stuck
 from htools.model.refusals import Loss
 from htools.model.restriction import Restriction
@@ -35,10 +35,6 @@ class Clearance(Struct, frozen=True):
     members: tuple[str, ...]
     # For maintenance: the first way in which each group is not N+1 while the nodes are away.
     losses: tuple[Loss, ...]
-
-
-def _closing(restriction: Restriction, _cluster: Cluster, _instance: Instance) -> tuple[Restriction, ...]:
-    return (restriction,)
 
 
 def _attempts(
@@ -102,8 +98,7 @@ def vacate(allocator: Allocator, reserved: Reserved, hold: Hold) -> Clearance:
     held, state = frozenset(hold.reservation.nodes), allocator.state
     occupants = _occupants(reserved, state.cluster, hold)
     members = {each.name for each in occupants if is_member(reserved.site, hold.reservation, reserved.job(each))}
-    closing = partial(_closing, Restriction(held, "being vacated"))
-    options = replace(allocator.options, restrict=(closing, *allocator.options.restrict))
+    options = narrowed(allocator.options, Restriction(held, "being vacated"))
     outsiders = [instance for instance in occupants if instance.name not in members]
     after, moves = _clear(held, options, state, outsiders)
     goes_down = options.check_n1 and "MAINT" in hold.reservation.flags and not moves.stuck

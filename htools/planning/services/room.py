@@ -15,6 +15,7 @@ from htools.clones.resources import Primitive
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster
 from htools.model.instance import STOPPED, Instance
+from htools.model.options import narrowed
 from htools.model.outcomes import Denied, Moves, NoFit, Stuck, Survey
 from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
@@ -138,11 +139,7 @@ def _confined(room: GanetiRoom, service: Service, offered: frozenset[str], hosts
 
 
 def _with_closed(allocator: Allocator, *restrictions: Restriction) -> Allocator:
-    def restrict(_cluster: Cluster, _instance: Instance) -> tuple[Restriction, ...]:
-        return restrictions
-
-    options = allocator.options
-    return replace(allocator, options=replace(options, restrict=(*options.restrict, restrict)))
+    return replace(allocator, options=narrowed(allocator.options, *restrictions))
 
 
 def _asked(allocator: Allocator, request: Allocate | Evacuate) -> Result[Answer, Obstacle]:
@@ -168,12 +165,12 @@ def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obs
 def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
     """That the other nodes were closed to it explains nothing."""
 
-    def narrowed(no_fit: NoFit) -> NoFit:
+    def on_own(no_fit: NoFit) -> NoFit:
         return replace(no_fit, closed=bearing_on(no_fit.closed, primary=replica.nodes[:1], secondary=replica.nodes[1:]))
 
     if not isinstance(obstacle, Survey):
         return obstacle
-    return replace(obstacle, results=tuple(result.alt(narrowed) for result in obstacle.results))
+    return replace(obstacle, results=tuple(result.alt(on_own) for result in obstacle.results))
 
 
 def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:

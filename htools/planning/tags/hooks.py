@@ -19,7 +19,7 @@ from htools.model.rule import Rule
 from htools.model.spelling import idle_tags
 from htools.model.tag_forms import Tagged
 from htools.model.tags import HOST_MEMORY_STEM, RULE_STEMS, SET_STEMS, WITH_HEAD
-from htools.planning.admission import allocations_in, groups_in_question, instances_moved_by, moves_in_emergency
+from htools.planning.admission import groups_in_question, instances_in, moves_in_emergency
 from htools.planning.hooks import Found, Hooks, anywhere
 from htools.rules.host_memory import with_host_memory
 from htools.rules.replicas import REPLICA_LIMITS
@@ -45,11 +45,6 @@ def _any_tagged(stems: tuple[str, ...], holders: Iterable[Tagged]) -> bool:
     return any(tag.startswith(stems) for holder in holders for tag in holder.tags)
 
 
-def _instances_in(cluster: Cluster, request: Request) -> list[Instance]:
-    new = [allocation.instance for allocation in allocations_in(request)]
-    return new + [cluster.instances[name] for name in instances_moved_by(request)]
-
-
 def _idle_tag_warnings(holders: Sequence[Tagged]) -> tuple[str, ...]:
     """One for each tag, however many have it."""
     return tuple(map(str, unique(idle_tags(holders), key=lambda fault: fault.tag)))
@@ -58,7 +53,7 @@ def _idle_tag_warnings(holders: Sequence[Tagged]) -> tuple[str, ...]:
 def _warn_of_idle_tags(
     site: Sequence[Tagged], of_site: tuple[str, ...], cluster: Cluster, request: Request
 ) -> Result[tuple[str, ...], Denied]:
-    tagged = [instance for instance in _instances_in(cluster, request) if instance.tags]
+    tagged = [instance for instance in instances_in(cluster, request) if instance.tags]
     return Success(_idle_tag_warnings([*site, *tagged]) if tagged else of_site)
 
 
@@ -66,7 +61,7 @@ def _admit(
     bad_nodes: tuple[str, ...], sets: bool, cluster: Cluster, request: Request
 ) -> Result[tuple[str, ...], Denied]:
     """A bad tag refuses the requests that it bears on, but an evacuation only warns."""
-    instances = _instances_in(cluster, request)
+    instances = instances_in(cluster, request)
     faults: list[str] = []
     if bad_nodes or _any_tagged(RULE_STEMS, instances):
         groups = {group.name for group in groups_in_question(cluster, request)}
