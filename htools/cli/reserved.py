@@ -28,7 +28,7 @@ def missing_database(path: Path, cluster: Cluster) -> BadInput | None:
         return None
     return BadInput(
         f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but the reservation database {path} is missing; "
-        "after a master failover, copy it from the old master"
+        "`htools reservation copy -L` fetches it from another master candidate"
     )
 
 

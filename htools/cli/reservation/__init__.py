@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag
 from htools.cli.inputs import add_now_flag, add_placement_flags
-from htools.cli.reservation import changes, plans, views
+from htools.cli.reservation import changes, copies, plans, views
 from htools.cli.reservation.invocation import Invocation
 from htools.cli.shell import command_parser
 
@@ -39,11 +39,16 @@ VERBS = {
     "export": Verb(views.export, "write the reservations as JSON", "> reservations.json"),
     "import": Verb(changes.import_, "replace the reservations with an export", "reservations.json"),
     "restore": Verb(changes.restore_, "undo the last change, or go back to a copy of the database", ""),
+    "copy": Verb(copies.copy, "bring the database up to date on every master candidate", ""),
+    "peer": Verb(copies.peer, "answer the master's `copy`, on another master candidate", "revision"),
 }
 
 
 def _example(name: str) -> str:
-    return f"htools reservation {name} --cluster cluster.json {VERBS[name].example}".rstrip()
+    source = {"restore": "-L", "copy": "-L", "peer": f"--state {DEFAULT_RESERVATIONS}"}.get(
+        name, "--cluster cluster.json"
+    )
+    return f"htools reservation {name} {source} {VERBS[name].example}".rstrip()
 
 
 def _usage() -> str:
@@ -62,6 +67,10 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
     add_now_flag(parser)
     if name in ("show", "calendar"):
         flag("--as", dest="viewer", metavar="USER", help="only the reservations that this user may use")
+    if name in ("create", "update", "delete", "tick", "import", "restore"):
+        flag("--no-copy", action="store_true", help="with -L, leave the other master candidates alone")
+    if name in ("copy", "peer"):
+        flag("--force", action="store_true", help="replace copies that are damaged, or have changes of their own")
     if name == "when":
         flag("--size", metavar="KEY=VALUE,...", help="an instance to place, as `htools capacity` takes it")
     if name in ("when", "vacate"):

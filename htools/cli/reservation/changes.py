@@ -7,6 +7,7 @@ from typing import TypeVar
 from returns.result import Result
 
 from htools import store
+from htools.cli.reservation.copies import copied
 from htools.cli.reservation.invocation import Invocation, warn, warn_of
 from htools.cli.reserved import missing_database, warn_of_absence
 from htools.cli.shell import fail, misused, or_fail, read_input
@@ -24,6 +25,7 @@ from htools.reservations.restoring import replacing, restore
 from htools.reservations.site import Site
 from htools.reservations.upkeep import vanished
 from htools.reservations.wording import some_of
+from htools.store.database import mode_of
 
 Value = TypeVar("Value")
 
@@ -32,11 +34,12 @@ MAX_IMPORT_MIB = 128
 
 def _transact(call: Invocation, decide: Callable[[Book], tuple[Change | None, Value]], first: bool = False) -> Value:
     """`first` lets a verb make the first database of a cluster that was tagged beforehand."""
-    missing = missing_database(call.path, call.cluster)
-    if missing and not first:
-        fail(missing.message)
-    warn_of_absence(None if first else call.args.state)
-    answer = or_fail(store.transact(call.path, decide))
+    with copied(call, first):
+        missing = missing_database(call.path, call.cluster)
+        if missing and not first:
+            fail(missing.message)
+        warn_of_absence(None if first else call.args.state)
+        answer = or_fail(store.transact(call.path, decide))
     if missing and store.exists(call.path):
         warn(f"{call.path} is new, though the cluster's tags say that reservations are already in use")
     return answer
@@ -113,8 +116,9 @@ def restore_(call: Invocation) -> None:
         fail("restore takes one database file, by default the backup")
     source = Path(call.args.words[0]) if call.args.words else store.backup_of(call.path)
     old, contents = or_fail(store.read_snapshot(source))
-    if aside := or_fail(store.recover(call.path, contents, source.stat().st_mode & 0o777)):
+    if aside := or_fail(store.recover(call.path, contents, mode_of(source))):
         warn(f"the damaged database is kept as {aside}")
-    or_fail(store.transact(call.path, lambda book: (replacing(book, Site(()), old, call.now), None)))
+    with copied(call):
+        or_fail(store.transact(call.path, lambda book: (replacing(book, Site(()), old, call.now), None)))
     names = [reservation.name for reservation in listed(old)]
     call.report({"restored": names}, f"Reservations restored from {source}: {len(names)}")
