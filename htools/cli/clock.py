@@ -1,13 +1,12 @@
 """The machine's time zone and clock, and refusals worded in that zone."""
 
 import os
-import sys
 import time
 from typing import TypeVar
 
 from returns.result import Result
 
-from htools.cli.shell import fail
+from htools.cli.shell import fail, print_warning
 from htools.formats.reservations.times import parse_time
 from htools.reservations.clock import is_zone
 from htools.reservations.records import Refusal
@@ -42,7 +41,7 @@ def reading_zone() -> str:
     """A reservation carries its own zone, so the lack of a local one need not stop an allocation."""
     zone = _named_zone()
     if zone is None:
-        print(f"Warning: {_zone_setting()!a} names no time zone, so times are read as UTC", file=sys.stderr)
+        print_warning(f"{_zone_setting()!a} names no time zone, so times are read as UTC")
     return zone or "UTC"
 
 

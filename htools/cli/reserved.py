@@ -1,7 +1,6 @@
 """Reading the reservations for a command that places instances. It never writes."""
 
 import argparse
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -11,12 +10,11 @@ from returns.result import Failure, Result, Success
 from htools import store
 from htools.cli.attached import DEFAULT_RESERVATIONS
 from htools.cli.clock import read_time, reading_zone
-from htools.cli.shell import or_fail
+from htools.cli.shell import or_fail, print_warning
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
-from htools.model.words import printable
 from htools.planning.admission import moves_in_emergency
 from htools.planning.hooks import Hooks
 from htools.planning.reservations.hooks import Reserved, reservation_hooks, reserved_at
@@ -43,7 +41,7 @@ def absence_of(named: Path | str | None) -> tuple[str, ...]:
 def warn_of_absence(named: Path | str | None) -> None:
     """Once, however often a command reads the reservations."""
     for warning in absence_of(named):
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
+        print_warning(warning)
 
 
 def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:

@@ -27,12 +27,12 @@ class Opening(Struct, frozen=True):
     nodes: tuple[str, ...]  # all that the job may use then
 
 
-def _releases(book: Book, run: Window, bears_otherwise: Callable[[Reservation], bool]) -> Iterator[int]:
+def _releases(book: Book, run: Window, bears_otherwise: Callable[[Reservation, Window], bool]) -> Iterator[int]:
     """The ends that can make a difference to a run. A node stays closed until the last occurrence on it has ended."""
     closed_until: dict[tuple[str, bool], int] = {}
     for hold in holds_in(book, run):
         reservation, schedule = hold.reservation, hold.reservation.schedule
-        if bears_otherwise(reservation):
+        if bears_otherwise(reservation, run):
             yield hold.window.end
             continue
         last_period = Window(max(run.start, run.end - PERIODS[schedule.repeat]), run.end) if schedule.repeat else run
@@ -48,12 +48,12 @@ def search_forward(
     attempt: Callable[[int], Result[Found, Refusal]],
     run: Callable[[int], Window],
     since: int,
-    bears_otherwise: Callable[[Reservation], bool],
+    bears_otherwise: Callable[[Reservation, Window], bool],
 ) -> Result[Found, Refusal]:
     """The first attempt to succeed, or if none ever can the last refusal.
 
     Waiting helps only when a node is released, when a job ends, or when the refusal says so; only those times are
-    tried. `bears_otherwise` picks the reservations that do more to an attempt than close their nodes.
+    tried. `bears_otherwise` picks the reservations that do more to a run than close their nodes.
     """
     job_ends = sorted({job.end for job in site.jobs if job.end is not None and job.runs_past(since)} | {FOREVER})
     schedules = [reservation.schedule for reservation in listed(book)]
@@ -88,7 +88,7 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
 
         return usable_nodes(book, site, job, start).bind(enough)
 
-    def bears_otherwise(other: Reservation) -> bool:
+    def bears_otherwise(other: Reservation, _: Window) -> bool:
         return other.name == job.reservation or bool(job.licenses and other.licenses)
 
     return search_forward(book, site, attempt, partial(run_from, site, job), since, bears_otherwise)
@@ -112,7 +112,7 @@ def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edite
     def run(start: int) -> Window:
         return Window(start, start + seconds)
 
-    def competes_for_licenses(other: Reservation) -> bool:
+    def competes_for_licenses(other: Reservation, _: Window) -> bool:
         return bool(request.licenses and other.licenses)
 
     def search(_: Reservation) -> Edited:

@@ -167,6 +167,17 @@ def test_the_earliest_placement_waits_for_room_and_for_a_gap_that_is_long_enough
     assert [earliest(30), earliest(31), earliest(50 * 60)] == [at("03-03T09:30"), at("03-03T11:00"), None]
 
 
+def test_the_earliest_placement_waits_for_a_refuge_whose_node_stays_closed():
+    place = cluster(NODES[:2])
+    reserved = reserved_on(place, [f"{TEAM} Nodes=n2 Flags=MAINT,DAILY"], NOW)
+
+    def allocator(cluster, hooks):
+        return allocator_for(cluster, Options(), hooks)
+
+    start, answered = earliest_placement(allocator, reserved, place, new(template="rbd"), DURING, 3 * 86400)
+    assert (start, answered.success) == (at("03-03T11:00"), True)
+
+
 def test_check_finds_what_was_placed_behind_the_allocators_back():
     instances = [
         vm("outsider", on=["n1", "n3"], tags=("htools:license:matlab:5",)),

@@ -1,7 +1,7 @@
 """The earliest time at which the allocator would place an instance, as reservations and other instances end."""
 
 from collections.abc import Callable, Hashable
-from functools import reduce
+from functools import cache, reduce
 
 from returns.result import Failure, Result, Success
 
@@ -19,7 +19,7 @@ from htools.reservations.clock import LAST_INSTANT
 from htools.reservations.earliest import search_forward
 from htools.reservations.jobs import can_start, licenses_fit
 from htools.reservations.records import Refusal, Reservation
-from htools.reservations.schedule import Window
+from htools.reservations.schedule import Window, is_active
 from htools.reservations.site import Job, Site
 
 
@@ -73,8 +73,14 @@ def earliest_placement(
         no_room = Refusal("nodes_busy", "the allocator finds no place")
         return can_start(reserved.book, site, job, start).bind(lambda _: Failure(no_room))
 
-    def bears_otherwise(other: Reservation) -> bool:
-        return "MAINT" in other.flags or is_member(site, other, job) or bool(job.licenses and other.licenses)
+    @cache
+    def has_open_nodes(during: Window) -> bool:
+        closed = (nodes for _, nodes in foreign_holds(replace(reserved, now=during.start), job, during))
+        return len(site.available.difference(*closed)) >= request.instance.node_count
+
+    def bears_otherwise(other: Reservation, during: Window) -> bool:
+        is_no_refuge = "MAINT" in other.flags and is_active(other.schedule, during.start) and has_open_nodes(during)
+        return is_no_refuge or is_member(site, other, job) or bool(job.licenses and other.licenses)
 
     # What does not fit with nothing reserved and all that ends gone, no amount of waiting will place.
     at_best = answer_at(LAST_INSTANT, NO_HOOKS)
