@@ -11,7 +11,7 @@ from htools.kernel.exclusion import holders_of
 from htools.kernel.hardware import hardware_of
 from htools.kernel.layout import NOWHERE, Layout, layout_of, location_faults
 from htools.kernel.mirrors import mirrored_amounts, mirrors_of, reserved_memory
-from htools.kernel.rows import INSTANCES, Rows, footprint, rows_of
+from htools.kernel.rows import INSTANCES, Rows, footprint, rows_of, shapes_of
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.resources import Resource
@@ -23,7 +23,7 @@ def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
     rows, layout, count = rows_of(extras), layout_of(cluster, nodes), len(nodes)
     exclusive = np.array([node.exclusive_storage for node in nodes], np.intp)
     primaries, secondaries = _hosts(layout, instances)
-    shapes, samples = _shapes(rows, instances)
+    shapes, samples = shapes_of(rows, instances)
     paired = secondaries != NOWHERE
 
     as_primary = _footprints(rows, samples, "primary", shapes, exclusive[primaries])
@@ -61,13 +61,6 @@ def _hosts(layout: Layout, instances: Sequence[Instance]) -> tuple[Positions, Po
     primaries = [position[instance.nodes[0]] for instance in instances]
     secondaries = [position[instance.nodes[1]] if len(instance.nodes) > 1 else NOWHERE for instance in instances]
     return np.array(primaries, np.intp), np.array(secondaries, np.intp)
-
-
-def _shapes(rows: Rows, instances: Sequence[Instance]) -> tuple[Positions, list[Instance]]:
-    """A number for each instance's shape, and one instance for each number."""
-    first_of: dict[object, int] = {}
-    firsts = list(map(first_of.setdefault, map(rows.shape_of, instances), range(len(instances))))
-    return np.searchsorted(list(first_of.values()), firsts), [instances[first] for first in first_of.values()]
 
 
 def _footprints(rows: Rows, samples: Sequence[Instance], role: Role, shapes: Positions, exclusive: Positions) -> Floats:

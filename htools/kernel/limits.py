@@ -74,7 +74,7 @@ def beyond_reserve(free_memory: Floats, reserved: Floats, kept: Floats) -> Float
     return np.where(free_memory <= reserved, inf, free_memory - kept)
 
 
-def _room_checks(
+def room_checks(
     columns: Columns, role: Role, nodes: Positions, needs: list[Need], primaries: Positions | None = None
 ) -> list[Check]:
     """A need that even the cluster's tightest node can meet costs no array work, and gets no check."""
@@ -97,9 +97,9 @@ def _room_checks(
 def primary_checks(columns: Columns, instance: Instance, nodes: Positions, forced: bool) -> list[Check]:
     now, planned = needs_of(columns.rows, instance, "primary", forced)
     return [
-        *_room_checks(columns, "primary", nodes, now),
+        *room_checks(columns, "primary", nodes, now),
         *([] if forced else exclusion_checks(columns, instance, nodes)),
-        *_room_checks(columns, "primary", nodes, planned),
+        *room_checks(columns, "primary", nodes, planned),
     ]
 
 
@@ -117,7 +117,7 @@ def secondary_checks(
     if instance.template != "drbd":
         return [Check("unmirrored", "secondary", nodes, np.ones(nodes.shape, bool))]
     now, planned = needs_of(columns.rows, instance, "secondary", forced)
-    return _room_checks(columns, "secondary", nodes, now + planned, primaries)
+    return room_checks(columns, "secondary", nodes, now + planned, primaries)
 
 
 def policy_checks(columns: Columns, policy: Policy, instance: Instance, nodes: Positions) -> list[Check]:

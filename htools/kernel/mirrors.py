@@ -55,6 +55,17 @@ def reserved_memory(mirrors: Mirrors) -> Floats:
     return frozen(reserved)
 
 
+def reserved_for_others(mirrors: Mirrors, primaries: Positions, secondaries: Positions) -> Floats:
+    """What each secondary would keep free, if it mirrored nothing for that primary."""
+    _, hosts, amounts = pairs_of(mirrors)
+    most, runner_up = reserved_memory(mirrors), np.zeros(mirrors.node_count)
+    is_most = amounts[STANDBY_MEMORY] == most[hosts]
+    np.maximum.at(runner_up, hosts, amounts[STANDBY_MEMORY] * ~is_most)
+    unrivalled = np.bincount(hosts[is_most], minlength=mirrors.node_count) == 1
+    decides = unrivalled[secondaries] & (mirrored(mirrors, STANDBY_MEMORY, primaries, secondaries) == most[secondaries])
+    return np.where(decides, runner_up[secondaries], most[secondaries])
+
+
 def with_change(mirrors: Mirrors, primary: int, secondary: int, change: Floats) -> Mirrors:
     keys, amounts, key = mirrors.keys, mirrors.amounts, primary * mirrors.node_count + secondary
     start = int(keys.searchsorted(key))

@@ -1,6 +1,6 @@
 """The table of resources as the rows of a matrix, in which a node's column is the sum of its instances' footprints."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, wraps
 from operator import attrgetter
 from typing import Any, TypeVar, cast
@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from msgspec import Struct
 
-from htools.kernel.arrays import Floats, frozen
+from htools.kernel.arrays import Floats, Positions, frozen
 from htools.model.instance import Instance, must_leave
 from htools.model.resources import BUILT_IN, MEMORY, Resource, taken_now
 from htools.model.restriction import Role
@@ -66,6 +66,13 @@ def rows_of(extras: tuple[Resource, ...]) -> Rows:
         hard_rows=[now[each.name] for each in hard],
         displaced=slice(len(measures), INSTANCES),
     )
+
+
+def shapes_of(rows: Rows, instances: Sequence[Instance]) -> tuple[Positions, list[Instance]]:
+    """A number for each instance's shape, and one instance for each number."""
+    first_of: dict[object, int] = {}
+    firsts = list(map(first_of.setdefault, map(rows.shape_of, instances), range(len(instances))))
+    return np.searchsorted(list(first_of.values()), firsts), [instances[first] for first in first_of.values()]
 
 
 OfShape = TypeVar("OfShape", bound=Callable[..., object])

@@ -104,8 +104,12 @@ class Arrival(Struct, frozen=True):
 def arrival_of(columns: Columns, scope: Scope, instance: Instance, role: Role, nodes: Positions) -> Arrival:
     taken = footprints(columns, instance, role, nodes)
     shift = columns.hardware.share_per_unit.take(nodes, 1) * (taken[columns.rows.balanced] * scope.counted[nodes])
-    offline = OFFLINE_INSTANCE * taken[INSTANCES] + OFFLINE_PRIMARY * taken[PRIMARIES]
-    return Arrival(nodes, taken, *_slope_and_lift(shift, scope.count), offline * scope.down[nodes])
+    return Arrival(nodes, taken, *slope_and_lift(shift, scope.count), offline_penalty(scope, nodes, taken))
+
+
+def offline_penalty(scope: Scope, nodes: Positions, taken: Floats) -> Floats:
+    penalty: Floats = (OFFLINE_INSTANCE * taken[INSTANCES] + OFFLINE_PRIMARY * taken[PRIMARIES]) * scope.down[nodes]
+    return penalty
 
 
 def score_changes(
@@ -126,15 +130,15 @@ def changes_on_arrival(
     scope, nodes, rows = baseline.scope, primary.nodes, columns.rows
     variances = baseline.variances[rows.balanced, None, None] + _growth(baseline, rows.balanced, primary)
     changes = primary.offline_penalty - baseline.deviations
-    changes += _exclusion_penalty(columns, scope, instance, nodes)
+    changes += exclusion_penalty(columns, scope, instance, nodes)
     if columns.tightest_beyond_reserve <= instance.memory_mib:
         changes += _reserve_penalty(columns, scope, primary, columns.reserved_memory[nodes])
     if secondary is None:
-        changes += _deviations(baseline, rows.balanced, variances) + RESERVED_SPREAD * np.sqrt(baseline.variances[-1])
-        return changes + _location_penalty(columns, scope, instance, nodes, None)
+        changes += deviations_of(baseline, rows.balanced, variances) + RESERVED_SPREAD * np.sqrt(baseline.variances[-1])
+        return changes + location_penalty(columns, scope, instance, nodes, None)
 
     both = rows.balanced_by_both
-    changes += _deviations(baseline, rows.balanced_by_primary, variances[rows.balanced_by_primary])
+    changes += deviations_of(baseline, rows.balanced_by_primary, variances[rows.balanced_by_primary])
     growth = _growth(baseline, both, secondary)
     pairs = changes + secondary.offline_penalty
     step = max(1, BLOCK // secondary.nodes.size) if len(secondary.nodes) == 1 else len(nodes)
@@ -143,7 +147,7 @@ def changes_on_arrival(
         joint = primary.slope[both, block] * (secondary.slope[both] * -0.5)
         joint += variances[both, block]
         joint += growth
-        pairs[block] += _deviations(baseline, both, joint)
+        pairs[block] += deviations_of(baseline, both, joint)
         pairs[block] += _mirror_terms(columns, baseline, instance, nodes[block], secondary)
     return pairs
 
@@ -164,7 +168,7 @@ def reserved_after(columns: Columns, instance: Instance, primaries: Positions, s
     return reserved
 
 
-def _slope_and_lift(shift: Floats, count: int) -> tuple[Floats, Floats]:
+def slope_and_lift(shift: Floats, count: int) -> tuple[Floats, Floats]:
     return shift * (2 / count), shift * shift * ((count - 1) / count**2)
 
 
@@ -172,7 +176,7 @@ def _growth(baseline: Baseline, rows: slice, arrival: Arrival) -> Floats:
     return baseline.centred[rows].take(arrival.nodes, 1) * arrival.slope[rows] + arrival.lift[rows]
 
 
-def _deviations(baseline: Baseline, rows: slice, variances: Floats) -> Floats:
+def deviations_of(baseline: Baseline, rows: slice, variances: Floats) -> Floats:
     """The weighted sum of the standard deviations of `rows`."""
     # Rounding can take a variance just below zero.
     deviations = np.sqrt(np.maximum(variances, 0.0))
@@ -187,25 +191,28 @@ def _mirror_terms(
     scope, nodes = baseline.scope, secondary.nodes
     reserved = reserved_after(columns, instance, primaries, nodes)
     shift = (reserved - columns.reserved_memory[nodes]) * (columns.hardware.per_memory_mib * scope.counted)[nodes]
-    slope, lift = _slope_and_lift(shift, scope.count)
+    slope, lift = slope_and_lift(shift, scope.count)
     variance = baseline.centred[RESERVED].take(nodes, 1) * slope + lift + baseline.variances[RESERVED]
-    terms = _deviations(baseline, RESERVED, variance) + RESERVED_TOTAL * shift
+    terms = deviations_of(baseline, RESERVED, variance) + RESERVED_TOTAL * shift
     if columns.tightest_beyond_reserve <= instance.memory_mib:
         terms += _reserve_penalty(columns, scope, secondary, reserved)
-    return terms + _location_penalty(columns, scope, instance, primaries, nodes)
+    return terms + location_penalty(columns, scope, instance, primaries, nodes)
 
 
 def _reserve_penalty(columns: Columns, scope: Scope, arrival: Arrival, reserved: Floats) -> Floats:
     """What a node adds by being short of its reserve, which becomes `reserved`."""
     nodes, taken, memory = arrival.nodes, arrival.taken, columns.rows.memory
-    instances = columns.used[INSTANCES][nodes]
-    before = instances * short_of_reserve(columns)[nodes]
-    after = (instances + taken[INSTANCES]) * (columns.free[memory][nodes] - taken[memory] <= reserved)
-    penalty: Floats = (after - before) * (SHORT_OF_RESERVE * scope.counted[nodes])
-    return penalty
+    instances, free = columns.used[INSTANCES][nodes], columns.free[memory][nodes]
+    before = shortfall_penalty(instances, free, columns.reserved_memory[nodes])
+    after = shortfall_penalty(instances + taken[INSTANCES], free - taken[memory], reserved)
+    return (after - before) * scope.counted[nodes]
 
 
-def _exclusion_penalty(columns: Columns, scope: Scope, instance: Instance, nodes: Positions) -> Floats | float:
+def shortfall_penalty(instances: Floats, free_memory: Floats, reserved: Floats) -> Floats:
+    return SHORT_OF_RESERVE * instances * (free_memory <= reserved)
+
+
+def exclusion_penalty(columns: Columns, scope: Scope, instance: Instance, nodes: Positions) -> Floats | float:
     holders, layout = columns.holders, columns.layout
     if not exclusion_tags(layout, instance):
         return 0.0
@@ -215,7 +222,7 @@ def _exclusion_penalty(columns: Columns, scope: Scope, instance: Instance, nodes
     return clashes * scope.counted[nodes]
 
 
-def _location_penalty(
+def location_penalty(
     columns: Columns, scope: Scope, instance: Instance, primaries: Positions, secondaries: Positions | None
 ) -> Floats | float:
     desired = desired_locations(columns.layout, instance)

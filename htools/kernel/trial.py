@@ -114,6 +114,13 @@ def _by_score(scores: Floats) -> Iterator[Cell]:
         remaining[best] = np.inf
 
 
+def best_of_each_row(scores: Floats) -> Positions:
+    """The column that `ranked` would put first, in each row on its own."""
+    tied = scores <= scores.min(axis=1, keepdims=True) + TIE
+    best: Positions = scores.shape[1] - 1 - tied[:, ::-1].argmax(axis=1)
+    return best
+
+
 def misses_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[Miss, ...]:
     misses = []
     for number, check in enumerate(trial.checks):

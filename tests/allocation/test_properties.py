@@ -10,7 +10,6 @@ from msgspec import Struct, structs
 from returns.pipeline import is_successful
 
 from htools.batch import carry_out
-from htools.kernel.n1.outage import left_over
 from htools.kernel.n1.redundancy import is_hopeless, losses
 from htools.kernel.score import baseline_of, scope_of, score_changes, score_terms
 from htools.kernel.series import place_series
@@ -24,6 +23,7 @@ from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
 from htools.search import search_for
 from htools.second_try import allocate
+from tests.allocation.one_by_one import left_over
 from tests.clusters import Dice
 
 seeds = st.integers(0, 10**6)

@@ -1,16 +1,12 @@
-"""Ganeti's simulation of a node's failure: DRBD instances fail over, shared ones move, and local ones are rebuilt."""
-
-from collections.abc import Iterator
+"""What a node's failure asks: DRBD instances fail over, shared ones move, and local ones are rebuilt."""
 
 import numpy as np
 
 from htools.kernel.arrays import Positions
-from htools.kernel.columns import Columns, with_instance, without_instance
-from htools.kernel.limits import Check, migration_check, policy_checks, primary_checks
-from htools.kernel.score import Scope, baseline_of, scope_of, score_changes
-from htools.kernel.trial import Candidates, Trial, nodes_at, ranked, trial_of
+from htools.kernel.columns import Columns
+from htools.kernel.limits import Check, Need, migration_check, needs_of, policy_checks, room_checks
+from htools.kernel.trial import Candidates, Trial, trial_of
 from htools.model.instance import Instance, is_rebuilt, must_leave
-from htools.model.values import replace
 
 
 def refuges_of(columns: Columns, failed: int) -> Positions:
@@ -30,44 +26,28 @@ def _turn(instance: Instance) -> tuple[int, int]:
     return (0, 0) if instance.template == "drbd" else (1, 0)
 
 
+def escape_needs(columns: Columns, instance: Instance) -> list[Need]:
+    """What it needs of its new primary. This asks about room alone: soft limits yield."""
+    needs, _ = needs_of(columns.rows, instance, "primary", True)
+    brings_disks = instance.template != "drbd" and columns.hardware.disk_known
+    return [need for need in needs if brings_disks or not need.resource.mirrored]
+
+
+def entry_checks(columns: Columns, instance: Instance, failed: Positions, nodes: Positions) -> list[Check]:
+    """What keeps it off a node that has the room. The `failed` nodes are of one group."""
+    if is_rebuilt(instance):
+        return policy_checks(columns, columns.layout.group_of[failed.item(0)].policy, instance, nodes)
+    return [migration_check(columns, failed, nodes)]
+
+
 def escape_trial(columns: Columns, instance: Instance) -> Trial:
-    """Where `instance` could go if its primary failed. This asks about room alone: soft limits yield."""
+    """Where `instance` could go if its primary failed, and it were the only one to leave."""
     failed = columns.layout.position[instance.nodes[0]]
     if instance.template == "drbd":
         secondary = np.array([columns.layout.position[instance.nodes[1]]])
         nodes = secondary[columns.hardware.refuge[secondary]][:, None]
     else:
         nodes = refuges_of(columns, failed)[:, None]
-    checks = primary_checks(columns, instance, nodes, forced=True)
-    if instance.template == "drbd" or not columns.hardware.disk_known:
-        checks = [check for check in checks if not (check.resource and check.resource.mirrored)]
-    return trial_of(Candidates(nodes, None), [*_entry_checks(columns, instance, failed, nodes), *checks])
-
-
-def _entry_checks(columns: Columns, instance: Instance, failed: int, nodes: Positions) -> list[Check]:
-    if is_rebuilt(instance):
-        return policy_checks(columns, columns.layout.group_of[failed].policy, instance, nodes)
-    return [migration_check(columns, np.array([[failed]]), nodes)]
-
-
-def left_over(columns: Columns, scope: Scope, failed: int) -> Iterator[Instance]:
-    """The instances that find no new home when a node fails. Ganeti scores a rebuilt one over `scope`."""
-    own_group = scope_of(columns, columns.layout.group_of[failed].name)
-    for instance in leaving(columns, failed):
-        trial = escape_trial(columns, instance)
-        if not trial.passed:
-            yield instance
-        elif instance.template == "drbd":
-            columns = with_instance(without_instance(columns, instance), replace(instance, nodes=instance.nodes[::-1]))
-        elif is_rebuilt(instance):
-            # Ganeti leaves the lost original in the score.
-            columns = _settle(columns, scope, instance, trial)
-        else:
-            columns = _settle(without_instance(columns, instance), own_group, instance, trial)
-
-
-def _settle(columns: Columns, scope: Scope, instance: Instance, trial: Trial) -> Columns:
-    scores = score_changes(columns, baseline_of(columns, scope), instance, trial.candidates.primaries, None)
-    best = next(ranked(columns, trial, scores))
-    # Anchored, so that the columns spend nothing on what it would need in a second failure.
-    return with_instance(columns, replace(instance, nodes=nodes_at(columns, trial.candidates, best), anchored=True))
+    checks = entry_checks(columns, instance, np.array([[failed]]), nodes)
+    checks += room_checks(columns, "primary", nodes, escape_needs(columns, instance))
+    return trial_of(Candidates(nodes, None), checks)

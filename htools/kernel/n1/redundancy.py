@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from htools.kernel.columns import Columns
-from htools.kernel.n1.outage import escape_trial, leaving, left_over
+from htools.kernel.n1.outage import escape_trial, leaving
 from htools.kernel.n1.shortcut import failover_fails, overloaded, unproven
 from htools.kernel.score import Scope
 from htools.model.instance import Instance
@@ -18,10 +18,14 @@ def _doubtful(columns: Columns, group: str) -> list[int]:
 
 def losses(columns: Columns, scope: Scope, group: str, suspect: str | None = None) -> Iterator[Loss]:
     """Every way in which `group` is not N+1, lazily. The node `suspect` is tried first."""
-    names = columns.layout.names
-    for failed in sorted(_doubtful(columns, group), key=lambda node: names[node] != suspect):
-        for instance in left_over(columns, scope, failed):
-            yield Loss(names[failed], instance.name)
+    doubtful, first = _doubtful(columns, group), columns.layout.position.get(suspect or "")
+    if not doubtful:
+        return
+    # For start-up time: arithmetic settles most requests.
+    from htools.kernel.n1.simulation import left_over
+
+    for failed in ([node for node in doubtful if node == first], [node for node in doubtful if node != first]):
+        yield from (Loss(each.nodes[0], each.name) for each in left_over(columns, scope, group, failed))
 
 
 def is_hopeless(columns: Columns, node: str) -> bool:

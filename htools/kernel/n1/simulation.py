@@ -1,0 +1,205 @@
+"""Ganeti's simulation of a node's failure, for many nodes side by side.
+
+Each failure has its own copy of the group. In the arrays failures run down, and the nodes of the group across.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from operator import attrgetter
+
+import numpy as np
+from msgspec import Struct
+from toolz import concat, groupby
+
+from htools.kernel.arrays import Floats, Mask, Positions
+from htools.kernel.columns import Columns
+from htools.kernel.exclusion import Holders, with_holder, without_holder
+from htools.kernel.layout import positions
+from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, mirrored_amounts, reserved_for_others
+from htools.kernel.n1.outage import entry_checks, leaving
+from htools.kernel.n1.queues import Queues, footprints_by_shape, has_room, queues_of, turns
+from htools.kernel.rows import INSTANCES
+from htools.kernel.score import (
+    Baseline,
+    Scope,
+    baseline_of,
+    deviations_of,
+    exclusion_penalty,
+    location_penalty,
+    offline_penalty,
+    scope_of,
+    shortfall_penalty,
+    slope_and_lift,
+)
+from htools.kernel.trial import best_of_each_row
+from htools.model.instance import Instance, is_rebuilt
+from htools.model.values import replace
+
+# So many failures times nodes are simulated together, which keeps the work in the processor's cache.
+MOST_CELLS = 4096
+
+
+class Failovers(Struct, frozen=True):
+    """Each DRBD instance that leaves, with its primary and secondary, and whether it gets there."""
+
+    queues: Queues
+    primaries: Positions
+    secondaries: Positions
+    done: Mask
+
+
+class Copies(Struct, frozen=True):
+    """The group as it stands some way into each failure."""
+
+    failed: Positions
+    nodes: Positions
+    refuges: Mask
+    # By row: what the nodes have taken on since the failure.
+    gained: Floats
+    reserved: Floats
+    holders: tuple[Holders, ...]
+
+
+def left_over(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Instance]:
+    """The instances that find no new home, for one failed node after another. A rebuilt one is scored over `scope`."""
+    step = max(1, MOST_CELLS // len(columns.layout.members[group]))
+    for start in range(0, len(failed), step):
+        yield from _side_by_side(columns, scope, group, failed[start : start + step])
+
+
+def _side_by_side(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Instance]:
+    departures = [leaving(columns, node) for node in failed]
+    failovers = _fail_over(columns, [each for each in concat(departures) if each.template == "drbd"])
+    lost = {each.name for each in compress(failovers.queues.instances, ~failovers.done)} if failovers else set()
+    # Many callers want only the first loss, and these come before any that needs a score.
+    yield from (each for each in departures[0] if each.name in lost)
+    lost -= {each.name for each in departures[0]}
+
+    displaced = [[each for each in instances if each.template != "drbd"] for instances in departures]
+    if any(displaced):
+        copies = _after_failovers(columns, group, np.array(failed), failovers)
+        for rebuilt, scored in ((False, scope_of(columns, group)), (True, scope)):
+            waiting = [[each for each in instances if is_rebuilt(each) == rebuilt] for instances in displaced]
+            if any(waiting):
+                copies, homeless = _rehome(columns, baseline_of(columns, scored), copies, queues_of(columns, waiting))
+                lost |= homeless
+    yield from (each for each in concat(departures) if each.name in lost)
+
+
+def _fail_over(columns: Columns, instances: Sequence[Instance]) -> Failovers | None:
+    """No choice is involved, so each pair of nodes is a queue of its own."""
+    if not instances:
+        return None
+    rows, by_pair = columns.rows, groupby(attrgetter("nodes"), instances)
+    queues = queues_of(columns, list(by_pair.values()))
+    primaries, secondaries = positions(columns.layout, concat(by_pair)).reshape(-1, 2).T
+    (migration,) = entry_checks(columns, instances[0], primaries, secondaries)
+    refuges = columns.hardware.refuge[secondaries] & ~migration.broken
+    taken = _taken_over(columns, queues, secondaries.repeat(queues.lengths))[rows.hard_rows]
+    free, done = columns.free[rows.hard_rows].take(secondaries, 1), np.zeros(len(instances), bool)
+    for pairs, heads in turns(queues):
+        done[heads] = refuges[pairs] & has_room(rows, free[:, pairs], queues.needs[:, queues.shapes[heads]])
+        free[:, pairs] -= taken[:, heads] * done[heads]
+    return Failovers(queues, primaries.repeat(queues.lengths), secondaries.repeat(queues.lengths), done)
+
+
+def _taken_over(columns: Columns, queues: Queues, nodes: Positions) -> Floats:
+    """What each instance takes of its node as the primary, beyond what it takes as the secondary."""
+    rows = columns.rows
+    more = footprints_by_shape(rows, queues, "primary") - footprints_by_shape(rows, queues, "secondary")
+    return more[:, queues.shapes, columns.hardware.exclusive_storage[nodes].astype(np.intp)]
+
+
+def _after_failovers(columns: Columns, group: str, failed: Positions, failovers: Failovers | None) -> Copies:
+    layout = columns.layout
+    inside = np.zeros(len(layout.names), bool)
+    inside[layout.members[group]] = True
+    # The secondary of a split instance is no refuge for others, but it may count in the score.
+    nodes = np.union1d(layout.members[group], failovers.secondaries) if failovers else layout.members[group]
+    refuges = (inside & columns.hardware.refuge)[nodes] & (nodes != failed[:, None])
+    gained, holders = np.zeros((len(columns.used), *refuges.shape)), [columns.holders] * len(failed)
+    standby = mirrored(columns.mirrors, STANDBY_MEMORY, failed[:, None], nodes)
+    if failovers:
+        queues, done = failovers.queues, failovers.done
+        copy_of = (failovers.primaries[:, None] == failed).argmax(axis=1)
+        for hosts, sign in ((failovers.secondaries, 1), (failovers.primaries, -1)):
+            change = sign * done * _taken_over(columns, queues, hosts)
+            np.add.at(gained.T, (nodes.searchsorted(hosts), copy_of), change.T)
+        kept = np.array([mirrored_amounts(columns.rows, sample)[STANDBY_MEMORY] for sample in queues.samples])
+        np.subtract.at(standby, (copy_of, nodes.searchsorted(failovers.secondaries)), kept[queues.shapes] * done)
+        for at in done.nonzero()[0].tolist() if columns.holders else ():
+            instance, copy = queues.instances[at], copy_of[at]
+            others = without_holder(holders[copy], layout, instance)
+            holders[copy] = with_holder(others, layout, replace(instance, nodes=instance.nodes[::-1]))
+    reserved = np.maximum(standby, reserved_for_others(columns.mirrors, failed[:, None], nodes))
+    return Copies(failed, nodes, refuges, gained, reserved, tuple(holders))
+
+
+def _rehome(columns: Columns, baseline: Baseline, before: Copies, queues: Queues) -> tuple[Copies, set[str]]:
+    """Each instance goes to the best node that has room. Either all of them are rebuilt, or none."""
+    rows, layout, nodes = columns.rows, columns.layout, before.nodes
+    # Ganeti leaves the lost original of a rebuilt instance in the score.
+    vacates = not is_rebuilt(queues.samples[0])
+    gained, holders, lost = before.gained.copy(), list(before.holders), set[str]()
+    free, homes = columns.free[rows.hard_rows].take(nodes, 1)[:, None], nodes.searchsorted(before.failed)
+    footprints, storage = footprints_by_shape(rows, queues, "primary"), columns.hardware.exclusive_storage[nodes] * 1
+    kinds_of_storage = storage if storage.min() < storage.max() else storage[:1]
+    entries, entry_of = _entries(columns, before, queues)
+    tags_count = layout.scheme.exclusion or layout.scheme.desired_location
+    for copies, heads in turns(queues):
+        shapes = queues.shapes[heads]
+        room = has_room(rows, free - gained[rows.hard_rows].take(copies, 1), queues.needs[:, shapes, None])
+        passed = entries[entry_of[shapes], copies] & room
+        if not (fits := passed.any(axis=1)).all():
+            lost.update(queues.instances[head].name for head in heads[~fits].tolist())
+            copies, heads, shapes, passed = copies[fits], heads[fits], shapes[fits], passed[fits]
+            if not len(copies):
+                continue
+        if vacates:
+            gained[:, copies, homes[copies]] -= footprints[:, shapes, storage[homes[copies]]]
+        taken = footprints[:, shapes[:, None], kinds_of_storage]
+        scores = _scores(columns, baseline, nodes, gained.take(copies, 1), before.reserved[copies], taken)
+        movers = (queues.instances[head] for head in heads.tolist()) if tags_count else ()
+        tagged = [(at, copies[at], each) for at, each in enumerate(movers) if each.tags]
+        for at, copy, instance in tagged:
+            holders[copy] = without_holder(holders[copy], layout, instance) if vacates else holders[copy]
+            scores[at] += exclusion_penalty(replace(columns, holders=holders[copy]), baseline.scope, instance, nodes)
+            scores[at] += location_penalty(columns, baseline.scope, instance, nodes, None)
+        best = best_of_each_row(np.where(passed, scores, np.inf))
+        gained[:, copies, best] += footprints[:, shapes, storage[best]]
+        for at, copy, instance in tagged:
+            moved = replace(instance, nodes=(layout.names[nodes[best[at]]],))
+            holders[copy] = with_holder(holders[copy], layout, moved)
+    return replace(before, gained=gained, holders=tuple(holders)), lost
+
+
+def _entries(columns: Columns, copies: Copies, queues: Queues) -> tuple[Mask, Positions]:
+    """The nodes that are open in each copy, room apart; and for each shape, which of these masks holds for it."""
+    # Whether an instance may migrate does not depend on its shape.
+    judged = queues.samples if is_rebuilt(queues.samples[0]) else queues.samples[:1]
+    entries = np.repeat(copies.refuges[None], len(judged), axis=0)
+    for entry, sample in zip(entries, judged, strict=True):
+        for check in entry_checks(columns, sample, copies.failed[:, None], copies.nodes[None, :]):
+            entry &= ~check.broken
+    return entries, np.arange(len(queues.samples)) % len(judged)
+
+
+def _scores(
+    columns: Columns, baseline: Baseline, nodes: Positions, gained: Floats, reserved: Floats, taken: Floats
+) -> Floats:
+    """The terms of the score, tags apart, that differ with the node on which a copy's next instance lands."""
+    scope, balanced, memory = baseline.scope, columns.rows.balanced, columns.rows.memory
+    counted, centred = scope.counted[nodes], baseline.centred[balanced].take(nodes, 1)[:, None]
+    per_unit = (columns.hardware.share_per_unit.take(nodes, 1) * counted)[:, None]
+    moved = per_unit * gained[balanced]
+    shares, mean = centred + moved, moved.sum(axis=2) / scope.count
+    squares = np.vecdot(moved, shares) + np.vecdot(moved, centred)
+    variances = baseline.variances[balanced, None] + squares / scope.count - mean * mean
+    slope, lift = slope_and_lift(per_unit * taken[balanced], scope.count)
+    scores = deviations_of(baseline, balanced, (shares - mean[..., None]) * slope + lift + variances[..., None])
+
+    instances, free = columns.used[INSTANCES][nodes] + gained[INSTANCES], columns.free[memory][nodes] - gained[memory]
+    shortfall = shortfall_penalty(instances + taken[INSTANCES], free - taken[memory], reserved)
+    shortfall -= shortfall_penalty(instances, free, reserved)
+    scores += shortfall * counted + offline_penalty(scope, nodes, taken)
+    return scores
