@@ -13,9 +13,9 @@ from htools.cli.clock import read_time, reading_zone
 from htools.cli.shell import or_fail, print_warning
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
-from htools.model.tags import RESERVATIONS_IN_USE_TAG
+from htools.model.tags import RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tag_values
 from htools.model.values import BadInput
-from htools.planning.admission import moves_in_emergency
+from htools.planning.admission import allocations_in, moves_in_emergency
 from htools.planning.hooks import Hooks
 from htools.planning.reservations.hooks import Reserved, reservation_hooks, reserved_at
 from htools.reservations.book import Book
@@ -64,7 +64,9 @@ def _warning(*warnings: str) -> Hooks:
 
 def load_hooks(args: argparse.Namespace, cluster: Cluster, request: Request | None) -> Hooks:
     """Reservations that cannot be read stop everything but a move off a node that is offline or drained."""
-    reserved = load_reserved(args, cluster, warn=request is None)
+    # An answer carries the warning only if it is a success, which one for a reservation's instance will not be.
+    untold = request is None or any(tag_values(RESERVATION_TAG, each.instance.tags) for each in allocations_in(request))
+    reserved = load_reserved(args, cluster, warn=untold)
     if is_successful(reserved) or request is None or not moves_in_emergency(cluster, request):
         hooks = reservation_hooks(or_fail(reserved), request)
         return hooks if request is None else hooks + _warning(*absence_of(args.reservations))

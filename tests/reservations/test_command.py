@@ -119,6 +119,7 @@ def test_a_database_path_that_names_no_file_is_warned_of(admin):
     admin.state.unlink()
     warning = f"no reservation database at {admin.state}"
     assert warning in json.loads(admin.hail(allocate(vm("new"))).stdout)["info"]
+    assert warning in admin.hail(allocate(vm("new", tags=("htools:reservation:ml",)))).stderr
     checked = run("htools", "check", admin.cluster_file, "--reservations", admin.state)
     assert [done.stderr.count(warning) for done in (admin.call("show"), admin.call("tick"), checked)] == [1, 1, 1]
     assert not admin.state.exists()
