@@ -13,12 +13,13 @@ from htools.formats.clusters import read_cluster
 from htools.formats.services.reader import read_services
 from htools.formats.services.report import commands, services_json, services_text
 from htools.kernel.state import add_instance, state_of
+from htools.model.cluster import Network
 from htools.model.instance import Disk, Instance, disk_needed_mib
 from htools.model.options import Options
 from htools.model.values import replace
 from htools.planning.answer import allocator_for
 from htools.planning.services.plan import plan_services
-from tests.clusters import cluster, node, vm
+from tests.clusters import cluster, group, node, vm
 from tests.commands import ROOT, run
 from tests.messages import message
 
@@ -271,3 +272,19 @@ def test_a_migration_comes_before_a_resync():
     site = racks(replica("web-1", "n1"), n1={"drained": True})
     spec = service("db", count=1, template="drbd") + service("web", count=1)
     assert [line.split()[1] for line in commands(plan(spec, site))] == ["migrate", "add"]
+
+
+def test_replicas_go_only_where_their_networks_are_and_get_a_nic_on_each():
+    groups = [group("a", networks=("u1",)), group("b", networks=("u1", "u2"))]
+    hosts = [node(f"{name}{at}", gib, group=name) for name, gib in (("a", 256), ("b", 32)) for at in (1, 2, 3)]
+    from_file = cluster(hosts, groups=groups)
+    live = replace(from_file, networks=(Network("lan", "u1"), Network("san", "u2")))
+    assert " -n a" in commands(plan(service(count=1), live))[0]
+    for site, words in ((live, ["san", "lan"]), (from_file, ["u2", "u1"])):
+        (line,) = commands(plan(service(count=1, networks=words), site))
+        assert " -n b" in line
+        assert f"--net 0:network={words[0]} --net 1:network={words[1]} " in line
+
+    misspelt = read_services(service(count=1, networks=["sam"]).encode()).unwrap()
+    fault = plan_services(allocator_for(live, Options()), misspelt).failure().message
+    assert fault == "db asks for an unknown network 'sam'; the networks are lan, san, u1 and u2"

@@ -16,14 +16,14 @@ from htools.formats.text import as_text, with_choices
 from htools.model.faults import unless
 from htools.model.instance import TEMPLATES, Disk, Instance, Template, disk_needed_mib
 from htools.model.limits import MAX_FIGURE
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 from htools.model.words import offer, unknown
 from htools.planning.services.spec import PROMOTED_TAG, Service
 from htools.rules.tags import CLONE
 
 MAX_SPEC_MIB = 1
 MAX_SERVICES = 200
-MAX_DISKS = 16
+MAX_DISKS, MAX_NICS = 16, 8
 # The TOML parser needs time in the square of a dotted key's length.
 MAX_LINE_LENGTH = 2_000
 
@@ -50,6 +50,7 @@ class ReplicaEntry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     # Of each disk. Only exclusive storage needs it.
     spindles: Figure | None = None
     tags: tuple[str, ...] = ()
+    networks: Annotated[tuple[str, ...], Meta(max_length=MAX_NICS)] = ()
     group: str | None = None
     dns_domain: str | None = None
     promoted: Count = 0
@@ -114,6 +115,7 @@ def _service(entry: ServiceEntry | BundleEntry) -> Service:
         limits = {"node": entry.replicas_per_host}
     disks = tuple(Disk(size, entry.spindles) for size in entry.disks_mib)
     disk_mib = disk_needed_mib(entry.template, disks)
+    pattern = Instance("", entry.memory_mib, entry.vcpus, disk_mib, disks, entry.template, tags=entry.tags)
     return Service(
         name=entry.name,
         count=count,
@@ -121,7 +123,7 @@ def _service(entry: ServiceEntry | BundleEntry) -> Service:
         promoted=entry.promoted,
         after=entry.after,
         is_bundle=isinstance(entry, BundleEntry),
-        pattern=Instance("", entry.memory_mib, entry.vcpus, disk_mib, disks, entry.template, tags=entry.tags),
+        pattern=replace(pattern, networks=entry.networks),
         os=entry.os,
         group=entry.group,
         dns_domain=entry.dns_domain,

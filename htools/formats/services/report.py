@@ -70,7 +70,7 @@ def _commands_for(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
     replica = change.replica
     match change.kind:
         case "add":
-            yield gnt_instance(["add", *_creation(change)], replica.name)
+            yield gnt_instance(["add", *_creation(cluster, change)], replica.name)
         case "startup":
             yield gnt_instance(["startup"], replica.name)
         case "shutdown":
@@ -84,13 +84,17 @@ def _commands_for(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
             yield from move_commands(cluster, replica, change.steps)
 
 
-def _creation(change: ReplicaChange) -> Iterator[str]:
+def _creation(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
     replica = change.replica
     yield from ("-t", replica.template, "-n", ":".join(replica.nodes), "-o", change.service.os)
     yield from ("-B", f"memory={replica.memory_mib},vcpus={replica.vcpus}")
     for number, disk in enumerate(replica.disks):
         spindles = f",spindles={disk.spindles}" if disk.spindles else ""
         yield from ("--disk", f"{number}:size={disk.size_mib}{spindles}")
+    # Ganeti splits the flag's value at commas.
+    names = {network.uuid: network.name for network in cluster.networks or () if "," not in network.name}
+    for number, uuid in enumerate(replica.networks):
+        yield from ("--net", f"{number}:network={names.get(uuid, uuid)}")
     yield from ("--tags", ",".join(replica.tags))
 
 

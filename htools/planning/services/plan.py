@@ -5,16 +5,16 @@ from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
-from returns.curry import partial
-from returns.result import Failure, Result, Success
+from returns.result import Result, Success
 
 from htools.clones.plan import Outcome, Plan, make_plan
 from htools.clones.resources import Clone, Primitive, bundle
 from htools.clones.scenario import Location, Node, Order, Scenario
 from htools.kernel.state import add_instance
 from htools.model.cluster import Cluster, in_order
+from htools.model.faults import collected, unless
 from htools.model.instance import Instance
-from htools.model.names import unused_names
+from htools.model.names import networks_meant, unused_names
 from htools.model.outcomes import Moves, Step
 from htools.model.tags import tags_with
 from htools.model.values import BadInput, replace
@@ -55,11 +55,23 @@ class ServicePlan(Struct, frozen=True):
 def plan_services(allocator: Allocator, services: Sequence[Service]) -> Result[ServicePlan, BadInput]:
     """Each service must come after those that it names in `after`."""
     cluster = allocator.state.cluster
-    if fault := next(_faults(cluster, services), None):
-        return Failure(BadInput(fault))
-    replicas = {service.name: _replicas(cluster, service) for service in services}
-    room = GanetiRoom(allocator, {service.name: service for service in services}, replicas)
-    return _settle(room, {}).map(partial(_service_plan, cluster))
+    return Result.do(
+        _service_plan(cluster, plan)
+        for checked in unless(_faults(cluster, services), services)
+        for connected in collected(_connected(cluster, service) for service in checked)
+        for plan in _settle(_room(allocator, connected), {})
+    )
+
+
+def _connected(cluster: Cluster, service: Service) -> Result[Service, BadInput]:
+    uuids = networks_meant(cluster, service.pattern.networks)
+    named = uuids.alt(lambda fault: BadInput(f"{service.name} asks for an {fault.message}"))
+    return named.map(lambda networks: replace(service, pattern=replace(service.pattern, networks=networks)))
+
+
+def _room(allocator: Allocator, services: Sequence[Service]) -> GanetiRoom:
+    replicas = {service.name: _replicas(allocator.state.cluster, service) for service in services}
+    return GanetiRoom(allocator, {service.name: service for service in services}, replicas)
 
 
 def _settle(room: GanetiRoom, stopping: Mapping[str, Outcome]) -> Result[Plan, BadInput]:
