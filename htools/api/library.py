@@ -21,6 +21,7 @@ from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster
 from htools.model.names import unused_names
 from htools.model.options import Options
+from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
 from htools.model.words import printable
 from htools.planning.answer import allocator_for, answer
@@ -36,9 +37,22 @@ Demand: TypeAlias = Size | Mapping[Size, float]
 ScoreOver: TypeAlias = Literal["cluster", "group"]
 
 
-def load(path: str | PathLike[str]) -> Cluster:
-    """The cluster in an iallocator message or a Ganeti text dump. A file that cannot be read raises `OSError`."""
-    return or_raise(read_cluster(Path(path).read_bytes())).cluster
+def load(
+    path: str | PathLike[str], *, rapi_ca: str | PathLike[str] | None = None, no_reservations: bool = False
+) -> Cluster:
+    """The cluster in an iallocator message or a Ganeti text dump, or at the `https://` address of a master's RAPI.
+
+    A file that cannot be read raises `OSError`.
+    """
+    if not (isinstance(path, str) and path.lower().startswith(("https://", "http://"))):
+        return or_raise(read_cluster(Path(path).read_bytes())).cluster
+    from htools.live.rapi import remote_cluster  # for start-up: TLS is slow to import
+
+    cluster = or_raise(remote_cluster(path, None if rapi_ca is None else Path(rapi_ca), STATIC_KVM_MEMORY_MIB))
+    if RESERVATIONS_IN_USE_TAG in cluster.tags and not no_reservations:
+        unread = f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, and the library reads no reservations"
+        raise InputError(f"{unread}; pass no_reservations=True to plan without them")
+    return cluster
 
 
 def new_cluster(

@@ -64,9 +64,26 @@ def _is_bare(word: str, spellings: Sequence[str]) -> bool:
     return re.sub("^-[vq]+", "-", word) in spellings
 
 
-def add_live_flag(parser: Flags) -> None:
+def add_live_flag(
+    parser: argparse.ArgumentParser,
+    sources: Flags | None = None,
+    *,
+    reservations_optional: bool = True,
+) -> None:
+    """`sources` holds the command's other ways to a cluster. Only -L can send jobs: RAPI is for reading."""
+    source = (sources or parser.add_mutually_exclusive_group()).add_argument
     described = f"read the cluster from the master's LUXI socket: -L, or -LSOCKET in place of {DEFAULT_SOCKET}"
-    parser.add_argument("-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, metavar="SOCKET", help=described)
+    source("-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, metavar="SOCKET", help=described)
+    described = "read the cluster from the master's remote API, as HTOOLS_RAPI_USER with HTOOLS_RAPI_PASSWORD"
+    source("--rapi", metavar="URL", help=described)
+    described = "trust this certificate for --rapi: the master's own, or its authority's"
+    parser.add_argument("--rapi-ca", type=Path, metavar="FILE", help=described)
+    if reservations_optional:
+        parser.add_argument("--no-reservations", action="store_true", help="go on without the reservation database")
+
+
+def is_live(args: argparse.Namespace) -> bool:
+    return args.luxi is not None or args.rapi is not None
 
 
 def add_ganeti_flags(parser: argparse.ArgumentParser, sources: Flags) -> None:

@@ -5,7 +5,7 @@ import gc
 import sys
 import time
 
-from htools.cli.attached import add_live_flag
+from htools.cli.attached import add_live_flag, is_live
 from htools.cli.shell import command_parser, fail, or_fail, print_json, print_warning, read_input
 from htools.formats.cib.reader import MAX_CIB_MIB, plan_cib
 from htools.formats.clones.report import plan_dot, plan_json, plan_text
@@ -32,7 +32,7 @@ def main(argv: list[str]) -> int:
     gc.disable()
     parser = clones_parser()
     args, others = parser.parse_known_args(argv)
-    if args.cluster is not None or args.luxi is not None:
+    if args.cluster is not None or is_live(args):
         print_services(parser, argv)
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")

@@ -24,6 +24,7 @@ COMMANDS = {
     "reservation": "hold nodes for a team or for maintenance",
     "clones": "place, promote and order replicated services",
     "install-plugin": "make hail available to Ganeti as an allocator",
+    "doctor": "say whether this installation will work on its cluster",
 }
 
 

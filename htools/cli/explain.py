@@ -1,26 +1,27 @@
 """`htools explain`: why a request goes where it does, why not elsewhere, and what would make it fit."""
 
 import argparse
+import re
 import shlex
 import sys
 from pathlib import Path
 
 import msgspec
 
-from htools.cli.inputs import add_request_arguments, allocator_from, load_request
-from htools.cli.recording import REPLY, REQUEST
-from htools.cli.shell import command_parser, or_fail, print_json, print_warning
+from htools.cli.attached import add_live_flag, is_live
+from htools.cli.hail import flagged_cluster
+from htools.cli.inputs import add_request_arguments, allocator_from, cluster_from, request_bytes, request_from
+from htools.cli.launcher import hail_arguments, record_folder
+from htools.cli.recording import REPLY, REQUEST, newest_request, recorded_at, recorded_reply
+from htools.cli.shell import command_parser, fail, misused, or_fail, print_json, print_warning
 from htools.formats.explain.document import explanation_json
 from htools.formats.explain.text import explanation_text
 from htools.formats.iallocator.reply import Reply, reply_to
 from htools.formats.phrases import printable
+from htools.model.cluster import Cluster
+from htools.model.names import unused_names
+from htools.model.requests import Request
 from htools.planning.explain.explanation import Explanation, explain
-
-
-class RecordedReply(msgspec.Struct, frozen=True):
-    success: bool
-    result: object
-    arguments: list[str]
 
 
 def explain_parser() -> argparse.ArgumentParser:
@@ -28,19 +29,31 @@ def explain_parser() -> argparse.ArgumentParser:
         "htools explain",
         "Say why hail answers a request as it does, and what would make a refused one fit.\n"
         "Give the flags that hail was given.",
-        "htools explain examples/too-large.json\n  htools explain examples/allocate.json --node node1.example.org",
+        "htools explain examples/too-large.json\n  htools explain examples/allocate.json --node node1.example.org\n"
+        "  htools explain -L --size memory=8g,vcpus=2,disk=50g\n  htools explain --last",
     )
     parser.add_argument("--node", metavar="NAME", help="say why not on this node")
     parser.add_argument("--instance", metavar="NAME", help="of a request's several instances, explain this one")
     parser.add_argument("--json", action="store_true", help="print the explanation as JSON")
+    question = parser.add_mutually_exclusive_group().add_argument
+    described = "in place of a request: one new instance, as `htools capacity` takes it, on the live cluster or FILE's"
+    question("--size", metavar="KEY=VALUE,...", help=described)
+    described = "the newest request that hail recorded, with its flags and time; by default in pyhail's folder"
+    question("--last", nargs="?", const="", metavar="DIR", help=described)
+    add_live_flag(parser)
     add_request_arguments(parser)
+    parser.set_defaults(cluster=None, text_data=None, simulate=None)
     parser.add_argument("more_files", nargs="*", metavar="FILE", help="more requests, each explained in turn")
     return parser
 
 
 def main(argv: list[str]) -> int:
     args = explain_parser().parse_args(argv)
-    if args.more_files:
+    if args.more_files and (args.size is not None or args.last is not None):
+        misused("--size and --last ask one question, so they take one FILE or DIR at most")
+    if args.last is not None:
+        args = as_last_recorded(args, argv)
+    elif args.more_files:
         return explain_each(args, [args.file, *args.more_files])
     explanation = explained(args)
     if args.json:
@@ -71,21 +84,60 @@ def explain_each(args: argparse.Namespace, files: list[str]) -> int:
     return status
 
 
+def as_last_recorded(args: argparse.Namespace, argv: list[str]) -> argparse.Namespace:
+    """The newest record's flags, and over them those given here."""
+    folder = Path(args.last or args.file or record_folder())
+    try:
+        request = newest_request(folder)
+    except OSError as error:
+        hint = "run this as root" if isinstance(error, PermissionError) else "give the folder of hail's --record"
+        fail(f"cannot read {folder}: {error.strerror}; {hint}")
+    if request is None:
+        fail(f"hail has recorded no request in {folder}")
+    recorded, time = recorded_reply(str(request)), recorded_at(request)
+    how = "no reply, so its flags are unknown" if recorded is None else shlex.join(["hail", *recorded.arguments])
+    print(printable(f"Recorded at {time:%Y-%m-%d %H:%M:%S} UTC in {request}: {how}"), file=sys.stderr)
+    then = or_fail(hail_arguments([] if recorded is None else recorded.arguments))
+    if args.no_reservations:
+        then.reservations = None
+    if then.now is None and not is_live(args):
+        then.now = time.isoformat()
+    return argparse.Namespace(**vars(explain_parser().parse_args(argv, then)) | {"file": str(request)})
+
+
 def explained(args: argparse.Namespace) -> Explanation:
-    cluster, request = load_request(args)
+    cluster, request = recorded_question(args) if args.size is None else sized_question(args)
     explanation = or_fail(explain(allocator_from(args, cluster, request), request, args.instance, args.node))
-    if args.file is not None and args.file.endswith(REQUEST):
-        compare_with_record(Path(args.file.removesuffix(REQUEST) + REPLY), reply_to(explanation.answer))
+    if args.file is not None and args.size is None and not is_live(args):
+        compare_with_record(args.file, reply_to(explanation.answer))
     return explanation
 
 
-def compare_with_record(path: Path, reply: Reply) -> None:
+def recorded_question(args: argparse.Namespace) -> tuple[Cluster, Request]:
+    if is_live(args) and args.file is None:
+        misused("say what to ask of the live cluster: --size KEY=VALUE,..., --last or a request's FILE")
+    other = cluster_from(args) if is_live(args) or args.rapi_ca else flagged_cluster(args)
+    return request_from(args, request_bytes(args), other)
+
+
+def sized_question(args: argparse.Namespace) -> tuple[Cluster, Request]:
+    # For start-up: a request's file needs none of capacity planning.
+    from htools.formats.capacity.figures import connected
+    from htools.formats.capacity.words import read_weighted_size
+    from htools.planning.capacity.demand import request_for
+
+    size, _ = or_fail(read_weighted_size(args.size))
+    cluster = cluster_from(argparse.Namespace(**vars(args) | {"cluster": args.file}))
+    named = re.search(r"(^|,)\s*name\s*=", args.size)
+    name = size.name if named else next(unused_names(cluster.instances, "new-instance-"))
+    return cluster, request_for(or_fail(connected(cluster, size)), name)
+
+
+def compare_with_record(request: str, reply: Reply) -> None:
     """Flags, reservations and the time are not in a request, so today's answer to it may not be yesterday's."""
-    try:
-        recorded = msgspec.json.decode(path.read_bytes(), type=RecordedReply)
-    except (OSError, msgspec.DecodeError):
-        # A request that ended in an error has no reply, and one that was copied elsewhere may have lost it.
+    recorded = recorded_reply(request)
+    if recorded is None:
         return
     if (recorded.success, msgspec.json.encode(recorded.result)) != (reply.success, msgspec.json.encode(reply.result)):
-        called = shlex.join(["hail", *recorded.arguments])
+        called, path = shlex.join(["hail", *recorded.arguments]), request.removesuffix(REQUEST) + REPLY
         print_warning(f"hail answered otherwise at the time, when run as: {called} (see {path})")

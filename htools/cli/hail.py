@@ -55,7 +55,7 @@ def main(argv: list[str]) -> int:
 
 
 def respond(args: argparse.Namespace, data: bytes) -> Reply:
-    cluster, request = request_from(args, data, _other_cluster(args))
+    cluster, request = request_from(args, data, flagged_cluster(args))
     if args.mond == "yes" and not args.ignore_dynu:
         from htools.cli.hail_extras import with_mond_loads
 
@@ -73,7 +73,7 @@ def respond(args: argparse.Namespace, data: bytes) -> Reply:
     return reply
 
 
-def _other_cluster(args: argparse.Namespace) -> Cluster | None:
+def flagged_cluster(args: argparse.Namespace) -> Cluster | None:
     if args.text_data is None and not args.simulate:
         return None
     from htools.cli.hail_extras import other_cluster

@@ -4,7 +4,7 @@ import argparse
 import gc
 import sys
 
-from htools.cli.attached import CommandParser, add_ganeti_flags, add_live_flag
+from htools.cli.attached import CommandParser, add_ganeti_flags, add_live_flag, is_live
 from htools.cli.ganeti_flags import offline_cluster, print_completions, print_nodes, save_cluster, warn_of_fields
 from htools.cli.inputs import add_host_memory_flag, cluster_from
 from htools.cli.shell import command_parser, misused, or_fail, whole_number
@@ -29,9 +29,9 @@ def hspace_parser() -> CommandParser:
         "htools hspace --simulate=p,4,2t,128g,16 --disk-template=drbd --standard-alloc=50g,8g,2",
     )
     sources = parser.add_mutually_exclusive_group()
-    add_live_flag(sources)
+    add_live_flag(parser, sources, reservations_optional=False)
     sources.add_argument("-I", "--ialloc-src", dest="cluster", metavar="FILE", help="read an iallocator message")
-    sources.add_argument("-m", "--master", metavar="ADDRESS", help="not supported; use -L on the master")
+    sources.add_argument("-m", "--master", dest="rapi", metavar="ADDRESS", help="the same as --rapi")
     add_ganeti_flags(parser, sources)
     flag = parser.add_argument
     flag("-q", "--quiet", action="count", default=0, help="print no warnings")
@@ -101,12 +101,10 @@ def _question(args: argparse.Namespace) -> Question:
 
 
 def _cluster(args: argparse.Namespace) -> Cluster:
-    if args.master is not None:
-        misused("-m (RAPI) is not supported: run this on the master with -L, or give -t a dump that `hscan` wrote")
     if args.text_data is not None or args.simulate:
         return offline_cluster(args)
-    if args.cluster is None and args.luxi is None:
-        misused("say where the cluster comes from: -L, -t FILE, -I FILE or --simulate=SPEC")
+    if args.cluster is None and not is_live(args):
+        misused("say where the cluster comes from: -L, -t FILE, -I FILE, --rapi URL or --simulate=SPEC")
     return cluster_from(args)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from returns.curry import partial
 
-from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag
-from htools.cli.shell import fail, misused, or_fail, read_input, whole_number
+from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag, is_live
+from htools.cli.shell import fail, misused, or_fail, print_warning, read_input, whole_number
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
@@ -72,16 +72,45 @@ def load_cluster(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
 
 def cluster_from(args: argparse.Namespace) -> Cluster:
     """What `add_cluster_arguments` asked for; or a `--cluster` flag beside `add_live_flag`."""
-    static_kvm_memory_mib = getattr(args, "static_kvm_node_memory", STATIC_KVM_MEMORY_MIB)
-    if args.luxi is None:
+    cluster = _cluster_at_source(args, getattr(args, "static_kvm_node_memory", STATIC_KVM_MEMORY_MIB))
+    if RESERVATIONS_IN_USE_TAG not in cluster.tags or "reservations" not in args:
+        return cluster
+    database = args.reservations or DEFAULT_RESERVATIONS
+    if ignores_reservations(args):
+        print_warning(f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but its reservations are left out")
+    elif args.rapi is not None and not os.path.lexists(database):
+        fail(
+            f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but RAPI does not serve reservations and there is "
+            f"no {database} here; give --reservations a copy of the master's, or go on with --no-reservations"
+        )
+    return cluster
+
+
+def _cluster_at_source(args: argparse.Namespace, static_kvm_memory_mib: int) -> Cluster:
+    if args.rapi_ca is not None and args.rapi is None:
+        misused("--rapi-ca goes with --rapi")
+    if not is_live(args):
         if args.cluster is None:
-            misused("name a cluster's file, or give -L for the live cluster")
+            misused("name a cluster's file, or give -L or --rapi URL for the live cluster")
         return load_cluster(args.cluster, static_kvm_memory_mib)
+    if args.rapi is not None:
+        if args.cluster is not None:
+            misused(f"give either {args.cluster} or --rapi, not both")
+        from htools.live.rapi import remote_cluster  # for start-up: TLS is slow to import
+
+        return or_fail(remote_cluster(args.rapi, args.rapi_ca, static_kvm_memory_mib))
     if args.cluster is not None:
         misused(f"give either {args.cluster} or -L, not both; a socket's path is attached, as in -L/path")
-    from htools.live.luxi import live_cluster
+    from htools.live.luxi import live_cluster  # for start-up: the master's requests need no socket
 
     return or_fail(live_cluster(args.luxi, static_kvm_memory_mib))
+
+
+def ignores_reservations(args: argparse.Namespace) -> bool:
+    ignores = getattr(args, "no_reservations", False)
+    if ignores and args.reservations is not None:
+        misused("give either --reservations or --no-reservations, not both")
+    return ignores
 
 
 def load_request(args: argparse.Namespace) -> tuple[Cluster, Request]:
@@ -110,7 +139,7 @@ def request_from(args: argparse.Namespace, data: bytes, other: Cluster | None = 
 
 def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request | None = None) -> Allocator:
     """What `add_allocator_flags` asked for. Give the request if there is one: it may be an emergency."""
-    if args.reservations is None and not _may_meet_reservations(cluster, request):
+    if ignores_reservations(args) or (args.reservations is None and not _may_meet_reservations(cluster, request)):
         return allocator_with(args, cluster, NO_HOOKS)
     from htools.cli.reserved import load_hooks  # a cluster without reservations pays nothing for them
 

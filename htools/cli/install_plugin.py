@@ -11,17 +11,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from htools.cli.hail import hail_parser
+from htools.cli.launcher import DEFAULT_NAME, PLUGIN_FOLDER, START_HAIL
 from htools.cli.shell import command_parser, fail, misused, print_warning
+from htools.live.installation import MASTER_ENVIRONMENT
 
-PLUGIN_FOLDER = Path("/usr/local/lib/ganeti/iallocators")
-DEFAULT_NAME = "pyhail"
 GANETI_DEFAULT = "hail"
 # The master looks for plugins by such names only.
 NAME_FORM = r"[A-Za-z0-9_][A-Za-z0-9_-]*"
 HEADER = b"#!/bin/sh\n# Written by `htools install-plugin`, which replaces this file when it is run again.\n"
 # Python's -P keeps the working directory off the path.
-RUN_HAIL = (sys.executable, "-P", "-c", "import sys; from htools.cli.entry import hail; sys.exit(hail())")
-MASTER_ENVIRONMENT = {"PATH": "/sbin:/bin:/usr/sbin:/usr/bin", "LC_ALL": "C"}
+RUN_HAIL = (sys.executable, "-P", "-c", START_HAIL)
 
 
 def install_parser() -> argparse.ArgumentParser:
@@ -111,16 +110,16 @@ def write_launcher(path: Path, flags: list[str]) -> None:
 
 def next_steps(path: Path) -> str:
     remove = f"rm {shlex.quote(str(path))}"
-    undo = [remove] if path.name == GANETI_DEFAULT else [_make_default(GANETI_DEFAULT), remove]
+    undo = [remove] if path.name == GANETI_DEFAULT else [make_default(GANETI_DEFAULT), remove]
     lines = [
         f"Installed {path}. Do the same on every other master candidate.",
         "To make it the cluster's default allocator:",
-        f"  {_make_default(path.name)}",
+        f"  {make_default(path.name)}",
         "To undo:",
         *(f"  {command}" for command in undo),
     ]
     return "\n".join(lines)
 
 
-def _make_default(name: str) -> str:
+def make_default(name: str) -> str:
     return f"gnt-cluster modify --default-iallocator={name}"

@@ -17,6 +17,12 @@ REQUEST, REPLY, UNFINISHED = ".request.json", ".reply.json", ".part"
 RECORD_FILE = re.compile(r"(\d{8}T\d{6}_\d{6}Z-\d+)\.(request|reply)\.json(\.part)?")
 
 
+class RecordedReply(msgspec.Struct, frozen=True):
+    success: bool
+    result: object
+    arguments: list[str]
+
+
 def record_request(folder: Path, data: bytes) -> Path | None:
     """Before it is answered, so that a request that ends in an error is kept too. Gives the stem of its files."""
     record = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S_%fZ}-{os.getpid()}"
@@ -39,6 +45,26 @@ def record_reply(record: Path | None, reply: Reply, argv: list[str]) -> None:
         _write_whole(Path(f"{record}{REPLY}"), recorded + b"\n")
     except OSError as error:
         warn(f"cannot record the reply in {record.parent}: {error.strerror}")
+
+
+def newest_request(folder: Path) -> Path | None:
+    names = (path.name for path in folder.iterdir() if RECORD_FILE.fullmatch(path.name))
+    newest = max((name for name in names if name.endswith(REQUEST)), default=None)
+    return None if newest is None else folder / newest
+
+
+def recorded_at(request: Path) -> datetime:
+    return datetime.strptime(request.name.partition("_")[0], "%Y%m%dT%H%M%S").replace(tzinfo=UTC)
+
+
+def recorded_reply(request: str) -> RecordedReply | None:
+    """A request that ended in an error has no reply, and one that was copied elsewhere may have lost it."""
+    if not request.endswith(REQUEST):
+        return None
+    try:
+        return msgspec.json.decode(Path(request.removesuffix(REQUEST) + REPLY).read_bytes(), type=RecordedReply)
+    except (OSError, UnicodeDecodeError, msgspec.DecodeError):
+        return None
 
 
 def _keep_latest(folder: Path, count: int) -> None:

@@ -62,12 +62,15 @@ def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, obj
     return {"ok": not findings, "findings": entries}
 
 
-def check_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
+def verdict_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
     extent = f"{counted(len(cluster.nodes), 'node')} and {counted(len(cluster.instances), 'instance')}"
-    verdict = f"{counted(len(findings), 'problem') if findings else 'No problems'} found in {extent}."
+    return f"{counted(len(findings), 'problem') if findings else 'No problems'} found in {extent}."
+
+
+def check_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
     by_kind = groupby(lambda finding: finding.kind, findings)
     lines = [line for kind, alike in by_kind.items() for line in _section(cluster, kind, alike)]
-    return "\n".join(map(printable, [*lines, verdict]))
+    return "\n".join(map(printable, [*lines, verdict_text(cluster, findings)]))
 
 
 def _section(cluster: Cluster, kind: str, findings: Sequence[Violation]) -> Iterator[str]:

@@ -1,11 +1,11 @@
-"""LUXI, which the master speaks on its socket: the questions that describe a cluster, and their answers."""
+"""The master's queries that describe a cluster, and their answers. LUXI wraps each in an envelope; RAPI does not."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
-from returns.result import Failure, Result
+from returns.result import Failure, Result, Success
 
 from htools.formats.iallocator import wire
 from htools.formats.iallocator.message import STATUSES, policy_from
@@ -102,24 +102,43 @@ def _field_names(kind: type) -> list[str]:
     return [each.encode_name for each in msgspec.structs.fields(kind)]
 
 
-def _question(method: str, *args: object) -> bytes:
+def question(method: str, *args: object) -> bytes:
     return msgspec.json.encode({"method": method, "args": args}) + END_OF_MESSAGE
 
 
+QUERIED_FIELDS = {
+    "group": _field_names(GroupRecord),
+    "network": _field_names(NetworkRecord),
+    "node": _field_names(NodeRecord),
+    "instance": _field_names(InstanceRecord),
+}
 QUESTIONS = (
-    _question("QueryClusterInfo"),
-    _question("Query", "group", _field_names(GroupRecord), None),
-    _question("Query", "network", _field_names(NetworkRecord), None),
-    _question("Query", "node", _field_names(NodeRecord), None),
-    _question("Query", "instance", _field_names(InstanceRecord), None),
+    question("QueryClusterInfo"),
+    *(question("Query", what, fields, None) for what, fields in QUERIED_FIELDS.items()),
 )
+
+
+def result_of(kind: type[Record], reply: bytes) -> Result[Record, BadInput]:
+    """What a LUXI reply holds."""
+    try:
+        return Success(_decoded(kind, _opened(reply)))
+    except UnreadableError as error:
+        return Failure(BadInput(str(error)))
 
 
 def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
     """`replies` answers `QUESTIONS`, one for one."""
-    cluster_reply, group_reply, network_reply, node_reply, instance_reply = replies
     try:
-        info = _result(ClusterInfo, cluster_reply)
+        return read_results([_opened(reply) for reply in replies], static_kvm_memory_mib)
+    except UnreadableError as error:
+        return Failure(BadInput(str(error)))
+
+
+def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
+    """The cluster's settings, then a table for each of `QUERIED_FIELDS`."""
+    cluster_reply, group_reply, network_reply, node_reply, instance_reply = results
+    try:
+        info = _decoded(ClusterInfo, cluster_reply)
         networks = _records("network", NetworkRecord, network_reply)
         groups = [
             _group(each, order, networks) for order, each in enumerate(_records("group", GroupRecord, group_reply))
@@ -139,19 +158,23 @@ def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result
     return cluster.map(lambda checked: replace(checked, networks=named))
 
 
-def _result(kind: type[Record], data: bytes) -> Record:
+def _opened(data: bytes) -> bytes:
+    reply = _decoded(LuxiReply, data)
+    if not reply.success:
+        raise UnreadableError(f"the master refused the query: {_decoded(object, bytes(reply.result))!s:.300}")
+    return bytes(reply.result)
+
+
+def _decoded(kind: type[Record], data: bytes) -> Record:
     try:
-        reply = msgspec.json.decode(data, type=LuxiReply)
-        if not reply.success:
-            raise UnreadableError(f"the master refused the query: {msgspec.json.decode(reply.result)!s:.300}")
-        return msgspec.json.decode(reply.result, type=kind, strict=False)
+        return msgspec.json.decode(data, type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UnreadableError(f"the answer is not that of a Ganeti master: {error}") from None
 
 
 def _records(what: str, kind: type[Record], data: bytes) -> list[Record]:
     names = _field_names(kind)
-    return [_record(what, kind, dict(zip(names, row, strict=False))) for row in _result(Table, data).data]
+    return [_record(what, kind, dict(zip(names, row, strict=False))) for row in _decoded(Table, data).data]
 
 
 def _record(what: str, kind: type[Record], cells: Mapping[str, tuple[int, Any]]) -> Record:

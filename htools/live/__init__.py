@@ -1,1 +1,1 @@
-"""Asking a running cluster: the master over LUXI, and the monitoring daemons."""
+"""Asking a running cluster: the master over LUXI or RAPI, and the monitoring daemons."""

@@ -2,8 +2,9 @@
 
 import socket
 import time
+from collections.abc import Sequence
 
-from returns.result import Failure, Result
+from returns.result import Failure, Result, Success
 
 from htools.formats.luxi import END_OF_MESSAGE, QUESTIONS, read_replies
 from htools.model.cluster import Cluster
@@ -23,16 +24,22 @@ HINTS = {
 def live_cluster(
     path: str, static_kvm_memory_mib: int, first_answer_s: float = FIRST_ANSWER_S
 ) -> Result[Cluster, BadInput]:
+    def read(replies: Sequence[bytes]) -> Result[Cluster, BadInput]:
+        return read_replies(replies, static_kvm_memory_mib).alt(lambda fault: BadInput(f"{path}: {fault.message}"))
+
+    return ask(path, QUESTIONS, first_answer_s).bind(read)
+
+
+def ask(path: str, questions: Sequence[bytes], first_answer_s: float = FIRST_ANSWER_S) -> Result[list[bytes], BadInput]:
     try:
-        replies = _conversation(path, first_answer_s)
+        return Success(_conversation(path, questions, first_answer_s))
     except OSError as error:
         cause = f"{error.strerror or error}{HINTS.get(type(error), '')}"
         return Failure(BadInput(f"cannot read the cluster from {path}: {cause}"))
-    return read_replies(replies, static_kvm_memory_mib).alt(lambda fault: BadInput(f"{path}: {fault.message}"))
 
 
-def _conversation(path: str, first_answer_s: float) -> list[bytes]:
-    first, *others = QUESTIONS
+def _conversation(path: str, questions: Sequence[bytes], first_answer_s: float) -> list[bytes]:
+    first, *others = questions
     with socket.socket(socket.AF_UNIX) as master:
         master.settimeout(first_answer_s)
         master.connect(path)

@@ -52,7 +52,7 @@ def test_a_size_outside_the_policy_is_explained():
     ("flags", "status", "cause"),
     [
         ([], 2, "-L, -t FILE"),
-        (["-m", "master"], 2, "with -L"),
+        (["-m", "ftp://master"], 1, "RAPI's address"),
         ([*SIMULATION, "-t", "file"], 2, "not allowed with"),
         ([*SIMULATION, "--max-cpu=nan"], 2, "not a ratio"),
         ([*SIMULATION, "--min-disk=2"], 2, "between 0 and 1"),

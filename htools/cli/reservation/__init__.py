@@ -62,7 +62,7 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
     flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or a file to import or restore")
     flag("--state", metavar="DB", help=f"the database (default: {DEFAULT_RESERVATIONS})")
     flag("--cluster", metavar="CLUSTER", help="an iallocator message or a text dump; - for stdin")
-    add_live_flag(parser)
+    add_live_flag(parser, reservations_optional=False)
     flag("--json", action="store_true", help="report as JSON")
     add_now_flag(parser)
     if name in ("show", "calendar"):

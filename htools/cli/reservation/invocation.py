@@ -10,7 +10,7 @@ from typing import TypeVar
 from returns.result import Result
 
 from htools import store
-from htools.cli.attached import DEFAULT_RESERVATIONS
+from htools.cli.attached import DEFAULT_RESERVATIONS, is_live
 from htools.cli.clock import local_zone, or_refuse, read_time
 from htools.cli.inputs import cluster_from
 from htools.cli.reserved import read_book_of, warn_of_absence
@@ -49,7 +49,7 @@ class Invocation:
 
     @property
     def has_cluster(self) -> bool:
-        return self.args.cluster is not None or self.args.luxi is not None
+        return self.args.cluster is not None or is_live(self.args)
 
     @cached_property
     def cluster(self) -> Cluster:

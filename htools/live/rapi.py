@@ -1,0 +1,167 @@
+"""Reading the live cluster from Ganeti's remote API. Every request is a GET, and no redirect is followed."""
+
+import base64
+import os
+import ssl
+import time
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+from returns.result import Failure, Result, Success
+
+from htools.formats.luxi import QUERIED_FIELDS, read_results
+from htools.live.luxi import FIRST_ANSWER_S, LATER_ANSWER_S, MAX_ANSWER_MIB
+from htools.model.cluster import Cluster
+from htools.model.values import BadInput
+
+DEFAULT_PORT = 5080
+USER, PASSWORD = "HTOOLS_RAPI_USER", "HTOOLS_RAPI_PASSWORD"
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+RESOURCES = ("/2/info", *(f"/2/query/{what}?fields={','.join(fields)}" for what, fields in QUERIED_FIELDS.items()))
+
+NOT_THE_MASTER = "is this node the master, and does its ganeti-luxid run?"
+CUT_SHORT = "the reply was cut short"
+STATUS_HINTS: dict[int, str] = {
+    HTTPStatus.UNAUTHORIZED: f"set {USER} and {PASSWORD} to an account of the master's /var/lib/ganeti/rapi/users",
+    HTTPStatus.FORBIDDEN: "the account needs the option `read` in the master's /var/lib/ganeti/rapi/users",
+    HTTPStatus.NOT_FOUND: "this is not the address of Ganeti's remote API",
+    HTTPStatus.BAD_GATEWAY: NOT_THE_MASTER,
+    HTTPStatus.GATEWAY_TIMEOUT: NOT_THE_MASTER,
+}
+
+
+class Endpoint(Struct, frozen=True):
+    scheme: str
+    host: str
+    port: int
+    prefix: str
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}{self.prefix}"
+
+
+def remote_cluster(
+    url: str, ca_file: Path | None, static_kvm_memory_mib: int, first_answer_s: float = FIRST_ANSWER_S
+) -> Result[Cluster, BadInput]:
+    def read(endpoint: Endpoint) -> Result[Cluster, BadInput]:
+        results = _results(endpoint, ca_file, first_answer_s)
+        cluster = results.bind(lambda bodies: read_results(bodies, static_kvm_memory_mib))
+        return cluster.alt(lambda fault: BadInput(f"cannot read the cluster from {endpoint}: {fault.message}"))
+
+    return endpoint_of(url).bind(read)
+
+
+def endpoint_of(url: str) -> Result[Endpoint, BadInput]:
+    """No error repeats the address, in case there is a password in it."""
+    if "@" in url:
+        return Failure(BadInput(f"leave the account out of RAPI's address, and set {USER} and {PASSWORD}"))
+    malformed = BadInput(f"RAPI's address must be like https://cluster.example.org:{DEFAULT_PORT}")
+    try:
+        parts = urlsplit(url if "://" in url else f"https://{url}")
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port or DEFAULT_PORT
+    except ValueError:
+        return Failure(malformed)
+    if parts.scheme not in ("http", "https") or not host or parts.query or " " in url or not parts.path.isascii():
+        return Failure(malformed)
+    if parts.scheme == "http" and host not in LOOPBACK:
+        return Failure(BadInput("http:// would send the RAPI account in the clear, so it is only for localhost"))
+    return Success(Endpoint(parts.scheme, host, port, parts.path.rstrip("/").removesuffix("/2")))
+
+
+def _results(endpoint: Endpoint, ca_file: Path | None, first_answer_s: float) -> Result[list[bytes], BadInput]:
+    bodies: list[bytes] = []
+    for resource in RESOURCES:
+        patience_s = LATER_ANSWER_S if bodies else first_answer_s
+        try:
+            with closing(_connection(endpoint, ca_file, patience_s)) as connection:
+                bodies.append(_get(connection, endpoint.prefix + resource, time.monotonic() + patience_s))
+        except TimeoutError:
+            return Failure(BadInput(f"timed out with no answer within {patience_s:g} s; {NOT_THE_MASTER}"))
+        except (OSError, HTTPException) as error:
+            return Failure(BadInput(_cause(error)))
+    return Success(bodies)
+
+
+def _cause(error: OSError | HTTPException) -> str:
+    match error:
+        case ssl.SSLCertVerificationError():
+            remedy = "give --rapi-ca the master's own certificate, or that of the authority that signed it"
+            return f"its certificate is not trusted ({error.verify_message.rstrip('.')}); {remedy}"
+        case ConnectionRefusedError():
+            return "connection refused; RAPI runs only on the master, at the address that RAPI_ARGS gives it there"
+        case IncompleteRead() | ConnectionResetError() | ssl.SSLEOFError():
+            return CUT_SHORT
+        case ssl.SSLError():
+            return f"no TLS connection ({error.reason})"
+        case OSError():
+            return error.strerror or str(error)
+    return "the answer is not HTTP"
+
+
+def _connection(endpoint: Endpoint, ca_file: Path | None, patience_s: float) -> HTTPConnection:
+    """Ganeti signs its own certificate, for ganeti.example.com. So a certificate that is itself in `ca_file` needs no
+    name. Any other must bear the host's."""
+    if endpoint.scheme == "http":
+        return HTTPConnection(endpoint.host, endpoint.port, timeout=patience_s)
+    context = _trusting(ca_file)
+    connection = HTTPSConnection(endpoint.host, endpoint.port, timeout=patience_s, context=context)
+    if ca_file is not None:
+        context.check_hostname = False
+        connection.connect()
+        shown = base64.b64encode(connection.sock.getpeercert(binary_form=True) or b"?")
+        if b"-" + shown + b"-" not in b"".join(ca_file.read_bytes().split()):
+            connection.close()
+            context.check_hostname = True
+            connection.connect()
+    return connection
+
+
+def _trusting(ca_file: Path | None) -> ssl.SSLContext:
+    # The default context of Python 3.13 insists on extensions that Ganeti's certificates lack.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if ca_file is None:
+        context.load_default_certs()
+        return context
+    try:
+        context.load_verify_locations(ca_file)
+    except ssl.SSLError:
+        raise OSError(f"{ca_file} holds no certificate in PEM form") from None
+    except OSError as error:
+        raise OSError(f"cannot read the certificate {ca_file}: {error.strerror}") from None
+    return context
+
+
+def _get(connection: HTTPConnection, resource: str, deadline: float) -> bytes:
+    connection.request("GET", resource, headers={"Accept": "application/json", **_account()})
+    with connection.getresponse() as response:
+        if response.status == HTTPStatus.OK:
+            return _body(response, deadline)
+    # The server's own words stay out of the error: they could repeat the account.
+    if HTTPStatus.MULTIPLE_CHOICES <= response.status < HTTPStatus.BAD_REQUEST:
+        raise OSError(f"HTTP status {response.status} is a redirect, which is not followed; give the master's address")
+    raise OSError(f"HTTP status {response.status}; {STATUS_HINTS.get(response.status, 'see its rapi-daemon.log')}")
+
+
+def _account() -> dict[str, str]:
+    if not os.environ.get(USER):
+        return {}
+    account = os.fsencode(f"{os.environ[USER]}:{os.environ.get(PASSWORD, '')}")
+    return {"Authorization": f"Basic {base64.b64encode(account).decode()}"}
+
+
+def _body(response: HTTPResponse, deadline: float) -> bytes:
+    received = bytearray()
+    while chunk := response.read1(1 << 20):
+        received += chunk
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if len(received) > MAX_ANSWER_MIB << 20:
+            raise OSError(f"its answer is larger than the limit of {MAX_ANSWER_MIB} MiB")
+    if response.length:
+        raise OSError(CUT_SHORT)
+    return bytes(received)
