@@ -1,20 +1,31 @@
 """Many instances at once: each in turn, and if some are left out, once more with the largest first."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from returns.result import Failure, Result
 
 from htools.kernel.state import State, add_instance
 from htools.model.instance import Instance, largest_first
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, Batch, Move, Survey
+from htools.model.outcomes import Allocation, Batch, Survey
 from htools.model.requests import Allocate
 from htools.model.values import partition
 from htools.search import search_for
 from htools.second_try import allocate
 
-Done = TypeVar("Done", Allocation, Move)
+
+class Decided(Protocol):
+    """An instance, and the nodes that it is to have."""
+
+    @property
+    def instance(self) -> Instance: ...
+
+    @property
+    def nodes(self) -> tuple[str, ...]: ...
+
+
+Done = TypeVar("Done", bound=Decided)
 Failed = TypeVar("Failed")
 
 
@@ -39,17 +50,17 @@ def try_batch(state: State, requests: Sequence[Allocate], options: Options, whol
 def in_best_order(
     state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
 ) -> BatchRun[Done, Failed]:
-    as_asked, by_size = _in_turn(state, instances, decide, whole), sorted(instances, key=largest_first)
+    as_asked, by_size = in_turn(state, instances, decide, whole), sorted(instances, key=largest_first)
     if not as_asked.failed or by_size == list(instances):
         return as_asked
-    return max(as_asked, _in_turn(state, by_size, decide, whole), key=lambda each: len(each.done))
+    return max(as_asked, in_turn(state, by_size, decide, whole), key=lambda each: len(each.done))
 
 
-def carry_out(state: State, decided: Allocation | Move) -> State:
+def carry_out(state: State, decided: Decided) -> State:
     return add_instance(state, decided.instance, decided.nodes)
 
 
-def _in_turn(
+def in_turn(
     state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
 ) -> BatchRun[Done, Failed]:
     results = []

@@ -19,6 +19,7 @@ from htools.model.values import replace
 from htools.planning.answer import Answer
 from htools.planning.capacity.fill import Fill, main_group
 from htools.planning.capacity.loss import Aftermath, obstacles
+from htools.planning.capacity.packed import PackedFill
 from htools.planning.capacity.purchase import Offer
 
 
@@ -53,6 +54,11 @@ def capacity_of(filled: Fill) -> Capacity:
     )
 
 
+def packed_capacity_of(packed: PackedFill) -> Capacity:
+    rows = ({"name": each.instance.name, "size": each.size.name, "nodes": each.nodes} for each in packed.placement)
+    return replace(capacity_of(packed.filled), one_by_one=packed.one_by_one, _placement=tuple(rows))
+
+
 def survival_of(aftermath: Aftermath) -> Survival:
     cluster, stopped_by = aftermath.cluster, obstacles(aftermath)
     rows = tuple(_fate_row(cluster, instance, stopped_by.get(instance.name)) for instance in aftermath.hit)
@@ -72,7 +78,7 @@ def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
     hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
     hardware += f" in group {node.group}"
     if offer.refusal is None:
-        return Purchase(count, offer.nodes, hardware, None, offer.cluster)
+        return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
     reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {_why_not(offer.refusal)}"
     return Purchase(count, None, hardware, reason, cluster)
 

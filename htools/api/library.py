@@ -11,7 +11,7 @@ from returns.pipeline import is_successful
 from returns.result import Result
 from toolz import concat
 
-from htools.api.findings import capacity_of, placement_of, purchase_of, survival_of
+from htools.api.findings import capacity_of, packed_capacity_of, placement_of, purchase_of, survival_of
 from htools.api.results import Capacity, InputError, Key, Placed, Purchase, Refused, Survival, Sweep
 from htools.formats.capacity import figures
 from htools.formats.capacity.figures import Figure, hardware_from, names_from, optional, positive_count, read_ratio
@@ -29,6 +29,7 @@ from htools.planning.capacity import changes
 from htools.planning.capacity.demand import Mix, Size, request_for
 from htools.planning.capacity.fill import fill
 from htools.planning.capacity.loss import Ready, lose_nodes, nodes_meant
+from htools.planning.capacity.packed import pack_fill
 from htools.planning.capacity.purchase import smallest_offer
 
 Value = TypeVar("Value")
@@ -156,9 +157,16 @@ def survival(cluster: Cluster, *targets: str | Iterable[str]) -> Survival:
     return survival_of(lose_nodes(partial(allocator_for, options=Options()), cluster, lost))
 
 
-def capacity(cluster: Cluster, demand: Demand, *, score: ScoreOver = "cluster", check_n1: bool = True) -> Capacity:
-    """How many more instances `hail` would place: of one size, or of a mix such as `{web: 3, database: 1}`."""
-    return capacity_of(or_raise(fill(ready_for(score, check_n1)(cluster), _mix(cluster, demand))))
+def capacity(
+    cluster: Cluster, demand: Demand, *, score: ScoreOver = "cluster", check_n1: bool = True, pack: bool = False
+) -> Capacity:
+    """How many more instances `hail` would place: of one size, or of a mix such as `{web: 3, database: 1}`.
+
+    With `pack`, how many would fit if they were placed together.
+    """
+    allocator, mix = ready_for(score, check_n1)(cluster), _mix(cluster, demand)
+    filled = or_raise(fill(allocator, mix))
+    return packed_capacity_of(pack_fill(allocator, mix, filled)) if pack else capacity_of(filled)
 
 
 def nodes_to_buy(
@@ -190,9 +198,10 @@ def sweep(
     *,
     score: ScoreOver = "cluster",
     check_n1: bool = True,
+    pack: bool = False,
 ) -> Sweep[Key]:
     """The `capacity` of each cluster. An `executor`, such as a process pool, works on them side by side."""
-    count = partial(capacity, demand=demand, score=score, check_n1=check_n1)
+    count = partial(capacity, demand=demand, score=score, check_n1=check_n1, pack=pack)
     results = map(count, scenarios.values()) if executor is None else executor.map(count, scenarios.values())
     return Sweep(zip(scenarios, results, strict=True))
 

@@ -55,6 +55,9 @@ class Capacity(Struct, frozen=True):
     cluster: Cluster
     _group_rows: tuple[Row, ...]
     _node_rows: tuple[Row, ...]
+    # Only with `pack`: the count that `hail` would reach if the instances came one by one.
+    one_by_one: int | None = None
+    _placement: tuple[Row, ...] = ()
 
     def rows(self) -> list[Row]:
         """One a group: its count, its limit and the reason, and what is left unusable there."""
@@ -64,17 +67,23 @@ class Capacity(Struct, frozen=True):
         """One a node: what it has for instances, what is free now, and what is left in the end."""
         return [dict(row) for row in self._node_rows]
 
+    def placement(self) -> list[Row]:
+        """With `pack`, one a counted instance: its `name`, its `size` and its `nodes`. Otherwise none."""
+        return [dict(row) for row in self._placement]
+
     def full_on(self, per_week: float, start: date) -> date:
-        """The day on which the last instance that fits arrives, if `per_week` come each week from `start`."""
+        """The day on which the last instance that fits one by one arrives, at `per_week` a week from `start`."""
         if not per_week > 0:
             raise InputError(f"the growth a week must be above 0, not {per_week}")
+        count = self.count if self.one_by_one is None else self.one_by_one
         try:
-            return start + timedelta(days=floor(7 * self.count / per_week + 1e-9))
+            return start + timedelta(days=floor(7 * count / per_week + 1e-9))
         except OverflowError:
             raise InputError(f"at {per_week} a week, the cluster is not full before the year 10000") from None
 
     def __repr__(self) -> str:
-        return f"<Capacity: {self.count} more fit (bound {self.bound}), limited by {self.limit}>"
+        packed = "" if self.one_by_one is None else f" if packed, {self.one_by_one} one by one"
+        return f"<Capacity: {self.count} more fit{packed} (bound {self.bound}), limited by {self.limit}>"
 
     def _repr_html_(self) -> str:
         return _notebook_view(self, self.rows(), self.reason, *self.warnings)
@@ -116,9 +125,12 @@ class Purchase(Struct, frozen=True):
     hardware: str
     reason: str | None
     cluster: Cluster
+    # None if `nodes` is sure to be the least. Otherwise one less will not do, and nor will fewer than this.
+    at_least: int | None = None
 
     def rows(self) -> list[Row]:
-        return [{"count": self.count, "nodes": self.nodes, "hardware": self.hardware, "reason": self.reason}]
+        row: Row = {"count": self.count, "nodes": self.nodes, "hardware": self.hardware, "reason": self.reason}
+        return [row if self.at_least is None else row | {"at_least": self.at_least}]
 
     def __repr__(self) -> str:
         nodes = "no number of nodes" if self.nodes is None else counted(self.nodes, "node")
@@ -132,6 +144,7 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
         """One a scenario."""
         return [
             {"scenario": key, "count": each.count, "bound": each.bound, "limit": each.limit}
+            | ({} if each.one_by_one is None else {"one_by_one": each.one_by_one})
             | {f"unusable_{resource}": amount for resource, amount in each.unusable.items()}
             for key, each in self.items()
         ]

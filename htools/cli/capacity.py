@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from returns.curry import partial
 
-from htools.api.findings import capacity_of, purchase_of, survival_of
+from htools.api.findings import capacity_of, packed_capacity_of, purchase_of, survival_of
 from htools.api.results import Capacity, InputError
 from htools.cli.clock import read_time, reading_zone
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
@@ -34,6 +34,7 @@ from htools.planning.capacity.changes import NodeSpec, model_node, suited_to
 from htools.planning.capacity.demand import Mix
 from htools.planning.capacity.fill import Newcomer, fill, unwatched
 from htools.planning.capacity.loss import Ready
+from htools.planning.capacity.packed import pack_fill
 from htools.planning.capacity.purchase import smallest_offer
 from htools.planning.capacity.scenario import WhatIf, WhatIfCluster, scenario_of
 from htools.reports.capacity import CapacityReport, ScenarioResult, name_of, report_csv, report_json
@@ -61,6 +62,7 @@ def capacity_parser() -> argparse.ArgumentParser:
     ask = parser.add_argument_group("questions").add_argument
     described = f"the instance to count, by {', '.join(SIZE_KEYS)}; give several for a mix"
     ask("--size", action="append", required=True, metavar="KEY=VALUE,...", help=described)
+    ask("--pack", action="store_true", help="how many would fit if placed together, and not one by one?")
     ask("--need", metavar="N", help="how many nodes must be bought for N more instances?")
     ask("--growth", metavar="N", help="at N more instances a week, on which date is it full?")
 
@@ -136,8 +138,8 @@ def finding_for(
 ) -> ScenarioResult:
     name, cluster, need = name_of(scenario.what_if), scenario.cluster, questions.need
     watch = partial(with_progress, name) if sys.stderr.isatty() else unwatched
-    filled = or_fail(fill(ready(cluster), questions.mix, watch))
-    capacity, purchase = capacity_of(filled), None
+    filled, purchase = or_fail(fill(allocator := ready(cluster), questions.mix, watch)), None
+    capacity = packed_capacity_of(pack_fill(allocator, questions.mix, filled)) if args.pack else capacity_of(filled)
     if need:
         # The model is one of today's nodes, so that a loss does not change what is bought.
         hardware = scenario.what_if.hardware

@@ -14,6 +14,7 @@ WHY_CLOSED = {
     "anchor-set": "outside {names}'s placement set {place}",
     "family": "in no placement set with {names}, as {tag} on {place} asks",
     "chosen-set": "outside {place}",
+    "packed": "not where the exact packing puts it",
     "held": "held by {place}",
     "own-reservation": "outside its {place}",
     "preferred-reservation": "outside reservation {place}, which it prefers",

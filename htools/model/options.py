@@ -20,6 +20,8 @@ class Options(Struct, frozen=True, kw_only=True):
     equal_groups: tuple[Group, ...] | None = None
     # A batch may succeed with some of its instances left out.
     partial: bool = False
+    # How long the solver may take over a batch that greedy cannot place. With 0, it is not asked.
+    packing_seconds: float = 10
     restrict: tuple[Restrict, ...] = ()
     rules: tuple[Rule, ...] = ()
 

@@ -85,6 +85,8 @@ class Batch(Struct, frozen=True):
     refused: tuple[Survey, ...]
     # The instances' names, in the order in which they were tried.
     turns: tuple[str, ...] = ()
+    # If some are refused, what the exact search made of the whole batch: proof that it cannot fit, or only no way.
+    verdict: Literal["impossible", "not-found"] | None = None
 
 
 class Step(Struct, frozen=True):

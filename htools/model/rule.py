@@ -1,6 +1,6 @@
 """A standing rule. One function gives the nodes closed to an instance, and so also who is where it should not be."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,11 +13,21 @@ from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.violation import Violation
 
 
+class Quota(NamedTuple):
+    """The instances whose quotas have this `key` may put only so many more primaries on `nodes`."""
+
+    key: Hashable
+    nodes: frozenset[str]
+    left: int
+
+
 class Rule(Struct, frozen=True):
     # Of its violations.
     kind: str
     # An instance that exists is in the census too, on the nodes that it has now.
     restrict: Callable[[Census, Instance], Iterable[Restriction]]
+    # For a rule that closes nodes as they fill. Exact packing obeys it anyway, but with these it need not find out.
+    quotas: Callable[[Census, Instance], Iterable[Quota]] = lambda *_: ()
 
 
 class Trespass(NamedTuple):

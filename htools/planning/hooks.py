@@ -15,6 +15,7 @@ from htools.model.requests import Allocate, Request
 from htools.model.resources import Resource
 from htools.model.restriction import Restrict
 from htools.model.rule import Rule
+from htools.packing.fallback import with_packing
 
 Prepare: TypeAlias = Callable[[Cluster], Cluster]
 # A request that is admitted may come with warnings.
@@ -36,7 +37,7 @@ Searcher: TypeAlias = Callable[[State, Sequence[Allocate], Options], Result[Foun
 
 def anywhere(state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
     """The search when no feature has one."""
-    return Success(Found(*try_batch(state, requests, options)))
+    return Success(Found(*with_packing(state, requests, options, try_batch(state, requests, options))))
 
 
 class Hooks(Struct, frozen=True, kw_only=True):

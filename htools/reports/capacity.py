@@ -46,6 +46,7 @@ def report_json(report: CapacityReport) -> Mapping[str, object]:
         "nodes": main.capacity.node_rows(),
         "instances": main.survival.rows() if main.survival else [],
     }
+    details |= {} if main.capacity.one_by_one is None else {"placement": main.capacity.placement()}
     return _summary(main) | details | {"scenarios": [_summary(each) for each in report.scenarios]}
 
 
@@ -69,11 +70,16 @@ def _described(hardware: NodeSpec) -> str:
     return f" ({', '.join(parts)})" if parts else ""
 
 
+def _beside_packed(capacity: Capacity) -> Row:
+    return {} if capacity.one_by_one is None else {"one_by_one": capacity.one_by_one}
+
+
 def _summary(finding: ScenarioResult) -> Row:
     capacity, survival = finding.capacity, finding.survival
     return {
         "scenario": finding.name,
         "count": capacity.count,
+        **_beside_packed(capacity),
         "bound": capacity.bound,
         "limit": capacity.limit,
         "reason": capacity.reason,
@@ -91,6 +97,7 @@ def _summary(finding: ScenarioResult) -> Row:
 def _scenario_columns(finding: ScenarioResult) -> Row:
     return {
         "total_count": finding.capacity.count,
+        **_beside_packed(finding.capacity),
         "bound": finding.capacity.bound,
         "lost": len(finding.survival.lost) if finding.survival else 0,
         "nodes_to_buy": finding.purchase.nodes if finding.purchase else None,

@@ -49,7 +49,8 @@ def charts_of(report: CapacityReport) -> Iterator[Chart]:
     if len(report.scenarios) > 1:
         yield _chart("Scenarios side by side", lambda: _scenarios(report.scenarios))
     if nodes := [row for row in main.capacity.node_rows() if row["state"] == "online"]:
-        yield _chart("Headroom of each group as it fills", lambda: _headroom(main.readings))
+        manner = "" if main.capacity.one_by_one is None else " one by one"
+        yield _chart(f"Headroom of each group as it fills{manner}", lambda: _headroom(main.readings))
         yield _chart("Use of each online node", lambda: _node_use(nodes))
 
 
@@ -72,6 +73,8 @@ def _scenarios(findings: Sequence[ScenarioResult]) -> Figure:
     axes, rows, capacities = figure.subplots(), range(len(findings)), [each.capacity for each in findings]
     bounds = axes.barh(rows, [each.bound for each in capacities], 0.7, color=LEFT, label="upper bound")
     axes.barh(rows, [each.count for each in capacities], 0.7, color=ADDED, label="instances that fit")
+    if packed := [each.one_by_one for each in capacities if each.one_by_one is not None]:
+        axes.barh(rows, packed, 0.3, color=IN_USE, label="of those, without packing")
     axes.bar_label(bounds, [f"{each.count} of {each.bound}, limit: {each.limit}" for each in capacities], padding=5)
     axes.set_yticks(rows, [fill(_label(each.name, 80), 42) for each in findings])
     axes.set_xlim(0, 1.3 * max(1, *(each.bound for each in capacities)))

@@ -21,19 +21,22 @@ class ReportTable(Struct, frozen=True):
 def headline(finding: ScenarioResult) -> str:
     count, sizes = finding.capacity.count, list(finding.capacity.by_size)
     what = sizes[0] if len(sizes) == 1 else "the mix"
-    return f"{counted(count, 'more instance')} of {what} {'fits' if count == 1 else 'fit'} ({finding.name})."
+    fit = ("fits" if count == 1 else "fit") + " if packed" * (finding.capacity.one_by_one is not None)
+    return f"{counted(count, 'more instance')} of {what} {fit} ({finding.name})."
 
 
 def sentences(finding: ScenarioResult) -> Iterator[str]:
     capacity = finding.capacity
     if len(capacity.by_size) > 1:
         yield f"That is {listing((f'{count} of {name}' for name, count in capacity.by_size.items()), most=20)}."
+    if capacity.one_by_one is not None:
+        yield f"Placing them one by one as they come, hail would reach {capacity.one_by_one}."
     yield f"The limit is {capacity.limit}: {capacity.reason}."
     yield f"No placement could hold more than {capacity.bound}."
     if finding.survival:
         yield _loss_sentence(finding.survival)
     if finding.purchase:
-        yield _purchase_sentence(finding.purchase)
+        yield _purchase_sentence(finding.purchase, " one by one" * (capacity.one_by_one is not None))
     if finding.full_on:
         yield f"At that growth it is full on {finding.full_on}."
 
@@ -54,26 +57,32 @@ def _loss_sentence(survival: Survival) -> str:
     return f"Without {listing(survival.nodes)}, {lost} ({rescued})."
 
 
-def _purchase_sentence(purchase: Purchase) -> str:
-    demand = f"For {counted(purchase.count, 'more instance')}"
+def _purchase_sentence(purchase: Purchase, manner: str) -> str:
+    demand = f"For {counted(purchase.count, 'more instance')}{manner}"
     if purchase.nodes is None:
         return f"{demand}, more such nodes ({purchase.hardware}) do not help; {purchase.reason}."
     if purchase.nodes == 0:
         return f"{demand}, buy nothing."
-    return f"{demand}, buy {counted(purchase.nodes, 'node')} ({purchase.hardware})."
+    sentence = f"{demand}, buy {counted(purchase.nodes, 'node')} ({purchase.hardware})."
+    doubt = f" One less will not do, nor fewer than {purchase.at_least}; not every number between was tried."
+    return sentence + doubt * bool(purchase.at_least)
 
 
 def _scenario_table(findings: Sequence[ScenarioResult]) -> ReportTable:
     def row(finding: ScenarioResult) -> Row:
         capacity, purchase = finding.capacity, finding.purchase
-        cells = {"Scenario": finding.name, "Fit": capacity.count, "Bound": capacity.bound, "Limit": capacity.limit}
+        packed = {"One by one": capacity.one_by_one, "Packed": capacity.count}
+        counts = {"Fit": capacity.count} if capacity.one_by_one is None else packed
+        cells = {"Scenario": finding.name, **counts, "Bound": capacity.bound, "Limit": capacity.limit}
         if any(each.survival for each in findings):
             cells["Lost"] = len(finding.survival.lost) if finding.survival else 0
         if purchase:
             cells["Buy"] = "no help" if purchase.nodes is None else purchase.nodes
         return cells | ({"Full on": finding.full_on} if finding.full_on else {})
 
-    return ReportTable("Scenarios", list(map(row, findings)), numeric=("Fit", "Bound", "Lost", "Buy"))
+    return ReportTable(
+        "Scenarios", list(map(row, findings)), numeric=("Fit", "One by one", "Packed", "Bound", "Lost", "Buy")
+    )
 
 
 def _group_table(capacity: Capacity) -> ReportTable:

@@ -6,7 +6,7 @@ from htools.model.census import Census
 from htools.model.cluster import Node
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
-from htools.model.rule import Rule
+from htools.model.rule import Quota, Rule
 from htools.model.tags import node_values
 from htools.model.values import replace
 from htools.rules.tags import CloneLimit, clone_limits, clones_of
@@ -40,11 +40,21 @@ def share_within_limits(
     return shares
 
 
+def _limits_on(census: Census, instance: Instance) -> Iterator[CloneLimit]:
+    return (limit for clone in clones_of(instance) for limit in clone_limits(census.cluster) if limit.clone == clone)
+
+
 def _replica_limits(census: Census, instance: Instance) -> Iterator[Restriction]:
-    for clone in clones_of(instance):
-        for limit in clone_limits(census.cluster):
-            if limit.clone == clone:
-                yield from _restrictions(census, instance, limit)
+    return (each for limit in _limits_on(census, instance) for each in _restrictions(census, instance, limit))
+
+
+def _quotas(census: Census, instance: Instance) -> Iterator[Quota]:
+    """Only of new replicas, since the limit may yield to one that moves."""
+    for limit in () if instance.nodes else _limits_on(census, instance):
+        running = _occupants(census, limit.key, census.tagged(limit.replica_tag), PRIMARY)
+        for domain in sorted({each for node in census.cluster.nodes.values() for each in domains_of(node, limit.key)}):
+            left = max(0, limit.most - len(running.get(domain, ())))
+            yield Quota((limit.tag, domain), _members(census, limit.key, domain), left)
 
 
 def _restrictions(census: Census, instance: Instance, limit: CloneLimit) -> Iterator[Restriction]:
@@ -94,4 +104,4 @@ def _members(census: Census, key: str, domain: str) -> frozenset[str]:
     return census.nodes_without(key)
 
 
-REPLICA_LIMITS = Rule("rule", _replica_limits)
+REPLICA_LIMITS = Rule("rule", _replica_limits, _quotas)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from returns.curry import partial
 
+from htools.model.values import replace
 from htools.sets.building import PlacementSet, policy_rank, stock_of
 from htools.sets.job import SetJob, candidates_for
 from htools.sets.tags import NO_SPAN
@@ -14,6 +15,8 @@ from htools.sets.trying import (
     SetRequest,
     attempt_anywhere,
     attempt_in,
+    packed_anywhere,
+    packed_takers,
     screened,
     takers,
     when_empty,
@@ -39,11 +42,22 @@ def choose(asked: SetRequest, job: SetJob) -> SetChoice:
     candidates = candidates_for(stock_of(asked.state), job)
     for candidate, attempt in takers(asked, candidates):
         return SetChoice(job, candidates, "placed", candidate, attempt, attempt)
-    return _without_a_taker(asked, job, candidates)
+    greedy = _without_a_taker(asked, job, candidates, anywhere := attempt_anywhere(asked))
+    if len(asked.requests) == 1 or (greedy.result and greedy.result.fits):
+        return greedy
+    # The exact search comes only before a refusal, so that it changes no placement that greedy finds.
+    for candidate, attempt in packed_takers(asked, candidates):
+        return SetChoice(job, candidates, "placed", candidate, attempt, attempt)
+    packed = packed_anywhere(asked, anywhere)
+    if packed.fits and not anywhere.fits:
+        return _without_a_taker(asked, job, candidates, packed)
+    return replace(greedy, result=greedy.result and packed)
 
 
-def _without_a_taker(asked: SetRequest, job: SetJob, candidates: Sequence[PlacementSet]) -> SetChoice:
-    empty, anywhere, decided = when_empty(asked), attempt_anywhere(asked), partial(SetChoice, job, candidates)
+def _without_a_taker(
+    asked: SetRequest, job: SetJob, candidates: Sequence[PlacementSet], anywhere: Attempt
+) -> SetChoice:
+    empty, decided = when_empty(asked), partial(SetChoice, job, candidates)
     pool_has_room = anywhere.fits or (asked.options.partial and bool(anywhere.batch.placed))
     may_span = not job.uses_sets or not (job.anchors or NO_SPAN.head in asked.state.cluster.tags)
 

@@ -20,7 +20,10 @@ from htools.model.requests import Allocate
 from htools.model.restriction import Reason, Restriction, bearing_on, open_nodes
 from htools.model.rule import Rule
 from htools.model.values import replace
+from htools.packing.fallback import with_packing
 from htools.sets.building import PlacementSet
+
+MOST_PACKED_SETS = 8
 
 # For each set of nodes, the share of the instances that some rule would let onto it at best.
 Bound: TypeAlias = Callable[[Census, Sequence[Instance], Sequence[Sequence[str]]], list[float]]
@@ -93,10 +96,29 @@ def attempt_anywhere(asked: SetRequest) -> Attempt:
 
 
 def attempt_in(asked: SetRequest, candidate: PlacementSet) -> Attempt:
-    """A set confines primaries only, so that a mirror can sit in another rack."""
-    outside = Restriction(asked.state.node_names.difference(candidate.nodes), _outside(candidate), ("primary",))
-    after, batch = try_batch(asked.state, asked.requests, narrowed(asked.options, outside), whole=True)
+    after, batch = try_batch(asked.state, asked.requests, _confined(asked, candidate), whole=True)
     return Attempt(asked.state if batch.refused else after, batch)
+
+
+def packed_takers(asked: SetRequest, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:
+    """As `takers`, by exact search. Only the first few that may have the room are tried, and they share the time."""
+    roomy = [each for each, share in zip(candidates, screened(asked, candidates), strict=True) if share >= 1]
+    for candidate in roomy[:MOST_PACKED_SETS]:
+        seconds = asked.options.packing_seconds / min(len(roomy), MOST_PACKED_SETS)
+        options = replace(_confined(asked, candidate), partial=False, packing_seconds=seconds)
+        greedy = try_batch(asked.state, asked.requests, options, whole=True)
+        if (attempt := Attempt(*with_packing(asked.state, asked.requests, options, greedy))).fits:
+            yield candidate, attempt
+
+
+def packed_anywhere(asked: SetRequest, greedy: Attempt) -> Attempt:
+    return Attempt(*with_packing(asked.state, asked.requests, asked.options, (greedy.after, greedy.batch)))
+
+
+def _confined(asked: SetRequest, candidate: PlacementSet) -> Options:
+    """A set confines primaries only, so that a mirror can sit in another rack."""
+    others = asked.state.node_names.difference(candidate.nodes)
+    return narrowed(asked.options, Restriction(others, _outside(candidate), ("primary",)))
 
 
 def refusal_in(candidate: PlacementSet, attempt: Attempt) -> Survey:

@@ -13,6 +13,11 @@ from htools.planning.answer import Answer
 
 SHUTDOWN_TIMEOUT_S = 120
 MOST_LEFT_OUT = 50
+VERDICTS = {
+    "impossible": "no placement exists for the whole batch",
+    "not-found": "the whole batch may fit in some other way, but none was found in time",
+    None: "",
+}
 
 
 class Reply(Struct, frozen=True):
@@ -58,21 +63,21 @@ def _wording_and_result(answer: Answer) -> tuple[str, object]:
             return counts, _moves_result(cluster, outcome)
 
 
-def _refusal(cluster: Cluster, survey: Survey) -> str:
-    return "; ".join(filter(None, [why_refused(cluster, survey), describe_survey(survey)]))
+def _refusal(cluster: Cluster, survey: Survey, verdict: str = "") -> str:
+    return "; ".join(filter(None, [why_refused(cluster, survey), verdict, describe_survey(survey)]))
 
 
 def _batch_text(answer: Answer, batch: Batch) -> str:
     counts = f"{len(batch.refused)} instances failed to allocate and {len(batch.placed)} were allocated successfully"
     if not batch.refused:
         return counts
-    first, cluster = batch.refused[0], answer.after.cluster
+    first, cluster, verdict = batch.refused[0], answer.after.cluster, VERDICTS[batch.verdict]
     names = listing((survey.instance.name for survey in batch.refused), MOST_LEFT_OUT)
     total = len(batch.refused) + len(batch.placed)
     left_out = f"{names} ({len(batch.refused)} of {total}) did not fit. For {first.instance.name}, "
     if answer.success:
-        return f"{counts}; Warning: {left_out}{why_refused(cluster, first)}"
-    return left_out + _refusal(cluster, first)
+        return "; ".join(filter(None, [counts, f"Warning: {left_out}{why_refused(cluster, first)}", verdict]))
+    return left_out + _refusal(cluster, first, verdict)
 
 
 def _batch_result(answer: Answer, batch: Batch) -> object:

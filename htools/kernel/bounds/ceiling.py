@@ -65,9 +65,9 @@ def most_through(columns: Columns, outages: Sequence[Outage], instance: Instance
     return float(most)
 
 
-def pool_of(columns: Columns, group: Group, outages: Iterable[Outage], forced: bool) -> list[float]:
+def pool_of(columns: Columns, group: str, outages: Iterable[Outage], forced: bool) -> list[float]:
     """What is free in each row, summed over nodes, as if an instance could be spread across them."""
-    rows, nodes = columns.rows, positions(columns.layout, usable_nodes(columns, group.name))
+    rows, nodes = columns.rows, positions(columns.layout, usable_nodes(columns, group))
     free = np.full(len(columns.free), np.inf)
     limited = rows.hard_rows if forced else list(rows.now.values())
     free[limited] = columns.free[limited][:, nodes].clip(min=0).sum(axis=1)
@@ -80,15 +80,18 @@ def taken_from_pool(columns: Columns, instance: Instance) -> list[float]:
     return [float(amount) for amount in np.sum(copies, axis=0)]
 
 
-def outages_in(columns: Columns, group: Group, options: Options) -> Iterator[Outage]:
-    """The failures that the N+1 check is sure to try, without the damage that it may overlook."""
-    if not options.check_n1 or has_exclusive_storage(columns, group.name):
-        return
-    guard = overlooking_damage(Guard(columns, scope_of(columns, group.name), group.name))
-    members = columns.layout.members[group.name]
+def guards_of(columns: Columns, group: str, options: Options) -> Iterator[Guard]:
+    """The N+1 check, if the group is sure to be held to one, without the damage that it may overlook."""
+    if options.check_n1 and not has_exclusive_storage(columns, group):
+        guard = overlooking_damage(Guard(columns, scope_of(columns, group), group))
+        yield from [guard] * guard.active
+
+
+def outages_under(guard: Guard) -> Iterator[Outage]:
+    columns = guard.columns
+    members = columns.layout.members[guard.group]
     hosts = members[(columns.hardware.usable | columns.hardware.refuge)[members]]
-    for failed in members.tolist() if guard.active else ():
-        yield _outage(guard.columns, failed, hosts[hosts != failed])
+    return (_outage(columns, failed, hosts[hosts != failed]) for failed in members.tolist())
 
 
 def _outage(columns: Columns, failed: int, others: Positions) -> Outage:

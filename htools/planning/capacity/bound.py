@@ -6,7 +6,7 @@ from math import floor
 
 from msgspec import Struct
 
-from htools.kernel.bounds.ceiling import most_on_nodes, most_through, outages_in, pool_of, taken_from_pool
+from htools.kernel.bounds.ceiling import guards_of, most_on_nodes, most_through, outages_under, pool_of, taken_from_pool
 from htools.kernel.columns import usable_nodes
 from htools.model.cluster import Group
 from htools.model.names import unused_names
@@ -44,7 +44,7 @@ def upper_bound(allocator: Allocator, mix: Mix) -> int:
 def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
     state, options = allocator.state, allocator.options
     hosts = usable_nodes(state.columns, group.name)
-    outages = list(outages_in(state.columns, group, options))
+    outages = [each for guard in guards_of(state.columns, group.name, options) for each in outages_under(guard)]
 
     def most(size: Size) -> int:
         if not _is_open_to(group, size):
@@ -59,7 +59,7 @@ def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
         return int(min(on_nodes, most_through(state.columns, outages, instance)))
 
     return Ceiling(
-        {size: most(size) for size in mix}, pool_of(state.columns, group, outages, options.ignore_soft_errors)
+        {size: most(size) for size in mix}, pool_of(state.columns, group.name, outages, options.ignore_soft_errors)
     )
 
 

@@ -11,6 +11,7 @@ from htools.model.instance import Disk, Instance, Template, disk_needed_mib
 from htools.model.policy import policy_breach
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import Allocate
+from htools.model.values import replace
 
 
 class Size(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -39,11 +40,16 @@ def mix_of(weights: Mapping[Size, float]) -> Mix:
 
 def arrivals(mix: Mix) -> Iterator[Size]:
     """The sizes in turn, for ever. Of the first n, each has at least its share of n, rounded down."""
-    due = {size: 1 / share for size, share in mix.items()}
+    due = {size: 1 / mix[size] for size in sorted(mix, key=lambda size: (-mix[size], *_bulk(size)))}
     while True:
         size = min(due, key=due.__getitem__)
         yield size
         due[size] += 1 / mix[size]
+
+
+def _bulk(size: Size) -> tuple[int, int, int, str]:
+    """Of sizes that are due together, the commonest comes first, then the smallest: never the one written first."""
+    return size.memory_mib, sum(size.disks_mib), size.vcpus, repr(replace(size, name="")) + size.name
 
 
 def request_for(size: Size, name: str) -> Allocate:

@@ -16,6 +16,7 @@ from htools.model.outcomes import Denied, Moves, Stuck
 from htools.model.requests import EvacMode, Evacuate
 from htools.model.values import BadInput, replace
 from htools.model.words import listing, offer
+from htools.packing.restarts import pack_restarts
 from htools.planning.answer import Allocator, Answer, answer
 
 # Makes a cluster ready for requests, with whatever options and hooks the caller has.
@@ -58,7 +59,7 @@ def lose_nodes(ready: Ready, cluster: Cluster, lost: frozenset[str]) -> Aftermat
     allocator = ready(_offline(cluster, lost))
     down = [instance for instance in hit if _is_down(allocator.state.cluster, instance.name)]
     allocator, failovers = _evacuated(allocator, [each for each in down if each.template == "drbd"], "primary-only")
-    allocator, restarts = _evacuated(allocator, [each for each in down if each.template != "drbd"], "primary-only")
+    allocator, restarts = _restarted(allocator, [each for each in down if each.template != "drbd"])
     allocator = _without_those_down(allocator, down)
     mirrored = [each for each in hit if each.template == "drbd" and each.name in allocator.state.cluster.instances]
     allocator, mirrors = _evacuated(allocator, mirrored, "secondary-only")
@@ -87,6 +88,20 @@ def _offline(cluster: Cluster, lost: frozenset[str]) -> Cluster:
 
 def _evacuated(allocator: Allocator, instances: Sequence[Instance], mode: EvacMode) -> tuple[Allocator, Answer]:
     answered = answer(allocator, Evacuate(tuple(instance.name for instance in instances), mode))
+    return replace(allocator, state=answered.after), answered
+
+
+def _restarted(allocator: Allocator, instances: Sequence[Instance]) -> tuple[Allocator, Answer]:
+    """Where the allocator's own order leaves instances down, a packing may not."""
+    evacuated, answered = _evacuated(allocator, instances, "primary-only")
+    request, greedy = answered.request, answered.outcome
+    if not (isinstance(request, Evacuate) and isinstance(greedy, Moves) and greedy.moved and greedy.stuck):
+        return evacuated, answered
+    after, moves = pack_restarts(allocator.state, request, allocator.options, (answered.after, greedy))
+    if len(moves.stuck) < len(greedy.stuck):
+        names = listing([each.instance.name for each in greedy.stuck])
+        warning = f"the restarts fit only on the nodes given here; an evacuation by hail would leave {names} down"
+        answered = replace(answered, outcome=moves, after=after, warnings=(*answered.warnings, warning))
     return replace(allocator, state=answered.after), answered
 
 

@@ -97,8 +97,10 @@ def _narrowed(request: Request, name: str) -> Request:
 
 
 def _turns_with(scenario: Scenario, changes: Sequence[Change]) -> list[Turn]:
+    """Many ideas are tried, so none gets an exact search. What greedy places, the allocator places."""
     changed = with_changes(scenario, changes)
-    return turns_of(answer(changed.allocator, changed.request))
+    greedy = replace(changed.allocator, options=replace(changed.allocator.options, packing_seconds=0))
+    return turns_of(answer(greedy, changed.request))
 
 
 def _attempt(problem: Problem, changes: Sequence[Change]) -> Turn:

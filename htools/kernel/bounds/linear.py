@@ -1,0 +1,83 @@
+"""The limits as plain numbers for an integer model: what an instance takes of each row, and what a node has left."""
+
+from collections.abc import Iterator
+from math import ceil, floor, inf
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from htools.kernel.columns import Columns, desired_locations
+from htools.kernel.layout import location_faults
+from htools.kernel.limits import needs_of
+from htools.kernel.mirrors import FAILOVER_NEEDS, STANDBY_MEMORY, mirrored_amounts, pairs_of
+from htools.kernel.rows import Rows, by_shape, footprint
+from htools.kernel.trial import Trial, passing
+from htools.model.instance import Instance
+from htools.model.resources import MEMORY, RESERVE
+from htools.model.restriction import Role
+
+# The positions of a primary and, for DRBD, a secondary.
+Hosts: TypeAlias = tuple[int, ...]
+
+
+class Standby(NamedTuple):
+    """Beyond its own load in `row`, a secondary keeps free what any one primary has at `entry` of the mirrors."""
+
+    row: int
+    entry: int
+
+
+def hosts_passing(columns: Columns, instance: Instance, trial: Trial) -> dict[Hosts, int]:
+    """The candidates that are within the limits, each with the faults that the score finds in its locations."""
+    passed, layout = passing([trial]), columns.layout
+    faults = location_faults(layout, desired_locations(layout, instance), passed.primaries, passed.secondaries)
+    hosts = zip(*(nodes.ravel().tolist() for _, nodes in passed.roles), strict=True)
+    return dict(zip(hosts, faults.ravel().astype(int).tolist(), strict=True))
+
+
+@by_shape
+def charges(rows: Rows, instance: Instance, role: Role, exclusive_storage: bool, forced: bool, /) -> dict[int, int]:
+    """By row, what it takes of a node against a limit."""
+    taken, (now, planned) = footprint(rows, instance, role, exclusive_storage), needs_of(rows, instance, role, forced)
+    amounts = {need.row: int(min(need.amount, taken[need.row])) for need in now + planned}
+    return {row: amount for row, amount in amounts.items() if amount}
+
+
+def charges_on(columns: Columns, instance: Instance, role: Role, node: int, forced: bool) -> dict[int, int]:
+    return charges(columns.rows, instance, role, bool(columns.hardware.exclusive_storage[node]), forced)
+
+
+def room_in(columns: Columns, row: int, node: int) -> float:
+    """The most that can be taken: a whole number, or infinite."""
+    free, (resource, _) = float(columns.free[row, node]), columns.rows.measures[row]
+    if free == inf:
+        return inf
+    return ceil(free) - 1 if resource.keeps_spare else floor(free)
+
+
+def standbys(rows: Rows, forced: bool, for_failover: bool) -> Iterator[Standby]:
+    """The failover reserve, and `for_failover` every other resource that a DRBD failover takes."""
+    if not forced:
+        yield Standby(rows.now[RESERVE.name], STANDBY_MEMORY)
+    for entry, resource in enumerate(rows.hard if for_failover else (), FAILOVER_NEEDS.start):
+        if not resource.mirrored and (forced or resource is not MEMORY):
+            yield Standby(rows.now[resource.name], entry)
+
+
+def kept_for(columns: Columns, standby: Standby, instance: Instance) -> int:
+    return int(mirrored_amounts(columns.rows, instance)[standby.entry])
+
+
+def kept_on(columns: Columns, standby: Standby, node: int) -> dict[int, int]:
+    """What `node` keeps today, by primary."""
+    primaries, secondaries, amounts = pairs_of(columns.mirrors)
+    here = np.flatnonzero(secondaries == node)
+    return dict(zip(primaries[here].tolist(), amounts[standby.entry, here].astype(int).tolist(), strict=True))
+
+
+def free_shares(columns: Columns, instance: Instance, forced: bool) -> list[list[float]]:
+    """For each resource that limits `instance`, how many times over every node has what it asks for."""
+    now, planned = needs_of(columns.rows, instance, "primary", forced)
+    needs = {need.resource.name: need for need in planned + now if 0 < need.amount < inf}
+    shares = (columns.free[need.row].clip(min=0) / need.amount for need in needs.values())
+    return [each.tolist() for each in shares if each.max(initial=0) < inf]

@@ -1,0 +1,75 @@
+"""A batch that fits is placed: if both greedy orders leave instances out, an exact search takes over."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from returns.curry import partial
+from returns.result import Result
+from toolz import concat, unique
+
+from htools.candidates import try_limits
+from htools.cluster import candidates_in, connected
+from htools.groups import split_cluster
+from htools.kernel.bounds.room import share_that_may_fit
+from htools.kernel.state import State
+from htools.model.instance import Instance
+from htools.model.options import Options
+from htools.model.outcomes import Allocation, Batch, Survey
+from htools.model.requests import Allocate
+from htools.model.values import partition, replace
+from htools.packing.lots import Judge, Opening
+from htools.packing.search import packed, the_rest
+from htools.search import search_for
+from htools.second_try import allocate
+
+
+def pack_batch(
+    state: State, requests: Sequence[Allocate], options: Options, greedy: tuple[State, Batch]
+) -> tuple[State, Batch]:
+    """The whole batch or, under `partial`, more of it than `greedy` has. Failing that, `greedy` with the verdict."""
+    (after, batch), judge = greedy, judge_of(state, requests, options)
+    instances = [request.instance for request in requests]
+    # An instance that is being recreated frees room as it lands, which no model foresees.
+    provable = not any(each.name in state.cluster.instances for each in instances)
+    impossible = provable and _is_hopeless(judge, instances)
+    if impossible and not options.partial:
+        return after, replace(batch, verdict="impossible")
+    best = packed(judge, instances, "most" if options.partial else "all", after, batch.placed)
+    impossible = impossible or (provable and best.most < len(instances))
+    if len(best.done) > len(batch.placed):
+        run = the_rest(judge, instances, best)
+        if options.partial or not run.failed:
+            after, batch = run.after, Batch(run.done, run.failed, run.turns)
+    return after, replace(batch, verdict="impossible" if impossible else "not-found") if batch.refused else batch
+
+
+def judge_of(state: State, requests: Sequence[Allocate], options: Options) -> Judge[Allocation, Survey]:
+    request_for = {request.instance.name: request for request in requests}
+
+    def likeness(instance: Instance) -> Hashable:
+        unnamed = replace(instance, name="", order=0, tags=tuple(sorted(instance.tags)))
+        return replace(request_for[instance.name], instance=unnamed)
+
+    def decide(state: State, instance: Instance, options: Options) -> Result[Allocation, Survey]:
+        return allocate(search_for(state, request_for[instance.name], options))
+
+    return Judge(state, options, likeness, partial(_openings, request_for), decide)
+
+
+def _openings(
+    request_for: Mapping[str, Allocate], state: State, instance: Instance, options: Options
+) -> Iterator[Opening]:
+    search = search_for(state, request_for[instance.name], options)
+    for within in split_cluster(search).groups:
+        policy = "preferred" if search.named_group else within.group.alloc_policy
+        for candidates in partition([connected(within).bind(candidates_in)])[0] if policy != "unallocable" else ():
+            check_n1 = options.check_n1 and not search.dedicated
+            yield Opening(try_limits(within, candidates), search.restrictions, policy == "last_resort", check_n1)
+
+
+def _is_hopeless(judge: Judge[Allocation, Survey], instances: Sequence[Instance]) -> bool:
+    """By arithmetic alone: the nodes together lack the room, or some instance has no place even on its own."""
+    state, options = judge.before, judge.options
+    usable = list(concat(state.columns.layout.usable_members.values()))
+    (share,) = share_that_may_fit(state.columns, instances, options.ignore_soft_errors, [usable])
+    openings = (judge.openings(state, each, options) for each in unique(instances, key=judge.likeness))
+    return share < 1 or not all(any(opening.trial.passed for opening in own) for own in openings)

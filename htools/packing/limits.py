@@ -1,0 +1,78 @@
+"""The limits of each node as inequalities. Whatever the allocator would accept satisfies them all."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from toolz import concat, groupby
+
+from htools.kernel.bounds.linear import Standby, charges_on, kept_for, kept_on, room_in
+from htools.kernel.columns import Columns
+from htools.kernel.exclusion import exclusion_tags
+from htools.kernel.state import State
+from htools.model.options import Options
+from htools.model.restriction import ROLES
+from htools.packing.lots import Count, InRole, Lot
+from htools.packing.program import Inequality, Terms, Variable, at_most
+
+# By node and row, what the new instances take.
+Loads: TypeAlias = Mapping[tuple[int, int], Terms]
+
+
+def counts_by_role(counts: Iterable[Count]) -> dict[InRole, list[Count]]:
+    found = defaultdict(list)
+    for count in counts:
+        for role, node in enumerate(count.hosts):
+            found[InRole(count.lot, role, node)].append(count)
+    return found
+
+
+def loads_of(columns: Columns, roles: Iterable[InRole], forced: bool) -> Loads:
+    loads: dict[tuple[int, int], dict[Variable, int]] = defaultdict(dict)
+    for each in roles:
+        for row, amount in charges_on(columns, each.lot.sample, ROLES[each.role], each.node, forced).items():
+            loads[each.node, row][each] = amount
+    return dict(loads)
+
+
+def most_in_role(columns: Columns, in_role: InRole, forced: bool) -> float:
+    lot, role, node = in_role
+    charged = charges_on(columns, lot.sample, ROLES[role], node, forced).items()
+    rooms = ((room_in(columns, row, node), amount) for row, amount in charged)
+    return min([len(lot.instances), *(room // amount for room, amount in rooms if room < amount * len(lot.instances))])
+
+
+def within_room(columns: Columns, loads: Loads) -> Iterator[Inequality]:
+    return (at_most(terms, room_in(columns, row, node)) for (node, row), terms in loads.items())
+
+
+def standing_by(
+    columns: Columns, standby: Standby, loads: Loads, node: int, mirrors: Sequence[Count]
+) -> Iterator[Inequality]:
+    """`node` can take over from any one primary. If it is short of that already, it is not held to it."""
+    kept, room = kept_on(columns, standby, node), room_in(columns, standby.row, node)
+    if (most_kept := max(kept.values(), default=0)) <= room:
+        own = loads.get((node, standby.row), {})
+        yield at_most(own, room - most_kept)
+        for primary, counts in groupby(lambda count: count.hosts[0], mirrors).items():
+            taken_over = {count: kept_for(columns, standby, count.lot.sample) for count in counts}
+            yield at_most({**own, **taken_over}, room - kept.get(primary, 0))
+
+
+def kept_apart(columns: Columns, primaries: Iterable[InRole]) -> Iterator[Inequality]:
+    """A node has one primary of each exclusion tag."""
+    present = (each for each in primaries if not each.lot.sample.forthcoming)
+    tagged = ((tag, each) for each in present for tag in exclusion_tags(columns.layout, each.lot.sample))
+    for rivals in groupby(lambda pair: (pair[0], pair[1].node), tagged).values():
+        yield at_most({each: 1 for _, each in rivals}, 1)
+
+
+def within_quotas(state: State, options: Options, primaries: Iterable[InRole]) -> Iterator[Inequality]:
+    shared: dict[Hashable, tuple[int, list[InRole]]] = {}
+    by_lot: dict[Lot, list[InRole]] = groupby(lambda each: each.lot, primaries)
+    for lot, in_roles in by_lot.items():
+        on_node = {state.columns.layout.names[each.node]: each for each in in_roles}
+        for quota in concat(rule.quotas(state, lot.sample) for rule in options.rules):
+            _, members = shared.setdefault(quota.key, (quota.left, []))
+            members += (on_node[name] for name in sorted(quota.nodes & on_node.keys()))
+    return (at_most(dict.fromkeys(members, 1), left) for left, members in shared.values())

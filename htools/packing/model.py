@@ -1,0 +1,158 @@
+"""The integer model of one question: how many of each lot go on each node, or on each ordered pair."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from math import floor, inf
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct
+from toolz import groupby
+
+from htools.kernel.bounds.ceiling import guards_of, outages_under, pool_of, taken_from_pool
+from htools.kernel.bounds.linear import standbys
+from htools.kernel.bounds.refuge import bulk_of, can_fail_over, refuges_under
+from htools.kernel.n1.guard import Guard
+from htools.kernel.state import State
+from htools.model.options import Options
+from htools.packing.limits import (
+    Loads,
+    counts_by_role,
+    kept_apart,
+    loads_of,
+    most_in_role,
+    standing_by,
+    within_quotas,
+    within_room,
+)
+from htools.packing.lots import Count, InRole, Lot
+from htools.packing.outages import survivable
+from htools.packing.program import Inequality, IntegerProgram, Variable, at_most, can_bind
+
+# Every instance; as many as can be; or as many as can be from the start of the list, so that a mix stays in proportion.
+Goal: TypeAlias = Literal["all", "most", "in-order"]
+
+
+class InTurn(NamedTuple):
+    """A variable: whether the optional instance at this place in the list is placed."""
+
+    number: int
+
+
+class PackingQuestion(Struct, frozen=True):
+    state: State
+    options: Options
+    lots: Sequence[Lot]
+    goal: Goal
+    # The lot of each instance that may be left out.
+    optional: Sequence[Lot]
+    # What refused proposals have taught. With either, the model may rule out placements that the allocator would take.
+    caution: int = 0
+    caps: Mapping[Count, int] = {}
+
+
+def program_for(question: PackingQuestion) -> IntegerProgram:
+    state, options, forced = question.state, question.options, question.options.ignore_soft_errors
+    columns, guards = state.columns, _guards(question)
+    counts = [count for lot in question.lots for count in _counts(question, guards, lot)]
+    roles = counts_by_role(counts)
+    primaries, loads = [each for each in roles if not each.role], loads_of(columns, roles, forced)
+    upper: dict[Variable, float] = {each: max(1, most_in_role(columns, each, forced)) for each in roles}
+    upper |= {each: question.caps.get(each, upper[InRole(each.lot, 0, each.hosts[0])]) for each in counts}
+    turns = list(map(InTurn, range(len(question.optional)))) if question.goal == "in-order" else []
+    upper |= dict.fromkeys(turns, 1)
+    inequalities = [
+        *(Inequality({each: -1, **dict.fromkeys(parts, 1)}, 0, 0) for each, parts in roles.items()),
+        *_demand(question, primaries, turns),
+        *within_room(columns, loads),
+        *_standing_by(question, guards, counts, roles, loads),
+        *([] if forced else kept_apart(columns, primaries)),
+        *within_quotas(state, options, primaries),
+    ]
+    hosts = {each.node for each in roles}
+    for group, own in groupby(lambda each: columns.layout.group_of[each.node].name, primaries).items():
+        if guard := guards.get(group):
+            holes = survivable(columns.rows, group, refuges_under(guard), own, loads, hosts, question.caution)
+            upper |= holes.upper
+            inequalities += [*holes.inequalities, *_pooled(guard, own, forced)]
+    binding = [each for each in inequalities if can_bind(each, upper)]
+    return IntegerProgram(upper, binding, _gains(question, counts))
+
+
+def most_placed(question: PackingQuestion, ceiling: float) -> float:
+    """The number of instances that a ceiling on the gains allows."""
+    if ceiling in (inf, -inf) or question.goal == "all":
+        return -inf if ceiling == -inf else inf
+    worth = _worth(question)
+    return floor((ceiling + worth - 1) / worth + 1e-4)
+
+
+def _guards(question: PackingQuestion) -> dict[str, Guard]:
+    if not all(lot.check_n1 for lot in question.lots if lot.places):
+        return {}
+    columns = question.state.columns
+    groups = {columns.layout.group_of[hosts[0]].name for lot in question.lots for hosts in lot.places}
+    return {guard.group: guard for group in groups for guard in guards_of(columns, group, question.options)}
+
+
+def _counts(question: PackingQuestion, guards: Mapping[str, Guard], lot: Lot) -> Iterator[Count]:
+    columns = question.state.columns
+    fails_over = lot.sample.template == "drbd" and any(bulk_of(columns.rows, lot.sample))
+    for hosts in lot.places:
+        if not (fails_over and columns.layout.group_of[hosts[0]].name in guards) or can_fail_over(columns, hosts):
+            yield Count(lot, hosts)
+
+
+def _demand(question: PackingQuestion, primaries: Sequence[InRole], turns: Sequence[InTurn]) -> Iterator[Inequality]:
+    by_lot = groupby(lambda each: each.lot, primaries)
+    numbers = groupby(question.optional.__getitem__, range(len(question.optional)))
+    for lot in question.lots:
+        placed: dict[Variable, int] = dict.fromkeys(by_lot.get(lot, ()), 1)
+        own = numbers.get(lot, [])
+        required = len(lot.instances) - len(own)
+        if turns:
+            yield Inequality(placed | {turns[number]: -1 for number in own}, required, required)
+        else:
+            yield Inequality(placed, len(lot.instances), required)
+    yield from (Inequality({later: 1, earlier: -1}, 0) for earlier, later in pairwise(turns))
+
+
+def _standing_by(
+    question: PackingQuestion,
+    guards: Mapping[str, Guard],
+    counts: Sequence[Count],
+    roles: Mapping[InRole, Sequence[Count]],
+    loads: Loads,
+) -> Iterator[Inequality]:
+    columns, forced = question.state.columns, question.options.ignore_soft_errors
+    mirrors = groupby(lambda each: each.hosts[1], (each for each in counts if len(each.hosts) > 1))
+    for node in sorted({each.node for each in roles}):
+        guard = guards.get(columns.layout.group_of[node].name)
+        # Without N+1, a secondary needs the room for a failover only at the time when it is chosen.
+        for standby in standbys(columns.rows, forced, for_failover=bool(guard or question.caution)):
+            yield from standing_by(guard.columns if guard else columns, standby, loads, node, mirrors.get(node, ()))
+
+
+def _pooled(guard: Guard, primaries: Sequence[InRole], forced: bool) -> Iterator[Inequality]:
+    """Whichever node fails, the others together have room for all the new instances."""
+    columns = guard.columns
+    pool = pool_of(columns, guard.group, outages_under(guard), forced)
+    taken = {lot: taken_from_pool(columns, lot.sample) for lot in {each.lot for each in primaries}}
+    for row in columns.rows.hard_rows:
+        yield at_most({each: int(taken[each.lot][row]) for each in primaries}, pool[row])
+
+
+def _dislike(question: PackingQuestion, count: Count) -> int:
+    # A count of what fits has no use for preferences.
+    return 0 if question.goal == "in-order" else count.lot.places[count.hosts]
+
+
+def _worth(question: PackingQuestion) -> int:
+    """One more instance outweighs all dislikes."""
+    if question.goal != "most":
+        return int(question.goal == "in-order")
+    return 1 + sum(len(lot.instances) * max(lot.places.values(), default=0) for lot in question.lots)
+
+
+def _gains(question: PackingQuestion, counts: Sequence[Count]) -> dict[Variable, int]:
+    worth = _worth(question)
+    return {count: worth - _dislike(question, count) for count in counts}

@@ -1,0 +1,89 @@
+"""N+1 as inequalities: whichever node fails, the others have enough holes for what leaves it.
+
+A hole is room for one instance of some bulk, and an instance twice as large fills two. With no `caution`, every group
+that is N+1 satisfies this. The real check is greedy and may spoil a large hole with a small instance; with caution,
+small instances count against the large holes too.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import ceil, inf
+from typing import NamedTuple
+
+from toolz import groupby
+
+from htools.kernel.bounds.refuge import Bulk, Refuges, bulk_of
+from htools.kernel.rows import Rows
+from htools.packing.limits import Loads
+from htools.packing.lots import InRole
+from htools.packing.program import Inequality, Variable, at_most
+
+MOST_BULKS = 8
+# A small instance's share of a hole is rounded up to such parts.
+PARTS = 16
+
+
+class Holes(NamedTuple):
+    """A variable: the holes on one node, or with no node on all that the model may place on."""
+
+    group: str
+    bulk: Bulk
+    node: int | None
+
+
+class Survivable(NamedTuple):
+    upper: Mapping[Variable, float]
+    inequalities: Sequence[Inequality]
+
+
+def survivable(
+    rows: Rows, group: str, refuges: Refuges, primaries: Sequence[InRole], loads: Loads, hosts: set[int], caution: int
+) -> Survivable:
+    """`primaries` are those of this group, and `hosts` the nodes whose room the model may change."""
+    closed = Survivable({}, [at_most(dict.fromkeys(primaries, 1), 0)])
+    if refuges.broken:
+        return closed
+    new = {bulk_of(rows, each.lot.sample) for each in primaries if each.lot.sample.template != "drbd"}
+    bulks = [*sorted(new, reverse=True)[:MOST_BULKS], *sorted(refuges.displaced - new, reverse=True)[:MOST_BULKS]]
+    upper: dict[Variable, float] = {}
+    inequalities: list[Inequality] = []
+    on_node = groupby(lambda each: each.node, primaries)
+    for bulk in filter(any, bulks):
+        today = {node: _times(room, bulk) for node, room in refuges.room.items()}
+        if (in_all := sum(today.values())) == inf:
+            continue
+        holes = {node: Holes(group, bulk, node) for node, count in today.items() if node in hosts and count}
+        total, changing = Holes(group, bulk, None), sum(today[node] for node in holes)
+        upper |= {total: changing} | {each: today[node] for node, each in holes.items()}
+        inequalities += [
+            at_most({total: 1, **dict.fromkeys(holes.values(), -1)}, 0),
+            *_dug(rows, refuges, holes, loads),
+        ]
+        for failed, leaving in refuges.leaving.items():
+            filled = sum(count * _parts_filled(each, bulk, caution) for each, count in leaving.items())
+            if filled > PARTS * (in_all - today.get(failed, 0)):
+                return closed
+            arrivals = on_node.get(failed, ())
+            terms: dict[Variable, int] = {
+                each: _parts_filled(bulk_of(rows, each.lot.sample), bulk, caution) for each in arrivals
+            }
+            terms |= {total: -PARTS} | ({holes[failed]: PARTS} if failed in holes else {})
+            unchanged = in_all - changing - (0 if failed in holes else today.get(failed, 0))
+            inequalities.append(at_most(terms, PARTS * unchanged - filled))
+    return Survivable(upper, inequalities)
+
+
+def _dug(rows: Rows, refuges: Refuges, holes: Mapping[int, Holes], loads: Loads) -> Iterator[Inequality]:
+    """The holes are in what the new instances leave of a node."""
+    for node, each in holes.items():
+        for row, amount, room in zip(rows.hard_rows, each.bulk, refuges.room[node], strict=True):
+            if amount:
+                yield at_most({**loads.get((node, row), {}), each: amount}, room)
+
+
+def _times(room: Sequence[float], bulk: Bulk) -> float:
+    return min((has // amount for has, amount in zip(room, bulk, strict=True) if amount and has < inf), default=inf)
+
+
+def _parts_filled(leaving: Bulk, bulk: Bulk, caution: int) -> int:
+    share = max(has / amount for has, amount in zip(leaving, bulk, strict=True) if amount)
+    return PARTS * int(_times(leaving, bulk)) or min(PARTS, ceil(PARTS * caution * share))

@@ -1,0 +1,135 @@
+"""Improving on a greedy placement: as a whole if it is small enough, and otherwise a few nodes at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Generic, NamedTuple
+
+from returns.result import Result
+
+from htools.batch import BatchRun, Done, Failed, in_turn
+from htools.kernel.state import State, add_instance, remove_instance
+from htools.model.instance import Instance
+from htools.model.options import narrowed
+from htools.model.values import replace
+from htools.packing.lots import Count, Judge, lots_of
+from htools.packing.model import Goal, PackingQuestion
+from htools.packing.neighbourhood import neighbourhood
+from htools.packing.proposal import WORK, Review, propose
+
+# The nodes or pairs that are open to the lots of one model.
+MOST_PLACES = 6_000
+# The search of a few nodes at a time ends after so many rounds in all, or so many in a row that gained nothing.
+MOST_ROUNDS, PATIENCE_ROUNDS = 200, 8
+INSTANCES_FOR_A_SECOND = 500
+
+
+class Packing(NamedTuple, Generic[Done]):
+    after: State
+    done: tuple[Done, ...]
+    # It is proved that no placement holds more.
+    most: int
+    # What the solver has left.
+    seconds: float
+
+
+def packed(
+    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, after: State, done: tuple[Done, ...]
+) -> Packing[Done]:
+    """At least as many of `instances` as the greedy placement, which has `done` and ends in `after`."""
+    seconds = judge.options.packing_seconds + len(instances) // INSTANCES_FOR_A_SECOND
+    best = _as_a_whole(judge, instances, goal, Packing(after, done, len(instances), seconds))
+    idle = 0
+    for number in range(MOST_ROUNDS):
+        enough = len(best.done) >= best.most or (goal == "all" and best.most < len(instances))
+        if enough or idle == PATIENCE_ROUNDS or best.seconds <= 0:
+            break
+        before, best = best, _in_part(judge, instances, "in-order" if goal == "in-order" else "most", best, number)
+        idle = 0 if len(best.done) > len(before.done) else idle + 1
+    return best
+
+
+def the_rest(
+    judge: Judge[Done, Failed], instances: Sequence[Instance], best: Packing[Done], whole: bool = False
+) -> BatchRun[Done, Failed]:
+    """With the instances that are left out tried in turn, which gives the reason for each."""
+
+    def decide(state: State, instance: Instance) -> Result[Done, Failed]:
+        return judge.decide(state, instance, judge.options)
+
+    after, done, failed, turns = in_turn(best.after, _left_out(instances, best.done), decide, whole)
+    return BatchRun(after, best.done + done, failed, tuple(each.instance.name for each in best.done) + turns)
+
+
+def _left_out(instances: Iterable[Instance], done: Iterable[Done]) -> list[Instance]:
+    placed = {each.instance.name for each in done}
+    return [each for each in instances if each.name not in placed]
+
+
+def _as_a_whole(
+    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, greedy: Packing[Done]
+) -> Packing[Done]:
+    optional = {"all": (), "most": instances, "in-order": instances[len(greedy.done) :]}[goal]
+    found = _replaced(judge, greedy, greedy.done, instances, goal, optional, WORK)
+    return found._replace(most=max(len(found.done), len(instances) - 1 if found.most < 0 else found.most))
+
+
+def _in_part(
+    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done], number: int
+) -> Packing[Done]:
+    near = neighbourhood(judge, best.after, best.done, _left_out(instances, best.done), goal, number)
+    confined = replace(judge, options=narrowed(judge.options, *near.restrictions))
+    lifted = {each.instance.name for each in near.lifted}
+    asked = [*(each for each in instances if each.name in lifted), *near.newcomers]
+    return _replaced(confined, best, near.lifted, asked, goal, near.newcomers, WORK // 50)._replace(most=best.most)
+
+
+def _replaced(
+    judge: Judge[Done, Failed],
+    best: Packing[Done],
+    lifted: Sequence[Done],
+    instances: Sequence[Instance],
+    goal: Goal,
+    optional: Sequence[Instance],
+    work: int,
+) -> Packing[Done]:
+    """With more of `instances` in place of the `lifted`, if the solver finds a way. `most` counts only those."""
+    state = judge.before if len(lifted) == len(best.done) else _undone(judge, best.after, lifted)
+    lots = lots_of(judge, state, instances, MOST_PLACES)
+    if lots is None:
+        return best
+    if not any(lot.places for lot in lots):
+        return best._replace(most=0)
+    lot_of = {each.name: lot for lot in lots for each in lot.instances}
+    position = state.columns.layout.position
+    start = Counter(Count(lot_of[each.instance.name], tuple(map(position.__getitem__, each.nodes))) for each in lifted)
+    question = PackingQuestion(state, judge.options, lots, goal, [lot_of[each.name] for each in optional])
+    reviews, most, spent = propose(judge, question, {} if goal == "all" else start, best.seconds, work)
+    best = best._replace(most=int(max(-1, min(most, len(instances)))), seconds=best.seconds - spent)
+    if goal == "in-order":
+        reviews = [_in_order(judge, instances, each) for each in reviews]
+    review = max(reviews, key=lambda each: len(each.done), default=None)
+    if review is None or len(review.done) <= len(lifted):
+        return best
+    kept = _without(best.done, lifted)
+    return best._replace(after=review.after, done=kept + review.done)
+
+
+def _without(done: Iterable[Done], others: Iterable[Done]) -> tuple[Done, ...]:
+    names = {each.instance.name for each in others}
+    return tuple(each for each in done if each.instance.name not in names)
+
+
+def _in_order(judge: Judge[Done, Failed], instances: Sequence[Instance], review: Review[Done]) -> Review[Done]:
+    """Without those that come after the first one left out."""
+    placed = {each.instance.name for each in review.done}
+    kept = set(takewhile(placed.__contains__, (each.name for each in instances)))
+    beyond = [each for each in review.done if each.instance.name not in kept]
+    return review._replace(after=_undone(judge, review.after, beyond), done=_without(review.done, beyond))
+
+
+def _undone(judge: Judge[Done, Failed], state: State, done: Iterable[Done]) -> State:
+    for each in done:
+        earlier = judge.before.cluster.instances.get(each.instance.name)
+        state = add_instance(state, earlier, earlier.nodes) if earlier else remove_instance(state, each.instance.name)
+    return state
