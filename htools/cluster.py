@@ -34,7 +34,7 @@ def best_survivor(within: GroupSearch, trial: Trial) -> GroupResult:
     best, n1_misses = first_survivor(guard, search.instance, ranking, trial.passed)
     misses = misses_of(search.state.columns, search.instance, trial) + n1_misses
     if best is None:
-        return Failure(NoFit(group, "limits", misses, closed_in(within)))
+        return Failure(NoFit(group, "limits", misses, closed_in(within), search.lenient))
     successes = trial.passed - sum(miss.count for miss in n1_misses)
     avoided = avoided_at(search.restrictions, best.nodes, ROLES[1:] if search.primary else ROLES)
     return Success(

@@ -6,7 +6,7 @@ from returns.pipeline import flow
 from returns.result import Failure, Result, Success
 
 from htools.cluster import try_alloc
-from htools.model.outcomes import Allocation, Placement, Survey
+from htools.model.outcomes import Allocation, GroupResult, Placement, Survey
 from htools.model.ranking import best_first
 from htools.search import GroupSearch, Search
 
@@ -31,10 +31,19 @@ def split_cluster(search: Search) -> Split:
 
 
 def try_each_group(split: Split) -> Survey:
-    search, results = split.search, tuple(map(try_alloc, split.groups))
+    search, results = split.search, results_in(split)
     return Survey(
         search.instance, search.node_count, results, search.named_group, search.dedicated, search.restrictions
     )
+
+
+def results_in(split: Split) -> tuple[GroupResult, ...]:
+    if not split.search.options.winner_only:
+        return tuple(map(try_alloc, split.groups))
+    # For start-up time: `hail` reports on every group.
+    from htools.promising import try_promising
+
+    return try_promising(*split)
 
 
 def filter_results(survey: Survey) -> Shortlist:

@@ -2,12 +2,11 @@
 
 from returns.curry import partial
 from returns.pipeline import flow
-from returns.result import Failure, Result
+from returns.result import Result
 
-from htools.cluster import try_alloc
-from htools.groups import filter_results, select_best, sort_results, try_mg_alloc
-from htools.model.outcomes import Allocation, GroupResult, NoFit, Survey
-from htools.model.values import replace
+from htools.groups import Split, filter_results, results_in, select_best, sort_results, try_mg_alloc
+from htools.model.outcomes import Allocation, Survey
+from htools.model.values import either, replace
 from htools.search import GroupSearch, Search
 
 
@@ -17,9 +16,7 @@ def allocate(search: Search) -> Result[Allocation, Survey]:
 
 
 def _despite_damage(lenient: Search, refused: Survey) -> Result[Allocation, Survey]:
-    def again(no_fit: NoFit) -> GroupResult:
-        failed_n1 = any(miss.nearest.rule == "n+1" for miss in no_fit.misses)
-        return try_alloc(GroupSearch(lenient, no_fit.group)) if failed_n1 else Failure(no_fit)
-
-    survey = replace(refused, results=tuple(result.lash(again) for result in refused.results))
-    return flow(survey, filter_results, sort_results, select_best)
+    again = [GroupSearch(lenient, no_fit.group) for no_fit in refused.no_fits if no_fit.failed_n1]
+    retried = {either(result).group.name: result for result in results_in(Split(lenient, again))}
+    results = tuple(retried.get(either(result).group.name, result) for result in refused.results)
+    return flow(replace(refused, results=results), filter_results, sort_results, select_best)

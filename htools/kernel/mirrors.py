@@ -43,9 +43,13 @@ def mirrored(mirrors: Mirrors, row: int | slice, primaries: Positions, secondari
     return found
 
 
-def pairs_of(mirrors: Mirrors) -> tuple[Positions, Positions, Floats]:
-    primaries, secondaries = np.divmod(mirrors.keys[:-1], mirrors.node_count)
-    return primaries, secondaries, mirrors.amounts[:, :-1]
+def pairs_of(mirrors: Mirrors, among: Positions | None = None) -> tuple[Positions, Positions, Floats]:
+    """Every pair; or at least those whose primary is `among` some nodes, which are in ascending order."""
+    count = mirrors.node_count
+    first, last = (0, count - 1) if among is None else (among[0], among[-1])
+    span = slice(*mirrors.keys.searchsorted([first * count, (last + 1) * count]))
+    primaries, secondaries = np.divmod(mirrors.keys[span], count)
+    return primaries, secondaries, mirrors.amounts[:, span]
 
 
 def reserved_memory(mirrors: Mirrors) -> Floats:

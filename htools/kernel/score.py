@@ -128,7 +128,7 @@ def changes_on_arrival(
 ) -> Floats:
     """The same as `score_changes`, for one who places many like instances and so keeps the arrivals."""
     scope, nodes, rows = baseline.scope, primary.nodes, columns.rows
-    variances = baseline.variances[rows.balanced, None, None] + _growth(baseline, rows.balanced, primary)
+    variances = baseline.variances[rows.balanced, None, None] + variance_growth(baseline, rows.balanced, primary)
     changes = primary.offline_penalty - baseline.deviations
     changes += exclusion_penalty(columns, scope, instance, nodes)
     if columns.tightest_beyond_reserve <= instance.memory_mib:
@@ -139,7 +139,7 @@ def changes_on_arrival(
 
     both = rows.balanced_by_both
     changes += deviations_of(baseline, rows.balanced_by_primary, variances[rows.balanced_by_primary])
-    growth = _growth(baseline, both, secondary)
+    growth = variance_growth(baseline, both, secondary)
     pairs = changes + secondary.offline_penalty
     step = max(1, BLOCK // secondary.nodes.size) if len(secondary.nodes) == 1 else len(nodes)
     for block in (slice(start, start + step) for start in range(0, len(nodes), step)):
@@ -148,7 +148,8 @@ def changes_on_arrival(
         joint += variances[both, block]
         joint += growth
         pairs[block] += deviations_of(baseline, both, joint)
-        pairs[block] += _mirror_terms(columns, baseline, instance, nodes[block], secondary)
+        pairs[block] += mirror_terms(columns, baseline, instance, nodes[block], secondary)
+        pairs[block] += location_penalty(columns, scope, instance, nodes[block], secondary.nodes)
     return pairs
 
 
@@ -172,7 +173,7 @@ def slope_and_lift(shift: Floats, count: int) -> tuple[Floats, Floats]:
     return shift * (2 / count), shift * shift * ((count - 1) / count**2)
 
 
-def _growth(baseline: Baseline, rows: slice, arrival: Arrival) -> Floats:
+def variance_growth(baseline: Baseline, rows: slice, arrival: Arrival) -> Floats:
     return baseline.centred[rows].take(arrival.nodes, 1) * arrival.slope[rows] + arrival.lift[rows]
 
 
@@ -184,10 +185,10 @@ def deviations_of(baseline: Baseline, rows: slice, variances: Floats) -> Floats:
     return weighted.reshape(deviations.shape[1:])
 
 
-def _mirror_terms(
+def mirror_terms(
     columns: Columns, baseline: Baseline, instance: Instance, primaries: Positions, secondary: Arrival
 ) -> Floats:
-    """The terms that depend on which primary a secondary mirrors."""
+    """The terms of the reserve, which depend on which primary a secondary mirrors."""
     scope, nodes = baseline.scope, secondary.nodes
     reserved = reserved_after(columns, instance, primaries, nodes)
     shift = (reserved - columns.reserved_memory[nodes]) * (columns.hardware.per_memory_mib * scope.counted)[nodes]
@@ -196,7 +197,7 @@ def _mirror_terms(
     terms = deviations_of(baseline, RESERVED, variance) + RESERVED_TOTAL * shift
     if columns.tightest_beyond_reserve <= instance.memory_mib:
         terms += _reserve_penalty(columns, scope, secondary, reserved)
-    return terms + location_penalty(columns, scope, instance, primaries, nodes)
+    return terms
 
 
 def _reserve_penalty(columns: Columns, scope: Scope, arrival: Arrival, reserved: Floats) -> Floats:

@@ -1,13 +1,25 @@
 """How the allocator is to decide."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from htools.model.census import Census
 from htools.model.cluster import Group
 from htools.model.instance import Instance
+from htools.model.outcomes import NoFit, Placement
 from htools.model.restriction import Restrict, Restriction
 from htools.model.rule import Rule
 from htools.model.values import replace
+
+
+class Carried(Struct, frozen=True):
+    """How groups fared with an instance just like the next. It holds for this very census, and on these terms."""
+
+    census: Census
+    check_n1: bool
+    restrictions: tuple[Restriction, ...]
+    results: Mapping[str, Placement | NoFit]
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -22,6 +34,9 @@ class Options(Struct, frozen=True, kw_only=True):
     partial: bool = False
     # How long the solver may take over a batch that greedy cannot place. With 0, it is not asked.
     packing_seconds: float = 10
+    # The same choice, sooner: the survey of a success leaves out the groups that could not have won.
+    winner_only: bool = False
+    carried: Carried | None = None
     restrict: tuple[Restrict, ...] = ()
     rules: tuple[Rule, ...] = ()
 

@@ -43,6 +43,12 @@ class NoFit(Struct, frozen=True):
     cause: Literal["network", "nodes", "limits"]
     misses: tuple[Miss, ...] = ()
     closed: tuple[Restriction, ...] = ()
+    # It stands even if N+1 overlooks old damage.
+    lenient: bool = False
+
+    @property
+    def failed_n1(self) -> bool:
+        return any(miss.nearest.rule == "n+1" for miss in self.misses)
 
 
 GroupResult: TypeAlias = Result[Placement, NoFit]

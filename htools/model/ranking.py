@@ -9,6 +9,7 @@ from htools.model.outcomes import Placement
 
 # Scores this close are tied.
 TIE = 1e-9
+POLICIES = get_args(AllocPolicy)
 
 Criterion: TypeAlias = Literal["policy", "avoided", "score", "tie"]
 
@@ -35,7 +36,7 @@ def _rank(placement: Placement, within_group: bool) -> list[tuple[Criterion, flo
     # Groups may have different numbers of ranges. As in Ganeti, the shorter list of losses sorts first.
     parts = (*score[:-1], -1, score[-1]) if isinstance(score, tuple) else (score,)
     return [
-        ("policy", get_args(AllocPolicy).index(placement.group.alloc_policy)),
+        ("policy", POLICIES.index(placement.group.alloc_policy)),
         ("avoided", len(set(avoided))),
         # Within a group, nodes that are avoided for fewer reasons come first.
         ("avoided", len(avoided) * within_group),

@@ -8,13 +8,14 @@ from htools.model.instance import is_rebuilt
 from htools.model.values import replace
 
 
-def left_over(columns, scope, failed):
-    """The instances that find no new home when a node fails. Ganeti scores a rebuilt one over `scope`."""
+def after_failure(columns, scope, failed):
+    """The columns, and the instances that find no new home. Ganeti scores a rebuilt one over `scope`."""
+    lost = []
     own_group = scope_of(columns, columns.layout.group_of[failed].name)
     for instance in leaving(columns, failed):
         trial = escape_trial(columns, instance)
         if not trial.passed:
-            yield instance
+            lost.append(instance)
         elif instance.template == "drbd":
             columns = with_instance(without_instance(columns, instance), replace(instance, nodes=instance.nodes[::-1]))
         elif is_rebuilt(instance):
@@ -22,6 +23,7 @@ def left_over(columns, scope, failed):
             columns = _settle(columns, scope, instance, trial)
         else:
             columns = _settle(without_instance(columns, instance), own_group, instance, trial)
+    return columns, lost
 
 
 def _settle(columns, scope, instance, trial):

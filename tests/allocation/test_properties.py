@@ -23,7 +23,7 @@ from htools.model.values import replace
 from htools.planning.answer import allocator_for, answer
 from htools.search import search_for
 from htools.second_try import allocate
-from tests.allocation.one_by_one import left_over
+from tests.allocation.one_by_one import after_failure
 from tests.clusters import Dice
 
 seeds = st.integers(0, 10**6)
@@ -53,7 +53,7 @@ def score_of(state, group=None):
 def simulated_failures(columns):
     """The plain simulation, of every node."""
     nodes = enumerate(columns.layout.names)
-    return {name for at, name in nodes if any(left_over(columns, scope_of(columns), at))}
+    return {name for at, name in nodes if after_failure(columns, scope_of(columns), at)[1]}
 
 
 def filled(dice, steps):

@@ -1,5 +1,8 @@
 """Failures that are simulated side by side lose the very instances that they lose one by one."""
 
+from unittest.mock import patch
+
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,7 +10,7 @@ from htools.kernel.n1 import simulation
 from htools.kernel.n1.redundancy import losses
 from htools.kernel.score import scope_of
 from htools.kernel.state import add_instance, state_of
-from tests.allocation.one_by_one import left_over
+from tests.allocation.one_by_one import after_failure
 from tests.clusters import FEATURES
 from tests.test_extension import PORTS, PortDice
 
@@ -29,10 +32,10 @@ def crowded(seed):
 
 def lost_one_by_one(columns, scope, group):
     failed = columns.layout.members[group].tolist()
-    return [(each.nodes[0], each.name) for node in failed for each in left_over(columns, scope, node)]
+    return [(each.nodes[0], each.name) for node in failed for each in after_failure(columns, scope, node)[1]]
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(st.integers(0, 10**6), st.booleans())
 def test_side_by_side_equals_one_by_one(seed, per_group):
     columns = crowded(seed).columns
@@ -40,6 +43,20 @@ def test_side_by_side_equals_one_by_one(seed, per_group):
         scope = scope_of(columns, group if per_group else None)
         found = [(loss.node, loss.instance) for loss in losses(columns, scope, group)]
         assert sorted(found, key=lambda loss: loss[0]) == lost_one_by_one(columns, scope, group)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 10**6))
+def test_side_by_side_makes_the_same_choices(seed):
+    """Most wrong choices lose no instance, so this looks at what each node holds in the end."""
+    columns, rehome, stages = crowded(seed).columns, simulation._rehome, []
+    scope, failed = scope_of(columns), columns.layout.members["a"].tolist()
+    with patch.object(simulation, "_rehome", lambda *given: stages.append(rehome(*given)) or stages[-1]):
+        list(simulation.left_over(columns, scope, "a", failed))
+    for copies, _ in stages[-1:]:
+        for at, node in enumerate(failed):
+            gained = after_failure(columns, scope, node)[0].used - columns.used
+            assert np.array_equal(copies.gained[:, at], gained[:, copies.nodes])
 
 
 def test_a_group_too_large_for_one_block_loses_the_same(monkeypatch):

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
-from htools.kernel.n1.redundancy import is_hopeless, losses, stranded
-from htools.kernel.n1.shortcut import overloaded
+from htools.kernel.n1.redundancy import doubtful_in, is_hopeless, losses, stranded
+from htools.kernel.n1.shortcut import failover_fails, overloaded
 from htools.kernel.score import Scope
-from htools.model.instance import Instance
+from htools.model.instance import Instance, is_rebuilt, must_leave
 from htools.model.outcomes import Scored
 from htools.model.refusals import Miss, NodeRefusal
 from htools.model.values import replace
@@ -63,6 +63,25 @@ def first_survivor(
             return None, (Miss(count, refusal),)
         first, suspect = first or refusal, refusal.source
     return None, (Miss(count, first),) if first else ()
+
+
+def refusal_lasts(guard: Guard, instance: Instance, refused: Iterable[tuple[str, ...]]) -> bool:
+    """Whether the candidates that break N+1 will do so whatever is placed in other groups.
+
+    Other groups have a say only in where an instance is rebuilt, and none if no order at all would do.
+    """
+    columns, members = guard.columns, guard.columns.layout.members[guard.group]
+    residents = (each for node in members.tolist() for each in columns.primaries[node] if must_leave(each))
+    if not (is_rebuilt(instance) or any(map(is_rebuilt, residents))):
+        return True
+    suspect: int | None = None
+    for nodes in refused:
+        after = with_instance(columns, replace(instance, nodes=nodes))
+        if (suspect is None or not overloaded(after, suspect)) and not failover_fails(after, members)[members].any():
+            suspect = next((node for node in doubtful_in(after, guard.group) if overloaded(after, node)), None)
+            if suspect is None:
+                return False
+    return True
 
 
 def _overloads(guard: Guard, instance: Instance, nodes: tuple[str, ...], failed: str) -> bool:

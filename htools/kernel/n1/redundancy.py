@@ -10,15 +10,15 @@ from htools.model.instance import Instance
 from htools.model.refusals import Loss
 
 
-def _doubtful(columns: Columns, group: str) -> list[int]:
+def doubtful_in(columns: Columns, group: str) -> list[int]:
     members = columns.layout.members[group]
-    certain: list[int] = members[failover_fails(columns)[members]].tolist()
+    certain: list[int] = members[failover_fails(columns, members)[members]].tolist()
     return list(dict.fromkeys([*certain, *unproven(columns, members)]))
 
 
 def losses(columns: Columns, scope: Scope, group: str, suspect: str | None = None) -> Iterator[Loss]:
     """Every way in which `group` is not N+1, lazily. The node `suspect` is tried first."""
-    doubtful, first = _doubtful(columns, group), columns.layout.position.get(suspect or "")
+    doubtful, first = doubtful_in(columns, group), columns.layout.position.get(suspect or "")
     if not doubtful:
         return
     # For start-up time: arithmetic settles most requests.
@@ -36,7 +36,7 @@ def is_hopeless(columns: Columns, node: str) -> bool:
 
 def stranded(columns: Columns, group: str) -> list[Instance]:
     """The instances that could not leave a failed node even on their own."""
-    return [instance for failed in sorted(_doubtful(columns, group)) for instance in _stranded_on(columns, failed)]
+    return [instance for failed in sorted(doubtful_in(columns, group)) for instance in _stranded_on(columns, failed)]
 
 
 def _stranded_on(columns: Columns, failed: int) -> Iterator[Instance]:

@@ -14,9 +14,12 @@ from htools.kernel.score import BLOCK
 FEW_TARGETS = 24
 
 
-def failover_fails(columns: Columns) -> Mask:
-    """For each node, whether one of its DRBD instances could not fail over. No choice is involved, so this is exact."""
-    primaries, secondaries, amounts = pairs_of(columns.mirrors)
+def failover_fails(columns: Columns, among: Positions | None = None) -> Mask:
+    """For each node, whether one of its DRBD instances could not fail over. No choice is involved, so this is exact.
+
+    With `among`, it holds for those nodes only.
+    """
+    primaries, secondaries, amounts = pairs_of(columns.mirrors, among)
     fits = columns.hardware.refuge[secondaries]
     for resource, row, needs in zip(columns.rows.hard, columns.rows.hard_rows, amounts[FAILOVER_NEEDS], strict=True):
         if not resource.mirrored:

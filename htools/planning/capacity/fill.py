@@ -11,6 +11,7 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.gauges import Gauge, gauge_of
 from htools.kernel.state import State
 from htools.model.names import unused_names
+from htools.model.options import Carried
 from htools.model.outcomes import Allocation
 from htools.model.requests import Allocate
 from htools.model.values import BadInput, replace
@@ -18,6 +19,7 @@ from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.capacity.bound import upper_bound
 from htools.planning.capacity.demand import Mix, Size, arrivals, request_for
 from htools.planning.capacity.limit import SHUT_OUT, Limit, limits_by_group
+from htools.promising import carried_past, learnt
 from htools.search import groups_with_nodes
 
 # Each instance takes a millisecond or more.
@@ -61,13 +63,18 @@ def unwatched(tried: Iterator[Newcomer], _: int) -> Iterable[Newcomer]:
 
 def attempts(allocator: Allocator, mix: Mix) -> Iterator[Newcomer]:
     """Each instance in turn. The first refusal is the last attempt, so that a mix keeps its proportions."""
+    state, carried = allocator.state, dict[Size, Carried]()
     for size, name in zip(arrivals(mix), unused_names(allocator.state.cluster.instances, "new"), strict=True):
         request = request_for(size, name)
-        answered = answer(allocator, request)
-        yield Newcomer(size, request, answered)
-        if not answered.success:
+        options = replace(allocator.options, winner_only=True, carried=carried.get(size))
+        answered = answer(replace(allocator, state=state, options=options), request)
+        if not isinstance(allocation := answered.outcome, Allocation):
+            # Afresh, since a refusal that was carried forward may name another nearest miss.
+            yield Newcomer(size, request, answer(replace(allocator, state=state), request))
             return
-        allocator = replace(allocator, state=answered.after)
+        yield Newcomer(size, request, answered)
+        carried[size], state = learnt(state, request, options, allocation.survey), answered.after
+        carried = {each: carried_past(known, allocation, state) for each, known in carried.items()}
 
 
 def fill(allocator: Allocator, mix: Mix, watch: Watch = unwatched) -> Result[Fill, BadInput]:
