@@ -92,7 +92,8 @@ def diagnoses(socket: str) -> Iterator[Diagnosis]:
     given = hail_arguments([*flags, *_as_flags(settings.default_iallocator_params)])
     args = given.value_or(hail_arguments(flags).value_or(hail_arguments([]).unwrap()))
     yield from (Diagnosis("note", f"flags: {hazard}") for hazard in hazards_of(args))
-    yield from of_reservations(args.reservations or DEFAULT_RESERVATIONS, settings, live_cluster(socket, 0))
+    database = args.reservations or DEFAULT_RESERVATIONS
+    yield from of_reservations(database, settings, live_cluster(socket, 0), has_peers=len(candidates) > 1)
     yield of_records(args.record, name, flags)
 
 
@@ -180,15 +181,24 @@ def _parameter_fault(key: str, value: object) -> str | None:
     return None if is_successful(parsed) else parsed.failure().message
 
 
-def of_reservations(path: Path, settings: AllocatorSettings, live: Result[Cluster, BadInput]) -> Iterator[Diagnosis]:
+def of_reservations(
+    path: Path, settings: AllocatorSettings, live: Result[Cluster, BadInput], has_peers: bool
+) -> Iterator[Diagnosis]:
+    """Another candidate's copy is current, where the backup lacks the last change."""
     tagged, book = RESERVATIONS_IN_USE_TAG in settings.tags, store.read_book(path)
     state = "" if path == DEFAULT_RESERVATIONS else f" --state {shlex.quote(str(path))}"
-    fetch, restore = (f"htools reservation {verb} -L{state}" for verb in ("copy", "restore"))
+    copy, restore = (f"htools reservation {verb} -L{state}" for verb in ("copy", "restore"))
+    recover = f"{copy}; test -e {shlex.quote(str(path))} || {restore}" if has_peers else restore
     if not store.exists(path):
-        missing = f"reservations: the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but {path} is missing"
-        yield Diagnosis("FAULT", missing, fetch) if tagged else Diagnosis("ok", "reservations: none are in use")
+        missing = f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but {path} is missing"
+        text = f"reservations: {missing}; if none was ever made, remove the tag, and otherwise recover it"
+        yield Diagnosis("FAULT", text, recover) if tagged else Diagnosis("ok", "reservations: none are in use")
     elif not is_successful(book):
-        yield Diagnosis("FAULT", f"reservations: {book.failure().message}", restore)
+        aside = f"{shlex.join(['mv', '--backup=numbered', str(path), f'{path}.unreadable'])}; " * has_peers
+        fault = book.failure().message
+        # A file that is out of reach, or from a newer version, is sound and must stay.
+        command = aside + recover if "is damaged" in fault else f"ls -l {shlex.quote(str(path))}; htools --version"
+        yield Diagnosis("FAULT", f"reservations: {fault}", command)
     elif tagged:
         yield Diagnosis("ok", f"reservations: {path} is readable")
     else:
@@ -197,7 +207,7 @@ def of_reservations(path: Path, settings: AllocatorSettings, live: Result[Cluste
     if not is_successful(live):
         yield Diagnosis("FAULT", f"cluster: {live.failure().message}", "gnt-cluster verify")
     elif store.exists(path) and is_successful(book):
-        faults = [Diagnosis("FAULT", f"copies: {fault}") for fault in copy_faults(path, live.unwrap())]
+        faults = [Diagnosis("FAULT", f"copies: {fault}", copy) for fault in copy_faults(path, live.unwrap())]
         yield from faults or [Diagnosis("ok", "copies: every master candidate has the current database")]
 
 
