@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from htools.formats.phrases import printable
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, is_cut_off
 from htools.model.instance import STOPPED, Instance
 from htools.model.outcomes import Step
 
@@ -22,8 +22,8 @@ def _may_run(instance: Instance) -> bool:
 
 
 def _commands_of(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[list[str]]:
-    # Nothing migrates live off a node that is offline; after one failover the instance has left it.
-    live = _may_run(instance) and not cluster.nodes[instance.nodes[0]].offline
+    # Nothing migrates live off a node that is dead; after one failover the instance has left it.
+    live = _may_run(instance) and not is_cut_off(cluster, instance)
     for step in steps:
         target = ["-n", step.node] if step.node else []
         if step.action == "replace-secondary":

@@ -40,6 +40,16 @@ def add_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> St
     return with_additions(state, [placed], with_instance(state.columns, placed))
 
 
+def move_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> State:
+    """Unlike `add_instance`, this keeps its place in the order, as when the cluster is read again after the move."""
+    moved = replace(instance, nodes=nodes)
+    lifted = remove_instance(state, instance.name)
+    columns, at = with_instance(lifted.columns, moved), state.columns.layout.position[nodes[0]]
+    hosted = tuple(sorted(columns.primaries[at], key=lambda each: -each.order))
+    columns = replace(columns, primaries=(*columns.primaries[:at], hosted, *columns.primaries[at + 1 :]))
+    return replace(with_additions(lifted, [moved], columns), next_order=state.next_order)
+
+
 def with_additions(state: State, placed: Sequence[Instance], columns: Columns) -> State:
     """Write new instances to the maps. `columns` holds them already."""
     instances = state.cluster.instances

@@ -42,6 +42,12 @@ class Node(Struct, frozen=True, gc=False):
     host_cpu_load: float = 0.0
     # No placement may leave it less disk than this, unless a node has failed.
     kept_disk_mib: int = 0
+    # It is marked offline, but instances run on it. A text dump has one mark for offline and drained nodes.
+    still_running: bool = False
+
+    @property
+    def dead(self) -> bool:
+        return self.offline and not self.still_running
 
     @property
     def usable(self) -> bool:
@@ -78,6 +84,11 @@ class Cluster(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"<Cluster: {len(self.groups)} groups, {len(self.nodes)} nodes, {len(self.instances)} instances>"
+
+
+def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
+    """Whether its primary cannot be reached, so that nothing can be migrated or copied from there."""
+    return cluster.nodes[instance.nodes[0]].dead or instance.status in ("ERROR_nodeoffline", "ERROR_nodedown")
 
 
 def network_uuids(cluster: Cluster) -> dict[str, str]:

@@ -95,10 +95,13 @@ class Batch(Struct, frozen=True):
     verdict: Literal["impossible", "not-found"] | None = None
 
 
+Action: TypeAlias = Literal["migrate", "replace-secondary"]
+
+
 class Step(Struct, frozen=True):
     """One opcode of a job. A migration with no `node` goes to the secondary."""
 
-    action: Literal["migrate", "replace-secondary"]
+    action: Action
     node: str | None = None
 
 
@@ -120,7 +123,7 @@ class Move(Struct, frozen=True):
         return traffic_mib(self.instance, [step.action for step in self.steps])
 
 
-def traffic_mib(instance: Instance, actions: Iterable[str]) -> int:
+def traffic_mib(instance: Instance, actions: Iterable[Action]) -> int:
     """The memory that is migrated, and the disks that are copied."""
     return sum(int(taken_now(MEMORY if action == "migrate" else DISK, instance)) for action in actions)
 

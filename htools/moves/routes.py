@@ -15,7 +15,7 @@ from htools.kernel.columns import Columns
 from htools.kernel.limits import Check, migration_check, primary_checks, secondary_checks, usable_check
 from htools.kernel.trial import Trial, candidates_of, down, trial_of
 from htools.model.instance import Instance
-from htools.model.outcomes import Step
+from htools.model.outcomes import Action, Step
 from htools.model.resources import DISK
 from htools.model.restriction import ROLES, Restriction, Role, open_nodes
 
@@ -33,6 +33,8 @@ class Mover(Struct, frozen=True):
     instance: Instance
     restrictions: tuple[Restriction, ...]
     ignore_soft_errors: bool
+    # The nodes that gain a role are held to the soft limits even off a node that is down.
+    strict: bool = False
 
 
 def stops(steps: str, nodes: tuple[Place, ...], targets: Iterator[Place]) -> list[tuple[Place, ...]]:
@@ -44,12 +46,14 @@ def stops(steps: str, nodes: tuple[Place, ...], targets: Iterator[Place]) -> lis
     return visited
 
 
+def actions_of(steps: str) -> list[Action]:
+    return ["replace-secondary" if step == "r" else "migrate" for step in steps]
+
+
 def steps_to(route: Route, instance: Instance, nodes: tuple[str, ...]) -> tuple[Step, ...]:
     targets = (node for node, end in zip(nodes, _ending(route, instance), strict=True) if end == NEW)
-    return tuple(
-        Step("replace-secondary" if step == "r" else "migrate", None if step == "f" else next(targets))
-        for step in "".join(route)
-    )
+    steps = "".join(route)
+    return tuple(map(Step, actions_of(steps), (None if step == "f" else next(targets) for step in steps)))
 
 
 def in_question(route: Route, instance: Instance, targets: Sequence[str]) -> dict[Role, Sequence[str]]:
@@ -89,14 +93,14 @@ def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) 
     """What Ganeti checks: each node that takes over as primary, and then the secondary that the move ends with."""
     columns, instance, copies_first = mover.columns, mover.instance, kind[0] == "r"
     left_is_down = not columns.hardware.usable[visited[0][copies_first]].all()
-    forced, (primary, *secondary) = mover.ignore_soft_errors or left_is_down, visited[-1]
+    forced, (primary, *secondary) = mover.ignore_soft_errors or (left_is_down and not mover.strict), visited[-1]
     checks: list[Check] = []
     for step, (before, after) in zip(kind, pairwise(visited), strict=True):
         if step != "r":
             checks.append(migration_check(columns, before[0], after[0]))
             checks += primary_checks(columns, instance, after[0], mover.ignore_soft_errors if copies_first else forced)
     if secondary:
-        checks += secondary_checks(columns, instance, primary, secondary[0], forced)
+        checks += secondary_checks(columns, instance, primary, secondary[0], forced or (kind == "f" and left_is_down))
     if kind == "r":
         checks += primary_checks(columns, instance, primary, forced=True)
     if kind == "f" and left_is_down:

@@ -24,10 +24,10 @@ def with_host_memory(cluster: Cluster) -> Cluster:
 
 def squeezed_hosts(cluster: Cluster) -> Iterator[Violation]:
     """The nodes whose running instances take some of what the host should keep."""
-    running_mib: Counter[str] = Counter()
-    for instance in cluster.instances.itervalues():
+    running_mib, kept_mib = Counter[str](), _kept_mib(cluster)
+    for instance in cluster.instances.itervalues() if kept_mib else ():
         running_mib[instance.nodes[0]] += int(taken_now(MEMORY, instance))
-    for name, mib in _kept_mib(cluster).items():
+    for name, mib in kept_mib.items():
         node, tag = cluster.nodes[name], f"{HOST_MEMORY.head}:{mib}"
         left_mib = max(0, node.total_memory_mib - running_mib[name])
         if left_mib < mib and node.vm_capable and not node.offline:
@@ -36,4 +36,8 @@ def squeezed_hosts(cluster: Cluster) -> Iterator[Violation]:
 
 
 def _kept_mib(cluster: Cluster) -> dict[str, int]:
-    return {node.name: host_memory_mib(node) for node in in_order(cluster.nodes) if stated_host_memory_mib(node)}
+    return {
+        node.name: host_memory_mib(node)
+        for node in in_order(cluster.nodes)
+        if node.tags and stated_host_memory_mib(node)
+    }

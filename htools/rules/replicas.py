@@ -76,7 +76,7 @@ def _restrictions(census: Census, instance: Instance, limit: CloneLimit) -> Iter
             # A move within a domain adds nothing to it, even if the domain is over the limit already.
             stays = domain in own
             kept = Restriction(nodes, reason, ("primary",), quiet=stays, steers=not stays, binds=True, quota=limit.most)
-            yield replace(kept, closed=not (stays or any(host.offline for host in hosts)))
+            yield replace(kept, closed=not (stays or any(host.dead for host in hosts)))
         crowded = Reason("clonemax-mirrors", limit.tag, domain, tuple(dict.fromkeys(names)))
         yield Restriction(nodes, crowded, _roles_to_fill(instance), closed=False)
 

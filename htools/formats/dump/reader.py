@@ -40,6 +40,8 @@ def read_dump(text: str) -> Result[Cluster, BadInput]:
     except UnreadableError as error:
         return Failure(BadInput(str(error)))
     groups = [replace(group, policy=policies.get(group.name, Policy())) for group in groups]
+    in_use = {instance.nodes[0] for instance in instances if instance.status in ("running", "ERROR_up")}
+    nodes = [replace(node, still_running=True) if node.offline and node.name in in_use else node for node in nodes]
     return checked_cluster(groups, nodes, instances, tags, policies.get("", Policy()))
 
 

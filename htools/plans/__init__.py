@@ -1,0 +1,1 @@
+"""Sequences of moves: one search, and the goals that it serves."""

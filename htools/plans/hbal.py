@@ -1,0 +1,64 @@
+"""Ganeti's own goal: the best score at each step. Our rules only take candidates away."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from returns.curry import partial
+
+from htools.model.instance import Instance
+from htools.moves.every import DRBD_KINDS, ScoredMove
+from htools.moves.routes import MoveKind
+from htools.plans.gains import best_first, instances_in, prospects
+from htools.plans.lawful import LawfulMove, is_on_down_node, lawful_moves, taking
+from htools.plans.search import Draft, group_score, within_budget
+
+# Scores that agree to so many digits are tied, and a gain must show in them.
+DIGITS = 10
+
+
+class HbalFlags(Struct, frozen=True, kw_only=True):
+    """The defaults are Ganeti's."""
+
+    min_score: float = 1e-9
+    # Once the score is down to `min_gain_limit`, a step must gain `min_gain`.
+    min_gain: float = 0.01
+    min_gain_limit: float = 0.1
+    evac_mode: bool = False
+    restricted_migration: bool = False
+
+
+def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
+    """For one group, and with no N+1 check in the draft's options."""
+    (group,) = draft.groups
+    score = group_score(draft.state, group)
+    if score <= flags.min_score or not within_budget(draft, 1, 0):
+        return
+    least_gain = max(10**-DIGITS, 0 if score > flags.min_gain_limit else flags.min_gain)
+    instances = [each for each in instances_in(draft, group) if not flags.evac_mode or is_on_down_node(draft, each)]
+    promising = prospects(draft, group, instances, lambda gain, _: gain, least_gain)
+    for _, lawful in best_first(promising, partial(_moves_of, flags, draft, score, least_gain)):
+        after = taking(draft, lawful, "score")
+        if after.moves[-1].score < score - 10**-DIGITS:
+            yield after
+
+
+def _moves_of(
+    flags: HbalFlags, draft: Draft, score: float, least_gain: float, instance: Instance
+) -> Iterator[tuple[float, LawfulMove]]:
+    position = draft.state.columns.layout.position
+
+    def in_ganetis_order(move: ScoredMove, _: int) -> tuple[float, int, int]:
+        target = max((position[node] for node in move.nodes if node not in instance.nodes), default=-1)
+        return round(move.score, DIGITS), target, ("m", *DRBD_KINDS).index(move.kind)
+
+    for lawful in lawful_moves(draft, instance, in_ganetis_order, _kinds(flags, draft, instance), forced=True):
+        if score - lawful.score < least_gain:
+            return
+        if lawful.shunned <= 0 or lawful.stranded < 0:
+            yield score - round(lawful.score, DIGITS), lawful
+
+
+def _kinds(flags: HbalFlags, draft: Draft, instance: Instance) -> tuple[MoveKind, ...] | None:
+    if not flags.restricted_migration:
+        return None
+    return ("m", "f", "r") if draft.state.cluster.nodes[instance.nodes[0]].usable else ("m", "f", "r", "rf", "fr")

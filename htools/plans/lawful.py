@@ -1,0 +1,128 @@
+"""The moves that a plan may make: within the limits, and with no rule more broken after any of their steps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from htools.kernel.columns import usable_nodes
+from htools.model.cluster import is_cut_off
+from htools.model.instance import Instance
+from htools.model.outcomes import traffic_mib
+from htools.model.restriction import ROLES, Reason, Restriction, Role
+from htools.model.values import replace
+from htools.moves.every import ScoredMove, kinds_for, scored_moves
+from htools.moves.routes import MoveKind, Mover, actions_of, stops
+from htools.moves.single import move_along, mover_for
+from htools.plans.plan import Purpose
+from htools.plans.search import Draft, with_move, within_budget
+
+# Nothing is copied from a dead primary, and an instance that had to be restarted is spared a migration on top.
+OFF_A_DEAD_NODE: tuple[MoveKind, ...] = ("m", "f", "fr")
+
+
+class LawfulMove(NamedTuple):
+    mover: Mover
+    kind: MoveKind
+    nodes: tuple[str, ...]
+    score: float
+    traffic_mib: int
+    # By how much each count rises: binding restrictions broken, avoided ones met, and roles on nodes that are down.
+    breaches: int
+    shunned: int
+    stranded: int
+
+
+def is_free_to_move(draft: Draft, instance: Instance) -> bool:
+    nodes = draft.state.cluster.nodes
+    in_one_group = nodes[instance.nodes[0]].group == nodes[instance.nodes[-1]].group
+    return instance.auto_balance and instance.name not in draft.bounds.fixed and in_one_group
+
+
+def kinds_open_to(draft: Draft, instance: Instance) -> list[MoveKind]:
+    """Those that its storage, the bounds and what is left of the budget allow."""
+    kinds = (
+        [kind for kind in kinds_for(instance) if kind in draft.bounds.kinds] if is_free_to_move(draft, instance) else []
+    )
+    if is_cut_off(draft.state.cluster, instance):
+        kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
+    elif instance.name in draft.restarted:
+        kinds = [kind for kind in kinds if kind == "r"]
+    if draft.bounds.max_traffic_mib is None:
+        return kinds
+    return [kind for kind in kinds if within_budget(draft, 0, traffic_of(instance, kind))]
+
+
+def traffic_of(instance: Instance, kind: MoveKind) -> int:
+    return traffic_mib(instance, actions_of(kind))
+
+
+def lawful_moves(
+    draft: Draft,
+    instance: Instance,
+    order: Callable[[ScoredMove, int], Any],
+    kinds: Sequence[MoveKind] | None = None,
+    forced: bool = False,
+) -> Iterator[LawfulMove]:
+    """Lazily, by `order` of each move and its traffic. Only if `forced` does anything yield off a down node."""
+    state, kinds = draft.state, [kind for kind in kinds_open_to(draft, instance) if kinds is None or kind in kinds]
+    if not kinds:
+        return
+    group, traffic = state.cluster.nodes[instance.nodes[0]].group, {kind: traffic_of(instance, kind) for kind in kinds}
+    mover = replace(mover_for(state, instance, draft.options), strict=not forced)
+    standing = cache(lambda nodes: _standing(draft, mover.restrictions, nodes))
+    start = standing(instance.nodes)
+    scored = scored_moves(mover, group, kinds, usable_nodes(state.columns, group))
+    for kind, nodes, score in sorted(scored, key=lambda each: order(each, traffic[each.kind])):
+        end = standing(nodes)
+        may_yield = forced and end.stranded < start.stranded
+        new = (node for node in nodes if node not in instance.nodes)
+        if not mover.restrictions or all(
+            _is_no_worse(start, standing(stop), may_yield) for stop in stops(kind, instance.nodes, new)
+        ):
+            breaches, shunned = end.breaches.total() - start.breaches.total(), end.shunned - start.shunned
+            yield LawfulMove(mover, kind, nodes, score, traffic[kind], breaches, shunned, end.stranded - start.stranded)
+
+
+def taking(draft: Draft, lawful: LawfulMove, purpose: Purpose) -> Draft:
+    return with_move(draft, move_along(lawful.mover, (lawful.kind,), lawful.nodes), lawful.kind, purpose)
+
+
+def is_on_down_node(draft: Draft, instance: Instance) -> bool:
+    return not all(draft.state.cluster.nodes[name].usable for name in instance.nodes)
+
+
+class Footing(NamedTuple):
+    """How an instance stands on some nodes. The counters go by rule."""
+
+    breaches: Counter[object]
+    closed: Counter[object]
+    shunned: int
+    stranded: int
+
+
+def _standing(draft: Draft, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Footing:
+    roles: list[tuple[Role, str]] = list(zip(ROLES, nodes, strict=False))
+    met = [each for role, node in roles for each in restrictions if node in each.nodes and role in each.roles]
+    down = [not draft.state.cluster.nodes[node].usable for node in nodes]
+    return Footing(
+        breaches=Counter(_rule_of(each) for each in met if each.is_binding),
+        closed=Counter(_rule_of(each) for each in met if each.closed),
+        shunned=sum(each.steers and not each.closed for each in met),
+        # The primary counts twice.
+        stranded=sum(down) + down[0],
+    )
+
+
+def _rule_of(restriction: Restriction) -> object:
+    reason = restriction.reason
+    return (reason.key, reason.tag) if isinstance(reason, Reason) else reason
+
+
+def _is_no_worse(start: Footing, stop: Footing, may_yield: bool) -> bool:
+    """A role may trade places with another that breaks the same rule. What yields is what is not closed."""
+    newly_closed = stop.closed - start.closed
+    if newly_closed.keys() - stop.breaches.keys():
+        return False
+    worse = stop.breaches - start.breaches
+    return not worse or (may_yield and worse.keys().isdisjoint(newly_closed))

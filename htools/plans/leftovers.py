@@ -1,0 +1,56 @@
+"""Why a violation is still there when a plan ends."""
+
+from htools.kernel.columns import usable_nodes
+from htools.kernel.totals import could_ever_hold
+from htools.model.cluster import is_cut_off
+from htools.model.instance import Instance
+from htools.model.outcomes import Stuck
+from htools.model.values import either, replace
+from htools.model.violation import Violation
+from htools.moves.every import kinds_for
+from htools.moves.routes import Route
+from htools.moves.single import best_move, mover_for
+from htools.plans.lawful import is_free_to_move
+from htools.plans.plan import Undone
+from htools.plans.repair import group_of, suspects
+from htools.plans.search import Draft
+
+OF_REDUNDANCY = ("n+1", "stranded")
+
+
+def why_left(draft: Draft, violation: Violation, out_of_budget: bool) -> Undone:
+    state, group = draft.state, group_of(draft.state, violation)
+    if group is None or violation.kind == "tag":
+        return Undone("not-a-placement", violation)
+    if len(usable_nodes(state.columns, group)) < 2 and violation.kind != "offline":
+        return Undone("one-node", violation, group)
+    if violation.kind in OF_REDUNDANCY and not could_ever_hold(state.columns, [group], (), draft.options):
+        return Undone("too-full", violation, group)
+    if out_of_budget:
+        return Undone("budget", violation, group)
+    instances = suspects(draft, violation)
+    free = [each for each in instances if is_free_to_move(draft, each)]
+    if not free:
+        return Undone("fixed", violation, group)
+    if violation.kind in OF_REDUNDANCY:
+        return Undone("gave-up", violation, group)
+    stuck = _stuck(draft, violation, min(free, key=lambda each: not kinds_for(each)))
+    return Undone("stuck" if stuck else "side-effects", violation, group, stuck)
+
+
+def _stuck(draft: Draft, violation: Violation, instance: Instance) -> Stuck | None:
+    """Why the plainest move off the violation's nodes fails, if it does."""
+    if not kinds_for(instance):
+        return Stuck(instance, "immovable")
+    state, group = draft.state, draft.state.cluster.nodes[instance.nodes[0]].group
+    mover = mover_for(state, instance, draft.options)
+    if violation.kind != "offline":
+        binding = tuple(replace(each, closed=each.closed or each.is_binding) for each in mover.restrictions)
+        mover = replace(mover, restrictions=binding, strict=True)
+    route: Route = ("m",)
+    if instance.template == "drbd":
+        primary_leaves = instance.nodes[0] in violation.nodes
+        route = ("f",) if is_cut_off(state.cluster, instance) else ("rf",) if primary_leaves else ("r",)
+    targets = [name for name in usable_nodes(state.columns, group) if name not in instance.nodes]
+    found = either(best_move(mover, group, targets, route))
+    return found if isinstance(found, Stuck) else None

@@ -1,0 +1,224 @@
+"""No violation that moves can mend, by moving the fewest instances."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple, TypeAlias
+
+from returns.curry import partial
+from toolz import groupby, unique
+
+from htools.kernel.columns import usable_nodes
+from htools.kernel.state import State
+from htools.kernel.totals import could_ever_hold
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance, largest_first
+from htools.model.options import restrictions_on
+from htools.model.restriction import ROLES, open_nodes
+from htools.model.rule import violations_of
+from htools.model.values import replace
+from htools.model.violation import Violation
+from htools.moves.routes import MoveKind
+from htools.plans.clearing import Want, clearings, refuges_for
+from htools.plans.lawful import LawfulMove, kinds_open_to, lawful_moves, taking
+from htools.plans.search import Draft, within_budget
+from htools.violations import exceeded_limits, fatal_failures, shared_exclusion_tags
+
+# What a feature finds wrong with nodes, beyond its rules.
+Inspect: TypeAlias = Callable[[Cluster], Iterable[Violation]]
+
+MIGRATIONS: tuple[MoveKind, ...] = ("m", "f")
+# For one violation: the instances that are tried, the targets for each kind of move, and the moves to clear a node.
+MOST_SUSPECTS, MOST_TARGETS, MOST_CLEARED = 24, 3, 3
+# The residents that may be tried to clear a node for one violation.
+EFFORT = 300
+# Each try at a fatal failure is a simulation, so a group is given up after so many of them have defied it.
+MOST_FATAL_TRIED = 6
+
+
+class Task(NamedTuple):
+    violation: Violation
+    kinds: tuple[MoveKind, ...] | None = None
+
+
+def mend(inspect: Inspect, draft: Draft) -> Iterator[Draft]:
+    """The goal. A task that has failed once waits until all others have had their turn."""
+    if not within_budget(draft, 1, 0):
+        return
+    failed: frozenset[Task] = draft.notes or frozenset()
+    waiting = []
+    for task in chain(_urgent_tasks(inspect, draft), _fatal_tasks(draft)):
+        if task in failed:
+            waiting.append(task)
+        else:
+            yield from (replace(each, notes=failed) for each in mendings(inspect, draft, task))
+            failed |= {task}
+    for task in waiting:
+        yield from (replace(each, notes=failed) for each in mendings(inspect, draft, task))
+
+
+def on_offline_nodes(draft: Draft) -> list[Violation]:
+    """One for each instance that has a copy there, the largest first."""
+    cluster = draft.state.cluster
+    offline = {node.name for node in cluster.nodes.itervalues() if node.offline and node.group in draft.groups}
+    hit = [each for each in in_order(cluster.instances) if not offline.isdisjoint(each.nodes)] if offline else []
+    # A mirrored instance has only one place to fail over to, so it chooses first.
+    hit.sort(key=lambda each: (each.template != "drbd", largest_first(each)))
+    return [
+        Violation(kind="offline", nodes=tuple(name for name in each.nodes if name in offline), instances=(each.name,))
+        for each in hit
+    ]
+
+
+def group_of(state: State, violation: Violation) -> str | None:
+    return state.cluster.nodes[violation.nodes[0]].group if violation.nodes else None
+
+
+def suspects(draft: Draft, violation: Violation) -> list[Instance]:
+    """The instances whose move could lessen it."""
+    instances = draft.state.cluster.instances
+    named = [instances[name] for name in violation.instances]
+    if named and violation.kind != "n+1":
+        return named
+    # A failover may fail for want of room on the secondary.
+    nodes = {*violation.nodes, *(node for each in named for node in each.nodes)}
+    residents = (each for each in in_order(instances) if not nodes.isdisjoint(each.nodes))
+    return [*named, *sorted(residents, key=lambda each: (each.nodes[0] not in nodes, largest_first(each)))]
+
+
+def _urgent_tasks(inspect: Inspect, draft: Draft) -> Iterator[Task]:
+    """Migrations take seconds and resyncs may take hours, so all that can leave a dead node do so first."""
+    state, offline = draft.state, on_offline_nodes(draft)
+    yield from (
+        Task(each, MIGRATIONS) for each in offline if state.cluster.instances[each.instances[0]].nodes[0] in each.nodes
+    )
+    yield from map(Task, offline)
+    broken = (violation for rule in draft.options.rules for violation in violations_of(rule, state))
+    for violation in chain(broken, _on_nodes(inspect, state)):
+        if any(state.cluster.nodes[node].group in draft.groups for node in violation.nodes):
+            yield Task(violation)
+
+
+def _fatal_tasks(draft: Draft) -> Iterator[Task]:
+    columns = draft.state.columns
+    for group in draft.groups:
+        if draft.fatal.get(group) and could_ever_hold(columns, [group], (), draft.options):
+            yield from map(Task, islice(fatal_failures(columns, group), MOST_FATAL_TRIED))
+
+
+def _on_nodes(inspect: Inspect, state: State) -> Iterator[Violation]:
+    return chain(shared_exclusion_tags(state.columns), exceeded_limits(state.columns), inspect(state.cluster))
+
+
+def mendings(inspect: Inspect, draft: Draft, task: Task) -> Iterator[Draft]:
+    """The ways to lessen one violation: by one move; after clearing a node; and, off an offline node, by force."""
+    violation, rows = task.violation, draft.state.columns.rows
+    movable = (each for each in suspects(draft, violation) if kinds_open_to(draft, each))
+    instances = list(
+        islice(unique(movable, key=lambda each: (rows.shape_of(each), each.tags, each.nodes)), MOST_SUSPECTS)
+    )
+    direct = _by_one_move(inspect, draft, task, instances, forced=False)
+    yield from direct
+    is_urgent = violation.kind == "offline"
+    yield from (replace(each, urgent=True) for each in direct if is_urgent)
+    if not task.kinds:
+        yield from (replace(each, urgent=is_urgent) for each in _after_clearing(inspect, draft, task, instances))
+    if is_urgent and not task.kinds:
+        yield from (replace(each, urgent=True) for each in _by_one_move(inspect, draft, task, instances, forced=True))
+
+
+def _by_one_move(
+    inspect: Inspect, draft: Draft, task: Task, instances: Sequence[Instance], forced: bool
+) -> list[Draft]:
+    """Those that mend the most first; then those of instances that have moved already; then the cheapest."""
+    violation, moved = task.violation, {each.move.instance.name for each in draft.moves}
+    before, ranked = _damage(inspect, draft, violation), []
+    for instance in instances:
+        moves = lawful_moves(draft, instance, lambda move, _: move.score, task.kinds, forced)
+        for alike in groupby(
+            lambda each: (each.kind, each.breaches, each.shunned, each.stranded),
+            filter(partial(_may_help, violation), moves),
+        ).values():
+            for lawful in alike[:MOST_TARGETS]:
+                after = taking(draft, lawful, violation)
+                relief = _relief(before, _damage(inspect, after, violation), violation, forced)
+                if relief is None:
+                    continue
+                relief -= lawful.breaches + lawful.stranded * (violation.kind == "offline")
+                rank = (
+                    -round(relief, 6),
+                    instance.name not in moved,
+                    lawful.shunned > 0,
+                    lawful.traffic_mib,
+                    lawful.score,
+                )
+                ranked.append((rank, after))
+    return [after for _, after in sorted(ranked, key=lambda each: each[0])]
+
+
+def _may_help(violation: Violation, lawful: LawfulMove) -> bool:
+    if violation.kind == "offline":
+        return lawful.stranded < 0
+    return lawful.breaches < 0 if _is_of_a_rule(violation) else True
+
+
+def _is_of_a_rule(violation: Violation) -> bool:
+    return bool(violation.instances and violation.reason)
+
+
+def _key(violation: Violation) -> tuple[object, ...]:
+    if violation.kind in ("n+1", "lone-node"):
+        return ("n+1",)
+    return violation.kind, violation.nodes, violation.tag, *(miss.nearest.rule for miss in violation.misses)
+
+
+def _damage(inspect: Inspect, draft: Draft, violation: Violation) -> Counter[tuple[object, ...]]:
+    """How much is wrong with the nodes. N+1 is slow to judge, and counts only where it is the violation in hand."""
+    state, group = draft.state, group_of(draft.state, violation)
+    fatal = fatal_failures(state.columns, group) if group and _key(violation) == ("n+1",) else ()
+    damage: Counter[tuple[object, ...]] = Counter()
+    for each in chain(_on_nodes(inspect, state), fatal):
+        # A node that has exactly its reserve is short of it.
+        damage[_key(each)] += int(each.size) + (each.kind == "reserve")
+    return damage
+
+
+def _relief(
+    before: Counter[tuple[object, ...]], after: Counter[tuple[object, ...]], violation: Violation, forced: bool
+) -> float | None:
+    """In whole violations. None if the one in hand is no better, or if another is worse."""
+    mended, worse = before - after, after - before
+    if (worse and not forced) or (_key(violation) in before and _key(violation) not in mended):
+        return None
+    return sum(amount / before[key] for key, amount in mended.items()) - len(worse)
+
+
+def _after_clearing(inspect: Inspect, draft: Draft, task: Task, instances: Sequence[Instance]) -> Iterator[Draft]:
+    violation = task.violation
+    wants, before = list(_wants(draft, violation, instances)), _damage(inspect, draft, violation)
+    every = (found for count in range(1, MOST_CLEARED + 1) for found in clearings(draft, wants, count, frozenset()))
+    for want, cleared in islice(filter(None, islice(every, EFFORT)), MOST_SUSPECTS):
+        if not want.refuge:
+            yield from _by_one_move(inspect, cleared, task, [want.instance], forced=False)
+        elif _relief(before, _damage(inspect, cleared, violation), violation, forced=False):
+            yield cleared
+
+
+def _wants(draft: Draft, violation: Violation, instances: Sequence[Instance]) -> Iterator[Want]:
+    state = draft.state
+    if violation.kind == "n+1":
+        largest = min((state.cluster.instances[name] for name in violation.instances), key=largest_first)
+        yield from refuges_for(state, largest, violation.nodes[0])
+        return
+    for instance in instances[:MOST_TARGETS]:
+        restrictions = [
+            replace(each, closed=each.closed or each.is_binding)
+            for each in restrictions_on(draft.options, state, instance)
+        ]
+        hosts = usable_nodes(state.columns, state.cluster.nodes[instance.nodes[0]].group)
+        for role, node in zip(ROLES, instance.nodes, strict=False):
+            if node in violation.nodes:
+                others = (
+                    name for name in open_nodes(restrictions, role, hosts) if name not in (node, instance.nodes[0])
+                )
+                yield from (Want(instance, name, role) for name in others)

@@ -1,0 +1,132 @@
+"""The fewest moves after which the allocator accepts a request."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import islice, repeat
+from typing import TypeAlias
+
+from returns.curry import partial
+from returns.result import Result
+
+from htools.kernel.bounds.room import emptied
+from htools.kernel.columns import usable_nodes
+from htools.kernel.state import State
+from htools.kernel.totals import could_ever_hold
+from htools.model.instance import largest_first
+from htools.model.options import Options
+from htools.model.outcomes import Denied, Survey
+from htools.model.requests import Allocate, groups_open_to
+from htools.model.restriction import ROLES, open_nodes
+from htools.model.values import either, replace
+from htools.plans.clearing import Tries, Want, clearings, refuges_for
+from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
+from htools.plans.search import Draft, Watch, finished, first_draft, harmless, search, with_move
+
+# The cluster with the instances placed, or the allocator's refusal.
+Ask: TypeAlias = Callable[[State, Options, Sequence[Allocate]], Result[State, Survey | Denied]]
+
+# The most moves for one instance, in the order in which they are tried. Up to four, none is left out.
+DEPTHS = (1, 2, 3, 4, 8, 24)
+# At each depth: how many residents may be tried, and how much of that one question to the allocator costs.
+EFFORT, COST_OF_ASKING = 1200, 12
+# How many nodes are cleared in turn, each with as many moves, before the next number is tried.
+BREADTH = 4
+
+
+def make_room(
+    state: State, options: Options, bounds: Bounds, ask: Ask, requests: Sequence[Allocate], watch: Watch = iter
+) -> MovePlan:
+    first = first_draft(state, options, bounds)
+
+    def accepts(draft: Draft) -> bool:
+        return isinstance(either(ask(draft.state, options, requests)), State)
+
+    if accepts(first):
+        return finished(first, first, (), success=True)
+    if obstacle := _hopeless(first, ask, requests):
+        return finished(first, first, [Undone(obstacle)], success=False)
+    by_size = sorted(requests, key=lambda request: largest_first(request.instance))
+    *_, held = (first, *watch(_holding_each(first, ask, by_size)))
+    # Replayed without the instances that held the room meanwhile.
+    last = harmless(
+        first, reduce(lambda draft, each: with_move(draft, each.move, each.kind, each.purpose), held.moves, first)
+    )
+    if last and accepts(last):
+        return finished(first, last, (), success=True)
+    return finished(first, first, [Undone("gave-up")], success=False)
+
+
+def _hopeless(draft: Draft, ask: Ask, requests: Sequence[Allocate]) -> Obstacle | None:
+    state, empty, unguarded = draft.state, emptied(draft.state), replace(draft.options, check_n1=False)
+    wanted = {
+        group.name
+        for request in requests
+        for group in groups_open_to(state.cluster, request.group if request.group in state.cluster.groups else None)
+    }
+    groups = [name for name in draft.groups if name in wanted]
+    if any(not isinstance(either(ask(empty, unguarded, [each])), State) for each in requests):
+        return "too-large"
+    if all(len(usable_nodes(state.columns, name)) < 2 for name in groups):
+        return "one-node"
+    instances, options = [request.instance for request in requests], draft.options
+    each_fits = all(
+        any(could_ever_hold(state.columns, [name], [each], options) for name in groups) for each in instances
+    )
+    return None if each_fits and could_ever_hold(state.columns, groups, instances, options) else "too-full"
+
+
+def _holding_each(draft: Draft, ask: Ask, requests: Sequence[Allocate]) -> Iterator[Draft]:
+    """Room for one after another. Each is placed, and stays, so that the next does not take its room."""
+    for request in requests:
+        found = next(search(draft, partial(_room_for, ask, request)), None)
+        if found is None:
+            return
+        yield (
+            draft := replace(found, bounds=replace(found.bounds, fixed=found.bounds.fixed | {request.instance.name}))
+        )
+
+
+def _room_for(ask: Ask, request: Allocate, draft: Draft) -> Iterator[Draft]:
+    most = draft.bounds.max_moves
+    for depth in dict.fromkeys(each if most is None else min(each, most - len(draft.moves)) for each in DEPTHS):
+        yield from filter(None, islice(_placed_within(ask, request, draft, depth, frozenset()), EFFORT))
+
+
+def _placed_within(ask: Ask, request: Allocate, draft: Draft, depth: int, spared: frozenset[str]) -> Tries:
+    verdict = either(ask(draft.state, draft.options, [request]))
+    yield from repeat(None, COST_OF_ASKING)
+    if isinstance(verdict, State):
+        yield replace(draft, state=verdict)
+        return
+    survey = verdict.survey if isinstance(verdict, Denied) else verdict
+    wants, homes = _wants(draft, survey) if survey and depth else ([], frozenset[str]())
+    for count in range(1, depth + 1):
+        breadth = BREADTH
+        for found in clearings(draft, wants, count, spared | homes):
+            if found is None:
+                yield None
+                continue
+            want, cleared = found
+            yield from _placed_within(ask, request, cleared, depth - count, spared | {want.node})
+            if not (breadth := breadth - 1):
+                break
+
+
+def _wants(draft: Draft, survey: Survey) -> tuple[list[Want], frozenset[str]]:
+    """Where more room could help, and the nodes that have room already and should keep it."""
+    state, instance = draft.state, survey.instance
+    wants: list[Want] = []
+    homes = set()
+    for no_fit in survey.no_fits:
+        group, last = no_fit.group, no_fit.misses[-1].nearest if no_fit.misses else None
+        is_open = group.name in draft.groups and (survey.named_group or group.alloc_policy != "unallocable")
+        if not is_open or last is None or last.rule == "policy":
+            continue
+        if last.rule == "n+1":
+            homes.add(last.node)
+            left_over = instance if last.instance == instance.name else state.cluster.instances[last.instance]
+            wants += refuges_for(state, left_over, last.source)
+        for role in ROLES[: 1 + (survey.node_count > 1 and (last.rule == "n+1" or last.role == "secondary"))]:
+            hosts = open_nodes(survey.restrictions, role, usable_nodes(state.columns, group.name))
+            wants += (Want(instance, name, role) for name in hosts)
+    return wants, frozenset(homes)

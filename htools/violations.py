@@ -1,0 +1,62 @@
+"""What is wrong with a cluster's nodes, by the same tests that the allocator applies to a placement."""
+
+from collections.abc import Iterable, Iterator
+
+from toolz import groupby
+
+from htools.kernel.columns import Columns, usable_nodes
+from htools.kernel.excess import over_their_limits, short_reserves
+from htools.kernel.n1.outage import escape_trial
+from htools.kernel.n1.redundancy import losses, stranded
+from htools.kernel.score import scope_of
+from htools.kernel.state import State
+from htools.kernel.trial import misses_of
+from htools.model.cluster import in_order
+from htools.model.instance import Instance
+from htools.model.refusals import Miss
+from htools.model.violation import Violation
+
+
+def instances_on_offline_nodes(state: State) -> Iterator[Violation]:
+    for node, hosted in zip(in_order(state.cluster.nodes), state.columns.primaries, strict=True):
+        if node.offline and hosted:
+            yield Violation(kind="offline", nodes=(node.name,), instances=_names(hosted), size=len(hosted))
+
+
+def exceeded_limits(columns: Columns) -> Iterator[Violation]:
+    for kind, find in (("reserve", short_reserves), ("overcommit", over_their_limits)):
+        for excess in find(columns):
+            yield Violation(kind=kind, nodes=(excess.node,), size=excess.need - excess.room, misses=(Miss(1, excess),))
+
+
+def shared_exclusion_tags(columns: Columns) -> Iterator[Violation]:
+    for tag, holders in sorted(columns.holders.items()):
+        for position, together in groupby(lambda holder: holder.position, holders).items():
+            if len(together) > 1:
+                nodes, instances = (columns.layout.names[position],), tuple(holder.instance for holder in together)
+                yield Violation(kind="exclusion", nodes=nodes, instances=instances, size=len(instances) - 1, tag=tag)
+
+
+def fatal_failures(columns: Columns, group: str, score_per_group: bool = False) -> Iterator[Violation]:
+    scope = scope_of(columns, group if score_per_group else None)
+    left_over = groupby(lambda loss: loss.node, losses(columns, scope, group))
+    for node in sorted(left_over, key=columns.layout.position.__getitem__):
+        kind = "lone-node" if usable_nodes(columns, group) == (node,) else "n+1"
+        instances = tuple(sorted(loss.instance for loss in left_over[node]))
+        yield Violation(kind=kind, nodes=(node,), instances=instances, size=len(instances))
+
+
+def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> list[Violation]:
+    fatal = list(fatal_failures(columns, group, score_per_group))
+    # With no second node in the group, that is all there is to say about each instance.
+    alone = stranded(columns, group) if fatal and len(columns.layout.members[group]) > 1 else []
+    return fatal + [_stranded_finding(columns, instance) for instance in alone]
+
+
+def _stranded_finding(columns: Columns, instance: Instance) -> Violation:
+    misses = misses_of(columns, instance, escape_trial(columns, instance))
+    return Violation(kind="stranded", nodes=instance.nodes, instances=(instance.name,), misses=misses)
+
+
+def _names(instances: Iterable[Instance]) -> tuple[str, ...]:
+    return tuple(sorted(instance.name for instance in instances))
