@@ -3,15 +3,22 @@
 import argparse
 import gc
 import sys
-import time
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
 
 from htools.cli.attached import add_live_flag, is_live
-from htools.cli.shell import command_parser, fail, or_fail, print_json, print_warning, read_input
+from htools.cli.shell import command_parser, fail, misused, or_fail, print_json, print_warning, read_input, write_output
+from htools.clones.plan import Plan
+from htools.formats.cib.dates import parse_date
 from htools.formats.cib.reader import MAX_CIB_MIB, plan_cib
-from htools.formats.clones.report import plan_dot, plan_json, plan_text
+from htools.formats.clones.page import plan_page
+from htools.formats.clones.report import Wording, plan_dot, plan_json, plan_text
+from htools.formats.clones.words import in_words
+from htools.model.values import replace
 
 
-def clones_parser() -> argparse.ArgumentParser:
+def clones_parser(for_cib: bool = True) -> argparse.ArgumentParser:
     parser = command_parser(
         "htools clones",
         "Plan where replicated services run, which copies are promoted, and in what order. Nothing is carried out.\n"
@@ -24,6 +31,10 @@ def clones_parser() -> argparse.ArgumentParser:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the plan as JSON")
     output.add_argument("--dot", action="store_true", help="print the graph of actions for Graphviz")
+    parser.add_argument("--html", metavar="FILE", help="also write one self-contained page; - prints that alone")
+    if for_cib:
+        # For services it comes with the allocator's flags.
+        parser.add_argument("--now", metavar="TIME", help="judge rules and failures at this time, not the clock's")
     return parser
 
 
@@ -32,8 +43,9 @@ def main(argv: list[str]) -> int:
     gc.disable()
     parser = clones_parser()
     args, others = parser.parse_known_args(argv)
+    _check_page(parser, args)
     if args.cluster is not None or is_live(args):
-        print_services(parser, argv)
+        print_services(clones_parser(for_cib=False), argv)
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     else:
@@ -44,18 +56,45 @@ def main(argv: list[str]) -> int:
 def print_cib(args: argparse.Namespace) -> None:
     if args.file.lower().endswith(".toml"):
         fail(f"{args.file} lists services, so name their cluster with --cluster or -L")
-    plan = or_fail(plan_cib(read_input(args.file, MAX_CIB_MIB), time.time()))
+    now = datetime.now() if args.now is None else parse_date(args.now, None)
+    if now is None or not 1 < now.year < 9999:
+        misused(f"--now needs a time such as 2030-01-31T12:00:00, not {args.now!r}")
+    data = read_input(args.file, MAX_CIB_MIB)
+    plan = or_fail(plan_cib(data, now if now.tzinfo else now.astimezone(), is_exact=args.now is not None))
+    _write_page(args, plan, in_words)
     if args.json:
         print_json(plan_json(plan))
-    else:
+    elif args.html != "-":
         print(plan_dot(plan) if args.dot else plan_text(plan))
+    _warn(plan.warnings)
+
+
+def _check_page(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+    if args.html == "-" and (args.json or args.dot):
+        parser.error("--html - cannot share stdout with --json or --dot")
+    if args.html not in (None, "-") and Path(args.html).exists():
+        for source in filter(None, (args.file, args.cluster)):
+            if Path(source).exists() and Path(source).samefile(args.html):
+                fail(f"--html would overwrite the input, {source}")
+
+
+def _write_page(args: argparse.Namespace, plan: Plan, word: Wording) -> None:
+    if args.html == "-":
+        sys.stdout.buffer.write(plan_page(plan, word).encode())
+    elif args.html is not None:
+        write_output(args.html, plan_page(plan, word))
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print_warning(warning)
 
 
 def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     # These bring in numpy, which a CIB does not need.
     from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_from
     from htools.formats.services.reader import MAX_SPEC_MIB, read_services
-    from htools.formats.services.report import services_json, services_text, services_warnings
+    from htools.formats.services.report import services_json, services_text, services_warnings, services_wording
     from htools.planning.services.plan import plan_services
 
     add_allocator_flags(parser)
@@ -65,11 +104,12 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     services = or_fail(read_services(read_input(args.file, MAX_SPEC_MIB)))
     allocator = allocator_from(args, cluster_from(args))
     planned = or_fail(plan_services(allocator, services))
+    warnings = tuple(services_warnings(planned))
+    _write_page(args, replace(planned.plan, warnings=warnings), services_wording(planned))
     if args.json:
         print_json(services_json(planned))
-    else:
+    elif args.html != "-":
         print(plan_dot(planned.plan) if args.dot else services_text(planned))
         # Nobody reads the comments of a script that goes down a pipe.
         if args.dot or not sys.stdout.isatty():
-            for warning in services_warnings(planned):
-                print_warning(warning)
+            _warn(warnings)

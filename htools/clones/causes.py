@@ -23,6 +23,8 @@ Kind: TypeAlias = Literal[
     "orphan",
     "target-role",
     "no-room",
+    "capacity",
+    "joint-capacity",
     # For a role.
     "rank",
     "promoted-later",
@@ -41,6 +43,26 @@ Kind: TypeAlias = Literal[
     "blocked",
     "nowhere",
     "loop",
+    "pending",
+    "migration",
+    "no-migration",
+    "aborted-migration",
+    "dangling",
+    "unfenced",
+    "fenced",
+    # For or against fencing a node, or unfencing it.
+    "unseen",
+    "lost",
+    "controller-lost",
+    "rejected",
+    "terminate",
+    "pending-timeout",
+    "failed-action",
+    "still-active",
+    "never-unfenced",
+    "device-changed",
+    "no-device",
+    "nothing-managed",
 ]
 
 

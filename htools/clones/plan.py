@@ -8,10 +8,11 @@ from returns.pipeline import flow
 from returns.pointfree import map_
 from returns.result import Result
 
+from htools.clones.actions.fencing import is_implied
 from htools.clones.actions.graph import TransitionGraph, build_graph
 from htools.clones.actions.logic import Act
 from htools.clones.actions.notifications import Lists
-from htools.clones.actions.transition import PHASES, Transition, transition_to
+from htools.clones.actions.transition import PHASES, transition_to
 from htools.clones.causes import Cause
 from htools.clones.placement.assign import assign_all
 from htools.clones.placement.state import Assignment, Boundless, Room, initial_state
@@ -60,6 +61,14 @@ class Blocked(Struct, frozen=True):
     reason: Cause
 
 
+class FencedNode(Struct, frozen=True):
+    """`action` is `reboot` or `off`, or `on` for a node that is unfenced."""
+
+    node: str
+    action: str
+    reason: Cause
+
+
 class Plan(Struct, frozen=True):
     outcomes: tuple[Outcome, ...]
     # In an order in which they can run.
@@ -67,6 +76,9 @@ class Plan(Struct, frozen=True):
     blocked: tuple[Blocked, ...]
     # What is left of the room that the plan was given.
     room: Room
+    fencing: tuple[FencedNode, ...] = ()
+    # What the input held that has been passed over.
+    warnings: tuple[str, ...] = ()
 
 
 def make_plan(scenario: CloneScenario, room: Room | None = None) -> Result[Plan, BadInput]:
@@ -85,21 +97,34 @@ def _plan(graph: TransitionGraph) -> Plan:
     transition, cluster = graph.transition, graph.transition.cluster
     done = {act: graph.causes[act] for act in graph.acts if act in graph.causes}
     shown = (part for part in cluster.primitives if part.running_on or not part.orphan)
-    outcomes = tuple(_outcome(transition, part, done, graph.blocked) for part in shown)
-    return Plan(outcomes, _actions(cluster, graph), _blocked(cluster, graph), transition.state.room)
+    outcomes = tuple(_outcome(graph, part, done) for part in shown)
+    fencing = tuple(
+        FencedNode(act.node, action, cause)
+        for act, cause in done.items()
+        if act.node and (action := _fence_action(cluster, act))
+    )
+    return Plan(outcomes, _actions(cluster, graph), _blocked(cluster, graph), transition.state.room, fencing)
 
 
-def _outcome(
-    transition: Transition, part: Primitive, done: Mapping[Act, Cause], blocked: Mapping[Act, Cause]
-) -> Outcome:
+def _outcome(graph: TransitionGraph, part: Primitive, done: Mapping[Act, Cause]) -> Outcome:
+    transition, blocked = graph.transition, graph.blocked
     running = transition.cluster.running_role(part)
-    before: dict[str, Role] = dict.fromkeys(part.running_on, "Promoted" if part.promoted else running)
+    seen_on = () if part.remedy == "start" else part.running_on
+    before: dict[str, Role] = dict.fromkeys(seen_on, "Promoted" if part.promoted else running)
     role_after: Mapping[str, Role] = {"demote": running, "stop": "Stopped", "start": running, "promote": "Promoted"}
     acts = [act for task in PHASES for act in transition.work(part, task)]
     after = before | {act.node: role_after[act.task] for act in acts if act.node and act in done}
     forced = [done[act] for act in acts if act in done]
     hindered = [blocked[act] for act in acts if act in blocked]
     reasons = _reasons(transition.state.assignments[part.name], after, forced, hindered)
+    if part.name in graph.migrating:
+        reasons += (Cause("migration"),)
+    elif part.name in graph.restarting:
+        reasons += (graph.restarting[part.name],)
+    # Fencing also ends what the plan does not stop.
+    for node in (node for node in before if node in transition.fenced and after[node] != "Stopped"):
+        after[node] = "Stopped"
+        reasons += (Cause("fenced", node=node),)
     return Outcome(part.name, part.resource, _places(before), _places(after), reasons)
 
 
@@ -125,12 +150,22 @@ def _actions(cluster: WorkingSet, graph: TransitionGraph) -> tuple[Action, ...]:
     metas = {name: meta for top in cluster.scenario.resources for name, meta in _agent_metas(top)}
 
     def action(act: Act) -> Action:
-        resource = cluster.resources[act.subject].resource
+        resource = _shared_name(cluster, act)
         after = tuple(sorted(ids[earlier] for earlier in graph.waits[act]))
         meta = metas.get(act.subject, {}) if act.node else None
         if meta is not None and (notification := graph.notifications.get(act)):
             meta = {**meta, "CRM_meta_notify_type": notification.side, "CRM_meta_notify_operation": notification.task}
             return Action(ids[act], "notify", resource, act.subject, act.node, after, meta, notification.lists)
+        if fence_action := _fence_action(cluster, act):
+            return Action(ids[act], "fence", "", "", act.node, after, {"action": fence_action})
+        if is_implied(graph.transition, act):
+            return Action(ids[act], f"implied-{act.task}", resource, act.subject, act.node, after)
+        if act.task == "start" and act.subject in graph.migrating:
+            return Action(ids[act], "migrated", resource, act.subject, None, after)
+        if meta is not None and act.task.startswith("migrate_"):
+            ends = graph.transition.acts[act.subject]
+            source, target = str(ends["stop"][0].node), str(ends["start"][0].node)
+            meta = {**meta, "CRM_meta_migrate_source": source, "CRM_meta_migrate_target": target}
         return Action(ids[act], act.task, resource, act.subject, act.node, after, meta)
 
     return tuple(map(action, graph.acts))
@@ -138,10 +173,20 @@ def _actions(cluster: WorkingSet, graph: TransitionGraph) -> tuple[Action, ...]:
 
 def _blocked(cluster: WorkingSet, graph: TransitionGraph) -> tuple[Blocked, ...]:
     return tuple(
-        Blocked(act.task, cluster.resources[act.subject].resource, act.subject, act.node, cause)
+        Blocked(act.task, _shared_name(cluster, act), act.subject, act.node, cause)
         for act, cause in graph.blocked.items()
         if act.node and act not in graph.notifications
     )
+
+
+def _shared_name(cluster: WorkingSet, act: Act) -> str:
+    """What is done to a node, or marks a node's progress, has no resource."""
+    return cluster.resources[act.subject].resource if act.subject and act.task != "load-stopped" else ""
+
+
+def _fence_action(cluster: WorkingSet, act: Act) -> str | None:
+    fencing = cluster.scenario.fencing
+    return {"fence": fencing.action, "unfence": "on"}.get(act.task) if fencing else None
 
 
 def _agent_metas(top: Resource) -> Iterator[tuple[str, Mapping[str, str]]]:

@@ -1,6 +1,6 @@
 """What can be placed: primitives, groups of them, and clones of either, each with its present state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -34,9 +34,24 @@ class Primitive(Struct, frozen=True):
     known_on: frozenset[str] = frozenset()
     failed: bool = False
     # What a failure, or a change of its parameters, calls for. A blocked resource waits for an operator.
-    remedy: Literal["restart", "demote", "reload", "block"] | None = None
+    # `start` is for one that only a failed migration may have left on its node: it is started with no stop.
+    remedy: Literal["restart", "demote", "reload", "block", "start"] | None = None
     # It runs, but the configuration has no place for it.
     orphan: bool = False
+
+    # Pickles hold the fields by position, so new ones go last.
+    # Whether it waits until every unclean node is fenced, and until its own node is unfenced.
+    needs_fencing: bool = True
+    needs_unfencing: bool = False
+    is_fence_device: bool = False
+    # What it takes of a node's capacity.
+    utilization: Mapping[str, int] = pmap()
+    allow_migrate: bool = False
+    # The target of a live migration that is half done. It runs on both nodes, and the source comes first.
+    migrating_to: str | None = None
+    # The nodes that it has migrated away from, and where a stop must still clean up.
+    dangling_on: tuple[str, ...] = ()
+    start_pending: bool = False
 
 
 class ResourceGroup(Struct, frozen=True):
@@ -101,6 +116,8 @@ def primitives(resource: Resource) -> tuple[Primitive, ...]:
 
 
 def active_nodes(resource: Resource) -> tuple[str, ...]:
+    if isinstance(resource, Primitive):
+        return resource.running_on
     return tuple(dict.fromkeys(node for part in primitives(resource) for node in part.running_on))
 
 

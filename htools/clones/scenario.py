@@ -1,15 +1,20 @@
 """The engine's whole input: nodes, resources and the constraints between them."""
 
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from pyrsistent import pmap
 
+from htools.clones.causes import Cause
 from htools.clones.resources import Resource, Role
 from htools.clones.scores import Table
 
 Task: TypeAlias = Literal["start", "stop", "promote", "demote"]
 Discovery: TypeAlias = Literal["always", "never", "exclusive"]
 NodeState: TypeAlias = Literal["online", "standby", "maintenance", "shutting down", "joining", "offline"]
+QuorumPolicy: TypeAlias = Literal["stop", "freeze", "demote"]
+PlacementStrategy: TypeAlias = Literal["default", "utilization", "balanced", "minimal"]
 
 
 class ClusterNode(Struct, frozen=True):
@@ -17,6 +22,13 @@ class ClusterNode(Struct, frozen=True):
 
     name: str
     state: NodeState = "online"
+    # Why it must be fenced, if it must. It then takes no resources and cannot act, whatever its state.
+    unclean: Cause | None = None
+    # Why it must be unfenced, if it must.
+    unfence: Cause | None = None
+    is_dc: bool = False
+    capacity: Mapping[str, int] = pmap()
+    attributes: Mapping[str, str] = pmap()
 
 
 class Location(Struct, frozen=True):
@@ -39,6 +51,8 @@ class Colocation(Struct, frozen=True):
     primary_role: Role | None = None
     # Whether a running primary moves for the dependent's sake.
     influence: bool = True
+    # Nodes with the same value of this attribute count as one place.
+    node_attribute: str | None = None
 
 
 class Order(Struct, frozen=True):
@@ -55,6 +69,14 @@ class Order(Struct, frozen=True):
     require_all: bool = True
 
 
+class Fencing(Struct, frozen=True):
+    """How a cluster that has fencing enabled goes about it."""
+
+    action: Literal["reboot", "off"] = "reboot"
+    has_device: bool = True
+    concurrent: bool = True
+
+
 class CloneScenario(Struct, frozen=True):
     nodes: tuple[ClusterNode, ...]
     resources: tuple[Resource, ...]
@@ -65,7 +87,9 @@ class CloneScenario(Struct, frozen=True):
     opt_in: bool = False
     probes: bool = True
     # What the loss of quorum calls for, if it is lost.
-    without_quorum: Literal["stop", "freeze"] | None = None
+    without_quorum: QuorumPolicy | None = None
+    fencing: Fencing | None = None
+    placement_strategy: PlacementStrategy = "default"
 
 
 # The names under which the library exports them, and pickles hold them.

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import TypeAlias
 
 INFINITY = 1_000_000
@@ -50,6 +51,7 @@ def _single(values: Iterable[float]) -> "array[float]":
     return array("f", values)
 
 
+@lru_cache(maxsize=1024)
 def weaken(factor: float, score: int) -> float:
     """The weight that is left of `factor` on the far side of a colocation with this score."""
     return _single([_single([factor * score])[0] / INFINITY])[0]

@@ -48,7 +48,10 @@ def _faults(scenario: CloneScenario) -> Iterator[str]:
     )
     nodes, names = {node.name for node in scenario.nodes}, {each.name for each in resources}
     for part in parts:
-        yield from (f"{part.name} runs on the unknown node {node}" for node in part.running_on if node not in nodes)
+        seen_on = (*part.running_on, *part.dangling_on)
+        yield from (f"{part.name} runs on the unknown node {node}" for node in seen_on if node not in nodes)
+        if part.migrating_to and part.running_on[1:] != (part.migrating_to,):
+            yield f"{part.name} is migrating, so it must run on its source and then on {part.migrating_to}"
     for location in scenario.locations:
         yield from (f"{location.id} names the unknown node {node}" for node in location.scores if node not in nodes)
     for constraint, named in _references(scenario):

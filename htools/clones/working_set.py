@@ -10,7 +10,7 @@ from toolz import concat, groupby, valmap
 
 from htools.clones.causes import Cause
 from htools.clones.resources import Clone, Primitive, Resource, ResourceGroup, Role, active_nodes, children, family
-from htools.clones.scenario import CloneScenario, Colocation, Location, NodeState
+from htools.clones.scenario import CloneScenario, ClusterNode, Colocation, Location
 from htools.clones.scores import INFINITY
 from htools.model.values import replace
 
@@ -20,7 +20,7 @@ ToMember: TypeAlias = Callable[[Sequence[Constraint], ResourceGroup, int], Seque
 
 class WorkingSet(Struct, frozen=True):
     scenario: CloneScenario
-    states: Mapping[str, NodeState]
+    nodes: Mapping[str, ClusterNode]
     available: frozenset[str]
     resources: Mapping[str, Resource]
     primitives: Sequence[Primitive]
@@ -29,6 +29,8 @@ class WorkingSet(Struct, frozen=True):
     # The colocations in which a resource is the dependent, and those in which it is the primary and gives way.
     primaries: Mapping[str, Sequence[Colocation]]
     dependents: Mapping[str, Sequence[Colocation]]
+    # For each attribute that a colocation goes by, and each node: the nodes with the same value.
+    domains: Mapping[str | None, Mapping[str, Sequence[str]]]
 
     def is_promotable(self, resource: Resource) -> bool:
         parent = self.parents.get(resource.name)
@@ -37,11 +39,20 @@ class WorkingSet(Struct, frozen=True):
     def running_role(self, resource: Resource) -> Role:
         return "Unpromoted" if self.is_promotable(resource) else "Started"
 
-    def can_act(self, node: str | None) -> bool:
-        return node is not None and self.states[node] not in ("offline", "joining")
+    def can_act(self, name: str | None) -> bool:
+        node = self.nodes.get(name or "")
+        return node is not None and node.state not in ("offline", "joining") and not node.unclean
 
-    def unavailability(self, node: str) -> Cause:
-        return Cause("unavailable", self.states[node], node=node)
+    def is_unclean(self, name: str | None) -> bool:
+        return name is not None and self.nodes[name].unclean is not None
+
+    def unavailability(self, name: str) -> Cause:
+        node = self.nodes[name]
+        return Cause("unavailable", "unclean" if node.unclean else node.state, node=name)
+
+    def alike(self, node: str, colocation: Colocation) -> Sequence[str]:
+        """The nodes that the colocation does not tell from this one."""
+        return self.domains[colocation.node_attribute][node]
 
 
 def working_set(scenario: CloneScenario) -> WorkingSet:
@@ -55,18 +66,29 @@ def working_set(scenario: CloneScenario) -> WorkingSet:
     own, tops = groupby(lambda each: each.dependent, colocations), scenario.resources
     primaries = _handed_down(tops, own, partial(_member_primaries, own))
     dependents = _handed_down(tops, groupby(lambda each: each.primary, heeded), _member_dependents)
+    attributes = {None, *(each.node_attribute for each in colocations)}
     ranks = valmap(_precedence, resources)
     return WorkingSet(
         scenario,
-        states={node.name: node.state for node in scenario.nodes},
-        available=frozenset(node.name for node in scenario.nodes if node.state == "online"),
+        nodes={node.name: node for node in scenario.nodes},
+        available=frozenset(node.name for node in scenario.nodes if node.state == "online" and not node.unclean),
         resources=resources,
         primitives=[each for each in resources.values() if isinstance(each, Primitive)],
         parents=parents,
         locations=_handed_down(tops, groupby(lambda each: each.resource, scenario.locations), _member_locations),
         primaries={name: sorted(own, key=lambda each: ranks[each.primary]) for name, own in primaries.items()},
         dependents={name: sorted(own, key=lambda each: ranks[each.dependent]) for name, own in dependents.items()},
+        domains={name: _domains(scenario.nodes, name) for name in attributes},
     )
+
+
+def _domains(nodes: Sequence[ClusterNode], attribute: str | None) -> Mapping[str, Sequence[str]]:
+    """The nodes that lack the attribute are alike too."""
+    if attribute is None:
+        return {node.name: (node.name,) for node in nodes}
+    values = {node.name: node.attributes[attribute].lower() for node in nodes if attribute in node.attributes}
+    members = groupby(values.get, [node.name for node in nodes])
+    return {node.name: members[values.get(node.name)] for node in nodes}
 
 
 def _member_links(group: ResourceGroup) -> Iterator[Colocation]:

@@ -1,5 +1,7 @@
 """CIBs for the tests, written as short pieces of XML."""
 
+from datetime import UTC, datetime
+
 from htools.formats.cib.digests import digest
 from htools.formats.cib.reader import plan_cib
 
@@ -40,21 +42,35 @@ def node(histories=None, state='in_ccm="true" crmd="online" join="member" expect
     return f"{state}>{transient}<lrm><lrm_resources>{lrm}</lrm_resources></lrm>"
 
 
-def cib(resources="", constraints="", n1=None, n2=None, more="", **options):
+def cib(resources="", constraints="", n1=None, n2=None, more="", capacities=({}, {}), **options):
     """Two nodes, with no fencing and no probes unless the options say so."""
     options = {"stonith_enabled": "false", "enable_startup_probes": "false"} | options
     states = enumerate((n1 or node(), n2 or node()), 1)
     status = "".join(f'<node_state id="{at}" uname="n{at}" {state}</node_state>' for at, state in states)
+    sized = enumerate((pairs("utilization", each) for each in capacities), 1)
+    nodes = "".join(f'<node id="{at}" uname="n{at}">{capacity}</node>' for at, capacity in sized)
     return f"""<cib have-quorum="1" dc-uuid="1"><configuration>
 <crm_config>{pairs("cluster_property_set", options)}</crm_config>
-<nodes><node id="1" uname="n1"/><node id="2" uname="n2"/></nodes>
+<nodes>{nodes}</nodes>
 <resources>{resources}</resources><constraints>{constraints}</constraints>{more}
 </configuration><status>{status}</status></cib>"""
 
 
+def prefer(resource, where, score=100):
+    return f'<rsc_location id="{resource}-{where}" rsc="{resource}" node="{where}" score="{score}"/>'
+
+
+def order(first, then, kind="Mandatory"):
+    return f'<rsc_order id="{first}-{then}" first="{first}" then="{then}" kind="{kind}"/>'
+
+
+def colocation(dependent, primary, score="INFINITY", more=""):
+    return f'<rsc_colocation id="{dependent}-with" rsc="{dependent}" with-rsc="{primary}" score="{score}" {more}/>'
+
+
 def planned(text):
-    return plan_cib(text.encode(), NOW).unwrap()
+    return plan_cib(text.encode(), datetime.fromtimestamp(NOW, UTC)).unwrap()
 
 
 def refusal(text):
-    return plan_cib(text.encode(), NOW).failure().message
+    return plan_cib(text.encode(), datetime.fromtimestamp(NOW, UTC)).failure().message

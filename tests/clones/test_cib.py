@@ -21,8 +21,7 @@ from tests.clones.scenarios import homes, steps, waits_for
 
 A, B, C = map(primitive, "abc")
 RESTART, MOVE = ["start a n1", "stop a n1"], ["start a n2", "stop a n1"]
-LEFT = entry("migrate_to", more='migrate_target="n2" last-rc-change="5"')
-FENCED = {"resources": primitive("fence", kind="stonith") + A, "stonith_enabled": "true"}
+OWN_SCORE = '<resource_set id="s" score="2"><resource_ref id="a"/></resource_set>'
 
 
 def rule(expression, attributes='score="100"'):
@@ -168,14 +167,11 @@ def test_allow_migrate_is_harmless_until_the_resource_moves():
         (cib(primitive("a", remote_node="guest")), "a guest node"),
         (cib('<primitive id="r" class="ocf" provider="pacemaker" type="remote"/>'), "a remote node"),
         (cib(A, '<rsc_ticket id="t" rsc="a" ticket="site"/>'), "a ticket"),
-        (cib(A, placement_strategy="balanced"), "utilization"),
-        (cib(**FENCED, n1=node(state='in_ccm="false" crmd="offline" expected="member"')), "fencing"),
-        (cib(**FENCED, n1=node({"a": entry("stop", 1)})), "fencing"),
-        (cib(primitive("a", allow_migrate="true"), n1=node({"a": STARTED}, standby="on")), "live migration"),
-        (cib(A, n1=node({"a": entry("migrate_to")})), "live migration"),
-        (cib(A, n1=node({"a": LEFT + entry("stop", call=2)}), n2=node({"a": entry("stop")})), "live migration"),
-        (cib(A, n1=node({"a": entry("start", call=-1, status=-1)})), "a pending action"),
-        (cib(A, rule('<date_expression id="d"/>')), "a rule with a date_expression"),
+        (cib(A, '<rsc_location id="l" rsc-pattern="a" node="n1" score="1"/>'), "rsc-pattern"),
+        (cib(A + B, '<rsc_order id="o" first="a" then="b" first-instance="1"/>'), "first-instance"),
+        (cib(A + B, '<rsc_order id="o" first="a" then="b" patience="1"/>'), "patience"),
+        (cib(A, f'<rsc_colocation id="c" score="1">{OWN_SCORE}</rsc_colocation>'), "a resource set with its own score"),
+        (cib(A, n1=node(shutdown=NOW), shutdown_lock="true"), "shutdown-lock"),
     ],
     ids=lambda value: value[:20],
 )

@@ -6,6 +6,7 @@ from tests.clones.cibs import cib, clone, primitive
 from tests.commands import ROOT, run
 
 CIB, SERVICES = ROOT / "examples/standby.xml", ROOT / "examples/services.toml"
+FENCING, NOON = ROOT / "examples/fencing.xml", ("--now", "2030-01-31T12:00:00Z")
 ON_RACKS = ("--cluster", "examples/racks.json")
 
 
@@ -90,3 +91,44 @@ def test_replicas_keep_off_reserved_nodes(tmp_path):
     elsewhere = cache_nodes(SERVICES.read_text(), "--reservations", state, *now)
     assert len(elsewhere) == 2
     assert elsewhere.isdisjoint(free)
+
+
+@pytest.mark.parametrize(("zone", "is_banned"), [("UTC", False), ("UTC-2", True)])
+def test_now_is_local_time(zone, is_banned):
+    done = run("htools", "clones", FENCING, "--now", "2030-01-31 19:00:00", env={"TZ": zone})
+    assert ("cli-ban-wiki-on-node3" in done.stdout) == is_banned
+
+
+def test_a_bad_time_is_a_usage_error():
+    done = run("htools", "clones", FENCING, "--now", "noon")
+    assert (done.returncode, done.stderr.count("\n"), "not 'noon'" in done.stderr) == (2, 1, True)
+
+
+def test_the_graph_shows_fencing_and_migration():
+    dot = run("htools", "clones", FENCING, *NOON, "--dot").stdout
+    assert '[label="fence node1 (reboot)", shape=octagon' in dot
+    assert '[label="migrate_to wiki on node3 (to node2)", shape=box, color=blue]' in dot
+
+
+def test_the_page_has_the_grid_the_reasons_and_the_order(tmp_path):
+    assert "Actions, in order" in run("htools", "clones", FENCING, *NOON, "--html", tmp_path / "plan.html").stdout
+    page = (tmp_path / "plan.html").read_text()
+    assert '<th>mail</th><td class="leaves">started → none</td><td></td><td class="arrives">none → started' in page
+    assert "the only node left; node1 is unclean" in page
+    assert "<th>6</th><td>start mail on node3</td><td>1-2, 5</td>" in page
+
+
+def test_names_stay_text_in_the_page_and_warnings_go_to_stderr():
+    done = run("htools", "clones", "-", "--html", "-", stdin=cib(primitive("&lt;i>"), **{"&lt;b>": 1}))
+    assert ("<i>" in done.stdout, "<b>" in done.stdout, "start &lt;i&gt; on n1" in done.stdout) == (False, False, True)
+    assert done.stderr == "Warning: the unknown cluster option '<b>' is ignored\n"
+
+
+def test_the_page_does_not_overwrite_the_input(tmp_path):
+    (tmp_path / "cib.xml").write_text(cib())
+    assert run("htools", "clones", tmp_path / "cib.xml", "--html", tmp_path / "cib.xml").returncode == 1
+    assert (tmp_path / "cib.xml").read_text() == cib()
+
+
+def test_services_have_a_page_too():
+    assert "the allocator&#x27;s choice" in run("htools", "clones", SERVICES, *ON_RACKS, "--html", "-").stdout

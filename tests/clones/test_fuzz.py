@@ -2,6 +2,7 @@
 
 import copy
 import random
+from datetime import UTC, datetime
 from xml.etree import ElementTree
 
 from hypothesis import given, settings
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 from returns.pipeline import is_successful
 
 from htools.formats.cib.reader import plan_cib
+from htools.formats.clones.page import plan_page
 from htools.formats.clones.report import plan_dot, plan_text
+from htools.formats.clones.words import in_words
 from htools.formats.clusters import read_cluster
 from htools.formats.services.reader import read_services
 from htools.formats.services.report import services_text
@@ -19,6 +22,7 @@ from htools.planning.services.plan import plan_services
 from tests.commands import ROOT
 
 CIB = (ROOT / "examples/standby.xml").read_bytes()
+FENCING = (ROOT / "examples/fencing.xml").read_bytes()
 SERVICES = (ROOT / "examples/services.toml").read_text()
 RACKS = allocator_for(read_cluster((ROOT / "examples/racks.json").read_bytes()).unwrap().cluster, Options())
 
@@ -74,10 +78,10 @@ def damaged_services(seed):
 
 
 def cib_report(data):
-    outcome = plan_cib(data, 0)
+    outcome = plan_cib(data, datetime(2030, 1, 1, tzinfo=UTC))
     if not is_successful(outcome):
         return outcome.failure().message
-    return plan_text(outcome.unwrap()) + plan_dot(outcome.unwrap())
+    return plan_text(outcome.unwrap()) + plan_dot(outcome.unwrap()) + plan_page(outcome.unwrap(), in_words)
 
 
 def services_report(data):
@@ -88,7 +92,7 @@ def services_report(data):
 @settings(max_examples=400)
 @given(st.integers(0, 10**9))
 def test_a_damaged_cib(seed):
-    assert cib_report(damaged_cib(seed))
+    assert cib_report(damaged_cib(seed, FENCING if seed % 2 else CIB))
 
 
 @settings(max_examples=100)

@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest.mock import patch
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,3 +45,15 @@ def test_losing_a_node_moves_no_instance_on_another(data, count, node_max, total
     running = [node for node in data.draw(st.permutations(settled)) if node != lost or state == "standby"]
     planned = plan(clone("a", total, on=running, **shape), on=nodes(count, **{lost: state}))
     assert [step for step in steps(planned, "stop") if not step.endswith(lost)] == []
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 10**9))
+def test_skipping_to_the_last_trial_changes_no_plan(seed):
+    def decided():
+        planned = make_plan(random_scenario(seed)).unwrap()
+        return planned.actions, [each.after for each in planned.outcomes]
+
+    with patch("htools.clones.placement.instances._last_trial_decides", return_value=False):
+        slow = decided()
+    assert decided() == slow

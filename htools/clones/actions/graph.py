@@ -7,16 +7,19 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from msgspec import Struct
-from toolz import keyfilter
+from toolz import concat, keyfilter
 
+from htools.clones.actions.fencing import fencing_clauses, unfencing_clauses
 from htools.clones.actions.lifecycle import lifecycle
-from htools.clones.actions.logic import Act, Chain, Clause, Implication, closure
+from htools.clones.actions.load import load_clauses, without_swap_loops
+from htools.clones.actions.logic import Act, Chain, Clause, Fact, Implication, closure
+from htools.clones.actions.migration import awaited, carried_out, migration_clauses
 from htools.clones.actions.notifications import NotifyRound, round_chains, rounds
 from htools.clones.actions.ordering import colocation_clauses, order_clauses
-from htools.clones.actions.probes import probe_clauses
+from htools.clones.actions.probes import due_probes, probe_clauses
 from htools.clones.actions.transition import Transition
 from htools.clones.causes import Cause
-from htools.clones.resources import Clone
+from htools.clones.resources import Clone, Resource
 
 Waits: TypeAlias = Mapping[Act, Collection[Act]]
 
@@ -29,6 +32,9 @@ class TransitionGraph(Struct, frozen=True):
     causes: Mapping[Act, Cause]
     notifications: Mapping[Act, NotifyRound]
     blocked: Mapping[Act, Cause]
+    # The steps of each primitive that migrates live, and why the others that might have do not.
+    migrating: Mapping[str, Sequence[Act]]
+    restarting: Mapping[str, Cause]
 
 
 def build_graph(transition: Transition) -> TransitionGraph:
@@ -39,15 +45,35 @@ def build_graph(transition: Transition) -> TransitionGraph:
     needed = keyfilter(lambda act: act.task != "reload" or act._replace(task="stop") not in needed, needed)
     blocked = {act: facts["blocked", act] for act in needed if ("blocked", act) in facts}
     happening = {act: cause for act, cause in needed.items() if act not in blocked}
+    migrating = carried_out(transition, happening, facts)
+    happening |= dict.fromkeys(concat(migrating.values()), Cause("migration"))
+    hindrances = ((name, facts.get(("blocked", steps[0]))) for name, steps in transition.migrations.items())
+    restarting = {name: cause for name, cause in hindrances if cause and cause.kind == "no-migration"}
 
     notifying = [each for each in transition.cluster.scenario.resources if isinstance(each, Clone) and each.notify]
-    all_rounds = [each for clone in notifying for each in rounds(transition, clone, happening)]
+    # Instances are told of a stop on an unclean node even while that node cannot be fenced.
+    told = happening | keyfilter(lambda act: act.task == "stop" and transition.cluster.is_unclean(act.node), needed)
+    all_rounds = [each for clone in notifying for each in rounds(transition, clone, told)]
     chains = [clause for clause in clauses if isinstance(clause, Chain)]
-    waits = _waits(happening, chains, all_rounds)
+    happening = dict.fromkeys(_pending_starts(transition, facts), Cause("pending")) | happening
+    waits = without_swap_loops(_waits(happening, chains, all_rounds, migrating), migrating)
     acts = list(_in_running_order(waits))
     looped = dict.fromkeys(sorted(waits.keys() - set(acts), key=str), Cause("loop"))
     notifications = {notification: each for each in all_rounds for notification in each.notifications}
-    return TransitionGraph(transition, acts, waits, happening, notifications, blocked | looped)
+    return TransitionGraph(transition, acts, waits, happening, notifications, blocked | looped, migrating, restarting)
+
+
+def _pending_starts(transition: Transition, facts: Collection[Fact]) -> Iterator[Act]:
+    """A start that is under way stays in the plan, with its milestones, so that others wait. It forces nothing."""
+    cluster = transition.cluster
+    for part in (each for each in cluster.primitives if each.start_pending and each.managed):
+        for start in (act for act in transition.work(part, "start") if ("blocked", act) not in facts):
+            yield start
+            inner: Resource = part
+            while parent := cluster.parents.get(inner.name):
+                milestones = (*transition.begins(parent, "start"), *transition.ends(parent, "start"))
+                yield from (act for act in milestones if ("blocked", act) not in facts)
+                inner = parent
 
 
 def _clauses(transition: Transition) -> Iterator[Clause]:
@@ -58,17 +84,28 @@ def _clauses(transition: Transition) -> Iterator[Clause]:
         yield from order_clauses(transition, order)
     for colocation in scenario.colocations:
         yield from colocation_clauses(transition, colocation)
-    for resource in scenario.resources if scenario.probes else ():
-        yield from probe_clauses(transition, resource)
+    probes = [due_probes(transition, resource) for resource in scenario.resources]
+    for resource, own in zip(scenario.resources, probes, strict=True):
+        yield from probe_clauses(transition, resource, own)
+    yield from fencing_clauses(transition)
+    yield from unfencing_clauses(transition, list(concat(probes)))
+    yield from migration_clauses(transition)
+    yield from load_clauses(transition)
 
 
-def _waits(happening: Collection[Act], chains: Iterable[Chain], all_rounds: Sequence[NotifyRound]) -> Waits:
+def _waits(
+    happening: Collection[Act],
+    chains: Iterable[Chain],
+    all_rounds: Sequence[NotifyRound],
+    migrating: Mapping[str, Sequence[Act]],
+) -> Waits:
     waits: dict[Act, dict[Act, None]] = {act: {} for act in happening}
     # A phase that notifies is over only when its last notification is confirmed.
     confirmations = {each.milestone: each.closing for each in all_rounds if each.side == "post"}
     for chain in chains:
         for earlier, later in pairwise(act for act in chain.acts if act in happening):
-            waits[later][confirmations.get(earlier, earlier)] = None
+            if first := awaited(migrating, confirmations.get(earlier, earlier), later, chain.is_advisory):
+                waits[later][first] = None
     for chain in round_chains(all_rounds):
         for earlier, later in pairwise(chain.acts):
             waits.setdefault(earlier, {})

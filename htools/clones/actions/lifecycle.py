@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from htools.clones.actions.fencing import is_implied
 from htools.clones.actions.logic import Act, Chain, Clause, blocked, given, if_all, if_any, required
 from htools.clones.actions.transition import PHASES, UPWARD, Transition
 from htools.clones.causes import Cause
@@ -35,9 +36,19 @@ def _needs(transition: Transition, part: Primitive) -> Iterator[Clause]:
     if part.remedy in ("restart", "demote"):
         remedy = stops if part.remedy == "restart" else demotes
         yield from given(required(*remedy, *promotes), Cause("failure" if part.failed else "parameters"))
+    if part.remedy == "start":
+        yield from given(required(*starts), Cause("failure"))
     if part.remedy == "reload" and part.running_on == (assigned.node,):
         yield from given(required(Act("reload", part.name, assigned.node)), Cause("parameters"))
-    if len(part.running_on) > 1:
+    for node in part.dangling_on:
+        yield from given(required(Act("stop", part.name, node)), Cause("dangling", node=node))
+    # A resource that does not wait for fencing is taken to have stopped on an unclean node.
+    counted = [node for node in part.running_on if part.needs_fencing or not transition.cluster.is_unclean(node)]
+    if part.name in transition.migrations:
+        yield from given(required(*stops, *starts, *promotes), Cause("placement"))
+    elif part.migrating_to:
+        yield from given(required(*stops, *promotes), Cause("aborted-migration", node=part.migrating_to))
+    elif len(counted) > 1:
         yield from given(required(*stops, *promotes), Cause("multiple-active"))
     elif assigned.node not in part.running_on:
         yield from given(required(*stops, *starts, *promotes), Cause("placement"))
@@ -51,12 +62,13 @@ def _obstacles(transition: Transition, part: Primitive) -> Iterator[Clause]:
     for act in (act for task in PHASES for act in acts[task]):
         if act.node is None:
             yield from given(blocked(act), hindrance)
-        elif not transition.cluster.can_act(act.node):
+        elif not transition.cluster.can_act(act.node) and not is_implied(transition, act):
             yield from given(blocked(act), transition.cluster.unavailability(act.node))
     if not part.managed:
         yield from given(blocked(*acts["stop"]), hindrance if part.remedy == "block" else Cause("unmanaged", part.name))
     policy = transition.cluster.scenario.without_quorum
-    if part.needs_quorum and (policy == "stop" or (policy == "freeze" and not part.running_on)):
+    may_stay = policy == "freeze" or (policy == "demote" and transition.cluster.is_promotable(part))
+    if policy and part.needs_quorum and not (may_stay and part.running_on):
         yield from given(blocked(*acts["start"]), Cause("no-quorum"))
 
 
@@ -65,8 +77,9 @@ def _restart(transition: Transition, part: Primitive) -> Iterator[Clause]:
     for stop in stops:
         yield Chain([*demotes, stop, *starts, *promotes])
         yield from if_all([*required(stop), *blocked(stop)], blocked(*starts))
-    if stops:
-        yield from if_any(required(*stops), required(*demotes, *starts))
+    if part.running_on:
+        ending = [stop for stop in stops if stop.node in part.running_on]
+        yield from if_any(required(*ending), required(*demotes, *starts))
         # What may not start may not go on running either.
         yield from if_any(required(*starts) + blocked(*starts if part.managed else ()), required(*stops))
     if promotes:

@@ -35,6 +35,8 @@ class Chain(NamedTuple):
     """Those of these actions that happen do so in this order."""
 
     acts: Sequence[Act]
+    # It then does not wait for the stop that follows a live migration.
+    is_advisory: bool = False
 
 
 Clause: TypeAlias = Implication | Chain

@@ -1,6 +1,6 @@
 """Notifications: telling a clone's instances before and after each phase that happens."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from htools.clones.actions.logic import Act, Chain
 from htools.clones.actions.transition import PHASES, Transition
+from htools.clones.causes import Cause
 from htools.clones.resources import Clone, Primitive, primitives
 from htools.clones.scenario import Task
 
@@ -22,6 +23,7 @@ class Party(Struct, frozen=True):
 Lists: TypeAlias = Mapping[str, Sequence[Party]]
 Side: TypeAlias = Literal["pre", "post"]
 _UNDER_WAY: Mapping[Task, str] = {"start": "starting", "stop": "stopping", "promote": "promoting", "demote": "demoting"}
+_OWN_CAUSES = ("placement", "failure", "multiple-active")
 
 
 class NotifyRound(Struct, frozen=True):
@@ -51,11 +53,15 @@ class NotifyRound(Struct, frozen=True):
         return [Act(f"notify {self.side} {self.task}", each.instance, each.node) for each in self.recipients]
 
 
-def rounds(transition: Transition, clone: Clone, happening: Collection[Act]) -> Iterator[NotifyRound]:
+def rounds(transition: Transition, clone: Clone, happening: Mapping[Act, Cause]) -> Iterator[NotifyRound]:
     """The clone's rounds, in the order in which they run."""
     doing = {task: [act for act in transition.work(clone, task) if act in happening] for task in PHASES}
     lists = _lists(primitives(clone), doing)
-    audiences = _audiences(lists)
+    audiences = dict(_audiences(lists))
+    if any(act.node in transition.fenced for act in doing["stop"]):
+        # A fenced instance is announced as stopped to those too that stop only for the sake of others.
+        dragged = [Party(act.subject, act.node) for act in doing["stop"] if happening[act].kind not in _OWN_CAUSES]
+        audiences["stop"] = audiences["stop"][0], [*audiences["stop"][1], *dragged]
     # No agent is run for an unmanaged instance, though the others still find it in their lists.
     managed = {part.name for part in primitives(clone) if part.managed}
     for task in (task for task in PHASES if doing[task]):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from toolz import groupby
-
+from htools.clones.actions.fencing import is_implied
 from htools.clones.actions.logic import Act, Chain, Clause, Fact, Implication, blocked, given, if_all, if_any, required
+from htools.clones.actions.migration import equivalents, held_by
 from htools.clones.actions.transition import UPWARD, Transition
 from htools.clones.causes import Cause
 from htools.clones.resources import (
@@ -43,6 +43,8 @@ def order_clauses(transition: Transition, order: Order) -> Iterator[Clause]:
         mirrored = replace(order, first_task=_OPPOSITE[order.then_task], then_task=_OPPOSITE[order.first_task])
         for first in firsts:
             yield from _either_way(transition, mirrored, then, first)
+            if order.mandatory and order.then_task == "start":
+                yield from held_by(transition, first, mirrored.then_task, then)
 
 
 def _forward(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
@@ -57,8 +59,13 @@ def _forward(transition: Transition, order: Order, first: Resource, then: Resour
         if not order.symmetrical:
             yield from _one_way(transition, order, earlier, later)
             continue
-        triggers = _triggers(transition, order, earlier, later)
-        yield from if_any(required(*triggers), required(*transition.work(later, order.then_task)), cause)
+        triggers = required(*_triggers(transition, order, earlier, later))
+        forced = required(*transition.work(later, order.then_task))
+        if steps := transition.migrations.get(earlier.name):
+            # What migrates live is never down, so it restarts nothing.
+            yield from (rule for trigger in triggers for rule in if_all([trigger, *blocked(*steps)], forced, cause))
+        else:
+            yield from if_any(triggers, forced, cause)
         if order.first_task in UPWARD:
             yield from if_any(blocked(*ends), blocked(*waiting), cause)
 
@@ -70,11 +77,14 @@ def _either_way(transition: Transition, order: Order, first: Resource, then: Res
         if earlier and later is not then:
             yield from _sequence(transition, order, earlier, later)
         if earlier and order.mandatory and order.first_task == "stop" and is_blocked(earlier) and active_nodes(earlier):
-            yield from given(blocked(*transition.openings(later, order.then_task)), Cause("blocked", earlier.name))
+            held = (act for act in transition.openings(later, order.then_task) if not is_implied(transition, act))
+            yield from given(blocked(*held), Cause("blocked", earlier.name))
 
 
 def _sequence(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Chain]:
-    return map(Chain, product(transition.ends(first, order.first_task), transition.begins(then, order.then_task)))
+    pairs = product(transition.ends(first, order.first_task), transition.begins(then, order.then_task))
+    yield from (Chain(pair, is_advisory=not order.mandatory) for pair in pairs)
+    yield from equivalents(transition, first, order.first_task, then, order.then_task)
 
 
 def _pairs(
@@ -145,11 +155,14 @@ def colocation_clauses(transition: Transition, colocation: Colocation) -> Iterat
 def _make_way(
     transition: Transition, leaver: Resource, old_role: Role | None, comer: Resource, new_role: Role | None
 ) -> Iterator[Chain]:
-    """Of two that must be apart, one gives up its role on a node before the other takes up its own there."""
+    """Of two that must be apart, one gives up its role on a node before the other takes up its own there.
+
+    The milestones of a group or clone are on no node, so they are ordered wherever the other one is.
+    """
     ways_out: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["demote"], "Unpromoted": ["stop", "promote"]}
     ways_in: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["promote"], "Unpromoted": ["start", "demote"]}
-    arrivals = [act for task in ways_in.get(new_role, ["start"]) for act in transition.work(comer, task)]
-    by_node = groupby(lambda act: act.node, arrivals)
-    for task in ways_out.get(old_role, ["stop"]):
-        for departure in transition.work(leaver, task):
-            yield from (Chain([departure, arrival]) for arrival in by_node.get(departure.node, ()))
+    departures = [act for task in ways_out.get(old_role, ["stop"]) for act in transition.ends(leaver, task)]
+    arrivals = [act for task in ways_in.get(new_role, ["start"]) for act in transition.begins(comer, task)]
+    for departure, arrival in product(departures, arrivals):
+        if departure.node == arrival.node or None in (departure.node, arrival.node):
+            yield Chain([departure, arrival])

@@ -6,25 +6,31 @@ from htools.clones.actions.logic import Act, Chain, Clause, blocked, given, requ
 from htools.clones.actions.transition import PHASES, Transition
 from htools.clones.causes import Cause
 from htools.clones.placement.state import exclusive_nodes
-from htools.clones.resources import Clone, Instance, Primitive, Resource, active_nodes, primitives
+from htools.clones.resources import Clone, Instance, Primitive, Resource, active_nodes, children, primitives
 
 
-def probe_clauses(transition: Transition, top: Resource) -> Iterator[Clause]:
+def due_probes(transition: Transition, top: Resource) -> list[Act]:
+    nodes = [name for name, node in transition.cluster.nodes.items() if node.state != "offline" and not node.unclean]
+    unknown = _unknown(transition, top, nodes) if transition.cluster.scenario.probes else ()
+    sought = ((part, node) for part, node in unknown if not part.orphan and _is_sought(transition, part, node))
+    return [Act("probe", part.name, node) for part, node in sought]
+
+
+def probe_clauses(transition: Transition, top: Resource, probes: Sequence[Act]) -> Iterator[Clause]:
     """A probe comes before anything else that its resource does, and one that cannot run holds back a first start."""
     followers = [act for task in PHASES for act in transition.begins(top, task)]
-    nodes = [node for node, state in transition.cluster.states.items() if state != "offline"]
-    unreachable = None
-    for part, node in _unknown(transition, top, nodes):
-        if part.orphan or not _is_sought(transition, part, node):
-            continue
-        probe = Act("probe", part.name, node)
+    unreachable: dict[str, Cause] = {}
+    for probe in probes:
         yield from given(required(probe), Cause("unknown-state"))
-        yield from (Chain([probe, follower]) for follower in followers)
-        if transition.cluster.states[node] == "joining":
-            yield from given(blocked(probe), transition.cluster.unavailability(node))
-            unreachable = unreachable if part.running_on else node
-    if unreachable and not active_nodes(top):
-        yield from given(blocked(*transition.openings(top, "start")), Cause("unprobed", node=unreachable))
+        departure = transition.migrations.get(probe.subject, ())[:1]
+        yield from (Chain([probe, follower]) for follower in (*followers, *departure))
+        if probe.node and not transition.cluster.can_act(probe.node):
+            yield from given(blocked(probe), transition.cluster.unavailability(probe.node))
+            unreachable[top.name if isinstance(top, Clone) else probe.subject] = Cause("unprobed", node=probe.node)
+    for name, cause in unreachable.items():
+        held = transition.cluster.resources[name]
+        for each in (each for each in (held, *children(held)) if not active_nodes(each)):
+            yield from given(blocked(*transition.openings(each, "start")), cause)
 
 
 def _unknown(transition: Transition, top: Resource, nodes: Sequence[str]) -> Iterator[tuple[Primitive, str]]:

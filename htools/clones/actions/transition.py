@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from toolz import concat
 
 from htools.clones.actions.logic import Act
+from htools.clones.causes import Cause
 from htools.clones.placement.state import Assignment, PlacementState
 from htools.clones.resources import Primitive, Resource, family, primitives
-from htools.clones.scenario import Task
+from htools.clones.scenario import ClusterNode, Task
 from htools.clones.working_set import WorkingSet
 
 # The phases in their order, each with the milestone that ends it.
@@ -19,6 +21,10 @@ class Transition(Struct, frozen=True):
     cluster: WorkingSet
     state: PlacementState
     acts: Mapping[str, Mapping[Task, Sequence[Act]]]
+    # The unclean nodes that can be fenced.
+    fenced: frozenset[str]
+    # The agent's steps for each primitive that could migrate live. Orders may yet turn that into a stop and a start.
+    migrations: Mapping[str, Sequence[Act]]
 
     def begins(self, resource: Resource, task: Task) -> Sequence[Act]:
         """A primitive's own actions, or the milestone before those of a collective."""
@@ -38,15 +44,46 @@ class Transition(Struct, frozen=True):
 
 
 def transition_to(state: PlacementState) -> Transition:
-    acts = {part.name: _possible_acts(part, state.assignments[part.name]) for part in state.cluster.primitives}
-    return Transition(state.cluster, state, acts)
+    cluster = state.cluster
+    in_turn = concat(map(primitives, state.turns))
+    steps = {part.name: _migration(cluster, part, state.assignments[part.name]) for part in in_turn}
+    acts = {
+        part.name: _possible_acts(part, state.assignments[part.name], bool(steps[part.name]))
+        for part in cluster.primitives
+    }
+    unclean = (node for node in cluster.nodes.values() if node.unclean)
+    fenced = frozenset(node.name for node in unclean if not against_fencing(cluster, node))
+    return Transition(cluster, state, acts, fenced, {name: own for name, own in steps.items() if own})
 
 
-def _possible_acts(part: Primitive, assigned: Assignment) -> Mapping[Task, Sequence[Act]]:
+def against_fencing(cluster: WorkingSet, node: ClusterNode) -> Cause | None:
+    """A partition without quorum may fence only its own members."""
+    if not (cluster.scenario.fencing and cluster.scenario.fencing.has_device):
+        return Cause("no-device")
+    if cluster.scenario.without_quorum and node.state == "offline":
+        return Cause("no-quorum")
+    return None if any(part.managed for part in cluster.primitives) else Cause("nothing-managed")
+
+
+def _migration(cluster: WorkingSet, part: Primitive, assigned: Assignment) -> Sequence[Act]:
+    is_settled = not (part.failed or part.start_pending or part.dangling_on)
+    if not (part.allow_migrate and part.managed and part.running_on and is_settled):
+        return ()
+    source, *others = part.running_on
+    if assigned.node in (None, source) or not cluster.can_act(source):
+        return ()
+    arrival = Act("migrate_from", part.name, assigned.node)
+    if others:
+        return (arrival,) if part.migrating_to == assigned.node else ()
+    return Act("migrate_to", part.name, source), arrival
+
+
+def _possible_acts(part: Primitive, assigned: Assignment, migrates: bool) -> Mapping[Task, Sequence[Act]]:
     home = None if part.remedy == "block" else assigned.node
+    leaving = part.running_on[:1] if migrates else () if part.remedy == "start" else part.running_on
     return {
         "demote": [Act("demote", part.name, node) for node in part.running_on if part.promoted],
-        "stop": [Act("stop", part.name, node) for node in part.running_on],
+        "stop": [Act("stop", part.name, node) for node in dict.fromkeys((*leaving, *part.dangling_on))],
         "start": [Act("start", part.name, home)],
         "promote": [Act("promote", part.name, home if assigned.role == "Promoted" else None)],
     }

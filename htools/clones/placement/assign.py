@@ -7,16 +7,19 @@ from htools.clones.placement.colocated_scores import MergeMode, add_colocated_sc
 from htools.clones.placement.instance_order import precedence
 from htools.clones.placement.instances import distribute
 from htools.clones.placement.node_choice import NO_TERMS, AttemptTerms, choose_node
-from htools.clones.placement.primaries import follow
+from htools.clones.placement.primaries import follow, followed
 from htools.clones.placement.promotion import choose_roles, favour_promotable
+from htools.clones.placement.resource_order import resource_order
 from htools.clones.placement.state import PlacementState
+from htools.clones.placement.utilization import within_capacity
 from htools.clones.resources import Clone, Primitive, Resource, ResourceGroup, is_blocked
 from htools.clones.scores import confine, is_mandatory
 from htools.model.values import replace
 
 
 def assign_all(state: PlacementState) -> PlacementState:
-    return reduce(_assign, sorted(state.cluster.scenario.resources, key=lambda each: -each.priority), state)
+    turns = resource_order(state)
+    return reduce(_assign, turns, replace(state, turns=turns))
 
 
 def _assign(state: PlacementState, resource: Resource, terms: AttemptTerms = NO_TERMS) -> PlacementState:
@@ -51,7 +54,11 @@ def _assign_primitive(state: PlacementState, primitive: Primitive, terms: Attemp
                 trail.append((Cause("dependent", each.dependent), table))
     if primitive.ceiling == "Stopped" or primitive.orphan:
         trail.append((Cause("target-role"), confine(table, ())))
-    return choose_node(state, primitive, trail, terms.preferred)
+    roomiest = None
+    if state.cluster.scenario.placement_strategy != "default":
+        cause, table, roomiest = within_capacity(state, primitive, trail[-1][1])
+        trail.append((cause, table))
+    return choose_node(state, primitive, trail, terms.preferred or roomiest)
 
 
 def _assign_group(state: PlacementState, group: ResourceGroup, terms: AttemptTerms) -> PlacementState:
@@ -77,4 +84,5 @@ def _assign_clone(state: PlacementState, clone: Clone) -> PlacementState:
         state,
         sorted_children=state.sorted_children.set(clone.name, ranked),
         followable=state.followable.set(clone.name, followable),
+        followed=state.followed.set(clone.name, [each for one in ranked for each in followed(state, one, 0)]),
     )

@@ -7,9 +7,19 @@ from toolz import dissoc
 
 from htools.clones.causes import Cause
 from htools.clones.placement.node_choice import AttemptTerms
-from htools.clones.placement.state import PlacementState
-from htools.clones.resources import Clone, Instance, current_node, family, has_failed, is_orphan
-from htools.clones.scores import allows, confine
+from htools.clones.placement.primaries import interleaves
+from htools.clones.placement.state import Boundless, PlacementState
+from htools.clones.resources import (
+    Clone,
+    Instance,
+    ResourceGroup,
+    current_node,
+    family,
+    has_failed,
+    is_orphan,
+    primitives,
+)
+from htools.clones.scores import INFINITY, allows, confine, is_mandatory
 
 Assign: TypeAlias = Callable[[PlacementState, Instance, AttemptTerms], PlacementState]
 # How many more instances each node may take. A node that may take none is left out.
@@ -45,6 +55,12 @@ def _keep_in_place(
     state: PlacementState, instance: Instance, terms: AttemptTerms, vacancies: Vacancies, wanted: int, assign: Assign
 ) -> PlacementState | None:
     """The state with the instance left on its node, unless better nodes have places for all that are still wanted."""
+    node = str(terms.preferred)
+    if sum(vacancies.values()) - vacancies[node] < wanted and _last_trial_decides(state, instance):
+        # Too few places are left elsewhere for the trials to end before this node is the only one.
+        for part in family(instance):
+            state = state.with_table(part, {node: state.tables[part.name].get(node, -INFINITY)})
+        vacancies = {node: vacancies[node]}
     while wanted > 0:
         trial = _attempt(state, instance, vacancies, terms, assign)
         landed = trial.node_of(instance)
@@ -55,6 +71,27 @@ def _keep_in_place(
         # The trial is dropped. The better node would win until it is full, so all its places are reserved for others.
         vacancies, wanted = _fill(vacancies, landed, vacancies[landed]), wanted - vacancies[landed]
     return None
+
+
+def _last_trial_decides(state: PlacementState, instance: Instance) -> bool:
+    """Whether the trials before the one with a single node can neither fail where it succeeds, nor leave a trace."""
+    cluster, parts = state.cluster, primitives(instance)
+    clone = cluster.parents[instance.name]
+    if not isinstance(state.room, Boundless) or cluster.scenario.placement_strategy != "default":
+        return False
+    if isinstance(instance, ResourceGroup) and not (instance.colocated and all(part.managed for part in parts)):
+        return False
+    # The score with which an instance stays is handed on to what must be with its role.
+    followers = (each for each in cluster.scenario.colocations if each.primary == clone.name)
+    if any(each.primary_role and each.score >= INFINITY for each in followers):
+        return False
+    inside = {part.name for part in parts}
+    for each in (each for part in parts for each in cluster.primaries[part.name] if each.primary not in inside):
+        primary = cluster.resources[each.primary]
+        is_paired = isinstance(primary, Clone) and interleaves(cluster.resources[each.dependent], primary)
+        if not state.is_settled(primary) or (is_mandatory(each.score) and (is_paired or each.dependent_role)):
+            return False
+    return True
 
 
 def _attempt(

@@ -1,6 +1,7 @@
 """Choosing a primitive's node from its table, and recording why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cmp_to_key, partial
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from toolz import unique
 
 from htools.clones.causes import Cause
 from htools.clones.placement.state import Assignment, PlacementState
+from htools.clones.placement.utilization import after_taking, compare_capacity
 from htools.clones.resources import Clone, Primitive, current_node
 from htools.clones.scores import Table, allows
 from htools.clones.working_set import WorkingSet
@@ -56,8 +58,20 @@ def choose_node(state: PlacementState, primitive: Primitive, trail: Trail, prefe
 
 
 def _record(state: PlacementState, primitive: Primitive, chosen: Assignment) -> PlacementState:
-    load = {**state.load, chosen.node: state.load[chosen.node] + 1} if chosen.node else state.load
-    return replace(state, assignments=state.assignments.set(primitive.name, chosen), load=load)
+    state = replace(state, assignments=state.assignments.set(primitive.name, chosen))
+    if chosen.node is None:
+        return state
+    load = {**state.load, chosen.node: state.load[chosen.node] + 1}
+    return replace(state, load=load, free=after_taking(state, primitive, chosen.node))
+
+
+def ranked_nodes(state: PlacementState, nodes: Iterable[str], current: str | None) -> list[str]:
+    """Nodes of equal score, in the order that the placement strategy gives them."""
+    strategy = state.cluster.scenario.placement_strategy
+    if strategy == "minimal":
+        return sorted(nodes)
+    ranked = [node for _, _, node in sorted([(state.load[node], node != current, node) for node in nodes])]
+    return sorted(ranked, key=cmp_to_key(partial(compare_capacity, state))) if strategy == "balanced" else ranked
 
 
 def _tiers(
@@ -72,8 +86,7 @@ def _tiers(
             yield (preferred,)
         if current and clings and score > 0 and usable.get(current) == score:
             yield (current,)
-        equals = [(state.load[node], node != current, node) for node, own in usable.items() if own == score]
-        yield [node for _, _, node in sorted(equals)]
+        yield ranked_nodes(state, [node for node, own in usable.items() if own == score], current)
 
 
 def _why_here(node: str, current: str | None, usable: Table) -> Cause:
@@ -103,7 +116,7 @@ def _why_nowhere(
     if primitive.orphan or primitive.ceiling == "Stopped":
         return (Cause("orphan" if primitive.orphan else "target-role"),)
     # What the room has against the best nodes says more than the rules against all the others.
-    nodes = [*primitive.running_on, *(() if refusals else cluster.states)]
+    nodes = [*primitive.running_on, *(() if refusals else cluster.nodes)]
     causes = (_why_not(cluster, primitive, trail, node) for node in nodes)
     # A usable node outscores nothing here: the room refused it.
     against = [*(cause for cause in causes if cause.kind != "outscored"), *refusals]

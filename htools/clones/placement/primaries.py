@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import groupby
+from itertools import filterfalse, groupby
 
-from htools.clones.placement.state import PlacementState
-from htools.clones.resources import Clone, Instance, Primitive, Resource, ResourceGroup, Role
+from toolz import concat
+
+from htools.clones.placement.state import Assignment, PlacementState
+from htools.clones.resources import Clone, Instance, Primitive, Resource, ResourceGroup, Role, primitives
 from htools.clones.scenario import Colocation
 from htools.clones.scores import INFINITY, Table, add, add_on, clamp, confine, has_usable, is_mandatory
 from htools.clones.working_set import WorkingSet
@@ -17,20 +19,21 @@ def follow(state: PlacementState, dependent: Primitive, table: Table, colocation
     if not state.is_settled(primary):
         return table
     if isinstance(primary, Clone):
-        followed = _follow_clone(state, dependent, table, primary, colocation)
+        after = _follow_clone(state, dependent, table, primary, colocation)
     else:
-        followed = _follow_instances(state, dependent, table, [primary], colocation)
+        after = _follow_instances(state, dependent, table, followed(state, primary, colocation.score), colocation)
     may_yield = colocation.dependent_role == "Promoted" or -INFINITY < colocation.score < 0
-    return table if may_yield and not has_usable(followed, state.cluster.available) else followed
+    return table if may_yield and not has_usable(after, state.cluster.available) else after
 
 
-def followed_parts(primary: Instance, score: int) -> Sequence[Primitive]:
-    """The parts that a dependent follows. A mandatory one needs the whole of a group, and so its last member."""
-    if not isinstance(primary, ResourceGroup):
-        return (primary,)
-    if not primary.colocated:
-        return primary.members if score < INFINITY else ()
-    return (primary.members[-1 if score >= INFINITY else 0],)
+def followed(state: PlacementState, primary: Instance, score: int) -> Sequence[Assignment]:
+    """What a dependent follows. A mandatory one needs the whole of a group, and so its last member."""
+    parts = primitives(primary)
+    if isinstance(primary, ResourceGroup) and not primary.colocated:
+        parts = parts if score < INFINITY else ()
+    else:
+        parts = (parts[-1 if score >= INFINITY else 0],)
+    return [state.assignments[part.name] for part in parts]
 
 
 def hosts(state: PlacementState, clone: Clone, role: Role | None = None) -> dict[str, Instance]:
@@ -44,43 +47,41 @@ def hosts(state: PlacementState, clone: Clone, role: Role | None = None) -> dict
 
 
 def _follow_instances(
-    state: PlacementState, dependent: Primitive, table: Table, primaries: Iterable[Instance], colocation: Colocation
+    state: PlacementState, dependent: Primitive, table: Table, assignments: Iterable[Assignment], colocation: Colocation
 ) -> Table:
     if colocation.dependent_role not in (None, dependent.ceiling) or colocation.dependent_role == "Promoted":
         return table
-    assignments = (
-        state.assignments[part.name] for primary in primaries for part in followed_parts(primary, colocation.score)
-    )
-    nodes = [assigned.node for assigned in assignments if colocation.primary_role in (None, assigned.role)]
+    alike, role = state.cluster.domains[colocation.node_attribute], colocation.primary_role
+    places = [alike[each.node] if each.node else () for each in assignments if role is None or each.role == role]
     if colocation.score >= INFINITY:
-        return reduce(confine, ((node,) if node else () for node in nodes), table)
+        return reduce(confine, places, table)
     if colocation.score <= -INFINITY:
-        return add_on(table, dict.fromkeys(filter(None, nodes), -INFINITY))
-    return _lean_towards(state.cluster, table, nodes, colocation.score)
+        return add_on(table, dict.fromkeys(concat(places), -INFINITY))
+    return _lean_towards(state.cluster, table, places, colocation.score)
 
 
-def _lean_towards(cluster: WorkingSet, table: Table, nodes: Sequence[str | None], score: int) -> Table:
-    """Add a finite score on each node in turn. A step that would leave no usable node is skipped."""
-    for is_stopped, run in groupby(nodes, key=lambda node: node is None):
-        if not is_stopped:
-            table = _add_while_usable(cluster, table, filter(None, run), score)
+def _lean_towards(cluster: WorkingSet, table: Table, places: Sequence[Sequence[str]], score: int) -> Table:
+    """Add a finite score on each place in turn. A step that would leave no usable node is skipped."""
+    for is_running, run in groupby(places, key=bool):
+        if is_running:
+            table = _add_while_usable(cluster, table, run, score)
         elif score > 0:
             table = _subtract_while_usable(cluster, table, len(list(run)), score)
     return table
 
 
-def _add_while_usable(cluster: WorkingSet, table: Table, nodes: Iterable[str], score: int) -> Table:
+def _add_while_usable(cluster: WorkingSet, table: Table, places: Iterable[Sequence[str]], score: int) -> Table:
     scores = dict(table)
-    usable = {node for node, own in scores.items() if own >= 0 and node in cluster.available}
-    for node in (node for node in nodes if node in scores):
-        total = add(scores[node], score)
-        if total >= 0 and node in cluster.available:
-            usable.add(node)
-        elif usable <= {node}:
-            continue
-        else:
-            usable.discard(node)
-        scores[node] = total
+    usable = sum(own >= 0 and node in cluster.available for node, own in scores.items())
+    for place in filterfalse(scores.keys().isdisjoint, places):
+        totals, left = {}, usable
+        for node in place:
+            if (own := scores.get(node, -INFINITY)) > -INFINITY:
+                totals[node] = add(own, score)
+                left += (totals[node] >= 0) - (own >= 0) if node in cluster.available else 0
+        if left:
+            scores.update(totals)
+            usable = left
     return scores
 
 
@@ -98,14 +99,14 @@ def _follow_clone(
 ) -> Table:
     if primary.promotable and colocation.primary_role:
         return _follow_role(state, table, primary, colocation)
-    if _interleaves(state.cluster.resources[colocation.dependent], primary):
+    if interleaves(state.cluster.resources[colocation.dependent], primary):
         partner = _partner(state, table, primary)
         if partner is None:
             return confine(table, ()) if colocation.score >= INFINITY else table
-        return _follow_instances(state, dependent, table, [partner], colocation)
+        return _follow_instances(state, dependent, table, followed(state, partner, colocation.score), colocation)
     if colocation.score >= INFINITY:
         return confine(table, hosts(state, primary))
-    return _follow_instances(state, dependent, table, state.sorted_children[primary.name], colocation)
+    return _follow_instances(state, dependent, table, state.followed[primary.name], colocation)
 
 
 def _follow_role(state: PlacementState, table: Table, primary: Clone, colocation: Colocation) -> Table:
@@ -117,7 +118,7 @@ def _follow_role(state: PlacementState, table: Table, primary: Clone, colocation
     ]
     if colocation.score < INFINITY:
         for node, _ in in_role:
-            table = add_on(table, {node: colocation.score})
+            table = add_on(table, dict.fromkeys(state.cluster.alike(node, colocation), colocation.score))
         return table
     if colocation.dependent_role == colocation.primary_role == "Promoted":
         return table
@@ -125,7 +126,7 @@ def _follow_role(state: PlacementState, table: Table, primary: Clone, colocation
     return add_on(confine(table, scores), scores)
 
 
-def _interleaves(dependent: Resource, primary: Clone) -> bool:
+def interleaves(dependent: Resource, primary: Clone) -> bool:
     return isinstance(dependent, Clone) and dependent.interleave and dependent.node_max == primary.node_max
 
 

@@ -9,7 +9,7 @@ from toolz import concat, groupby, merge_with, valmap
 from htools.clones.causes import Cause
 from htools.clones.placement.colocated_scores import MergeMode, add_colocated_scores
 from htools.clones.placement.instance_order import precedence
-from htools.clones.placement.primaries import followed_parts, hosts
+from htools.clones.placement.primaries import followed, hosts
 from htools.clones.placement.state import PlacementState
 from htools.clones.resources import Clone, Instance, Primitive, active_nodes, primitives
 from htools.clones.scenario import Colocation
@@ -92,7 +92,8 @@ def _is_promoted(instance: Instance) -> bool:
 
 
 def _may_promote(state: PlacementState, instance: Instance, rank: int) -> bool:
-    is_frozen = state.cluster.scenario.without_quorum == "freeze" and not _is_promoted(instance)
+    policy = state.cluster.scenario.without_quorum
+    is_frozen = policy == "demote" or (policy == "freeze" and not _is_promoted(instance))
     is_whole = all(state.assignments[part.name].node in state.cluster.available for part in primitives(instance))
     return rank >= 0 and is_whole and not is_frozen
 
@@ -121,25 +122,22 @@ def _pull(state: PlacementState, node: str, colocation: Colocation) -> int:
     primary, role = state.cluster.resources[colocation.primary], colocation.primary_role
     if not state.is_settled(primary):
         return 0
+    alike = state.cluster.alike(node, colocation)
     if isinstance(primary, Clone):
-        is_met = node in hosts(state, primary, role)
+        is_met = not hosts(state, primary, role).keys().isdisjoint(alike)
     else:
-        assignments = (state.assignments[part.name] for part in followed_parts(primary, colocation.score))
-        is_met = any(assigned.node == node and role in (None, assigned.role) for assigned in assignments)
+        assignments = followed(state, primary, colocation.score)
+        is_met = any(assigned.node in alike and role in (None, assigned.role) for assigned in assignments)
     if colocation.dependent_role != "Promoted":
         return -colocation.score if is_met else 0
     return colocation.score if is_met else -INFINITY if colocation.score >= INFINITY else 0
 
 
 def _node_ranks(state: PlacementState, clone: Clone, claims: Sequence[tuple[str, int]]) -> Table:
-    """The clone's table with the claims in it, swayed by what is colocated with its promoted role."""
+    """The clone's table with the claims in it, swayed by the dependents of its promoted role."""
     table, path = state.tables[clone.name], frozenset({clone.name})
     for node, claim in claims:
         table = add_on(table, {node: claim})
-    for each in state.cluster.primaries[clone.name]:
-        if each.dependent_role == "Promoted":
-            mode = MergeMode(binding=each.score >= INFINITY, path=path)
-            table = add_colocated_scores(state, table, each.primary, each, mode)
     for each in state.cluster.dependents[clone.name]:
         if each.primary_role == "Promoted":
             table = add_colocated_scores(state, table, each.dependent, each, MergeMode(gentle=True, path=path))

@@ -42,11 +42,17 @@ class PlacementState(Struct, frozen=True):
     room: Room
     # How many primitives each node has been given.
     load: Mapping[str, int]
+    # What they have left of each node's capacity.
+    free: Mapping[str, Mapping[str, int]]
+    # The top-level resources, in the order of their turns.
+    turns: Sequence[Resource] = ()
     assignments: PMap[str, Assignment] = pmap()
     # The children of each finished group or clone, in their final order.
     sorted_children: PMap[str, Sequence[Instance]] = pmap()
     # For each finished clone, the instances that a dependent can follow, in the same order and with their assignments.
     followable: PMap[str, Sequence[tuple[Instance, Assignment | None]]] = pmap()
+    # For each finished clone, the assignments that a colocation short of mandatory follows one by one.
+    followed: PMap[str, Sequence[Assignment]] = pmap()
     # Those being assigned, where a loop of colocations ends.
     busy: frozenset[str] = frozenset()
 
@@ -67,14 +73,15 @@ class PlacementState(Struct, frozen=True):
 
 
 def initial_state(room: Room, cluster: WorkingSet) -> PlacementState:
-    blank = {} if cluster.scenario.opt_in else dict.fromkeys(cluster.states, 0)
+    blank = {} if cluster.scenario.opt_in else dict.fromkeys(cluster.nodes, 0)
     located: dict[str, Table] = {}
     for name, locations in cluster.locations.items():
         parent = cluster.parents.get(name)
         is_like_parent = parent is not None and locations == cluster.locations[parent.name]
-        located[name] = located[parent.name] if parent and is_like_parent else _located(blank, locations)
+        located[name] = located[parent.name] if parent and is_like_parent else with_locations(blank, locations)
     tables = {name: _with_stickiness(table, cluster.resources[name]) for name, table in located.items()}
-    return PlacementState(cluster, pmap(tables), room, dict.fromkeys(cluster.states, 0))
+    free = {name: node.capacity for name, node in cluster.nodes.items()}
+    return PlacementState(cluster, pmap(tables), room, dict.fromkeys(cluster.nodes, 0), free)
 
 
 def exclusive_nodes(locations: Sequence[Location]) -> set[str] | None:
@@ -83,7 +90,7 @@ def exclusive_nodes(locations: Sequence[Location]) -> set[str] | None:
     return {node for location in marked for node in location.scores} if marked else None
 
 
-def _located(blank: Table, locations: Sequence[Location]) -> Table:
+def with_locations(blank: Table, locations: Sequence[Location]) -> Table:
     table = dict(blank)
     for location in locations:
         if not location.for_promoted:

@@ -9,11 +9,11 @@ from msgspec import Struct
 from toolz import concat
 
 from htools.clones.resources import Clone, Role, family
-from htools.clones.scenario import Colocation, Discovery, Location, Order, Task
-from htools.clones.scores import INFINITY, Table
+from htools.clones.scenario import ClusterNode, Colocation, Discovery, Location, Order, Task
+from htools.clones.scores import Table
 from htools.formats.cib.definitions import Configured, Definitions, read_role
-from htools.formats.cib.document import CibError, constraint_score, describe, flag, one_of, required, score, unsupported
-from htools.formats.cib.nodes import CibCluster, CibNode
+from htools.formats.cib.document import CibError, constraint_score, describe, flag, one_of, required, score
+from htools.formats.cib.nodes import CibCluster
 from htools.formats.cib.rules import matches
 
 # Sets can pair each of their resources with each other.
@@ -61,7 +61,6 @@ def _named(constraint: Element, name: str, targets: Targets) -> Sequence[str]:
 def _sets(constraint: Element, targets: Targets, *plain_keys: str) -> list[ResourceSet]:
     sides = []
     for each in constraint.iterfind("resource_set"):
-        _refuse_overrides(constraint, each)
         names = [
             name for ref in each.iterfind("resource_ref") for name in _named(constraint, required(ref, "id"), targets)
         ]
@@ -76,15 +75,7 @@ def _sets(constraint: Element, targets: Targets, *plain_keys: str) -> list[Resou
     return sides or [_plain_side(constraint, key, targets) for key in plain_keys]
 
 
-def _refuse_overrides(constraint: Element, resource_set: Element) -> None:
-    for key, default in (("score", None), ("kind", "Mandatory"), ("symmetrical", "true"), ("ordering", "group")):
-        if key in resource_set.attrib and resource_set.get(key) != constraint.get(key, default):
-            raise unsupported(f"a resource set with its own {key}", describe(resource_set))
-
-
 def read_locations(constraint: Element, targets: Targets, cluster: CibCluster) -> Iterator[Location]:
-    if "rsc-pattern" in constraint.attrib:
-        raise unsupported("rsc-pattern", describe(constraint))
     sides = _sets(constraint, targets, "rsc")
     discoveries: Mapping[str | None, Discovery] = {"never": "never", "exclusive": "exclusive"}
     discovery = discoveries.get(constraint.get("resource-discovery"), "always")
@@ -102,23 +93,26 @@ def _preferences(constraint: Element, role: Role | None, cluster: CibCluster) ->
         if node in cluster.nodes:
             yield role, {node: points}
     for rule in rules:
-        scores = {
-            name: _rule_score(rule, host) for name, host in cluster.nodes.items() if matches(rule, host.attributes)
-        }
-        if read_role(rule, "role") not in ("Started", "Stopped"):
-            yield read_role(rule, "role"), scores
+        matching = (node for name, node in cluster.nodes.items() if matches(rule, cluster.on(name)))
+        scores = {node.name: _rule_score(rule, node) for node in matching}
+        if read_role(rule, "role") != "Stopped":
+            yield read_role(rule, "role"), {name: points for name, points in scores.items() if points is not None}
 
 
-def _rule_score(rule: Element, host: CibNode) -> int:
+def _rule_score(rule: Element, host: ClusterNode) -> int | None:
     if "score-attribute" not in rule.attrib:
         return constraint_score(rule)
     value = host.attributes.get(required(rule, "score-attribute"))
-    return -INFINITY if value is None else score(value)
+    return score(value) if value else None
+
+
+def is_between_tags(colocation: Element, definitions: Definitions) -> bool:
+    """Pacemaker ignores a colocation that has a tag or a template at both ends."""
+    return all(key in colocation.attrib and colocation.get(key) not in definitions for key in ("rsc", "with-rsc"))
 
 
 def read_colocations(constraint: Element, targets: Targets, definitions: Definitions) -> Iterator[Colocation]:
-    if constraint.get("node-attribute", "#uname") != "#uname":
-        raise unsupported("colocation by node-attribute", describe(constraint))
+    attribute = None if constraint.get("node-attribute") == "#uname" else constraint.get("node-attribute")
     points = constraint_score(constraint, default="0")
     sides = _sets(constraint, targets, "rsc", "with-rsc")
 
@@ -126,7 +120,8 @@ def read_colocations(constraint: Element, targets: Targets, definitions: Definit
         critical = definitions[dependent].meta.get("critical") if definitions[dependent].agent[0] else None
         influence = flag(constraint.get("influence", critical), default=True)
         own_role, their_role = (None if each.role == "Started" else each.role for each in (side, other))
-        return Colocation(required(constraint, "id"), dependent, primary, points, own_role, their_role, influence)
+        name = required(constraint, "id")
+        return Colocation(name, dependent, primary, points, own_role, their_role, influence, attribute)
 
     for side in (side for side in sides if side.sequential):
         pairs = pairwise(side.resources) if points > 0 else combinations(side.resources, 2)

@@ -1,6 +1,7 @@
 """The resources as they are configured, before their history is known."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import TypeAlias
 from xml.etree.ElementTree import Element
 
@@ -11,6 +12,7 @@ from htools.clones.validation import MAX_CLONE_MAX, size_faults
 from htools.formats.cib.document import (
     CibError,
     Values,
+    agent_of,
     describe,
     flag,
     integer,
@@ -18,9 +20,10 @@ from htools.formats.cib.document import (
     required,
     score,
     unsupported,
-    values,
 )
 from htools.formats.cib.nodes import CibCluster
+from htools.formats.cib.options import by_new_names
+from htools.formats.cib.rules import RuleInput, values
 from htools.model.values import replace
 
 _ROLES: Mapping[str, Role] = {
@@ -39,11 +42,15 @@ class ResourceDefinition(Struct, frozen=True):
     """A resource's settings, with all that it inherits."""
 
     # Its class, provider and type.
-    agent: tuple[str | None, ...]
-    meta: Values
-    parameters: Values
-    operations: Sequence[Element]
-    operation_defaults: Values
+    agent: tuple[str | None, ...] = (None, None, None)
+    meta: Values = {}
+    # The elements that it takes its settings from, outermost first. Rules can make its parameters differ by node.
+    sources: Sequence[Element] = ()
+    operations: Sequence[Element] = ()
+    operation_defaults: Element | None = None
+
+    def settings(self, tag: str, given: RuleInput) -> dict[str, str]:
+        return {name: value for source in self.sources for name, value in values(source, tag, given).items()}
 
 
 class Configured(Struct, frozen=True):
@@ -60,29 +67,27 @@ def read_role(element: Element, attribute: str) -> Role | None:
     return one_of(element, attribute, _ROLES, None)
 
 
-def read_definitions(root: Element) -> Definitions:
+def read_definitions(root: Element, now: datetime) -> Definitions:
     templates = {each.get("id"): each for each in root.iterfind("configuration/resources/template")}
+    resource_defaults, operation_defaults = (root.find(f"configuration/{of}_defaults") for of in ("rsc", "op"))
 
-    def define(element: Element, outer: ResourceDefinition) -> Iterator[tuple[str, ResourceDefinition]]:
+    def define(element: Element, outer: Sequence[Element]) -> Iterator[tuple[str, ResourceDefinition]]:
         if "template" in element.attrib and element.get("template") not in templates:
             raise CibError(f"{describe(element)} names the unknown template {element.get('template')}")
-        base = templates[element.get("template")] if "template" in element.attrib else element
-        operations = [*element.iterfind("operations/op"), *base.iterfind("operations/op")]
-        definition = replace(_enter(_enter(outer, base), element), agent=agent_of(base), operations=operations)
+        own = [templates[element.get("template")], element] if "template" in element.attrib else [element]
+        operations = [each for source in reversed(own) for each in source.iterfind("operations/op")]
+        definition = ResourceDefinition(agent_of(own[0]), {}, [*outer, *own], operations, operation_defaults)
+        given = RuleInput(now, agent=definition.agent)
+        meta = {"resource-stickiness": "1"} if outer and outer[0].tag != "group" else {}
+        meta |= values(resource_defaults, "meta_attributes", given) | definition.settings("meta_attributes", given)
+        definition = replace(definition, meta=by_new_names(meta))
         if element.tag == "primitive":
             _refuse_features(element, definition)
         yield required(element, "id"), definition
-        inner = replace(definition, meta={"resource-stickiness": "1", **definition.meta})
         for child in _contents(element):
-            yield from define(child, definition if element.tag == "group" else inner)
+            yield from define(child, definition.sources)
 
-    op, rsc = (values(root.find(f"configuration/{of}_defaults"), "meta_attributes") for of in ("op", "rsc"))
-    defaults = ResourceDefinition((), rsc, {}, (), op)
-    return dict(pair for element in _top_level(root) for pair in define(element, defaults))
-
-
-def agent_of(element: Element) -> tuple[str | None, ...]:
-    return tuple(element.get(key) for key in ("class", "provider", "type"))
+    return dict(pair for element in _top_level(root) for pair in define(element, ()))
 
 
 def _refuse_features(element: Element, definition: ResourceDefinition) -> None:
@@ -94,8 +99,6 @@ def _refuse_features(element: Element, definition: ResourceDefinition) -> None:
         raise unsupported("a resource in a container", describe(element))
     if definition.meta.get("restart-type") == "restart":
         raise unsupported("restart-type", describe(element))
-    if "unfencing" in (definition.meta.get("provides"), definition.meta.get("requires")):
-        raise unsupported("unfencing", describe(element))
 
 
 def _top_level(root: Element) -> list[Element]:
@@ -112,11 +115,6 @@ def _contents(parent: Element) -> list[Element]:
         if each.tag not in allowed.get(parent.tag, ("primitive", "group")):
             raise CibError(f"{describe(each)} cannot be inside {describe(parent)}")
     return [each for each in found if each.tag == "primitive" or _contents(each)]
-
-
-def _enter(outer: ResourceDefinition, element: Element) -> ResourceDefinition:
-    meta, parameters = values(element, "meta_attributes"), values(element, "instance_attributes")
-    return replace(outer, meta={**outer.meta, **meta}, parameters={**outer.parameters, **parameters})
 
 
 def read_resources(root: Element, cluster: CibCluster, definitions: Definitions) -> list[Configured]:
@@ -142,12 +140,12 @@ def _instance(element: Element, cluster: CibCluster, definitions: Definitions) -
     name = required(element, "id")
     meta = definitions[name].meta
     if element.tag == "primitive":
-        return _primitive(name, meta, cluster)
+        return read_primitive(name, definitions[name], cluster)
     members = (required(member, "id") for member in _contents(element))
     return ResourceGroup(
         name,
         name,
-        tuple(_primitive(member, definitions[member].meta, cluster) for member in members),
+        tuple(read_primitive(member, definitions[member], cluster) for member in members),
         priority=score(meta.get("priority")),
         stickiness=score(meta.get("resource-stickiness")),
         ordered=flag(meta.get("ordered"), default=True),
@@ -155,22 +153,36 @@ def _instance(element: Element, cluster: CibCluster, definitions: Definitions) -
     )
 
 
-def _primitive(name: str, meta: Values, cluster: CibCluster) -> Primitive:
+def read_primitive(name: str, definition: ResourceDefinition, cluster: CibCluster) -> Primitive:
+    meta, requires = definition.meta, _requires(definition, cluster)
     target = _ROLES.get(meta.get("target-role", "").lower(), "Started")
+    ceiling: Role = "Promoted" if target == "Started" else target
+    utilization = definition.settings("utilization", RuleInput(cluster.now))
     return Primitive(
         name,
         name,
         priority=score(meta.get("priority")),
         stickiness=score(meta.get("resource-stickiness")),
-        ceiling="Stopped"
-        if flag(cluster.options.get("stop-all-resources"))
-        else "Promoted"
-        if target == "Started"
-        else target,
+        ceiling="Stopped" if flag(cluster.options.get("stop-all-resources")) else ceiling,
         critical=flag(meta.get("critical"), default=True),
         managed=cluster.manages and flag(meta.get("is-managed"), default=True) and not flag(meta.get("maintenance")),
-        needs_quorum=meta.get("requires") != "nothing",
+        needs_quorum=requires != "nothing",
+        needs_fencing=requires in ("fencing", "unfencing"),
+        needs_unfencing=requires == "unfencing",
+        is_fence_device=definition.agent[0] == "stonith",
+        utilization={kind: integer(amount) for kind, amount in utilization.items()},
+        allow_migrate=flag(meta.get("allow-migrate")),
     )
+
+
+def _requires(definition: ResourceDefinition, cluster: CibCluster) -> str:
+    """A fence device cannot wait for what it is there to do."""
+    asked, is_device = definition.meta.get("requires", "").lower(), definition.agent[0] == "stonith"
+    if asked in ("nothing", "quorum", "fencing"):
+        return asked
+    if is_device or cluster.fencing is None:
+        return "quorum"
+    return "unfencing" if cluster.unfences else "fencing"
 
 
 def _clone(element: Element, cluster: CibCluster, definitions: Definitions) -> Configured:
@@ -184,11 +196,12 @@ def _clone(element: Element, cluster: CibCluster, definitions: Definitions) -> C
         raise CibError(f"the clone-max of {describe(element)} is more than the limit of {MAX_CLONE_MAX:,}")
     _check_size(total * len(primitives(template)), cluster)
     classes = {definitions[part.name].agent[0] for part in primitives(template)}
-    unique = flag(meta.get("globally-unique")) and classes.isdisjoint(_PARAMETERLESS)
     node_max = _count(meta, "clone-node-max")
+    unique = flag(meta.get("globally-unique"), default=node_max > 1) and classes.isdisjoint(_PARAMETERLESS)
     if isinstance(template, ResourceGroup):
         # The clone's `ordered` is about its instances, so the group does not inherit it.
-        template = replace(template, ordered=flag(values(inner, "meta_attributes").get("ordered"), default=True))
+        ordered = values(inner, "meta_attributes", RuleInput(cluster.now)).get("ordered")
+        template = replace(template, ordered=flag(ordered, default=True))
     clone = Clone(
         required(element, "id"),
         tuple(numbered(template, number) for number in range(total)),
@@ -197,8 +210,8 @@ def _clone(element: Element, cluster: CibCluster, definitions: Definitions) -> C
         total_min=_count(meta, "clone-min", default=0),
         unique=unique,
         promotable=element.tag == "master" or flag(meta.get("promotable")),
-        promoted_max=_count(meta, "promoted-max", "master-max"),
-        promoted_node_max=_count(meta, "promoted-node-max", "master-node-max"),
+        promoted_max=_count(meta, "promoted-max"),
+        promoted_node_max=_count(meta, "promoted-node-max"),
         notify=flag(meta.get("notify")),
         ordered=flag(meta.get("ordered")),
         interleave=flag(meta.get("interleave")),
@@ -208,5 +221,5 @@ def _clone(element: Element, cluster: CibCluster, definitions: Definitions) -> C
     return Configured(clone, template)
 
 
-def _count(meta: Values, *names: str, default: int = 1) -> int:
-    return next((max(0, integer(meta[name])) for name in names if name in meta), default)
+def _count(meta: Values, name: str, default: int = 1) -> int:
+    return max(0, integer(meta[name])) if name in meta else default

@@ -16,7 +16,7 @@ Values: TypeAlias = Mapping[str, str]
 Choice = TypeVar("Choice")
 
 _TRUE = ("true", "on", "yes", "y", "1")
-FALSE = ("false", "off", "no", "n", "0")
+_FALSE = ("false", "off", "no", "n", "0")
 _SECONDS = {"ms": 0.001, "msec": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600}
 
 
@@ -88,26 +88,9 @@ def one_of(element: Element, attribute: str, choices: Mapping[str, Choice], defa
     return default if text is None else choices[text.lower()]
 
 
-def values(owner: Element | None, tag: str) -> dict[str, str]:
-    """The pairs of all the owner's sets with this tag. The set with the highest score wins, and then the first."""
-    found: dict[str, str] = {}
-    sets = [] if owner is None else owner.findall(tag)
-    for each in sorted(sets, key=_precedence):
-        if each.find("rule") is not None:
-            raise unsupported("a rule in a set of attributes", describe(each))
-        for name, value in ((pair.get("name"), pair.get("value")) for pair in each.findall("nvpair")):
-            if name and value is not None and value.lower() != "#default":
-                found.setdefault(name, value)
-    return found
-
-
-def _precedence(attribute_set: Element) -> tuple[bool, int]:
-    return attribute_set.get("id") != "cib-bootstrap-options", -score(attribute_set.get("score"))
-
-
 def flag(text: str | None, default: bool = False) -> bool:
     word = (text or "").lower()
-    return word in _TRUE or (default and word not in FALSE)
+    return word in _TRUE or (default and word not in _FALSE)
 
 
 def integer(text: str | None, default: int = 0) -> int:
@@ -135,3 +118,11 @@ def seconds(text: str | None) -> float:
     if period := re.fullmatch(r"p(?:(\d+)d)?t?(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?", written):
         return sum(integer(count) * unit for count, unit in zip(period.groups(), (86400, 3600, 60, 1), strict=True))
     return integer(written) * _SECONDS.get(written.lstrip("+0123456789. "), 0)
+
+
+def milliseconds(text: str | None) -> int:
+    return round(seconds(text) * 1000)
+
+
+def agent_of(element: Element) -> tuple[str | None, ...]:
+    return tuple(element.get(key) for key in ("class", "provider", "type"))

@@ -1,92 +1,120 @@
-"""The cluster's options and its nodes."""
+"""The cluster and its nodes: which are up, and which have been lost and must be fenced."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
-from htools.clones.scenario import NodeState
-from htools.formats.cib.document import FALSE, CibError, Values, flag, integer, required, seconds, unsupported, values
-
-# Options that bring in a feature beyond the engine, with the value that leaves it off.
-_FEATURES = {
-    "placement-strategy": ("utilization", ("default",)),
-    "node-health-strategy": ("node health", ("none",)),
-    "shutdown-lock": ("shutdown locking", FALSE),
-}
-
-
-class CibNode(Struct, frozen=True):
-    name: str
-    state: NodeState
-    attributes: Values
-    # Its `lrm_resource` elements.
-    histories: Sequence[Element]
+from htools.clones.causes import Cause
+from htools.clones.scenario import ClusterNode, Fencing, NodeState, QuorumPolicy
+from htools.formats.cib.document import CibError, Values, flag, integer, required, seconds, unsupported
+from htools.formats.cib.rules import RuleInput, values
+from htools.model.values import replace
 
 
 class CibCluster(Struct, frozen=True):
     options: Values
+    now: datetime
     # In the order of the status section, by which anonymous instances are numbered.
-    nodes: Mapping[str, CibNode]
-    # Whether the cluster fences: that is enabled, and there is a device.
-    fences: bool
-    # Whether it manages resources at all.
-    manages: bool
-    now: float
+    nodes: Mapping[str, ClusterNode]
+    # Each node's `lrm_resource` elements.
+    histories: Mapping[str, Sequence[Element]]
+    fencing: Fencing | None
+    # Whether any resource provides or requires unfencing.
+    unfences: bool
+    without_quorum: QuorumPolicy | None
+
+    @property
+    def manages(self) -> bool:
+        """With fencing enabled and no device, it dare not."""
+        return (self.fencing is None or self.fencing.has_device) and not flag(self.options.get("maintenance-mode"))
+
+    def on(self, node: str) -> RuleInput:
+        return RuleInput(self.now, self.nodes[node].attributes)
 
 
-def read_cluster(root: Element, now: float) -> CibCluster:
-    options = values(root.find("configuration/crm_config"), "cluster_property_set")
-    for option, (feature, harmless) in _FEATURES.items():
-        if options.get(option, harmless[0]).lower() not in harmless:
-            raise unsupported(feature, f"{option} is {options[option]}")
-    wants_fencing = flag(options.get("stonith-enabled"), default=True)
-    has_device = root.find("configuration/resources//*[@class='stonith']") is not None
-    fences = wants_fencing and (has_device or flag(options.get("have-watchdog")))
-    manages = fences == wants_fencing and not flag(options.get("maintenance-mode"))
-    return CibCluster(
-        options, _nodes(root, options, fences), fences, manages, integer(root.get("execution-date")) or now
+def read_cluster(root: Element, options: Values, now: datetime) -> CibCluster:
+    cluster = CibCluster(options, now, {}, {}, _fencing(root, options), _unfences(root), _quorum_policy(root, options))
+    statuses = {each.get("id"): each for each in root.iterfind("status/node_state")}
+    position = {node_id: number for number, node_id in enumerate(statuses)}
+    nodes, histories = {}, {}
+    for element in sorted(root.iterfind("configuration/nodes/node"), key=lambda each: position.get(each.get("id"), -1)):
+        status = statuses.get(required(element, "id"))
+        node = _node(root, cluster, element, status)
+        if node.name in nodes:
+            raise CibError("two nodes have the same uname")
+        nodes[node.name] = node
+        # Without fencing, what ran on a node that is gone is taken to have stopped.
+        is_heard = node.state != "offline" or cluster.fencing is not None
+        found = [] if status is None else status.findall("lrm/lrm_resources/lrm_resource")
+        histories[node.name] = found if is_heard else []
+    for remote in root.iterfind("status/node_state[@remote_node='true']/lrm/lrm_resources/lrm_resource/../../.."):
+        raise unsupported("a remote node", remote.get("uname", "with no name"))
+    if flag(options.get("shutdown-lock")):
+        leaving = [name for name, node in nodes.items() if _is_leaving(node.attributes)]
+        locked = [each.get("uname", "") for each in root.iterfind("status/node_state/lrm//*[@shutdown-lock]/../../..")]
+        for name in leaving + locked:
+            raise unsupported("shutdown-lock", f"node {name} has shut down, or is doing so")
+    return replace(cluster, nodes=nodes, histories=histories)
+
+
+def _fencing(root: Element, options: Values) -> Fencing | None:
+    if not flag(options.get("fencing-enabled"), default=True):
+        return None
+    resources = root.iterfind("configuration/resources//primitive")
+    templates = {each.get("id") for each in root.iterfind("configuration/resources/template[@class='stonith']")}
+    has_device = any(each.get("class") == "stonith" or each.get("template", "") in templates for each in resources)
+    return Fencing(
+        "reboot" if options["fencing-action"] == "reboot" else "off",
+        has_device or flag(options.get("have-watchdog")),
+        flag(options.get("concurrent-fencing"), default=True),
     )
 
 
-def _nodes(root: Element, options: Values, fences: bool) -> dict[str, CibNode]:
-    statuses = {each.get("id"): each for each in root.iterfind("status/node_state")}
-    position = {node_id: number for number, node_id in enumerate(statuses)}
-    nodes = []
-    for node in sorted(root.iterfind("configuration/nodes/node"), key=lambda each: position.get(each.get("id"), -1)):
-        name, status = required(node, "uname"), statuses.get(required(node, "id"))
-        if node.get("type") == "remote":
-            raise unsupported("a remote node", name)
-        if status is None and fences and flag(options.get("startup-fencing"), default=True):
-            raise unsupported("fencing", f"the cluster has not yet seen node {name}")
-        nodes.append(_host(root, node, Element("node_state") if status is None else status, fences))
-    for remote in root.iterfind("status/node_state[@remote_node='true']/lrm/lrm_resources/lrm_resource/../../.."):
-        raise unsupported("a remote node", remote.get("uname", "with no name"))
-    joining = [host.name for host in nodes if host.state == "joining"]
-    if joining and seconds(options.get("node-pending-timeout")):
-        raise unsupported("fencing", f"node {joining[0]} is joining, and node-pending-timeout is set")
-    if len(by_name := {host.name: host for host in nodes}) < len(nodes):
-        raise CibError("two nodes have the same uname")
-    return by_name
+def _unfences(root: Element) -> bool:
+    sections = ("resources/", "rsc_defaults")
+    pairs = (root.iterfind(f"configuration/{each}/meta_attributes/nvpair[@value='unfencing']") for each in sections)
+    return any(pair.get("name") in ("provides", "requires") for found in pairs for pair in found)
 
 
-def _host(root: Element, node: Element, status: Element, fences: bool) -> CibNode:
-    name, node_id = required(node, "uname"), required(node, "id")
-    attributes = {
-        **values(node, "instance_attributes"),
-        **values(status.find("transient_attributes"), "instance_attributes"),
-        "#uname": name,
-        "#id": node_id,
-        "#kind": "cluster",
-        "#is_dc": str(root.get("dc-uuid") == node_id).lower(),
-    }
-    is_leaving = attributes.get("shutdown", "0") != "0"
-    if fences and not is_leaving and _is_lost(status, attributes):
-        raise unsupported("fencing", f"node {name} is unclean")
-    state = _state(status, attributes, is_leaving, fences)
-    # Without fencing, what ran on a node that is gone is taken to have stopped.
-    is_heard = state != "offline" or fences
-    return CibNode(name, state, attributes, status.findall("lrm/lrm_resources/lrm_resource") if is_heard else ())
+def _quorum_policy(root: Element, options: Values) -> QuorumPolicy | None:
+    policies: Mapping[str, QuorumPolicy | None] = {"ignore": None, "freeze": "freeze", "demote": "demote"}
+    return None if flag(root.get("have-quorum")) else policies.get(options["no-quorum-policy"], "stop")
+
+
+def _node(root: Element, cluster: CibCluster, element: Element, status: Element | None) -> ClusterNode:
+    name, node_id, options = required(element, "uname"), required(element, "id"), cluster.options
+    if element.get("type") in ("remote", "ping"):
+        raise unsupported(f"a {element.get('type')} node", name)
+    is_dc = root.get("dc-uuid") == node_id
+    built_in = {"#uname": name, "#id": node_id, "#kind": "cluster", "#is_dc": str(is_dc).lower()}
+    built_in |= {"#cluster-name": options["cluster-name"]} if "cluster-name" in options else {}
+    transient = None if status is None else status.find("transient_attributes")
+
+    def both(tag: str) -> dict[str, str]:
+        return values(element, tag, RuleInput(cluster.now)) | values(transient, tag, RuleInput(cluster.now))
+
+    attributes = both("instance_attributes") | built_in
+    if site := attributes.get("site-name", options.get("cluster-name")):
+        attributes["#site-name"] = site
+    capacity = {kind: integer(amount) for kind, amount in both("utilization").items()}
+    node = ClusterNode(name, "offline", is_dc=is_dc, capacity=capacity, attributes=attributes)
+    if status is None:
+        is_feared = cluster.fencing and flag(options.get("startup-fencing"), default=True)
+        return replace(node, unclean=Cause("unseen") if is_feared else None)
+    node = replace(node, state=_state(status, attributes, cluster.fencing is not None))
+    if cluster.fencing is None:
+        return node
+    # A partition that has never had quorum since it started does not fence itself.
+    panics = cluster.without_quorum and options["no-quorum-policy"] in ("fence", "suicide")
+    is_doomed = panics and integer(root.get("no-quorum-panic")) and node.state != "offline"
+    unclean = _why_unclean(cluster, status, attributes)
+    return replace(node, unclean=unclean or (Cause("no-quorum") if is_doomed else None))
+
+
+def _is_leaving(attributes: Values) -> bool:
+    return attributes.get("shutdown", "0") != "0"
 
 
 def _is_up(status: Element, layer: str) -> bool:
@@ -94,25 +122,36 @@ def _is_up(status: Element, layer: str) -> bool:
     return status.get(layer) == "online" or flag(status.get(layer)) or integer(status.get(layer)) > 0
 
 
-def _is_lost(status: Element, attributes: Values) -> bool:
-    is_present = _is_up(status, "in_ccm") and _is_up(status, "crmd")
-    is_doomed = flag(attributes.get("terminate")) or integer(attributes.get("terminate")) > 0
-    if is_doomed:
-        return _is_up(status, "in_ccm") or _is_up(status, "crmd")
-    return status.get("join") == "banned" or (status.get("expected") == "member" and not is_present)
+def _why_unclean(cluster: CibCluster, status: Element, attributes: Values) -> Cause | None:
+    is_member, is_controlled, join = _is_up(status, "in_ccm"), _is_up(status, "crmd"), status.get("join", "")
+    if _is_leaving(attributes):
+        return None
+    if "in_ccm" not in status.attrib:
+        return Cause("unseen")
+    if join == "banned":
+        return Cause("rejected", join)
+    if flag(attributes.get("terminate")) or integer(attributes.get("terminate")) > 0:
+        return Cause("terminate") if is_member or is_controlled or join != "down" else None
+    if status.get("expected", "down") == "down":
+        timeout, since = seconds(cluster.options.get("node-pending-timeout")), integer(status.get("in_ccm"))
+        is_late = timeout and since > 1 and not is_controlled and cluster.now.timestamp() >= since + timeout
+        return Cause("pending-timeout") if is_late else None
+    if not (is_member and is_controlled):
+        return Cause("controller-lost" if is_member else "lost")
+    return None if join in ("member", "pending", "down") else Cause("rejected", join or "unknown")
 
 
-def _state(status: Element, attributes: Values, is_leaving: bool, fences: bool) -> NodeState:
-    layers = [_is_up(status, "in_ccm"), _is_up(status, "crmd")]
-    is_member = all(layers) and status.get("join") == "member"
-    if fences and is_leaving:
-        return "shutting down" if layers[1] else "offline"
-    if fences and any(layers) and not (is_member and status.get("expected") == "member"):
+def _state(status: Element, attributes: Values, fences: bool) -> NodeState:
+    is_member, is_controlled = _is_up(status, "in_ccm"), _is_up(status, "crmd")
+    has_joined = is_member and is_controlled and status.get("join") == "member"
+    if fences and _is_leaving(attributes):
+        return "shutting down" if is_controlled else "offline"
+    if fences and is_member and not (has_joined and status.get("expected", "down") != "down"):
         return "joining"
-    if not is_member:
+    if not has_joined:
         return "offline"
     if flag(attributes.get("maintenance")):
         return "maintenance"
-    if is_leaving:
+    if _is_leaving(attributes):
         return "shutting down"
     return "standby" if flag(attributes.get("standby")) else "online"

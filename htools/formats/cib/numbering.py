@@ -30,9 +30,9 @@ def split_number(name: str, configured: Container[str] = ()) -> tuple[str, int |
     return (parts[1], int(parts[2])) if parts and name not in configured else (name, None)
 
 
-def number_histories(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
+def number_histories(clone: Clone, histories: Sequence[NodeHistory], written_off: Container[NodeHistory]) -> Numbered:
     """Numbers from `clone-max` on are those of orphans."""
-    return _by_own_numbers(clone, histories) if clone.unique else _afresh(clone, histories)
+    return _by_own_numbers(clone, histories) if clone.unique else _afresh(clone, histories, written_off)
 
 
 def _by_own_numbers(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
@@ -45,7 +45,7 @@ def _by_own_numbers(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
     return numbered
 
 
-def _afresh(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
+def _afresh(clone: Clone, histories: Sequence[NodeHistory], written_off: Container[NodeHistory]) -> Numbered:
     """A node's histories go to the instance already active there, or else to the lowest that is not yet active."""
     numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
     residents: dict[str, int] = {}
@@ -53,6 +53,9 @@ def _afresh(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
     spare = count(clone.total_max)
     for history in histories:
         node, is_active = history.node, history.record.is_active
+        if history in written_off:
+            numbered[next(spare)].append(history)
+            continue
         is_second_copy = (history.resource, node) in running
         if not is_active and is_second_copy:
             continue

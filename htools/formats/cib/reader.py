@@ -1,71 +1,81 @@
 """From the bytes of a CIB to its plan."""
 
-from typing import Literal
+from collections.abc import Mapping
+from datetime import datetime
+from typing import get_args
 from xml.etree.ElementTree import Element
 
-from returns.result import Failure, Result, Success
-from toolz import concat
+from returns.result import Failure, Result
+from toolz import concat, dissoc
 
 from htools.clones.plan import Plan, make_plan
-from htools.clones.scenario import CloneScenario
-from htools.formats.cib.constraints import read_colocations, read_locations, read_orders, read_targets
-from htools.formats.cib.definitions import Definitions, read_definitions, read_resources
-from htools.formats.cib.document import CibError, describe, flag, parse, unsupported
-from htools.formats.cib.nodes import CibCluster, read_cluster
+from htools.clones.scenario import CloneScenario, PlacementStrategy
+from htools.formats.cib.constraints import is_between_tags, read_colocations, read_locations, read_orders, read_targets
+from htools.formats.cib.definitions import read_definitions, read_resources
+from htools.formats.cib.document import CibError, describe, flag, integer, parse, unsupported
+from htools.formats.cib.health import health_locations
+from htools.formats.cib.nodes import read_cluster
+from htools.formats.cib.options import check_attributes, read_options
+from htools.formats.cib.rules import RuleInput
 from htools.formats.cib.status import read_status
 from htools.model.values import BadInput, replace
 
 MAX_CIB_MIB = 64
 
+_STRATEGIES: Mapping[str, PlacementStrategy] = {name: name for name in get_args(PlacementStrategy)}
 
-def plan_cib(data: bytes, now: float) -> Result[Plan, BadInput]:
-    """`now`, in seconds since the epoch, decides which failures have expired."""
+
+def plan_cib(data: bytes, now: datetime, is_exact: bool = False) -> Result[Plan, BadInput]:
+    """Rules and failures are judged at `now`. Unless that `is_exact`, the date of a saved scheduler input replaces it.
+
+    Dates that name no offset have that of `now`.
+    """
     try:
         root = parse(data)
-        definitions = read_definitions(root)
-        scenario = _scenario(root, read_cluster(root, now), definitions)
+        scenario, warnings = _scenario(root, (now if is_exact else _execution_date(root, now)).replace(microsecond=0))
     except CibError as error:
         return Failure(BadInput(str(error)))
-    return make_plan(scenario).bind(lambda plan: _unless_migrating(plan, definitions))
+    return make_plan(scenario).map(lambda plan: replace(plan, warnings=warnings))
 
 
-def _scenario(root: Element, cluster: CibCluster, definitions: Definitions) -> CloneScenario:
-    def constraints(tag: str) -> list[Element]:
-        return root.findall(f"configuration/constraints/{tag}")
+def _execution_date(root: Element, now: datetime) -> datetime:
+    seconds = integer(root.get("execution-date"))
+    try:
+        return datetime.fromtimestamp(seconds, now.tzinfo) if seconds else now
+    except (ValueError, OverflowError, OSError):
+        raise CibError(f"the execution-date {seconds} is outside the years 1 to 9999") from None
 
-    for ticket in constraints("rsc_ticket"):
-        raise unsupported("a ticket", describe(ticket))
-    for lifetime in constraints("*[lifetime]"):
-        raise unsupported("a lifetime", describe(lifetime))
+
+def _constraints(root: Element, tag: str) -> list[Element]:
+    found = root.findall(f"configuration/constraints/{tag}")
+    for constraint in found:
+        if tag == "rsc_ticket" or constraint.find("lifetime") is not None:
+            raise unsupported("a ticket" if tag == "rsc_ticket" else "a lifetime", describe(constraint))
+        check_attributes(constraint)
+    return found
+
+
+def _scenario(root: Element, now: datetime) -> tuple[CloneScenario, tuple[str, ...]]:
+    options, definitions = read_options(root, RuleInput(now)), read_definitions(root, now)
+    cluster = read_cluster(root, options.settings, now)
+    _, locations, colocations, orders = (
+        _constraints(root, f"rsc_{kind}") for kind in ("ticket", "location", "colocation", "order")
+    )
     configured = read_resources(root, cluster, definitions)
     status, targets = read_status(cluster, configured, definitions), read_targets(root, configured)
-    locations = concat(read_locations(each, targets, cluster) for each in constraints("rsc_location"))
-    colocations = concat(read_colocations(each, targets, definitions) for each in constraints("rsc_colocation"))
-    return replace(
+    health = health_locations(cluster, [each.resource.name for each in configured], definitions)
+    colocated = {each: list(read_colocations(each, targets, definitions)) for each in colocations}
+    ignored = [each for each, own in colocated.items() if own and is_between_tags(each, definitions)]
+    scenario = replace(
         status,
-        locations=(*locations, *status.locations),
-        colocations=tuple(colocations),
-        orders=tuple(concat(read_orders(each, targets) for each in constraints("rsc_order"))),
+        locations=(*concat(read_locations(each, targets, cluster) for each in locations), *status.locations, *health),
+        colocations=tuple(concat(dissoc(colocated, *ignored).values())),
+        orders=tuple(concat(read_orders(each, targets) for each in orders)),
         opt_in=not flag(cluster.options.get("symmetric-cluster"), default=True),
         probes=flag(cluster.options.get("enable-startup-probes"), default=True),
-        without_quorum=_quorum_policy(root, cluster),
+        without_quorum=cluster.without_quorum,
+        fencing=cluster.fencing,
+        placement_strategy=_STRATEGIES[cluster.options["placement-strategy"]],
     )
-
-
-def _quorum_policy(root: Element, cluster: CibCluster) -> Literal["stop", "freeze"] | None:
-    policy = cluster.options.get("no-quorum-policy", "stop").lower()
-    if flag(root.get("have-quorum")) or policy == "ignore":
-        return None
-    if policy == "demote" or (policy == "suicide" and cluster.fences):
-        raise unsupported(f"no-quorum-policy={policy}", "the cluster has no quorum")
-    return "freeze" if policy == "freeze" else "stop"
-
-
-def _unless_migrating(plan: Plan, definitions: Definitions) -> Result[Plan, BadInput]:
-    """`allow-migrate` matters only to a resource that moves."""
-    for each in plan.outcomes:
-        moves = len(each.before) == len(each.after) == 1 and each.before[0].node != each.after[0].node
-        if moves and flag(definitions[each.resource].meta.get("allow-migrate")):
-            refusal = unsupported("live migration", f"{each.instance} has allow-migrate and must move")
-            return Failure(BadInput(str(refusal)))
-    return Success(plan)
+    slighted = (f"{describe(each)} has a tag or a template at both ends, so Pacemaker ignores it" for each in ignored)
+    return scenario, (*options.warnings, *slighted)

@@ -1,22 +1,75 @@
-"""Rules: which nodes they match, by the nodes' attributes."""
+"""Rules, and the sets of name-value pairs that they switch on and off."""
 
 import re
+from datetime import datetime
 from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from htools.formats.cib.document import CibError, Values, describe, integer, required, unsupported
+from msgspec import Struct
+
+from htools.formats.cib.dates import date_holds
+from htools.formats.cib.document import (
+    CibError,
+    Values,
+    agent_of,
+    describe,
+    integer,
+    milliseconds,
+    one_of,
+    required,
+    score,
+    unsupported,
+)
 
 _COMPARISONS = {"eq": eq, "ne": ne, "lt": lt, "lte": le, "gt": gt, "gte": ge}
 
 
-def matches(element: Element, attributes: Values) -> bool:
-    if element.tag == "expression":
-        return _holds(element, attributes)
-    if element.tag != "rule":
-        raise unsupported(f"a rule with a {element.tag}", describe(element))
-    verdicts = [matches(child, attributes) for child in element]
-    return any(verdicts) if element.get("boolean-op", "").lower() == "or" else all(verdicts)
+class RuleInput(Struct, frozen=True):
+    """What a rule is judged by. Each place where one can stand knows only some of this."""
+
+    now: datetime
+    attributes: Values = {}
+    # A class, provider and type.
+    agent: tuple[str | None, ...] = (None, None, None)
+    # A name, and an interval in milliseconds.
+    operation: tuple[str, int] | None = None
+
+
+def values(owner: Element | None, tag: str, given: RuleInput) -> dict[str, str]:
+    """The pairs of the owner's sets with this tag whose rules hold. The highest score wins, and then the first."""
+    found: dict[str, str] = {}
+    for each in sorted(() if owner is None else owner.findall(tag), key=_precedence):
+        rules = each.findall("rule")
+        if rules and not any(matches(rule, given) for rule in rules):
+            continue
+        for name, value in ((pair.get("name"), pair.get("value")) for pair in each.findall("nvpair")):
+            if name and value is not None and value.lower() != "#default":
+                found.setdefault(name, value)
+    return found
+
+
+def _precedence(attribute_set: Element) -> tuple[bool, int]:
+    return attribute_set.get("id") != "cib-bootstrap-options", -score(attribute_set.get("score"))
+
+
+def matches(element: Element, given: RuleInput) -> bool:
+    match element.tag:
+        case "rule":
+            verdicts = [matches(child, given) for child in element]
+            combine = one_of(element, "boolean-op", {"and": all, "or": any}, all)
+            return combine(verdicts) or not verdicts
+        case "expression":
+            return _holds(element, given.attributes)
+        case "date_expression":
+            return date_holds(element, given.now)
+        case "rsc_expression":
+            return all(wanted in (None, actual) for wanted, actual in zip(agent_of(element), given.agent, strict=True))
+        case "op_expression":
+            name, interval_ms = given.operation or (None, 0)
+            is_timed_so = "interval" not in element.attrib or milliseconds(element.get("interval")) == interval_ms
+            return element.get("name") == name and is_timed_so
+    raise unsupported(f"a rule with a {element.tag}", describe(element))
 
 
 def _holds(expression: Element, attributes: Values) -> bool:

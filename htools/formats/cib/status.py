@@ -1,28 +1,24 @@
-"""Joining the configured resources with their histories: what runs where, and where failures have banned it."""
+"""Joining the configured resources with their histories: what runs where and how it has fared."""
 
-import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from msgspec import Struct
-from toolz import groupby
+from toolz import concat, groupby, unique
 
+from htools.clones.causes import Cause
 from htools.clones.resources import Clone, Instance, Primitive, Resource, ResourceGroup, numbered, primitives
-from htools.clones.scenario import CloneScenario, ClusterNode, Location
-from htools.clones.scores import INFINITY, Table, clamp
-from htools.formats.cib.definitions import Configured, Definitions, ResourceDefinition
-from htools.formats.cib.document import flag, integer, required, score, seconds, unsupported
-from htools.formats.cib.history import HistoryContext, read_history, refuse_lost_migrations
-from htools.formats.cib.nodes import CibCluster, CibNode
+from htools.clones.scenario import CloneScenario, ClusterNode
+from htools.clones.scores import Table
+from htools.formats.cib.definitions import Configured, Definitions, ResourceDefinition, read_primitive
+from htools.formats.cib.document import flag, required, score, unsupported
+from htools.formats.cib.failures import FailCount, fail_counts, failure_bans, forgiven_until, threshold_bans
+from htools.formats.cib.history import HistoryContext, read_history
+from htools.formats.cib.nodes import CibCluster
 from htools.formats.cib.numbering import NodeHistory, number_histories, split_number
+from htools.formats.cib.unfencing import why_unfence
 from htools.model.values import replace
 
-_REMOVED = ResourceDefinition((None, None, None), {}, {}, (), {})
-
-
-class FailCount(Struct, frozen=True):
-    count: int = 0
-    latest: int = 0
+_REMOVED = ResourceDefinition()
 
 
 class StatusContext(Struct, frozen=True):
@@ -37,61 +33,55 @@ class StatusContext(Struct, frozen=True):
 
 def read_status(cluster: CibCluster, configured: Sequence[Configured], definitions: Definitions) -> CloneScenario:
     """The scenario, with no constraints but the bans that failures have earned."""
-    refuse_lost_migrations(cluster.nodes)
     parts = {part.resource: part for each in configured for part in primitives(each.template)}
     owners = {part.resource: each.resource for each in configured for part in primitives(each.template)}
     context = StatusContext(cluster, definitions, parts, owners, _promotion_scores(cluster))
-    histories = [each for host in cluster.nodes.values() for each in _histories(context, host)]
+    reports = [_with_verdict(context, host, _histories(context, host)) for host in cluster.nodes.values()]
+    histories = [each for _, own in reports for each in own]
+    context = replace(context, cluster=replace(cluster, nodes={node.name: node for node, _ in reports}))
 
     by_owner = groupby(lambda each: owners[each.resource].name if each.resource in owners else None, histories)
     resources = [_with_histories(context, each, by_owner.get(each.resource.name, [])) for each in configured]
     resources += _removed(context, by_owner.get(None, []))
-    bans = (*_failure_bans(context, histories), *_threshold_bans(context, histories))
-    resting = {each.node for each in histories if each.record.policy == "standby"}
-    nodes = (ClusterNode(name, "standby" if name in resting else host.state) for name, host in cluster.nodes.items())
+    bans = (*failure_bans(cluster, owners, histories), *threshold_bans(cluster, definitions, owners, histories))
+    devices = [part for each in configured for part in primitives(each.resource) if part.is_fence_device]
+    nodes = (replace(node, unfence=why_unfence(cluster, definitions, devices, node, own)) for node, own in reports)
     return CloneScenario(tuple(nodes), tuple(resources), bans)
 
 
-def _account(owners: Mapping[str, Resource], name: str) -> str:
-    """The name under which a history's failures are counted. Only a unique instance has a count of its own."""
-    resource = split_number(name, owners)[0]
-    owner = owners.get(resource)
-    return name if isinstance(owner, Clone) and owner.unique else resource
+def _with_verdict(
+    context: StatusContext, node: ClusterNode, histories: Iterable[NodeHistory]
+) -> tuple[ClusterNode, Sequence[NodeHistory]]:
+    """What the node's histories mean for the node itself. Once it is unclean, fencing settles all further failures."""
+    heeded = []
+    for each in histories:
+        record, part = each.record, context.parts.get(each.resource)
+        is_managed = (part.managed if part else context.cluster.manages) and not _in_maintenance(node)
+        if node.state == "offline" and record.is_active and is_managed and not node.unclean:
+            node = replace(node, unclean=Cause("still-active", each.resource))
+        if node.unclean:
+            record = replace(record, policy=None)
+        elif record.policy == "fence" and record.failed_operation:
+            node = replace(node, unclean=Cause("failed-action", f"{record.failed_operation[0]} of {each.resource}"))
+        elif record.policy == "standby" and node.state == "online":
+            node = replace(node, state="standby")
+        heeded.append(replace(each, record=record))
+    return node, heeded
 
 
-def _failures(host: CibNode, owners: Mapping[str, Resource]) -> Mapping[str, FailCount]:
-    """The node's fail counts by account, each summed over the operations."""
-    found: dict[str, FailCount] = {}
-    for attribute, value in host.attributes.items():
-        if parts := re.match(r"(fail-count|last-failure)-([^#]+)", attribute):
-            account = _account(owners, parts[2])
-            known = found.get(account, FailCount())
-            if parts[1] == "fail-count":
-                found[account] = replace(known, count=clamp(known.count + score(value)))
-            else:
-                found[account] = replace(known, latest=max(known.latest, integer(value)))
-    return found
+def _in_maintenance(node: ClusterNode) -> bool:
+    return flag(node.attributes.get("maintenance"))
 
 
-def _forgiven_until(cluster: CibCluster, definition: ResourceDefinition, failures: FailCount) -> float:
-    """Failures on a node expire together, once the last of them is older than the `failure-timeout`."""
-    timeout = seconds(definition.meta.get("failure-timeout"))
-    can_expire = timeout > 0 and not any(each.get("on-fail") == "block" for each in definition.operations)
-    is_recent = failures.count > 0 and not 0 < failures.latest < cluster.now - timeout
-    return cluster.now - timeout if can_expire and not is_recent else -math.inf
-
-
-def _histories(context: StatusContext, host: CibNode) -> Iterator[NodeHistory]:
-    cluster, parts, failures = context.cluster, context.parts, _failures(host, context.owners)
-    for history in host.histories:
+def _histories(context: StatusContext, host: ClusterNode) -> Iterator[NodeHistory]:
+    cluster, parts, failures = context.cluster, context.parts, fail_counts(host, context.owners)
+    for history in cluster.histories[host.name]:
         name = required(history, "id")
         resource = split_number(name, parts)[0]
         definition = context.definitions.get(resource, _REMOVED)
         managed = parts[resource].managed if resource in parts else cluster.manages
-        forgiven_until = _forgiven_until(cluster, definition, failures.get(name) or failures.get(resource, FailCount()))
-        record = read_history(history, HistoryContext(definition, managed, cluster.fences, forgiven_until))
-        if managed and (record.policy == "fence" or (record.is_active and host.state == "offline")):
-            raise unsupported("fencing", f"{name} cannot be stopped on {host.name} without it")
+        expiry = forgiven_until(cluster, definition, failures.get(name) or failures.get(resource, FailCount()))
+        record = read_history(history, HistoryContext(cluster, host.name, name, definition, managed, expiry))
         if record.role is not None:
             yield NodeHistory(host.name, name, resource, record)
 
@@ -109,11 +99,20 @@ def _with_histories(context: StatusContext, configured: Configured, histories: S
     clone = configured.resource
     if not isinstance(clone, Clone):
         return _fill(context, clone, histories, None)
-    by_number = number_histories(clone, histories)
+    by_number = number_histories(clone, histories, _written_off(context, clone, histories))
     instances = dict(enumerate(clone.instances))
     instances |= {number: numbered(configured.template, number, orphan=True) for number in by_number - instances.keys()}
     filled = (_fill(context, instances[number], by_number.get(number, ()), clone) for number in sorted(instances))
     return replace(clone, instances=tuple(filled))
+
+
+def _written_off(context: StatusContext, clone: Clone, histories: Sequence[NodeHistory]) -> set[NodeHistory]:
+    """Copies on lost nodes that need no fencing. They take up no instance number, unless each node has its own."""
+    nodes = context.cluster.nodes
+    if clone.total_max == len(nodes):
+        return set()
+    lost = (each for each in histories if nodes[each.node].unclean or nodes[each.node].state == "offline")
+    return {each for each in lost if not context.parts[each.resource].needs_fencing}
 
 
 def _fill(
@@ -146,32 +145,61 @@ def _scores_of(context: StatusContext, part: Primitive, histories: Sequence[Node
 
 
 def _with_state(context: StatusContext, part: Primitive, histories: Sequence[NodeHistory]) -> Primitive:
+    nodes = context.cluster.nodes
     active = [each for each in histories if each.record.is_active]
-    part = replace(part, known_on=frozenset(each.node for each in histories))
-    if not active:
-        return part
-    nodes = [context.cluster.nodes[each.node] for each in active]
-    policies = {each.record.policy for each in active} - {None}
-    changes = {each.record.change for each, host in zip(active, nodes, strict=True) if host.state == "online"}
+    running_on = _running_on(context, part, histories)
     part = replace(
         part,
-        running_on=tuple(dict.fromkeys(host.name for host in nodes)),
-        promoted=any(each.record.role == "Promoted" for each in active),
-        managed=part.managed and not any(host.state == "maintenance" for host in nodes),
-        failed=bool(policies),
+        known_on=frozenset(each.node for each in histories),
+        dangling_on=tuple(filter(None, (each.record.migration.dangling_on for each in histories))),
     )
+    if not running_on:
+        return part
+    policies = {each.record.policy for each in active} - {None}
+    policies |= {"restart" for each in histories if each.record.migration.has_failed}
+    watched = (each for each in active if nodes[each.node].state == "online" and not nodes[each.node].unclean)
+    changes = {each.record.change for each in watched}
+    part = replace(
+        part,
+        running_on=running_on,
+        promoted=any(each.record.role == "Promoted" for each in active),
+        managed=part.managed and not any(_in_maintenance(nodes[node]) for node in running_on),
+        failed=bool(policies),
+        start_pending=any(each.record.start_pending for each in active),
+    )
+    if not active and not any(each.record.migration.is_partial for each in histories):
+        return replace(part, remedy="start")
+    for each in (each for each in histories if each.record.migration.is_partial):
+        target = each.record.migration.also_on
+        if set(running_on) == {each.node, target} and target:
+            part = replace(part, running_on=(each.node, target), migrating_to=target)
+        else:
+            part, policies = replace(part, allow_migrate=False), {*policies, "restart"}
     # A failed promotion is not tried again in the same plan.
     if part.ceiling == "Promoted" and any(each.record.failed_operation == ("promote", 0) for each in active):
         part = replace(part, ceiling="Unpromoted")
     meta = context.definitions.get(part.resource, _REMOVED).meta
-    on_many = meta.get("multiple-active") if len(part.running_on) > 1 else None
+    counted = [node for node in running_on if part.needs_fencing or not nodes[node].unclean]
+    return _with_remedy(part, policies, changes, meta.get("multiple-active") if len(counted) > 1 else None)
+
+
+def _running_on(context: StatusContext, part: Primitive, histories: Sequence[NodeHistory]) -> tuple[str, ...]:
+    """The first counts as its current node. For what needs no fencing, that is a clean one if there is any."""
+    found = ((each.record.migration.also_on, each.node if each.record.is_active else None) for each in histories)
+    nodes = unique(node for node in concat(found) if node)
+    return tuple(sorted(nodes, key=lambda node: not part.needs_fencing and bool(context.cluster.nodes[node].unclean)))
+
+
+def _with_remedy(
+    part: Primitive, policies: Set[str | None], changes: Set[str | None], on_many: str | None
+) -> Primitive:
     if on_many == "stop_unexpected":
         raise unsupported("multiple-active=stop_unexpected", f"{part.name} is active on several nodes")
     if "block" in policies or on_many == "block":
         return replace(part, remedy="block", managed=False)
     if on_many == "stop_only":
         return replace(part, ceiling="Stopped")
-    if policies - {"demote"} or "restart" in changes:
+    if policies - {"demote"} or "restart" in changes or ("reload" in changes and part.start_pending):
         return replace(part, remedy="restart")
     if policies:
         return replace(part, remedy="demote")
@@ -180,38 +208,9 @@ def _with_state(context: StatusContext, part: Primitive, histories: Sequence[Nod
 
 def _removed(context: StatusContext, histories: Sequence[NodeHistory]) -> Iterator[Primitive]:
     """Resources that still run, though the configuration no longer has them."""
-    managed = context.cluster.manages and flag(context.cluster.options.get("stop-orphan-resources"), default=True)
+    managed = context.cluster.manages and flag(context.cluster.options.get("stop-removed-resources"), default=True)
     for name, own in groupby(lambda each: each.name, histories).items():
-        part = _with_state(context, Primitive(name, own[0].resource, managed=managed, orphan=True), own)
+        part = replace(read_primitive(name, _REMOVED, context.cluster), resource=own[0].resource)
+        part = _with_state(context, replace(part, managed=managed, orphan=True), own)
         if part.running_on:
             yield replace(part, remedy="block" if part.remedy == "block" else None)
-
-
-def _banned(owners: Mapping[str, Resource], name: str) -> str | None:
-    """What answers for the failures in a history: the whole clone if it is anonymous, or else the primitive."""
-    resource, number = split_number(name, owners)
-    owner = owners.get(resource)
-    if not isinstance(owner, Clone):
-        return resource if owner else None
-    if not owner.unique:
-        return owner.name
-    return f"{resource}:{number}" if number is not None and number < owner.total_max else None
-
-
-def _failure_bans(context: StatusContext, histories: Sequence[NodeHistory]) -> Iterator[Location]:
-    for each in histories:
-        if each.record.ban and (banned := _banned(context.owners, each.name)):
-            nodes = [each.node] if each.record.ban == "node" else context.cluster.nodes
-            yield Location(f"failure of {each.resource} on {each.node}", banned, dict.fromkeys(nodes, -INFINITY))
-
-
-def _threshold_bans(context: StatusContext, histories: Sequence[NodeHistory]) -> Iterator[Location]:
-    owners = context.owners
-    cleared = {(each.node, _account(owners, each.name)) for each in histories if each.record.is_excused}
-    for node, host in context.cluster.nodes.items():
-        for account, known in _failures(host, owners).items():
-            definition = context.definitions.get(split_number(account)[0], _REMOVED)
-            threshold = score(definition.meta.get("migration-threshold", "INFINITY"))
-            is_forgiven = (node, account) in cleared or _forgiven_until(context.cluster, definition, known) > -math.inf
-            if 0 < threshold <= known.count and not is_forgiven and (banned := _banned(owners, account)):
-                yield Location(f"migration-threshold of {account}", banned, {node: -INFINITY})

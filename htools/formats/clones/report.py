@@ -12,6 +12,12 @@ from htools.formats.clones.words import in_words
 
 Wording: TypeAlias = Callable[[Cause], str]
 
+_LOOKS = {
+    "fence": "shape=octagon, color=red",
+    **dict.fromkeys(("implied-stop", "implied-demote"), "shape=box, style=dotted"),
+    **dict.fromkeys(("migrate_to", "migrate_from"), "shape=box, color=blue"),
+}
+
 
 def plan_json(plan: Plan, word: Wording = in_words) -> dict[str, object]:
     placement: dict[str, list[Place]] = {}
@@ -22,32 +28,39 @@ def plan_json(plan: Plan, word: Wording = in_words) -> dict[str, object]:
         "instances": [_outcome_json(outcome, word) for outcome in plan.outcomes],
         "actions": plan.actions,
         "blocked": [asdict(each) | {"reason": in_words(each.reason)} for each in plan.blocked],
+        "fencing": [asdict(each) | {"reason": in_words(each.reason)} for each in plan.fencing],
+        "warnings": plan.warnings,
     }
 
 
 def _outcome_json(outcome: Outcome, word: Wording) -> dict[str, object]:
-    return dissoc(asdict(outcome), "reasons") | {"reason": _reason(outcome, word)}
+    return dissoc(asdict(outcome), "reasons") | {"reason": reason_of(outcome, word)}
 
 
-def _reason(outcome: Outcome, word: Wording) -> str:
+def reason_of(outcome: Outcome, word: Wording) -> str:
     return "; ".join(map(word, outcome.reasons))
 
 
 def outcome_table(outcomes: Iterable[Outcome], word: Wording = in_words) -> list[str]:
-    rows = [(each.instance, _places(each.before), _places(each.after), _reason(each, word)) for each in outcomes]
+    rows = [(each.instance, _places(each.before), _places(each.after), reason_of(each, word)) for each in outcomes]
     return _columns([("INSTANCE", "BEFORE", "AFTER", "REASON"), *rows])
 
 
 def blocked_lines(plan: Plan) -> list[str]:
-    return [f"{each.task} {each.instance} on {each.node}: {in_words(each.reason)}" for each in plan.blocked]
+    return [f"{_step(each.task, each.instance, each.node)}: {in_words(each.reason)}" for each in plan.blocked]
+
+
+def fencing_lines(plan: Plan) -> list[str]:
+    return [f"{_fence(each.node, each.action)}: {in_words(each.reason)}" for each in plan.fencing]
 
 
 def plan_text(plan: Plan) -> str:
     """Milestones are left to the JSON and the graph."""
-    steps = [f"  {_label(action)}" for action in plan.actions if action.node]
-    lines = [*outcome_table(plan.outcomes), "", *(["Actions, in order:", *steps] if steps else ["Nothing to do."])]
-    if plan.blocked:
-        lines += ["", "Blocked:", *(f"  {line}" for line in blocked_lines(plan))]
+    steps = [label(action) for action in plan.actions if action.node]
+    sections = {"Fencing:": fencing_lines(plan), "Actions, in order:": steps, "Blocked:": blocked_lines(plan)}
+    lines = outcome_table(plan.outcomes) + ([] if steps else ["", "Nothing to do."])
+    for title, own in sections.items():
+        lines += ["", title, *(f"  {line}" for line in own)] if own else []
     return "\n".join(lines)
 
 
@@ -64,11 +77,28 @@ def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _label(action: Action) -> str:
-    label = f"{action.task} {action.instance}" + (f" on {action.node}" if action.node else "")
-    if action.task == "notify" and action.meta:
-        return f"{label} ({action.meta['CRM_meta_notify_type']}-{action.meta['CRM_meta_notify_operation']})"
-    return label
+def label(action: Action) -> str:
+    meta, step = action.meta or {}, _step(action.task.removeprefix("implied-"), action.instance, action.node)
+    match action.task:
+        case "fence":
+            return _fence(action.node, meta["action"])
+        case "notify":
+            return f"{step} ({meta['CRM_meta_notify_type']}-{meta['CRM_meta_notify_operation']})"
+        case "migrate_to":
+            return f"{step} (to {meta['CRM_meta_migrate_target']})"
+        case "migrate_from":
+            return f"{step} (from {meta['CRM_meta_migrate_source']})"
+        case "implied-stop" | "implied-demote":
+            return f"{step} (implied by fencing)"
+    return step
+
+
+def _step(task: str, instance: str, node: str | None) -> str:
+    return f"{task} {instance} on {node}" if instance and node else f"{task} {instance or node}"
+
+
+def _fence(node: str | None, action: str) -> str:
+    return f"unfence {node}" if action == "on" else f"fence {node} ({action})"
 
 
 def plan_dot(plan: Plan) -> str:
@@ -77,7 +107,8 @@ def plan_dot(plan: Plan) -> str:
 
 def _statements(plan: Plan) -> Iterator[str]:
     for action in plan.actions:
-        yield f"{action.id} [label={_quoted(_label(action))}, shape={'box' if action.node else 'ellipse'}]"
+        look = _LOOKS.get(action.task, "shape=box" if action.node else "shape=ellipse")
+        yield f"{action.id} [label={_quoted(label(action))}, {look}]"
         yield from (f"{earlier} -> {action.id}" for earlier in action.after)
     for number, line in enumerate(blocked_lines(plan), 1):
         yield f"blocked{number} [label={_quoted(line)}, shape=box, style=dashed, color=red]"

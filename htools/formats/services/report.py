@@ -6,7 +6,7 @@ from returns.curry import partial
 from toolz import unique
 
 from htools.clones.causes import Cause, Kind
-from htools.formats.clones.report import outcome_table, plan_json
+from htools.formats.clones.report import Wording, outcome_table, plan_json
 from htools.formats.clones.words import in_words
 from htools.formats.phrases import counted
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
@@ -30,15 +30,19 @@ _SENTENCES: Mapping[Kind, str] = {
 
 def services_text(planned: ServicePlan) -> str:
     """The table is in comments, so that the whole can be saved, read and then run as a script."""
-    table = outcome_table(planned.plan.outcomes, partial(_reason, planned.before))
+    table = outcome_table(planned.plan.outcomes, services_wording(planned))
     notes = [*table, *(f"Warning: {warning}" for warning in services_warnings(planned))]
     script = script_lines(commands(planned), "; ".join(_undone(planned))) or [comment("Nothing to do.")]
     return "\n".join([*map(comment, notes), "", *script])
 
 
 def services_json(planned: ServicePlan) -> dict[str, object]:
-    report = plan_json(planned.plan, partial(_reason, planned.before))
+    report = plan_json(planned.plan, services_wording(planned))
     return {**report, "commands": commands(planned), "warnings": services_warnings(planned)}
+
+
+def services_wording(planned: ServicePlan) -> Wording:
+    return partial(_reason, planned.before)
 
 
 def commands(planned: ServicePlan) -> list[str]:

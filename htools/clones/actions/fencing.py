@@ -1,0 +1,89 @@
+"""Fencing unclean nodes and unfencing others: what that implies, and what waits for it."""
+
+from collections.abc import Iterator, Sequence
+
+from htools.clones.actions.logic import Act, Chain, Clause, blocked, given, if_any, required
+from htools.clones.actions.transition import UPWARD, Transition, against_fencing
+from htools.clones.causes import Cause
+from htools.clones.resources import Clone, Primitive, primitives
+
+
+def fence(node: str) -> Act:
+    return Act("fence", "", node)
+
+
+def unfence(node: str) -> Act:
+    return Act("unfence", "", node)
+
+
+def is_implied(transition: Transition, act: Act) -> bool:
+    """No agent runs this: fencing its node has the same effect."""
+    return act.node in transition.fenced and act.task in ("stop", "demote")
+
+
+def fencing_clauses(transition: Transition) -> Iterator[Clause]:
+    cluster = transition.cluster
+    for node in cluster.nodes.values():
+        if node.unclean:
+            yield from given(required(fence(node.name)), node.unclean)
+            if obstacle := against_fencing(cluster, node):
+                yield from given(blocked(fence(node.name)), obstacle)
+    if not transition.fenced:
+        return
+    # The controller that runs the plan must outlive the rest of it.
+    nodes = sorted(transition.fenced, key=lambda name: (cluster.nodes[name].is_dc, name))
+    if cluster.scenario.fencing and not cluster.scenario.fencing.concurrent:
+        yield Chain([fence(node) for node in nodes])
+    elif cluster.nodes[nodes[-1]].is_dc:
+        yield from (Chain([fence(node), fence(nodes[-1])]) for node in nodes[:-1])
+    for top in cluster.scenario.resources:
+        parts = primitives(top)
+        is_anonymous = isinstance(top, Clone) and not top.unique
+        known = {(part.resource if is_anonymous else part.name, node) for part in parts for node in part.known_on}
+        for part in parts:
+            unknown = [node for node in nodes if (part.resource if is_anonymous else part.name, node) not in known]
+            yield from _after_fencing(transition, part, nodes, unknown)
+            lost = (node for node in part.running_on if node in transition.fenced and part.needs_fencing)
+            yield from (Chain([fence(node), Act("stop", top.name)]) for node in lost)
+
+
+def _after_fencing(
+    transition: Transition, part: Primitive, nodes: Sequence[str], unknown: Sequence[str]
+) -> Iterator[Chain]:
+    """A resource that needs only quorum still waits for the nodes on which nobody has looked for it."""
+    if part.needs_fencing:
+        rising = [act for task in UPWARD for act in transition.work(part, task)]
+        rising += transition.migrations.get(part.name, ())[:1]
+        yield from (Chain([fence(node), act]) for node in nodes for act in rising)
+        falling = (*transition.work(part, "demote"), *transition.work(part, "stop"))
+        yield from (Chain([fence(act.node), act]) for act in falling if act.node and is_implied(transition, act))
+    elif part.needs_quorum:
+        allowed = (node for node in unknown if node in transition.state.tables[part.name])
+        yield from (Chain([fence(node), *transition.work(part, "start")]) for node in allowed)
+
+
+def unfencing_clauses(transition: Transition, probes: Sequence[Act]) -> Iterator[Clause]:
+    """A node is unfenced before whatever needs that is probed or started on it. What runs there restarts."""
+    cluster = transition.cluster
+    due = {
+        node.name: node.unfence
+        for node in cluster.nodes.values()
+        if node.unfence and not node.unclean and node.state not in ("offline", "shutting down")
+        if not against_fencing(cluster, node)
+    }
+    if not due:
+        return
+    users = {part.name: part for part in cluster.primitives if part.needs_unfencing or part.is_fence_device}
+    for node, cause in due.items():
+        if cause.kind == "device-changed":
+            yield from given(required(unfence(node)), cause)
+    starts = [act for part in users.values() for act in transition.work(part, "start")]
+    for act in (*starts, *(probe for probe in probes if probe.subject in users)):
+        if act.node in due:
+            yield from given(required(unfence(act.node)), due[act.node])
+            yield Chain([unfence(act.node), act])
+            if users[act.subject].managed:
+                yield from if_any(required(unfence(act.node)), required(act), Cause("unfenced", node=act.node))
+    for stop in (act for part in users.values() if part.needs_unfencing for act in transition.work(part, "stop")):
+        if stop.node in due:
+            yield Chain([stop, unfence(stop.node)])
