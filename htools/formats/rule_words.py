@@ -10,6 +10,8 @@ WHY_CLOSED = {
     "require": "{tag} asks for nodes tagged {place}",
     "clonemax": "{tag} allows no more in {place} beside {names}",
     "clonemax-mirrors": "counting mirrors, {tag} is reached in {place} by {names}",
+    "uses": "{tag} asks for {place}, but no node has a tag htools:has:{place}:N",
+    "stranding": "kept for the instances that use {place}",
     "own-set": "outside its placement set {place}",
     "anchor-set": "outside {names}'s placement set {place}",
     "family": "in no placement set with {names}, as {tag} on {place} asks",

@@ -112,7 +112,10 @@ def _spread_change(baseline: Baseline, rows: slice, *moved: tuple[Positions, Flo
         after = after + (baseline.centred[rows].take(nodes, 1) * slope + lift)
         slopes.append(slope)
     after -= slopes[0] * 0.5 * slopes[1]
-    return deviations_of(baseline, rows, after) - deviations_of(baseline, rows, variances)
+    # Rounding can take a variance just below zero. For arrays this large, `dot` would wait for other threads.
+    np.sqrt(np.maximum(after, 0.0, out=after), out=after)
+    change: Floats = np.einsum("r,rit->it", baseline.weights[rows], after)
+    return change - deviations_of(baseline, rows, variances)
 
 
 def _exclusion_penalties(columns: Columns, baseline: Baseline, movers: Movers) -> Floats | None:

@@ -18,9 +18,9 @@ LEVELS: dict[type[Tagged], Level] = {Cluster: "cluster", Group: "group", Node: "
 KNOWN: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("iextags", "nlocation", "desiredlocation", "migration", "allowmigration"), ("cluster",)),
     **dict.fromkeys(("clonemax", "pset-explicit", "pset-nospan", "reservations", "defaultgroup"), ("cluster",)),
-    **dict.fromkeys(("require", "clone", "role", "pset-with", "reservation", "until"), ("instance",)),
+    **dict.fromkeys(("require", "clone", "role", "pset-with", "reservation", "until", "uses"), ("instance",)),
     **dict.fromkeys(("user", "usergroup", "account", "license"), ("cluster", "instance")),
-    **dict.fromkeys(("hostmem", "standby"), ("node",)),
+    **dict.fromkeys(("hostmem", "standby", "has"), ("node",)),
     "pset": ("cluster", "group", "instance"),
 }
 # A field with no colon in it.

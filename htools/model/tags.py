@@ -10,7 +10,9 @@ RESERVATION_TAG = "htools:reservation:"
 LICENSE_TAG = "htools:license:"
 # How the tags of placement rules and placement sets begin. One that goes on in no known way is malformed.
 HOST_MEMORY_STEM = "htools:hostmem"
-RULE_STEMS = ("htools:require", "htools:clone", HOST_MEMORY_STEM)
+HAS_STEM, USES_STEM = "htools:has", "htools:uses"
+NODE_RULE_STEMS = (HOST_MEMORY_STEM, HAS_STEM)
+RULE_STEMS = ("htools:require", "htools:clone", USES_STEM, *NODE_RULE_STEMS)
 SET_STEMS = ("htools:pset",)
 WITH_HEAD = "htools:pset-with"
 

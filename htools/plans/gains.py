@@ -13,7 +13,7 @@ from htools.kernel.score import baseline_of, scope_of
 from htools.model.instance import Instance
 from htools.moves.every import kinds_for
 from htools.moves.routes import stops
-from htools.plans.lawful import LawfulMove, kinds_open_to, traffic_of
+from htools.plans.lawful import LawfulMove, kinds_open_to, traffic_by_kind
 from htools.plans.search import Draft
 
 # The estimate and the exact score differ by rounding, most of all where a deviation is near zero.
@@ -39,21 +39,17 @@ def prospects(
     draft: Draft, group: str, instances: Sequence[Instance], worth: Worth, least_gain: float
 ) -> list[Prospect]:
     """Those that might gain enough, the most promising first."""
-    columns, found = draft.state.columns, []
+    columns = draft.state.columns
     targets, baseline = usable_nodes(columns, group), baseline_of(columns, scope_of(columns, group))
-    for kinds, alike in groupby(kinds_for, instances).items() if targets else ():
+    found = []
+    for kinds, alike in groupby(kinds_for, instances).items():
         endings = [stops(kind, (PRIMARY, SECONDARY)[: alike[0].node_count], repeat(TARGET))[-1] for kind in kinds]
-        for instance, gains in zip(
-            alike, best_gains(columns, baseline, alike, endings, targets) if kinds else (), strict=False
-        ):
-            if max(gains) + SLACK >= least_gain:
-                gain_by = dict(zip(kinds, gains, strict=True))
-                worths = [
-                    worth(gain_by[kind] + SLACK, traffic_of(instance, kind))
-                    for kind in kinds_open_to(draft, instance)
-                    if gain_by[kind] + SLACK >= least_gain
-                ]
-                found += [Prospect(max(worths), instance)] if worths else []
+        estimates = best_gains(columns, baseline, alike, endings, targets) if kinds and targets else []
+        for instance, gains in zip(alike, estimates, strict=False):
+            enough = {kind: gain + SLACK for kind, gain in zip(kinds, gains, strict=True) if gain + SLACK >= least_gain}
+            if enough and (open_kinds := enough.keys() & kinds_open_to(draft, instance)):
+                traffic = traffic_by_kind(draft, instance)
+                found.append(Prospect(max(worth(enough[kind], traffic[kind]) for kind in open_kinds), instance))
     return sorted(found, key=lambda each: (-each.worth, each.instance.order))
 
 

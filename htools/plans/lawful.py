@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from htools.kernel.columns import usable_nodes
+from htools.kernel.rows import Rows, by_shape
 from htools.model.cluster import is_cut_off
 from htools.model.instance import Instance
 from htools.model.outcomes import traffic_mib
@@ -50,11 +51,16 @@ def kinds_open_to(draft: Draft, instance: Instance) -> list[MoveKind]:
         kinds = [kind for kind in kinds if kind == "r"]
     if draft.bounds.max_traffic_mib is None:
         return kinds
-    return [kind for kind in kinds if within_budget(draft, 0, traffic_of(instance, kind))]
+    return [kind for kind in kinds if within_budget(draft, 0, traffic_by_kind(draft, instance)[kind])]
 
 
-def traffic_of(instance: Instance, kind: MoveKind) -> int:
-    return traffic_mib(instance, actions_of(kind))
+def traffic_by_kind(draft: Draft, instance: Instance) -> dict[MoveKind, int]:
+    return _traffic_by_kind(draft.state.columns.rows, instance)
+
+
+@by_shape
+def _traffic_by_kind(_: Rows, instance: Instance, /) -> dict[MoveKind, int]:
+    return {kind: traffic_mib(instance, actions_of(kind)) for kind in kinds_for(instance)}
 
 
 def lawful_moves(
@@ -68,7 +74,7 @@ def lawful_moves(
     state, kinds = draft.state, [kind for kind in kinds_open_to(draft, instance) if kinds is None or kind in kinds]
     if not kinds:
         return
-    group, traffic = state.cluster.nodes[instance.nodes[0]].group, {kind: traffic_of(instance, kind) for kind in kinds}
+    group, traffic = state.cluster.nodes[instance.nodes[0]].group, traffic_by_kind(draft, instance)
     mover = replace(mover_for(state, instance, draft.options), strict=not forced)
     standing = cache(lambda nodes: _standing(draft, mover.restrictions, nodes))
     start = standing(instance.nodes)

@@ -1,13 +1,17 @@
 """The tags that state the rules, and the faults in them."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
 
 from msgspec import Struct
 
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
+from htools.model.refusals import Bar
+from htools.model.resources import BUILT_IN
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, holder_name, malformed_tags, read_tags
-from htools.model.tags import HOST_MEMORY_STEM, RULE_STEMS
+from htools.model.tags import HAS_STEM, HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, USES_STEM
 
 # Twelve digits stay below the largest figure that a cluster may have.
 WHOLE_NUMBER, COUNT = "[0-9]{1,12}", "[1-9][0-9]{0,11}"
@@ -18,7 +22,12 @@ CLONE = TagForm("htools:clone", (WORD,), "htools:clone:NAME, with no colon in NA
 CLONE_MAX = TagForm(
     "htools:clonemax", (WORD, WORD, COUNT), "htools:clonemax:NAME:DOMAIN:N, with a whole number N from 1"
 )
-FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX)
+# A name that the allocator has a use for already cannot be that of a new resource.
+TAKEN = sorted({*(each.name for each in BUILT_IN), *get_args(Bar), "instances", "primaries"})
+AMOUNT = (rf"(?!(?:{'|'.join(map(re.escape, TAKEN))}):){WORD}", WHOLE_NUMBER)
+HAS = TagForm(HAS_STEM, AMOUNT, "htools:has:NAME:N, with a whole number N and a NAME of your own, such as gpu")
+USES = TagForm(USES_STEM, AMOUNT, HAS.usage.replace(HAS_STEM, USES_STEM))
+FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX, HAS, USES)
 
 
 class CloneLimit(Struct, frozen=True):
@@ -54,11 +63,24 @@ def stated_host_memory_mib(node: Node) -> list[int]:
     return sorted({int(mib) for (mib,) in read_tags(HOST_MEMORY, node.tags)})
 
 
+def stated_amounts(form: TagForm, tags: Iterable[str]) -> dict[str, list[int]]:
+    """For each name in the tags of HAS or USES, each figure that they give."""
+    amounts: dict[str, list[int]] = {}
+    for name, amount in read_tags(form, tags):
+        amounts.setdefault(name, []).append(int(amount))
+    return amounts
+
+
 def faults_on(holder: Tagged) -> Iterator[TagFault]:
     yield from malformed_tags(RULE_STEMS, FORMS, holder)
-    if isinstance(holder, Node) and len(figures := stated_host_memory_mib(holder)) > 1:
-        least, most = (f"{HOST_MEMORY.head}:{mib}" for mib in (figures[0], figures[-1]))
-        yield TagFault(holder_name(holder), least, f"contradicts {most}: remove one of them")
+    form = HAS if isinstance(holder, Node) else USES
+    stated = {f"{form.head}:{name}": figures for name, figures in stated_amounts(form, holder.tags).items()}
+    if isinstance(holder, Node):
+        stated[HOST_MEMORY.head] = stated_host_memory_mib(holder)
+    for head, figures in stated.items():
+        if len(set(figures)) > 1:
+            problem = f"contradicts {head}:{max(figures)}: remove one of them"
+            yield TagFault(holder_name(holder), f"{head}:{min(figures)}", problem)
 
 
 def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], nodes: Sequence[Node]) -> Iterator[TagFault]:
@@ -68,7 +90,7 @@ def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], nodes: Se
     if clones := {clone for instance in instances for clone in clones_of(instance)}:
         yield from (fault for fault in faults_on(cluster) if _may_limit(fault.tag, clones))
     for node in nodes:
-        yield from (fault for fault in faults_on(node) if fault.tag.startswith(HOST_MEMORY_STEM))
+        yield from (fault for fault in faults_on(node) if fault.tag.startswith(NODE_RULE_STEMS))
 
 
 def _may_limit(malformed: str, clones: set[str]) -> bool:

@@ -18,9 +18,10 @@ from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.spelling import idle_tags
 from htools.model.tag_forms import Tagged
-from htools.model.tags import HOST_MEMORY_STEM, RULE_STEMS, SET_STEMS, WITH_HEAD
+from htools.model.tags import HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, SET_STEMS, WITH_HEAD
 from htools.planning.admission import groups_in_question, instances_in, moves_in_emergency
 from htools.planning.hooks import Found, Hooks, anywhere
+from htools.rules.countable import countable_resources
 from htools.rules.host_memory import with_host_memory
 from htools.rules.replicas import REPLICA_LIMITS
 from htools.rules.require import REQUIREMENTS
@@ -32,11 +33,13 @@ def tag_hooks(cluster: Cluster) -> Hooks:
     nodes, groups = [node for node in in_order(cluster.nodes) if node.tags], in_order(cluster.groups)
     site: list[Tagged] = [cluster, *groups, *nodes]
     host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
-    bad_nodes = tuple(node.name for node in nodes if host_memory and any(faults_on(node)))
+    bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
+    resources, equipment = countable_resources(nodes)
     return Hooks(
         prepare=(with_host_memory,) if host_memory else (),
         admit=(partial(_admit, bad_nodes, sets), partial(_warn_of_idle_tags, site, _idle_tag_warnings(site))),
-        rules=(REQUIREMENTS, REPLICA_LIMITS, Rule("rule", partial(_keep_in_set, sets))),
+        rules=(REQUIREMENTS, REPLICA_LIMITS, equipment, Rule("rule", partial(_keep_in_set, sets))),
+        resources=resources,
         search=partial(_search, sets),
     )
 
