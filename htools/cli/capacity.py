@@ -15,7 +15,7 @@ from htools.api.findings import capacity_of, packed_capacity_of, purchase_of, su
 from htools.api.results import Capacity, InputError
 from htools.cli.clock import read_time, reading_zone
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
-from htools.cli.shell import command_parser, fail, misused, or_fail, print_json, write_output
+from htools.cli.shell import check_page_path, command_parser, fail, misused, or_fail, print_json, write_output
 from htools.cli.visible import unguarded
 from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
 from htools.formats.capacity.words import (
@@ -188,12 +188,6 @@ def print_tables(report: CapacityReport) -> None:
 
 
 def check_page(args: argparse.Namespace) -> None:
-    """What would keep the page from being written is better found before a long count."""
     if find_spec("matplotlib") is None:
         fail("--html draws with matplotlib; install it with: pip install 'htools-allocator[plot]'")
-    if args.html.is_dir():
-        fail(f"cannot write {args.html}: it is a folder")
-    if not args.html.parent.is_dir():
-        fail(f"cannot write {args.html}: there is no folder {args.html.parent}")
-    if args.html.exists() and args.cluster and Path(args.cluster).exists() and args.html.samefile(args.cluster):
-        fail(f"--html would overwrite the cluster's file, {args.cluster}")
+    check_page_path(args)

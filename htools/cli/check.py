@@ -15,9 +15,11 @@ from htools.cli.inputs import (
 from htools.cli.reserved import load_reserved
 from htools.cli.shell import command_parser, misused, or_fail, print_json
 from htools.formats.check_report import check_json, check_text
+from htools.model.cluster import Cluster
+from htools.model.requests import Request
 from htools.model.violation import Violation
 from htools.planning.answer import Allocator
-from htools.planning.check import findings_in
+from htools.planning.check import Inspection, findings_in
 from htools.planning.health import Health, health_of
 from htools.planning.hooks import NO_HOOKS
 from htools.planning.reservations.check import reservation_findings
@@ -90,10 +92,16 @@ def arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def inspected(args: argparse.Namespace) -> tuple[Allocator, list[Violation]]:
-    cluster = cluster_from(args)
+    allocator, inspections = inspector_from(args, cluster_from(args))
+    return allocator, findings_in(allocator, inspections)
+
+
+def inspector_from(
+    args: argparse.Namespace, cluster: Cluster, request: Request | None = None
+) -> tuple[Allocator, list[Inspection]]:
+    """The allocator, and what `findings_in` needs to find all that this command does."""
     if ignores_reservations(args):
-        allocator = allocator_with(args, cluster, NO_HOOKS)
-        return allocator, findings_in(allocator)
+        return allocator_with(args, cluster, NO_HOOKS), []
     reserved = or_fail(load_reserved(args, cluster))
-    allocator = allocator_with(args, cluster, reservation_hooks(reserved))
-    return allocator, findings_in(allocator, [partial(reservation_findings, reserved)])
+    allocator = allocator_with(args, cluster, reservation_hooks(reserved, request))
+    return allocator, [partial(reservation_findings, reserved)]

@@ -73,6 +73,11 @@ def load_cluster(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
 def cluster_from(args: argparse.Namespace) -> Cluster:
     """What `add_cluster_arguments` asked for; or a `--cluster` flag beside `add_live_flag`."""
     cluster = _cluster_at_source(args, getattr(args, "static_kvm_node_memory", STATIC_KVM_MEMORY_MIB))
+    return with_reservations_in_reach(args, cluster)
+
+
+def with_reservations_in_reach(args: argparse.Namespace, cluster: Cluster) -> Cluster:
+    """A cluster that has reservations is not judged without them unawares."""
     if RESERVATIONS_IN_USE_TAG not in cluster.tags or "reservations" not in args:
         return cluster
     database = args.reservations or DEFAULT_RESERVATIONS
@@ -124,11 +129,13 @@ def request_bytes(args: argparse.Namespace) -> bytes:
     return read_input(args.file or "-")
 
 
-def request_from(args: argparse.Namespace, data: bytes, other: Cluster | None = None) -> tuple[Cluster, Request]:
-    """`other` takes the place of the message's own cluster."""
+def request_from(
+    args: argparse.Namespace, data: bytes, other: Cluster | None = None, advice: str = ""
+) -> tuple[Cluster, Request]:
+    """`other` takes the place of the message's own cluster. `advice` ends the error if it has no request."""
     message = or_fail(read_cluster(data, args.static_kvm_node_memory))
     if message.request is None:
-        fail("the input describes a cluster, but has no `request`")
+        fail(f"the input describes a cluster, but has no `request`{advice}")
     cluster = message.cluster if other is None else other
     request = or_fail(with_known_names(cluster, message.request))
     if args.restrict_allocation_to is not None and isinstance(request, Allocate):

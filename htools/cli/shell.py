@@ -84,6 +84,18 @@ def write_output(path: Path | str, text: str) -> None:
         fail(f"cannot write {path}: {error.strerror}")
 
 
+def check_page_path(args: argparse.Namespace) -> None:
+    """What would keep `--html` from being written is better found before long work."""
+    if args.html is None:
+        return
+    if args.html.is_dir():
+        fail(f"cannot write {args.html}: it is a folder")
+    if not args.html.parent.is_dir():
+        fail(f"cannot write {args.html}: there is no folder {args.html.parent}")
+    if args.html.exists() and args.cluster and Path(args.cluster).exists() and args.html.samefile(args.cluster):
+        fail(f"--html would overwrite the cluster's file, {args.cluster}")
+
+
 def print_json(report: object) -> None:
     print(visible_json(msgspec.json.format(msgspec.json.encode(report), indent=2)))
 

@@ -26,6 +26,12 @@ def size(mib: float) -> str:
     return f"{mib / 1024:.0f} GiB" if mib and mib % 1024 == 0 else f"{mib:.0f} MiB"
 
 
+def rounded_size(mib: float) -> str:
+    """For totals, where a glance is enough."""
+    unit, per_unit = ("TiB", 2**20) if abs(mib) >= 2**20 else ("GiB", 1024) if abs(mib) >= 1024 else ("MiB", 1)
+    return f"{round(mib / per_unit, 1):.15g} {unit}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -65,7 +65,7 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
     causes = _limit_clauses(cluster, instance, [stuck.misses], "", bool(stuck.closed))
     causes += map(restriction_clause, _merged(stuck.closed))
     group = cluster.nodes[instance.nodes[0]].group
-    shortage = f"group {group} has too few other nodes that are usable and not being emptied{_down_in(cluster, group)}"
+    shortage = f"group {group} has too few other nodes that are usable and not being emptied{down_in(cluster, group)}"
     return _sentences(causes or [shortage])
 
 
@@ -175,7 +175,7 @@ def _group_clause(cluster: Cluster, survey: Survey, no_fit: NoFit) -> str:
         return f"group {group} is not connected to {missing_networks(no_fit.group, survey.instance)}"
     has_one = any(node.group == group and node.usable for node in cluster.nodes.itervalues())
     shortage = "only one usable node, and DRBD needs two" if has_one else "no usable node"
-    return f"group {group} has {shortage}{_down_in(cluster, group)}"
+    return f"group {group} has {shortage}{down_in(cluster, group)}"
 
 
 def _open_but_down(cluster: Cluster, groups: set[str], restrictions: Sequence[Restriction]) -> list[str]:
@@ -185,7 +185,7 @@ def _open_but_down(cluster: Cluster, groups: set[str], restrictions: Sequence[Re
     return [listing(f"{name} is {condition(cluster.nodes[name])}" for name in allowed)] if allowed else []
 
 
-def _down_in(cluster: Cluster, group: str) -> str:
+def down_in(cluster: Cluster, group: str) -> str:
     down = [node for node in in_order(cluster.nodes) if node.group == group and not node.usable]
     return f" ({listing(f'{node.name} is {condition(node)}' for node in down)})" if down else ""
 

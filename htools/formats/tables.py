@@ -1,4 +1,4 @@
-"""Rows, each a dict from column to cell, as HTML and as CSV. In both, a name stays text."""
+"""Rows, each a dict from column to cell, as text, HTML and CSV. In each, a name stays text."""
 
 import csv
 import html
@@ -24,6 +24,15 @@ def html_table(rows: Sequence[Row], numeric: Container[str] = ()) -> str:
 
     lines = [line("th", {head: head for head in row}) for row in rows[:1]] + [line("td", row) for row in rows]
     return "<table>" + "\n".join(lines) + "</table>" if rows else ""
+
+
+def text_table(rows: Sequence[Row], numeric: Container[str] = ()) -> list[str]:
+    """Its lines, with the columns aligned."""
+    heads = list(rows[0]) if rows else []
+    lines = [[printable(str(cell)) for cell in line] for line in (*rows[:1], *(row.values() for row in rows))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    formats = [f"{'>' if head in numeric else '<'}{width}" for head, width in zip(heads, widths, strict=True)]
+    return ["  ".join(map(format, line, formats)).rstrip() for line in lines]
 
 
 def csv_table(rows: Sequence[Row]) -> str:

@@ -12,7 +12,7 @@ from htools.model.outcomes import Batch, Denied, Survey
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.planning.answer import Allocator, answer
+from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.check import Inspection, findings_in
 from htools.plans import balance, room
 from htools.plans.hbal import HbalFlags, as_hbal
@@ -41,7 +41,7 @@ def repair_plan(allocator: Allocator, bounds: Bounds, more: Iterable[Inspection]
     out_of_budget = unbounded != bounds and any(islice(search(replace(last, bounds=unbounded), goal), 1))
     after = replace(allocator, state=last.state)
     placements = [
-        each for each in findings_in(after) if each.kind != "offline" and _is_within(last.state, first.groups, each)
+        each for each in findings_in(after) if each.kind != "offline" and is_within(last.state, first.groups, each)
     ]
     undone = [why_left(last, each, out_of_budget) for each in (*on_offline_nodes(last), *placements)]
     undone += (Undone("not-a-placement", each) for inspect in more for each in inspect(after))
@@ -52,15 +52,19 @@ def room_plan(allocator: Allocator, bounds: Bounds, requests: Sequence[Allocate]
     return room.make_room(allocator.state, allocator.options, bounds, partial(_ask, allocator), requests, watch)
 
 
-def _is_within(state: State, groups: Sequence[str], violation: Violation) -> bool:
+def asked_for_all(allocator: Allocator, requests: Sequence[Allocate]) -> Answer:
+    whole = replace(allocator, options=replace(allocator.options, partial=False))
+    return answer(whole, MultiAllocate(tuple(requests)))
+
+
+def is_within(state: State, groups: Sequence[str], violation: Violation) -> bool:
     return not violation.nodes or any(state.cluster.nodes[node].group in groups for node in violation.nodes)
 
 
 def _ask(
     allocator: Allocator, state: State, options: Options, requests: Sequence[Allocate]
 ) -> Result[State, Survey | Denied]:
-    whole = replace(allocator, state=state, options=replace(options, partial=False))
-    answered = answer(whole, MultiAllocate(tuple(requests)))
+    answered = asked_for_all(replace(allocator, state=state, options=options), requests)
     outcome = answered.outcome
     if isinstance(outcome, Batch) and outcome.refused:
         return Failure(outcome.refused[0])

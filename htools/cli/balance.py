@@ -1,0 +1,26 @@
+"""`htools balance`: even out the groups, for little traffic."""
+
+from htools.cli.check import inspector_from
+from htools.cli.inputs import cluster_from
+from htools.cli.plans.flags import bounds_of, plan_parser
+from htools.cli.plans.output import show, watching
+from htools.cli.shell import check_page_path
+from htools.formats.plans.goals import balance_report
+from htools.planning.moving import balance_plan
+
+
+def main(argv: list[str]) -> int:
+    parser = plan_parser(
+        "htools balance",
+        "Plan the moves that lower Ganeti's score the most for their traffic, under every rule and N+1.\n"
+        "The exit status is 1 if an instance is left on a node that is offline or drained.",
+        "htools balance examples/datacenter.data --max-moves 5",
+    )
+    args = parser.parse_args(argv)
+    check_page_path(args)
+    cluster = cluster_from(args)
+    bounds, (allocator, inspections) = bounds_of(args, cluster), inspector_from(args, cluster)
+    with watching() as watch:
+        plan = balance_plan(allocator, bounds, watch)
+        report = balance_report(allocator, plan, bounds, inspections)
+    return show(args, report)

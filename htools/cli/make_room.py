@@ -1,0 +1,57 @@
+"""`htools make-room`: what to move so that new instances fit."""
+
+import argparse
+
+from htools.cli.attached import is_live
+from htools.cli.check import inspector_from
+from htools.cli.inputs import cluster_from, request_from, with_reservations_in_reach
+from htools.cli.plans.flags import bounds_of, plan_parser
+from htools.cli.plans.output import show, watching
+from htools.cli.shell import check_page_path, fail, misused, or_fail, read_input
+from htools.formats.capacity.words import SIZE_KEYS, read_weighted_size
+from htools.formats.plans.asking import confined, requests_for
+from htools.formats.plans.goals import room_report
+from htools.model.cluster import Cluster
+from htools.model.requests import Allocate, MultiAllocate
+from htools.planning.admission import allocations_in
+from htools.planning.moving import room_plan
+
+GIVE_A_SIZE = "say what needs room, as in --size memory=32g,vcpus=4,disk=100g"
+
+
+def main(argv: list[str]) -> int:
+    parser = plan_parser(
+        "htools make-room",
+        "Plan the fewest moves after which hail accepts new instances: those of --size, or else the input's request.\n"
+        "The exit status is 1 if no such moves are found.",
+        "htools make-room examples/drifted.data --size memory=32g,vcpus=4,disk=100g,template=rbd",
+    )
+    described = f"an instance that needs room, by {', '.join(key for key in SIZE_KEYS if key != 'weight')}; repeatable"
+    parser.add_argument("--size", action="append", default=[], metavar="KEY=VALUE,...", help=described)
+    args = parser.parse_args(argv)
+    check_page_path(args)
+    cluster, wanted = sized(args) if args.size else requested(args)
+    bounds = bounds_of(args, cluster)
+    requests = or_fail(confined(cluster, bounds, wanted))
+    allocator, inspections = inspector_from(args, cluster, MultiAllocate(requests))
+    with watching() as watch:
+        plan = room_plan(allocator, bounds, requests, watch)
+        report = room_report(allocator, plan, bounds, requests, inspections)
+    return show(args, report)
+
+
+def sized(args: argparse.Namespace) -> tuple[Cluster, tuple[Allocate, ...]]:
+    weighted = [or_fail(read_weighted_size(text)) for text in args.size]
+    if any(weight != "1" for _, weight in weighted):
+        misused("--size: make-room takes no weight; give --size once for each instance")
+    cluster = cluster_from(args)
+    return cluster, or_fail(requests_for(cluster, [size for size, _ in weighted]))
+
+
+def requested(args: argparse.Namespace) -> tuple[Cluster, tuple[Allocate, ...]]:
+    if is_live(args) or args.cluster is None:
+        misused(f"{GIVE_A_SIZE}, or name a file with a request")
+    cluster, request = request_from(args, read_input(args.cluster), advice=f"; {GIVE_A_SIZE}")
+    if not allocations_in(request):
+        fail(f"the request asks for no new instance; {GIVE_A_SIZE}")
+    return with_reservations_in_reach(args, cluster), allocations_in(request)

@@ -1,0 +1,41 @@
+"""The flags that the commands which plan moves share."""
+
+import argparse
+from pathlib import Path
+
+from htools.cli.inputs import add_allocator_flags, add_cluster_arguments
+from htools.cli.shell import command_parser, or_fail
+from htools.formats.plans.asking import bounds_from
+from htools.model.cluster import Cluster
+from htools.plans.plan import Bounds
+
+
+def plan_parser(name: str, description: str, example: str) -> argparse.ArgumentParser:
+    parser = command_parser(name, description, example)
+    add_cluster_arguments(parser)
+    add_bounds_flags(parser)
+    add_output_flags(parser)
+    add_allocator_flags(parser)
+    return parser
+
+
+def add_bounds_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group("what may move").add_argument
+    flag("--group", action="append", default=[], metavar="NAME", help="only this node group; repeatable (default: all)")
+    flag("--exclude-instances", action="append", default=[], metavar="NAME,...", help="leave these where they are")
+    flag("--max-moves", metavar="N", help="make at most N moves")
+    flag("--max-traffic", metavar="SIZE", help="migrate and copy at most this much, such as 500g")
+
+
+def add_output_flags(parser: argparse.ArgumentParser) -> None:
+    """For `output.show`."""
+    output = parser.add_argument_group("output")
+    form = output.add_mutually_exclusive_group().add_argument
+    form("--script", action="store_true", help="print a shell script in place of the table")
+    form("--json", action="store_true", help="print JSON in place of the table")
+    output.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page")
+
+
+def bounds_of(args: argparse.Namespace, cluster: Cluster) -> Bounds:
+    excluded = [name.strip() for names in args.exclude_instances for name in names.split(",") if name.strip()]
+    return or_fail(bounds_from(cluster, args.group, excluded, args.max_moves, args.max_traffic))

@@ -1,0 +1,43 @@
+"""Showing a search while it runs, and its plan when it ends."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from htools.cli.shell import print_json, write_output
+from htools.cli.visible import unguarded
+from htools.formats.phrases import counted
+from htools.formats.plans.page import plan_page
+from htools.formats.plans.report import PlanReport
+from htools.formats.plans.text import plan_script, plan_text
+from htools.plans.search import Draft, Watch
+
+
+@contextmanager
+def watching() -> Iterator[Watch]:
+    """On a terminal, a line that counts the moves. No search knows in advance how many there will be."""
+    if not sys.stderr.isatty():
+        yield iter
+        return
+    from rich.console import Console  # for start-up: only a terminal needs rich
+
+    with Console(file=unguarded(sys.stderr)).status("Planning") as status:
+
+        def watch(drafts: Iterator[Draft]) -> Iterator[Draft]:
+            for draft in drafts:
+                status.update(f"Planning: {counted(len(draft.moves), 'move')} so far")
+                yield draft
+
+        yield watch
+
+
+def show(args: argparse.Namespace, report: PlanReport) -> int:
+    """What `add_output_flags` asked for. The result is the exit status."""
+    if args.html:
+        write_output(args.html, plan_page(report))
+    if args.json:
+        print_json(report)
+    else:
+        print(plan_script(report) if args.script else plan_text(report))
+    return 0 if report.success else 1

@@ -1,0 +1,89 @@
+"""The report on each goal's plan, with a headline that answers its question."""
+
+from collections.abc import Sequence
+
+from toolz import unique
+
+from htools.formats.phrases import condition, counted, listing, rounded_size
+from htools.formats.plans.report import PlanReport, UndoneReport, plan_report
+from htools.formats.reasons import warnings_of, why_denied, why_refused
+from htools.model.cluster import in_order
+from htools.model.outcomes import Batch, Denied
+from htools.model.requests import Allocate
+from htools.model.values import replace
+from htools.planning.answer import Allocator, Answer
+from htools.planning.check import Inspection
+from htools.planning.moving import asked_for_all
+from htools.plans.plan import Bounds, MovePlan
+
+
+def balance_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
+    report = plan_report(allocator, plan, bounds, more)
+    if report.moves:
+        headline = f"The score falls by {1 - report.after.score / report.before.score:.1%} with {report.headline}"
+    else:
+        headline = "No move is planned" if report.undone or not plan.success else "No move is worth making"
+    return replace(report, headline=headline, undone=report.undone + (() if plan.success else _left_on_down(plan)))
+
+
+def repair_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
+    report = plan_report(allocator, plan, bounds, more)
+    if plan.success:
+        headline = f"Everything is mended with {report.headline}" if report.moves else "There is nothing to repair"
+    elif report.moves:
+        headline = f"Not everything is mended: {report.headline} leave {counted(len(report.undone), 'problem')}"
+    else:
+        headline = f"No move is planned, which leaves {counted(len(report.undone), 'problem')}"
+    return replace(report, headline=headline)
+
+
+def room_report(
+    allocator: Allocator, plan: MovePlan, bounds: Bounds, requests: Sequence[Allocate], more: Sequence[Inspection] = ()
+) -> PlanReport:
+    report = plan_report(allocator, plan, bounds, more)
+    answered = asked_for_all(replace(allocator, state=plan.after), requests)
+    wanted = listing(f"{each.instance.name} ({_bulk(each)})" for each in requests)
+    if not plan.success:
+        return replace(report, headline=f"No room can be made for {wanted}", refusal=_why_not(answered))
+    return replace(
+        report,
+        headline=f"There is room for {wanted} " + (f"after {report.headline}" if report.moves else "already"),
+        placements={each.instance.name: each.nodes for each in answered.allocations},
+        warnings=tuple(unique((*report.warnings, *warnings_of(answered)))),
+    )
+
+
+def _bulk(request: Allocate) -> str:
+    instance = request.instance
+    storage = f"{rounded_size(sum(disk.size_mib for disk in instance.disks))} " * bool(instance.disks)
+    return f"{rounded_size(instance.memory_mib)} / {counted(instance.vcpus, 'vCPU')} / {storage}{instance.template}"
+
+
+def _why_not(answered: Answer) -> str | None:
+    cluster, outcome = answered.after.cluster, answered.outcome
+    if isinstance(outcome, Denied):
+        return why_denied(cluster, outcome)
+    if not (isinstance(outcome, Batch) and outcome.refused):
+        return None
+    survey, is_alone = outcome.refused[0], len(outcome.refused) + len(outcome.placed) == 1
+    return f"for {survey.instance.name}, " * (not is_alone) + why_refused(cluster, survey)
+
+
+def _left_on_down(plan: MovePlan) -> tuple[UndoneReport, ...]:
+    cluster, out_of_budget = plan.after.cluster, any(each.obstacle == "budget" for each in plan.undone)
+    down = {node.name: list[str]() for node in in_order(cluster.nodes) if node.group in plan.groups and not node.usable}
+    for instance in in_order(cluster.instances):
+        for node in down.keys() & set(instance.nodes):
+            down[node].append(instance.name)
+    return tuple(
+        UndoneReport(
+            "budget" if out_of_budget else "stuck",
+            f"{node} is {condition(cluster.nodes[node])}, and still holds {listing(names)}",
+            "the budget is spent" if out_of_budget else "no single move that is allowed takes them off it",
+            "`htools repair` also clears other nodes for them, and says what stops each"
+            if cluster.nodes[node].offline
+            else f"`htools reservation vacate` with Nodes={node} says what stops each",
+        )
+        for node, names in down.items()
+        if names
+    )

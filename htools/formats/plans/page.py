@@ -1,0 +1,141 @@
+"""A plan's report as one web page. It has no script, and draws with its own markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from htools.formats.page import paragraphs, titled_table, web_page
+from htools.formats.phrases import rounded_size
+from htools.formats.plans.report import NodeUse, PlanReport, ViolationReport
+from htools.formats.plans.text import NUMERIC, move_rows, sentences
+from htools.formats.tables import Row, escape
+
+STYLE = """
+.nodes { width: 100% }
+.nodes td { vertical-align: middle; white-space: nowrap; padding: .25rem .6rem }
+.nodes th { padding: .3rem .6rem }
+.nodes td.bars { width: 26%; min-width: 6rem; padding-right: 0 }
+.bar { display: flex; height: .55rem; margin: 2px 0; background: #eceff2; overflow: hidden }
+.before { background: #a9b7c6 } .after { background: #35597f } .reserve { background: #f0cf9a }
+.key { display: inline-block; width: .8rem; height: .55rem; margin: 0 .3rem }
+.same { color: #6a7683 }
+.bar, .key { print-color-adjust: exact }
+td:nth-child(-n+4):not(:last-child) { white-space: nowrap }
+.prose td { white-space: normal !important }
+svg { width: 100%; min-width: 34rem; font-size: 12px }
+svg text { fill: #46525f } svg line { stroke: #e3e6ea } svg circle { fill: #35597f }
+svg polyline { fill: none; stroke: #35597f; stroke-width: 2 }
+pre { background: #f4f6f8; padding: .6rem .8rem; overflow-x: auto }
+summary { margin-top: 2rem; font-weight: bold; cursor: pointer }
+"""
+KEY = (
+    '<p>The share in use<i class="key before"></i>before and<i class="key after"></i>after, with the memory that is'
+    '<i class="key reserve"></i>kept for DRBD failovers.</p>'
+)
+# The chart, and the edges of its plot.
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 960, 270, 70, 920, 14, 225
+TICKS = 4
+MOST_DOTS = 200
+
+
+def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
+    """`sections` are markup, for what only one goal has. `formats.page.titled_table` makes one from rows."""
+    undone = [{"Problem": each.problem, "Cause": each.why, "Next step": each.next_step} for each in report.undone]
+    parts = [
+        *paragraphs(sentences(report), report.warnings),
+        _prose(titled_table("Left undone", _without_empty_columns(undone))),
+        *sections,
+        *_gain_chart(report),
+        titled_table("Moves", move_rows(report.moves), NUMERIC),
+        _prose(titled_table("Violations", _violation_rows(report.before.violations, report.after.violations))),
+        *_node_table(report),
+        f"<details><summary>Commands</summary><pre>{_lines(report.commands)}</pre></details>" * bool(report.commands),
+    ]
+    return web_page("Plan", report.headline, filter(None, parts), STYLE)
+
+
+def _prose(table: str) -> str:
+    return table and f'<div class="prose">{table}</div>'
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(escape, lines))
+
+
+def _without_empty_columns(rows: Sequence[Row]) -> list[Row]:
+    filled = {head for row in rows for head, cell in row.items() if cell}
+    return [{head: cell for head, cell in row.items() if head in filled} for row in rows]
+
+
+def _violation_rows(before: Sequence[ViolationReport], after: Sequence[ViolationReport]) -> list[Row]:
+    earlier, later = set(before), set(after)
+    return [{"When": "before and after" if each in earlier else "after", "Violation": each.text} for each in after] + [
+        {"When": "before", "Violation": each.text} for each in before if each not in later
+    ]
+
+
+def _gain_chart(report: PlanReport) -> Iterator[str]:
+    if not report.moves:
+        return
+    traffic = [0, *accumulate(move.traffic_mib for move in report.moves)]
+    gains = [0.0, *accumulate(move.gain for move in report.moves)]
+    most, lowest, span = max(1, traffic[-1]), min(gains), (max(gains) - min(gains)) or 1.0
+    points = [
+        (round(LEFT + (RIGHT - LEFT) * mib / most, 1), round(BOTTOM - (BOTTOM - TOP) * (gain - lowest) / span, 1))
+        for mib, gain in zip(traffic, gains, strict=True)
+    ]
+    yield '<h2>Gain against traffic</h2><div class="table">'
+    yield f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="The fall in score, against the traffic so far">'
+    for share in (tick / TICKS for tick in range(TICKS + 1)):
+        x, y = LEFT + (RIGHT - LEFT) * share, BOTTOM - (BOTTOM - TOP) * share
+        yield f'<line x1="{LEFT}" x2="{RIGHT}" y1="{y}" y2="{y}"/>'
+        yield f'<text x="{LEFT - 8}" y="{y + 4}" text-anchor="end">{lowest + span * share:.3g}</text>'
+        yield f'<text x="{x}" y="{BOTTOM + 18}" text-anchor="middle">{rounded_size(most * share)}</text>'
+    yield f'<text x="{(LEFT + RIGHT) / 2}" y="{HEIGHT - 6}" text-anchor="middle">traffic so far</text>'
+    yield f'<text transform="translate(14 {(TOP + BOTTOM) / 2}) rotate(-90)" text-anchor="middle">fall in score</text>'
+    yield f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}"/>'
+    for number, move in enumerate(report.moves if len(report.moves) <= MOST_DOTS else (), 1):
+        (x, y), note = (
+            points[number],
+            f"{number}. {move.instance}: {gains[number]:.3f} for {rounded_size(traffic[number])}",
+        )
+        yield f'<circle cx="{x}" cy="{y}" r="3.5"><title>{escape(note)}</title></circle>'
+    yield "</svg></div>"
+
+
+def _node_table(report: PlanReport) -> Iterator[str]:
+    yield f'<h2>Nodes, before and after</h2>{KEY}<div class="table"><table class="nodes">'
+    yield '<tr><th>Node</th><th>Group</th><th class="number">Primaries</th>'
+    yield '<th colspan="2">Memory</th><th colspan="2">Disk</th></tr>'
+    for name, label in sorted(report.nodes.items(), key=lambda each: each[1].group):
+        before, after = report.before.nodes[name], report.after.nodes[name]
+        state = "" if label.state == "online" else f" <b>{label.state}</b>"
+        yield f"<tr><td>{escape(name)}{state}</td><td>{escape(label.group)}</td>"
+        yield _change(str(before.primaries), str(after.primaries))
+        yield _bars(_memory(before), _memory(after)) + _bars(_disk(before), _disk(after)) + "</tr>"
+    yield "</table></div>"
+
+
+def _memory(use: NodeUse) -> tuple[float, float] | None:
+    """The shares that are in use and in reserve; or None if the node reports no figures."""
+    return (1 - use.free_memory_mib / use.memory_mib, use.reserve_mib / use.memory_mib) if use.memory_mib else None
+
+
+def _disk(use: NodeUse) -> tuple[float, float] | None:
+    return (1 - use.free_disk_mib / use.disk_mib, 0) if use.disk_mib else None
+
+
+def _bars(before: tuple[float, float] | None, after: tuple[float, float] | None) -> str:
+    if before is None or after is None:
+        return '<td colspan="2" class="same">none reported</td>'
+    bars = (
+        f'<div class="bar"><i class="{when}" style="width:{max(0, used):.1%}"></i>'
+        f'<i class="reserve" style="width:{max(0, reserve):.1%}"></i></div>'
+        for when, (used, reserve) in (("before", before), ("after", after))
+    )
+    return f'<td class="bars">{"".join(bars)}</td>' + _change(f"{before[0]:.0%}", f"{after[0]:.0%}")
+
+
+def _change(before: str, after: str) -> str:
+    return (
+        f'<td class="number same">{before}</td>' if before == after else f'<td class="number">{before} → {after}</td>'
+    )

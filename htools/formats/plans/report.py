@@ -1,0 +1,185 @@
+"""A plan as one plain value, in words and numbers. The table, the script, the JSON and the page all show this."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from toolz import unique
+
+from htools.formats.check_report import finding_text
+from htools.formats.phrases import condition, counted, rounded_size
+from htools.formats.plans.words import purpose_text, undone_words
+from htools.formats.reasons import move_warnings
+from htools.formats.script import move_commands, move_outages
+from htools.kernel.gauges import gauge_of
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, in_order
+from htools.model.outcomes import Move
+from htools.model.values import replace
+from htools.model.violation import Violation
+from htools.planning.answer import Allocator
+from htools.planning.check import Inspection, findings_in
+from htools.planning.moving import is_within
+from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
+from htools.plans.search import group_score
+
+
+class MoveReport(Struct, frozen=True):
+    """Nodes come primary first. `score` is its group's after the move, and `gain` is by how much that fell."""
+
+    instance: str
+    group: str
+    old_nodes: tuple[str, ...]
+    new_nodes: tuple[str, ...]
+    reason: str
+    commands: tuple[str, ...]
+    traffic_mib: int
+    score: float
+    gain: float
+
+
+class UndoneReport(Struct, frozen=True):
+    obstacle: Obstacle
+    # What is left wrong, if this is about one violation; else empty.
+    problem: str
+    why: str
+    # Empty if there is nothing to do about it.
+    next_step: str
+
+    @property
+    def text(self) -> str:
+        """Without the last full stop."""
+        cause = f"{self.problem}. Cause: {self.why}" if self.problem else self.why
+        return f"{cause}. Next: {self.next_step}" if self.next_step else cause
+
+
+class ViolationReport(Struct, frozen=True):
+    kind: str
+    nodes: tuple[str, ...]
+    instances: tuple[str, ...]
+    text: str
+
+
+class NodeUse(Struct, frozen=True):
+    """Memory counts stopped instances too. `reserve_mib` is the free memory that DRBD failovers may need."""
+
+    primaries: int
+    memory_mib: int
+    free_memory_mib: int
+    reserve_mib: int
+    disk_mib: int
+    free_disk_mib: int
+
+
+class Snapshot(Struct, frozen=True):
+    """The groups that a plan covers, before or after it. `score` is the sum of theirs."""
+
+    score: float
+    group_scores: dict[str, float]
+    violations: tuple[ViolationReport, ...]
+    nodes: dict[str, NodeUse]
+
+
+class NodeLabel(Struct, frozen=True):
+    group: str
+    state: str
+
+
+class PlanReport(Struct, frozen=True, kw_only=True):
+    success: bool
+    # One sentence, without its full stop.
+    headline: str
+    commands: tuple[str, ...]
+    moves: tuple[MoveReport, ...]
+    traffic_mib: int
+    undone: tuple[UndoneReport, ...]
+    warnings: tuple[str, ...]
+    # For make-room: the nodes that the allocator then gives each new instance, or its reason to refuse.
+    placements: dict[str, tuple[str, ...]] = {}
+    refusal: str | None = None
+    nodes: dict[str, NodeLabel]
+    before: Snapshot
+    after: Snapshot
+
+
+def plan_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
+    """`more` is as for `findings_in`. The headline gives only the plan's extent: each goal has a better one."""
+    before = snapshot_of(allocator, plan.before, plan.groups, more)
+    after = snapshot_of(allocator, plan.after, plan.groups, more) if plan.moves else before
+    moves, cluster = tuple(_moves_of(plan, before)), plan.before.cluster
+    warnings = (warning for each in plan.moves for warning in warnings_about(cluster, each.move))
+    return PlanReport(
+        success=plan.success,
+        headline=extent_of(moves),
+        commands=tuple(command for move in moves for command in move.commands),
+        moves=moves,
+        traffic_mib=sum(move.traffic_mib for move in moves),
+        undone=tuple(_undone_report(plan, bounds, each) for each in plan.undone),
+        warnings=tuple(unique((*warnings, *_newly_fatal(before, after)))),
+        nodes={name: NodeLabel(cluster.nodes[name].group, condition(cluster.nodes[name])) for name in before.nodes},
+        before=before,
+        after=after,
+    )
+
+
+def extent_of(moves: Sequence[MoveReport]) -> str:
+    """Such as "3 moves and 24 GiB of traffic"."""
+    traffic = rounded_size(sum(move.traffic_mib for move in moves))
+    return f"{counted(len(moves), 'move')} and {traffic} of traffic" if moves else "no moves"
+
+
+def warnings_about(cluster: Cluster, move: Move) -> Iterator[str]:
+    yield from move_outages(cluster, move.instance, move.steps)
+    # What will hold every node would be repeated for every move, and says nothing about this plan.
+    yield from move_warnings(cluster, replace(move, avoided=tuple(each for each in move.avoided if each.steers)))
+
+
+def snapshot_of(allocator: Allocator, state: State, groups: Sequence[str], more: Iterable[Inspection] = ()) -> Snapshot:
+    findings = findings_in(replace(allocator, state=state), more)
+    scores = {group: group_score(state, group) for group in groups}
+    return Snapshot(
+        score=sum(scores.values()),
+        group_scores=scores,
+        violations=tuple(_violation_report(state.cluster, each) for each in findings if is_within(state, groups, each)),
+        nodes={node.name: _use_of(state, node.name) for node in in_order(state.cluster.nodes) if node.group in scores},
+    )
+
+
+def _violation_report(cluster: Cluster, violation: Violation) -> ViolationReport:
+    return ViolationReport(violation.kind, violation.nodes, violation.instances, finding_text(cluster, violation))
+
+
+def _use_of(state: State, node: str) -> NodeUse:
+    gauge, hosted = gauge_of(state.columns, [node]), state.columns.primaries[state.columns.layout.position[node]]
+    whole, free = gauge.capacity, gauge.free
+    return NodeUse(len(hosted), whole.memory_mib, free.memory_mib, gauge.reserve_mib, whole.disk_mib, free.disk_mib)
+
+
+def _moves_of(plan: MovePlan, before: Snapshot) -> Iterator[MoveReport]:
+    cluster, scores = plan.before.cluster, dict(before.group_scores)
+    for planned in plan.moves:
+        move, instance = planned.move, planned.move.instance
+        yield MoveReport(
+            instance=instance.name,
+            group=move.group,
+            old_nodes=instance.nodes,
+            new_nodes=move.nodes,
+            reason=purpose_text(cluster, planned),
+            commands=tuple(move_commands(cluster, instance, move.steps)),
+            traffic_mib=move.traffic_mib,
+            score=planned.score,
+            gain=scores.get(move.group, planned.score) - planned.score,
+        )
+        scores[move.group] = planned.score
+        # A reason speaks of the cluster as it is when the move's turn comes.
+        cluster = replace(cluster, instances=cluster.instances.set(instance.name, replace(instance, nodes=move.nodes)))
+
+
+def _undone_report(plan: MovePlan, bounds: Bounds, undone: Undone) -> UndoneReport:
+    return UndoneReport(undone.obstacle, *undone_words(plan, bounds, undone))
+
+
+def _newly_fatal(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    fatal = {each.nodes for each in before.violations if each.kind == "n+1"}
+    for each in after.violations:
+        if each.kind == "n+1" and each.nodes not in fatal:
+            yield f"the plan makes one more failure fatal: {each.text}"

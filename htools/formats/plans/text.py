@@ -1,0 +1,78 @@
+"""A plan's report as a table for people, and as a shell script."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from htools.formats.phrases import counted, listing, printable, rounded_size
+from htools.formats.plans.report import MoveReport, PlanReport
+from htools.formats.script import comment, script_lines
+from htools.formats.tables import Row, text_table
+
+NUMERIC = ("#", "Traffic", "Score")
+MOST_UNDONE = 20
+
+
+def plan_text(report: PlanReport) -> str:
+    undone = [f"  {each.text}." for each in report.undone[:MOST_UNDONE]]
+    undone += [f"  and {len(report.undone) - MOST_UNDONE} more, which --json lists"] * (
+        len(report.undone) > MOST_UNDONE
+    )
+    paragraphs = (
+        text_table(move_rows(report.moves), NUMERIC),
+        [f"{report.headline}.", *sentences(report)],
+        ["Left undone:", *undone] if undone else [],
+        [f"Warning: {warning}." for warning in report.warnings],
+    )
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def plan_script(report: PlanReport) -> str:
+    remarks = [
+        f"{report.headline}.",
+        *sentences(report),
+        *(f"Left undone: {each.text}." for each in report.undone),
+        *(f"Warning: {warning}." for warning in report.warnings),
+    ]
+    steps = [line for move in report.moves for line in (comment(f"{move.instance}: {move.reason}"), *move.commands)]
+    undone = None if report.success else f"The goal is not reached: {listing(_left(report), 3)}"
+    return "\n".join((*map(comment, remarks), *script_lines(steps, undone)))
+
+
+def sentences(report: PlanReport) -> Iterator[str]:
+    """What follows the headline."""
+    if report.refusal:
+        yield f"The allocator says: {report.refusal}."
+    for name, nodes in report.placements.items():
+        yield f"The allocator would put {name} on {listing(nodes)}."
+    before, after = report.before, report.after
+    if report.moves:
+        violations = f"{len(before.violations)} before, {len(after.violations)} after"
+        yield f"Score: {before.score:.3f} before, {after.score:.3f} after. Violations: {violations}."
+    else:
+        yield f"The score is {before.score:.3f}, with {counted(len(before.violations), 'violation')}."
+
+
+def move_rows(moves: Sequence[MoveReport]) -> list[Row]:
+    """As in Ganeti's reports, nodes are primary:secondary, and a domain that all the names share is left off."""
+    of_nodes = _shared_domain(node for move in moves for node in (*move.old_nodes, *move.new_nodes))
+    of_instances, several_groups = _shared_domain(move.instance for move in moves), len({m.group for m in moves}) > 1
+    return [
+        {"#": number, "Instance": move.instance.removesuffix(of_instances)}
+        | ({"Group": move.group} if several_groups else {})
+        | {
+            "From": ":".join(node.removesuffix(of_nodes) for node in move.old_nodes),
+            "To": ":".join(node.removesuffix(of_nodes) for node in move.new_nodes),
+            "Traffic": rounded_size(move.traffic_mib),
+            "Score": f"{move.score:.3f}",
+            "Why": move.reason,
+        }
+        for number, move in enumerate(moves, 1)
+    ]
+
+
+def _shared_domain(names: Iterable[str]) -> str:
+    domains = {name[1:].partition(".")[2] for name in names}
+    return f".{domains.pop()}" if len(domains) == 1 and all(domains) else ""
+
+
+def _left(report: PlanReport) -> list[str]:
+    return [each.problem or each.why for each in report.undone] or [report.headline]
