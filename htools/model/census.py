@@ -1,7 +1,8 @@
 """A cluster with its tags looked up once, so that no rule has to go through it again for each placement."""
 
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 from pyrsistent import PMap, pmap
@@ -13,9 +14,22 @@ from htools.model.tags import node_values
 
 # For each `htools:` tag, the names of the instances that have it.
 Bearers: TypeAlias = PMap[str, frozenset[str]]
+OfCensus = TypeVar("OfCensus", bound=Callable[..., object])
 
 
-class Census(Struct, frozen=True):
+def once_a_census(function: OfCensus) -> OfCensus:
+    """For what a rule would otherwise work out again for each instance. The census is the first argument."""
+
+    @wraps(function)
+    def cached(census: "Census", *others: Hashable) -> object:
+        if (key := (function, others)) not in census.known:
+            census.known[key] = function(census, *others)
+        return census.known[key]
+
+    return cast(OfCensus, cached)
+
+
+class Census(Struct, frozen=True, dict=True):
     cluster: Cluster
     node_names: frozenset[str]
     # By group, and by tag.
@@ -23,9 +37,15 @@ class Census(Struct, frozen=True):
     nodes_tagged: Mapping[str, frozenset[str]]
     bearers: Bearers
 
+    @cached_property
+    def known(self) -> dict[Hashable, Any]:
+        """The cache of `once_a_census`. A changed census starts without one."""
+        return {}
+
     def tagged(self, tag: str) -> list[Instance]:
         return [self.cluster.instances[name] for name in sorted(self.bearers.get(tag, ()))]
 
+    @once_a_census
     def nodes_without(self, key: str) -> frozenset[str]:
         """Those that have no tag KEY:VALUE."""
         values = node_values(key, self.nodes_tagged)

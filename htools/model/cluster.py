@@ -1,11 +1,13 @@
 """Nodes, node groups, and the cluster that holds them and the instances."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from operator import attrgetter
 from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 from pyrsistent import PMap, pmap
+from toolz import groupby
 
 from htools.model.instance import Instance
 from htools.model.policy import Policy
@@ -71,7 +73,7 @@ class Network(Struct, frozen=True):
     uuid: str
 
 
-class Cluster(Struct, frozen=True):
+class Cluster(Struct, frozen=True, dict=True):
     """Each map is keyed by name. A map's own order changes between runs, so go through it with `in_order`."""
 
     groups: PMap[str, Group]
@@ -82,6 +84,10 @@ class Cluster(Struct, frozen=True):
     # Only a live cluster names its networks, and those of every existing instance. From a file this is None.
     networks: tuple[Network, ...] | None = None
 
+    @cached_property
+    def instance_names(self) -> Mapping[str, list[str]]:
+        return by_first_label(self.instances)
+
     def __repr__(self) -> str:
         return f"<Cluster: {len(self.groups)} groups, {len(self.nodes)} nodes, {len(self.instances)} instances>"
 
@@ -89,6 +95,15 @@ class Cluster(Struct, frozen=True):
 def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
     """Whether its primary cannot be reached, so that nothing can be migrated or copied from there."""
     return cluster.nodes[instance.nodes[0]].dead or instance.status in ("ERROR_nodeoffline", "ERROR_nodedown")
+
+
+def by_first_label(names: Iterable[str]) -> Mapping[str, list[str]]:
+    """So that a short name is looked up among its namesakes alone."""
+    return groupby(first_label, names)
+
+
+def first_label(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def network_uuids(cluster: Cluster) -> dict[str, str]:

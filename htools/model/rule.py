@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
-from toolz import groupby, unique
+from toolz import unique
 
 from htools.model.census import Census
 from htools.model.cluster import in_order
@@ -28,6 +28,8 @@ class Rule(Struct, frozen=True):
     restrict: Callable[[Census, Instance], Iterable[Restriction]]
     # For a rule that closes nodes as they fill. Exact packing obeys it anyway, but with these it need not find out.
     quotas: Callable[[Census, Instance], Iterable[Quota]] = lambda *_: ()
+    # For a rule that gives an instance very many restrictions: `restrict`, cut down to those that it may be breaking.
+    at_stake: Callable[[Census, Instance], Iterable[Restriction]] | None = None
 
 
 class Trespass(NamedTuple):
@@ -38,12 +40,13 @@ class Trespass(NamedTuple):
 
 
 def violations_of(rule: Rule, census: Census) -> Iterator[Violation]:
-    found = [
-        trespass
-        for instance in in_order(census.cluster.instances)
-        for trespass in trespasses(rule.restrict(census, instance), instance, instance.nodes)
-    ]
-    return (_violation(rule, alike) for alike in groupby(_case, found).values())
+    cases: dict[object, list[Trespass]] = {}
+    for instance in in_order(census.cluster.instances):
+        for trespass in trespasses((rule.at_stake or rule.restrict)(census, instance), instance, instance.nodes):
+            alike = cases.setdefault(_case(trespass), [])
+            # The first speaks for all. Each may name all the others, which is too much to keep.
+            alike.append(trespass._replace(restriction=alike[0].restriction) if alike else trespass)
+    return (_violation(rule, alike) for alike in cases.values())
 
 
 def trespasses(restrictions: Iterable[Restriction], instance: Instance, nodes: tuple[str, ...]) -> Iterator[Trespass]:

@@ -1,8 +1,9 @@
 """`htools:clonemax:NAME:DOMAIN:N`: how many replicas of a clone may share a node, a rack or any other domain."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 
-from htools.model.census import Census
+from htools.model.census import Census, once_a_census
 from htools.model.cluster import Node
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
@@ -11,7 +12,8 @@ from htools.model.tags import node_values
 from htools.model.values import replace
 from htools.rules.tags import CloneLimit, clone_limits, clones_of
 
-PRIMARY, BOTH_ROLES = slice(1), slice(2)
+# How many of a replica's nodes count.
+PRIMARY, BOTH_ROLES = 1, 2
 
 
 def domains_of(node: Node, key: str) -> frozenset[str]:
@@ -32,7 +34,7 @@ def share_within_limits(
     shares = [1.0] * len(node_sets)
     for limit in clone_limits(census.cluster):
         if asked := sum(limit.replica_tag in instance.tags for instance in instances):
-            primaries = _occupants(census, limit.key, census.tagged(limit.replica_tag), PRIMARY)
+            primaries = _occupants(census, limit, PRIMARY)
             for at, names in enumerate(node_sets):
                 domains = {domain for name in names for domain in domains_of(census.cluster.nodes[name], limit.key)}
                 places = sum(max(0, limit.most - len(primaries.get(domain, ()))) for domain in domains)
@@ -45,40 +47,42 @@ def _limits_on(census: Census, instance: Instance) -> Iterator[CloneLimit]:
 
 
 def _replica_limits(census: Census, instance: Instance) -> Iterator[Restriction]:
-    return (each for limit in _limits_on(census, instance) for each in _restrictions(census, instance, limit))
+    """Closed where the primaries reach the limit, and avoided where a failover could make them."""
+    for limit in _limits_on(census, instance):
+        for domain in _occupants(census, limit, BOTH_ROLES):
+            if len(names := _others(census, instance, limit, domain, BOTH_ROLES)) >= limit.most:
+                yield from _if_full(census, instance, limit, domain)
+                crowded = Reason("clonemax-mirrors", limit.tag, domain, tuple(dict.fromkeys(names)))
+                yield Restriction(_members(census, limit.key, domain), crowded, _roles_to_fill(instance), closed=False)
+
+
+def _at_home(census: Census, instance: Instance) -> Iterator[Restriction]:
+    for limit in _limits_on(census, instance):
+        for domain in sorted(_own_domains(census, instance, limit)):
+            yield from _if_full(census, instance, limit, domain)
 
 
 def _quotas(census: Census, instance: Instance) -> Iterator[Quota]:
     """Only of new replicas, since the limit may yield to one that moves."""
     for limit in () if instance.nodes else _limits_on(census, instance):
-        running = _occupants(census, limit.key, census.tagged(limit.replica_tag), PRIMARY)
+        running = _occupants(census, limit, PRIMARY)
         for domain in sorted({each for node in census.cluster.nodes.values() for each in domains_of(node, limit.key)}):
             left = max(0, limit.most - len(running.get(domain, ())))
             yield Quota((limit.tag, domain), _members(census, limit.key, domain), left)
 
 
-def _restrictions(census: Census, instance: Instance, limit: CloneLimit) -> Iterator[Restriction]:
-    """Closed where the primaries reach the limit, and avoided where a failover could make them.
+def _if_full(census: Census, instance: Instance, limit: CloneLimit, domain: str) -> Iterator[Restriction]:
+    """Off a dead node the limit yields: if one instance is stuck, the master moves none of that node's."""
+    if len(running := _others(census, instance, limit, domain, PRIMARY)) >= limit.most:
+        nodes, reason = _members(census, limit.key, domain), Reason("clonemax", limit.tag, domain, running, limit.most)
+        # A move within a domain adds nothing to it, even if the domain is over the limit already.
+        stays = domain in _own_domains(census, instance, limit)
+        kept = Restriction(nodes, reason, ("primary",), quiet=stays, steers=not stays, binds=True, quota=limit.most)
+        yield replace(kept, closed=not (stays or any(census.cluster.nodes[name].dead for name in instance.nodes)))
 
-    Off a dead node the limit yields: if one instance is stuck, the master moves none of that node's.
-    """
-    # Stopped and forthcoming replicas count too, since they start without asking the allocator.
-    others = [each for each in census.tagged(limit.replica_tag) if each.name != instance.name]
-    primaries = _occupants(census, limit.key, others, PRIMARY)
-    hosts = [census.cluster.nodes[name] for name in instance.nodes]
-    own = domains_of(hosts[0], limit.key) if hosts else frozenset()
-    for domain, names in _occupants(census, limit.key, others, BOTH_ROLES).items():
-        if len(names) < limit.most:
-            continue
-        nodes, running = _members(census, limit.key, domain), primaries.get(domain, [])
-        if len(running) >= limit.most:
-            reason = Reason("clonemax", limit.tag, domain, tuple(running), limit.most)
-            # A move within a domain adds nothing to it, even if the domain is over the limit already.
-            stays = domain in own
-            kept = Restriction(nodes, reason, ("primary",), quiet=stays, steers=not stays, binds=True, quota=limit.most)
-            yield replace(kept, closed=not (stays or any(host.dead for host in hosts)))
-        crowded = Reason("clonemax-mirrors", limit.tag, domain, tuple(dict.fromkeys(names)))
-        yield Restriction(nodes, crowded, _roles_to_fill(instance), closed=False)
+
+def _own_domains(census: Census, instance: Instance, limit: CloneLimit) -> frozenset[str]:
+    return domains_of(census.cluster.nodes[instance.nodes[0]], limit.key) if instance.nodes else frozenset()
 
 
 def _roles_to_fill(instance: Instance) -> tuple[Role, ...]:
@@ -86,14 +90,24 @@ def _roles_to_fill(instance: Instance) -> tuple[Role, ...]:
     return ("secondary",) if 0 < len(instance.nodes) < instance.node_count else ROLES
 
 
-def _occupants(census: Census, key: str, replicas: Iterable[Instance], roles: slice) -> dict[str, list[str]]:
-    """By domain, a replica's name for each of its `roles` that is there."""
+def _others(census: Census, instance: Instance, limit: CloneLimit, domain: str, roles: int) -> tuple[str, ...]:
+    names = _occupants(census, limit, roles).get(domain, ())
+    # They are in order, and a name may be there twice.
+    return names[: bisect_left(names, instance.name)] + names[bisect_right(names, instance.name) :]
+
+
+@once_a_census
+def _occupants(census: Census, limit: CloneLimit, roles: int) -> Mapping[str, tuple[str, ...]]:
+    """By domain, a replica's name for each of its `roles` that is there.
+
+    Stopped and forthcoming replicas count too, since they start without asking the allocator.
+    """
     occupants: dict[str, list[str]] = {}
-    for replica in replicas:
-        for node in replica.nodes[roles]:
-            for domain in sorted(domains_of(census.cluster.nodes[node], key)):
+    for replica in census.tagged(limit.replica_tag):
+        for node in replica.nodes[:roles]:
+            for domain in sorted(domains_of(census.cluster.nodes[node], limit.key)):
                 occupants.setdefault(domain, []).append(replica.name)
-    return occupants
+    return {domain: tuple(names) for domain, names in occupants.items()}
 
 
 def _members(census: Census, key: str, domain: str) -> frozenset[str]:
@@ -104,4 +118,4 @@ def _members(census: Census, key: str, domain: str) -> frozenset[str]:
     return census.nodes_without(key)
 
 
-REPLICA_LIMITS = Rule("rule", _replica_limits, _quotas)
+REPLICA_LIMITS = Rule("rule", _replica_limits, _quotas, _at_home)

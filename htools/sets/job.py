@@ -1,11 +1,11 @@
 """One request as a PBS job: its keys, its family, and the sets that it may use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from toolz import groupby, unique
 
-from htools.model.cluster import Cluster, Group, in_order
+from htools.model.cluster import Cluster, Group, by_first_label, first_label, in_order
 from htools.model.instance import Instance
 from htools.model.names import full_names, short_names
 from htools.model.requests import Allocate, groups_open_to
@@ -45,17 +45,19 @@ def is_in_reservation(instance: Instance) -> bool:
 
 def anchors_of(cluster: Cluster, instances: Sequence[Instance]) -> tuple[Instance, ...]:
     """An anchor that is in the request itself binds nothing more: one request gets one set."""
-    asked = {instance.name for instance in instances}
+    asked = by_first_label(instance.name for instance in instances)
     named = {name for instance in instances for name in anchor_names(instance)}
-    outside = {meant[0] for name in named if len(meant := _meant(cluster, asked, name)) == 1} - asked
+    outside = {meant[0] for name in named if len(meant := _meant(cluster, asked, name)) == 1}
+    outside -= {instance.name for instance in instances}
     return tuple(cluster.instances[name] for name in sorted(outside))
 
 
-def _meant(cluster: Cluster, asked: set[str], name: str) -> list[str]:
+def _meant(cluster: Cluster, asked: Mapping[str, list[str]], name: str) -> list[str]:
     """The instances, in the cluster or the request, that the name in a tag may stand for."""
-    if name in asked or name in cluster.instances:
+    if name in cluster.instances:
         return [name]
-    return full_names(name, asked.union(cluster.instances))
+    label = first_label(name)
+    return full_names(name, {*asked.get(label, ()), *cluster.instance_names.get(label, ())})
 
 
 def own_keys(instances: Sequence[Instance], anchors: Sequence[Instance]) -> tuple[str, ...]:
@@ -86,14 +88,18 @@ def _holding_family(cluster: Cluster, anchors: Sequence[Instance], sets: Sequenc
     return [each for each, count in zip(holding, counts, strict=True) if count == max(counts)]
 
 
-def request_faults(cluster: Cluster, instances: Sequence[Instance]) -> Iterator[TagFault]:
-    """Tags of new instances that are well formed, but cannot be followed."""
+def request_faults(cluster: Cluster, instances: Sequence[Instance], hint: bool = True) -> Iterator[TagFault]:
+    """Tags of new instances that are well formed, but cannot be followed.
+
+    Looking for the names nearest to an unknown one is slow, so only the first fault gets that `hint`.
+    """
     yield from _clashing_keys(instances)
-    asked, own = {each.name for each in instances}, own_keys(instances, anchors_of(cluster, instances))
+    asked, own = by_first_label(each.name for each in instances), own_keys(instances, anchors_of(cluster, instances))
     for instance in instances:
         for name in anchor_names(instance):
-            if problem := _anchor_problem(cluster, asked, name, own):
+            if problem := _anchor_problem(cluster, asked, name, own, hint):
                 yield TagFault(holder_name(instance), with_tag(name), problem)
+                hint = False
 
 
 def _clashing_keys(instances: Sequence[Instance]) -> Iterator[TagFault]:
@@ -106,13 +112,16 @@ def _clashing_keys(instances: Sequence[Instance]) -> Iterator[TagFault]:
         yield TagFault(holder_name(having), f"{KEY.head}:{key}", problem)
 
 
-def _anchor_problem(cluster: Cluster, asked: set[str], name: str, own: tuple[str, ...]) -> str | None:
+def _anchor_problem(
+    cluster: Cluster, asked: Mapping[str, list[str]], name: str, own: tuple[str, ...], hint: bool
+) -> str | None:
     meant = _meant(cluster, asked, name)
     if not meant:
-        return f"names no instance of this cluster; {offer('instances', name, cluster.instances)}"
+        nearest = f"; {offer('instances', name, cluster.instances)}" if hint else ""
+        return f"names no instance of this cluster{nearest}"
     if len(meant) > 1:
         return f"could mean {listing(meant)}: give the full name"
-    if meant[0] in asked:
+    if meant[0] in asked.get(first_label(name), ()):
         return None
     group = cluster.groups[cluster.nodes[cluster.instances[meant[0]].nodes[0]].group]
     if not keys_in(cluster, group, own):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from htools.model.census import Census
+from htools.model.census import Census, once_a_census
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.names import short_names
@@ -45,9 +45,14 @@ def _apart_from_its_family(census: Census, instance: Instance) -> Iterator[Restr
         for anchor in (each for each in anchors if instance.name in (each.name, follower.name)):
             other = anchor if follower.name == instance.name else follower
             sets = _sets_of(census, _primary(cluster, other), own_keys([follower], anchors))
-            apart = census.node_names.difference(other.nodes[:1], *(inside for _, inside in sets))
+            apart = _all_but(census, *([inside for _, inside in sets] or [frozenset(other.nodes[:1])]))
             reason = Reason("family", tag_for(anchor, [follower]), follower.name, (other.name,))
             yield Restriction(apart, reason, ("primary",), False, quiet=True, steers=False, binds=True, quota=1)
+
+
+@once_a_census
+def _all_but(census: Census, *sets: frozenset[str]) -> frozenset[str]:
+    return census.node_names.difference(*sets)
 
 
 def _primary(cluster: Cluster, instance: Instance) -> Node:

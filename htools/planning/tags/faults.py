@@ -17,15 +17,21 @@ from htools.sets.job import request_faults
 def unusable_tags(cluster: Cluster) -> Iterator[Violation]:
     holders = everything_tagged(cluster)
     idle = groupby(lambda fault: fault.holder, idle_tags(holders))
+    hint = True
     for holder in holders:
         nodes = (holder.name,) if isinstance(holder, Node) else ()
         instances = (holder.name,) if isinstance(holder, Instance) else ()
-        for fault in (*_faults_on(cluster, holder), *idle.get(holder_name(holder), ())):
+        ties = list(_faults_in_ties(cluster, holder, hint))
+        hint = hint and not ties
+        for fault in (
+            *rule_tags.faults_on(holder),
+            *set_tags.faults_on(holder),
+            *ties,
+            *idle.get(holder_name(holder), ()),
+        ):
             yield Violation(kind="tag", nodes=nodes, instances=instances, reason=str(fault), tag=fault.tag)
 
 
-def _faults_on(cluster: Cluster, holder: Tagged) -> Iterator[TagFault]:
-    yield from rule_tags.faults_on(holder)
-    yield from set_tags.faults_on(holder)
+def _faults_in_ties(cluster: Cluster, holder: Tagged, hint: bool) -> Iterator[TagFault]:
     if isinstance(holder, Instance) and set_tags.anchor_names(holder):
-        yield from request_faults(cluster, [holder])
+        yield from request_faults(cluster, [holder], hint)
