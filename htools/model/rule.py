@@ -1,19 +1,19 @@
 """A standing rule. One function gives the nodes closed to an instance, and so also who is where it should not be."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 from toolz import unique
 
-from htools.model.census import Census
+from htools.model.census import Census, once_a_census
 from htools.model.cluster import in_order
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
+from htools.model.values import replace
 from htools.model.violation import Violation
 
 
-class Quota(NamedTuple):
+class Quota(Struct, frozen=True):
     """The instances whose quotas have this `key` may put only so many more primaries on `nodes`."""
 
     key: Hashable
@@ -28,11 +28,11 @@ class Rule(Struct, frozen=True):
     restrict: Callable[[Census, Instance], Iterable[Restriction]]
     # For a rule that closes nodes as they fill. Exact packing obeys it anyway, but with these it need not find out.
     quotas: Callable[[Census, Instance], Iterable[Quota]] = lambda *_: ()
-    # For a rule that gives an instance very many restrictions: `restrict`, cut down to those that it may be breaking.
+    # Where `restrict` is slow: the part of it that an instance may be breaking on the nodes that it has.
     at_stake: Callable[[Census, Instance], Iterable[Restriction]] | None = None
 
 
-class Trespass(NamedTuple):
+class Trespass(Struct, frozen=True):
     instance: Instance
     restriction: Restriction
     nodes: tuple[str, ...]
@@ -41,12 +41,17 @@ class Trespass(NamedTuple):
 
 def violations_of(rule: Rule, census: Census) -> Iterator[Violation]:
     cases: dict[object, list[Trespass]] = {}
-    for instance in in_order(census.cluster.instances):
+    for instance in _residents(census):
         for trespass in trespasses((rule.at_stake or rule.restrict)(census, instance), instance, instance.nodes):
             alike = cases.setdefault(_case(trespass), [])
             # The first speaks for all. Each may name all the others, which is too much to keep.
-            alike.append(trespass._replace(restriction=alike[0].restriction) if alike else trespass)
+            alike.append(replace(trespass, restriction=alike[0].restriction) if alike else trespass)
     return (_violation(rule, alike) for alike in cases.values())
+
+
+@once_a_census
+def _residents(census: Census) -> list[Instance]:
+    return in_order(census.cluster.instances)
 
 
 def trespasses(restrictions: Iterable[Restriction], instance: Instance, nodes: tuple[str, ...]) -> Iterator[Trespass]:

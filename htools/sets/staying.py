@@ -1,6 +1,6 @@
 """Instances that exist: a move keeps one in its set where it can, and a family may be found apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from htools.model.census import Census, once_a_census
 from htools.model.cluster import Cluster, Node
@@ -17,6 +17,11 @@ def keep_in_set(census: Census, instance: Instance) -> Iterator[Restriction]:
     if len(instance.nodes) == instance.node_count:
         yield from _outside_its_sets(census, instance)
         yield from _apart_from_its_family(census, instance)
+
+
+def keep_with_family(census: Census, instance: Instance) -> Iterable[Restriction]:
+    """The only part of `keep_in_set` that it can be breaking, since it is always in its own sets."""
+    return _apart_from_its_family(census, instance) if len(instance.nodes) == instance.node_count else ()
 
 
 def _outside_its_sets(census: Census, instance: Instance) -> Iterator[Restriction]:

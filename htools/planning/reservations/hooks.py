@@ -57,10 +57,11 @@ def reserved_at(book: Book, cluster: Cluster, zone: str, now: int) -> Reserved:
 
 def reservation_hooks(reserved: Reserved, request: Request | None = None) -> Hooks:
     outsiders = Rule("outsiders", partial(_kept_out, reserved, cache(partial(_held_by_others, reserved))))
+    rules = outsiders, Rule("reservations", partial(_kept_in, reserved))
     return Hooks(
         prepare=(partial(_without_maintenance_refuge, reserved, request),),
         admit=(partial(_admit, reserved),),
-        rules=(outsiders, Rule("reservations", partial(_kept_in, reserved))),
+        rules=rules if reserved.book.reservations else tuple(replace(each, at_stake=lambda *_: ()) for each in rules),
     )
 
 

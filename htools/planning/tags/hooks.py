@@ -1,13 +1,14 @@
 """The hooks that tags call for. For start-up time, the placement sets are imported only once their tags are met."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 from toolz import unique
 
 from htools.kernel.state import State
-from htools.model.census import Census
+from htools.model.census import Census, once_a_census
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.names import short_names
@@ -17,29 +18,9 @@ from htools.model.requests import Allocate, Evacuate, Request
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.spelling import idle_tags
+<<<<<<< HEAD
 from htools.model.tag_forms import Tagged
 from htools.model.tags import HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, SET_STEMS, WITH_HEAD
-from htools.planning.admission import groups_in_question, instances_in, moves_in_emergency
-from htools.planning.hooks import Found, Hooks, anywhere
-from htools.rules.countable import countable_resources
-from htools.rules.host_memory import with_host_memory
-from htools.rules.replicas import REPLICA_LIMITS
-from htools.rules.require import REQUIREMENTS
-from htools.rules.tags import faults_bearing_on, faults_on
-
-
-def tag_hooks(cluster: Cluster) -> Hooks:
-    """Instances come and go, but the tags of the cluster, its groups and its nodes are looked through only once."""
-    nodes, groups = [node for node in in_order(cluster.nodes) if node.tags], in_order(cluster.groups)
-    site: list[Tagged] = [cluster, *groups, *nodes]
-    host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
-    bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
-    resources, equipment = countable_resources(nodes)
-    return Hooks(
-        prepare=(with_host_memory,) if host_memory else (),
-        admit=(partial(_admit, bad_nodes, sets), partial(_warn_of_idle_tags, site, _idle_tag_warnings(site))),
-        rules=(REQUIREMENTS, REPLICA_LIMITS, equipment, Rule("rule", partial(_keep_in_set, sets))),
-        resources=resources,
         search=partial(_search, sets),
     )
 
@@ -48,16 +29,20 @@ def _any_tagged(stems: tuple[str, ...], holders: Iterable[Tagged]) -> bool:
     return any(tag.startswith(stems) for holder in holders for tag in holder.tags)
 
 
-def _idle_tag_warnings(holders: Sequence[Tagged]) -> tuple[str, ...]:
-    """One for each tag, however many have it."""
-    return tuple(map(str, unique(idle_tags(holders), key=lambda fault: fault.tag)))
+def _our_tags(holders: Iterable[Tagged]) -> frozenset[str]:
+    return frozenset(tag for holder in holders for tag in holder.tags if tag.startswith("htools:"))
 
 
 def _warn_of_idle_tags(
-    site: Sequence[Tagged], of_site: tuple[str, ...], cluster: Cluster, request: Request
+    of_site: frozenset[str],
+    idle_on_site: Callable[[frozenset[str]], list[TagFault]],
+    cluster: Cluster,
+    request: Request,
 ) -> Result[tuple[str, ...], Denied]:
+    """One warning for each tag, however many have it."""
     tagged = [instance for instance in instances_in(cluster, request) if instance.tags]
-    return Success(_idle_tag_warnings([*site, *tagged]) if tagged else of_site)
+    faults = [*idle_on_site(_our_tags(tagged)), *(idle_tags(tagged, of_site) if tagged else ())]
+    return Success(tuple(map(str, unique(faults, key=lambda fault: fault.tag))))
 
 
 def _admit(
@@ -88,8 +73,21 @@ def _keep_in_set(sets: bool, census: Census, instance: Instance) -> Iterable[Res
     return keep_in_set(census, instance)
 
 
+def _keep_with_family(census: Census, instance: Instance) -> Iterable[Restriction]:
+    if not (_any_tagged((WITH_HEAD,), [instance]) or _is_anchor(census, instance)):
+        return ()
+    from htools.sets.staying import keep_with_family
+
+    return keep_with_family(census, instance)
+
+
 def _is_anchor(census: Census, instance: Instance) -> bool:
-    return bool(census.bearers) and any(f"{WITH_HEAD}:{name}" in census.bearers for name in short_names(instance.name))
+    return bool(named := _named_as_anchors(census)) and not named.isdisjoint(short_names(instance.name))
+
+
+@once_a_census
+def _named_as_anchors(census: Census) -> frozenset[str]:
+    return frozenset(tag.removeprefix(f"{WITH_HEAD}:") for tag in census.bearers if tag.startswith(f"{WITH_HEAD}:"))
 
 
 def _search(sets: bool, state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
