@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from htools.kernel.columns import usable_nodes
-from htools.kernel.dedicated import as_ranks, lost_allocations
 from htools.kernel.limits import policy_checks, primary_checks, secondary_checks
 from htools.kernel.n1.guard import Guard, overlooking_damage
 from htools.kernel.score import Baseline, score_changes, score_of
@@ -40,6 +39,8 @@ def ranked_candidates(within: GroupSearch, baseline: Baseline, trial: Trial) -> 
     search, group = within
     columns, instance, candidates = search.state.columns, search.instance, trial.candidates
     if search.dedicated:
+        from htools.kernel.dedicated import as_ranks, lost_allocations  # for start-up time
+
         lost = lost_allocations(columns, group.policy, instance, candidates.primaries, candidates.secondaries)
         for cell in ranked(columns, trial, as_ranks(lost), avoided(search.restrictions)):
             yield Scored(nodes_at(columns, candidates, cell), tuple(int(part[cell]) for part in lost))

@@ -4,13 +4,22 @@ import argparse
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from htools.version import __version__
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 DEFAULT_SOCKET = "/var/run/ganeti/socket/ganeti-query"
-DEFAULT_RESERVATIONS = Path("/var/lib/ganeti/htools-reservations.db")
+DEFAULT_RESERVATIONS = "/var/lib/ganeti/htools-reservations.db"
+
+
+def as_path(text: str) -> "Path":
+    # For start-up time: a plain request needs no pathlib, which takes as long to import as twenty of our modules.
+    from pathlib import Path
+
+    return Path(text)
 
 
 class Flags(Protocol):
@@ -77,7 +86,7 @@ def add_live_flag(
     described = "read the cluster from the master's remote API, as HTOOLS_RAPI_USER with HTOOLS_RAPI_PASSWORD"
     source("--rapi", metavar="URL", help=described)
     described = "trust this certificate for --rapi: the master's own, or its authority's"
-    parser.add_argument("--rapi-ca", type=Path, metavar="FILE", help=described)
+    parser.add_argument("--rapi-ca", type=as_path, metavar="FILE", help=described)
     if reservations_optional:
         parser.add_argument("--no-reservations", action="store_true", help="go on without the reservation database")
 

@@ -92,7 +92,7 @@ def diagnoses(socket: str) -> Iterator[Diagnosis]:
     given = hail_arguments([*flags, *_as_flags(settings.default_iallocator_params)])
     args = given.value_or(hail_arguments(flags).value_or(hail_arguments([]).unwrap()))
     yield from (Diagnosis("note", f"flags: {hazard}") for hazard in hazards_of(args))
-    database = args.reservations or DEFAULT_RESERVATIONS
+    database = args.reservations or Path(DEFAULT_RESERVATIONS)
     yield from of_reservations(database, settings, live_cluster(socket, 0), has_peers=len(candidates) > 1)
     yield of_records(args.record, name, flags)
 
@@ -186,7 +186,7 @@ def of_reservations(
 ) -> Iterator[Diagnosis]:
     """Another candidate's copy is current, where the backup lacks the last change."""
     tagged, book = RESERVATIONS_IN_USE_TAG in settings.tags, store.read_book(path)
-    state = "" if path == DEFAULT_RESERVATIONS else f" --state {shlex.quote(str(path))}"
+    state = "" if path == Path(DEFAULT_RESERVATIONS) else f" --state {shlex.quote(str(path))}"
     copy, restore = (f"htools reservation {verb} -L{state}" for verb in ("copy", "restore"))
     recover = f"{copy}; test -e {shlex.quote(str(path))} || {restore}" if has_peers else restore
     if not store.exists(path):

@@ -5,11 +5,10 @@ Start-up is most of the time that a small cluster takes, so the code behind a fl
 
 import argparse
 import gc
-from pathlib import Path
 
 import msgspec
 
-from htools.cli.attached import CommandParser, add_ganeti_flags
+from htools.cli.attached import CommandParser, add_ganeti_flags, as_path
 from htools.cli.inputs import add_request_arguments, allocator_from, request_bytes, request_from
 from htools.cli.shell import command_parser, misused, visible_json
 from htools.cli.warning import warn
@@ -23,7 +22,7 @@ def hail_parser() -> CommandParser:
     parser = command_parser("hail", "Answer a Ganeti iallocator request.", "hail examples/allocate.json")
     add_request_arguments(parser)
     flag = parser.add_argument
-    flag("--record", type=Path, metavar="DIR", help="keep the last 100 requests here, with their replies")
+    flag("--record", type=as_path, metavar="DIR", help="keep the last 100 requests here, with their replies")
     described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
     flag("--mond", nargs="?", const="yes", default="no", choices=("yes", "no"), help=described)
     flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")

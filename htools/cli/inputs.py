@@ -2,11 +2,10 @@
 
 import argparse
 import os
-from pathlib import Path
 
 from returns.curry import partial
 
-from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag, is_live
+from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag, as_path, is_live
 from htools.cli.shell import fail, misused, or_fail, print_warning, read_input, whole_number
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
@@ -26,7 +25,7 @@ def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
     """The flags of every command that places instances, or judges where they are."""
     add_placement_flags(parser)
     described = f"the reservation database (default: {DEFAULT_RESERVATIONS}, if present)"
-    parser.add_argument("--reservations", type=Path, metavar="DB", help=described)
+    parser.add_argument("--reservations", type=as_path, metavar="DB", help=described)
     add_now_flag(parser)
 
 

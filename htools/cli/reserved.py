@@ -51,7 +51,7 @@ def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:
 
 def load_reserved(args: argparse.Namespace, cluster: Cluster, warn: bool = True) -> Result[Reserved, BadInput]:
     """What `--reservations` and `--now` asked for."""
-    path, zone = args.reservations or DEFAULT_RESERVATIONS, reading_zone()
+    path, zone = args.reservations or Path(DEFAULT_RESERVATIONS), reading_zone()
     now = read_time(args.now, zone)
     if warn and not missing_database(path, cluster):
         warn_of_absence(args.reservations)

@@ -4,14 +4,13 @@ import argparse
 import os
 import sys
 from functools import partial
-from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import msgspec
 from returns.pipeline import is_successful
 from returns.result import Result
 
-from htools.cli.attached import CommandParser
+from htools.cli.attached import CommandParser, as_path
 from htools.model.limits import MAX_FIGURE
 from htools.model.values import BadInput
 from htools.model.words import printable
@@ -64,7 +63,7 @@ def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
     too_large = f"{'stdin' if path == '-' else path} is larger than the limit of {limit_mib} MiB"
     chunks: list[bytes] = []
     try:
-        with open(0, "rb") if path == "-" else Path(path).open("rb") as source:
+        with open(0 if path == "-" else path, "rb") as source:  # noqa: PTH123
             if os.fstat(source.fileno()).st_size > limit_mib << 20:
                 fail(too_large)
             # A pipe has no size. Read by the MiB, since one read of the whole limit would claim that much memory.
@@ -77,9 +76,9 @@ def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
     return b"".join(chunks)
 
 
-def write_output(path: Path | str, text: str) -> None:
+def write_output(path: os.PathLike[str] | str, text: str) -> None:
     try:
-        Path(path).write_bytes(text.encode())
+        as_path(os.fspath(path)).write_bytes(text.encode())
     except OSError as error:
         fail(f"cannot write {path}: {error.strerror}")
 

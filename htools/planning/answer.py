@@ -22,9 +22,7 @@ from htools.model.requests import (
     Request,
 )
 from htools.model.values import either, replace
-from htools.moves.evacuate import change_group, evacuate
-from htools.moves.secondary import search_for_secondary
-from htools.planning.admission import as_evacuation, is_supported
+from htools.planning.admission import allocations_in, as_evacuation, is_supported
 from htools.planning.hooks import NO_HOOKS, Found, Hooks, anywhere
 from htools.planning.tags.hooks import tag_hooks
 from htools.second_try import allocate
@@ -88,12 +86,14 @@ def _with_warnings(allocator: Allocator, request: Request, warnings: tuple[str, 
 
 
 def _decide(allocator: Allocator, request: Request) -> Answer:
+    if isinstance(request, Allocate | MultiAllocate):
+        return _allocate(allocator, request, allocations_in(request))
+    # For start-up time: most requests move nothing.
+    from htools.moves.evacuate import change_group, evacuate
+    from htools.moves.secondary import search_for_secondary
+
     state, options = allocator.state, allocator.options
     match request:
-        case Allocate():
-            return _allocate(allocator, request, [request])
-        case MultiAllocate():
-            return _allocate(allocator, request, request.allocations)
         case AllocateSecondary():
             found = allocate(search_for_secondary(state, request.instance, options))
             converted = found.map(lambda new: Answer(request, new, True, carry_out(state, new)))

@@ -103,3 +103,11 @@ def test_a_plain_request_imports_no_feature():
     imported = run("hail", EXAMPLE, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "htools.groups" in imported
     assert not re.findall(r"htools\.(?:sets|reservations|clones|live|store)\b|\b(?:rich|sqlite3)\b", imported)
+
+
+def test_a_plain_request_imports_only_what_it_uses():
+    done = run("hail", "examples/allocate.json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "htools.groups" in imported
+    unused = ("moves", "sets", "reservations", "promising", "kernel.dedicated", "kernel.n1.simulation")
+    assert imported.isdisjoint({"pathlib", "highspy", *(f"htools.{name}" for name in unused)})

@@ -43,7 +43,7 @@ class Invocation:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.path = DEFAULT_RESERVATIONS if args.state is None else Path(args.state)
+        self.path = Path(DEFAULT_RESERVATIONS if args.state is None else args.state)
         self.zone = local_zone()
         self.now = read_time(args.now, self.zone)
 
