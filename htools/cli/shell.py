@@ -91,7 +91,7 @@ def check_page_path(args: argparse.Namespace) -> None:
         fail(f"cannot write {args.html}: it is a folder")
     if not args.html.parent.is_dir():
         fail(f"cannot write {args.html}: there is no folder {args.html.parent}")
-    if args.html.exists() and args.cluster and Path(args.cluster).exists() and args.html.samefile(args.cluster):
+    if args.html.exists() and args.cluster and as_path(args.cluster).exists() and args.html.samefile(args.cluster):
         fail(f"--html would overwrite the cluster's file, {args.cluster}")
 
 

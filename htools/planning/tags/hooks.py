@@ -18,9 +18,31 @@ from htools.model.requests import Allocate, Evacuate, Request
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.spelling import idle_tags
-<<<<<<< HEAD
-from htools.model.tag_forms import Tagged
+from htools.model.tag_forms import TagFault, Tagged
 from htools.model.tags import HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, SET_STEMS, WITH_HEAD
+from htools.planning.admission import groups_in_question, instances_in, moves_in_emergency
+from htools.planning.hooks import Found, Hooks, anywhere
+from htools.rules.countable import countable_resources
+from htools.rules.host_memory import with_host_memory
+from htools.rules.replicas import REPLICA_LIMITS
+from htools.rules.require import REQUIREMENTS
+from htools.rules.tags import faults_bearing_on, faults_on
+
+
+def tag_hooks(cluster: Cluster) -> Hooks:
+    """Instances come and go, but the tags of the cluster, its groups and its nodes are looked through only once."""
+    nodes, groups = [node for node in in_order(cluster.nodes) if node.tags], in_order(cluster.groups)
+    site: list[Tagged] = [cluster, *groups, *nodes]
+    host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
+    bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
+    resources, equipment = countable_resources(nodes)
+    idle_on_site = cache(lambda named: list(idle_tags(site, named)))
+    in_set = Rule("rule", partial(_keep_in_set, sets), at_stake=_keep_with_family)
+    return Hooks(
+        prepare=(with_host_memory,) if host_memory else (),
+        admit=(partial(_admit, bad_nodes, sets), partial(_warn_of_idle_tags, _our_tags(site), idle_on_site)),
+        rules=(REQUIREMENTS, REPLICA_LIMITS, equipment, in_set),
+        resources=resources,
         search=partial(_search, sets),
     )
 
