@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from htools.version import __version__
 
 __all__ = [
+    "Allotment",
     "Capacity",
     "Cluster",
     "InputError",
@@ -27,10 +28,13 @@ __all__ = [
     "add_nodes",
     "allocate",
     "capacity",
+    "from_records",
     "load",
     "lose",
     "new_cluster",
     "nodes_to_buy",
+    "place",
+    "save",
     "set_ratios",
     "size",
     "survival",
@@ -38,6 +42,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from htools.api.allotment import Allotment
+    from htools.api.inventory import from_records, place, save
     from htools.api.library import (
         add_nodes,
         allocate,
@@ -59,7 +65,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'htools' has no attribute {name!r}")
-        return getattr(import_module("htools.api.library"), name)
+        modules = map(import_module, ("htools.api.library", "htools.api.inventory"))
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -46,7 +46,7 @@ def capacity_of(filled: Fill) -> Capacity:
         reason=_why_not(filled.refused.answer) if group is None else culprit + _main_reason(filled, group),
         by_size={size.name: count for size, count in filled.by_size.items()},
         by_group=dict(filled.by_group),
-        unusable=_columns("", unusable),
+        unusable=amount_columns("", unusable),
         warnings=_warnings(filled.notable),
         cluster=full.cluster,
         _group_rows=tuple(_group_row(filled, group) for group in filled.by_group),
@@ -109,7 +109,7 @@ def _warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
     return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))
 
 
-def _columns(prefix: str, amounts: Amounts) -> Row:
+def amount_columns(prefix: str, amounts: Amounts) -> Row:
     return {
         f"{prefix}memory_mib": amounts.memory_mib,
         f"{prefix}disk_mib": amounts.disk_mib,
@@ -120,7 +120,7 @@ def _columns(prefix: str, amounts: Amounts) -> Row:
 def _group_row(filled: Fill, group: str) -> Row:
     gauge = filled.readings[-1].groups[group]
     verdict = {"group": group, "count": filled.by_group[group], "limit": filled.limits[group]}
-    left = _columns("unusable_", gauge.free) | {"reserve_mib": gauge.reserve_mib}
+    left = amount_columns("unusable_", gauge.free) | {"reserve_mib": gauge.reserve_mib}
     return verdict | left | {"reason": _why_full(filled, group)}
 
 
@@ -128,9 +128,9 @@ def _node_row(before: State, full: State, node: Node) -> Row:
     now, in_the_end = gauge_of(before.columns, [node.name]), gauge_of(full.columns, [node.name])
     return (
         {"node": node.name, "group": node.group, "state": condition(node)}
-        | _columns("", now.capacity)
-        | _columns("free_", now.free)
-        | _columns("unusable_", in_the_end.free)
+        | amount_columns("", now.capacity)
+        | amount_columns("free_", now.free)
+        | amount_columns("unusable_", in_the_end.free)
         | {"reserve_mib": in_the_end.reserve_mib}
     )
 

@@ -86,7 +86,7 @@ class Capacity(Struct, frozen=True):
         return f"<Capacity: {self.count} more fit{packed} (bound {self.bound}), limited by {self.limit}>"
 
     def _repr_html_(self) -> str:
-        return _notebook_view(self, self.rows(), self.reason, *self.warnings)
+        return notebook_view(self, self.rows(), self.reason, *self.warnings)
 
 
 class Survival(Struct, frozen=True):
@@ -111,7 +111,7 @@ class Survival(Struct, frozen=True):
         return f"<Survival of losing {counted(len(self.nodes), 'node')}: {fates}>"
 
     def _repr_html_(self) -> str:
-        return _notebook_view(self, self.rows(), *self.warnings)
+        return notebook_view(self, self.rows(), *self.warnings)
 
 
 class Purchase(Struct, frozen=True):
@@ -153,6 +153,6 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
         return html_table(self.rows())
 
 
-def _notebook_view(result: object, rows: Sequence[Row], *remarks: str) -> str:
+def notebook_view(result: object, rows: Sequence[Row], *remarks: str) -> str:
     paragraphs = "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
     return f"<p><b>{escape(repr(result)[1:-1])}</b></p>{paragraphs}{html_table(rows)}"

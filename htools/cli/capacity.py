@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
 from datetime import date, datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +14,7 @@ from htools.api.findings import capacity_of, packed_capacity_of, purchase_of, su
 from htools.api.results import Capacity, InputError
 from htools.cli.clock import read_time, reading_zone
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
+from htools.cli.progress import with_progress
 from htools.cli.shell import check_page_path, command_parser, fail, misused, or_fail, print_json, write_output
 from htools.cli.visible import unguarded
 from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
@@ -27,12 +27,11 @@ from htools.formats.capacity.words import (
     read_what_if,
     what_if_from,
 )
-from htools.formats.phrases import printable
 from htools.model.cluster import Cluster
 from htools.model.values import replace
 from htools.planning.capacity.changes import NodeSpec, model_node, suited_to
 from htools.planning.capacity.demand import Mix
-from htools.planning.capacity.fill import Newcomer, fill, unwatched
+from htools.planning.capacity.fill import fill
 from htools.planning.capacity.loss import Ready
 from htools.planning.capacity.packed import pack_fill
 from htools.planning.capacity.purchase import smallest_offer
@@ -137,7 +136,7 @@ def finding_for(
     args: argparse.Namespace, ready: Ready, questions: Questions, today: Cluster, scenario: WhatIfCluster
 ) -> ScenarioResult:
     name, cluster, need = name_of(scenario.what_if), scenario.cluster, questions.need
-    watch = partial(with_progress, name) if sys.stderr.isatty() else unwatched
+    watch = partial(with_progress, name)
     filled, purchase = or_fail(fill(allocator := ready(cluster), questions.mix, watch)), None
     capacity = packed_capacity_of(pack_fill(allocator, questions.mix, filled)) if args.pack else capacity_of(filled)
     if need:
@@ -163,16 +162,6 @@ def date_when_full(args: argparse.Namespace, capacity: Capacity, per_week: float
         return capacity.full_on(per_week, today)
     except InputError as error:
         fail(str(error))
-
-
-def with_progress(name: str, tried: Iterator[Newcomer], most: int) -> Iterator[Newcomer]:
-    # For start-up: only a terminal needs rich.
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import track
-
-    terminal = Console(file=unguarded(sys.stderr))
-    yield from track(tried, escape(printable(name)), total=most, console=terminal, transient=True)
 
 
 def print_tables(report: CapacityReport) -> None:

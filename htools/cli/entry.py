@@ -22,6 +22,7 @@ COMMANDS = {
     "balance": "plan the moves that even out each group, for little traffic",
     "make-room": "plan the fewest moves after which a new instance fits",
     "capacity": "count the instances that fit, under what-ifs",
+    "place": "put a list of instances on a list of nodes, from CSV files",
     "hspace": "Ganeti's hspace, with its flags and reports",
     "sets": "show the placement sets for a request, and the verdict on each",
     "reservation": "hold nodes for a team or for maintenance",

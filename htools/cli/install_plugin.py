@@ -6,13 +6,13 @@ import re
 import shlex
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from htools.cli.hail import hail_parser
 from htools.cli.launcher import DEFAULT_NAME, PLUGIN_FOLDER, START_HAIL
 from htools.cli.shell import command_parser, fail, misused, print_warning
+from htools.files import write_whole
 from htools.live.installation import MASTER_ENVIRONMENT
 
 GANETI_DEFAULT = "hail"
@@ -101,11 +101,7 @@ def is_launcher(path: Path) -> bool:
 def write_launcher(path: Path, flags: list[str]) -> None:
     """In one step, since the master may run the old one at any moment."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        launcher = Path(scratch, path.name)
-        launcher.write_bytes(HEADER + os.fsencode(f'exec {shlex.join([*RUN_HAIL, *flags])} "$@"\n'))
-        launcher.chmod(0o755)
-        launcher.replace(path)
+    write_whole(path, HEADER + os.fsencode(f'exec {shlex.join([*RUN_HAIL, *flags])} "$@"\n'), 0o755)
 
 
 def next_steps(path: Path) -> str:

@@ -3,7 +3,6 @@
 import io
 import os
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.cli.shell import fail, or_fail, print_warning
+from htools.files import write_whole
 from htools.formats.capacity.figures import allowed_on, mix_from
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.monitoring.nagios import plugin_output, unknown_output
@@ -80,12 +80,7 @@ def _replace(path: Path, text: str) -> None:
     """In one step. node_exporter reads only *.prom, so it never meets the unfinished file, and it is not root."""
     if os.path.lexists(path) and not path.is_file():
         fail(f"cannot replace {path}: it is not a regular file")
-    target = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
-            unfinished = Path(scratch, "metrics")
-            unfinished.write_text(text, encoding="utf-8")
-            unfinished.chmod(0o644)
-            unfinished.replace(target)
+        write_whole(path.resolve(), text.encode(), 0o644)
     except OSError as error:
         fail(f"cannot write {path}: {error.strerror}")

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
+from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.model.values import BadInput
 from htools.model.words import offer
+
+Value = TypeVar("Value")
 
 
 class UnreadableError(Exception):
@@ -24,3 +28,9 @@ def with_choices(fault: str, choices: Mapping[str, Iterable[str]]) -> str:
     """msgspec names a value that is wrong, but not those that are right. `choices` has them, by key."""
     wrong = re.fullmatch(r"Invalid (?:enum )?value '(.*)' - at `.*?([\w-]+)(?:\[\d+\])?`", fault)
     return f"{fault}; {offer('choices', wrong[1], choices[wrong[2]])}" if wrong and wrong[2] in choices else fault
+
+
+def or_unreadable(outcome: Result[Value, BadInput]) -> Value:
+    if not is_successful(outcome):
+        raise UnreadableError(outcome.failure().message)
+    return outcome.unwrap()

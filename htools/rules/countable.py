@@ -20,7 +20,7 @@ def countable_resources(nodes: Sequence[Node]) -> tuple[tuple[Resource, ...], Ru
     """A row of the table for each name that `nodes` have, and the rule that goes with them."""
     hosts: dict[str, set[str]] = {}
     for node in nodes:
-        for name, amount in _amounts(HAS, node.tags).items():
+        for name, amount in amounts_in(HAS, node.tags).items():
             hosts.setdefault(name, set()).update([node.name] * (amount > 0))
     equipped = {name: frozenset(hosts[name]) for name in sorted(hosts)}
     return tuple(map(_resource, equipped)), Rule("rule", partial(_restrictions, equipped))
@@ -30,21 +30,21 @@ def _resource(name: str) -> Resource:
     """It is taken even by a stopped instance, which starts without asking the allocator."""
     return Resource(
         name,
-        takes=lambda instance, _: _amounts(USES, instance.tags).get(name, 0),
-        supply=lambda node, *_: Supply(_amounts(HAS, node.tags).get(name, 0)),
+        takes=lambda instance, _: amounts_in(USES, instance.tags).get(name, 0),
+        supply=lambda node, *_: Supply(amounts_in(HAS, node.tags).get(name, 0)),
         unit=Unit(fail_mode="FailTags"),
     )
 
 
 @lru_cache(maxsize=4096)
-def _amounts(form: TagForm, tags: tuple[str, ...]) -> dict[str, int]:
+def amounts_in(form: TagForm, tags: tuple[str, ...]) -> dict[str, int]:
     """Of two figures for one name the safer counts, for an evacuation goes ahead whatever is wrong with the tags."""
     return {name: min(each) if form == HAS else max(each) for name, each in stated_amounts(form, tags).items()}
 
 
 def _restrictions(equipped: Mapping[str, frozenset[str]], census: Census, instance: Instance) -> Iterator[Restriction]:
     """Memory and vCPUs that go to other instances leave a node's GPUs stranded, so those keep away where they can."""
-    used = {name: amount for name, amount in _amounts(USES, instance.tags).items() if amount}
+    used = {name: amount for name, amount in amounts_in(USES, instance.tags).items() if amount}
     for name in sorted(used.keys() - equipped.keys()):
         tag = f"{USES.head}:{name}:{used[name]}"
         yield Restriction(census.node_names, Reason("uses", tag, name), ("primary",))
