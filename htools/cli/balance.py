@@ -2,8 +2,9 @@
 
 from htools.cli.check import inspector_from
 from htools.cli.inputs import cluster_from
+from htools.cli.plans.apply import add_apply_flags, show_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
-from htools.cli.plans.output import show, watching
+from htools.cli.plans.output import watching
 from htools.cli.shell import check_page_path
 from htools.formats.plans.goals import balance_report
 from htools.planning.moving import balance_plan
@@ -16,11 +17,13 @@ def main(argv: list[str]) -> int:
         "The exit status is 1 if an instance is left on a node that is offline or drained.",
         "htools balance examples/datacenter.data --max-moves 5",
     )
+    add_apply_flags(parser)
     args = parser.parse_args(argv)
     check_page_path(args)
-    cluster = cluster_from(args)
-    bounds, (allocator, inspections) = bounds_of(args, cluster), inspector_from(args, cluster)
-    with watching() as watch:
-        plan = balance_plan(allocator, bounds, watch)
-        report = balance_report(allocator, plan, bounds, inspections)
-    return show(args, report)
+    with sole_mover(args):
+        cluster = cluster_from(args)
+        bounds, (allocator, inspections) = bounds_of(args, cluster), inspector_from(args, cluster)
+        with watching() as watch:
+            plan = balance_plan(allocator, bounds, watch)
+            report = balance_report(allocator, plan, bounds, inspections)
+        return show_and_apply(args, plan, report, "balance")

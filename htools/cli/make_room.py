@@ -5,8 +5,9 @@ import argparse
 from htools.cli.attached import is_live
 from htools.cli.check import inspector_from
 from htools.cli.inputs import cluster_from, request_from, with_reservations_in_reach
+from htools.cli.plans.apply import add_apply_flags, show_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
-from htools.cli.plans.output import show, watching
+from htools.cli.plans.output import watching
 from htools.cli.shell import check_page_path, fail, misused, or_fail, read_input
 from htools.formats.capacity.words import SIZE_KEYS, read_weighted_size
 from htools.formats.plans.asking import confined, requests_for
@@ -28,16 +29,18 @@ def main(argv: list[str]) -> int:
     )
     described = f"an instance that needs room, by {', '.join(key for key in SIZE_KEYS if key != 'weight')}; repeatable"
     parser.add_argument("--size", action="append", default=[], metavar="KEY=VALUE,...", help=described)
+    add_apply_flags(parser)
     args = parser.parse_args(argv)
     check_page_path(args)
-    cluster, wanted = sized(args) if args.size else requested(args)
-    bounds = bounds_of(args, cluster)
-    requests = or_fail(confined(cluster, bounds, wanted))
-    allocator, inspections = inspector_from(args, cluster, MultiAllocate(requests))
-    with watching() as watch:
-        plan = room_plan(allocator, bounds, requests, watch)
-        report = room_report(allocator, plan, bounds, requests, inspections)
-    return show(args, report)
+    with sole_mover(args):
+        cluster, wanted = sized(args) if args.size else requested(args)
+        bounds = bounds_of(args, cluster)
+        requests = or_fail(confined(cluster, bounds, wanted))
+        allocator, inspections = inspector_from(args, cluster, MultiAllocate(requests))
+        with watching() as watch:
+            plan = room_plan(allocator, bounds, requests, watch)
+            report = room_report(allocator, plan, bounds, requests, inspections)
+        return show_and_apply(args, plan, report, "make-room", MultiAllocate(requests))
 
 
 def sized(args: argparse.Namespace) -> tuple[Cluster, tuple[Allocate, ...]]:

@@ -21,7 +21,7 @@ def _may_run(instance: Instance) -> bool:
     return not (instance.forthcoming or instance.status in STOPPED)
 
 
-def _commands_of(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[list[str]]:
+def command_words(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[list[str]]:
     # Nothing migrates live off a node that is dead; after one failover the instance has left it.
     live = _may_run(instance) and not is_cut_off(cluster, instance)
     for step in steps:
@@ -35,12 +35,12 @@ def _commands_of(cluster: Cluster, instance: Instance, steps: Iterable[Step]) ->
 
 def move_commands(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[str]:
     """`instance` is as it was before the move. Whoever prints these prints `move_outages` too."""
-    return (gnt_instance(words, instance.name) for words in _commands_of(cluster, instance, steps))
+    return (gnt_instance(words, instance.name) for words in command_words(cluster, instance, steps))
 
 
 def move_outages(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> list[str]:
     """The warning, if any, that goes with `move_commands`."""
-    fails_over = any(verb == "failover" for verb, *_ in _commands_of(cluster, instance, steps))
+    fails_over = any(verb == "failover" for verb, *_ in command_words(cluster, instance, steps))
     return outages(cluster, instance, "failover") if fails_over else []
 
 

@@ -1,4 +1,4 @@
-"""Reading the live cluster from the master's LUXI socket. Nothing is asked but queries."""
+"""Reading the live cluster from the master's LUXI socket, and asking it anything else."""
 
 import socket
 import time

@@ -32,10 +32,14 @@ def watching() -> Iterator[Watch]:
         yield watch
 
 
-def show(args: argparse.Namespace, report: PlanReport) -> int:
-    """What `add_output_flags` asked for. The result is the exit status."""
+def write_page(args: argparse.Namespace, report: PlanReport) -> None:
     if args.html:
         write_output(args.html, plan_page(report))
+
+
+def show(args: argparse.Namespace, report: PlanReport) -> int:
+    """What `add_output_flags` asked for. The result is the exit status."""
+    write_page(args, report)
     if args.json:
         print_json(report)
     else:

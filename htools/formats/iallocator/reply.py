@@ -96,18 +96,18 @@ def _moves_result(cluster: Cluster, moves: Moves) -> object:
     return [
         [[move.instance.name, move.group, list(move.nodes)] for move in moves.moved],
         [[stuck.instance.name, _stuck_reason(cluster, stuck)] for stuck in moves.stuck],
-        [[_opcode(move.instance, step) for step in move.steps] for move in moves.moved],
+        # A forthcoming instance does not run yet, so there is nothing to migrate live.
+        [[opcode(move.instance, step, move.instance.forthcoming) for step in move.steps] for move in moves.moved],
     ]
 
 
-def _opcode(instance: Instance, step: Step) -> dict[str, object]:
+def opcode(instance: Instance, step: Step, fails_over: bool) -> dict[str, object]:
     common = {"instance_name": instance.name, "ignore_ipolicy": False}
     if step.action == "replace-secondary":
         mirror = {"mode": "replace_new_secondary", "disks": (), "remote_node": step.node, "early_release": False}
         return {"OP_ID": "OP_INSTANCE_REPLACE_DISKS", **common, **mirror}
     common |= {"cleanup": False} | ({"target_node": step.node} if step.node else {})
-    if instance.forthcoming:
-        # It does not run yet, so there is nothing to migrate live.
+    if fails_over:
         cold = {"shutdown_timeout": SHUTDOWN_TIMEOUT_S, "ignore_consistency": False}
         return {"OP_ID": "OP_INSTANCE_FAILOVER", **common, **cold}
     live = {"allow_runtime_changes": False, "allow_failover": True, "ignore_hvversions": True}

@@ -1,0 +1,118 @@
+"""A move as a job for Ganeti's master, and what the master says of its jobs."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from htools.formats.iallocator.reply import opcode
+from htools.formats.luxi import LuxiReply
+from htools.formats.script import command_words
+from htools.model.cluster import Cluster
+from htools.model.names import short_names
+from htools.model.outcomes import Move
+
+Opcode: TypeAlias = dict[str, object]
+Priority: TypeAlias = Literal["low", "normal", "high"]
+JobStatus: TypeAlias = Literal["queued", "waiting", "canceling", "running", "canceled", "success", "error"]
+
+PRIORITIES: dict[Priority, int] = {"low": 10, "normal": 0, "high": -10}
+FINISHED: tuple[JobStatus, ...] = ("canceled", "success", "error")
+MOVING = {
+    *(f"INSTANCE_{verb}" for verb in ("MIGRATE", "FAILOVER", "REPLACE_DISKS", "MOVE", "CHANGE_GROUP")),
+    *("NODE_MIGRATE", "NODE_EVACUATE", "GROUP_EVACUATE"),
+}
+# The source of the entry in a job's reason trail by which the job can be found again.
+MARK = "htools:apply"
+# As `gnt-instance migrate` has them. With Ganeti's hbal, a migration that cannot be made ends in a reboot.
+ONLY_LIVE: Opcode = {"allow_failover": False, "ignore_hvversions": False}
+
+
+class Motive(Struct, frozen=True):
+    """Who sends jobs and why, for their reason trail."""
+
+    source: str
+    reason: str
+    priority: Priority | None = None
+
+
+class ListedJob(Struct, array_like=True):
+    """The fields of these records are those that the master is asked for. A job that it cannot read has only its id."""
+
+    id: int
+    status: JobStatus | None
+    # For each opcode, such as INSTANCE_MIGRATE(web), with the name as it was typed.
+    summary: list[str] | None
+
+
+class TrailedOpcode(Struct):
+    reason: list[tuple[str, str, int]] = []
+
+
+class TrailedJob(Struct, array_like=True):
+    id: int
+    ops: list[TrailedOpcode] | None
+
+
+class WatchedJob(Struct, array_like=True):
+    id: int
+    status: JobStatus | None
+    opstatus: list[JobStatus] | None
+    opresult: list[Any] | None
+
+
+def verbs_of(cluster: Cluster, move: Move) -> list[str]:
+    return [verb for verb, *_ in command_words(cluster, move.instance, move.steps)]
+
+
+def job_of_move(cluster: Cluster, move: Move, motive: Motive, mark: str, now_ns: int) -> list[Opcode]:
+    """One opcode for each command that a script would have. Ganeti drops the rest of a job once one has failed."""
+    common: Opcode = {"reason": [(motive.source, motive.reason, now_ns), (MARK, mark, now_ns)]}
+    common |= {"priority": PRIORITIES[motive.priority]} if motive.priority else {}
+    return [
+        opcode(move.instance, step, verb == "failover") | common | (ONLY_LIVE if verb == "migrate" else {})
+        for step, verb in zip(move.steps, verbs_of(cluster, move), strict=True)
+    ]
+
+
+def marked(jobs: Iterable[TrailedJob], mark: str) -> int | None:
+    trails = ((job.id, entry[:2]) for job in jobs for each in job.ops or () for entry in each.reason)
+    return next((job_id for job_id, entry in trails if entry == (MARK, mark)), None)
+
+
+def in_the_way(jobs: Iterable[ListedJob], names: Collection[str]) -> list[ListedJob]:
+    """The unfinished jobs that move any instance, or that work on one of these instances and nodes."""
+    spellings = {spelling.lower() for name in names for spelling in short_names(name)}
+
+    def bears(summary: str) -> bool:
+        operation, _, subject = summary.removesuffix(")").partition("(")
+        return operation in MOVING or (operation.startswith(("INSTANCE_", "NODE_")) and subject.lower() in spellings)
+
+    return [job for job in jobs if job.status not in FINISHED and any(map(bears, job.summary or ()))]
+
+
+def steps_done(job: WatchedJob) -> int:
+    return (job.opstatus or []).count("success")
+
+
+def error_of(job: WatchedJob) -> str:
+    failed = (job.opresult or [])[steps_done(job) :]
+    return _message(failed[0]) if failed and failed[0] else f"its status is {job.status}"
+
+
+def refusal_in(reply: bytes) -> str | None:
+    """The master's words, if this is a LUXI reply that says no."""
+    try:
+        opened = msgspec.json.decode(reply, type=LuxiReply)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return None if opened.success else _message(msgspec.json.decode(opened.result))
+
+
+def _message(error: object) -> str:
+    """Ganeti gives an exception as its class and its arguments, of which the first is the message."""
+    match error:
+        case [str(), [message, *_]]:
+            error = message
+    return " ".join(str(error).split())
