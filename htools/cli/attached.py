@@ -95,15 +95,16 @@ def is_live(args: argparse.Namespace) -> bool:
     return args.luxi is not None or args.rapi is not None
 
 
-def add_ganeti_flags(parser: argparse.ArgumentParser, sources: Flags) -> None:
-    """The flags that `hail` and `hspace` share. `sources` holds those that say where the cluster comes from."""
+def add_ganeti_flags(parser: argparse.ArgumentParser, sources: Flags, simulation: bool = True) -> None:
+    """The flags that `hail`, `hspace` and `hbal` share. `sources` holds those that say where the cluster comes from."""
     sources.add_argument("-t", "--text-data", metavar="FILE", help="take the cluster from this text dump")
-    described = "take an empty group, POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES]; once for each group"
-    sources.add_argument("--simulate", action="append", metavar="SPEC", help=described)
+    if simulation:
+        described = "take an empty group, POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES]; once for each group"
+        sources.add_argument("--simulate", action="append", metavar="SPEC", help=described)
     flag = parser.add_argument
     described = "print the nodes on stderr, before and after: -p, -pname,fmem or -p+ptags"
     flag("-p", "--print-nodes", nargs="?", const="", metavar="FIELDS", help=described)
     flag("-S", "--save", metavar="PREFIX", help="write text dumps of the cluster, with names that start so")
-    flag("-v", "--verbose", action="count", default=0, help="say more on stderr; may be repeated")
+    flag("-v", "--verbose", action="count", default=0, help="say more; may be repeated")
     flag("-V", "--version", action="version", version=f"{parser.prog.split()[-1]} (htools) version {__version__}")
     flag("--help-completion", action="store_true", help="list the flags for Ganeti's shell completion")

@@ -24,6 +24,7 @@ COMMANDS = {
     "capacity": "count the instances that fit, under what-ifs",
     "place": "put a list of instances on a list of nodes, from CSV files",
     "hspace": "Ganeti's hspace, with its flags and reports",
+    "hbal": "Ganeti's hbal, with its flags and moves, within the rules",
     "sets": "show the placement sets for a request, and the verdict on each",
     "reservation": "hold nodes for a team or for maintenance",
     "clones": "place, promote and order replicated services",

@@ -1,4 +1,4 @@
-"""What the flags that `hail` and `hspace` share with Ganeti's do: -t, --simulate, -p, -S and --help-completion."""
+"""What the flags that `hail`, `hspace` and `hbal` share with Ganeti's do, such as -t, -p, -S and --help-completion."""
 
 import argparse
 import sys
@@ -11,6 +11,7 @@ from htools.formats.node_table import FIELDS, node_table
 from htools.formats.simulate import simulated_cluster
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
+from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.words import unknown
 
 # What the shell offers for a flag's value, in the words of Ganeti's completion script.
@@ -22,13 +23,29 @@ COMPLETIONS = {
     "ADDRESS": "host",
     "NODE": "onenode",
     "NODE,...": "manynodes",
+    "GROUP": "onegroup",
+    "INSTANCE,...": "manyinstances",
     "N": "integer",
     "MIB": "integer",
     "RATIO": "float",
+    "SCORE": "float",
+    "SCRIPT": "none",
     "FIELDS": "none",
     "PREFIX": "none",
     "None": "none",
 }
+
+
+def ratio(text: str) -> float:
+    if not MIN_RATIO <= float(text) <= MAX_FIGURE:
+        raise argparse.ArgumentTypeError(f"{text} is not a ratio above 0, from {MIN_RATIO} to {MAX_FIGURE}")
+    return float(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
 
 
 def offline_cluster(args: argparse.Namespace) -> Cluster:
@@ -36,9 +53,9 @@ def offline_cluster(args: argparse.Namespace) -> Cluster:
     return or_fail(simulated_cluster(args.simulate)) if args.simulate else load_cluster(args.text_data, 0)
 
 
-def print_nodes(fields: str | None, title: str, state: State) -> None:
+def print_nodes(fields: str | None, title: str, state: State, group: str | None = None) -> None:
     if fields is not None:
-        print(f"\n{title} status:\n{node_table(state, fields)}", file=sys.stderr)
+        print(f"\n{title} status:\n{node_table(state, fields, group)}", file=sys.stderr)
 
 
 def warn_of_fields(fields: str | None) -> None:
@@ -57,7 +74,8 @@ def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster)
 
 
 def print_completions(parser: CommandParser) -> None:
-    for action in sorted(parser.arguments, key=lambda action: not action.option_strings):
+    shown = (action for action in parser.arguments if action.option_strings or action.help != argparse.SUPPRESS)
+    for action in sorted(shown, key=lambda action: not action.option_strings):
         offered = COMPLETIONS.get(str(action.metavar), "string")
         offered = f"choices={','.join(action.choices)}" if action.choices else offered
         print(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")

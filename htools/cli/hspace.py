@@ -5,7 +5,15 @@ import gc
 import sys
 
 from htools.cli.attached import CommandParser, add_ganeti_flags, add_live_flag, is_live
-from htools.cli.ganeti_flags import offline_cluster, print_completions, print_nodes, save_cluster, warn_of_fields
+from htools.cli.ganeti_flags import (
+    fraction,
+    offline_cluster,
+    print_completions,
+    print_nodes,
+    ratio,
+    save_cluster,
+    warn_of_fields,
+)
 from htools.cli.inputs import add_host_memory_flag, cluster_from
 from htools.cli.shell import command_parser, misused, or_fail, whole_number
 from htools.formats.hspace.human import allocation_map, coefficients, human_report, notes
@@ -14,7 +22,6 @@ from htools.formats.hspace.sizes import read_alloc
 from htools.formats.node_table import inconsistencies
 from htools.model.cluster import Cluster
 from htools.model.instance import TEMPLATES
-from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.values import replace
 from htools.planning.hspace.passes import Space, measure_space
 from htools.planning.hspace.question import Question
@@ -54,18 +61,6 @@ def hspace_parser() -> CommandParser:
 
 def limit(text: str) -> int | None:
     return None if int(text) == NO_LIMIT else whole_number(text)
-
-
-def ratio(text: str) -> float:
-    if not MIN_RATIO <= float(text) <= MAX_FIGURE:
-        raise argparse.ArgumentTypeError(f"{text} is not a ratio above 0, from {MIN_RATIO} to {MAX_FIGURE}")
-    return float(text)
-
-
-def fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
-    return float(text)
 
 
 def main(argv: list[str]) -> int:

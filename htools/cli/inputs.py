@@ -24,6 +24,10 @@ from htools.planning.hooks import NO_HOOKS, Hooks
 def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
     """The flags of every command that places instances, or judges where they are."""
     add_placement_flags(parser)
+    add_reservation_flags(parser)
+
+
+def add_reservation_flags(parser: argparse.ArgumentParser) -> None:
     described = f"the reservation database (default: {DEFAULT_RESERVATIONS}, if present)"
     parser.add_argument("--reservations", type=as_path, metavar="DB", help=described)
     add_now_flag(parser)
@@ -152,8 +156,19 @@ def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request 
     return allocator_with(args, cluster, load_hooks(args, cluster, request))
 
 
+def allocator_for_moves(args: argparse.Namespace, cluster: Cluster) -> Allocator:
+    """For a command that admits no new instance, on which reservations bear only if there are some."""
+    if args.reservations is None and not _has_reservations(cluster):
+        return allocator_with(args, cluster, NO_HOOKS)
+    return allocator_from(args, cluster)
+
+
+def _has_reservations(cluster: Cluster) -> bool:
+    return RESERVATIONS_IN_USE_TAG in cluster.tags or os.path.lexists(DEFAULT_RESERVATIONS)
+
+
 def _may_meet_reservations(cluster: Cluster, request: Request | None) -> bool:
-    if request is None or RESERVATIONS_IN_USE_TAG in cluster.tags or os.path.lexists(DEFAULT_RESERVATIONS):
+    if request is None or _has_reservations(cluster):
         return True
     return any(tags_with((RESERVATION_TAG, LICENSE_TAG), each.instance.tags) for each in allocations_in(request))
 

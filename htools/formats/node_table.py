@@ -109,11 +109,12 @@ FIELDS = {
 UNKNOWN_FIELD = Field(UNKNOWN, "", lambda _: UNKNOWN, numeric=False)
 
 
-def node_table(state: State, wanted: str) -> str:
+def node_table(state: State, wanted: str, group: str | None = None) -> str:
     """`wanted` is the flag's value: nothing, a list of fields, or `+` and the fields to add to the usual ones."""
     names = f"{DEFAULT_FIELDS},{wanted[1:]}" if wanted[:1] in ("", "+") else wanted
     fields = [FIELDS.get(name, UNKNOWN_FIELD) for name in names.split(",") if name]
-    cells = [[printable(format(field.value(row), field.form)) for field in fields] for row in _rows(state)]
+    rows = [row for row in _rows(state) if group in (None, row.figures.node.group)]
+    cells = [[printable(format(field.value(row), field.form)) for field in fields] for row in rows]
     return aligned([[field.heading for field in fields], *cells], [field.numeric for field in fields])
 
 

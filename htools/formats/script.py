@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from htools.formats.phrases import printable
+from htools.formats.reasons import move_warnings
 from htools.model.cluster import Cluster, is_cut_off
 from htools.model.instance import STOPPED, Instance
-from htools.model.outcomes import Step
+from htools.model.outcomes import Move, Step
+from htools.model.values import replace
 
 _EFFECTS = {"failover": "reboots", "shutdown": "stops"}
 
@@ -42,6 +44,12 @@ def move_outages(cluster: Cluster, instance: Instance, steps: Iterable[Step]) ->
     """The warning, if any, that goes with `move_commands`."""
     fails_over = any(verb == "failover" for verb, *_ in command_words(cluster, instance, steps))
     return outages(cluster, instance, "failover") if fails_over else []
+
+
+def warnings_about(cluster: Cluster, move: Move) -> Iterator[str]:
+    yield from move_outages(cluster, move.instance, move.steps)
+    # What will hold every node would be repeated for every move, and says nothing about this plan.
+    yield from move_warnings(cluster, replace(move, avoided=tuple(each for each in move.avoided if each.steers)))
 
 
 def outages(cluster: Cluster, instance: Instance, verb: Literal["failover", "shutdown"]) -> list[str]:

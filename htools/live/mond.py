@@ -12,7 +12,7 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.formats.mond import NODE_CPU_PATH, XEN_CPU_PATH, read_node_cpu, read_xen_cpu
+from htools.formats.mond import NODE_CPU_PATH, XEN_CPU_PATH, SavedReports, read_node_cpu, read_xen_cpu
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput
 from htools.model.words import listing
@@ -27,24 +27,30 @@ MOST_AT_ONCE = 64
 MAX_REPORT_BYTES = 1 << 20
 
 
-def with_measured_loads(cluster: Cluster, xen: bool) -> Result[Cluster, BadInput]:
+def with_measured_loads(cluster: Cluster, xen: bool, saved: SavedReports | None = None) -> Result[Cluster, BadInput]:
     """As in Ganeti it is all or nothing: a node without a figure would look idle beside the others."""
     nodes = monitored_nodes(cluster)
     if not xen:
-        return _reports(nodes, NODE_CPU_PATH, read_node_cpu).map(partial(with_node_loads, cluster))
-    reports = _reports(nodes, XEN_CPU_PATH, read_xen_cpu)
+        return _reports(nodes, NODE_CPU_PATH, read_node_cpu, saved).map(partial(with_node_loads, cluster))
+    reports = _reports(nodes, XEN_CPU_PATH, read_xen_cpu, saved)
     loads = reports.map(lambda by_node: {name: load for each in by_node.values() for name, load in each.items()})
     return loads.bind(partial(with_instance_loads, cluster))
 
 
 def _reports(
-    nodes: Sequence[str], path: str, read: Callable[[bytes], Result[Figures, BadInput]]
+    nodes: Sequence[str], path: str, read: Callable[[bytes], Result[Figures, BadInput]], saved: SavedReports | None
 ) -> Result[dict[str, Figures], BadInput]:
-    reports = {node: body.bind(read) for node, body in _fetch_all(nodes, path).items()}
+    bodies = _fetch_all(nodes, path) if saved is None else {node: _saved(saved, node, path) for node in nodes}
+    reports = {node: body.bind(read) for node, body in bodies.items()}
     faults = [f"{node} ({each.failure().message})" for node, each in reports.items() if not is_successful(each)]
     if faults:
         return Failure(BadInput(f"no report from the monitoring daemon on {listing(faults)}"))
     return Success({node: report.unwrap() for node, report in reports.items()})
+
+
+def _saved(saved: SavedReports, node: str, path: str) -> Result[bytes, BadInput]:
+    body = saved.get((node, path.rpartition("/")[2]))
+    return Failure(BadInput("not in the file")) if body is None else Success(body)
 
 
 def _fetch_all(nodes: Sequence[str], path: str) -> dict[str, Result[bytes, BadInput]]:

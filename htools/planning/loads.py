@@ -21,6 +21,12 @@ def without_loads(cluster: Cluster) -> Cluster:
     return replace(cluster, instances=by_name(replace(each, load=IDLE) for each in cluster.instances.values()))
 
 
+def with_stated_loads(cluster: Cluster, loads: Mapping[str, Load]) -> tuple[Cluster, list[str]]:
+    """Also the names that are no instance's. As in Ganeti, only the full name counts."""
+    loaded = (replace(each, load=loads.get(each.name, each.load)) for each in cluster.instances.values())
+    return replace(cluster, instances=by_name(loaded)), [name for name in loads if name not in cluster.instances]
+
+
 def with_node_loads(cluster: Cluster, cpu_loads: Mapping[str, float]) -> Cluster:
     """Each virtual CPU of a node takes an equal part of its load. So do the CPUs that the host keeps."""
     hosted = groupby(lambda instance: instance.nodes[0], in_order(cluster.instances))

@@ -34,12 +34,17 @@ def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
     if score <= flags.min_score or not within_budget(draft, 1, 0):
         return
     least_gain = max(10**-DIGITS, 0 if score > flags.min_gain_limit else flags.min_gain)
-    instances = [each for each in instances_in(draft, group) if not flags.evac_mode or is_on_down_node(draft, each)]
+    instances = [each for each in instances_in(draft, group) if _is_in_question(flags, draft, each)]
     promising = prospects(draft, group, instances, lambda gain, _: gain, least_gain)
     for _, lawful in best_first(promising, partial(_moves_of, flags, draft, score, least_gain)):
         after = taking(draft, lawful, "score")
         if after.moves[-1].score < score - 10**-DIGITS:
             yield after
+
+
+def _is_in_question(flags: HbalFlags, draft: Draft, instance: Instance) -> bool:
+    """Ganeti's hbal never moves a diskless instance, though its evacuation does."""
+    return instance.template != "diskless" and (not flags.evac_mode or is_on_down_node(draft, instance))
 
 
 def _moves_of(

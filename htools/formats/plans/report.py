@@ -8,12 +8,10 @@ from toolz import unique
 from htools.formats.check_report import finding_text
 from htools.formats.phrases import condition, counted, rounded_size
 from htools.formats.plans.words import purpose_text, undone_words
-from htools.formats.reasons import move_warnings
-from htools.formats.script import move_commands, move_outages
+from htools.formats.script import move_commands, warnings_about
 from htools.kernel.gauges import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
-from htools.model.outcomes import Move
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.planning.answer import Allocator
@@ -125,12 +123,6 @@ def extent_of(moves: Sequence[MoveReport]) -> str:
     """Such as "3 moves and 24 GiB of traffic"."""
     traffic = rounded_size(sum(move.traffic_mib for move in moves))
     return f"{counted(len(moves), 'move')} and {traffic} of traffic" if moves else "no moves"
-
-
-def warnings_about(cluster: Cluster, move: Move) -> Iterator[str]:
-    yield from move_outages(cluster, move.instance, move.steps)
-    # What will hold every node would be repeated for every move, and says nothing about this plan.
-    yield from move_warnings(cluster, replace(move, avoided=tuple(each for each in move.avoided if each.steers)))
 
 
 def snapshot_of(allocator: Allocator, state: State, groups: Sequence[str], more: Iterable[Inspection] = ()) -> Snapshot:

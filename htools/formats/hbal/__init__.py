@@ -1,0 +1,1 @@
+"""The words, tables and script of Ganeti's hbal."""
