@@ -50,7 +50,11 @@ def try_batch(state: State, requests: Sequence[Allocate], options: Options, whol
 def in_best_order(
     state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
 ) -> BatchRun[Done, Failed]:
-    as_asked, by_size = in_turn(state, instances, decide, whole), sorted(instances, key=largest_first)
+    def size(instance: Instance) -> tuple[float, ...]:
+        """Countable resources come before memory: a node's GPUs are soon broken up, and no other node may have any."""
+        return *(-each.takes(instance, False) for each in state.columns.rows.extras), *largest_first(instance)
+
+    as_asked, by_size = in_turn(state, instances, decide, whole), sorted(instances, key=size)
     if not as_asked.failed or by_size == list(instances):
         return as_asked
     return max(as_asked, in_turn(state, by_size, decide, whole), key=lambda each: len(each.done))

@@ -7,6 +7,10 @@ import pickle
 import pytest
 
 import htools
+from htools.batch import try_batch
+from htools.model.options import Options
+from htools.planning.answer import allocator_for
+from htools.planning.capacity.demand import request_for
 from tests.commands import ROOT, run
 
 
@@ -123,3 +127,11 @@ def test_the_example_goes_from_a_csv_to_a_purchase(tmp_path):
     done = run("python", ROOT / "examples/inventory_purchase.py", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert "Buy 2 more of 256 GiB" in done.stdout
+
+
+def test_a_batch_is_tried_again_with_the_most_gpus_first():
+    cluster, wanted = htools.from_records(nodes(2, gpu=2)), [("8g", 1), ("8g", 1), ("1g", 2)]
+    sizes = [htools.size(memory=gib, template="diskless", tags=f"htools:uses:gpu:{gpus}") for gib, gpus in wanted]
+    requests = [request_for(size, f"vm{at}") for at, size in enumerate(sizes)]
+    _, batch = try_batch(allocator_for(cluster, Options()).state, requests, Options(check_n1=False))
+    assert (batch.turns, batch.refused) == (("vm2", "vm0", "vm1"), ())
