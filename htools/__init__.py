@@ -19,6 +19,7 @@ __all__ = [
     "Cluster",
     "InputError",
     "Placed",
+    "Plan",
     "Purchase",
     "Refused",
     "Size",
@@ -27,13 +28,16 @@ __all__ = [
     "__version__",
     "add_nodes",
     "allocate",
+    "balance",
     "capacity",
     "from_records",
     "load",
     "lose",
+    "make_room",
     "new_cluster",
     "nodes_to_buy",
     "place",
+    "repair",
     "save",
     "set_ratios",
     "size",
@@ -57,6 +61,7 @@ if TYPE_CHECKING:
         survival,
         sweep,
     )
+    from htools.api.plans import Plan, balance, make_room, repair
     from htools.api.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
     from htools.model.cluster import Cluster
     from htools.planning.capacity.demand import Size
@@ -65,7 +70,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'htools' has no attribute {name!r}")
-        modules = map(import_module, ("htools.api.library", "htools.api.inventory"))
+        modules = map(import_module, ("htools.api.library", "htools.api.inventory", "htools.api.plans"))
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__() -> list[str]:

@@ -25,6 +25,8 @@ HEADINGS = {
     "rule": "Broken placement rules",
     "tag": "Tags that cannot be followed",
 }
+BEYOND_MOVES = ("tag", "lone-node")
+REPAIR = "`htools repair`, with the same cluster and flags, plans the moves that mend what moves can."
 
 
 def finding_text(cluster: Cluster, finding: Violation) -> str:
@@ -70,7 +72,8 @@ def verdict_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
 def check_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
     by_kind = groupby(lambda finding: finding.kind, findings)
     lines = [line for kind, alike in by_kind.items() for line in _section(cluster, kind, alike)]
-    return "\n".join(map(printable, [*lines, verdict_text(cluster, findings)]))
+    advice = [REPAIR] if any(each.kind not in BEYOND_MOVES and each.nodes for each in findings) else []
+    return "\n".join(map(printable, [*lines, *advice, verdict_text(cluster, findings)]))
 
 
 def _section(cluster: Cluster, kind: str, findings: Sequence[Violation]) -> Iterator[str]:

@@ -20,6 +20,8 @@ class Bounds(Struct, frozen=True, kw_only=True):
     kinds: tuple[MoveKind, ...] = get_args(MoveKind)
     max_moves: int | None = None
     max_traffic_mib: int | None = None
+    # The share of its usual effort after which the search for room gives up.
+    effort: float = 1
 
 
 class MakesWay(Struct, frozen=True):

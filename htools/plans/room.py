@@ -89,7 +89,9 @@ def _holding_each(draft: Draft, ask: Ask, requests: Sequence[Allocate]) -> Itera
 def _room_for(ask: Ask, request: Allocate, draft: Draft) -> Iterator[Draft]:
     most = draft.bounds.max_moves
     for depth in dict.fromkeys(each if most is None else min(each, most - len(draft.moves)) for each in DEPTHS):
-        yield from filter(None, islice(_placed_within(ask, request, draft, depth, frozenset()), EFFORT))
+        yield from filter(
+            None, islice(_placed_within(ask, request, draft, depth, frozenset()), int(EFFORT * draft.bounds.effort))
+        )
 
 
 def _placed_within(ask: Ask, request: Allocate, draft: Draft, depth: int, spared: frozenset[str]) -> Tries:

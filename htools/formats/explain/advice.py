@@ -22,7 +22,8 @@ def result_text(remedy: Remedy) -> str:
     goes = [f"it then goes to {nodes_text(remedy.nodes)}"] if remedy.nodes else []
     verb = "is" if len(remedy.left_out) == 1 else "are"
     stays = [f"{listing(remedy.left_out, 3)} {verb} still left out"] if remedy.left_out else []
-    return "; ".join(goes + stays)
+    moves = any(isinstance(change, changes.MoveInstance) for change in remedy.changes)
+    return "; ".join(goes + stays + ["see `htools make-room`"] * moves)
 
 
 def change_text(change: changes.Change) -> str:
@@ -41,6 +42,8 @@ def change_text(change: changes.Change) -> str:
             return f"remove the cluster's tag {change.tag}"
         case changes.AddClusterTag():
             return f"tag the cluster {change.tag}, if that is safe"
+        case changes.MoveInstance():
+            return f"move {change.instance} to {nodes_text(change.nodes)}"
         case changes.DropWish():
             return f"leave out the request's {change.wish}"
     return FLAG_ADVICE[change.flag]

@@ -44,7 +44,9 @@ def room_report(
     answered = asked_for_all(replace(allocator, state=plan.after), requests)
     wanted = listing(f"{each.instance.name} ({_bulk(each)})" for each in requests)
     if not plan.success:
-        return replace(report, headline=f"No room can be made for {wanted}", refusal=_why_not(answered))
+        is_open = any(each.obstacle in ("gave-up", "budget") for each in plan.undone)
+        headline = f"No way was found to make room for {wanted}" if is_open else f"No room can be made for {wanted}"
+        return replace(report, headline=headline, refusal=_why_not(answered))
     return replace(
         report,
         headline=f"There is room for {wanted} " + (f"after {report.headline}" if report.moves else "already"),

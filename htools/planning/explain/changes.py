@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from returns.curry import partial
 
-from htools.kernel.state import rebuilt
+from htools.kernel.state import move_instance, rebuilt
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template, disk_needed_mib
 from htools.model.policy import Measure, Policy
@@ -92,6 +92,13 @@ class AddNodes(Tagged, frozen=True, tag="add-nodes"):
     count: int
 
 
+class MoveInstance(Tagged, frozen=True, tag="move-instance"):
+    """An instance that is there already goes to `nodes`, primary first."""
+
+    instance: str
+    nodes: tuple[str, ...]
+
+
 class SetRatio(Tagged, frozen=True, tag="set-ratio"):
     group: str
     ratio: Literal["vcpu-ratio", "spindle-ratio"]
@@ -124,7 +131,8 @@ class MakeAllocable(Tagged, frozen=True, tag="make-allocable"):
 RequestChange: TypeAlias = Resize | UseTemplate | DropWish
 NodeChange: TypeAlias = Undrain | Enlarge | AddNodes
 GroupChange: TypeAlias = SetRatio | WidenPolicy | AllowTemplate | Connect | MakeAllocable
-Change: TypeAlias = RequestChange | DropTag | DropClusterTag | AddClusterTag | Flag | NodeChange | GroupChange
+TagChange: TypeAlias = DropTag | DropClusterTag | AddClusterTag
+Change: TypeAlias = RequestChange | TagChange | Flag | MoveInstance | NodeChange | GroupChange
 
 
 def with_changes(scenario: Scenario, changes: Iterable[Change]) -> Scenario:
@@ -132,8 +140,14 @@ def with_changes(scenario: Scenario, changes: Iterable[Change]) -> Scenario:
     cluster = reduce(_changed_cluster, changes, allocator.state.cluster)
     if cluster is not allocator.state.cluster:
         allocator = replace(allocator, state=rebuilt(allocator.state, cluster))
+    allocator = reduce(_with_move, (change for change in changes if isinstance(change, MoveInstance)), allocator)
     allocator = reduce(_with_flag, (change for change in changes if isinstance(change, Flag)), allocator)
     return Scenario(allocator, reduce(_changed_request, changes, scenario.request))
+
+
+def _with_move(allocator: Allocator, change: MoveInstance) -> Allocator:
+    state = allocator.state
+    return replace(allocator, state=move_instance(state, state.cluster.instances[change.instance], change.nodes))
 
 
 def _with_flag(allocator: Allocator, change: Flag) -> Allocator:

@@ -34,6 +34,7 @@ from htools.planning.explain.changes import (
     UseTemplate,
     with_changes,
 )
+from htools.planning.explain.moving import room_ideas
 from htools.planning.explain.repairs import drained_in, repairs_in
 from htools.planning.explain.resizing import resizings
 from htools.planning.explain.turns import Turn, left_out, names_in, state_after, turns_of
@@ -77,7 +78,7 @@ def remedies_for(whole: Scenario, turns: Sequence[Turn], instance: Instance, gro
     if _is_large(problem):
         first = islice(chain(ideas, _flag_ideas(problem)), 1)
         return list(filter(None, (_confirmed(problem, changes) for changes in first)))
-    found = [*(_confirmed(problem, changes) for changes in ideas), _more_nodes(problem)]
+    found = [*(_confirmed(problem, changes) for changes in ideas), _some_moves(problem), _more_nodes(problem)]
     found += (_confirmed(problem, changes) for changes in _flag_ideas(problem))
     return [*filter(None, found), *_partial_batch(problem)]
 
@@ -167,6 +168,11 @@ def _cluster_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
         yield from filter(partial(_fits, problem), ((DropClusterTag(tag),) for tag in suspects))
     repairs = [repairs_in(cluster, group, refused, attempt) for group in problem.groups[:MOST_GROUPS]]
     yield from sorted(filter(None, repairs), key=len)[:1]
+
+
+def _some_moves(problem: Problem) -> Remedy | None:
+    ideas = room_ideas(problem.alone, problem.groups, names_in(problem.whole.request))
+    return next(filter(None, (_confirmed(problem, changes) for changes in ideas)), None)
 
 
 def _more_nodes(problem: Problem) -> Remedy | None:

@@ -1,0 +1,132 @@
+"""Plans of moves on large clusters. Times are of whole commands. Run it as `python -m benchmarks.plans`."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.requests import large_cluster
+from benchmarks.timing import BIN, import_floor_s, verdict
+from htools.formats.dump.writer import write_dump
+from htools.model.cluster import Cluster, in_order
+from htools.model.policy import Policy, Spec, SpecRange
+from htools.model.values import replace
+from tests.clusters import GIB, numbered
+
+ANY_SIZE = Policy(ranges=(SpecRange(Spec(128, 1, 1024, 0, 0, 0), Spec(1024 * GIB, 64, 1024 * GIB, 8, 8, 12)),))
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mib: float
+    output: str
+
+
+def run_on(cluster: Cluster, *words: str) -> Run:
+    """`htools` with these words, and then the cluster's dump."""
+    with tempfile.TemporaryDirectory() as folder:
+        dump, output = Path(folder, "cluster.data"), Path(folder, "output")
+        dump.write_text(write_dump(cluster).unwrap())
+        with output.open("w") as file:
+            start = time.perf_counter()
+            with subprocess.Popen([BIN / "htools", *words, dump], stdout=file) as process:
+                # Unlike the usage of all children, this is the peak of the one.
+                *_, usage = os.wait4(process.pid, 0)
+        return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output.read_text())
+
+
+def with_new_nodes(cluster: Cluster, every: int = 20) -> Cluster:
+    """An empty node beside every twentieth, which is when a cluster most needs balancing."""
+    nodes = in_order(cluster.nodes)
+    new = (
+        replace(each, name=f"new-{each.name}", free_memory_mib=each.total_memory_mib, free_disk_mib=each.total_disk_mib)
+        for each in nodes[::every]
+    )
+    return replace(cluster, nodes=numbered([*nodes, *new]))
+
+
+def damaged(cluster: Cluster) -> Cluster:
+    """One node is offline, and ten others each run two instances that share an exclusion tag."""
+    lost, *others = in_order(cluster.nodes)
+    instances = in_order(cluster.instances)
+    changed = {each.name: replace(each, status="ERROR_nodeoffline") for each in instances if each.nodes[0] == lost.name}
+    for node in others[:10]:
+        pair = [each for each in instances if each.nodes[0] == node.name][:2]
+        changed |= {each.name: replace(each, tags=(f"service:{node.name}",)) for each in pair}
+    return replace(
+        cluster,
+        nodes=cluster.nodes.set(lost.name, replace(lost, offline=True)),
+        instances=cluster.instances.update(changed),
+        tags=("htools:iextags:service",),
+    )
+
+
+def cramped(cluster: Cluster, template: str) -> tuple[Cluster, str]:
+    """With the flag for an instance that needs 20 GiB more than any node has free."""
+    memory_mib = max(node.free_memory_mib for node in cluster.nodes.values()) + 20 * GIB
+    groups = numbered(replace(each, policy=ANY_SIZE) for each in in_order(cluster.groups))
+    return replace(cluster, groups=groups), f"--size=memory={memory_mib},disk=50g,template={template}"
+
+
+def is_balanced(plan: Any) -> bool:
+    return bool(plan["after"]["score"] < 0.8 * plan["before"]["score"] and not plan["after"]["violations"])
+
+
+def is_repaired(plan: Any) -> bool:
+    return bool(plan["before"]["violations"] and not plan["after"]["violations"])
+
+
+def has_room(plan: Any) -> bool:
+    return bool(plan["placements"])
+
+
+def measure(
+    label: str,
+    floor_s: float,
+    run: Run,
+    is_right: Callable[[Any], bool],
+    times: float | None = None,
+    most_mib: float | None = None,
+) -> bool:
+    """`times` is the target, as a multiple of the import time."""
+    plan = json.loads(run.output)
+    if not (plan["success"] and plan["moves"] and is_right(plan)):
+        sys.exit(f"{label}: {plan['headline']}")
+    line = f"{label}: {len(plan['moves'])} moves in {run.seconds:.1f} s, {run.seconds / floor_s:.0f} times the imports"
+    line += f" (target {times})" * bool(times) + f", {run.peak_mib:.0f} MiB" + f" (target {most_mib})" * bool(most_mib)
+    return verdict(line, (not times or run.seconds <= times * floor_s) and (not most_mib or run.peak_mib <= most_mib))
+
+
+def balancing(floor_s: float) -> list[bool]:
+    hundred, thousand = with_new_nodes(large_cluster(95)), with_new_nodes(large_cluster(950, 10), 19)
+    return [
+        measure("balance, 100 DRBD nodes", floor_s, run_on(hundred, "balance", "--json"), is_balanced, 80, 400),
+        measure("balance, 1,000 DRBD nodes in 10 groups", floor_s, run_on(thousand, "balance", "--json"), is_balanced),
+    ]
+
+
+def mending(floor_s: float) -> list[bool]:
+    met = []
+    for storage, name, template in (("drbd", "DRBD", "drbd"), ("shared", "shared", "rbd")):
+        cluster = large_cluster(100, storage=storage)
+        run = run_on(damaged(cluster), "repair", "--json")
+        met.append(measure(f"repair, 100 {name} nodes", floor_s, run, is_repaired, 40))
+        full, size = cramped(cluster, template)
+        met.append(
+            measure(f"make-room, 100 {name} nodes", floor_s, run_on(full, "make-room", "--json", size), has_room, 40)
+        )
+    return met
+
+
+def main() -> int:
+    floor_s = import_floor_s()
+    return 0 if all([*mending(floor_s), *balancing(floor_s)]) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
