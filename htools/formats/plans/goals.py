@@ -23,7 +23,10 @@ def balance_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: S
         headline = f"The score falls by {1 - report.after.score / report.before.score:.1%} with {report.headline}"
     else:
         headline = "No move is planned" if report.undone or not plan.success else "No move is worth making"
-    return replace(report, headline=headline, undone=report.undone + (() if plan.success else _left_on_down(plan)))
+    left = len(report.after.violations)
+    advice = (f"the plan leaves {counted(left, 'violation')}; `htools repair` is for those",) * bool(left)
+    undone = report.undone + (() if plan.success else _left_on_down(plan))
+    return replace(report, headline=headline, undone=undone, warnings=report.warnings + advice)
 
 
 def repair_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:

@@ -1,15 +1,15 @@
 """A plan's report as one web page. It has no script, and draws with its own markup."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 
 from htools.formats.page import paragraphs, titled_table, web_page
-from htools.formats.phrases import rounded_size
+from htools.formats.plans import chart
 from htools.formats.plans.report import NodeUse, PlanReport, ViolationReport
 from htools.formats.plans.text import NUMERIC, move_rows, sentences
 from htools.formats.tables import Row, escape
 
 STYLE = """
+@media screen { .table { max-height: 85vh } th { position: sticky; top: 0 } }
 .nodes { width: 100% }
 .nodes td { vertical-align: middle; white-space: nowrap; padding: .25rem .6rem }
 .nodes th { padding: .3rem .6rem }
@@ -21,9 +21,6 @@ STYLE = """
 .bar, .key { print-color-adjust: exact }
 td:nth-child(-n+4):not(:last-child) { white-space: nowrap }
 .prose td { white-space: normal !important }
-svg { width: 100%; min-width: 34rem; font-size: 12px }
-svg text { fill: #46525f } svg line { stroke: #e3e6ea } svg circle { fill: #35597f }
-svg polyline { fill: none; stroke: #35597f; stroke-width: 2 }
 pre { background: #f4f6f8; padding: .6rem .8rem; overflow-x: auto }
 summary { margin-top: 2rem; font-weight: bold; cursor: pointer }
 """
@@ -31,10 +28,6 @@ KEY = (
     '<p>The share in use<i class="key before"></i>before and<i class="key after"></i>after, with the memory that is'
     '<i class="key reserve"></i>kept for DRBD failovers.</p>'
 )
-# The chart, and the edges of its plot.
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 960, 270, 70, 920, 14, 225
-TICKS = 4
-MOST_DOTS = 200
 
 
 def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
@@ -44,13 +37,17 @@ def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
         *paragraphs(sentences(report), report.warnings),
         _prose(titled_table("Left undone", _without_empty_columns(undone))),
         *sections,
-        *_gain_chart(report),
+        *(
+            ['<h2>Gain against traffic</h2><div class="table">', *chart.gain_chart(report.moves), "</div>"]
+            if report.moves
+            else []
+        ),
         titled_table("Moves", move_rows(report.moves), NUMERIC),
-        _prose(titled_table("Violations", _violation_rows(report.before.violations, report.after.violations))),
+        titled_table("Violations", _violation_rows(report.before.violations, report.after.violations)),
         *_node_table(report),
         f"<details><summary>Commands</summary><pre>{_lines(report.commands)}</pre></details>" * bool(report.commands),
     ]
-    return web_page("Plan", report.headline, filter(None, parts), STYLE)
+    return web_page("Plan", report.headline, filter(None, parts), STYLE + chart.STYLE)
 
 
 def _prose(table: str) -> str:
@@ -68,38 +65,8 @@ def _without_empty_columns(rows: Sequence[Row]) -> list[Row]:
 
 def _violation_rows(before: Sequence[ViolationReport], after: Sequence[ViolationReport]) -> list[Row]:
     earlier, later = set(before), set(after)
-    return [{"When": "before and after" if each in earlier else "after", "Violation": each.text} for each in after] + [
-        {"When": "before", "Violation": each.text} for each in before if each not in later
-    ]
-
-
-def _gain_chart(report: PlanReport) -> Iterator[str]:
-    if not report.moves:
-        return
-    traffic = [0, *accumulate(move.traffic_mib for move in report.moves)]
-    gains = [0.0, *accumulate(move.gain for move in report.moves)]
-    most, lowest, span = max(1, traffic[-1]), min(gains), (max(gains) - min(gains)) or 1.0
-    points = [
-        (round(LEFT + (RIGHT - LEFT) * mib / most, 1), round(BOTTOM - (BOTTOM - TOP) * (gain - lowest) / span, 1))
-        for mib, gain in zip(traffic, gains, strict=True)
-    ]
-    yield '<h2>Gain against traffic</h2><div class="table">'
-    yield f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="The fall in score, against the traffic so far">'
-    for share in (tick / TICKS for tick in range(TICKS + 1)):
-        x, y = LEFT + (RIGHT - LEFT) * share, BOTTOM - (BOTTOM - TOP) * share
-        yield f'<line x1="{LEFT}" x2="{RIGHT}" y1="{y}" y2="{y}"/>'
-        yield f'<text x="{LEFT - 8}" y="{y + 4}" text-anchor="end">{lowest + span * share:.3g}</text>'
-        yield f'<text x="{x}" y="{BOTTOM + 18}" text-anchor="middle">{rounded_size(most * share)}</text>'
-    yield f'<text x="{(LEFT + RIGHT) / 2}" y="{HEIGHT - 6}" text-anchor="middle">traffic so far</text>'
-    yield f'<text transform="translate(14 {(TOP + BOTTOM) / 2}) rotate(-90)" text-anchor="middle">fall in score</text>'
-    yield f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}"/>'
-    for number, move in enumerate(report.moves if len(report.moves) <= MOST_DOTS else (), 1):
-        (x, y), note = (
-            points[number],
-            f"{number}. {move.instance}: {gains[number]:.3f} for {rounded_size(traffic[number])}",
-        )
-        yield f'<circle cx="{x}" cy="{y}" r="3.5"><title>{escape(note)}</title></circle>'
-    yield "</svg></div>"
+    left = [{"When": "before and after" if each in earlier else "only after", "Violation": each.text} for each in after]
+    return left + [{"When": "only before", "Violation": each.text} for each in before if each not in later]
 
 
 def _node_table(report: PlanReport) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from htools.formats.phrases import counted, listing, printable, rounded_size
-from htools.formats.plans.report import MoveReport, PlanReport
+from htools.formats.plans.report import MoveReport, PlanReport, UndoneReport
 from htools.formats.script import comment, script_lines
 from htools.formats.tables import Row, text_table
 
@@ -12,17 +12,21 @@ MOST_UNDONE = 20
 
 
 def plan_text(report: PlanReport) -> str:
-    undone = [f"  {each.text}." for each in report.undone[:MOST_UNDONE]]
-    undone += [f"  and {len(report.undone) - MOST_UNDONE} more, which --json lists"] * (
-        len(report.undone) > MOST_UNDONE
-    )
     paragraphs = (
         text_table(move_rows(report.moves), NUMERIC),
         [f"{report.headline}.", *sentences(report)],
-        ["Left undone:", *undone] if undone else [],
+        ["Left undone:", *_undone_lines(report.undone)] if report.undone else [],
         [f"Warning: {warning}." for warning in report.warnings],
     )
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def _undone_lines(undone: Sequence[UndoneReport]) -> Iterator[str]:
+    for each in undone[:MOST_UNDONE]:
+        yield from (f"  {each.problem}", f"    Cause: {each.why}") if each.problem else (f"  {each.why}",)
+        yield from (f"    Next: {each.next_step}",) if each.next_step else ()
+    if len(undone) > MOST_UNDONE:
+        yield f"  and {len(undone) - MOST_UNDONE} more, which --json lists"
 
 
 def plan_script(report: PlanReport) -> str:
