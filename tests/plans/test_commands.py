@@ -89,10 +89,10 @@ def test_a_refused_make_room_gives_the_allocators_reason(htools):
 
 
 def test_a_plan_keeps_off_reserved_nodes(htools, tmp_path):
-    database, now = f"--reservations={tmp_path / 'r.db'}", "--now=2027-01-01T00:00:00"
-    words = ("Reservation=team", "Users=ann", "Nodes=node5", "StartTime=now", "Duration=1-0", "Flags=IGNORE_JOBS")
-    assert htools("reservation", "create", *words, f"--cluster={DRIFTED}", database, now)[0] == 0
-    plan = as_json(htools, "repair", DRIFTED, database, now)
+    database, now = tmp_path / "r.db", "--now=2027-01-01T00:00:00"
+    words = ("ReservationName=team", "Users=ann", "Nodes=node5", "StartTime=now", "Duration=1-0", "Flags=IGNORE_JOBS")
+    assert htools("reservation", "create", *words, f"--cluster={DRIFTED}", "--state", database, now)[0] == 0
+    plan = as_json(htools, "repair", DRIFTED, "--reservations", database, now)
     assert "outsiders" in {each["kind"] for each in plan["before"]["violations"]}
     assert "outsiders" not in {each["kind"] for each in plan["after"]["violations"]}
     assert plan["after"]["nodes"]["node5"]["primaries"] == 0

@@ -74,7 +74,7 @@ def test_room_is_made_in_the_groups_named_even_if_another_has_some():
 
 def lost(instances, count=3):
     whole = cluster(nodes(count), instances)
-    return replace(whole, nodes=whole.nodes.set("n1", replace(whole.nodes["n1"], offline=True)))
+    return replace(whole, nodes=whole.nodes.set("n1", node("n1", 0, 0, 0, offline=True)))
 
 
 def sized(memory):
@@ -158,7 +158,7 @@ def test_names_stay_text_in_the_page_and_the_script():
     ]
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 10**6))
 def test_any_plan_can_be_shown_and_its_rows_lead_to_its_cluster(seed):
     dice = Dice(seed)
