@@ -9,11 +9,10 @@ from toolz import unique
 from htools.api.library import or_raise, ready_for
 from htools.api.results import InputError, notebook_view
 from htools.formats.capacity.figures import Figure
-from htools.formats.phrases import counted, printable
 from htools.formats.plans.asking import bounds_from, confined, requests_for
 from htools.formats.plans.goals import balance_report, repair_report, room_report
 from htools.formats.plans.page import plan_page
-from htools.formats.plans.report import PlanReport
+from htools.formats.plans.report import PlanReport, extent_of
 from htools.formats.plans.text import plan_script, plan_text
 from htools.formats.tables import Row
 from htools.kernel.state import move_instance, state_of
@@ -77,9 +76,9 @@ class ClusterPlan(Struct, frozen=True):
         return plan_text(self._report)
 
     def __repr__(self) -> str:
-        headline = self._report.headline
-        undone = f"; {counted(len(self.undone), 'thing')} left undone" * bool(self.undone and self.success)
-        return printable(f"<Plan: {headline[0].lower()}{headline[1:]}{undone}>")
+        violations = f"violations {len(self.violations_before)} to {len(self.violations_after)}"
+        figures = f"score {self.score_before:.3f} to {self.score_after:.3f}, {violations}"
+        return f"<Plan: {extent_of(self._report.moves)}; {figures}{'' if self.success else '; goal not reached'}>"
 
     def _repr_html_(self) -> str:
         return notebook_view(self, self.rows(), *filter(None, [self.refusal]), *self.undone, *self.warnings)

@@ -20,9 +20,13 @@ from htools.plans.plan import Bounds, MovePlan
 def balance_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
     report = plan_report(allocator, plan, bounds, more)
     if report.moves:
-        headline = f"The score falls by {1 - report.after.score / report.before.score:.1%} with {report.headline}"
+        headline = (
+            f"The plan lowers the score by {1 - report.after.score / report.before.score:.1%}, with {report.headline}"
+        )
     else:
-        headline = "No move is planned" if report.undone or not plan.success else "No move is worth making"
+        hindered = {each.group for each in plan.undone}
+        is_even = plan.success and None not in hindered and not hindered.issuperset(plan.groups)
+        headline = "No move is worth making" if is_even else "No move is planned"
     left = len(report.after.violations)
     advice = (f"the plan leaves {counted(left, 'violation')}; `htools repair` is for those",) * bool(left)
     undone = report.undone + (() if plan.success else _left_on_down(plan))
@@ -32,9 +36,11 @@ def balance_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: S
 def repair_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
     report = plan_report(allocator, plan, bounds, more)
     if plan.success:
-        headline = f"Everything is mended with {report.headline}" if report.moves else "There is nothing to repair"
+        headline = (
+            f"The plan mends everything, with {report.headline}" if report.moves else "There is nothing to repair"
+        )
     elif report.moves:
-        headline = f"Not everything is mended: {report.headline} leave {counted(len(report.undone), 'problem')}"
+        headline = f"The plan leaves {counted(len(report.undone), 'problem')}, after {report.headline}"
     else:
         headline = f"No move is planned, which leaves {counted(len(report.undone), 'problem')}"
     return replace(report, headline=headline)
