@@ -35,6 +35,8 @@ from htools.model.values import replace
 # Where a move ends, primary first: each role is on the old primary, the old secondary, or a new node.
 Ending = tuple[int, ...]
 PRIMARY, SECONDARY, TARGET = range(3)
+# Nodes, and by how much their shares move.
+Shift = tuple[Positions, Floats]
 
 
 class Movers(Struct, frozen=True):
@@ -55,7 +57,7 @@ def best_gains(
     targets: Sequence[str],
 ) -> list[list[float]]:
     """For each of `instances`, which have equally many nodes, the most that the score could fall with each ending."""
-    across, step = positions(columns.layout, targets)[None, :], max(1, BLOCK // len(targets))
+    across, step = positions(columns.layout, targets)[None, :], max(1, BLOCK // 2 // len(targets))
     blocks = (_movers(columns, instances[start : start + step], across) for start in range(0, len(instances), step))
     return [gains for block in blocks for gains in _gains(columns, baseline, block, endings).tolist()]
 
@@ -103,15 +105,16 @@ def _gains(columns: Columns, baseline: Baseline, movers: Movers, endings: Sequen
     return -np.array([change(ending) for ending in endings]).T
 
 
-def _spread_change(baseline: Baseline, rows: slice, *moved: tuple[Positions, Floats]) -> Floats:
-    """As two different nodes' shares each move by so much."""
-    variances, slopes = baseline.variances[rows, None, None], []
-    after = variances
-    for nodes, shift in moved:
-        slope, lift = slope_and_lift(shift, baseline.scope.count)
-        after = after + (baseline.centred[rows].take(nodes, 1) * slope + lift)
-        slopes.append(slope)
-    after -= slopes[0] * 0.5 * slopes[1]
+def _spread_change(baseline: Baseline, rows: slice, one: Shift, other: Shift) -> Floats:
+    """As the shares of two different nodes each move by so much. The `other` is the larger array."""
+    (nodes, shift), (others, by), count = one, other, baseline.scope.count
+    variances, centred = baseline.variances[rows, None, None], baseline.centred[rows]
+    slope, lift = slope_and_lift(shift, count)
+    # The same growth for the other node, less what the two move the mean together, in as few passes as will do.
+    after = by * ((count - 1) / count**2) - slope / count
+    after += centred.take(others, 1) * (2 / count)
+    after *= by
+    after += variances + centred.take(nodes, 1) * slope + lift
     # Rounding can take a variance just below zero. For arrays this large, `dot` would wait for other threads.
     np.sqrt(np.maximum(after, 0.0, out=after), out=after)
     change: Floats = np.einsum("r,rit->it", baseline.weights[rows], after)

@@ -38,6 +38,9 @@ def mirrors_of(node_count: int, primaries: Positions, secondaries: Positions, am
 
 def mirrored(mirrors: Mirrors, row: int | slice, primaries: Positions, secondaries: Positions) -> Floats:
     keys = primaries * mirrors.node_count + secondaries
+    if isinstance(row, int) and mirrors.node_count**2 < 4 * keys.size:
+        # With so many to look up, a full table is quicker than searching.
+        return np.bincount(mirrors.keys, mirrors.amounts[row]).take(keys).astype(float, copy=False)
     slots = mirrors.keys.searchsorted(keys)
     found: Floats = mirrors.amounts[row].take(slots, -1) * (mirrors.keys.take(slots) == keys)
     return found

@@ -1,7 +1,6 @@
 """Plans for a cluster that is ready for requests, under its rules, sets and reservations."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
 from returns.curry import partial
 from returns.result import Failure, Result, Success
@@ -18,8 +17,8 @@ from htools.plans import balance, room
 from htools.plans.hbal import HbalFlags, as_hbal
 from htools.plans.leftovers import why_left
 from htools.plans.plan import Bounds, MovePlan, Undone
-from htools.plans.repair import mend, on_offline_nodes
-from htools.plans.search import Watch, finished, first_draft, pursue, search
+from htools.plans.repair import on_offline_nodes, repaired
+from htools.plans.search import Watch, finished, first_draft, pursue
 from htools.rules.host_memory import squeezed_hosts
 
 
@@ -35,10 +34,10 @@ def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Wat
 
 def repair_plan(allocator: Allocator, bounds: Bounds, more: Iterable[Inspection] = (), watch: Watch = iter) -> MovePlan:
     """`more` is as for `findings_in`. No move mends what they find, but the plan names it."""
-    first, goal = first_draft(allocator.state, allocator.options, bounds), partial(mend, squeezed_hosts)
-    last = pursue(first, goal, watch)
-    unbounded = replace(bounds, max_moves=None, max_traffic_mib=None)
-    out_of_budget = unbounded != bounds and any(islice(search(replace(last, bounds=unbounded), goal), 1))
+    first = first_draft(allocator.state, allocator.options, bounds)
+    last = repaired(squeezed_hosts, first, watch)
+    unbounded = replace(last, bounds=replace(bounds, max_moves=None, max_traffic_mib=None))
+    out_of_budget = unbounded.bounds != bounds and repaired(squeezed_hosts, unbounded, iter).moves != last.moves
     after = replace(allocator, state=last.state)
     placements = [
         each for each in findings_in(after) if each.kind != "offline" and is_within(last.state, first.groups, each)

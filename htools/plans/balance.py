@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
-from math import inf, sqrt
+from math import inf, pow
 
 from msgspec import Struct
 from returns.curry import partial
@@ -21,9 +21,12 @@ from htools.plans.search import Draft, Watch, finished, first_draft, group_score
 LEAST_GAIN = 1e-4
 # What any move costs in time and risk, as if it were traffic.
 OVERHEAD_MIB = 2048
+# A move is worth its gain, divided by its traffic to this power. At 0 that is hbal's choice; near 1 the same instances
+# are moved again and again.
+THRIFT = 0.7
 # Between two looks at a whole group, only so many of its instances are followed, while they are worth this much of
 # what the best of the others was.
-FOLLOWED, FADING = 32, 0.7
+FOLLOWED, FADING = 48, 0.5
 # Where N+1 refuses move after move, the search ends after so many of an instance's and of a group's.
 MOST_OF_AN_INSTANCE, MOST_OF_A_GROUP = 4, 120
 
@@ -57,7 +60,7 @@ def lower_score(draft: Draft) -> Iterator[Draft]:
 
 
 def _worth(gain: float, traffic_mib: int) -> float:
-    return gain / sqrt(traffic_mib + OVERHEAD_MIB)
+    return gain / pow(traffic_mib + OVERHEAD_MIB, THRIFT)
 
 
 def _moves_in(draft: Draft, group: str, lead: Lead) -> Iterator[tuple[Lead, LawfulMove]]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from htools.kernel.columns import usable_nodes
@@ -76,16 +77,15 @@ def lawful_moves(
         return
     group, traffic = state.cluster.nodes[instance.nodes[0]].group, traffic_by_kind(draft, instance)
     mover = replace(mover_for(state, instance, draft.options), strict=not forced)
-    standing = cache(lambda nodes: _standing(draft, mover.restrictions, nodes))
-    start = standing(instance.nodes)
+    footing_on = cache(lambda nodes: _footing(draft, mover.restrictions, nodes))
+    start = footing_on(instance.nodes)
     scored = scored_moves(mover, group, kinds, usable_nodes(state.columns, group))
     for kind, nodes, score in sorted(scored, key=lambda each: order(each, traffic[each.kind])):
-        end = standing(nodes)
+        end = footing_on(nodes)
         may_yield = forced and end.stranded < start.stranded
         new = (node for node in nodes if node not in instance.nodes)
-        if not mover.restrictions or all(
-            _is_no_worse(start, standing(stop), may_yield) for stop in stops(kind, instance.nodes, new)
-        ):
+        footings = map(footing_on, stops(kind, instance.nodes, new) if mover.restrictions else ())
+        if all(_is_no_worse(before, after, may_yield) for before, after in pairwise(footings)):
             breaches, shunned = end.breaches.total() - start.breaches.total(), end.shunned - start.shunned
             yield LawfulMove(mover, kind, nodes, score, traffic[kind], breaches, shunned, end.stranded - start.stranded)
 
@@ -107,7 +107,7 @@ class Footing(NamedTuple):
     stranded: int
 
 
-def _standing(draft: Draft, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Footing:
+def _footing(draft: Draft, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Footing:
     roles: list[tuple[Role, str]] = list(zip(ROLES, nodes, strict=False))
     met = [each for role, node in roles for each in restrictions if node in each.nodes and role in each.roles]
     down = [not draft.state.cluster.nodes[node].usable for node in nodes]

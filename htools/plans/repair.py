@@ -21,7 +21,8 @@ from htools.model.violation import Violation
 from htools.moves.routes import MoveKind
 from htools.plans.clearing import Want, clearings, refuges_for
 from htools.plans.lawful import LawfulMove, kinds_open_to, lawful_moves, taking
-from htools.plans.search import Draft, within_budget
+from htools.plans.plan import MakesWay
+from htools.plans.search import Draft, Watch, search, within_budget
 from htools.violations import exceeded_limits, fatal_failures, shared_exclusion_tags
 
 # What a feature finds wrong with nodes, beyond its rules.
@@ -39,6 +40,17 @@ MOST_FATAL_TRIED = 6
 class Task(NamedTuple):
     violation: Violation
     kinds: tuple[MoveKind, ...] | None = None
+
+
+def repaired(inspect: Inspect, first: Draft, watch: Watch) -> Draft:
+    """Moves that only made a fatal failure less so are left out at the end: they would mend nothing."""
+    kept = first
+    for draft in watch(search(first, partial(mend, inspect))):
+        purpose = draft.moves[-1].purpose
+        is_for_n1 = isinstance(purpose, MakesWay) or (isinstance(purpose, Violation) and purpose.kind == "n+1")
+        if not is_for_n1 or sum(draft.fatal.values()) < sum(kept.fatal.values()):
+            kept = draft
+    return kept
 
 
 def mend(inspect: Inspect, draft: Draft) -> Iterator[Draft]:
@@ -196,7 +208,8 @@ def _relief(
 def _after_clearing(inspect: Inspect, draft: Draft, task: Task, instances: Sequence[Instance]) -> Iterator[Draft]:
     violation = task.violation
     wants, before = list(_wants(draft, violation, instances)), _damage(inspect, draft, violation)
-    every = (found for count in range(1, MOST_CLEARED + 1) for found in clearings(draft, wants, count, frozenset()))
+    spared = frozenset(violation.nodes if violation.kind == "n+1" else ())
+    every = (found for count in range(1, MOST_CLEARED + 1) for found in clearings(draft, wants, count, spared))
     for want, cleared in islice(filter(None, islice(every, EFFORT)), MOST_SUSPECTS):
         if not want.refuge:
             yield from _by_one_move(inspect, cleared, task, [want.instance], forced=False)

@@ -1,0 +1,144 @@
+"""Each goal on clusters whose right plan is known, with the rules that only this project has."""
+
+import pytest
+
+from htools.formats.script import move_commands
+from htools.model.options import Options
+from htools.planning.answer import allocator_for
+from htools.planning.hooks import NO_HOOKS
+from htools.planning.moving import balance_plan, hbal_plan, repair_plan, room_plan
+from htools.planning.reservations.hooks import reservation_hooks
+from htools.plans.hbal import HbalFlags
+from htools.plans.plan import Bounds, MakesWay
+from tests.clusters import GIB, cluster, node, vm
+from tests.explain.asking import nodes
+from tests.reservations.test_allocation import DURING, TEAM, reserved_on
+from tests.rules.test_rules import DB, SSD, disks, new, racks
+
+
+def shared(name, on, gib=4, **fields):
+    return vm(name, gib, template="rbd", on=[on], **fields)
+
+
+def pile(count, on="n1", **fields):
+    return [shared(f"{on}-{at}", on, **fields) for at in range(count)]
+
+
+def ready(site, hooks=NO_HOOKS, **options):
+    return allocator_for(site, Options(**options), hooks)
+
+
+def homes(plan):
+    return {each.move.instance.name: each.move.nodes for each in plan.moves}
+
+
+def commands(plan):
+    site = plan.before.cluster
+    return [line for each in plan.moves for line in move_commands(site, each.move.instance, each.move.steps)]
+
+
+def obstacles(plan):
+    return [each.obstacle for each in plan.undone]
+
+
+def as_hbal(allocator, bounds):
+    return hbal_plan(allocator, Bounds(groups=("a",)), HbalFlags())
+
+
+@pytest.mark.parametrize("plan_for", [balance_plan, as_hbal])
+def test_no_instance_leaves_its_placement_set(plan_for):
+    free, kept = (cluster(racks("aabb"), pile(8), tags=tags) for tags in ([], ["htools:pset:rack"]))
+    assert set(homes(plan_for(ready(free), Bounds())).values()) == {("n2",), ("n3",), ("n4",)}
+    assert set(homes(plan_for(ready(kept), Bounds())).values()) == {("n2",)}
+
+
+@pytest.mark.parametrize("plan_for", [balance_plan, as_hbal])
+def test_no_outsider_goes_to_reserved_nodes(plan_for):
+    site = cluster(nodes(4), pile(8))
+    hooks = reservation_hooks(reserved_on(site, [f"{TEAM} Nodes=n[3-4]"], DURING))
+    assert set(homes(plan_for(ready(site, hooks), Bounds())).values()) == {("n2",)}
+
+
+def test_repair_clears_reserved_nodes_and_reunites_a_family():
+    family = [
+        shared("first", "n1", tags=("htools:pset:rack",)),
+        shared("second", "n3", tags=("htools:pset-with:first",)),
+    ]
+    site = cluster(racks("aabb"), [*family, shared("outsider", "n4")])
+    plan = repair_plan(ready(site, reservation_hooks(reserved_on(site, [f"{TEAM} Nodes=n4"], DURING))), Bounds())
+    assert plan.success
+    assert homes(plan).keys() == {"second", "outsider"}
+    assert homes(plan)["second"] in {("n1",), ("n2",)}
+
+
+def test_a_budget_is_kept_and_goes_to_the_group_that_gains_most():
+    hosts = [*nodes(2), node("b1", group="b"), node("b2", group="b")]
+    allocator = ready(cluster(hosts, [*pile(2), *pile(8, "b1")]), check_n1=False)
+    by_moves, by_traffic = (
+        balance_plan(allocator, each) for each in (Bounds(max_moves=3), Bounds(max_traffic_mib=9 * GIB))
+    )
+    assert [each.move.group for each in by_moves.moves].count("b") >= 2
+    assert (len(by_moves.moves), len(by_traffic.moves)) == (3, 2)
+    assert obstacles(by_moves) == obstacles(by_traffic) == ["budget"]
+
+
+def test_what_is_excluded_or_not_auto_balanced_stays_and_the_reason_is_given():
+    site = cluster(nodes(3), [shared("named", "n1"), *pile(3, auto_balance=False)])
+    plan = balance_plan(ready(site), Bounds(fixed=frozenset({"named"})))
+    assert (plan.moves, obstacles(plan)) == ((), ["fixed"])
+    assert obstacles(balance_plan(ready(cluster(nodes(1), pile(2))), Bounds())) == ["one-node"]
+    assert obstacles(balance_plan(ready(cluster(nodes(2))), Bounds())) == ["no-instances"]
+
+
+def test_off_a_dead_node_all_fail_over_before_any_disk_is_copied():
+    guests = [vm("db1", on=["dead", "n1"]), vm("db2", on=["dead", "n2"]), shared("web", "dead")]
+    plan = repair_plan(ready(cluster([node("dead", offline=True), *nodes(3)], guests)), Bounds())
+    assert plan.success
+    assert [line.split()[1] for line in commands(plan)] == ["failover"] * 3 + ["replace-disks"] * 2
+
+
+def test_a_replica_limit_yields_to_a_dead_node_only_when_it_must():
+    def moved(*others):
+        replicas = [shared("db1", "dead", tags=DB), shared("db2", "n1", tags=DB)]
+        site = cluster([node("dead", offline=True), *others], replicas, tags=["htools:clonemax:db:node:1"])
+        (only,) = repair_plan(ready(site, check_n1=False), Bounds()).moves
+        return only.move.nodes, any(each.is_binding for each in only.move.avoided)
+
+    assert moved(node("n1", 256), node("n2", 16)) == (("n2",), False)
+    assert moved(node("n1")) == (("n1",), True)
+
+
+def test_repair_clears_a_node_first_and_names_what_it_cannot_mend():
+    guests = [
+        shared("fast", "n2", 32, tags=SSD),
+        shared("filler", "n1", 40),
+        vm("local", template="plain", on=["n3"], tags=SSD),
+    ]
+    plan = repair_plan(ready(cluster(disks("s--"), guests), check_n1=False), Bounds())
+    assert list(homes(plan).items()) == [("filler", ("n3",)), ("fast", ("n1",))]
+    assert plan.moves[0].purpose == MakesWay("n1", "fast")
+    assert [(each.obstacle, each.stuck.cause) for each in plan.undone] == [("stuck", "immovable")]
+
+
+def test_repair_clears_a_refuge_for_a_stranded_instance():
+    guests = [shared("large", "n1", 40), *(each for at in "234" for each in pile(4, f"n{at}", gib=8))]
+    plan = repair_plan(ready(cluster(nodes(4), guests)), Bounds())
+    assert plan.success
+    assert len(plan.moves) == 2
+
+
+@pytest.mark.parametrize(
+    ("count", "hosted", "gib", "obstacle"), [(4, 1, 64, "too-large"), (1, 4, 40, "one-node"), (3, 5, 40, "too-full")]
+)
+def test_a_hopeless_request_gets_its_reason(count, hosted, gib, obstacle):
+    site = cluster(nodes(count), [each for at in range(1, count + 1) for each in pile(hosted, f"n{at}", gib=8)])
+    plan = room_plan(ready(site), Bounds(), [new(vm("new", gib, template="rbd"))])
+    assert (plan.success, plan.moves, obstacles(plan)) == (False, (), [obstacle])
+
+
+def test_room_for_two_at_once_and_for_a_mirrored_one():
+    site = cluster(nodes(8), [each for at in range(1, 9) for each in pile(3, f"n{at}", gib=8)])
+    two = room_plan(ready(site, check_n1=False), Bounds(), [new(vm(name, 44, template="rbd")) for name in "ab"])
+    mirrored = room_plan(ready(site), Bounds(), [new(vm("db", 44))])
+    assert (two.success, len(two.moves), mirrored.success, len(mirrored.moves)) == (True, 2, True, 2)
+    assert two.after.cluster.instances.keys() == site.instances.keys()

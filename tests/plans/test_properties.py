@@ -1,0 +1,117 @@
+"""What holds of every plan, on clusters with rules, sets and nodes that are down."""
+
+from collections import Counter
+from itertools import repeat
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from htools.kernel.estimate import PRIMARY, SECONDARY, TARGET, best_gains
+from htools.kernel.score import baseline_of, scope_of
+from htools.kernel.state import move_instance, rebuilt, state_of
+from htools.model.cluster import in_order
+from htools.model.options import Options
+from htools.model.requests import MultiAllocate
+from htools.model.values import replace
+from htools.moves.every import kinds_for
+from htools.moves.routes import stops
+from htools.planning.answer import allocator_for, answer
+from htools.planning.check import findings_in
+from htools.planning.moving import balance_plan, hbal_plan, repair_plan, room_plan
+from htools.plans.hbal import HbalFlags
+from htools.plans.plan import Bounds
+from htools.plans.search import group_score
+from tests.allocation.test_properties import as_values
+from tests.clusters import Dice
+from tests.rules.tagging import TagDice
+
+seeds = st.integers(0, 10**6)
+
+
+@settings(max_examples=40)
+@given(seeds)
+def test_the_estimate_never_promises_less_than_a_move_gains(seed):
+    state = state_of(Dice(seed).cluster(most_groups=1))
+    columns, before = state.columns, group_score(state, "a")
+    baseline, targets = baseline_of(columns, scope_of(columns, "a")), columns.layout.usable_members["a"]
+    for instance in [each for each in in_order(state.cluster.instances) if targets and kinds_for(each)][:3]:
+        kinds, start = kinds_for(instance), (PRIMARY, SECONDARY)[: instance.node_count]
+        endings = [stops(kind, start, repeat(TARGET))[-1] for kind in kinds]
+        (promises,) = best_gains(columns, baseline, [instance], endings, targets)
+        for kind, promise in zip(kinds, promises, strict=True):
+            for target in set(targets) - set(instance.nodes):
+                after = move_instance(state, instance, stops(kind, instance.nodes, repeat(target))[-1])
+                assert before - group_score(after, "a") <= promise + 1e-7
+
+
+def sizes(allocator, state):
+    found = Counter()
+    for violation in findings_in(replace(allocator, state=state)):
+        found[violation.kind] += 1 if violation.kind in ("n+1", "reserve") else violation.size
+    del found["stranded"]
+    return found
+
+
+def assert_lawful(allocator, plan, guarded=True):
+    """Replayed one command at a time, on columns built afresh."""
+    state, unguarded = allocator.state, replace(allocator, options=replace(allocator.options, check_n1=False))
+    all_up = all(node.usable for node in state.cluster.nodes.values())
+    for planned in plan.moves:
+        instance = state.cluster.instances[planned.move.instance.name]
+        before = sizes(unguarded, state)
+        targets = (step.node for step in planned.move.steps if step.node)
+        for nodes in stops(planned.kind, instance.nodes, targets)[1:]:
+            was = state.cluster.instances[instance.name]
+            state = move_instance(state, was, nodes)
+            gaining = state.cluster.nodes[nodes[0] if nodes[0] != was.nodes[0] else nodes[1]]
+            assert gaining.usable
+            assert gaining.free_disk_mib >= 0 or gaining.name in was.nodes or was.template != "drbd"
+            assert gaining.free_memory_mib >= 0 or was.forthcoming
+            assert not all_up or not {"rule", "exclusion"} & set(sizes(unguarded, state) - before)
+    assert as_values(state.columns) == as_values(plan.after.columns) == as_values(rebuilt(state, state.cluster).columns)
+    if all_up:
+        judge = allocator if guarded else unguarded
+        assert not sizes(judge, plan.after) - sizes(judge, plan.before)
+
+
+def tagged(seed):
+    dice = TagDice(seed)
+    return dice, allocator_for(dice.tagged_cluster(set_chance=0.2), Options())
+
+
+@settings(max_examples=20)
+@given(seeds)
+def test_balance_is_lawful_lowers_each_score_and_is_done_after_one_run(seed):
+    _, allocator = tagged(seed)
+    plan = balance_plan(allocator, Bounds())
+    assert_lawful(allocator, plan)
+    assert all(group_score(plan.after, name) <= group_score(plan.before, name) for name in plan.groups)
+    assert not balance_plan(replace(allocator, state=plan.after), Bounds()).moves
+
+
+@settings(max_examples=15)
+@given(seeds)
+def test_hbal_is_lawful(seed):
+    _, allocator = tagged(seed)
+    assert_lawful(allocator, hbal_plan(allocator, Bounds(groups=("a",)), HbalFlags()), guarded=False)
+
+
+@settings(max_examples=20)
+@given(seeds)
+def test_repair_is_lawful_and_names_all_that_it_leaves(seed):
+    _, allocator = tagged(seed)
+    plan = repair_plan(allocator, Bounds())
+    assert_lawful(allocator, plan)
+    assert [each.violation for each in plan.undone] == findings_in(replace(allocator, state=plan.after))
+    assert not plan.moves or sizes(allocator, plan.before) - sizes(allocator, plan.after)
+
+
+@settings(max_examples=10)
+@given(seeds)
+def test_room_is_made_or_nothing_moves(seed):
+    dice, allocator = tagged(seed)
+    requests = [replace(each, instance=replace(each.instance, memory_mib=36864)) for each in dice.allocations(2)]
+    plan = room_plan(allocator, Bounds(), requests)
+    assert_lawful(allocator, plan)
+    assert answer(replace(allocator, state=plan.after), MultiAllocate(tuple(requests))).success == plan.success
+    assert plan.success or (not plan.moves and plan.undone)
