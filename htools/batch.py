@@ -50,14 +50,16 @@ def try_batch(state: State, requests: Sequence[Allocate], options: Options, whol
 def in_best_order(
     state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
 ) -> BatchRun[Done, Failed]:
-    def size(instance: Instance) -> tuple[float, ...]:
-        """Countable resources come before memory: a node's GPUs are soon broken up, and no other node may have any."""
-        return *(-each.takes(instance, False) for each in state.columns.rows.extras), *largest_first(instance)
-
-    as_asked, by_size = in_turn(state, instances, decide, whole), sorted(instances, key=size)
-    if not as_asked.failed or by_size == list(instances):
+    as_asked = in_turn(state, instances, decide, whole)
+    by_size = sorted(instances, key=lambda each: hardest_first(state, each)) if as_asked.failed else None
+    if by_size is None or by_size == list(instances):
         return as_asked
     return max(as_asked, in_turn(state, by_size, decide, whole), key=lambda each: len(each.done))
+
+
+def hardest_first(state: State, instance: Instance) -> tuple[float, ...]:
+    """Countable resources come before memory: a node's GPUs are soon broken up, and no other node may have any."""
+    return *(-each.takes(instance, False) for each in state.columns.rows.extras), *largest_first(instance)
 
 
 def carry_out(state: State, decided: Decided) -> State:

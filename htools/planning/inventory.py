@@ -6,7 +6,9 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 from returns.pipeline import is_successful
 
+from htools.batch import hardest_first
 from htools.kernel.state import add_instance
+from htools.model.outcomes import Batch
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, admit, answer
@@ -54,5 +56,15 @@ def all_at_once(allocator: Allocator, requests: Sequence[Allocate]) -> Iterator[
         else:
             yield answer(allocator, request)
     if admitted:
-        partly = replace(allocator, options=replace(allocator.options, partial=True, winner_only=True))
-        yield answer(partly, MultiAllocate(tuple(admitted)))
+        yield from _fullest(allocator, admitted)
+
+
+def _fullest(allocator: Allocator, requests: Sequence[Allocate]) -> Iterable[Answer]:
+    """Hardest first leaves out small instances, which the solver soon fits in. Rarely, the list's order holds more."""
+    ordered = sorted(requests, key=lambda request: hardest_first(allocator.state, request.instance))
+    partly = replace(allocator, options=replace(allocator.options, partial=True, winner_only=True))
+    packed = answer(partly, MultiAllocate(tuple(ordered)))
+    placed = len(packed.outcome.placed) if isinstance(packed.outcome, Batch) else 0
+    if placed < len(requests) and placed < sum(each.success for each in one_by_one(allocator, requests)):
+        return one_by_one(allocator, requests)
+    return [packed]

@@ -11,6 +11,7 @@ from htools.batch import try_batch
 from htools.model.options import Options
 from htools.planning.answer import allocator_for
 from htools.planning.capacity.demand import request_for
+from htools.planning.inventory import all_at_once
 from tests.commands import ROOT, run
 
 
@@ -135,3 +136,10 @@ def test_a_batch_is_tried_again_with_the_most_gpus_first():
     requests = [request_for(size, f"vm{at}") for at, size in enumerate(sizes)]
     _, batch = try_batch(allocator_for(cluster, Options()).state, requests, Options(check_n1=False))
     assert (batch.turns, batch.refused) == (("vm2", "vm0", "vm1"), ())
+
+
+def test_packing_never_places_fewer_than_the_order_of_the_list():
+    allocator = allocator_for(htools.from_records(nodes(1)), Options(check_n1=False, packing_seconds=0))
+    requests = [request_for(htools.size(memory=f"{gib}g", template="diskless"), f"vm{gib}") for gib in (10, 20, 50)]
+    *_, last = all_at_once(allocator, requests)
+    assert sorted(last.after.cluster.instances) == ["vm10", "vm20"]
