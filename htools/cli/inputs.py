@@ -150,7 +150,7 @@ def request_from(
 def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request | None = None) -> Allocator:
     """What `add_allocator_flags` asked for. Give the request if there is one: it may be an emergency."""
     if ignores_reservations(args) or (args.reservations is None and not _may_meet_reservations(cluster, request)):
-        return allocator_with(args, cluster, NO_HOOKS)
+        return allocator_with(args, cluster, NO_HOOKS, request)
     from htools.cli.reserved import load_hooks  # a cluster without reservations pays nothing for them
 
     return allocator_with(args, cluster, load_hooks(args, cluster, request))
@@ -173,7 +173,9 @@ def _may_meet_reservations(cluster: Cluster, request: Request | None) -> bool:
     return any(tags_with((RESERVATION_TAG, LICENSE_TAG), each.instance.tags) for each in allocations_in(request))
 
 
-def allocator_with(args: argparse.Namespace, cluster: Cluster, reservations: Hooks) -> Allocator:
+def allocator_with(
+    args: argparse.Namespace, cluster: Cluster, reservations: Hooks, sole: Request | None = None
+) -> Allocator:
     """What `add_placement_flags` asked for."""
     options = Options(
         check_n1=not args.no_capacity_checks,
@@ -189,4 +191,4 @@ def allocator_with(args: argparse.Namespace, cluster: Cluster, reservations: Hoo
             else ""
         )
         options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
-    return allocator_for(cluster, options, reservations)
+    return allocator_for(cluster, options, reservations, sole)

@@ -181,8 +181,9 @@ def deviations_of(baseline: Baseline, rows: slice, variances: Floats) -> Floats:
     """The weighted sum of the standard deviations of `rows`."""
     # Rounding can take a variance just below zero.
     deviations = np.sqrt(np.maximum(variances, 0.0))
-    weighted: Floats = baseline.weights[rows].dot(deviations.reshape(len(deviations), -1))
-    return weighted.reshape(deviations.shape[1:])
+    # Not a matrix product: in a program that uses the library, BLAS would start threads that cost more than they save.
+    weighted: Floats = np.einsum("r,r...->...", baseline.weights[rows], deviations)
+    return weighted
 
 
 def mirror_terms(

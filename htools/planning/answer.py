@@ -9,7 +9,7 @@ from returns.result import Result
 
 from htools.batch import carry_out
 from htools.kernel.state import State, state_of
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, Group, Node
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Batch, Denied, Moves, Survey
 from htools.model.requests import (
@@ -24,7 +24,6 @@ from htools.model.requests import (
 from htools.model.values import either, replace
 from htools.planning.admission import allocations_in, as_evacuation, is_supported
 from htools.planning.hooks import NO_HOOKS, Found, Hooks, anywhere
-from htools.planning.tags.hooks import tag_hooks
 from htools.second_try import allocate
 
 Outcome: TypeAlias = Allocation | Survey | Batch | Moves | Denied
@@ -54,13 +53,25 @@ class Answer(Struct, frozen=True):
         return outcome.placed if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Allocation) else ()
 
 
-def allocator_for(cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS) -> Allocator:
-    """The hooks that the tags call for are added to those given."""
-    hooks += tag_hooks(cluster)
+def allocator_for(
+    cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS, sole: Request | None = None
+) -> Allocator:
+    """The hooks that the tags call for are added to those given. `sole` is the one request that it will get."""
+    if sole is None or _may_meet_our_tags(cluster, sole):
+        from htools.planning.tags.hooks import tag_hooks  # for start-up time
+
+        hooks += tag_hooks(cluster)
     for prepare in hooks.prepare:
         cluster = prepare(cluster)
     options = replace(options, restrict=options.restrict + hooks.restrict, rules=options.rules + hooks.rules)
     return Allocator(state_of(cluster, hooks.resources), options, hooks)
+
+
+def _may_meet_our_tags(cluster: Cluster, request: Request) -> bool:
+    """In any letter case, since a wrong one earns a warning. A new instance is bound only by its own and the site's."""
+    new = [allocation.instance for allocation in allocations_in(request)]
+    site: list[Cluster | Group | Node] = [cluster, *cluster.groups.values(), *cluster.nodes.values()]
+    return not new or any(tag.lower().startswith("htools") for holder in (*site, *new) for tag in holder.tags)
 
 
 def answer(allocator: Allocator, request: Request) -> Answer:
