@@ -12,14 +12,14 @@ from htools.kernel.hardware import hardware_of
 from htools.kernel.layout import NOWHERE, Layout, layout_of, location_faults
 from htools.kernel.mirrors import mirrored_amounts, mirrors_of, reserved_memory
 from htools.kernel.rows import INSTANCES, Rows, footprint, rows_of, shapes_of
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, in_order, residents_of
 from htools.model.instance import Instance
 from htools.model.resources import Resource
 from htools.model.restriction import Role
 
 
 def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
-    nodes, instances = in_order(cluster.nodes), in_order(cluster.instances)[::-1]
+    nodes, instances = in_order(cluster.nodes), residents_of(cluster)[::-1]
     rows, layout, count = rows_of(extras), layout_of(cluster, nodes), len(nodes)
     exclusive = np.array([node.exclusive_storage for node in nodes], np.intp)
     primaries, secondaries = _hosts(layout, instances)
@@ -58,9 +58,9 @@ def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
 
 def _hosts(layout: Layout, instances: Sequence[Instance]) -> tuple[Positions, Positions]:
     position = layout.position
-    primaries = [position[instance.nodes[0]] for instance in instances]
-    secondaries = [position[instance.nodes[1]] if len(instance.nodes) > 1 else NOWHERE for instance in instances]
-    return np.array(primaries, np.intp), np.array(secondaries, np.intp)
+    primaries = np.array([position[instance.nodes[0]] for instance in instances], np.intp)
+    lasts = np.array([position[instance.nodes[-1]] for instance in instances], np.intp)
+    return primaries, np.where(lasts == primaries, NOWHERE, lasts)
 
 
 def _footprints(rows: Rows, samples: Sequence[Instance], role: Role, shapes: Positions, exclusive: Positions) -> Floats:

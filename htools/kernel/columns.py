@@ -10,7 +10,7 @@ from htools.kernel.arrays import Floats, Mask, frozen
 from htools.kernel.exclusion import Holders, with_holder, without_holder
 from htools.kernel.hardware import Hardware
 from htools.kernel.layout import Layout, location_faults
-from htools.kernel.mirrors import STANDBY_MEMORY, Mirrors, mirrored, mirrored_amounts, reserved_memory, with_change
+from htools.kernel.mirrors import Mirrors, mirrored_amounts, reserved_memory, reserved_once_grown, with_change
 from htools.kernel.rows import Rows, footprint
 from htools.model.instance import Instance, is_rebuilt, must_leave
 from htools.model.policy import Policy, policy_breach
@@ -107,7 +107,9 @@ def _changed(
     mirrors, reserved = columns.mirrors, columns.reserved_memory
     if secondary:
         mirrors = with_change(mirrors, primary, secondary[0], sign * mirrored_amounts(rows, instance))
-        reserved = _with_reserve(reserved, mirrors, primary, secondary[0]) if sign > 0 else reserved_memory(mirrors)
+        reserved = (
+            reserved_once_grown(reserved, mirrors, primary, secondary[0]) if sign > 0 else reserved_memory(mirrors)
+        )
 
     faults = columns.location_faults
     if (layout.location_ids or layout.scheme.desired_location) and not instance.forthcoming:
@@ -139,12 +141,6 @@ def _added(column: Floats, node: int, amount: float) -> Floats:
     changed = column.copy()
     changed[node] += amount
     return frozen(changed)
-
-
-def _with_reserve(reserved: Floats, mirrors: Mirrors, primary: int, secondary: int) -> Floats:
-    """After a pair has grown, which spares a pass over all the others."""
-    standby = float(mirrored(mirrors, STANDBY_MEMORY, np.array(primary), np.array(secondary)))
-    return _added(reserved, secondary, max(0, standby - reserved[secondary]))
 
 
 def _with_largest(columns: Columns, node: int, exclusive: bool, hosted: tuple[Instance, ...], afresh: bool) -> Floats:

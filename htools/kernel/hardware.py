@@ -10,6 +10,7 @@ from htools.kernel.arrays import Floats, Mask, frozen, inverse
 from htools.kernel.rows import Rows
 from htools.model.cluster import Node
 from htools.model.policy import Policy
+from htools.model.resources import Supply, unlimited
 
 
 class Hardware(Struct, frozen=True):
@@ -31,7 +32,9 @@ def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], u
     supplies = np.full((len(used), len(nodes), 3), np.inf)
     for row, (resource, planned) in enumerate(rows.measures):
         now, supplier = rows.now[resource.name], resource.planned_supply if planned else resource.supply
-        if supplier:
+        if supplier is unlimited:
+            supplies[row] = Supply()
+        elif supplier:
             figures = chain.from_iterable(map(supplier, nodes, policies, used[now].tolist()))
             supplies[row] = np.fromiter(figures, float).reshape(-1, 3)
         else:

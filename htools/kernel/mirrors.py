@@ -62,6 +62,17 @@ def reserved_memory(mirrors: Mirrors) -> Floats:
     return frozen(reserved)
 
 
+def reserved_once_grown(reserved: Floats, mirrors: Mirrors, primary: int, secondary: int) -> Floats:
+    """`reserved_memory` after one pair has grown, without a pass over all the others."""
+    key = primary * mirrors.node_count + secondary
+    slot = mirrors.keys.searchsorted(key)
+    if mirrors.keys[slot] != key or mirrors.amounts[STANDBY_MEMORY, slot] <= reserved[secondary]:
+        return reserved
+    grown = reserved.copy()
+    grown[secondary] = mirrors.amounts[STANDBY_MEMORY, slot]
+    return frozen(grown)
+
+
 def reserved_for_others(mirrors: Mirrors, primaries: Positions, secondaries: Positions) -> Floats:
     """What each secondary would keep free, if it mirrored nothing for that primary."""
     _, hosts, amounts = pairs_of(mirrors)

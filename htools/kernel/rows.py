@@ -27,6 +27,7 @@ class Rows(Struct, frozen=True, dict=True):
     balanced: slice
     balanced_by_both: slice
     balanced_by_primary: slice
+    weights: tuple[float, ...]
     now: dict[str, int]
     planned: dict[str, int]
     memory: int
@@ -59,6 +60,7 @@ def rows_of(extras: tuple[Resource, ...]) -> Rows:
         balanced=slice(len(balanced)),
         balanced_by_both=slice(sum(balanced)),
         balanced_by_primary=slice(sum(balanced), len(balanced)),
+        weights=tuple(each.weight for each, _ in measures if each.weight),
         now=now,
         planned={each.name: row for row, (each, planned) in enumerate(measures) if planned},
         memory=now[MEMORY.name],
@@ -71,7 +73,8 @@ def rows_of(extras: tuple[Resource, ...]) -> Rows:
 def shapes_of(rows: Rows, instances: Sequence[Instance]) -> tuple[Positions, list[Instance]]:
     """A number for each instance's shape, and one instance for each number."""
     first_of: dict[object, int] = {}
-    firsts = list(map(first_of.setdefault, map(rows.shape_of, instances), range(len(instances))))
+    shapes = map(rows.shape_of if rows.extras else _sizes, instances)
+    firsts = list(map(first_of.setdefault, shapes, range(len(instances))))
     return np.searchsorted(list(first_of.values()), firsts), [instances[first] for first in first_of.values()]
 
 

@@ -57,7 +57,7 @@ def scope_of(columns: Columns, group: str | None = None) -> Scope:
 
 def baseline_of(columns: Columns, scope: Scope) -> Baseline:
     hardware, balanced = columns.hardware, columns.rows.balanced
-    weights = np.array([*(resource.weight for resource, _ in columns.rows.measures[balanced]), RESERVED_SPREAD])
+    weights = np.array([*columns.rows.weights, RESERVED_SPREAD])
     shares = np.empty((len(weights), len(scope.counted)))
     shares[balanced] = hardware.share_when_empty + hardware.share_per_unit * columns.used[balanced]
     shares[RESERVED] = columns.reserved_memory * hardware.per_memory_mib

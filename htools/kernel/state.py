@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import asdict
+from toolz import concat
 
 from htools.kernel.arrays import Floats
 from htools.kernel.build import columns_of
@@ -24,7 +25,7 @@ def state_of(cluster: Cluster, extras: tuple[Resource, ...] = ()) -> State:
     """`extras` are the resources that count besides those built in."""
     columns = columns_of(cluster, extras)
     next_order = 1 + max((hosted[0].order for hosted in columns.primaries if hosted), default=-1)
-    return State(**asdict(census_of(cluster)), columns=columns, next_order=next_order)
+    return State(**asdict(census_of(cluster, concat(columns.primaries))), columns=columns, next_order=next_order)
 
 
 def rebuilt(state: State, cluster: Cluster) -> State:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property, wraps
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
@@ -52,14 +53,15 @@ class Census(Struct, frozen=True, dict=True):
         return self.node_names.difference(*(self.nodes_tagged[f"{key}:{value}"] for value in values))
 
 
-def census_of(cluster: Cluster) -> Census:
+def census_of(cluster: Cluster, instances: Iterable[Instance]) -> Census:
+    """`instances` are the cluster's, in any order: its map is slow to go through."""
     nodes = list(cluster.nodes.itervalues())
     return Census(
         cluster=cluster,
         node_names=frozenset(node.name for node in nodes),
         nodes_in=_names_by_tag((node.group, node.name) for node in nodes),
         nodes_tagged=_names_by_tag((tag, node.name) for node in nodes for tag in node.tags),
-        bearers=pmap(_our_tags(cluster.instances.itervalues())),
+        bearers=pmap(_our_tags(filter(attrgetter("tags"), instances))),
     )
 
 

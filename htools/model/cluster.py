@@ -1,6 +1,6 @@
 """Nodes, node groups, and the cluster that holds them and the instances."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal, TypeAlias, TypeVar
@@ -11,6 +11,7 @@ from toolz import groupby
 
 from htools.model.instance import Instance
 from htools.model.policy import Policy
+from htools.model.values import replace
 
 AllocPolicy: TypeAlias = Literal["preferred", "last_resort", "unallocable"]
 
@@ -85,7 +86,11 @@ class Cluster(Struct, frozen=True, dict=True):
     networks: tuple[Network, ...] | None = None
 
     @cached_property
-    def instance_names(self) -> Mapping[str, list[str]]:
+    def _residents(self) -> Sequence[Instance]:
+        return in_order(self.instances)
+
+    @cached_property
+    def _namesakes(self) -> Mapping[str, list[str]]:
         return by_first_label(self.instances)
 
     def __repr__(self) -> str:
@@ -95,6 +100,24 @@ class Cluster(Struct, frozen=True, dict=True):
 def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
     """Whether its primary cannot be reached, so that nothing can be migrated or copied from there."""
     return cluster.nodes[instance.nodes[0]].dead or instance.status in ("ERROR_nodeoffline", "ERROR_nodedown")
+
+
+def residents_of(cluster: Cluster) -> Sequence[Instance]:
+    """Its instances in order. A large map is slow to go through, so that is done once."""
+    return cluster._residents
+
+
+def with_residents(cluster: Cluster, instances: Iterable[Instance]) -> Cluster:
+    """With these as its instances. They need never be read back from the map."""
+    residents = sorted(instances, key=attrgetter("order"))
+    filled = replace(cluster, instances=by_name(residents))
+    vars(filled)["_residents"] = residents
+    return filled
+
+
+def namesakes_in(cluster: Cluster, name: str) -> Sequence[str]:
+    """The names of its instances that begin with the same label as `name`."""
+    return cluster._namesakes.get(first_label(name), ())
 
 
 def by_first_label(names: Iterable[str]) -> Mapping[str, list[str]]:

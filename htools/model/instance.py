@@ -31,12 +31,12 @@ STOPPED = frozenset({"ADMIN_down", "ADMIN_offline", "USER_down", "ERROR_down"})
 DRBD_METADATA_MIB = 128
 
 
-class Disk(Struct, frozen=True, gc=False):
+class Disk(Struct, frozen=True, gc=False, cache_hash=True):
     size_mib: int
     spindles: int | None = None
 
 
-class Load(Struct, frozen=True, gc=False):
+class Load(Struct, frozen=True, gc=False, cache_hash=True):
     """How busy an instance is. Unless it was measured, every instance counts as 1."""
 
     cpu: float = 1.0

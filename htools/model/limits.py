@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from returns.result import Failure, Result, Success
 from toolz import frequencies
 
-from htools.model.cluster import Cluster, Group, Node, by_name
+from htools.model.cluster import Cluster, Group, Node, by_name, with_residents
 from htools.model.instance import Instance
 from htools.model.policy import Policy
 from htools.model.values import BadInput
@@ -27,7 +27,7 @@ def checked_cluster(
     fault = next(_faults(groups, nodes, instances), None)
     if fault:
         return Failure(BadInput(fault))
-    return Success(Cluster(by_name(groups), by_name(nodes), by_name(instances), tags, policy))
+    return Success(with_residents(Cluster(by_name(groups), by_name(nodes), by_name([]), tags, policy), instances))
 
 
 def too_many(what: str, count: int, limit: int) -> str | None:

@@ -25,13 +25,17 @@ class Supply(NamedTuple):
 Supplier: TypeAlias = Callable[[Node, Policy, float], Supply]
 
 
+def unlimited(*_: object) -> Supply:
+    return Supply()
+
+
 class Resource(Struct, frozen=True):
     """One that has a limit comes in whole numbers. Only a hard limit binds a forced move, and the N+1 check."""
 
     name: str
     # While it runs, on a node without or with exclusive storage.
     takes: Callable[[Instance, bool], float]
-    supply: Supplier = lambda *_: Supply()
+    supply: Supplier = unlimited
     limit: Literal["hard", "soft", "none"] = "hard"
     # What is held against the limit, or None if the limit does not apply. By default, whatever it takes.
     asks: Callable[[Instance], float | None] | None = None
@@ -85,7 +89,7 @@ def _if_local(instance: Instance, amount: float) -> float | None:
     return amount if instance.template in LOCAL_STORAGE else None
 
 
-def _load(name: str, supply: Supplier = lambda *_: Supply(), mirrored: bool = False) -> Resource:
+def _load(name: str, supply: Supplier = unlimited, mirrored: bool = False) -> Resource:
     def takes(instance: Instance, _: bool) -> float:
         return float(getattr(instance.load, name))
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from msgspec import Struct
 from toolz import unique
 
-from htools.model.census import Census, once_a_census
-from htools.model.cluster import in_order
+from htools.model.census import Census
+from htools.model.cluster import residents_of
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.values import replace
@@ -41,17 +41,12 @@ class Trespass(Struct, frozen=True):
 
 def violations_of(rule: Rule, census: Census) -> Iterator[Violation]:
     cases: dict[object, list[Trespass]] = {}
-    for instance in _residents(census):
+    for instance in residents_of(census.cluster):
         for trespass in trespasses((rule.at_stake or rule.restrict)(census, instance), instance, instance.nodes):
             alike = cases.setdefault(_case(trespass), [])
             # The first speaks for all. Each may name all the others, which is too much to keep.
             alike.append(replace(trespass, restriction=alike[0].restriction) if alike else trespass)
     return (_violation(rule, alike) for alike in cases.values())
-
-
-@once_a_census
-def _residents(census: Census) -> list[Instance]:
-    return in_order(census.cluster.instances)
 
 
 def trespasses(restrictions: Iterable[Restriction], instance: Instance, nodes: tuple[str, ...]) -> Iterator[Trespass]:

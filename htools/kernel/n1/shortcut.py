@@ -20,14 +20,15 @@ def failover_fails(columns: Columns, among: Positions | None = None) -> Mask:
     With `among`, it holds for those nodes only.
     """
     primaries, secondaries, amounts = pairs_of(columns.mirrors, among)
-    fits = columns.hardware.refuge[secondaries]
+    fails, fits = np.zeros(len(columns.layout.names), bool), columns.hardware.refuge[secondaries]
+    if not len(primaries):
+        return fails
     for resource, row, needs in zip(columns.rows.hard, columns.rows.hard_rows, amounts[FAILOVER_NEEDS], strict=True):
         if not resource.mirrored:
             short = falls_short(resource, columns.free[row][secondaries], needs)
             fits &= ~short if resource.asks else ~short | (needs == 0)
     if columns.layout.scheme.migration:
         fits &= can_migrate(columns.layout, primaries, secondaries)
-    fails = np.zeros(len(columns.layout.names), bool)
     fails[primaries[~fits & (amounts[FAILOVERS] > 0)]] = True
     return fails
 
