@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions
-from htools.kernel.bounds.copies import copies_within, primary_copies
-from htools.kernel.columns import Columns, has_exclusive_storage, usable_nodes
+from htools.kernel.bounds.copies import copies_within, primary_copies, times_within
+from htools.kernel.columns import Columns, has_exclusive_storage, short_of_reserve, usable_nodes
 from htools.kernel.layout import positions
 from htools.kernel.limits import needs_of, policy_checks
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
@@ -16,9 +16,12 @@ from htools.kernel.n1.shortcut import room_after_failovers
 from htools.kernel.rows import footprint
 from htools.kernel.score import scope_of
 from htools.model.cluster import Group
-from htools.model.instance import Instance
+from htools.model.instance import Instance, stands_by
 from htools.model.options import Options
+from htools.model.resources import RESERVE
 from htools.model.restriction import ROLES
+
+WEIGHT_BITS = 24
 
 
 class Outage(Struct, frozen=True):
@@ -51,7 +54,35 @@ def most_on_nodes(
     on_storage = [need for need in now + planned if need.resource.mirrored]
     copies = copies_within(on_storage, columns.free[:, hosts], columns.reserved_memory[hosts])
     # An instance has two copies, and at most one of them is on the roomiest node.
-    return min(as_primary, float(copies.sum() // 2), float(copies.sum() - copies.max(initial=0)))
+    on_disks = min(as_primary, float(copies.sum() // 2), float(copies.sum() - copies.max(initial=0)))
+    if forced or not on_disks or not stands_by(instance):
+        return on_disks
+    memory = columns.free[columns.rows.memory, hosts]
+    # A node that is already short of its reserve is not held to it.
+    places = np.where(short_of_reserve(columns)[hosts], np.inf, times_within(RESERVE, instance.memory_mib, memory))
+    # No node has more copies than there are instances, which keeps every figure finite.
+    own = np.pad(slots, (0, len(hosts) - len(slots)))
+    return min(on_disks, _most_beside_reserves(own.clip(max=on_disks), copies.clip(max=on_disks), places))
+
+
+def _most_beside_reserves(slots: Floats, copies: Floats, places: Floats) -> float:
+    """A node with `places` in its memory and p primaries mirrors at most `places - p` for each other node.
+
+    There are as many primaries as mirrors, so any weighted mean of the two counts bounds both, even with each node
+    doing what is best for that mean. The weight that gives the lowest is found by bisection.
+    """
+    peers = len(slots) - 1
+    # The mirrors are limited by the disks up to some number of primaries, and from there on by the reserve.
+    turn = (peers * places - copies) / max(peers - 1, 1)
+    primaries = np.array([0 * slots, np.floor(turn), np.ceil(turn), slots]).clip(0, slots)
+    mirrors = np.minimum(copies - primaries, peers * (places - primaries))
+    low, high, nodes = 0.0, 1.0, np.arange(len(slots))
+    for _ in range(WEIGHT_BITS):
+        weight = (low + high) / 2
+        means = primaries + weight * (mirrors - primaries)
+        best = means.argmax(axis=0), nodes
+        low, high = (weight, high) if mirrors[best].sum() < primaries[best].sum() else (low, weight)
+    return float(np.floor(means[best].sum() + 1e-6))
 
 
 def most_through(columns: Columns, outages: Sequence[Outage], instance: Instance) -> float:

@@ -26,7 +26,7 @@ from htools.planning.capacity.loss import Ready
 # A few nodes may bring nothing: DRBD needs two, N+1 a spare, and they may first have to make up for a shortfall.
 PATIENCE_NODES = 4
 # The instances that may be placed, over all tries, only to make sure that no smaller number will do.
-MOST_TO_MAKE_SURE = 20_000
+MOST_TO_MAKE_SURE = 10_000
 
 
 class Offer(Struct, frozen=True):
