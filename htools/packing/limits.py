@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from toolz import concat, groupby
 
-from htools.kernel.bounds.linear import Standby, charges_on, kept_for, kept_on, room_in
-from htools.kernel.columns import Columns
+from htools.kernel.bounds.linear import ANY, Standby, charges_on, kept_for, kept_on, room_in
+from htools.kernel.columns import Columns, usable_nodes
 from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.state import State
 from htools.model.options import Options
@@ -23,7 +23,8 @@ def counts_by_role(counts: Iterable[Count]) -> dict[InRole, list[Count]]:
     found = defaultdict(list)
     for count in counts:
         for role, node in enumerate(count.hosts):
-            found[InRole(count.lot, role, node)].append(count)
+            if node != ANY:
+                found[InRole(count.lot, role, node)].append(count)
     return found
 
 
@@ -56,7 +57,16 @@ def standing_by(
         yield at_most(own, room - most_kept)
         for primary, counts in groupby(lambda count: count.hosts[0], mirrors).items():
             taken_over = {count: kept_for(columns, standby, count.lot.sample) for count in counts}
-            yield at_most({**own, **taken_over}, room - kept.get(primary, 0))
+            # With the primaries unknown, the most that it keeps for one is at least the mean.
+            peers = len(usable_nodes(columns, columns.layout.group_of[node].name)) - 1 if primary == ANY else 1
+            scaled = {each: peers * amount for each, amount in own.items()}
+            yield at_most(scaled | taken_over, peers * (room - kept.get(primary, 0)))
+
+
+def both_halves(columns: Columns, halves: Iterable[Count]) -> Iterator[Inequality]:
+    """In each group, a lot has as many mirrors as primaries."""
+    for alike in groupby(lambda each: (each.lot, columns.layout.group_of[max(each.hosts)].name), halves).values():
+        yield Inequality({each: 1 if each.hosts[0] == ANY else -1 for each in alike}, 0, 0)
 
 
 def kept_apart(columns: Columns, primaries: Iterable[InRole]) -> Iterator[Inequality]:

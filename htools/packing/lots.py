@@ -8,7 +8,7 @@ from returns.result import Result
 from toolz import groupby
 
 from htools.batch import Done, Failed
-from htools.kernel.bounds.linear import Hosts, hosts_passing
+from htools.kernel.bounds.linear import Hosts, halves_passing, hosts_passing
 from htools.kernel.state import State
 from htools.kernel.trial import Trial
 from htools.model.instance import Instance
@@ -63,17 +63,18 @@ class InRole(NamedTuple):
 
 
 def lots_of(
-    judge: Judge[Done, Failed], state: State, instances: Iterable[Instance], most_places: int
+    judge: Judge[Done, Failed], state: State, instances: Iterable[Instance], most_places: int, in_halves: bool = False
 ) -> list[Lot] | None:
-    """None if they have more than `most_places` between them."""
+    """None if they have more than `most_places` between them. `in_halves`, a pair's nodes are two places."""
     lots = []
     for alike in groupby(judge.likeness, instances).values():
         places: dict[Hosts, int] = {}
         check_n1 = False
         for opening in judge.openings(state, alike[0], judge.options):
-            if (most_places := most_places - opening.trial.passed) < 0:
+            halves = halves_passing(opening.trial) if in_halves else []
+            if (most_places := most_places - (len(halves) if in_halves else opening.trial.passed)) < 0:
                 return None
-            places.update(_dislikes(state, alike[0], opening))
+            places.update(dict.fromkeys(halves, 0) if in_halves else _dislikes(state, alike[0], opening))
             check_n1 = opening.check_n1
         lots.append(Lot(alike, places, check_n1))
     return lots

@@ -1,4 +1,7 @@
-"""The integer model of one question: how many of each lot go on each node, or on each ordered pair."""
+"""The integer model of one question: how many of each lot go on each node, or on each ordered pair.
+
+A large group has too many pairs. Counting primaries and mirrors apart, as halves, gives no placement but still a bound.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -9,13 +12,15 @@ from msgspec import Struct
 from toolz import groupby
 
 from htools.kernel.bounds.ceiling import guards_of, outages_under, pool_of, taken_from_pool
-from htools.kernel.bounds.linear import standbys
+from htools.kernel.bounds.linear import ANY, standbys
 from htools.kernel.bounds.refuge import bulk_of, can_fail_over, refuges_under
 from htools.kernel.n1.guard import Guard
 from htools.kernel.state import State
+from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.packing.limits import (
     Loads,
+    both_halves,
     counts_by_role,
     kept_apart,
     loads_of,
@@ -43,11 +48,15 @@ class PackingQuestion(Struct, frozen=True):
     options: Options
     lots: Sequence[Lot]
     goal: Goal
-    # The lot of each instance that may be left out.
-    optional: Sequence[Lot]
+    # The instances that may be left out.
+    optional: Sequence[Instance]
     # What refused proposals have taught. With either, the model may rule out placements that the allocator would take.
     caution: int = 0
     caps: Mapping[Count, int] = {}
+
+    @property
+    def lot_of(self) -> dict[str, Lot]:
+        return {each.name: lot for lot in self.lots for each in lot.instances}
 
 
 def program_for(question: PackingQuestion) -> IntegerProgram:
@@ -57,12 +66,15 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
     roles = counts_by_role(counts)
     primaries, loads = [each for each in roles if not each.role], loads_of(columns, roles, forced)
     upper: dict[Variable, float] = {each: max(1, most_in_role(columns, each, forced)) for each in roles}
-    upper |= {each: question.caps.get(each, upper[InRole(each.lot, 0, each.hosts[0])]) for each in counts}
+    for each in counts:
+        in_roles = (InRole(each.lot, role, node) for role, node in enumerate(each.hosts) if node != ANY)
+        upper[each] = question.caps.get(each, min(upper[in_role] for in_role in in_roles))
     turns = list(map(InTurn, range(len(question.optional)))) if question.goal == "in-order" else []
     upper |= dict.fromkeys(turns, 1)
     inequalities = [
         *(Inequality({each: -1, **dict.fromkeys(parts, 1)}, 0, 0) for each, parts in roles.items()),
         *_demand(question, primaries, turns),
+        *both_halves(columns, (each for each in counts if ANY in each.hosts)),
         *within_room(columns, loads),
         *_standing_by(question, guards, counts, roles, loads),
         *([] if forced else kept_apart(columns, primaries)),
@@ -90,7 +102,7 @@ def _guards(question: PackingQuestion) -> dict[str, Guard]:
     if not all(lot.check_n1 for lot in question.lots if lot.places):
         return {}
     columns = question.state.columns
-    groups = {columns.layout.group_of[hosts[0]].name for lot in question.lots for hosts in lot.places}
+    groups = {columns.layout.group_of[max(hosts)].name for lot in question.lots for hosts in lot.places}
     return {guard.group: guard for group in groups for guard in guards_of(columns, group, question.options)}
 
 
@@ -98,13 +110,15 @@ def _counts(question: PackingQuestion, guards: Mapping[str, Guard], lot: Lot) ->
     columns = question.state.columns
     fails_over = lot.sample.template == "drbd" and any(bulk_of(columns.rows, lot.sample))
     for hosts in lot.places:
-        if not (fails_over and columns.layout.group_of[hosts[0]].name in guards) or can_fail_over(columns, hosts):
+        guarded = fails_over and ANY not in hosts and columns.layout.group_of[hosts[0]].name in guards
+        if not guarded or can_fail_over(columns, hosts):
             yield Count(lot, hosts)
 
 
 def _demand(question: PackingQuestion, primaries: Sequence[InRole], turns: Sequence[InTurn]) -> Iterator[Inequality]:
     by_lot = groupby(lambda each: each.lot, primaries)
-    numbers = groupby(question.optional.__getitem__, range(len(question.optional)))
+    lot_of, optional = question.lot_of, question.optional
+    numbers = groupby(lambda number: lot_of[optional[number].name], range(len(optional)))
     for lot in question.lots:
         placed: dict[Variable, int] = dict.fromkeys(by_lot.get(lot, ()), 1)
         own = numbers.get(lot, [])
@@ -155,4 +169,4 @@ def _worth(question: PackingQuestion) -> int:
 
 def _gains(question: PackingQuestion, counts: Sequence[Count]) -> dict[Variable, int]:
     worth = _worth(question)
-    return {count: worth - _dislike(question, count) for count in counts}
+    return {count: worth - _dislike(question, count) for count in counts if count.hosts[0] != ANY}

@@ -1,6 +1,7 @@
 """Choosing a few nodes of a placement that is too large to pack at once, and the instances to try on them."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from math import inf
 from random import Random
 from typing import Generic, NamedTuple
 
@@ -30,7 +31,9 @@ def neighbourhood(
     judge: Judge[Done, Failed], state: State, done: Sequence[Done], left: Sequence[Instance], goal: Goal, seed: int
 ) -> Neighbourhood[Done]:
     dice = Random(seed)
-    newcomers = (left if goal == "in-order" else _some_lots(judge, left, dice))[:MOST_NEWCOMERS]
+    # Asking for less leaves slack, which the N+1 check may want; and on a small cluster it makes the rounds differ.
+    few, most_nodes = seed % 2, dice.randint(3, max(3, len(state.node_names))) if seed % 2 else inf
+    newcomers = (left if goal == "in-order" else _some_lots(judge, left, dice))[: 1 if few else MOST_NEWCOMERS]
     on_node = groupby(lambda each: each.nodes[0], done)
     lots: set[Hashable] = set(map(judge.likeness, newcomers))
     paired = any(each.node_count > 1 for each in newcomers)
@@ -42,6 +45,8 @@ def neighbourhood(
         hosts.update([name], *(each.nodes for each in here))
         lots.update(judge.likeness(each.instance) for each in here)
         paired = paired or any(len(each.nodes) > 1 for each in here)
+        if len(primaries) >= most_nodes:
+            break
         if len(primaries) > 2 and len(lots) * len(primaries) * (len(hosts) if paired else 1) > PLACES:
             break
     restrictions = [

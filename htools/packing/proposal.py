@@ -63,6 +63,14 @@ def propose(
     return Proposals(reviews, most, spent)
 
 
+def bound_on(question: PackingQuestion, seconds: float) -> tuple[float, float]:
+    """The most that any placement could hold, from the solver's first look at the model; and the time that took."""
+    from htools.packing.solver import solve  # for start-up
+
+    solution = solve(program_for(question), {}, 0, seconds)
+    return most_placed(question, solution.ceiling), solution.seconds
+
+
 def _reviewed(judge: Judge[Done, Failed], state: State, counts: Mapping[Count, int]) -> Review[Done]:
     """Each instance is put to the allocator with only its own nodes open. One that is refused may then go anywhere.
 

@@ -15,12 +15,14 @@ from htools.model.values import replace
 from htools.packing.lots import Count, Judge, lots_of
 from htools.packing.model import Goal, PackingQuestion
 from htools.packing.neighbourhood import neighbourhood
-from htools.packing.proposal import WORK, Review, propose
+from htools.packing.proposal import WORK, Review, bound_on, propose
 
 # The nodes or pairs that are open to the lots of one model.
 MOST_PLACES = 6_000
+# Pairs are much harder than nodes, and the best placement harder than any.
+MOST_PAIRS: dict[Goal, int] = {"all": 3_000, "most": 800, "in-order": 800}
 # The search of a few nodes at a time ends after so many rounds in all, or so many in a row that gained nothing.
-MOST_ROUNDS, PATIENCE_ROUNDS = 200, 8
+MOST_ROUNDS, PATIENCE_ROUNDS = 200, 16
 INSTANCES_FOR_A_SECOND = 500
 
 
@@ -28,7 +30,7 @@ class Packing(NamedTuple, Generic[Done]):
     after: State
     done: tuple[Done, ...]
     # It is proved that no placement holds more.
-    most: int
+    most: float
     # What the solver has left.
     seconds: float
 
@@ -67,10 +69,18 @@ def _left_out(instances: Iterable[Instance], done: Iterable[Done]) -> list[Insta
 
 
 def _as_a_whole(
-    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, greedy: Packing[Done]
+    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done]
 ) -> Packing[Done]:
-    optional = {"all": (), "most": instances, "in-order": instances[len(greedy.done) :]}[goal]
-    found = _replaced(judge, greedy, greedy.done, instances, goal, optional, WORK)
+    optional = {"all": (), "most": instances, "in-order": instances[len(best.done) :]}[goal]
+    lots = lots_of(judge, judge.before, instances, MOST_PLACES)
+    if lots is not None and sum(len(lot.places) for lot in lots if lot.sample.node_count > 1) <= MOST_PAIRS[goal]:
+        # Some time is kept for the search in parts.
+        found = _improved(judge, best, best.done, PackingQuestion(judge.before, judge.options, lots, goal, optional), 0.7, WORK)
+    elif halves := lots_of(judge, judge.before, instances, MOST_PLACES, in_halves=True):
+        most, spent = bound_on(PackingQuestion(judge.before, judge.options, halves, goal, optional), 0.3 * best.seconds)
+        found = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
+    else:
+        return best
     return found._replace(most=max(len(found.done), len(instances) - 1 if found.most < 0 else found.most))
 
 
@@ -78,41 +88,38 @@ def _in_part(
     judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done], number: int
 ) -> Packing[Done]:
     near = neighbourhood(judge, best.after, best.done, _left_out(instances, best.done), goal, number)
-    confined = replace(judge, options=narrowed(judge.options, *near.restrictions))
-    lifted = {each.instance.name for each in near.lifted}
+    judge = replace(judge, options=narrowed(judge.options, *near.restrictions))
+    state, lifted = _undone(judge, best.after, near.lifted), {each.instance.name for each in near.lifted}
     asked = [*(each for each in instances if each.name in lifted), *near.newcomers]
-    return _replaced(confined, best, near.lifted, asked, goal, near.newcomers, WORK // 50)._replace(most=best.most)
+    if not (lots := lots_of(judge, state, asked, MOST_PLACES)):
+        return best
+    found = _improved(judge, best, near.lifted, PackingQuestion(state, judge.options, lots, goal, near.newcomers), 1, WORK // 50)
+    return found._replace(most=best.most)
 
 
-def _replaced(
+def _improved(
     judge: Judge[Done, Failed],
     best: Packing[Done],
     lifted: Sequence[Done],
-    instances: Sequence[Instance],
-    goal: Goal,
-    optional: Sequence[Instance],
+    question: PackingQuestion,
+    share_of_time: float,
     work: int,
 ) -> Packing[Done]:
-    """With more of `instances` in place of the `lifted`, if the solver finds a way. `most` counts only those."""
-    state = judge.before if len(lifted) == len(best.done) else _undone(judge, best.after, lifted)
-    lots = lots_of(judge, state, instances, MOST_PLACES)
-    if lots is None:
-        return best
-    if not any(lot.places for lot in lots):
+    """With more instances in place of the `lifted`, if the solver finds a way. `most` is of those in question."""
+    if not any(lot.places for lot in question.lots):
         return best._replace(most=0)
-    lot_of = {each.name: lot for lot in lots for each in lot.instances}
-    position = state.columns.layout.position
+    lot_of, position = question.lot_of, question.state.columns.layout.position
     start = Counter(Count(lot_of[each.instance.name], tuple(map(position.__getitem__, each.nodes))) for each in lifted)
-    question = PackingQuestion(state, judge.options, lots, goal, [lot_of[each.name] for each in optional])
-    reviews, most, spent = propose(judge, question, {} if goal == "all" else start, best.seconds, work)
-    best = best._replace(most=int(max(-1, min(most, len(instances)))), seconds=best.seconds - spent)
-    if goal == "in-order":
-        reviews = [_in_order(judge, instances, each) for each in reviews]
+    seconds = share_of_time * best.seconds
+    reviews, most, spent = propose(judge, question, {} if question.goal == "all" else start, seconds, work)
+    best = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
+    if question.goal == "in-order":
+        in_order = [*(each.instance for each in lifted), *question.optional]
+        reviews = [_in_order(judge, in_order, each) for each in reviews]
     review = max(reviews, key=lambda each: len(each.done), default=None)
     if review is None or len(review.done) <= len(lifted):
         return best
-    kept = _without(best.done, lifted)
-    return best._replace(after=review.after, done=kept + review.done)
+    return best._replace(after=review.after, done=_without(best.done, lifted) + review.done)
 
 
 def _without(done: Iterable[Done], others: Iterable[Done]) -> tuple[Done, ...]:

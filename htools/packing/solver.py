@@ -10,14 +10,19 @@ from htools.packing.program import IntegerProgram, Solution, Variable
 
 # One thread and a fixed seed give the same search every time.
 SETTINGS: dict[str, bool | int | float] = {"output_flag": False, "threads": 1, "random_seed": 0, "mip_rel_gap": 0.0}
+BOUND_ONLY = {f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")}
 Status = highspy.HighsModelStatus
 
 
 def solve(program: IntegerProgram, start: Mapping[Variable, int], branches: int, seconds: float) -> Solution:
-    """`start` is part of a solution to improve on. `branches` ends the search at the same point on any machine."""
+    """`start` is part of a solution to improve on. `branches` ends the search at the same point on any machine.
+
+    With no branches, it is the ceiling that is wanted.
+    """
     highs = highspy.Highs()  # type: ignore[no-untyped-call]
     column = {variable: at for at, variable in enumerate(program.upper)}
-    for name, value in (SETTINGS | {"mip_max_nodes": branches, "time_limit": float(seconds)}).items():
+    limits = {"mip_max_nodes": branches or 1, "time_limit": float(seconds)}
+    for name, value in (SETTINGS | limits | ({} if branches else BOUND_ONLY)).items():
         highs.setOptionValue(name, value)
     highs.passModel(_as_matrix(program, column))
     if start:

@@ -11,13 +11,14 @@ from htools.kernel.layout import location_faults
 from htools.kernel.limits import needs_of
 from htools.kernel.mirrors import FAILOVER_NEEDS, STANDBY_MEMORY, mirrored_amounts, pairs_of
 from htools.kernel.rows import Rows, by_shape, footprint
-from htools.kernel.trial import Trial, passing
+from htools.kernel.trial import PASSED, Trial, passing
 from htools.model.instance import Instance
 from htools.model.resources import MEMORY, RESERVE
 from htools.model.restriction import Role
 
 # The positions of a primary and, for DRBD, a secondary.
 Hosts: TypeAlias = tuple[int, ...]
+ANY = -1
 
 
 class Standby(NamedTuple):
@@ -33,6 +34,16 @@ def hosts_passing(columns: Columns, instance: Instance, trial: Trial) -> dict[Ho
     faults = location_faults(layout, desired_locations(layout, instance), passed.primaries, passed.secondaries)
     hosts = zip(*(nodes.ravel().tolist() for _, nodes in passed.roles), strict=True)
     return dict(zip(hosts, faults.ravel().astype(int).tolist(), strict=True))
+
+
+def halves_passing(trial: Trial) -> list[Hosts]:
+    """The nodes that are within the limits in each role, with `ANY` for a partner."""
+    passed, candidates = trial.verdicts == PASSED, trial.candidates
+    primaries = candidates.primaries.ravel()[passed.any(axis=1)].tolist()
+    if candidates.secondaries is None:
+        return [(node,) for node in primaries]
+    secondaries = candidates.secondaries.ravel()[passed.any(axis=0)].tolist()
+    return [(node, ANY) for node in primaries] + [(ANY, node) for node in secondaries]
 
 
 @by_shape

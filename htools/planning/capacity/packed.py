@@ -53,7 +53,7 @@ def pack_fill(allocator: Allocator, mix: Mix, greedy: Fill) -> PackedFill:
     gauges = {group: gauge_of(after.columns, usable_nodes(after.columns, group)) for group in greedy.by_group}
     filled = replace(
         greedy,
-        bound=max(best.most, len(placement)),
+        bound=max(int(best.most), len(placement)),
         by_size={size: by_size[size] for size in mix},
         by_group={group: by_group[group] for group in greedy.by_group},
         limits=limits_by_group(replace(allocator, state=after), refused.request, refused.answer.outcome),
