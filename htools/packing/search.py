@@ -42,11 +42,11 @@ def packed(
     seconds = judge.options.packing_seconds + len(instances) // INSTANCES_FOR_A_SECOND
     best = _as_a_whole(judge, instances, goal, Packing(after, done, len(instances), seconds))
     idle = 0
-    for number in range(MOST_ROUNDS):
+    for _ in range(MOST_ROUNDS):
         enough = len(best.done) >= best.most or (goal == "all" and best.most < len(instances))
         if enough or idle == PATIENCE_ROUNDS or best.seconds <= 0:
             break
-        before, best = best, _in_part(judge, instances, "in-order" if goal == "in-order" else "most", best, number)
+        before, best = best, _in_part(judge, instances, "in-order" if goal == "in-order" else "most", best, idle)
         idle = 0 if len(best.done) > len(before.done) else idle + 1
     return best
 
@@ -85,9 +85,9 @@ def _as_a_whole(
 
 
 def _in_part(
-    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done], number: int
+    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done], idle: int
 ) -> Packing[Done]:
-    near = neighbourhood(judge, best.after, best.done, _left_out(instances, best.done), goal, number)
+    near = neighbourhood(judge, best.after, best.done, _left_out(instances, best.done), goal, idle)
     judge = replace(judge, options=narrowed(judge.options, *near.restrictions))
     state, lifted = _undone(judge, best.after, near.lifted), {each.instance.name for each in near.lifted}
     asked = [*(each for each in instances if each.name in lifted), *near.newcomers]

@@ -36,13 +36,17 @@ def hosts_passing(columns: Columns, instance: Instance, trial: Trial) -> dict[Ho
     return dict(zip(hosts, faults.ravel().astype(int).tolist(), strict=True))
 
 
+def primaries_passing(trial: Trial) -> list[int]:
+    nodes: list[int] = trial.candidates.primaries.ravel()[(trial.verdicts == PASSED).any(axis=1)].tolist()
+    return nodes
+
+
 def halves_passing(trial: Trial) -> list[Hosts]:
     """The nodes that are within the limits in each role, with `ANY` for a partner."""
-    passed, candidates = trial.verdicts == PASSED, trial.candidates
-    primaries = candidates.primaries.ravel()[passed.any(axis=1)].tolist()
+    candidates, primaries = trial.candidates, primaries_passing(trial)
     if candidates.secondaries is None:
         return [(node,) for node in primaries]
-    secondaries = candidates.secondaries.ravel()[passed.any(axis=0)].tolist()
+    secondaries = candidates.secondaries.ravel()[(trial.verdicts == PASSED).any(axis=0)].tolist()
     return [(node, ANY) for node in primaries] + [(ANY, node) for node in secondaries]
 
 
