@@ -75,7 +75,9 @@ def _as_a_whole(
     lots = lots_of(judge, judge.before, instances, MOST_PLACES)
     if lots is not None and sum(len(lot.places) for lot in lots if lot.sample.node_count > 1) <= MOST_PAIRS[goal]:
         # Some time is kept for the search in parts.
-        found = _improved(judge, best, best.done, PackingQuestion(judge.before, judge.options, lots, goal, optional), 0.7, WORK)
+        found = _improved(
+            judge, best, best.done, PackingQuestion(judge.before, judge.options, lots, goal, optional), 0.7, WORK
+        )
     elif halves := lots_of(judge, judge.before, instances, MOST_PLACES, in_halves=True):
         most, spent = bound_on(PackingQuestion(judge.before, judge.options, halves, goal, optional), 0.3 * best.seconds)
         found = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
@@ -93,7 +95,9 @@ def _in_part(
     asked = [*(each for each in instances if each.name in lifted), *near.newcomers]
     if not (lots := lots_of(judge, state, asked, MOST_PLACES)):
         return best
-    found = _improved(judge, best, near.lifted, PackingQuestion(state, judge.options, lots, goal, near.newcomers), 1, WORK // 50)
+    found = _improved(
+        judge, best, near.lifted, PackingQuestion(state, judge.options, lots, goal, near.newcomers), 1, WORK // 50
+    )
     return found._replace(most=best.most)
 
 
