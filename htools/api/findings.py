@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from math import isinf
 
 from returns.result import Failure, Result, Success
-from toolz import unique
+from toolz import merge_with, unique
 
 from htools.api.results import Capacity, Placed, Purchase, Refused, Survival
 from htools.formats.phrases import condition, counted, listing, size
@@ -21,6 +21,11 @@ from htools.planning.capacity.fill import Fill, main_group
 from htools.planning.capacity.loss import Aftermath, obstacles
 from htools.planning.capacity.packed import PackedFill
 from htools.planning.capacity.purchase import Offer
+from htools.rules.countable import amounts_in
+from htools.rules.tags import HAS
+
+# A resource of such a name would overwrite them.
+OWN_COLUMNS = ("node", "group", "state", "memory_mib", "disk_mib", "reserve_mib")
 
 
 def placement_of(answered: Answer) -> Result[Placed, Refused]:
@@ -35,7 +40,10 @@ def placement_of(answered: Answer) -> Result[Placed, Refused]:
 def capacity_of(filled: Fill) -> Capacity:
     full, left = filled.refused.answer.after, [gauge.free for gauge in filled.readings[-1].groups.values()]
     unusable = Amounts(
-        sum(each.memory_mib for each in left), sum(each.disk_mib for each in left), sum(each.vcpus for each in left)
+        memory_mib=sum(each.memory_mib for each in left),
+        disk_mib=sum(each.disk_mib for each in left),
+        vcpus=sum(each.vcpus for each in left),
+        others=merge_with(sum, [each.others for each in left]),
     )
     group = main_group(filled)
     culprit = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
@@ -76,6 +84,7 @@ def survival_of(aftermath: Aftermath) -> Survival:
 def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
     node = offer.node
     hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
+    hardware += "".join(f" / {amount} {name}" for name, amount in amounts_in(HAS, node.tags).items() if amount)
     hardware += f" in group {node.group}"
     if offer.refusal is None:
         return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
@@ -114,7 +123,7 @@ def amount_columns(prefix: str, amounts: Amounts) -> Row:
         f"{prefix}memory_mib": amounts.memory_mib,
         f"{prefix}disk_mib": amounts.disk_mib,
         f"{prefix}vcpus": None if isinf(amounts.vcpus) else int(amounts.vcpus),
-    }
+    } | {f"{prefix}{name}": amount for name, amount in amounts.others.items() if name not in OWN_COLUMNS}
 
 
 def _group_row(filled: Fill, group: str) -> Row:

@@ -67,9 +67,10 @@ def new_cluster(
     group: str = "default",
     tags: Iterable[str] = (),
     cluster_tags: Iterable[str] = (),
+    resources: Mapping[str, int] | None = None,
 ) -> Cluster:
     """Empty nodes, all alike and each with `tags`, in one group whose policy allows any size."""
-    hardware = hardware_from(group=group, memory=memory, disk=disk, cpus=cpus, tags=tags)
+    hardware = hardware_from(group=group, memory=memory, disk=disk, cpus=cpus, tags=tags, resources=resources)
     built = changes.new_cluster(
         count=or_raise(positive_count("nodes", nodes)),
         hardware=or_raise(hardware),
@@ -91,8 +92,12 @@ def size(
     networks: Iterable[str] = (),
     group: str | None = None,
     name: str | None = None,
+    resources: Mapping[str, int] | None = None,
 ) -> Size:
-    """A kind of instance, such as `size(memory="8g", vcpus=2, disk="50g")`. A list gives it several disks."""
+    """A kind of instance, such as `size(memory="8g", vcpus=2, disk="50g")`. A list gives it several disks.
+
+    `resources={"gpu": 2}` gives it the tag `htools:uses:gpu:2`.
+    """
     read = figures.size_from(
         memory=memory,
         vcpus=vcpus,
@@ -103,6 +108,7 @@ def size(
         networks=networks,
         group=group,
         name=name,
+        resources=resources,
     )
     return or_raise(read)
 
@@ -131,9 +137,10 @@ def add_nodes(
     cpus: int | None = None,
     group: str | None = None,
     tags: Iterable[str] | None = None,
+    resources: Mapping[str, int] | None = None,
 ) -> Cluster:
     """With more empty nodes: like the one named, or else the first, but for what is given. `group` may be new."""
-    hardware = or_raise(hardware_from(like, memory, disk, cpus, group, tags))
+    hardware = or_raise(hardware_from(like, memory, disk, cpus, group, tags, resources))
     return or_raise(changes.add_nodes(cluster, or_raise(read_count("count", str(count))), hardware))
 
 
@@ -180,12 +187,14 @@ def nodes_to_buy(
     cpus: int | None = None,
     group: str | None = None,
     tags: Iterable[str] | None = None,
+    resources: Mapping[str, int] | None = None,
     score: ScoreOver = "cluster",
     check_n1: bool = True,
 ) -> Purchase:
     """How many nodes, described as for `add_nodes`, must be added before `count` more instances fit."""
     mix, wanted = _mix(cluster, demand), or_raise(positive_count("count", count))
-    hardware = changes.suited_to(cluster, mix, or_raise(hardware_from(like, memory, disk, cpus, group, tags)))
+    described = or_raise(hardware_from(like, memory, disk, cpus, group, tags, resources))
+    hardware = changes.suited_to(cluster, mix, described)
     model = or_raise(changes.model_node(cluster, hardware))
     offer = smallest_offer(ready_for(score, check_n1), cluster, mix, wanted, model, hardware)
     return purchase_of(cluster, wanted, or_raise(offer))

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from htools.formats.phrases import counted, listing, printable
-from htools.formats.tables import Row, escape, html_table
+from htools.formats.tables import Row, aligned, escape, html_table
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Score
 from htools.planning.capacity.limit import Limit
@@ -49,7 +49,7 @@ class Capacity(Struct, frozen=True):
     reason: str
     by_size: Mapping[str, int]
     by_group: Mapping[str, int]
-    # What is still free in the end: `memory_mib`, `disk_mib` and `vcpus`.
+    # What is still free in the end: `memory_mib`, `disk_mib`, `vcpus`, and each countable resource by its name.
     unusable: Mapping[str, int | None]
     warnings: tuple[str, ...]
     cluster: Cluster
@@ -142,12 +142,13 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
 
     def rows(self) -> list[Row]:
         """One a scenario."""
-        return [
+        rows = [
             {"scenario": key, "count": each.count, "bound": each.bound, "limit": each.limit}
             | ({} if each.one_by_one is None else {"one_by_one": each.one_by_one})
             | {f"unusable_{resource}": amount for resource, amount in each.unusable.items()}
             for key, each in self.items()
         ]
+        return aligned(rows)
 
     def _repr_html_(self) -> str:
         return html_table(self.rows())

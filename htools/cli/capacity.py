@@ -17,7 +17,14 @@ from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, alloca
 from htools.cli.progress import with_progress
 from htools.cli.shell import check_page_path, command_parser, fail, misused, or_fail, print_json, write_output
 from htools.cli.visible import unguarded
-from htools.formats.capacity.figures import allowed_on, mix_from, optional, positive_count, positive_number
+from htools.formats.capacity.figures import (
+    allowed_on,
+    mix_from,
+    optional,
+    positive_count,
+    positive_number,
+    resources_known,
+)
 from htools.formats.capacity.words import (
     NODE_KEYS,
     SIZE_KEYS,
@@ -59,7 +66,7 @@ def capacity_parser() -> argparse.ArgumentParser:
     )
     add_cluster_arguments(parser)
     ask = parser.add_argument_group("questions").add_argument
-    described = f"the instance to count, by {', '.join(SIZE_KEYS)}; give several for a mix"
+    described = f"the instance to count, by {', '.join(SIZE_KEYS)} and resources such as gpu; give several for a mix"
     ask("--size", action="append", required=True, metavar="KEY=VALUE,...", help=described)
     ask("--pack", action="store_true", help="how many would fit if placed together, and not one by one?")
     ask("--need", metavar="N", help="how many nodes must be bought for N more instances?")
@@ -92,6 +99,7 @@ def main(argv: list[str]) -> int:
         check_page(args)
     cluster, ready = cluster_from(args), partial(allocator_from, args)
     questions = replace(questions, mix=or_fail(allowed_on(cluster, questions.mix)))
+    or_fail(resources_known(cluster, questions.mix, [each.hardware for each in described]))
     what_ifs = [replace(each, hardware=suited_to(cluster, questions.mix, each.hardware)) for each in described]
     # Every scenario is set up first, so that a mistake in the last does not wait for the counts.
     scenarios = {name_of(each): or_fail(scenario_of(ready, cluster, each)) for each in what_ifs}

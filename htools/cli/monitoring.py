@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
 
+from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.cli.shell import fail, or_fail, print_warning
 from htools.files import write_whole
-from htools.formats.capacity.figures import allowed_on, mix_from
+from htools.formats.capacity.figures import allowed_on, mix_from, resources_known
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.monitoring.nagios import plugin_output, unknown_output
 from htools.formats.monitoring.prometheus import metrics_text
@@ -31,7 +32,8 @@ def sizes_from(texts: Sequence[str]) -> list[Size]:
 def room_for(allocator: Allocator, sizes: Sequence[Size]) -> Iterator[tuple[str, dict[str, int]]]:
     """Each size is counted on its own. One that the cluster cannot take must not hide the findings."""
     for size in sizes:
-        mix = allowed_on(allocator.state.cluster, mix_of({size: 1}))
+        cluster = allocator.state.cluster
+        mix = resources_known(cluster, mix_of({size: 1})).bind(partial(allowed_on, cluster))
         if not is_successful(mix):
             print_warning(f"no room is counted, since {mix.failure().message}")
         placed = or_fail(fill(allocator, mix.unwrap())).by_group if is_successful(mix) else {}

@@ -25,6 +25,12 @@ from htools.planning.answer import Answer
 
 MOST_OTHER_CAUSES = 3
 MOST_STRANDED = 20
+# What the exact search made of a batch.
+VERDICTS = {
+    "impossible": "no placement exists for the whole batch",
+    "not-found": "the whole batch may fit in some other way, but none was found in time",
+    None: "",
+}
 
 
 def why_refused(cluster: Cluster, survey: Survey) -> str:

@@ -17,6 +17,12 @@ def escape(text: object) -> str:
     return "" if text is None else html.escape(printable(str(text)))
 
 
+def aligned(rows: Sequence[Row]) -> list[Row]:
+    """All with the same columns in the same order, and None in those that a row lacks."""
+    blank = {head: None for row in rows for head in row}
+    return [blank | row for row in rows]
+
+
 def html_table(rows: Sequence[Row], numeric: Container[str] = ()) -> str:
     def line(tag: str, row: Row) -> str:
         opening = {True: f'<{tag} class="number">', False: f"<{tag}>"}

@@ -93,6 +93,8 @@ class Batch(Struct, frozen=True):
     turns: tuple[str, ...] = ()
     # If some are refused, what the exact search made of the whole batch: proof that it cannot fit, or only no way.
     verdict: Literal["impossible", "not-found"] | None = None
+    # Whether the exact search chose nodes.
+    packed: bool = False
 
 
 Action: TypeAlias = Literal["migrate", "replace-secondary"]

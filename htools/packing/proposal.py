@@ -19,8 +19,6 @@ from htools.packing.model import PackingQuestion, most_placed, program_for
 
 # One proposal under each, until one is accepted.
 CAUTIONS = (0, 1, 2, 4)
-# The solver's branches for one proposal, times the places in the model.
-WORK = 1_000_000
 MOST_BRANCHES = 5_000
 
 
@@ -39,7 +37,7 @@ class Proposals(NamedTuple, Generic[Done]):
 
 
 def propose(
-    judge: Judge[Done, Failed], question: PackingQuestion, start: Mapping[Count, int], seconds: float, work: int = WORK
+    judge: Judge[Done, Failed], question: PackingQuestion, start: Mapping[Count, int], seconds: float, work: int
 ) -> Proposals[Done]:
     """`start` is the placement to beat."""
     from htools.packing.solver import solve  # for start-up: most refusals are proved without it

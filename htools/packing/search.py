@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Generic, NamedTuple
 
+from returns.curry import partial
 from returns.result import Result
 
 from htools.batch import BatchRun, Done, Failed, in_turn
@@ -15,14 +16,18 @@ from htools.model.values import replace
 from htools.packing.lots import Count, Judge, lots_of
 from htools.packing.model import Goal, PackingQuestion
 from htools.packing.neighbourhood import neighbourhood
-from htools.packing.proposal import WORK, Review, bound_on, propose
+from htools.packing.proposal import Review, bound_on, propose
 
 # The nodes or pairs that are open to the lots of one model.
 MOST_PLACES = 6_000
 # Pairs are much harder than nodes, and the best placement harder than any.
 MOST_PAIRS: dict[Goal, int] = {"all": 3_000, "most": 800, "in-order": 800}
-# The search of a few nodes at a time ends after so many rounds in all, or so many in a row that gained nothing.
-MOST_ROUNDS, PATIENCE_ROUNDS = 200, 16
+# The search in parts ends after so many rounds in a row that gained nothing,
+PATIENCE_ROUNDS = 16
+# or once the allocator has reviewed so many places, and two more for each instance. These limits need no clock.
+MOST_REVIEWED = 5_000
+# The solver's branches for one proposal, times the places in the model.
+WORK, WORK_IN_PART = 1_000_000, 20_000
 INSTANCES_FOR_A_SECOND = 500
 
 
@@ -31,8 +36,13 @@ class Packing(NamedTuple, Generic[Done]):
     done: tuple[Done, ...]
     # It is proved that no placement holds more.
     most: float
-    # What the solver has left.
+    # What the solver has left, and what the allocator has.
     seconds: float
+    reviews: int
+
+    @property
+    def can_go_on(self) -> bool:
+        return self.seconds > 0 and self.reviews > 0
 
 
 def packed(
@@ -40,12 +50,10 @@ def packed(
 ) -> Packing[Done]:
     """At least as many of `instances` as the greedy placement, which has `done` and ends in `after`."""
     seconds = judge.options.packing_seconds + len(instances) // INSTANCES_FOR_A_SECOND
-    best = _as_a_whole(judge, instances, goal, Packing(after, done, len(instances), seconds))
-    idle = 0
-    for _ in range(MOST_ROUNDS):
-        enough = len(best.done) >= best.most or (goal == "all" and best.most < len(instances))
-        if enough or idle == PATIENCE_ROUNDS or best.seconds <= 0:
-            break
+    greedy = Packing(after, done, len(instances), seconds, MOST_REVIEWED + 2 * len(instances))
+    best = _as_a_whole(judge, instances, goal, greedy)
+    idle, least_of_use = 0, len(instances) if goal == "all" else 0
+    while best.most >= max(len(best.done) + 1, least_of_use) and idle < PATIENCE_ROUNDS and best.can_go_on:
         before, best = best, _in_part(judge, instances, "in-order" if goal == "in-order" else "most", best, idle)
         idle = 0 if len(best.done) > len(before.done) else idle + 1
     return best
@@ -73,13 +81,12 @@ def _as_a_whole(
 ) -> Packing[Done]:
     optional = {"all": (), "most": instances, "in-order": instances[len(best.done) :]}[goal]
     lots = lots_of(judge, judge.before, instances, MOST_PLACES)
+    question = partial(PackingQuestion, judge.before, judge.options)
     if lots is not None and sum(len(lot.places) for lot in lots if lot.sample.node_count > 1) <= MOST_PAIRS[goal]:
         # Some time is kept for the search in parts.
-        found = _improved(
-            judge, best, best.done, PackingQuestion(judge.before, judge.options, lots, goal, optional), 0.7, WORK
-        )
+        found = _improved(judge, best, best.done, question(lots, goal, optional), 0.7, WORK)
     elif halves := lots_of(judge, judge.before, instances, MOST_PLACES, in_halves=True):
-        most, spent = bound_on(PackingQuestion(judge.before, judge.options, halves, goal, optional), 0.3 * best.seconds)
+        most, spent = bound_on(question(halves, goal, optional), 0.3 * best.seconds)
         found = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
     else:
         return best
@@ -95,10 +102,8 @@ def _in_part(
     asked = [*(each for each in instances if each.name in lifted), *near.newcomers]
     if not (lots := lots_of(judge, state, asked, MOST_PLACES)):
         return best
-    found = _improved(
-        judge, best, near.lifted, PackingQuestion(state, judge.options, lots, goal, near.newcomers), 1, WORK // 50
-    )
-    return found._replace(most=best.most)
+    question = PackingQuestion(state, judge.options, lots, goal, near.newcomers)
+    return _improved(judge, best, near.lifted, question, 1, WORK_IN_PART)._replace(most=best.most)
 
 
 def _improved(
@@ -116,7 +121,8 @@ def _improved(
     start = Counter(Count(lot_of[each.instance.name], tuple(map(position.__getitem__, each.nodes))) for each in lifted)
     seconds = share_of_time * best.seconds
     reviews, most, spent = propose(judge, question, {} if question.goal == "all" else start, seconds, work)
-    best = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
+    reviewed = sum(len(each.done) for each in reviews)
+    best = best._replace(most=min(most, best.most), seconds=best.seconds - spent, reviews=best.reviews - reviewed)
     if question.goal == "in-order":
         in_order = [*(each.instance for each in lifted), *question.optional]
         reviews = [_in_order(judge, in_order, each) for each in reviews]

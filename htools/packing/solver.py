@@ -27,7 +27,10 @@ def solve(program: IntegerProgram, start: Mapping[Variable, int], branches: int,
     highs.passModel(_as_matrix(program, column))
     if start:
         highs.setSolution(len(start), [column[each] for each in start], list(start.values()))
-    highs.run()
+    if highs.run() == highspy.HighsStatus.kError:
+        # A program that has used HiGHS itself has fixed the number of threads.
+        highs.setOptionValue("threads", 0)
+        highs.run()
     status, info, spent = highs.getModelStatus(), highs.getInfo(), highs.getRunTime()
     if status == Status.kInfeasible:
         return Solution(None, -inf, spent)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from htools.api.results import Capacity, Purchase, Survival
 from htools.formats.phrases import counted, size
-from htools.formats.tables import Row, csv_table
+from htools.formats.tables import Row, aligned, csv_table
 from htools.planning.capacity.changes import NodeSpec
 from htools.planning.capacity.fill import Reading
 from htools.planning.capacity.scenario import WhatIf
@@ -53,7 +53,11 @@ def report_json(report: CapacityReport) -> Mapping[str, object]:
 def report_csv(report: CapacityReport) -> str:
     """A row for each group in each scenario. The columns after the group's own are those of the whole scenario."""
     rows = [(finding, row) for finding in report.scenarios for row in finding.capacity.rows()]
-    return csv_table([{"scenario": finding.name} | row | _scenario_columns(finding) for finding, row in rows])
+    return csv_table(aligned([{"scenario": each.name} | row | _scenario_columns(each) for each, row in rows]))
+
+
+def countable_in(capacity: Capacity) -> list[str]:
+    return [name for name in capacity.unusable if name not in ("memory_mib", "disk_mib", "vcpus")]
 
 
 def warnings_in(finding: ScenarioResult) -> tuple[str, ...]:
@@ -65,6 +69,7 @@ def _described(hardware: NodeSpec) -> str:
     parts += [f"{size(hardware.memory_mib)} memory"] if hardware.memory_mib is not None else []
     parts += [f"{size(hardware.disk_mib)} disk"] if hardware.disk_mib is not None else []
     parts += [counted(hardware.cpus, "CPU")] if hardware.cpus is not None else []
+    parts += [f"{amount} {name}" for name, amount in hardware.resources]
     parts += [f"in {hardware.group}"] if hardware.group else []
     parts += hardware.tags or ()
     return f" ({', '.join(parts)})" if parts else ""

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import isinf
 from textwrap import fill
 from typing import Any
@@ -15,13 +15,15 @@ from msgspec import Struct
 
 from htools.formats.phrases import printable
 from htools.formats.tables import Row
-from htools.kernel.gauges import Gauge
+from htools.kernel.gauges import Amounts, Gauge
 from htools.planning.capacity.fill import Reading
-from htools.reports.capacity import CapacityReport, ScenarioResult
+from htools.reports.capacity import CapacityReport, ScenarioResult, countable_in
 
 RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
 IN_USE, ADDED, RESERVED, LEFT = "#35597f", "#7fb2dd", "#f0cf9a", "#e3e6ea"
 WIDTH_INCHES = 10
+# Each is one more panel across.
+MOST_COUNTABLE = 3
 # With more, the nodes are drawn as one unlabelled band, and the groups have no legend.
 MOST_NAMED_NODES, MOST_NAMED_GROUPS = 60, 10
 STYLE: dict[Any, object] = {
@@ -46,12 +48,13 @@ class Chart(Struct, frozen=True):
 
 def charts_of(report: CapacityReport) -> Iterator[Chart]:
     main = report.main
+    resources = RESOURCES | {name: _label(name, 20) for name in countable_in(main.capacity)[:MOST_COUNTABLE]}
     if len(report.scenarios) > 1:
         yield _chart("Scenarios side by side", lambda: _scenarios(report.scenarios))
     if nodes := [row for row in main.capacity.node_rows() if row["state"] == "online"]:
         manner = "" if main.capacity.one_by_one is None else " one by one"
-        yield _chart(f"Headroom of each group as it fills{manner}", lambda: _headroom(main.readings))
-        yield _chart("Use of each online node", lambda: _node_use(nodes))
+        yield _chart(f"Headroom of each group as it fills{manner}", lambda: _headroom(main.readings, resources))
+        yield _chart("Use of each online node", lambda: _node_use(nodes, resources))
 
 
 def _chart(title: str, draw: Callable[[], Figure]) -> Chart:
@@ -84,16 +87,16 @@ def _scenarios(findings: Sequence[ScenarioResult]) -> Figure:
     return figure
 
 
-def _headroom(readings: Sequence[Reading]) -> Figure:
+def _headroom(readings: Sequence[Reading], resources: Mapping[str, str]) -> Figure:
     figure = Figure(figsize=(WIDTH_INCHES, 3))
-    panels = figure.subplots(1, len(RESOURCES), sharey=True)
+    panels = figure.subplots(1, len(resources), sharey=True)
     groups, counts = list(readings[0].groups), [reading.count for reading in readings]
-    for axes, (resource, title) in zip(panels, RESOURCES.items(), strict=True):
+    for axes, (resource, title) in zip(panels, resources.items(), strict=True):
         for group in groups:
             shares = [_headroom_share(reading.groups[group], resource) for reading in readings]
             axes.plot(counts, shares, marker="o", markersize=4, markevery=[-1], clip_on=False)
         axes.set(
-            title=f"{title} free" + ", beyond the DRBD reserve" * (resource == "memory_mib"),
+            title=f"{title} free" + ",\nbeyond the DRBD reserve" * (resource == "memory_mib"),
             xlabel="instances added",
             ylim=(0, 1),
             xlim=(0, max(1, counts[-1])),
@@ -106,11 +109,11 @@ def _headroom(readings: Sequence[Reading]) -> Figure:
     return figure
 
 
-def _node_use(nodes: Sequence[Row]) -> Figure:
+def _node_use(nodes: Sequence[Row], resources: Mapping[str, str]) -> Figure:
     nodes = sorted(nodes, key=lambda node: node["group"])
     figure = Figure(figsize=(WIDTH_INCHES, 1.1 + 0.2 * min(len(nodes), MOST_NAMED_NODES)))
-    panels = figure.subplots(1, len(RESOURCES), sharey=True)
-    for axes, (resource, title) in zip(panels, RESOURCES.items(), strict=True):
+    panels = figure.subplots(1, len(resources), sharey=True)
+    for axes, (resource, title) in zip(panels, resources.items(), strict=True):
         _bars(axes, [1.0 if node[resource] else 0.0 for node in nodes], LEFT, "left unusable")
         if resource == "memory_mib":
             _bars(axes, [_taken_or_reserved(node) for node in nodes], RESERVED, "DRBD reserve")
@@ -143,6 +146,10 @@ def _taken_or_reserved(node: Row) -> float:
 
 
 def _headroom_share(gauge: Gauge, resource: str) -> float:
-    whole: float = getattr(gauge.capacity, resource)
-    free: float = getattr(gauge.free, resource) - (gauge.reserve_mib if resource == "memory_mib" else 0)
+    whole, free = (_amount(each, resource) for each in (gauge.capacity, gauge.free))
+    free -= gauge.reserve_mib if resource == "memory_mib" else 0
     return 1.0 if isinf(whole) else free / max(1, whole)
+
+
+def _amount(amounts: Amounts, resource: str) -> float:
+    return float(getattr(amounts, resource) if resource in RESOURCES else amounts.others[resource])

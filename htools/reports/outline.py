@@ -7,7 +7,7 @@ from msgspec import Struct
 from htools.api.results import Capacity, Purchase, Survival
 from htools.formats.phrases import counted, listing
 from htools.formats.tables import Row
-from htools.reports.capacity import CapacityReport, ScenarioResult
+from htools.reports.capacity import CapacityReport, ScenarioResult, countable_in
 
 MIB_IN_GIB = 1024
 
@@ -87,13 +87,16 @@ def _scenario_table(findings: Sequence[ScenarioResult]) -> ReportTable:
 
 def _group_table(capacity: Capacity) -> ReportTable:
     sizes = {"Memory left": "unusable_memory_mib", "(DRBD reserve)": "reserve_mib", "Disk left": "unusable_disk_mib"}
+    others = {f"{name} left": f"unusable_{name}" for name in countable_in(capacity)}
     rows = [
         {"Group": row["group"], "Fit": row["count"], "Limit": row["limit"]}
         | {head: f"{row[key] / MIB_IN_GIB:,.0f} GiB" for head, key in sizes.items()}
         | {"vCPUs left": "no limit" if row["unusable_vcpus"] is None else row["unusable_vcpus"]}
+        | {head: row[key] for head, key in others.items()}
         for row in capacity.rows()
     ]
-    return ReportTable("Groups, and what is left unusable when they are full", rows, ("Fit", *sizes, "vCPUs left"))
+    numeric = ("Fit", *sizes, "vCPUs left", *others)
+    return ReportTable("Groups, and what is left unusable when they are full", rows, numeric)
 
 
 def _harm_table(survival: Survival) -> ReportTable:

@@ -1,6 +1,6 @@
 """`htools:has:NAME:N` on nodes and `htools:uses:NAME:N` on instances: a resource such as GPUs, under any name."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from returns.curry import partial
@@ -40,6 +40,12 @@ def _resource(name: str) -> Resource:
 def amounts_in(form: TagForm, tags: tuple[str, ...]) -> dict[str, int]:
     """Of two figures for one name the safer counts, for an evacuation goes ahead whatever is wrong with the tags."""
     return {name: min(each) if form == HAS else max(each) for name, each in stated_amounts(form, tags).items()}
+
+
+def with_amounts(form: TagForm, tags: Iterable[str], amounts: Mapping[str, int]) -> tuple[str, ...]:
+    """With tags of HAS or USES for `amounts`, in place of any for the same names."""
+    heads = {f"{form.head}:{name}:": amount for name, amount in amounts.items()}
+    return (*(tag for tag in tags if not tag.startswith(tuple(heads))), *(f"{head}{n}" for head, n in heads.items()))
 
 
 def _restrictions(equipped: Mapping[str, frozenset[str]], census: Census, instance: Instance) -> Iterator[Restriction]:

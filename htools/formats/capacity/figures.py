@@ -1,6 +1,7 @@
 """Sizes, hardware and weights as a planner gives them, in Python or on the command line."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import nan
 from typing import Any, TypeAlias, TypeVar
 
@@ -18,6 +19,8 @@ from htools.model.values import BadInput, replace
 from htools.model.words import unknown
 from htools.planning.capacity.changes import NodeSpec, group_fault
 from htools.planning.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
+from htools.rules.countable import amounts_in, with_amounts
+from htools.rules.tags import HAS, TAKEN, USES
 
 Value = TypeVar("Value")
 # A number, or one as text. A size may have a unit, and is in MiB without one.
@@ -58,6 +61,21 @@ def names_from(names: Iterable[str]) -> Result[tuple[str, ...], BadInput]:
     return unless((f"a name is text, not {name!r}" for name in listed if not isinstance(name, str)), listed)
 
 
+def amounts_from(resources: Mapping[str, Figure] | None) -> Result[dict[str, int], BadInput]:
+    if not isinstance(given := resources or {}, Mapping):
+        return Failure(BadInput(f"resources are a dict such as {{'gpu': 2}}, not {resources!r}"))
+    faults = (f"{name!r} cannot name a countable resource" for name in given if not is_resource_name(name))
+    return Result.do(
+        dict(zip(names, counts, strict=True))
+        for names in unless(faults, sorted(given, key=str))
+        for counts in collected(read_count(name, str(given[name])) for name in names)
+    )
+
+
+def is_resource_name(name: object) -> bool:
+    return isinstance(name, str) and bool(re.fullmatch(r"[\w.+*/@-]+", name)) and name not in TAKEN
+
+
 def size_from(
     *,
     memory: Figure,
@@ -69,11 +87,14 @@ def size_from(
     networks: Iterable[str] = (),
     group: str | None = None,
     name: str | None = None,
+    resources: Mapping[str, Figure] | None = None,
 ) -> Result[Size, BadInput]:
     each_disk = _one_or_several(disks)
     return Result.do(
         _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, own_tags, own_networks, group))
-        for own_tags in names_from(tags)
+        for amounts in amounts_from(resources)
+        for given_tags in names_from(tags)
+        for own_tags in Success(with_amounts(USES, given_tags, amounts))
         for own_networks in names_from(networks)
         for memory_mib in positive_size("memory", memory)
         for cpus in positive_count("vcpus", vcpus)
@@ -90,9 +111,11 @@ def hardware_from(
     cpus: Figure | None = None,
     group: str | None = None,
     tags: Iterable[str] | None = None,
+    resources: Mapping[str, Figure] | None = None,
 ) -> Result[NodeSpec, BadInput]:
     return Result.do(
-        NodeSpec(like, group or None, memory_mib, disk_mib, cpu_count, None if tags is None else own_tags)
+        NodeSpec(like, group or None, memory_mib, disk_mib, cpu_count, None if tags is None else own_tags, amounts)
+        for amounts in amounts_from(resources).map(lambda found: tuple(found.items()))
         for own_tags in names_from(() if tags is None else tags)
         for memory_mib in optional(positive_size, "a node's memory", memory)
         for disk_mib in optional(read_size, "a node's disk", disk)
@@ -115,6 +138,19 @@ def allowed_on(cluster: Cluster, mix: Mix) -> Result[Mix, BadInput]:
     allowed = unless((_fault(cluster, size) for size in mix), mix)
     sizes = allowed.bind(lambda _: collected(connected(cluster, size) for size in mix))
     return sizes.map(lambda found: dict(zip(found, mix.values(), strict=True)))
+
+
+def resources_known(cluster: Cluster, mix: Mix, new_nodes: Sequence[NodeSpec] = ()) -> Result[Mix, BadInput]:
+    """On a command line, a resource that only a size or only a new node has is likelier a misspelt key."""
+    present = {name for node in cluster.nodes.values() for name in amounts_in(HAS, node.tags)}
+    used = {name for size in mix for name in amounts_in(USES, size.tags)}
+    present |= {name for each in new_nodes for name in amounts_in(HAS, each.tags or ())}
+    coming = {name for each in new_nodes for name, _ in each.resources}
+    faults = [
+        f"unknown key {name!r}: it is no key of a size or a node, and no node has a tag {HAS.head}:{name}:N"
+        for name in sorted((used ^ coming) - present)
+    ]
+    return unless(faults, mix)
 
 
 def connected(cluster: Cluster, size: Size) -> Result[Size, BadInput]:
@@ -154,4 +190,5 @@ def read_template(name: str, has_disks: bool) -> Result[Template, BadInput]:
 def _named(size: Size) -> Size:
     storage = " ".join(filter(None, [" + ".join(map(phrases.size, size.disks_mib)), size.template]))
     described = f"{phrases.size(size.memory_mib)} / {phrases.counted(size.vcpus, 'vCPU')} / {storage}"
+    described += "".join(f" / {amount} {name}" for name, amount in amounts_in(USES, size.tags).items())
     return replace(size, name=size.name or described)

@@ -7,7 +7,7 @@ from typing import Any
 from returns.result import Failure, Result, Success
 from toolz import dissoc, unique
 
-from htools.formats.capacity.figures import hardware_from, optional, read_ratio, size_from
+from htools.formats.capacity.figures import hardware_from, is_resource_name, optional, read_ratio, size_from
 from htools.formats.units import read_count
 from htools.model.faults import unless
 from htools.model.values import BadInput
@@ -58,20 +58,30 @@ def what_if_from(given: Mapping[str, Any], hardware: NodeSpec) -> Result[WhatIf,
 
 
 def _pairs(flag: str, text: str, keys: Sequence[str], several: Mapping[str, str]) -> Result[dict[str, Any], BadInput]:
-    """The keys in `several` may be repeated. Their values are gathered, under the name that it gives."""
+    """The keys in `several` may be repeated. Their values are gathered, under the name that it gives.
+
+    Any other key with a whole number is a countable resource, and those are gathered as `resources`.
+    """
     if re.search(UNDECODED, text):
         return Failure(BadInput(f"{flag}: {text!a} is not text in this locale; use a UTF-8 one"))
     values: dict[str, Any] = {}
     for pair in filter(str.strip, text.split(",")):
         key, _, value = (part.strip() for part in pair.partition("="))
-        if key not in keys:
+        if key not in keys and not (value.isdecimal() and _may_be_resource(key)):
             return Failure(BadInput(f"{flag}: {unknown('key', key, keys)}, each as KEY=VALUE"))
         if not value:
             return Failure(BadInput(f"{flag}: {key} has no value"))
+        among = values if key in keys else values.setdefault("resources", {})
         if key in several:
             values[several[key]] = (*values.get(several[key], ()), value)
-        elif key in values:
+        elif key in among:
             return Failure(BadInput(f"{flag}: {key} is given twice"))
         else:
-            values[key] = value
+            among[key] = value
     return Success(values)
+
+
+def _may_be_resource(key: str) -> bool:
+    """Not `cpu`, `mem` or `disks`, which are slips for another key."""
+    stem = key.lower().removesuffix("s")
+    return is_resource_name(key) and not any(stem in known for known in (*SIZE_KEYS, *NODE_KEYS, *WHAT_IF_KEYS))

@@ -15,9 +15,9 @@ from htools.formats.explain.words import (
     why_not_in_question,
 )
 from htools.formats.phrases import counted, listing, printable
-from htools.formats.reasons import warnings_of
+from htools.formats.reasons import VERDICTS, warnings_of
 from htools.model.cluster import Cluster
-from htools.model.outcomes import Denied, Move, Step
+from htools.model.outcomes import Batch, Denied, Move, Step
 from htools.model.requests import ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 from htools.planning.explain.explanation import Detail, Explanation
 from htools.planning.explain.standing import NodeReport
@@ -60,8 +60,13 @@ def _overview(explanation: Explanation) -> Iterator[str]:
     yield from (f"  {text}" for text, _ in rows[:MOST_LISTED])
     if unlisted := sum(count for _, count in rows[MOST_LISTED:]):
         yield f"  and {unlisted} more, which --json lists"
-    if tuple(turn.instance.name for turn in turns) != names_in(request):
+    batch = explanation.answer.outcome if isinstance(explanation.answer.outcome, Batch) else Batch((), ())
+    if batch.packed:
+        yield "An exact packing chose the nodes, since taking the instances in turn leaves out more."
+    elif tuple(turn.instance.name for turn in turns) != names_in(request):
         yield "They were taken largest first, which leaves out fewer than the order of the request."
+    if batch.verdict:
+        yield f"{VERDICTS[batch.verdict].capitalize()}."
 
 
 def _names(turns: Iterable[Turn]) -> str:

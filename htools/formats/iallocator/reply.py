@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from htools.formats.iallocator.tally import describe_solution, describe_stuck, describe_survey
 from htools.formats.phrases import listing
-from htools.formats.reasons import warnings_of, why_denied, why_refused, why_stuck
+from htools.formats.reasons import VERDICTS, warnings_of, why_denied, why_refused, why_stuck
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Moves, Step, Stuck, Survey
@@ -13,11 +13,6 @@ from htools.planning.answer import Answer
 
 SHUTDOWN_TIMEOUT_S = 120
 MOST_LEFT_OUT = 50
-VERDICTS = {
-    "impossible": "no placement exists for the whole batch",
-    "not-found": "the whole batch may fit in some other way, but none was found in time",
-    None: "",
-}
 
 
 class Reply(Struct, frozen=True):

@@ -14,8 +14,9 @@ from htools.model.policy import Policy
 from htools.model.values import BadInput, replace
 from htools.model.words import offer
 from htools.planning.capacity.demand import Mix, request_for
+from htools.rules.countable import amounts_in, with_amounts
 from htools.rules.host_memory import host_memory_mib
-from htools.rules.tags import required_tags
+from htools.rules.tags import HAS, USES, required_tags
 
 
 class NodeSpec(Struct, frozen=True):
@@ -27,6 +28,8 @@ class NodeSpec(Struct, frozen=True):
     disk_mib: int | None = None
     cpus: int | None = None
     tags: tuple[str, ...] | None = None
+    # How many it has of some countable resources. The others are as its tags say.
+    resources: tuple[tuple[str, int], ...] = ()
 
 
 def new_cluster(
@@ -46,15 +49,20 @@ def add_nodes(cluster: Cluster, count: int, hardware: NodeSpec) -> Result[Cluste
 
 
 def suited_to(cluster: Cluster, mix: Mix, hardware: NodeSpec) -> NodeSpec:
-    """Unless told otherwise, new nodes are in the group that all sizes name, and like a node that they require."""
+    """Unless told otherwise, new nodes are in the group that all sizes name, and like a node that suits them."""
     if hardware.like:
         return hardware
     first, *others = {size.group for size in mix}
-    group = hardware.group or (None if others else first)
+    group, given = hardware.group or (None if others else first), dict(hardware.resources)
     required = {tag for size in mix for tag in required_tags(request_for(size, size.name).instance)}
-    if not required or hardware.tags is not None:
+    used = [(name, n) for size in mix for name, n in amounts_in(USES, size.tags).items() if name not in given and n]
+    if not (required or used) or hardware.tags is not None:
         return replace(hardware, group=group)
-    suitable = [node for node in in_order(cluster.nodes) if node.usable and required <= set(node.tags)]
+
+    def suits(node: Node) -> bool:
+        return required <= set(node.tags) and all(amounts_in(HAS, node.tags).get(name, 0) >= n for name, n in used)
+
+    suitable = [node for node in in_order(cluster.nodes) if node.usable and suits(node)]
     model = max(suitable, key=lambda node: node.group == group, default=None)
     return replace(hardware, group=group, like=model.name if model else None)
 
@@ -137,7 +145,7 @@ def blank_node(model: Node, hardware: NodeSpec) -> Node:
         total_spindles=model.total_spindles,
         free_spindles=model.total_spindles if model.exclusive_storage else 0,
         exclusive_storage=model.exclusive_storage,
-        tags=model.tags if hardware.tags is None else hardware.tags,
+        tags=with_amounts(HAS, model.tags if hardware.tags is None else hardware.tags, dict(hardware.resources)),
         cpu_speed=model.cpu_speed,
     )
     return replace(blank, free_memory_mib=memory - host_memory_mib(blank))

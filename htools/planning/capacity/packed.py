@@ -24,6 +24,9 @@ from htools.planning.capacity.demand import Mix, Size, arrivals, request_for
 from htools.planning.capacity.fill import Fill, Newcomer, Reading
 from htools.planning.capacity.limit import limits_by_group
 
+# No master is waiting for the answer.
+SECONDS = 20
+
 
 class Counted(NamedTuple):
     instance: Instance
@@ -43,7 +46,7 @@ def pack_fill(allocator: Allocator, mix: Mix, greedy: Fill) -> PackedFill:
     state, full, count = allocator.state, greedy.refused.answer.after, sum(greedy.by_size.values())
     names = islice(unused_names(state.cluster.instances, "new"), greedy.bound + 1)
     size_of = dict(zip(names, arrivals(mix), strict=False))
-    judge = _judge(allocator, size_of)
+    judge = _judge(replace(allocator, options=replace(allocator.options, packing_seconds=SECONDS)), size_of)
     instances = [request_for(size, name).instance for name, size in size_of.items()]
     done = (Counted(each, full.cluster.instances[each.name].nodes, size_of[each.name]) for each in instances[:count])
     best = packed(judge, instances[:-1], "in-order", full, tuple(done))
