@@ -36,7 +36,7 @@ def drawn_allocator(dice):
 
 
 def placed_at_random(allocator, dice):
-    """A batch that is known to fit: those of many large instances that the allocator takes, shunning nodes by chance."""
+    """A batch that is known to fit: the instances that the allocator takes while it shuns nodes by chance."""
     pick, kinds = dice.random.choice, [dice.instance("") for _ in range(3)]
     tags = ((), (), ("htools:uses:gpu:1",), ("htools:clone:db",))
     kinds = [replace(each, memory_mib=pick((6, 8, 14, 24)) * GIB, tags=each.tags + pick(tags)) for each in kinds]
