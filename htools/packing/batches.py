@@ -16,7 +16,7 @@ from htools.model.options import Options
 from htools.model.outcomes import Allocation, Batch, Survey
 from htools.model.requests import Allocate
 from htools.model.values import partition, replace
-from htools.packing.lots import Judge, Opening
+from htools.packing.lots import Judge, OpenPlaces
 from htools.packing.search import packed, the_rest
 from htools.search import search_for
 from htools.second_try import allocate
@@ -57,13 +57,13 @@ def judge_of(state: State, requests: Sequence[Allocate], options: Options) -> Ju
 
 def _openings(
     request_for: Mapping[str, Allocate], state: State, instance: Instance, options: Options
-) -> Iterator[Opening]:
+) -> Iterator[OpenPlaces]:
     search = search_for(state, request_for[instance.name], options)
     for within in split_cluster(search).groups:
         policy = "preferred" if search.named_group else within.group.alloc_policy
         for candidates in partition([connected(within).bind(candidates_in)])[0] if policy != "unallocable" else ():
             check_n1 = options.check_n1 and not search.dedicated
-            yield Opening(try_limits(within, candidates), search.restrictions, policy == "last_resort", check_n1)
+            yield OpenPlaces(try_limits(within, candidates), search.restrictions, policy == "last_resort", check_n1)
 
 
 def _is_hopeless(judge: Judge[Allocation, Survey], instances: Sequence[Instance]) -> bool:

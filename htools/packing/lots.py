@@ -16,7 +16,7 @@ from htools.model.options import Options
 from htools.model.restriction import ROLES, Restriction, avoided
 
 
-class Opening(NamedTuple):
+class OpenPlaces(NamedTuple):
     """The candidates of one instance in one group, as the allocator tries them."""
 
     trial: Trial
@@ -32,7 +32,7 @@ class Judge(Struct, Generic[Done, Failed], frozen=True):
     options: Options
     # Instances that agree in this may swap places.
     likeness: Callable[[Instance], Hashable]
-    openings: Callable[[State, Instance, Options], Iterable[Opening]]
+    openings: Callable[[State, Instance, Options], Iterable[OpenPlaces]]
     decide: Callable[[State, Instance, Options], Result[Done, Failed]]
 
 
@@ -80,7 +80,7 @@ def lots_of(
     return lots
 
 
-def _dislikes(state: State, instance: Instance, opening: Opening) -> Iterator[tuple[Hosts, int]]:
+def _dislikes(state: State, instance: Instance, opening: OpenPlaces) -> Iterator[tuple[Hosts, int]]:
     names = state.columns.layout.names
     shunned = [each for each in avoided(opening.restrictions) if each.steers]
     for hosts, location_faults in hosts_passing(state.columns, instance, opening.trial).items():

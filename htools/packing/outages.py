@@ -5,11 +5,11 @@ that is N+1 satisfies this. The real check is greedy and may spoil a large hole 
 small instances count against the large holes too.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from math import ceil, inf
 from typing import NamedTuple
 
-from toolz import groupby
+from toolz import groupby, unique
 
 from htools.kernel.bounds.refuge import Bulk, Refuges, bulk_of
 from htools.kernel.rows import Rows
@@ -43,11 +43,10 @@ def survivable(
     if refuges.broken:
         return closed
     new = {bulk_of(rows, each.lot.sample) for each in primaries if each.lot.sample.template != "drbd"}
-    bulks = [*sorted(new, reverse=True)[:MOST_BULKS], *sorted(refuges.displaced - new, reverse=True)[:MOST_BULKS]]
     upper: dict[Variable, float] = {}
     inequalities: list[Inequality] = []
     on_node = groupby(lambda each: each.node, primaries)
-    for bulk in filter(any, bulks):
+    for bulk in _bulks(new, refuges.displaced):
         today = {node: _times(room, bulk) for node, room in refuges.room.items()}
         if (in_all := sum(today.values())) == inf:
             continue
@@ -70,6 +69,14 @@ def survivable(
             unchanged = in_all - changing - (0 if failed in holes else today.get(failed, 0))
             inequalities.append(at_most(terms, PARTS * unchanged - filled))
     return Survivable(upper, inequalities)
+
+
+def _bulks(new: Set[Bulk], present: Set[Bulk]) -> Iterator[Bulk]:
+    """The largest of each. And the least of each resource on its own, which a larger bulk may hold several times."""
+    chosen = [*sorted(new, reverse=True)[:MOST_BULKS], *sorted(present - new, reverse=True)[:MOST_BULKS]]
+    least = [min(filter(None, amounts), default=0) for amounts in zip(*new, strict=True)]
+    alone = (tuple(amount * (at == only) for at, amount in enumerate(least)) for only in range(len(least)))
+    return unique(filter(any, [*chosen, *alone]))
 
 
 def _dug(rows: Rows, refuges: Refuges, holes: Mapping[int, Holes], loads: Loads) -> Iterator[Inequality]:

@@ -22,7 +22,7 @@ CAUTIONS = (0, 1, 2, 4)
 MOST_BRANCHES = 5_000
 
 
-class Review(NamedTuple, Generic[Done]):
+class Accepted(NamedTuple, Generic[Done]):
     after: State
     done: tuple[Done, ...]
     # The places that were refused for some other reason than N+1, and how many they did take.
@@ -30,7 +30,7 @@ class Review(NamedTuple, Generic[Done]):
 
 
 class Proposals(NamedTuple, Generic[Done]):
-    reviews: Sequence[Review[Done]]
+    reviews: Sequence[Accepted[Done]]
     # No placement holds more.
     most: float
     seconds: float
@@ -42,7 +42,7 @@ def propose(
     """`start` is the placement to beat."""
     from htools.packing.solver import solve  # for start-up: most refusals are proved without it
 
-    reviews: list[Review[Done]] = []
+    reviews: list[Accepted[Done]] = []
     most, spent, to_beat = inf, 0.0, sum(start.values())
     branches = min(MOST_BRANCHES, 1 + work // max(1, sum(len(lot.places) for lot in question.lots)))
     for caution in CAUTIONS:
@@ -69,7 +69,7 @@ def bound_on(question: PackingQuestion, seconds: float) -> tuple[float, float]:
     return most_placed(question, solution.ceiling), solution.seconds
 
 
-def _reviewed(judge: Judge[Done, Failed], state: State, counts: Mapping[Count, int]) -> Review[Done]:
+def _reviewed(judge: Judge[Done, Failed], state: State, counts: Mapping[Count, int]) -> Accepted[Done]:
     """Each instance is put to the allocator with only its own nodes open. One that is refused may then go anywhere.
 
     The largest come last, since the N+1 check moves the latest first.
@@ -89,7 +89,7 @@ def _reviewed(judge: Judge[Done, Failed], state: State, counts: Mapping[Count, i
             turns.append((place, False))
             if not _is_for_n1(result.failure()):
                 caps[place] = taken[place]
-    return Review(state, tuple(done), caps)
+    return Accepted(state, tuple(done), caps)
 
 
 def _only(state: State, hosts: Iterable[int]) -> list[Restriction]:

@@ -13,7 +13,7 @@ from htools.model.values import partition, replace
 from htools.moves.evacuate import emptied_by, move_off, targets_for
 from htools.moves.routes import try_route
 from htools.moves.single import mover_for, route_for
-from htools.packing.lots import Judge, Opening
+from htools.packing.lots import Judge, OpenPlaces
 from htools.packing.search import packed, the_rest
 
 
@@ -23,10 +23,10 @@ def pack_restarts(
     """More moves than `greedy` has, or else `greedy`. Every primary must be down, and no instance on DRBD."""
     (after, moves), emptied = greedy, emptied_by(state, request)
 
-    def openings(state: State, instance: Instance, options: Options) -> Iterator[Opening]:
+    def openings(state: State, instance: Instance, options: Options) -> Iterator[OpenPlaces]:
         mover, targets = mover_for(state, instance, options), targets_for(emptied, state, instance)
         for route in partition([route_for(state, instance, request.mode)])[0]:
-            yield Opening(try_route(mover, route, targets), mover.restrictions)
+            yield OpenPlaces(try_route(mover, route, targets), mover.restrictions)
 
     def decide(state: State, instance: Instance, options: Options) -> Result[Move, Stuck]:
         return move_off(emptied, request.mode, options, state, instance)

@@ -16,7 +16,7 @@ from htools.model.values import replace
 from htools.packing.lots import Count, Judge, lots_of
 from htools.packing.model import Goal, PackingQuestion
 from htools.packing.neighbourhood import neighbourhood
-from htools.packing.proposal import Review, bound_on, propose
+from htools.packing.proposal import Accepted, bound_on, propose
 
 # The nodes or pairs that are open to the lots of one model.
 MOST_PLACES = 6_000
@@ -137,7 +137,7 @@ def _without(done: Iterable[Done], others: Iterable[Done]) -> tuple[Done, ...]:
     return tuple(each for each in done if each.instance.name not in names)
 
 
-def _in_order(judge: Judge[Done, Failed], instances: Sequence[Instance], review: Review[Done]) -> Review[Done]:
+def _in_order(judge: Judge[Done, Failed], instances: Sequence[Instance], review: Accepted[Done]) -> Accepted[Done]:
     """Without those that come after the first one left out."""
     placed = {each.instance.name for each in review.done}
     kept = set(takewhile(placed.__contains__, (each.name for each in instances)))

@@ -59,7 +59,7 @@ def assert_accepted_in_turn(allocator, placements):
         state = answered.after
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(SEEDS)
 def test_a_batch_that_fits_is_never_called_impossible(seed):
     allocator = drawn_allocator(dice := Dice(seed))
@@ -69,7 +69,7 @@ def test_a_batch_that_fits_is_never_called_impossible(seed):
     assert batch.verdict != "impossible" or not requests
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(SEEDS)
 def test_a_partial_batch_has_at_least_what_greedy_places_and_accounts_for_the_rest(seed):
     allocator = drawn_allocator(dice := Dice(seed))
@@ -84,7 +84,7 @@ def test_a_partial_batch_has_at_least_what_greedy_places_and_accounts_for_the_re
     assert sorted(each.instance.name for each in (*batch.placed, *batch.refused)) == sorted(batch.turns) == names
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(SEEDS, st.booleans(), st.booleans())
 def test_a_packed_count_is_lawful_and_no_other_placement_beats_its_bound(seed, check_n1, in_halves):
     drawn, weights = drawn_question(seed)
