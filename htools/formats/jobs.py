@@ -111,8 +111,14 @@ def refusal_in(reply: bytes) -> str | None:
 
 
 def _message(error: object) -> str:
-    """Ganeti gives an exception as its class and its arguments, of which the first is the message."""
+    """Ganeti gives an exception as its class and its arguments, of which the first is the message.
+
+    For hooks, that is a list of each one's node, script and output.
+    """
     match error:
+        case ["HooksAbort", [list(failures), *_]]:
+            said = (": ".join(filter(None, map(str, each[1:]))) for each in failures if isinstance(each, list))
+            error = f"a hook refused it: {'; '.join(dict.fromkeys(said))}"
         case [str(), [message, *_]]:
             error = message
     return " ".join(str(error).split())

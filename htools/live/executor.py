@@ -199,10 +199,10 @@ class Executor:
             raise StoppedError("interrupted", "interrupted, so nothing more was sent")
 
     def _patiently(self, query: Callable[[], Result[Value, BadInput]]) -> Value:
-        """Unlike a job, a query may be repeated."""
-        for waited_s in rounds():
-            if is_successful(outcome := query()) or waited_s > PATIENCE_S:
-                break
+        """Unlike a job, a query may be repeated. The patience counts from its first failure."""
+        retries = rounds()
+        while not is_successful(outcome := query()) and next(retries) <= PATIENCE_S:
+            pass
         return self._known(outcome)
 
     @staticmethod

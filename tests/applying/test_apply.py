@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from htools.cli import balance, repair
-from htools.formats.jobs import ListedJob, Motive, in_the_way, job_of_move
+from htools.cli import balance, hbal, repair
+from htools.formats.jobs import ListedJob, Motive, WatchedJob, error_of, in_the_way, job_of_move
 from htools.live import executor
 from htools.model.outcomes import Move, Step
 from tests.applying.master import HangUpError, MockMaster, instance_row, serving
@@ -100,6 +100,28 @@ def test_a_job_that_fails_halfway_says_how_far_it_got(applied):
         account = applied(master, command=repair)
     assert (fates(account), master.homes()) == (["failed"], {"x": "ba"})
     assert "(1 of 2 steps done): the link is down" in account["said"]
+
+
+@pytest.mark.parametrize(
+    ("status", "result", "words"),
+    [
+        (
+            "error",
+            ["HooksAbort", [[["1", "gate", "not now"], ["2", "gate", "not now"]]]],
+            "a hook refused it: gate: not now",
+        ),
+        ("canceled", "Job canceled by request", "Job canceled by request"),
+        ("error", None, "its status is error"),
+    ],
+)
+def test_the_error_is_that_of_the_first_opcode_that_did_not_succeed(status, result, words):
+    assert error_of(WatchedJob(1, status, ["success", status], [None, result])) == words
+
+
+def test_hbal_migrates_off_a_node_that_it_was_only_told_is_offline(master):
+    assert hbal.main([f"-L{master.path}", "-X", "-O", "a", "--priority", "low"]) == 0
+    assert "a" not in master.homes().values()
+    assert {(op["OP_ID"], op["priority"]) for job in master.jobs for op in job["ops"]} == {("OP_INSTANCE_MIGRATE", 10)}
 
 
 def test_a_refused_job_is_not_offered_again(master, applied):
