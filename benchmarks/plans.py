@@ -95,9 +95,10 @@ def measure(
 ) -> bool:
     """`times` is the target, as a multiple of the import time."""
     plan = json.loads(run.output)
-    if not (plan["success"] and plan["moves"] and is_right(plan)):
-        sys.exit(f"{label}: {plan['headline']}")
-    line = f"{label}: {len(plan['moves'])} moves in {run.seconds:.1f} s, {run.seconds / floor_s:.0f} times the imports"
+    unit = "waves" if "waves" in plan else "moves"
+    if not (plan["success"] and plan[unit] and is_right(plan)):
+        sys.exit(f"{label}: {plan.get('headline') or plan['stuck']}")
+    line = f"{label}: {len(plan[unit])} {unit} in {run.seconds:.1f} s, {run.seconds / floor_s:.0f} times the imports"
     line += f" (target {times})" * bool(times) + f", {run.peak_mib:.0f} MiB" + f" (target {most_mib})" * bool(most_mib)
     return verdict(line, (not times or run.seconds <= times * floor_s) and (not most_mib or run.peak_mib <= most_mib))
 
@@ -123,9 +124,25 @@ def mending(floor_s: float) -> list[bool]:
     return met
 
 
+def is_home_again(plan: Any) -> bool:
+    return bool(plan["before"]["nodes"] == plan["after"]["nodes"])
+
+
+def maintaining(floor_s: float) -> list[bool]:
+    met = []
+    for storage, name in (("drbd", "DRBD"), ("shared", "shared")):
+        cluster = large_cluster(100, storage=storage)
+        met.append(measure(f"roll, 100 {name} nodes", floor_s, run_on(cluster, "roll", "--json"), is_home_again, 40))
+        rack = ",".join(node.name for node in in_order(cluster.nodes)[:10])
+        window = f"Nodes={rack}", "StartTime=tomorrow", "Duration=60"
+        run = run_on(cluster, "reservation", "vacate", *window, "--json", "--cluster")
+        met.append(measure(f"vacate, 10 of 100 {name} nodes", floor_s, run, lambda plan: not plan["stuck"], 40))
+    return met
+
+
 def main() -> int:
     floor_s = import_floor_s()
-    return 0 if all([*mending(floor_s), *balancing(floor_s)]) else 1
+    return 0 if all([*mending(floor_s), *maintaining(floor_s), *balancing(floor_s)]) else 1
 
 
 if __name__ == "__main__":

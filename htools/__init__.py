@@ -22,6 +22,7 @@ __all__ = [
     "Plan",
     "Purchase",
     "Refused",
+    "Roll",
     "Size",
     "Survival",
     "Sweep",
@@ -38,6 +39,7 @@ __all__ = [
     "nodes_to_buy",
     "place",
     "repair",
+    "roll",
     "save",
     "set_ratios",
     "size",
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
     )
     from htools.api.plans import Plan, balance, make_room, repair
     from htools.api.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
+    from htools.api.rolling import Roll, roll
     from htools.model.cluster import Cluster
     from htools.planning.capacity.demand import Size
 else:
@@ -70,7 +73,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'htools' has no attribute {name!r}")
-        modules = map(import_module, ("htools.api.library", "htools.api.inventory", "htools.api.plans"))
+        modules = map(
+            import_module, ("htools.api.library", "htools.api.inventory", "htools.api.plans", "htools.api.rolling")
+        )
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__() -> list[str]:

@@ -139,7 +139,7 @@ def make_room(
 def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
     return ClusterPlan(
         success=report.success,
-        cluster=_with_moves(cluster, plan),
+        cluster=with_moves(cluster, plan),
         commands=report.commands,
         traffic_mib=report.traffic_mib,
         score_before=report.before.score,
@@ -154,7 +154,7 @@ def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
     )
 
 
-def _with_moves(cluster: Cluster, plan: MovePlan) -> Cluster:
+def with_moves(cluster: Cluster, plan: MovePlan) -> Cluster:
     """Made on the caller's cluster. The plan's own has what the hooks prepared, which a later call must do afresh."""
     state = state_of(cluster)
     for name in unique(each.move.instance.name for each in plan.moves):

@@ -21,6 +21,7 @@ COMMANDS = {
     "repair": "plan the moves that mend what check lists",
     "balance": "plan the moves that even out each group, for little traffic",
     "make-room": "plan the fewest moves after which a new instance fits",
+    "roll": "plan a rolling reboot, in waves of nodes",
     "capacity": "count the instances that fit, under what-ifs",
     "place": "put a list of instances on a list of nodes, from CSV files",
     "hspace": "Ganeti's hspace, with its flags and reports",

@@ -32,8 +32,8 @@ class MakesWay(Struct, frozen=True):
     refuge: bool = False
 
 
-# What a move is for: to lower the score, to mend something, or to make way.
-Purpose: TypeAlias = Literal["score"] | Violation | MakesWay
+# What a move is for: to lower the score, to leave a node or return to it, to mend something, or to make way.
+Purpose: TypeAlias = Literal["score", "leave", "return"] | Violation | MakesWay
 
 
 class PlannedMove(Struct, frozen=True):

@@ -203,11 +203,11 @@ def test_check_finds_what_was_placed_behind_the_allocators_back():
     assert found(at("04-01"))[0].reason == "member has over-run reservation team"
 
 
-def clearance(place, words):
+def clearance(place, words, migrate_only=False):
     reserved = reserved_on(place, [f"{TEAM} {words}"], NOW)
     team = reserved.book.reservations["team"]
     allocator = allocator_for(place, Options(), reservation_hooks(reserved))
-    return vacate(allocator, reserved, Hold(team, team.schedule.window))
+    return vacate(allocator, reserved, Hold(team, team.schedule.window), migrate_only)
 
 
 def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_time():
@@ -226,9 +226,39 @@ def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_
     assert report.warnings == ("the reservation's own instances stay on its nodes: member",)
 
 
+def commands_to_vacate(instances, words="Nodes=n1", migrate_only=False, nodes=NODES[:3]):
+    report = clearance_report(clearance(cluster(nodes, instances), words, migrate_only), "UTC")
+    assert report.clear
+    return [line.removeprefix("gnt-instance ") for line in report.commands], " ".join(report.warnings)
+
+
+def test_migrate_only_leaves_mirrors_and_stopped_instances():
+    instances = [
+        vm("mirror", on=["n2", "n1"]),
+        vm("idle", on=["n1", "n2"], status="ADMIN_down"),
+        vm("db", on=["n1", "n2"]),
+    ]
+    assert commands_to_vacate(instances, migrate_only=True) == (["migrate -f db"], "")
+    commands, warnings = commands_to_vacate(instances, "Nodes=n[1-2]", migrate_only=True)
+    assert commands[:2] == ["replace-disks -n n3 mirror", "migrate -f mirror"] and "disks are copied" in warnings
+
+
+def test_vacate_clears_a_node_for_an_instance_that_fits_nowhere():
+    instances = [
+        vm(name, gib, template="rbd", on=[on])
+        for name, gib, on in (("big", 40, "n1"), ("a", 30, "n2"), ("b", 31, "n3"))
+    ]
+    assert commands_to_vacate(instances)[0] == ["migrate -f -n n3 a", "migrate -f -n n2 big"]
+
+
+def test_vacate_moves_an_instance_whose_auto_balance_is_off_and_says_so():
+    commands, warnings = commands_to_vacate([vm("db", on=["n1", "n2"], auto_balance=False)])
+    assert commands == ["migrate -f db", "replace-disks -n n3 db"] and "auto_balance" in warnings
+
+
 def test_vacate_leaves_the_group_if_it_must():
     place = with_guest("rbd", ["n1"], nodes=[node("n1"), node("n2", group="b"), node("n3", group="b")])
-    assert [move.group for move in clearance(place, "Nodes=n1").moves.moved] == ["b"]
+    assert [each.move.group for each in clearance(place, "Nodes=n1").plan.moves] == ["b"]
     assert "networks" in clearance_report(clearance(place, "Nodes=n1"), "UTC").warnings[0]
     assert clearance_report(clearance(replace(place, networks=()), "Nodes=n1"), "UTC").warnings == ()
 
@@ -257,5 +287,5 @@ def test_the_commands_of_vacate_leave_only_the_stuck_and_never_arrive_on_a_held_
             homes[name] = (homes[name][0], target)
         else:
             homes[name] = (target,) if target else homes[name][::-1]
-    assert homes == {name: instance.nodes for name, instance in plan.after.instances.items()}
+    assert homes == {name: instance.nodes for name, instance in plan.plan.after.cluster.instances.items()}
     assert {name for name, nodes in homes.items() if held & set(nodes)} == set(report.stuck)

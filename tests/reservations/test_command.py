@@ -115,6 +115,14 @@ def test_vacate_prints_a_script_in_which_names_stay_names(admin):
     assert "rm c cannot move" in admin.call("vacate équipe").stderr
 
 
+def test_vacate_has_the_table_and_the_page_of_other_plans(admin, tmp_path):
+    admin.use(cluster(NODES[:3], [vm("web", template="rbd", on=["n2.org"])]))
+    table = admin.text(f"vacate équipe --table --migrate-only --html {tmp_path}/page")
+    assert "leaves n2.org" in table and "can be free of running instances" in table
+    assert "leaves n2.org" in (tmp_path / "page").read_text()
+    assert admin.call("vacate équipe --table --json").returncode == 2
+
+
 def test_a_database_path_that_names_no_file_is_warned_of(admin):
     admin.state.unlink()
     warning = f"no reservation database at {admin.state}"

@@ -1,6 +1,7 @@
 """The flags that the commands which plan moves share."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
 from htools.cli.inputs import add_allocator_flags, add_cluster_arguments
@@ -36,6 +37,11 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page")
 
 
+def listed(values: Iterable[str]) -> list[str]:
+    """The names given to a repeatable flag that takes them with commas between."""
+    return [name.strip() for names in values for name in names.split(",") if name.strip()]
+
+
 def bounds_of(args: argparse.Namespace, cluster: Cluster) -> Bounds:
-    excluded = [name.strip() for names in args.exclude_instances for name in names.split(",") if name.strip()]
+    excluded = listed(args.exclude_instances)
     return or_fail(bounds_from(cluster, args.group, excluded, args.max_moves, args.max_traffic))

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag
@@ -73,6 +74,13 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
         flag("--force", action="store_true", help="replace copies that are damaged, or have changes of their own")
     if name == "when":
         flag("--size", metavar="KEY=VALUE,...", help="an instance to place, as `htools capacity` takes it")
+    if name == "vacate":
+        flag(
+            "--migrate-only", action="store_true", help="move only what runs there; mirrors and stopped instances stay"
+        )
+        flag("--script", action="store_true", help="print a shell script (the default)")
+        flag("--table", action="store_true", help="print a table in place of the script")
+        flag("--html", type=Path, metavar="FILE", help="also write one self-contained page")
     if name in ("when", "vacate"):
         add_placement_flags(parser)
     return parser

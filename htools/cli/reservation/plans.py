@@ -7,12 +7,14 @@ from returns.result import Failure, Result
 
 from htools.cli.clock import with_way_out
 from htools.cli.inputs import allocator_with
+from htools.cli.plans.output import watching, write_page
 from htools.cli.reservation.invocation import Invocation, warn, warn_of
-from htools.cli.shell import fail, or_fail
+from htools.cli.shell import check_page_path, fail, misused, or_fail
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
+from htools.formats.plans.text import plan_text
 from htools.formats.reasons import warnings_of
-from htools.formats.reservations.clearance import clearance_report, clearance_script
+from htools.formats.reservations.clearance import as_plan_report, clearance_report, clearance_script
 from htools.formats.reservations.hostlist import compress
 from htools.formats.reservations.words import CLAIM_KEYS, WINDOW_KEYS
 from htools.model.names import unused_names
@@ -83,13 +85,21 @@ def _to_vacate(reserved: Reserved, request: Request) -> Result[Reservation, Refu
 
 
 def vacate(call: Invocation) -> None:
+    if call.args.json + call.args.script + call.args.table > 1:
+        misused("give only one of --script, --table and --json")
+    check_page_path(call.args)
     request = call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
     reserved = call.reserved()
     hold = call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
     allocator = allocator_with(call.args, call.cluster, reservation_hooks(reserved))
-    report = clearance_report(plan_vacating(allocator, reserved, hold), call.zone)
-    call.report(report, clearance_script(report))
-    if not (call.args.json or sys.stdout.isatty()):
+    with watching() as watch:
+        clearance = plan_vacating(allocator, reserved, hold, call.args.migrate_only, watch)
+    report = clearance_report(clearance, call.zone)
+    general = as_plan_report(allocator, clearance, report) if call.args.table or call.args.html else None
+    if general:
+        write_page(call.args, general)
+    call.report(report, plan_text(general) if general and call.args.table else clearance_script(report))
+    if not (call.args.json or call.args.table or sys.stdout.isatty()):
         # Whoever pipes the script to a shell or a file does not see its comments.
         for line in (*report.warnings, *(f"{name} cannot move: {reason}" for name, reason in report.stuck.items())):
             warn(line)

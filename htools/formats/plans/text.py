@@ -57,8 +57,8 @@ def sentences(report: PlanReport) -> Iterator[str]:
 
 def move_rows(moves: Sequence[MoveReport]) -> list[Row]:
     """As in Ganeti's reports, nodes are primary:secondary, and a domain that all the names share is left off."""
-    of_nodes = _shared_domain(node for move in moves for node in (*move.old_nodes, *move.new_nodes))
-    of_instances, several_groups = _shared_domain(move.instance for move in moves), len({m.group for m in moves}) > 1
+    of_nodes = shared_domain(node for move in moves for node in (*move.old_nodes, *move.new_nodes))
+    of_instances, several_groups = shared_domain(move.instance for move in moves), len({m.group for m in moves}) > 1
     return [
         {"#": number, "Instance": move.instance.removesuffix(of_instances)}
         | ({"Group": move.group} if several_groups else {})
@@ -73,7 +73,7 @@ def move_rows(moves: Sequence[MoveReport]) -> list[Row]:
     ]
 
 
-def _shared_domain(names: Iterable[str]) -> str:
+def shared_domain(names: Iterable[str]) -> str:
     domains = {name[1:].partition(".")[2] for name in names}
     return f".{domains.pop()}" if len(domains) == 1 and all(domains) else ""
 

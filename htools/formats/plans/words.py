@@ -25,6 +25,10 @@ def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
         room = f"makes room on {purpose.node} for {purpose.instance}"
         return f"{room}, should its own node fail" if purpose.refuge else room
     old, new = move.instance.nodes, move.nodes
+    if purpose == "leave":
+        return f"leaves {old[0]}" if new[0] != old[0] else f"takes its mirror off {old[-1]}"
+    if purpose == "return":
+        return f"returns to {new[0]}"
     left = [name for name in old if not cluster.nodes[name].usable and (name not in new or name == old[0] != new[0])]
     if left:
         return listing(f"{name} is {condition(cluster.nodes[name])}" for name in left)
@@ -141,7 +145,7 @@ def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, s
         fixed = [each for each in instances if not set(violation.nodes).isdisjoint(each.nodes)]
     by_cause: dict[tuple[str, str], list[str]] = {}
     for instance in fixed:
-        by_cause.setdefault(_what_fixes(cluster, bounds, instance), []).append(instance.name)
+        by_cause.setdefault(what_fixes(cluster, bounds, instance), []).append(instance.name)
     if not by_cause:
         return "there is no instance to move", "correct the node's tags or figures"
     causes = "; ".join(f"{cause} for {listing(names, 3)}" for (cause, _), names in by_cause.items())
@@ -149,7 +153,7 @@ def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, s
     return f"no instance{where} may move: {causes}", "; ".join(next_step for _, next_step in by_cause)
 
 
-def _what_fixes(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[str, str]:
+def what_fixes(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[str, str]:
     if not instance.auto_balance:
         return "auto_balance is off", "`gnt-instance modify -B auto_balance=true` lets an instance move"
     if instance.name in bounds.fixed:

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from msgspec import Struct
 from toolz import unique
 
-from htools.formats.phrases import listing
-from htools.formats.reasons import move_warnings, why_stuck
+from htools.formats.phrases import listing, loss_clause
+from htools.formats.plans.report import PlanReport, UndoneReport, plan_report
+from htools.formats.reasons import why_stuck
 from htools.formats.reservations.hostlist import compress
-from htools.formats.script import comment, move_commands, move_outages, script_lines
+from htools.formats.script import comment, move_commands, script_lines, warnings_about
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Move, Stuck
 from htools.model.values import replace
+from htools.planning.answer import Allocator
 from htools.planning.reservations.vacate import Clearance
+from htools.plans.plan import Bounds
 from htools.reservations.wording import time_text
 
 
@@ -26,6 +29,10 @@ class ClearanceReport(Struct, frozen=True):
     commands: tuple[str, ...]
     stuck: dict[str, str]
     warnings: tuple[str, ...]
+    # The same as `clear`, under the key that every plan has.
+    success: bool
+    migrate_only: bool
+    traffic_mib: int
 
 
 def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
@@ -41,16 +48,20 @@ def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
 
 
 def _warnings(clearance: Clearance) -> Iterator[str]:
-    for move in clearance.moves.moved:
-        yield from move_outages(clearance.after, move.instance, move.steps)
-        yield from _network_warnings(clearance.after, move)
-        # What will hold every node would be repeated for every move, and says nothing about this plan.
-        avoidable = tuple(restriction for restriction in move.avoided if restriction.steers)
-        yield from move_warnings(clearance.after, replace(move, avoided=avoidable))
+    cluster = clearance.plan.after.cluster
+    for move in (each.move for each in clearance.plan.moves):
+        yield from warnings_about(cluster, move)
+        yield from _network_warnings(cluster, move)
+        if not move.instance.auto_balance:
+            yield f"{move.instance.name} moves although its auto_balance is off, as it would in an evacuation"
+        if clearance.migrate_only and any(step.action == "replace-secondary" for step in move.steps):
+            yield f"{move.instance.name} cannot migrate to its secondary, so its disks are copied, which takes longer"
     if clearance.members:
         yield f"the reservation's own instances stay on its nodes: {listing(clearance.members)}"
     for loss in clearance.losses:
         yield f"the rest is not N+1 meanwhile: if {loss.node} failed, {loss.instance} would have nowhere to go"
+    for loss in () if clearance.losses else clearance.newly_fatal:
+        yield f"the plan makes one more failure fatal: {loss_clause(cluster.nodes[loss.node], loss.instance)}"
 
 
 def _reason(cluster: Cluster, stuck: Stuck) -> str:
@@ -60,25 +71,42 @@ def _reason(cluster: Cluster, stuck: Stuck) -> str:
 
 
 def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
-    cluster, moves, hold = clearance.after, clearance.moves, clearance.hold
+    plan, cluster, hold = clearance.plan, clearance.plan.after.cluster, clearance.hold
+    moves, stuck = [each.move for each in plan.moves], [each.stuck for each in plan.undone if each.stuck]
     return ClearanceReport(
-        clear=not moves.stuck,
+        clear=plan.success,
         reservation=hold.reservation.name or None,
         start=time_text(hold.window.start, zone),
         end=time_text(hold.window.end, zone),
         nodes=hold.reservation.nodes,
-        moves={move.instance.name: move.nodes for move in moves.moved},
-        commands=tuple(line for move in moves.moved for line in move_commands(cluster, move.instance, move.steps)),
-        stuck={stuck.instance.name: _reason(cluster, stuck) for stuck in moves.stuck},
+        moves={move.instance.name: move.nodes for move in moves},
+        commands=tuple(line for move in moves for line in move_commands(cluster, move.instance, move.steps)),
+        stuck={each.instance.name: _reason(cluster, each) for each in stuck},
         warnings=tuple(unique(_warnings(clearance))),
+        success=plan.success,
+        migrate_only=clearance.migrate_only,
+        traffic_mib=sum(move.traffic_mib for move in moves),
     )
 
 
-def clearance_script(report: ClearanceReport) -> str:
+def _verdict(report: ClearanceReport) -> str:
     nodes, moving = compress(report.nodes) or "no node", f"instances to move: {len(report.moves)}"
     verdict = f"Yes: {nodes} can" if report.clear else f"No: {nodes} cannot"
+    wanted = "free of running instances" if report.migrate_only else "clear"
+    return f"{verdict} be {wanted} from {report.start} until {report.end}; {moving}"
+
+
+def as_plan_report(allocator: Allocator, clearance: Clearance, report: ClearanceReport) -> PlanReport:
+    """For the table and the page that every plan has."""
+    undone = tuple(UndoneReport("stuck", f"{name} cannot move", why, "") for name, why in report.stuck.items())
+    general = plan_report(allocator, replace(clearance.plan, undone=()), Bounds())
+    return replace(general, headline=_verdict(report), undone=undone, warnings=report.warnings)
+
+
+def clearance_script(report: ClearanceReport) -> str:
+    nodes = compress(report.nodes) or "no node"
     comments = [
-        f"{verdict} be clear from {report.start} until {report.end}; {moving}.",
+        f"{_verdict(report)}.",
         *(f"{name} cannot move: {reason}." for name, reason in report.stuck.items()),
         *(f"Warning: {warning}." for warning in report.warnings),
     ]

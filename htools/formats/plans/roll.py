@@ -1,0 +1,227 @@
+"""A rolling reboot as one plain value, and as a table and a page. Its script is in `roll_script.py`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec import Struct
+from toolz import groupby, unique
+
+from htools.formats.page import titled_table
+from htools.formats.phrases import condition, counted, listing, printable, rounded_size
+from htools.formats.plans.page import plan_page
+from htools.formats.plans.report import MoveReport, PlanReport, Snapshot, UndoneReport, plan_report
+from htools.formats.plans.text import MOST_UNDONE, NUMERIC, move_rows, sentences, shared_domain
+from htools.formats.plans.words import what_fixes
+from htools.formats.reasons import why_stuck
+from htools.formats.script import gnt_instance
+from htools.formats.tables import Row, text_table
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance
+from htools.model.values import replace
+from htools.planning.answer import Allocator
+from htools.planning.check import Inspection
+from htools.plans.emptying import is_running
+from htools.plans.plan import Bounds, PlannedMove, Undone
+from htools.plans.roll import PlannedWave, RollPlan
+from htools.violations import shared_exclusion_tags
+
+WAVE_FIGURES = ("Wave", "Moves", "Copies", "Stopped", "Traffic")
+
+
+class Wave(Struct, frozen=True):
+    """The commands `before` free the `nodes` of running instances, and those `after` bring the instances home."""
+
+    nodes: tuple[str, ...]
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+    # The instances that cannot move, and are shut down for the wave.
+    stopped: tuple[str, ...]
+    # The running DRBD instances with a copy on these nodes, which must be in sync before and after.
+    mirrored: tuple[str, ...]
+    traffic_mib: int
+
+
+class RollReport(Struct, frozen=True, kw_only=True):
+    success: bool
+    headline: str
+    # Why each running instance that cannot move cannot.
+    stuck: dict[str, str]
+    # The nodes that are in no wave on their account.
+    left_out: tuple[str, ...]
+    waves: tuple[Wave, ...]
+    # If it is in a wave.
+    master: str | None
+    traffic_mib: int
+    warnings: tuple[str, ...]
+    before: Snapshot
+    after: Snapshot
+
+
+class RollViews(Struct, frozen=True):
+    """`report` is the JSON. The table and the page also draw on what every plan has."""
+
+    report: RollReport
+    general: PlanReport
+    # Those of each wave.
+    moves: tuple[tuple[MoveReport, ...], ...]
+
+
+def roll_views(allocator: Allocator, roll: RollPlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> RollViews:
+    cluster = roll.plan.before.cluster
+    general = plan_report(
+        allocator, replace(roll.plan, moves=tuple(map(_plain, roll.plan.moves)), undone=()), bounds, more
+    )
+    reported = iter(general.moves)
+    moves = tuple(tuple(islice(reported, len(wave.out) + len(wave.back))) for wave in roll.waves)
+    stuck = {each.stuck.instance.name: _why(cluster, bounds, each) for each in roll.plan.undone if each.stuck}
+    warnings = tuple(unique((*_outages(roll), *_remarks(roll), *general.warnings)))
+    report = RollReport(
+        success=roll.plan.success,
+        headline=_headline(roll, general.headline),
+        stuck=stuck,
+        left_out=roll.left_out,
+        waves=tuple(map(_wave, roll.waves, moves)),
+        master=next((name for wave in roll.waves for name in wave.nodes if cluster.nodes[name].master), None),
+        traffic_mib=general.traffic_mib,
+        warnings=warnings,
+        before=general.before,
+        after=general.after,
+    )
+    undone = tuple(UndoneReport("stuck", f"{name} cannot move", why, "") for name, why in stuck.items())
+    return RollViews(report, replace(general, headline=report.headline, undone=undone, warnings=warnings), moves)
+
+
+def _plain(planned: PlannedMove) -> PlannedMove:
+    """Soft limits are not asked of a wave, and a move home needs no excuse."""
+    avoided = planned.move.avoided if planned.purpose != "return" else ()
+    return replace(planned, move=replace(planned.move, overrode=(), avoided=avoided))
+
+
+def _headline(roll: RollPlan, extent: str) -> str:
+    rolled = sum(len(wave.nodes) for wave in roll.waves)
+    if not rolled:
+        return "No node can go down without stopping an instance"
+    share = counted(rolled, "node") if not roll.left_out else f"Only {rolled} of {rolled + len(roll.left_out)} nodes"
+    return f"{share} can go down in {counted(len(roll.waves), 'wave')}, with {extent}"
+
+
+def _wave(wave: PlannedWave, moves: Sequence[MoveReport]) -> Wave:
+    cluster, stopped, nodes = wave.meanwhile.cluster, [each.name for each in wave.stopped], set(wave.nodes)
+    out, back = (
+        [line for move in part for line in move.commands] for part in (moves[: len(wave.out)], moves[len(wave.out) :])
+    )
+    pairs = (
+        each for each in cluster.instances.itervalues() if len(each.nodes) > 1 and not nodes.isdisjoint(each.nodes)
+    )
+    mirrored = [each.name for each in pairs if is_running(each) and not _dead_half(cluster, each)]
+    return Wave(
+        nodes=wave.nodes,
+        before=(*out, *(gnt_instance(["shutdown"], name) for name in stopped)),
+        after=(*(gnt_instance(["startup"], name) for name in stopped), *back),
+        stopped=tuple(stopped),
+        mirrored=tuple(sorted(set(mirrored).difference(stopped))),
+        traffic_mib=sum(move.traffic_mib for move in moves),
+    )
+
+
+def _dead_half(cluster: Cluster, instance: Instance) -> str | None:
+    return next((name for name in instance.nodes if cluster.nodes[name].dead), None)
+
+
+def _why(cluster: Cluster, bounds: Bounds, undone: Undone) -> str:
+    assert undone.stuck, "a roll names each instance"
+    if undone.obstacle == "fixed":
+        return what_fixes(cluster, bounds, undone.stuck.instance)[0]
+    if undone.obstacle == "side-effects":
+        return "every way off its node breaks a rule in one of its steps"
+    return why_stuck(cluster, undone.stuck)
+
+
+def _outages(roll: RollPlan) -> Iterator[str]:
+    staying = groupby(lambda each: each.nodes[0], (each.stuck.instance for each in roll.plan.undone if each.stuck))
+    for node in roll.left_out:
+        names = listing(each.name for each in staying[node])
+        yield f"{node} is in no wave, since {names} cannot move; --stop-unmovable has the plan shut down what cannot"
+    for number, wave in enumerate(roll.waves, 1):
+        yield from (f"{each.name} cannot move, and is shut down during wave {number}" for each in wave.stopped)
+
+
+def _remarks(roll: RollPlan) -> Iterator[str]:
+    before, after = roll.plan.before.cluster, roll.plan.after.cluster
+    rolled, old_clashes = (
+        {name for wave in roll.waves for name in wave.nodes},
+        set(shared_exclusion_tags(roll.plan.before.columns)),
+    )
+    if not any(node.master for node in before.nodes.itervalues()):
+        yield "the input does not say which node is the master, so it may not be last; plan with -L or a text dump"
+    if down := [node.name for node in in_order(before.nodes) if node.offline and node.group in roll.plan.groups]:
+        yield f"offline nodes, and in a text dump drained ones too, are in no wave: {listing(down)}"
+    for instance in in_order(before.instances):
+        name, old, new = instance.name, instance.nodes, after.instances[instance.name].nodes
+        if new[0] != old[0]:
+            home = before.nodes[old[0]]
+            why = "a rule, a limit or a migration tag forbids it" if home.usable else f"it is {condition(home)}"
+            yield f"{name} stays on {new[0]}, and does not return to {old[0]}: {why}"
+        elif new != old:
+            yield f"{name} keeps {new[1]} as its secondary, in place of {old[1]}"
+        if (dead := _dead_half(after, after.instances[name])) and (only := rolled.intersection(new)):
+            yield f"{name} has its only copy on {listing(only)} while {dead} is offline; `htools repair` mends that"
+    for number, wave in enumerate(roll.waves, 1):
+        for stuck in (each.stuck for each in wave.copied if each.stuck):
+            why = why_stuck(before, stuck) if stuck.misses or stuck.closed else "the others take the room"
+            yield f"wave {number} copies the disks of {stuck.instance.name}, which cannot go to its secondary: {why}"
+        for clash in (each for each in shared_exclusion_tags(wave.meanwhile.columns) if each not in old_clashes):
+            together = f"{listing(clash.instances)} share {clash.nodes[0]}"
+            yield f"during wave {number}, {together} despite the exclusion tag {clash.tag}"
+
+
+def wave_rows(views: RollViews) -> list[Row]:
+    waves = views.report.waves
+    domain = shared_domain(node for wave in waves for node in wave.nodes)
+    return [
+        {
+            "Wave": number,
+            "Moves": len(moves),
+            "Copies": sum(set(move.old_nodes) != set(move.new_nodes) for move in moves if len(move.old_nodes) > 1),
+            "Stopped": len(wave.stopped),
+            "Traffic": rounded_size(wave.traffic_mib),
+            "Nodes": ", ".join(
+                name.removesuffix(domain) + " (master)" * (name == views.report.master) for name in wave.nodes
+            ),
+        }
+        for number, (wave, moves) in enumerate(zip(waves, views.moves, strict=True), 1)
+    ]
+
+
+def _at_most(lines: Sequence[str], lead: str) -> list[str]:
+    return [
+        *lines[:MOST_UNDONE],
+        *[f"{lead}and {len(lines) - MOST_UNDONE} more, which --json lists"] * (len(lines) > MOST_UNDONE),
+    ]
+
+
+def roll_text(views: RollViews) -> str:
+    report = views.report
+    stuck = _at_most([f"  {name}: {why}." for name, why in report.stuck.items()], "  ")
+    paragraphs = (
+        ["These instances cannot move:", *stuck] if stuck else [],
+        text_table(wave_rows(views), WAVE_FIGURES),
+        [f"{report.headline}.", *sentences(views.general)],
+        _at_most([f"Warning: {warning}." for warning in report.warnings], "Warning: "),
+    )
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def roll_page(views: RollViews) -> str:
+    """The score falls and rises again with every wave, so neither it nor its chart is shown."""
+    by_wave = (
+        titled_table(
+            f"Wave {number}", [{k: v for k, v in row.items() if k != "Score"} for row in move_rows(moves)], NUMERIC
+        )
+        for number, moves in enumerate(views.moves, 1)
+    )
+    commands = tuple(
+        line for wave in views.report.waves for line in (*wave.before, f"# work on {' '.join(wave.nodes)}", *wave.after)
+    )
+    sections = [titled_table("Waves", wave_rows(views), WAVE_FIGURES), *by_wave]
+    return plan_page(replace(views.general, moves=(), commands=commands), sections)

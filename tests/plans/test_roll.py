@@ -1,0 +1,178 @@
+"""Rolling reboots: the waves, the way out and home, and what cannot move."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import htools
+from htools.kernel.state import move_instance
+from htools.model.cluster import in_order
+from htools.model.options import Options
+from htools.model.values import replace
+from htools.moves.routes import stops
+from htools.planning.answer import allocator_for
+from htools.planning.check import findings_in
+from htools.plans.emptying import is_running
+from htools.plans.plan import Bounds
+from htools.plans.roll import Rolling, plan_roll
+from tests.clusters import cluster, node, vm
+from tests.commands import run
+from tests.rules.tagging import TagDice
+
+
+def nodes(count, **fields):
+    return [node(f"n{at}", master=at == 0, **fields) for at in range(count)]
+
+
+def shared(name, memory_gib, on, **fields):
+    return vm(name, memory_gib, template="rbd", on=[on], **fields)
+
+
+def waves(rolled):
+    return [set(wave.nodes) for wave in rolled.waves]
+
+
+def broken_rules(allocator, state):
+    unguarded = replace(allocator, state=state, options=replace(allocator.options, check_n1=False))
+    return sum(each.size for each in findings_in(unguarded) if each.kind == "rule")
+
+
+def replayed(allocator, state, moves, down):
+    for planned in moves:
+        instance = state.cluster.instances[planned.move.instance.name]
+        assert is_running(instance)
+        for hosts in stops(planned.kind, instance.nodes, (step.node for step in planned.move.steps if step.node))[1:]:
+            was, before = state.cluster.instances[instance.name], broken_rules(allocator, state)
+            state = move_instance(state, was, hosts)
+            gaining = state.cluster.nodes[hosts[0] if hosts[0] != was.nodes[0] else hosts[1]]
+            assert gaining.usable and gaining.name not in down and gaining.free_memory_mib >= 0
+            assert broken_rules(allocator, state) <= before
+    return state
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.booleans())
+def test_every_wave_is_safe_and_every_command_lawful(seed, stop):
+    allocator = allocator_for(TagDice(seed).tagged_cluster(set_chance=0.2), Options())
+    state, names = allocator.state, [each.name for each in in_order(allocator.state.cluster.nodes) if not each.offline]
+    planned = plan_roll(state, allocator.options, Bounds(), Rolling(tuple(names), stop_unmovable=stop))
+    stuck = {each.stuck.instance.name for each in planned.plan.undone}
+    for wave in planned.waves:
+        state = replayed(allocator, state, wave.out, wave.nodes)
+        instances = state.cluster.instances.values()
+        running = {each.name for each in instances if is_running(each) and each.nodes[0] in wave.nodes}
+        assert running == {each.name for each in wave.stopped} <= (stuck if stop else set())
+        assert not any(len(set(each.nodes) & set(wave.nodes)) > 1 for each in instances)
+        state = replayed(allocator, state, wave.back, ())
+    assert state.cluster.instances == planned.plan.after.cluster.instances
+    assert sorted([*planned.left_out, *(name for wave in planned.waves for name in wave.nodes)]) == sorted(names)
+    assert set(planned.left_out) == {state.cluster.instances[name].nodes[0] for name in stuck if not stop}
+
+
+def test_a_ring_of_mirrors_takes_two_waves_with_the_master_last_and_all_come_home():
+    ring = [vm(f"v{at}", on=[f"n{at}", f"n{(at + 1) % 8}"]) for at in range(8)]
+    place = cluster(nodes(8), ring)
+    rolled = htools.roll(place)
+    assert waves(rolled) == [{"n1", "n3", "n5", "n7"}, {"n0", "n2", "n4", "n6"}] and rolled.waves[1].nodes[-1] == "n0"
+    assert rolled.cluster.instances == place.instances and rolled.warnings == ()
+    assert max(map(len, waves(htools.roll(place, max_wave=3)))) == 3
+
+
+def test_a_stopped_instance_keeps_its_nodes_apart_and_stays():
+    rolled = htools.roll(cluster(nodes(2), [vm("idle", on=["n0", "n1"], status="ADMIN_down")]))
+    assert waves(rolled) == [{"n1"}, {"n0"}] and not any(wave.before or wave.mirrored for wave in rolled.waves)
+
+
+def test_two_nodes_share_a_wave_only_if_their_secondary_holds_both():
+    def wave_count(memory_gib):
+        pair = [vm(f"v{at}", memory_gib, on=[f"n{at}", "n2"]) for at in (0, 1)]
+        rolled = htools.roll(cluster(nodes(3), pair))
+        assert not any("replace-disks" in line for wave in rolled.waves for line in wave.before)
+        return len(rolled.waves)
+
+    assert (wave_count(30), wave_count(40)) == (2, 3)
+
+
+def test_a_wave_shrinks_when_its_room_is_in_the_wrong_places():
+    sizes = [35, 35, 33, 2, 2, 2]
+    rolled = htools.roll(cluster(nodes(6), [shared(f"v{at}", size, f"n{at}") for at, size in enumerate(sizes)]))
+    assert rolled.success and len(rolled.waves) == 2
+
+
+def test_a_bystander_makes_way_and_comes_home():
+    place = cluster(nodes(3), [shared("big", 40, "n0"), shared("a", 30, "n1"), shared("b", 30, "n2")])
+    rolled = htools.roll(place, nodes=["n0"])
+    assert [len(rolled.waves[0].before), len(rolled.waves[0].after)] == [2, 2]
+    assert rolled.cluster.instances == place.instances
+
+
+def test_disks_are_copied_only_when_a_rule_closes_the_secondary():
+    replicas = [vm(f"db{at}", on=on, tags=("htools:clone:db",)) for at, on in enumerate((["n0", "n1"], ["n1", "n3"]))]
+    rolled = htools.roll(cluster(nodes(4), replicas, tags=["htools:clonemax:db:node:1"]), nodes=["n0"])
+    (wave,) = rolled.waves
+    assert wave.before == ("gnt-instance replace-disks -n n2 db0", "gnt-instance migrate -f db0")
+    assert wave.after == ("gnt-instance migrate -f db0",) and "clonemax" in " ".join(rolled.warnings)
+
+
+def test_exclusion_tags_yield_with_a_warning():
+    twins = [shared(f"dns{at}", 4, f"n{at}", tags=("service:dns",)) for at in (0, 1)]
+    rolled = htools.roll(cluster(nodes(2), twins, tags=["htools:iextags:service"]))
+    assert rolled.success and "share n0 despite the exclusion tag service:dns" in rolled.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("home", "tags", "why"),
+    [
+        ({"drained": True}, [], "it is drained"),
+        ({"tags": ("hv:old",)}, ["htools:migration:hv", "htools:allowmigration:hv:old::hv:new"], "migration tag"),
+    ],
+)
+def test_an_instance_that_may_not_come_home_is_named(home, tags, why):
+    place = cluster(
+        [node("n0", master=True, **home), node("n1", tags=("hv:new",))], [shared("web", 4, "n0")], tags=tags
+    )
+    rolled = htools.roll(place, nodes=["n0"])
+    assert rolled.waves[0].after == () and "web stays on n1" in rolled.warnings[0] and why in rolled.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("instance", "why"),
+    [
+        (vm("x", template="plain", on=["n1"]), "plain disks"),
+        (shared("x", 4, "n1", auto_balance=False), "auto_balance"),
+        (shared("x", 100, "n1"), "memory"),
+    ],
+)
+def test_what_cannot_move_is_named_first_and_stopped_only_on_request(instance, why):
+    place = cluster([node("n0", master=True), node("n1", 128)], [instance])
+    rolled, stopping = htools.roll(place), htools.roll(place, stop_unmovable=True)
+    assert (rolled.success, rolled.left_out, waves(rolled)) == (False, ("n1",), [{"n0"}]) and why in rolled.stuck["x"]
+    assert str(rolled).startswith("These instances cannot move") and rolled.script().endswith("exit 1\n")
+    (wave,) = (each for each in stopping.waves if "n1" in each.nodes)
+    assert (wave.before, wave.after) == (("gnt-instance shutdown x",), ("gnt-instance startup x",))
+    assert stopping.success and "x cannot move, and is shut down" in stopping.warnings[0]
+
+
+def test_a_group_of_one_node_gets_its_reason():
+    rolled = htools.roll(cluster(nodes(1), [shared("x", 4, "n0")]))
+    assert not rolled.waves and "too few other nodes" in rolled.stuck["x"] and "exit 1" in rolled.script()
+
+
+@pytest.mark.parametrize(
+    ("asked", "error"),
+    [({"max_wave": 0}, "at least 1"), ({"node_tags": ["x"]}, "no node has the tag x"), ({"nodes": ["n1"]}, "offline")],
+)
+def test_bad_choices_are_refused(asked, error):
+    with pytest.raises(htools.InputError, match=error):
+        htools.roll(cluster([node("n0"), node("n1", offline=True)]), **asked)
+
+
+def test_the_command_chooses_nodes_and_writes_its_page(tmp_path):
+    done = run("htools", "roll", "examples/allocate.json", "--node-tags=rack:4", "--json", "--html", tmp_path / "page")
+    assert [wave["nodes"] for wave in json.loads(done.stdout)["waves"]] == [
+        ["node7.example.org"],
+        ["node8.example.org"],
+    ]
+    assert done.returncode == 0 and "<h2>Wave 2</h2>" in (tmp_path / "page").read_text()
