@@ -74,8 +74,7 @@ def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster)
 
 
 def print_completions(parser: CommandParser) -> None:
-    shown = (action for action in parser.arguments if action.option_strings or action.help != argparse.SUPPRESS)
-    for action in sorted(shown, key=lambda action: not action.option_strings):
+    for action in sorted(parser.arguments, key=lambda action: not action.option_strings):
         offered = COMPLETIONS.get(str(action.metavar), "string")
         offered = f"choices={','.join(action.choices)}" if action.choices else offered
         print(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")

@@ -76,13 +76,15 @@ def _plan_and_tell(args: argparse.Namespace) -> MovePlan | None:
 
 def _arguments(argv: list[str]) -> argparse.Namespace:
     parser = hbal_parser()
-    args = parser.parse_intermixed_args(argv)
+    args, strays = parser.parse_known_args(argv)
+    if flags := [word for word in strays if word.startswith("-")]:
+        parser.error(f"unrecognized arguments: {' '.join(flags)}")
     if args.help_completion:
         print_completions(parser)
         sys.exit(0)
-    if args.strays:
+    if strays:
         advice = "A value for -C, -L, -p or --mond is attached, as in -CFILE or --mond=yes"
-        fail(f"This program doesn't take any arguments, but got {args.strays[0]!r}. {advice}")
+        fail(f"This program doesn't take any arguments, but got {strays[0]!r}. {advice}")
     args.apply, args.yes = args.exec, True
     args.verbosity = 1 + args.verbose - args.quiet
     return args

@@ -40,7 +40,6 @@ def hbal_parser() -> CommandParser:
     _add_choice(parser, "--priority", ("low", "normal", "high"), help="of the jobs")
     add_host_memory_flag(parser)
     add_reservation_flags(parser)
-    flag("strays", nargs="*", help=argparse.SUPPRESS)
     parser.set_defaults(no_capacity_checks=True, restrict_allocation_to=None)
     return parser
 
