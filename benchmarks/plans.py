@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,13 +12,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.requests import large_cluster
-from benchmarks.timing import BIN, import_floor_s, verdict
+from benchmarks.timing import BIN, best_of, import_floor_s, timed, verdict
 from htools.formats.dump.writer import write_dump
 from htools.model.cluster import Cluster, in_order
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.values import replace
 from tests.clusters import GIB, numbered
 
+GANETI_HBAL, PEER_LIMIT_S = Path("/usr/bin/hbal"), 300
 ANY_SIZE = Policy(ranges=(SpecRange(Spec(128, 1, 1024, 0, 0, 0), Spec(1024 * GIB, 64, 1024 * GIB, 8, 8, 12)),))
 
 
@@ -140,9 +142,37 @@ def maintaining(floor_s: float) -> list[bool]:
     return met
 
 
+def final_score(output: str | None) -> float:
+    found = re.search(r"improved from [\d.]+ to ([\d.]+)", output or "")
+    return float(found[1]) if found else sys.exit(f"hbal found no moves:\n{output}")
+
+
+def race_hbal(label: str, cluster: Cluster, speedup: float, *flags: str) -> bool:
+    with tempfile.NamedTemporaryFile("w") as dump:
+        dump.write(write_dump(cluster).unwrap())
+        dump.flush()
+        ours = best_of(3, BIN / "htools", "hbal", "-t", dump.name, *flags)
+        peer = timed(GANETI_HBAL, "-t", dump.name, *flags, limit_s=PEER_LIMIT_S) if GANETI_HBAL.exists() else None
+    score = final_score(ours.output)
+    line = f"{label}: score {score:.3f} in {ours.seconds:.2f} s"
+    if peer is None:
+        return verdict(f"{line}; Ganeti's hbal is not installed", True)
+    # After a tie the two may take other paths.
+    if peer.output and score > 1.02 * final_score(peer.output):
+        sys.exit(f"{line}, but Ganeti reaches {final_score(peer.output):.3f}")
+    over = "" if peer.output else "over "
+    line += f", Ganeti {over}{peer.seconds:.1f} s, speedup {over}{peer.seconds / ours.seconds:.0f} (target {speedup})"
+    return verdict(line, peer.seconds >= speedup * ours.seconds)
+
+
+def beside_ganeti() -> list[bool]:
+    mirrored, shared = with_new_nodes(large_cluster(10), 5), with_new_nodes(large_cluster(36, storage="shared"), 9)
+    return [race_hbal("hbal, 12 DRBD nodes", mirrored, 25), race_hbal("hbal, 40 shared nodes", shared, 50, "-l85")]
+
+
 def main() -> int:
     floor_s = import_floor_s()
-    return 0 if all([*mending(floor_s), *maintaining(floor_s), *balancing(floor_s)]) else 1
+    return 0 if all([*mending(floor_s), *maintaining(floor_s), *balancing(floor_s), *beside_ganeti()]) else 1
 
 
 if __name__ == "__main__":
