@@ -76,6 +76,7 @@ def _plan_and_tell(args: argparse.Namespace) -> MovePlan | None:
 
 def _arguments(argv: list[str]) -> argparse.Namespace:
     parser = hbal_parser()
+    args: argparse.Namespace
     args, strays = parser.parse_known_args(argv)
     if flags := [word for word in strays if word.startswith("-")]:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
