@@ -2,10 +2,10 @@
 
 import sys
 
-from benchmarks import allocation, clones, inventory, plans, reservations, sets
+from benchmarks import allocation, capacity, clones, inventory, plans, reservations, sets
 
 statuses = []
-for benchmark in (allocation, sets, reservations, clones, inventory, plans):
+for benchmark in (allocation, capacity, sets, reservations, clones, inventory, plans):
     print(f"\n== {benchmark.__name__.removeprefix('benchmarks.')}", flush=True)
     statuses.append(benchmark.main())
 sys.exit(max(statuses))

@@ -15,7 +15,7 @@ from htools.model.options import Carried, Options
 from htools.model.outcomes import Allocation, GroupResult, NoFit, Placement, Score, Survey
 from htools.model.ranking import POLICIES, compare
 from htools.model.requests import Allocate
-from htools.model.restriction import closing
+from htools.model.restriction import Restriction, closing
 from htools.model.values import either, replace
 from htools.search import GroupSearch, Search, search_for
 
@@ -25,7 +25,7 @@ FEW_GROUPS = 2
 
 def try_promising(search: Search, groups: Sequence[GroupSearch]) -> tuple[GroupResult, ...]:
     """The winner is that of trying them all. If there is none, every group has its refusal."""
-    known = _still_known(search)
+    known = _still_known(search.state, search.options, search.restrictions)
     results: dict[str, GroupResult] = {
         name: Failure(each)
         for name, each in known.items()
@@ -34,7 +34,10 @@ def try_promising(search: Search, groups: Sequence[GroupSearch]) -> tuple[GroupR
     best: Placement | None = None
     undecided = [each for each in groups if each.group.name not in results]
     for hope in sorted(_hopes(search, undecided, known), key=_promise):
-        if best and compare(best, hope)[1] < 0:
+        criterion, sign = compare(best, hope) if best else ("tie", 0)
+        if sign < 0 and criterion != "tie":
+            break
+        if sign < 0:
             continue
         results[hope.group.name] = tried = try_alloc(GroupSearch(search, hope.group))
         if isinstance(found := either(tried), Placement) and found.group.alloc_policy != "unallocable":
@@ -42,11 +45,13 @@ def try_promising(search: Search, groups: Sequence[GroupSearch]) -> tuple[GroupR
     return tuple(results[each.group.name] for each in groups if each.group.name in results)
 
 
-def _still_known(search: Search) -> Mapping[str, Placement | NoFit]:
+def _still_known(
+    state: State, options: Options, restrictions: tuple[Restriction, ...]
+) -> Mapping[str, Placement | NoFit]:
     """Placement sets also search under other restrictions, in an emptied cluster, and without N+1."""
-    known, options = search.options.carried, search.options
-    if known and known.census is search.state and known.check_n1 == options.check_n1:
-        return known.results if known.restrictions == search.restrictions else {}
+    known = options.carried
+    if known and known.census is state and known.check_n1 == options.check_n1:
+        return known.results if known.restrictions == restrictions else {}
     return {}
 
 
@@ -75,20 +80,20 @@ def _promise(hope: Placement) -> tuple[int, Score, int]:
 
 def learnt(state: State, request: Allocate, options: Options, survey: Survey) -> Carried:
     """What `survey` adds to what was carried into it, as far as it outlasts a placement in another group."""
-    # The rules have been asked already.
-    search = search_for(state, request, replace(options, restrict=(), rules=()))
-    search = replace(search, restrictions=survey.restrictions)
-    kept = dict(_still_known(search))
+    kept = dict(_still_known(state, options, survey.restrictions))
     for result in map(either, survey.results):
         if result is not kept.get(name := result.group.name):
             kept.pop(name, None)
-            if isinstance(result, Placement) or _lasts(search, result):
-                kept[name] = result
-    return Carried(search.state, search.options.check_n1, search.restrictions, kept)
+            if isinstance(result, NoFit) and result.failed_n1:
+                search = replace(search_for(state, request, options), restrictions=survey.restrictions)
+                if not _lasts(search, result):
+                    continue
+            kept[name] = result
+    return Carried(state, options.check_n1, survey.restrictions, kept)
 
 
 def _lasts(search: Search, no_fit: NoFit) -> bool:
-    if not no_fit.failed_n1 or search.baseline is None:
+    if search.baseline is None:
         return True
     within = GroupSearch(replace(search, lenient=no_fit.lenient), no_fit.group)
     trial = try_limits(within, candidates_in(within).unwrap())

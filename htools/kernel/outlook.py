@@ -23,6 +23,7 @@ from htools.kernel.score import (
 from htools.kernel.trial import restricted
 from htools.model.instance import Instance
 from htools.model.restriction import Restriction
+from htools.model.values import replace
 
 LEADERS = 4
 # A group with more pairs to score than this keeps a rough floor.
@@ -49,12 +50,14 @@ def least_changes(
         # Among so few nodes a larger reserve can lower the score, and the floor counts on the smallest.
         return dict.fromkeys(members, -np.inf)
 
-    # No node mirrors itself, so as its own primary it has the most room and the least reserve that any could give it.
+    # A secondary has the most room, and the least reserve, if it mirrors nothing yet for the same primary.
+    no_pairs = replace(columns.mirrors, keys=columns.mirrors.keys[-1:], amounts=columns.mirrors.amounts[:, -1:])
+    unpaired = replace(columns, mirrors=no_pairs)
     secondary = arrival_of(columns, scope, instance, "secondary", nodes)
-    no_secondary = _barred(down, secondary_checks(columns, instance, nodes, nodes, forced))
+    no_secondary = _barred(down, secondary_checks(unpaired, instance, nodes, nodes, forced))
     no_secondary |= restricted(columns, closed, "secondary", nodes) > 0
     of_primary, of_secondary = _shared_terms(columns, baseline, primary, secondary, ~no_primary, ~no_secondary)
-    of_secondary += mirror_terms(columns, baseline, instance, nodes, secondary)
+    of_secondary += mirror_terms(unpaired, baseline, instance, nodes, secondary)
 
     def exact(primaries: Positions, secondaries: Positions) -> Floats:
         checks = secondary_checks(columns, instance, primaries, secondaries, forced)
@@ -91,8 +94,10 @@ def _of_pairs(
     # Complex numbers sort by their real part first, so that one search serves all groups.
     beaten = (groups + 1j * second).searchsorted(groups + 1j * (marks[groups] - first))
     partners = np.minimum(beaten - starts[groups], open_secondaries) * (first < BARRED)
-    too_many = np.add.reduceat(partners, starts) > MOST_PAIRS_A_NODE * sizes
-    return np.where(too_many, first[starts] + second[starts], np.minimum(marks, lowest(partners * ~too_many[groups])))
+    rough = first[starts] + second[starts]
+    # A rough floor will do for a group that is behind two others even so.
+    left_rough = (rough > np.sort(marks)[:2].max()) | (np.add.reduceat(partners, starts) > MOST_PAIRS_A_NODE * sizes)
+    return np.where(left_rough, rough, np.minimum(marks, lowest(partners * ~left_rough[groups])))
 
 
 def _barred(already: Mask, checks: Iterable[Check]) -> Mask:
