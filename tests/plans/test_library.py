@@ -89,7 +89,7 @@ def sized(memory):
         (htools.balance, cluster(nodes(2), rivals(template="plain")), "the disks are local for a and b"),
         (htools.balance, lost(rivals(template="plain")), "n1 is offline, and still holds a and b"),
         (htools.repair, cluster(nodes(3), rivals(auto_balance=False), tags=APART), "auto_balance is off for a and b"),
-        (htools.repair, lost(rivals(template="plain")), "plain disks cannot leave n1 by a migration. Next: `gnt-inst"),
+        (htools.repair, lost(rivals(template="plain")), "cannot leave n1 by a migration. Next: bring n1 back"),
         (htools.repair, lost([vm("a", on=["n2", "n1"])], 2), "a has its secondary on n1, which is offline"),
         (htools.repair, cluster(nodes(2), [shared("a", 4, "n1", tags=("htools:require",))]), "no move bears on it"),
         (htools.repair, cluster(nodes(2), [shared("a", 40, "n1"), shared("b", 40, "n2")]), "too full"),
@@ -108,6 +108,7 @@ def test_outages_and_lost_redundancy_are_warned_of():
     down = shared("down", 30, "n1", status="ERROR_nodeoffline")
     plan = htools.repair(lost([down, shared("b", 20, "n2"), shared("c", 20, "n3")]))
     assert plan.commands[0].startswith("gnt-instance failover")
+    assert plan.node_rows()[0]["memory_mib"] == plan.node_rows()[0]["free_memory_mib_after"] == 0
     assert plan.warnings[0].startswith("failover reboots down")
     assert any("makes one more failure fatal" in each for each in plan.warnings)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from htools.formats.page import paragraphs, titled_table, web_page
 from htools.formats.plans import chart
-from htools.formats.plans.report import NodeUse, PlanReport, ViolationReport
+from htools.formats.plans.report import NodeUse, PlanReport
 from htools.formats.plans.text import NUMERIC, move_rows, sentences
 from htools.formats.tables import Row, escape
 
@@ -20,6 +20,7 @@ STYLE = """
 .same { color: #6a7683 }
 .bar, .key { print-color-adjust: exact }
 td:nth-child(-n+4):not(:last-child) { white-space: nowrap }
+table:not(.nodes) td:last-child:not(.number) { min-width: 16rem }
 .prose td { white-space: normal !important }
 pre { background: #f4f6f8; padding: .6rem .8rem; overflow-x: auto }
 summary { margin-top: 2rem; font-weight: bold; cursor: pointer }
@@ -43,7 +44,8 @@ def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
             else []
         ),
         titled_table("Moves", move_rows(report.moves), NUMERIC),
-        titled_table("Violations", _violation_rows(report.before.violations, report.after.violations)),
+        titled_table("Violations after", [{"Violation": each.text} for each in report.after.violations]),
+        titled_table("Violations before", [{"Violation": each.text} for each in report.before.violations]),
         *_node_table(report),
         f"<details><summary>Commands</summary><pre>{_lines(report.commands)}</pre></details>" * bool(report.commands),
     ]
@@ -61,12 +63,6 @@ def _lines(lines: Iterable[str]) -> str:
 def _without_empty_columns(rows: Sequence[Row]) -> list[Row]:
     filled = {head for row in rows for head, cell in row.items() if cell}
     return [{head: cell for head, cell in row.items() if head in filled} for row in rows]
-
-
-def _violation_rows(before: Sequence[ViolationReport], after: Sequence[ViolationReport]) -> list[Row]:
-    earlier, later = set(before), set(after)
-    left = [{"When": "before and after" if each in earlier else "only after", "Violation": each.text} for each in after]
-    return left + [{"When": "only before", "Violation": each.text} for each in before if each not in later]
 
 
 def _node_table(report: PlanReport) -> Iterator[str]:

@@ -142,6 +142,9 @@ def _violation_report(cluster: Cluster, violation: Violation) -> ViolationReport
 
 def _use_of(state: State, node: str) -> NodeUse:
     gauge, hosted = gauge_of(state.columns, [node]), state.columns.primaries[state.columns.layout.position[node]]
+    if not state.cluster.nodes[node].total_memory_mib:
+        # A node that is down reports nothing, and what its instances give back is no measure of it.
+        return NodeUse(len(hosted), 0, 0, 0, 0, 0)
     whole, free = gauge.capacity, gauge.free
     return NodeUse(len(hosted), whole.memory_mib, free.memory_mib, gauge.reserve_mib, whole.disk_mib, free.disk_mib)
 

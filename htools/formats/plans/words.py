@@ -7,7 +7,7 @@ from htools.formats.check_report import finding_text
 from htools.formats.phrases import condition, counted, listing, rounded_size
 from htools.formats.reasons import down_in, why_stuck
 from htools.kernel.gauges import gauge_of
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, in_order, is_cut_off
 from htools.model.instance import MOVABLE, Instance
 from htools.model.restriction import ROLES
 from htools.model.violation import Violation
@@ -66,9 +66,8 @@ def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, 
             return _why_fixed(cluster, bounds, undone)
         case "stuck":
             assert undone.stuck, "the search says which instance is stuck"
-            name, is_local = undone.stuck.instance.name, undone.stuck.cause == "immovable"
-            next_step = MOVE_BY_HAND if is_local else "give it a node that will do, by adding, freeing or tagging one"
-            return f"{name} cannot move: {why_stuck(cluster, undone.stuck)}", next_step
+            why = f"{undone.stuck.instance.name} cannot move: {why_stuck(cluster, undone.stuck)}"
+            return why, _way_out(cluster, undone.stuck.instance)
         case "side-effects":
             why = f"each move that would help breaks another rule, a limit or N+1; {_room_in(plan, groups)}"
             return why, "free or add a node, or relax one of the rules that `htools check` then names"
@@ -83,6 +82,14 @@ def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, 
             flags = _budget_flags(bounds)
             why = f"the search gave up{' within the budget' * bool(flags)}, though a plan may exist"
             return f"{why}; {_room_in(plan, groups)}", f"raise {flags}" if flags else ADD_NODES
+
+
+def _way_out(cluster: Cluster, instance: Instance) -> str:
+    if instance.template in MOVABLE:
+        return "give it a node that will do, by adding, freeing or tagging one"
+    if is_cut_off(cluster, instance):
+        return f"bring {instance.nodes[0]} back, or restore {instance.name} from a backup"
+    return MOVE_BY_HAND
 
 
 def _groups_text(groups: Sequence[str]) -> str:
