@@ -146,7 +146,9 @@ def finding_for(
     name, cluster, need = name_of(scenario.what_if), scenario.cluster, questions.need
     watch = partial(with_progress, name)
     filled, purchase = or_fail(fill(allocator := ready(cluster), questions.mix, watch)), None
-    capacity = packed_capacity_of(pack_fill(allocator, questions.mix, filled)) if args.pack else capacity_of(filled)
+    if args.pack:
+        (packed,) = with_progress(f"{name}, packed", map(partial(pack_fill, allocator, questions.mix), [filled]), 1)
+    capacity = packed_capacity_of(packed) if args.pack else capacity_of(filled)
     if need:
         # The model is one of today's nodes, so that a loss does not change what is bought.
         hardware = scenario.what_if.hardware

@@ -90,7 +90,10 @@ def _as_a_whole(
         found = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
     else:
         return best
-    return found._replace(most=max(len(found.done), len(instances) - 1 if found.most < 0 else found.most))
+    if found.most < len(found.done):
+        # The model has no solution. That says something only if the whole list was asked for.
+        return found._replace(most=max(len(found.done), len(instances) - (goal == "all")))
+    return found
 
 
 def _in_part(

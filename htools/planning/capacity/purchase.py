@@ -88,7 +88,7 @@ def _fewest(search: Shopping, bound: Callable[[int], int], offer: Callable[[int]
         """The count is taken to grow with the bound. A wrong guess at least doubles the distance covered."""
         placed = max(1, offer(nodes).placed)
         lacking = (search.count - placed) * max(1, bound(nodes) / placed) / a_node_more
-        return min(2 * nodes, nodes + max(ceil(lacking), nodes - least) if too_few >= 0 else 0)
+        return min(2 * nodes, nodes + max(ceil(lacking), nodes - least))
 
     too_few, enough = _bracket(search, lambda nodes: offer(nodes).placed, least, estimate)
     if (enough - least) * min(search.count, offer(enough).placed) <= MOST_TO_MAKE_SURE:
