@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from htools.cli import balance, hbal, repair
+from htools.cli import balance, hbal, make_room, repair
 from htools.formats.jobs import ListedJob, Motive, WatchedJob, error_of, in_the_way, job_of_move
 from htools.live import executor
 from htools.model.outcomes import Move, Step
@@ -122,6 +122,19 @@ def test_hbal_migrates_off_a_node_that_it_was_only_told_is_offline(master):
     assert hbal.main([f"-L{master.path}", "-X", "-O", "a", "--priority", "low"]) == 0
     assert "a" not in master.homes().values()
     assert {(op["OP_ID"], op["priority"]) for job in master.jobs for op in job["ops"]} == {("OP_INSTANCE_MIGRATE", 10)}
+
+
+@pytest.mark.parametrize(("uuid", "needs_moves"), [("0", True), ("9", False)])
+def test_room_is_made_for_the_instances_in_the_order_of_their_uuids(applied, uuid, needs_moves):
+    """If b fails, `large` finds a home only if it leaves before the small ones. The last in order leaves first."""
+    homes = {"p": "a24", "q": "c24", "r": "d24", "s": "d8", "large": "b24", "t": "b8", "u": "b8", "v": "b8"}
+    rows = [
+        instance_row(name, home[0], uuid=uuid if name == "large" else f"5{name}", **{"be/maxmem": int(home[1:]) << 10})
+        for name, home in homes.items()
+    ]
+    with serving(MockMaster("abcd", rows)) as master:
+        account = applied(master, "--size", "memory=32g,vcpus=1,disk=1g,template=rbd", command=make_room)
+    assert (account["status"], bool(master.jobs)) == (0, needs_moves)
 
 
 def test_a_refused_job_is_not_offered_again(master, applied):
