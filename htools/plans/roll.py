@@ -12,7 +12,7 @@ from htools.model.values import replace
 from htools.plans.emptying import evenly, tightly
 from htools.plans.lawful import kinds_open_to
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Undone
-from htools.plans.roll_trip import still_running_on, way_home, way_out, why_staying
+from htools.plans.roll_trip import fit_in_sum, still_running_on, way_home, way_out, why_staying
 from htools.plans.roll_waves import crowding_of, waves_for
 from htools.plans.search import Draft, Watch, first_draft
 
@@ -49,9 +49,9 @@ class Progress(Struct, frozen=True):
 
     draft: Draft
     # The waves to come, as arithmetic would have them.
-    sketch: Sequence[Sequence[str]]
+    sketch: Sequence[Sequence[str]] = ()
     # The running instances that cannot leave their node even when it is the only one to go down.
-    staying: Mapping[str, Undone]
+    staying: Mapping[str, Undone] = {}
     # The nodes that have been tried alone.
     rehearsed: frozenset[str] = frozenset()
     waves: tuple[PlannedWave, ...] = ()
@@ -61,7 +61,12 @@ def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, 
     # For the short time of a wave only the hard limits and the rules bind.
     first = first_draft(state, replace(options, check_n1=False, ignore_soft_errors=True), bounds)
     fixed = (each for each in still_running_on(first, rolling.nodes, ()) if not kinds_open_to(first, each))
-    progress = Progress(first, [rolling.nodes], {each.name: why_staying(first, each) for each in fixed})
+    progress = _knowing(Progress(first), {each.name: why_staying(first, each) for each in fixed})
+    for node in rolling.nodes:
+        if not fit_in_sum(state, node, still_running_on(first, [node], progress.staying)):
+            away = way_out(progress.draft, [node], progress.staying, tightly, watch)
+            left = still_running_on(away, [node], progress.staying)
+            progress = _knowing(progress, {each.name: why_staying(away, each) for each in left})
     progress = _sketched(rolling, progress, rolling.nodes)
     while progress.sketch:
         progress = _advanced(rolling, progress, watch)
@@ -70,6 +75,13 @@ def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, 
     left_out, undone = tuple(name for name in rolling.nodes if name not in rolled), tuple(progress.staying.values())
     plan = MovePlan(state, progress.draft.state, options, first.groups, moves, undone, success=not left_out)
     return RollPlan(plan, waves, left_out)
+
+
+def _knowing(progress: Progress, found: Mapping[str, Undone]) -> Progress:
+    """These stay even where moving them would make way for another."""
+    draft = progress.draft
+    bounds = replace(draft.bounds, fixed=draft.bounds.fixed.union(found))
+    return replace(progress, draft=replace(draft, bounds=bounds), staying={**progress.staying, **found})
 
 
 def _sketched(rolling: Rolling, progress: Progress, pending: Sequence[str]) -> Progress:
@@ -92,13 +104,12 @@ def _advanced(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
         away, left = _best_way_out(start, nodes, staying, watch)
         if not left:
             break
-        crowded = {each.nodes[0] for each in left}
-        untried = crowded if len(nodes) == 1 else crowded - progress.rehearsed
-        found = _unmovable(start, sorted(untried), staying, watch)
-        progress = replace(progress, staying={**staying, **found}, rehearsed=progress.rehearsed | untried)
-        if found:
-            bounds = replace(start.bounds, fixed=start.bounds.fixed.union(found))
-            return _sketched(rolling, replace(progress, draft=replace(start, bounds=bounds)), pending)
+        untried = {each.nodes[0] for each in left} - progress.rehearsed
+        progress = replace(progress, rehearsed=progress.rehearsed | untried)
+        alone = (_best_way_out(start, [node], staying, watch) for node in sorted(untried))
+        tries = [(away, left)] if len(nodes) == 1 else alone
+        if found := {each.name: why_staying(draft, each) for draft, stuck in tries for each in stuck}:
+            return _sketched(rolling, _knowing(progress, found), pending)
         # Putting off twice as many each time keeps the tries few.
         nodes, fewest = _thinned(start.state, nodes, left, fewest), 2 * fewest
     home = way_home(start, away, frozenset(nodes), watch)
@@ -121,11 +132,6 @@ def _best_way_out(
         if all(each.template == "drbd" for each in left):
             break
     return min(tried, key=lambda each: len(each[1]))
-
-
-def _unmovable(start: Draft, nodes: Sequence[str], staying: Mapping[str, Undone], watch: Watch) -> dict[str, Undone]:
-    alone = (_best_way_out(start, [node], staying, watch) for node in nodes)
-    return {each.name: why_staying(away, each) for away, left in alone for each in left}
 
 
 def _thinned(state: State, nodes: Sequence[str], left: Sequence[Instance], fewest: int) -> list[str]:

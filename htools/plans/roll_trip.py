@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from returns.curry import partial
 
+from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State
 from htools.kernel.trial import down
@@ -51,11 +52,18 @@ def way_out(start: Draft, nodes: Sequence[str], staying: Container[str], prefere
     draft = in_turn(draft, migrate, left(), watch)
     # A replica may have had to wait for another to leave a rack.
     draft = in_turn(draft, migrate, [each for each in left() if each.tags], watch)
-    if is_alone:
+    if is_alone and fit_in_sum(draft.state, nodes[0], left()):
         draft = in_turn(draft, partial(after_clearing, "primary", MIGRATIONS, migrate), left(), watch, MOST_DEFIED)
     copying = [each for each in left() if each.template == "drbd" and (is_alone or not _can_migrate(start, each))]
     draft = in_turn(draft, partial(by_a_move, ("rf",), preference, _drawbacks), copying, watch)
     return replace(draft, options=start.options)
+
+
+def fit_in_sum(state: State, node: str, instances: Sequence[Instance]) -> bool:
+    """Whether the rest of the node's group has as much memory free as they take."""
+    others = (name for name in usable_nodes(state.columns, state.cluster.nodes[node].group) if name != node)
+    free_mib = sum(max(0, state.cluster.nodes[name].free_memory_mib) for name in others)
+    return not instances or sum(each.memory_mib for each in instances) < free_mib
 
 
 def _can_migrate(draft: Draft, instance: Instance) -> bool:

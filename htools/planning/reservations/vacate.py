@@ -108,13 +108,19 @@ def _left(vacating: Vacating, draft: Draft) -> list[Instance]:
 
 
 def _best_draft(vacating: Vacating, first: Draft, watch: Watch) -> Draft:
-    """The load is spread, unless only packing makes room for all. N+1 is kept, unless that keeps an instance back."""
-    unchecked = replace(first, fatal=pmap())
+    """The load is spread, unless packing or another order moves more. N+1 is kept, unless it keeps one back."""
+
+    def count_left(draft: Draft) -> int:
+        return len(_left(vacating, draft))
+
+    unchecked, instances = replace(first, fatal=pmap()), first.state.cluster.instances
     best = _emptied(vacating, evenly, unchecked, watch)
-    if any(kinds_for(each) for each in _left(vacating, best)):
-        best = min(best, _emptied(vacating, tightly, unchecked, watch), key=lambda each: len(_left(vacating, each)))
+    as_listed = replace(vacating, leaving=tuple(sorted(vacating.leaving, key=lambda name: instances[name].order)))
+    for again, preference in ((vacating, tightly), (as_listed, evenly)):
+        if any(kinds_for(each) for each in _left(vacating, best)):
+            best = min(best, _emptied(again, preference, unchecked, watch), key=count_left)
     if len(best.moves) * len(first.state.cluster.nodes) <= MOST_CHECKED and _newly_fatal(first, best):
-        return min(_emptied(vacating, evenly, first, watch), best, key=lambda each: len(_left(vacating, each)))
+        return min(_emptied(vacating, evenly, first, watch), best, key=count_left)
     return best
 
 
