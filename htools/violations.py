@@ -29,9 +29,9 @@ def exceeded_limits(columns: Columns) -> Iterator[Violation]:
             yield Violation(kind=kind, nodes=(excess.node,), size=excess.need - excess.room, misses=(Miss(1, excess),))
 
 
-def shared_exclusion_tags(columns: Columns) -> Iterator[Violation]:
-    for tag, holders in sorted(columns.holders.items()):
-        for position, together in groupby(lambda holder: holder.position, holders).items():
+def shared_exclusion_tags(columns: Columns, among: Iterable[str] | None = None) -> Iterator[Violation]:
+    for tag in sorted(columns.holders if among is None else among):
+        for position, together in groupby(lambda holder: holder.position, columns.holders.get(tag, ())).items():
             if len(together) > 1:
                 nodes, instances = (columns.layout.names[position],), tuple(holder.instance for holder in together)
                 yield Violation(kind="exclusion", nodes=nodes, instances=instances, size=len(instances) - 1, tag=tag)

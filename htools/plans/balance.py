@@ -1,19 +1,20 @@
 """The lowest score for the least traffic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice, takewhile
 from math import inf, pow
 
 from msgspec import Struct
-from returns.curry import partial
+from toolz import unique
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.values import replace
-from htools.moves.every import kinds_for
-from htools.plans.gains import best_first, instances_in, prospects
+from htools.moves.every import ScoredMove, kinds_for
+from htools.moves.routes import MoveKind
+from htools.plans.gains import Rosters, after_move, best_first, instances_in, only, prospects, rosters_of
 from htools.plans.lawful import LawfulMove, is_free_to_move, is_on_down_node, lawful_moves, taking
 from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
 from htools.plans.search import Draft, Watch, finished, first_draft, group_score, pursue, search, within_budget
@@ -27,17 +28,18 @@ THRIFT = 0.7
 # Between two looks at a whole group, only so many of its instances are followed, while they are worth this much of
 # what the best of the others was.
 FOLLOWED, FADING = 48, 0.5
-# Where N+1 refuses move after move, the search ends after so many of an instance's and of a group's.
-MOST_OF_AN_INSTANCE, MOST_OF_A_GROUP = 4, 120
+# Where N+1 refuses move after move, the search ends after so many of an instance's kind, and of a group's.
+MOST_OF_A_KIND, MOST_OF_A_GROUP = 3, 120
 
 
 class Lead(Struct, frozen=True):
     """What is known of a group from the steps before."""
 
+    everyone: Rosters
+    followed: Rosters
+    floor: float = inf
     # Of its latest move. The group with the most goes next, so that a budget is spent where it gains most.
     worth: float = inf
-    followed: frozenset[str] = frozenset()
-    floor: float = inf
 
 
 def balance(state: State, options: Options, bounds: Bounds, watch: Watch = iter) -> MovePlan:
@@ -52,56 +54,65 @@ def balance(state: State, options: Options, bounds: Bounds, watch: Watch = iter)
 
 
 def lower_score(draft: Draft) -> Iterator[Draft]:
-    leads: dict[str, Lead] = dict.fromkeys(draft.groups, Lead()) | (draft.notes or {})
+    leads: dict[str, Lead] = dict(draft.notes or {}) or {
+        group: Lead(rosters_of(draft, instances_in(draft, group), _rate), {}) for group in draft.groups
+    }
     for group in sorted(leads, key=lambda name: -leads[name].worth) if within_budget(draft, 1, 0) else ():
         for lead, lawful in _moves_in(draft, group, leads[group]):
-            yield replace(taking(draft, lawful, "score"), notes=leads | {group: lead}, urgent=lawful.stranded < 0)
-        leads[group] = Lead(worth=0)
+            after = taking(draft, lawful, "score")
+            moved = replace(lead, everyone=after_move(lead.everyone, after), followed=after_move(lead.followed, after))
+            yield replace(after, notes=leads | {group: moved}, urgent=lawful.stranded < 0)
+        leads[group] = Lead(leads[group].everyone, {}, worth=0)
 
 
-def _worth(gain: float, traffic_mib: int) -> float:
-    return gain / pow(traffic_mib + OVERHEAD_MIB, THRIFT)
+def _rate(traffic_mib: int) -> float:
+    return pow(traffic_mib + OVERHEAD_MIB, -THRIFT)
 
 
 def _moves_in(draft: Draft, group: str, lead: Lead) -> Iterator[tuple[Lead, LawfulMove]]:
-    followed = [draft.state.cluster.instances[name] for name in lead.followed]
-    yield from _best_of(draft, group, followed, lead)
-    yield from _best_of(draft, group, instances_in(draft, group), None)
+    """Those of the instances that are followed, while they are worth it; then, after a new look, everyone's."""
+    score, looked_at = group_score(draft.state, group), set[str]()
 
+    def moves_of(instance: Instance, kind: MoveKind) -> Iterator[tuple[float, LawfulMove]]:
+        looked_at.add(instance.name)
+        return _moves_of(draft, score, instance, kind)
 
-def _best_of(
-    draft: Draft, group: str, instances: Sequence[Instance], lead: Lead | None
-) -> Iterator[tuple[Lead, LawfulMove]]:
-    """Without a `lead`, these are all of the group's instances."""
-    promising = prospects(draft, group, instances, _worth, LEAST_GAIN) if instances else []
-    moves_of, passed_over = partial(_moves_of, draft, group_score(draft.state, group)), set[str]()
-    for worth, lawful in islice(best_first(promising, moves_of), MOST_OF_A_GROUP):
-        if lead and worth < lead.floor:
-            return
-        # Those that promised more than this move is worth could not keep their promise.
-        name = lawful.mover.instance.name
-        hopeful = [
-            each
-            for each in promising
-            if each.instance.name == name or (each.worth <= worth and each.instance.name not in passed_over)
-        ]
-        floor = lead.floor if lead else FADING * hopeful[FOLLOWED].worth if len(hopeful) > FOLLOWED else inf
-        yield Lead(worth, frozenset(each.instance.name for each in hopeful[:FOLLOWED] if floor < inf), floor), lawful
-        passed_over.add(name)
+    def going_on(lead: Lead, worth: float, lawful: LawfulMove) -> tuple[Lead, LawfulMove]:
+        """Whoever promised more than this move is worth could not keep the promise, and is followed no further."""
+        names = {each.name for roster in lead.followed.values() for each in roster.instances}
+        failed = (looked_at - {lawful.mover.instance.name}) & names
+        return replace(
+            lead, followed=only(lead.followed, names - failed) if failed else lead.followed, worth=worth
+        ), lawful
 
-
-def _moves_of(draft: Draft, score: float, instance: Instance) -> Iterator[tuple[float, LawfulMove]]:
-    def best(forced: bool) -> list[LawfulMove]:
-        moves = lawful_moves(draft, instance, lambda move, traffic: -_worth(score - move.score, traffic), forced=forced)
-        gaining = (
-            each for each in takewhile(lambda each: each.score < score, moves) if score - each.score >= LEAST_GAIN
+    hopeful = takewhile(lambda each: each.worth >= lead.floor, prospects(draft, group, lead.followed, LEAST_GAIN))
+    for worth, lawful in islice(best_first(hopeful, moves_of), MOST_OF_A_GROUP):
+        if worth < lead.floor:
+            break
+        yield going_on(lead, worth, lawful)
+    promising = list(prospects(draft, group, lead.everyone, LEAST_GAIN))
+    for worth, lawful in islice(best_first(iter(promising), moves_of), MOST_OF_A_GROUP):
+        fresh = unique(
+            (each for each in promising if each.instance.name not in looked_at), key=lambda each: each.instance.name
         )
-        return list(islice((each for each in gaining if each.shunned <= 0 or each.stranded < 0), MOST_OF_AN_INSTANCE))
+        leading = list(islice(fresh, FOLLOWED))
+        followed = only(lead.everyone, {each.instance.name for each in leading})
+        yield Lead(lead.everyone, followed, FADING * leading[-1].worth if leading else inf, worth), lawful
 
-    found = best(forced=False)
-    if not found and is_on_down_node(draft, instance):
-        found = [each for each in best(forced=True) if each.stranded < 0]
-    return ((_worth(score - each.score, each.traffic_mib), each) for each in found)
+
+def _moves_of(draft: Draft, score: float, instance: Instance, kind: MoveKind) -> Iterator[tuple[float, LawfulMove]]:
+    def by_score(move: ScoredMove, _: int) -> float:
+        return move.score
+
+    # Nothing yields while there is another way off a node that is down.
+    forced = is_on_down_node(draft, instance) and not any(
+        each.stranded < 0 for each in lawful_moves(draft, instance, by_score)
+    )
+    gaining = takewhile(
+        lambda each: score - each.score >= LEAST_GAIN, lawful_moves(draft, instance, by_score, [kind], forced)
+    )
+    welcome = (each for each in gaining if each.stranded < 0 or (each.shunned <= 0 and not forced))
+    return (((score - each.score) * _rate(each.traffic_mib), each) for each in islice(welcome, MOST_OF_A_KIND))
 
 
 def _obstacle(draft: Draft, group: str) -> Obstacle | None:

@@ -6,9 +6,9 @@ from msgspec import Struct
 from returns.curry import partial
 
 from htools.model.instance import Instance
-from htools.moves.every import DRBD_KINDS, ScoredMove
+from htools.model.values import replace
 from htools.moves.routes import MoveKind
-from htools.plans.gains import best_first, instances_in, prospects
+from htools.plans.gains import Rosters, after_move, best_first, instances_in, prospects, rosters_of
 from htools.plans.lawful import LawfulMove, is_on_down_node, lawful_moves, taking
 from htools.plans.search import Draft, group_score, within_budget
 
@@ -30,16 +30,24 @@ class HbalFlags(Struct, frozen=True, kw_only=True):
 def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
     """For one group, and with no N+1 check in the draft's options."""
     (group,) = draft.groups
-    score = group_score(draft.state, group)
+    score = draft.moves[-1].score if draft.moves else group_score(draft.state, group)
     if score <= flags.min_score or not within_budget(draft, 1, 0):
         return
     least_gain = max(10**-DIGITS, 0 if score > flags.min_gain_limit else flags.min_gain)
-    instances = [each for each in instances_in(draft, group) if _is_in_question(flags, draft, each)]
-    promising = prospects(draft, group, instances, lambda gain, _: gain, least_gain)
+    # Which instances are in question, and which moves they have, changes only as they leave nodes that are down.
+    is_settled = draft.notes is not None and not is_on_down_node(draft, draft.moves[-1].move.instance)
+    rosters = after_move(draft.notes, draft) if is_settled else _rosters(flags, draft, group)
+    promising = prospects(draft, group, rosters, least_gain)
     for _, lawful in best_first(promising, partial(_moves_of, flags, draft, score, least_gain)):
         after = taking(draft, lawful, "score")
         if after.moves[-1].score < score - 10**-DIGITS:
-            yield after
+            yield replace(after, notes=rosters)
+
+
+def _rosters(flags: HbalFlags, draft: Draft, group: str) -> Rosters:
+    instances = [each for each in instances_in(draft, group) if _is_in_question(flags, draft, each)]
+    kinds = {kind for each in instances for kind in _kinds(flags, draft, each)}
+    return rosters_of(draft, instances, lambda _: 1, kinds)
 
 
 def _is_in_question(flags: HbalFlags, draft: Draft, instance: Instance) -> bool:
@@ -48,22 +56,17 @@ def _is_in_question(flags: HbalFlags, draft: Draft, instance: Instance) -> bool:
 
 
 def _moves_of(
-    flags: HbalFlags, draft: Draft, score: float, least_gain: float, instance: Instance
+    flags: HbalFlags, draft: Draft, score: float, least_gain: float, instance: Instance, kind: MoveKind
 ) -> Iterator[tuple[float, LawfulMove]]:
-    position = draft.state.columns.layout.position
-
-    def in_ganetis_order(move: ScoredMove, _: int) -> tuple[float, int, int]:
-        target = max((position[node] for node in move.nodes if node not in instance.nodes), default=-1)
-        return round(move.score, DIGITS), target, ("m", *DRBD_KINDS).index(move.kind)
-
-    for lawful in lawful_moves(draft, instance, in_ganetis_order, _kinds(flags, draft, instance), forced=True):
+    kinds = [kind] if kind in _kinds(flags, draft, instance) else []
+    for lawful in lawful_moves(draft, instance, lambda move, _: round(move.score, DIGITS), kinds, forced=True):
         if score - lawful.score < least_gain:
             return
         if lawful.shunned <= 0 or lawful.stranded < 0:
             yield score - round(lawful.score, DIGITS), lawful
 
 
-def _kinds(flags: HbalFlags, draft: Draft, instance: Instance) -> tuple[MoveKind, ...] | None:
+def _kinds(flags: HbalFlags, draft: Draft, instance: Instance) -> tuple[MoveKind, ...]:
     if not flags.restricted_migration:
-        return None
+        return draft.bounds.kinds
     return ("m", "f", "r") if draft.state.cluster.nodes[instance.nodes[0]].usable else ("m", "f", "r", "rf", "fr")

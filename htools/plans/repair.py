@@ -1,17 +1,16 @@
 """No violation that moves can mend, by moving the fewest instances."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from returns.curry import partial
-from toolz import groupby, unique
+from toolz import concat, groupby, unique
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.kernel.totals import could_ever_hold
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import in_order
 from htools.model.instance import Instance, largest_first
 from htools.model.options import restrictions_on
 from htools.model.restriction import ROLES, open_nodes
@@ -20,13 +19,11 @@ from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.moves.routes import MoveKind
 from htools.plans.clearing import Want, clearings, refuges_for
+from htools.plans.damage import Inspect, on_nodes, relief_from
 from htools.plans.lawful import LawfulMove, kinds_open_to, lawful_moves, taking
 from htools.plans.plan import MakesWay
 from htools.plans.search import Draft, Watch, search, within_budget
-from htools.violations import exceeded_limits, fatal_failures, shared_exclusion_tags
-
-# What a feature finds wrong with nodes, beyond its rules.
-Inspect: TypeAlias = Callable[[Cluster], Iterable[Violation]]
+from htools.violations import fatal_failures
 
 MIGRATIONS: tuple[MoveKind, ...] = ("m", "f")
 # For one violation: the instances that are tried, the targets for each kind of move, and the moves to clear a node.
@@ -106,7 +103,7 @@ def _urgent_tasks(inspect: Inspect, draft: Draft) -> Iterator[Task]:
     )
     yield from map(Task, offline)
     broken = (violation for rule in draft.options.rules for violation in violations_of(rule, state))
-    for violation in chain(broken, _on_nodes(inspect, state)):
+    for violation in chain(broken, on_nodes(inspect, state)):
         if any(state.cluster.nodes[node].group in draft.groups for node in violation.nodes):
             yield Task(violation)
 
@@ -118,17 +115,12 @@ def _fatal_tasks(draft: Draft) -> Iterator[Task]:
             yield from map(Task, islice(fatal_failures(columns, group), MOST_FATAL_TRIED))
 
 
-def _on_nodes(inspect: Inspect, state: State) -> Iterator[Violation]:
-    return chain(shared_exclusion_tags(state.columns), exceeded_limits(state.columns), inspect(state.cluster))
-
-
 def mendings(inspect: Inspect, draft: Draft, task: Task) -> Iterator[Draft]:
     """The ways to lessen one violation: by one move; after clearing a node; and, off an offline node, by force."""
     violation, rows = task.violation, draft.state.columns.rows
     movable = (each for each in suspects(draft, violation) if kinds_open_to(draft, each))
-    instances = list(
-        islice(unique(movable, key=lambda each: (rows.shape_of(each), each.tags, each.nodes)), MOST_SUSPECTS)
-    )
+    unlike = unique(movable, key=lambda each: (rows.shape_of(each), each.tags, each.nodes))
+    instances = list(islice(unlike, MOST_SUSPECTS))
     direct = _by_one_move(inspect, draft, task, instances, forced=False)
     yield from direct
     is_urgent = violation.kind == "offline"
@@ -144,28 +136,18 @@ def _by_one_move(
 ) -> list[Draft]:
     """Those that mend the most first; then those of instances that have moved already; then the cheapest."""
     violation, moved = task.violation, {each.move.instance.name for each in draft.moves}
-    before, ranked = _damage(inspect, draft, violation), []
+    relief_in, ranked = relief_from(inspect, draft, violation, instances, forced), []
     for instance in instances:
         moves = lawful_moves(draft, instance, lambda move, _: move.score, task.kinds, forced)
-        for alike in groupby(
-            lambda each: (each.kind, each.breaches, each.shunned, each.stranded),
-            filter(partial(_may_help, violation), moves),
-        ).values():
-            for lawful in alike[:MOST_TARGETS]:
-                after = taking(draft, lawful, violation)
-                relief = _relief(before, _damage(inspect, after, violation), violation, forced)
-                if relief is None:
-                    continue
+        helpful = filter(partial(_may_help, violation), moves)
+        by_effect = groupby(lambda each: (each.kind, each.breaches, each.shunned, each.stranded), helpful)
+        for lawful in concat(alike[:MOST_TARGETS] for alike in by_effect.values()):
+            after = taking(draft, lawful, violation)
+            if (relief := relief_in(after)) is not None:
                 relief -= lawful.breaches + lawful.stranded * (violation.kind == "offline")
-                rank = (
-                    -round(relief, 6),
-                    instance.name not in moved,
-                    lawful.shunned > 0,
-                    lawful.traffic_mib,
-                    lawful.score,
-                )
-                ranked.append((rank, after))
-    return [after for _, after in sorted(ranked, key=lambda each: each[0])]
+                cost = instance.name not in moved, lawful.shunned > 0, lawful.traffic_mib, lawful.score
+                ranked.append((-round(relief, 6), cost, after))
+    return [after for *_, after in sorted(ranked, key=lambda each: each[:2])]
 
 
 def _may_help(violation: Violation, lawful: LawfulMove) -> bool:
@@ -178,42 +160,15 @@ def _is_of_a_rule(violation: Violation) -> bool:
     return bool(violation.instances and violation.reason)
 
 
-def _key(violation: Violation) -> tuple[object, ...]:
-    if violation.kind in ("n+1", "lone-node"):
-        return ("n+1",)
-    return violation.kind, violation.nodes, violation.tag, *(miss.nearest.rule for miss in violation.misses)
-
-
-def _damage(inspect: Inspect, draft: Draft, violation: Violation) -> Counter[tuple[object, ...]]:
-    """How much is wrong with the nodes. N+1 is slow to judge, and counts only where it is the violation in hand."""
-    state, group = draft.state, group_of(draft.state, violation)
-    fatal = fatal_failures(state.columns, group) if group and _key(violation) == ("n+1",) else ()
-    damage: Counter[tuple[object, ...]] = Counter()
-    for each in chain(_on_nodes(inspect, state), fatal):
-        # A node that has exactly its reserve is short of it.
-        damage[_key(each)] += int(each.size) + (each.kind == "reserve")
-    return damage
-
-
-def _relief(
-    before: Counter[tuple[object, ...]], after: Counter[tuple[object, ...]], violation: Violation, forced: bool
-) -> float | None:
-    """In whole violations. None if the one in hand is no better, or if another is worse."""
-    mended, worse = before - after, after - before
-    if (worse and not forced) or (_key(violation) in before and _key(violation) not in mended):
-        return None
-    return sum(amount / before[key] for key, amount in mended.items()) - len(worse)
-
-
 def _after_clearing(inspect: Inspect, draft: Draft, task: Task, instances: Sequence[Instance]) -> Iterator[Draft]:
     violation = task.violation
-    wants, before = list(_wants(draft, violation, instances)), _damage(inspect, draft, violation)
+    wants, relief_in = list(_wants(draft, violation, instances)), relief_from(inspect, draft, violation, (), False)
     spared = frozenset(violation.nodes if violation.kind == "n+1" else ())
     every = (found for count in range(1, MOST_CLEARED + 1) for found in clearings(draft, wants, count, spared))
     for want, cleared in islice(filter(None, islice(every, EFFORT)), MOST_SUSPECTS):
         if not want.refuge:
             yield from _by_one_move(inspect, cleared, task, [want.instance], forced=False)
-        elif _relief(before, _damage(inspect, cleared, violation), violation, forced=False):
+        elif relief_in(cleared):
             yield cleared
 
 

@@ -1,26 +1,24 @@
 """What holds of every plan, on clusters with rules, sets and nodes that are down."""
 
 from collections import Counter
-from itertools import repeat
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from htools.kernel.estimate import PRIMARY, SECONDARY, TARGET, best_gains
-from htools.kernel.score import baseline_of, scope_of
 from htools.kernel.state import move_instance, rebuilt, state_of
 from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.requests import MultiAllocate
 from htools.model.values import replace
-from htools.moves.every import kinds_for
 from htools.moves.routes import stops
 from htools.planning.answer import allocator_for, answer
 from htools.planning.check import findings_in
 from htools.planning.moving import balance_plan, hbal_plan, repair_plan, room_plan
+from htools.plans.gains import prospects, rosters_of
 from htools.plans.hbal import HbalFlags
+from htools.plans.lawful import lawful_moves
 from htools.plans.plan import Bounds
-from htools.plans.search import group_score
+from htools.plans.search import first_draft, group_score
 from tests.allocation.test_properties import as_values
 from tests.clusters import Dice
 from tests.rules.tagging import TagDice
@@ -31,17 +29,13 @@ seeds = st.integers(0, 10**6)
 @settings(max_examples=40)
 @given(seeds)
 def test_the_estimate_never_promises_less_than_a_move_gains(seed):
-    state = state_of(Dice(seed).cluster(most_groups=1))
-    columns, before = state.columns, group_score(state, "a")
-    baseline, targets = baseline_of(columns, scope_of(columns, "a")), columns.layout.usable_members["a"]
-    for instance in [each for each in in_order(state.cluster.instances) if targets and kinds_for(each)][:3]:
-        kinds, start = kinds_for(instance), (PRIMARY, SECONDARY)[: instance.node_count]
-        endings = [stops(kind, start, repeat(TARGET))[-1] for kind in kinds]
-        (promises,) = best_gains(columns, baseline, [instance], endings, targets)
-        for kind, promise in zip(kinds, promises, strict=True):
-            for target in set(targets) - set(instance.nodes):
-                after = move_instance(state, instance, stops(kind, instance.nodes, repeat(target))[-1])
-                assert before - group_score(after, "a") <= promise + 1e-7
+    draft = first_draft(state_of(Dice(seed).cluster(most_groups=1)), Options(check_n1=False), Bounds())
+    before, instances = group_score(draft.state, "a"), in_order(draft.state.cluster.instances)
+    found = prospects(draft, "a", rosters_of(draft, instances, lambda _: 1), least_gain=-1000)
+    promises = {(each.instance.name, each.kind): each.worth for each in found}
+    for instance in instances[:6]:
+        for lawful in lawful_moves(draft, instance, lambda *_: 0, forced=True):
+            assert before - lawful.score <= promises[instance.name, lawful.kind]
 
 
 def sizes(allocator, state):

@@ -1,0 +1,58 @@
+"""How much is wrong with the nodes, and how much of it a move mends."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import TypeAlias
+
+from htools.kernel.exclusion import exclusion_tags
+from htools.kernel.state import State
+from htools.model.cluster import Cluster
+from htools.model.instance import Instance
+from htools.model.violation import Violation
+from htools.plans.search import Draft
+from htools.violations import exceeded_limits, fatal_failures, shared_exclusion_tags
+
+# What a feature finds wrong with nodes, beyond its rules.
+Inspect: TypeAlias = Callable[[Cluster], Iterable[Violation]]
+Key: TypeAlias = tuple[object, ...]
+
+# A group's fatal failures count as one, since a move that helps with one may shift the trouble to another.
+FATAL: Key = ("n+1",)
+
+
+def on_nodes(inspect: Inspect, state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
+    return chain(shared_exclusion_tags(state.columns, tags), exceeded_limits(state.columns), inspect(state.cluster))
+
+
+def relief_from(
+    inspect: Inspect, draft: Draft, violation: Violation, movers: Sequence[Instance], forced: bool
+) -> Callable[[Draft], float | None]:
+    """What a later draft has mended, in whole violations. None if `violation` is no better, or another is worse."""
+    layout, in_hand = draft.state.columns.layout, _key(violation)
+    tags = {tag for each in movers for tag in exclusion_tags(layout, each)}
+
+    def damage(state: State) -> Counter[Key]:
+        # N+1 is slow to judge, and counts only where it is the violation in hand.
+        fatal = fatal_failures(state.columns, state.cluster.nodes[violation.nodes[0]].group) if in_hand == FATAL else ()
+        sizes: Counter[Key] = Counter()
+        for each in chain(on_nodes(inspect, state, tags), fatal):
+            # A node that has exactly its reserve is short of it.
+            sizes[_key(each)] += int(each.size) + (each.kind == "reserve")
+        return sizes
+
+    def relief(later: Draft) -> float | None:
+        after = damage(later.state)
+        mended, worse = before - after, after - before
+        if (worse and not forced) or (in_hand in before and in_hand not in mended):
+            return None
+        return sum(amount / before[key] for key, amount in mended.items()) - len(worse)
+
+    before = damage(draft.state)
+    return relief
+
+
+def _key(violation: Violation) -> Key:
+    if violation.kind in ("n+1", "lone-node"):
+        return FATAL
+    return violation.kind, violation.nodes, violation.tag, *(miss.nearest.rule for miss in violation.misses)
