@@ -12,7 +12,6 @@ from htools.cli.shell import check_page_path, fail, misused, or_fail, read_input
 from htools.formats.capacity.words import SIZE_KEYS, read_weighted_size
 from htools.formats.plans.asking import confined, requests_for
 from htools.formats.plans.goals import room_report
-from htools.live.request_order import in_request_order
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate, MultiAllocate
 from htools.planning.admission import allocations_in
@@ -41,21 +40,15 @@ def main(argv: list[str]) -> int:
         with watching() as watch:
             plan = room_plan(allocator, bounds, requests, watch)
             report = room_report(allocator, plan, bounds, requests, inspections)
-        return show_and_apply(args, plan, report, "make-room", MultiAllocate(requests), as_hail_will_see)
+        return show_and_apply(args, plan, report, "make-room", MultiAllocate(requests))
 
 
 def sized(args: argparse.Namespace) -> tuple[Cluster, tuple[Allocate, ...]]:
     weighted = [or_fail(read_weighted_size(text)) for text in args.size]
     if any(weight != "1" for _, weight in weighted):
         misused("--size: make-room takes no weight; give --size once for each instance")
-    cluster = as_hail_will_see(args)
-    return cluster, or_fail(requests_for(cluster, [size for size, _ in weighted]))
-
-
-def as_hail_will_see(args: argparse.Namespace) -> Cluster:
-    """The room that is made is often so tight that the order of the instances decides whether it counts as N+1."""
     cluster = cluster_from(args)
-    return cluster if args.luxi is None else or_fail(in_request_order(args.luxi, cluster))
+    return cluster, or_fail(requests_for(cluster, [size for size, _ in weighted]))
 
 
 def requested(args: argparse.Namespace) -> tuple[Cluster, tuple[Allocate, ...]]:

@@ -150,7 +150,8 @@ def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result
             for order, each in enumerate(_records("node", NodeRecord, node_reply))
         ]
         placed = (each for each in _records("instance", InstanceRecord, instance_reply) if each.primary)
-        instances = [_instance(each, order) for order, each in enumerate(placed)]
+        # A query lists them by name, but an allocator's request by UUID, and the greedy N+1 check goes by the order.
+        instances = [_instance(each, order) for order, each in enumerate(sorted(placed, key=lambda each: each.uuid))]
     except UnreadableError as error:
         return Failure(BadInput(str(error)))
     named = tuple(Network(each.name, each.uuid) for each in networks)

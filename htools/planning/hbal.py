@@ -1,5 +1,6 @@
 """What hbal is asked, and what it says of a group before it moves anything."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -115,3 +116,13 @@ def _optimum(node_memories_mib: Sequence[int], mirrored_mib: int) -> float:
     total = sum(node_memories_mib)
     left = total - max(node_memories_mib, default=0)
     return RESERVED_TOTAL * (mirrored_mib / left - mirrored_mib / total) if left > 0 else 0.0
+
+
+def in_order_of_names(cluster: Cluster) -> Cluster:
+    """As the master lists instances to Ganeti's hbal, with inst2 before inst10. The order settles ties."""
+
+    def by_number(instance: Instance) -> list[str | int]:
+        return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", instance.name))]
+
+    listed = sorted(cluster.instances.values(), key=by_number)
+    return replace(cluster, instances=by_name(replace(each, order=at) for at, each in enumerate(listed)))

@@ -50,6 +50,9 @@ def kinds_open_to(draft: Draft, instance: Instance) -> list[MoveKind]:
         kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
     elif instance.name in draft.restarted:
         kinds = [kind for kind in kinds if kind == "r"]
+    elif instance.status == "ERROR_down":
+        # A failover starts an instance that has crashed, and a second would reboot it.
+        kinds = [kind for kind in kinds if kind != "frf"]
     if draft.bounds.max_traffic_mib is None:
         return kinds
     return [kind for kind in kinds if within_budget(draft, 0, traffic_by_kind(draft, instance)[kind])]

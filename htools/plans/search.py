@@ -30,7 +30,7 @@ class Draft(Struct, frozen=True):
     fatal: PMap[str, int]
     moves: tuple[PlannedMove, ...] = ()
     traffic_mib: int = 0
-    # The instances that the plan has restarted, off a dead node.
+    # The instances that a failover in the plan starts: off a dead node, or after a crash.
     restarted: frozenset[str] = frozenset()
     # Its latest moves are so urgent that they may cost N+1.
     urgent: bool = False
@@ -81,15 +81,11 @@ def within_budget(draft: Draft, more_moves: int, more_traffic_mib: int) -> bool:
 
 def with_move(draft: Draft, move: Move, kind: MoveKind, purpose: Purpose) -> Draft:
     instance, restarted = move.instance, draft.restarted
-    if (
-        move.nodes[0] != instance.nodes[0]
-        and is_cut_off(draft.state.cluster, instance)
-        and instance.status not in STOPPED
-    ):
+    was_down = is_cut_off(draft.state.cluster, instance) and instance.status not in STOPPED
+    if move.nodes[0] != instance.nodes[0] and (was_down or instance.status == "ERROR_down"):
         restarted |= {instance.name}
-        after = move_instance(draft.state, replace(instance, status="running"), move.nodes)
-    else:
-        after = move_instance(draft.state, instance, move.nodes)
+        instance = replace(instance, status="running") if was_down else instance
+    after = move_instance(draft.state, instance, move.nodes)
     moves = (*draft.moves, PlannedMove(move, kind, purpose, group_score(after, move.group)))
     return replace(
         draft, state=after, moves=moves, traffic_mib=draft.traffic_mib + move.traffic_mib, restarted=restarted

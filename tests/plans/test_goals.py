@@ -142,3 +142,14 @@ def test_room_for_two_at_once_and_for_a_mirrored_one():
     mirrored = room_plan(ready(site), Bounds(), [new(vm("db", 44))])
     assert (two.success, len(two.moves), mirrored.success, len(mirrored.moves)) == (True, 2, True, 2)
     assert two.after.cluster.instances.keys() == site.instances.keys()
+
+
+def test_an_instance_that_has_crashed_is_failed_over_once_at_most():
+    crashed = [vm(f"db{at}", on=["n1", "n2"], status="ERROR_down") for at in range(12)]
+    for plan_for in (balance_plan, as_hbal):
+        failed_over = [
+            line.split()[-1]
+            for line in commands(plan_for(ready(cluster(nodes(5), crashed)), Bounds()))
+            if "failover" in line
+        ]
+        assert len(failed_over) == len(set(failed_over)) > 0

@@ -13,7 +13,7 @@ from htools.model.cluster import Cluster
 from htools.model.values import BadInput
 from htools.model.words import listing
 from htools.planning.answer import Allocator
-from htools.planning.hbal import with_exclusion_prefixes, without_refuge_in_the_offlined
+from htools.planning.hbal import in_order_of_names, with_exclusion_prefixes, without_refuge_in_the_offlined
 from htools.planning.loads import with_stated_loads, without_loads
 from htools.planning.overrides import with_overrides
 
@@ -32,7 +32,8 @@ def cluster_at_source(args: argparse.Namespace) -> Cluster:
         files = {name: read_input(f"{args.rapi.removeprefix(SAVED_REPLIES)}/{name}") for name in FILES}
         return with_reservations_in_reach(args, or_fail(read_saved_rapi(files, args.static_kvm_node_memory)))
     path = args.ialloc_src if args.text_data is None else args.text_data
-    return cluster_from(argparse.Namespace(**vars(args), cluster=path))
+    cluster = cluster_from(argparse.Namespace(**vars(args), cluster=path))
+    return in_order_of_names(cluster) if path is None else cluster
 
 
 def with_loads(args: argparse.Namespace, cluster: Cluster) -> Cluster:

@@ -22,7 +22,6 @@ from htools.formats.plans.report import PlanReport
 from htools.formats.plans.text import plan_text
 from htools.live.executor import Executor, rebooted, unsent, wait_for_others
 from htools.live.jobs import lock_master
-from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.values import BadInput
 from htools.planning.answer import Allocator
@@ -63,7 +62,6 @@ def show_and_apply(
     report: PlanReport,
     command: str,
     request: Request | None = None,
-    read: Callable[[argparse.Namespace], Cluster] = cluster_from,
 ) -> int:
     """As `show`, and then what `add_apply_flags` asked for. JSON comes last, since it holds the account."""
     if not args.apply:
@@ -73,7 +71,7 @@ def show_and_apply(
     else:
         write_page(args, report)
         print(plan_text(report), file=sys.stderr)
-    account = apply_plan(args, plan, lambda now: inspector_from(now, read(now), request)[0], command)
+    account = apply_plan(args, plan, lambda now: inspector_from(now, cluster_from(now), request)[0], command)
     if args.json:
         print_json(asdict(report) | {"success": report.success and account.ending == "complete", "applied": account})
     return exit_status(account) or int(not report.success)
