@@ -1,4 +1,4 @@
-"""The door to the kernel for one group: its candidates as a grid, their limits, their order and their N+1 check."""
+"""One group's candidates as the kernel's grid: their limits, their order and their N+1 check."""
 
 from collections.abc import Iterator, Sequence
 

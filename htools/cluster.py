@@ -6,6 +6,7 @@ from returns.result import Failure, Result, Success
 from htools.candidates import closed_in, guard_for, open_candidates, ranked_candidates, try_limits
 from htools.kernel.n1.guard import first_survivor
 from htools.kernel.trial import Candidates, Trial, misses_of
+from htools.model.cluster import networks_lacking
 from htools.model.outcomes import GroupResult, NoFit, Placement
 from htools.model.restriction import ROLES, avoided_at
 from htools.search import GroupSearch
@@ -17,7 +18,7 @@ def try_alloc(within: GroupSearch) -> GroupResult:
 
 def connected(within: GroupSearch) -> Result[GroupSearch, NoFit]:
     search, group = within
-    if search.primary or all(network in group.networks for network in search.instance.networks):
+    if search.primary or not networks_lacking(group, search.instance.networks):
         return Success(within)
     return Failure(NoFit(group, "network"))
 

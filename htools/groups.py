@@ -6,6 +6,7 @@ from returns.pipeline import flow
 from returns.result import Failure, Result, Success
 
 from htools.cluster import try_alloc
+from htools.model.cluster import is_allocable
 from htools.model.outcomes import Allocation, GroupResult, Placement, Survey
 from htools.model.ranking import best_first
 from htools.search import GroupSearch, Search
@@ -47,8 +48,8 @@ def results_in(split: Split) -> tuple[GroupResult, ...]:
 
 
 def filter_results(survey: Survey) -> Shortlist:
-    """The groups that have a solution and may be used. Naming a group overrides its allocation policy."""
-    usable = [each for each in survey.placements if survey.named_group or each.group.alloc_policy != "unallocable"]
+    """The groups that have a solution and may be used."""
+    usable = [each for each in survey.placements if is_allocable(each.group, survey.named_group)]
     return Shortlist(survey, usable)
 
 

@@ -11,6 +11,7 @@ from htools.kernel.n1.guard import refusal_lasts
 from htools.kernel.outlook import least_changes
 from htools.kernel.score import score_of
 from htools.kernel.state import State
+from htools.model.cluster import is_allocable
 from htools.model.options import Carried, Options
 from htools.model.outcomes import Allocation, GroupResult, NoFit, Placement, Score, Survey
 from htools.model.ranking import POLICIES, compare
@@ -40,7 +41,7 @@ def try_promising(search: Search, groups: Sequence[GroupSearch]) -> tuple[GroupR
         if sign < 0:
             continue
         results[hope.group.name] = tried = try_alloc(GroupSearch(search, hope.group))
-        if isinstance(found := either(tried), Placement) and found.group.alloc_policy != "unallocable":
+        if isinstance(found := either(tried), Placement) and is_allocable(found.group):
             best = found if best is None or compare(found, best)[1] < 0 else best
     return tuple(results[each.group.name] for each in groups if each.group.name in results)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from htools.kernel.columns import has_exclusive_storage
 from htools.kernel.score import Baseline, baseline_of, scope_of
 from htools.kernel.state import State
-from htools.model.cluster import Group
+from htools.model.cluster import Group, is_allocable
 from htools.model.instance import Instance
 from htools.model.options import Options, restrictions_on
 from htools.model.requests import Allocate
@@ -49,7 +49,7 @@ def search_for(state: State, request: Allocate, options: Options, among: Sequenc
     groups = everywhere if request.group is None else [state.cluster.groups[request.group]]
     if options.equal_groups is not None:
         groups = [replace(group, alloc_policy="preferred") for group in options.equal_groups]
-    allocable = (group.name for group in groups if named or group.alloc_policy != "unallocable")
+    allocable = (group.name for group in groups if is_allocable(group, named))
     restrictions = restrictions_on(options, state, request.instance)
     if request.only_nodes is not None:
         reason = "not in the request's restrict-to-nodes"

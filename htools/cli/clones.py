@@ -91,7 +91,7 @@ def _warn(warnings: Iterable[str]) -> None:
 
 
 def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    # These bring in numpy, which a CIB does not need.
+    # For start-up time: these bring in numpy, which a CIB does not need.
     from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_from
     from htools.formats.services.reader import MAX_SPEC_MIB, read_services
     from htools.formats.services.report import services_json, services_text, services_warnings, services_wording

@@ -21,7 +21,7 @@ def other_cluster(args: argparse.Namespace) -> Cluster:
 
 
 def with_mond_loads(cluster: Cluster, xen: bool) -> Cluster:
-    from htools.live.mond import with_measured_loads  # an HTTP client is slow to import
+    from htools.live.mond import with_measured_loads  # for start-up: an HTTP client is slow to import
 
     measured = with_measured_loads(cluster, xen)
     if not is_successful(measured):

@@ -151,7 +151,7 @@ def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request 
     """What `add_allocator_flags` asked for. Give the request if there is one: it may be an emergency."""
     if ignores_reservations(args) or (args.reservations is None and not _may_meet_reservations(cluster, request)):
         return allocator_with(args, cluster, NO_HOOKS, request)
-    from htools.cli.reserved import load_hooks  # a cluster without reservations pays nothing for them
+    from htools.cli.reserved import load_hooks  # for start-up: most clusters have no reservations
 
     return allocator_with(args, cluster, load_hooks(args, cluster, request))
 

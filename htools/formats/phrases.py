@@ -3,7 +3,7 @@
 from math import isinf
 
 from htools.formats.rule_words import reason_text
-from htools.model.cluster import Cluster, Group, Node
+from htools.model.cluster import Cluster, Group, Node, networks_lacking
 from htools.model.instance import Instance
 from htools.model.policy import Measure
 from htools.model.refusals import NodeRefusal, Unit
@@ -107,7 +107,7 @@ def loss_clause(failed: Node, left_over: str) -> str:
 
 
 def missing_networks(group: Group, instance: Instance) -> str:
-    return f"network {listing(sorted(set(instance.networks) - set(group.networks)))}"
+    return f"network {listing(sorted(networks_lacking(group, instance.networks)))}"
 
 
 def restriction_clause(restriction: Restriction) -> str:

@@ -15,7 +15,7 @@ from htools.formats.phrases import (
     wanted,
 )
 from htools.formats.rule_words import reason_text
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, home_group, in_order, is_allocable
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, NodeRefusal
@@ -35,7 +35,7 @@ VERDICTS = {
 
 def why_refused(cluster: Cluster, survey: Survey) -> str:
     no_fits = survey.no_fits
-    tried = [each for each in no_fits if survey.named_group or each.group.alloc_policy != "unallocable"]
+    tried = [each for each in no_fits if is_allocable(each.group, survey.named_group)]
     closed = _merged([restriction for each in tried for restriction in each.closed])
     misses = [each.misses for each in tried if each.misses]
     where = f" in group {tried[0].group.name}" if survey.named_group and tried else ""
@@ -70,7 +70,7 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
         )
     causes = _limit_clauses(cluster, instance, [stuck.misses], "", bool(stuck.closed))
     causes += map(restriction_clause, _merged(stuck.closed))
-    group = cluster.nodes[instance.nodes[0]].group
+    group = home_group(cluster, instance)
     shortage = f"group {group} has too few other nodes that are usable and not being emptied{down_in(cluster, group)}"
     return _sentences(causes or [shortage])
 

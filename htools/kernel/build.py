@@ -92,7 +92,7 @@ def _location_faults(
     layout: Layout, instances: Sequence[Instance], primaries: Positions, secondaries: Positions
 ) -> Floats:
     faults = np.zeros(len(layout.names))
-    if not (layout.location_ids or layout.scheme.desired_location):
+    if not layout.has_locations:
         return faults
     present = (at for at, instance in enumerate(instances) if not instance.forthcoming)
     kinds = groupby(lambda at: (desired_locations(layout, instances[at]), len(instances[at].nodes) > 1), present)

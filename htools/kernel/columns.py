@@ -12,7 +12,7 @@ from htools.kernel.hardware import Hardware
 from htools.kernel.layout import Layout, location_faults
 from htools.kernel.mirrors import Mirrors, mirrored_amounts, reserved_memory, reserved_once_grown, with_change
 from htools.kernel.rows import Rows, footprint
-from htools.model.instance import Instance, is_rebuilt, must_leave
+from htools.model.instance import Instance, is_displaced, is_rebuilt, must_leave
 from htools.model.policy import Policy, policy_breach
 from htools.model.resources import Resource
 from htools.model.restriction import ROLES
@@ -49,10 +49,13 @@ class Columns(Struct, frozen=True, dict=True):
         return float((self.free[self.rows.memory] - self.reserved_memory).min(initial=np.inf))
 
 
-def short_of_reserve(columns: Columns) -> Mask:
+def fails_reserve(free_memory: Floats, reserved: Floats) -> Mask:
     """Ganeti's N+1 flag: the nodes that could not take over from one of their peers."""
-    short: Mask = columns.free[columns.rows.memory] <= columns.reserved_memory
-    return short
+    return free_memory <= reserved
+
+
+def short_of_reserve(columns: Columns) -> Mask:
+    return fails_reserve(columns.free[columns.rows.memory], columns.reserved_memory)
 
 
 def free_when_all_run(columns: Columns, resource: Resource) -> Floats:
@@ -112,13 +115,13 @@ def _changed(
         )
 
     faults = columns.location_faults
-    if (layout.location_ids or layout.scheme.desired_location) and not instance.forthcoming:
+    if layout.has_locations and not instance.forthcoming:
         mirror = np.array(secondary) if secondary else None
         added = location_faults(layout, desired_locations(layout, instance), np.array([primary]), mirror)
         faults = _added(faults, primary, sign * added[0])
 
     largest, misfits = columns.largest_displaced, columns.misfits
-    if instance.template != "drbd" and must_leave(instance):
+    if is_displaced(instance):
         largest = _with_largest(columns, primary, exclusive, (instance,) if sign > 0 else primaries, afresh=sign < 0)
         if is_misfit(instance, layout.group_of[primary].policy, exclusive):
             misfits = _added(misfits, primary, sign)

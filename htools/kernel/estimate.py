@@ -11,10 +11,10 @@ import numpy as np
 from toolz import groupby
 
 from htools.kernel.arrays import Floats, Mask, Positions
-from htools.kernel.columns import Columns, desired_locations, short_of_reserve
+from htools.kernel.columns import Columns, desired_locations, fails_reserve, short_of_reserve
 from htools.kernel.exclusion import exclusion_tags, without_holder
 from htools.kernel.layout import location_faults, positions
-from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, pairs_of
+from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, next_largest_reserve
 from htools.kernel.roster import PRIMARY, SECONDARY, TARGET, Ending, Roster, part_of
 from htools.kernel.rows import INSTANCES
 from htools.kernel.score import (
@@ -145,7 +145,7 @@ def _penalties(
         total = present * (OFFLINE_PRIMARY * scope.down[hosts[0]] + copies)
     if excluded is not None:
         total = total + excluded[np.arange(len(excluded))[:, None], hosts[0]]
-    if layout.location_ids or layout.scheme.desired_location:
+    if layout.has_locations:
         primaries, *secondaries = np.broadcast_arrays(*hosts, present)[:-1]
         faults, instances = np.zeros(primaries.shape), movers.roster.instances
         for desired, alike in groupby(lambda at: desired_locations(layout, instances[at]), range(len(present))).items():
@@ -158,10 +158,7 @@ def _penalties(
 def _reserve_without(columns: Columns, movers: Movers) -> Floats:
     """The reserve of each instance's secondary, if it did not have that instance."""
     (primaries, secondaries, _), reserved = movers.places, columns.reserved_memory
-    _, holders, amounts = pairs_of(columns.mirrors)
-    is_most = amounts[STANDBY_MEMORY] == reserved[holders]
-    runner_up = np.where(np.bincount(holders, is_most, len(reserved)) > 1, reserved, 0)
-    np.maximum.at(runner_up, holders[~is_most], amounts[STANDBY_MEMORY, ~is_most])
+    runner_up = next_largest_reserve(columns.mirrors, reserved)
     own, whole = mirrored(columns.mirrors, STANDBY_MEMORY, primaries, secondaries), reserved[secondaries]
     return np.where(own == whole, np.maximum(own - movers.roster.standby_memory, runner_up[secondaries]), whole)
 
@@ -188,5 +185,5 @@ def _reserve_change(
         hosted = columns.used[INSTANCES][places[at]] * counted[places[at]]
         free = columns.free[memory][places[at]] - taken[memory] * ((at == ending[0]) - (at == PRIMARY))
         after = hosted + taken[INSTANCES] * counted[places[at]] * ((at in ending) - (at != TARGET))
-        change = change + SHORT_OF_RESERVE * (after * (free <= reserves[at]) - hosted * short[places[at]])
+        change = change + SHORT_OF_RESERVE * (after * fails_reserve(free, reserves[at]) - hosted * short[places[at]])
     return change

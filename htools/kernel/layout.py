@@ -28,6 +28,11 @@ class Layout(Struct, frozen=True):
     migration_row: Positions
     receivers: Mask
 
+    @property
+    def has_locations(self) -> bool:
+        """Without any, no placement has `location_faults`."""
+        return bool(self.location_ids or self.scheme.desired_location)
+
 
 def layout_of(cluster: Cluster, nodes: Sequence[Node]) -> Layout:
     scheme = tag_scheme(cluster.tags)

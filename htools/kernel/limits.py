@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Mask, Positions
-from htools.kernel.columns import Columns
+from htools.kernel.columns import Columns, fails_reserve
 from htools.kernel.exclusion import clashes_on_nodes, exclusion_tags
 from htools.kernel.layout import can_migrate
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored
@@ -71,7 +71,7 @@ def falls_short(resource: Resource, room: Any, need: Any) -> Any:
 
 def beyond_reserve(free_memory: Floats, reserved: Floats, kept: Floats) -> Floats:
     # A node that is already short of its reserve is not held to it.
-    return np.where(free_memory <= reserved, inf, free_memory - kept)
+    return np.where(fails_reserve(free_memory, reserved), inf, free_memory - kept)
 
 
 def room_checks(

@@ -73,15 +73,20 @@ def reserved_once_grown(reserved: Floats, mirrors: Mirrors, primary: int, second
     return frozen(grown)
 
 
+def next_largest_reserve(mirrors: Mirrors, reserved: Floats) -> Floats:
+    """What each node would keep free without the one primary for which it keeps the most."""
+    _, hosts, amounts = pairs_of(mirrors)
+    is_most = amounts[STANDBY_MEMORY] == reserved[hosts]
+    runner_up = np.where(np.bincount(hosts, is_most, len(reserved)) > 1, reserved, 0)
+    np.maximum.at(runner_up, hosts[~is_most], amounts[STANDBY_MEMORY, ~is_most])
+    return runner_up
+
+
 def reserved_for_others(mirrors: Mirrors, primaries: Positions, secondaries: Positions) -> Floats:
     """What each secondary would keep free, if it mirrored nothing for that primary."""
-    _, hosts, amounts = pairs_of(mirrors)
-    most, runner_up = reserved_memory(mirrors), np.zeros(mirrors.node_count)
-    is_most = amounts[STANDBY_MEMORY] == most[hosts]
-    np.maximum.at(runner_up, hosts, amounts[STANDBY_MEMORY] * ~is_most)
-    unrivalled = np.bincount(hosts[is_most], minlength=mirrors.node_count) == 1
-    decides = unrivalled[secondaries] & (mirrored(mirrors, STANDBY_MEMORY, primaries, secondaries) == most[secondaries])
-    return np.where(decides, runner_up[secondaries], most[secondaries])
+    most = reserved_memory(mirrors)
+    decides = mirrored(mirrors, STANDBY_MEMORY, primaries, secondaries) == most[secondaries]
+    return np.where(decides, next_largest_reserve(mirrors, most)[secondaries], most[secondaries])
 
 
 def with_change(mirrors: Mirrors, primary: int, secondary: int, change: Floats) -> Mirrors:

@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions, frozen
-from htools.model.instance import Instance, must_leave
+from htools.model.instance import Instance, is_displaced
 from htools.model.resources import BUILT_IN, MEMORY, Resource, taken_now
 from htools.model.restriction import Role
 
-# The last rows only count. A displaced instance is one that must find room on any other node if its own fails.
+# The last rows only count instances.
 INSTANCES, PRIMARIES, DISPLACED = -3, -2, -1
 
 _sizes = attrgetter(*(set(Instance.__struct_fields__) - {"name", "nodes", "tags", "networks", "order"}))
@@ -97,7 +97,7 @@ def by_shape(function: OfShape) -> OfShape:
 def footprint(rows: Rows, instance: Instance, role: Role, exclusive_storage: bool, /) -> Floats:
     """What `instance` adds to each row of a node."""
     primary, present = role == "primary", not instance.forthcoming
-    displaced = primary and must_leave(instance) and instance.template != "drbd"
+    displaced = primary and is_displaced(instance)
     amounts = [
         (each.takes(instance, exclusive_storage) if planned else taken_now(each, instance, exclusive_storage))
         if primary or each.mirrored

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Mask, Positions
-from htools.kernel.columns import Columns, desired_locations, short_of_reserve
+from htools.kernel.columns import Columns, desired_locations, fails_reserve, short_of_reserve
 from htools.kernel.exclusion import (
     clashes_in_locations,
     clashes_on_nodes,
@@ -82,6 +82,10 @@ def score_terms(columns: Columns, baseline: Baseline) -> dict[str, float]:
         "offline_instances": OFFLINE_INSTANCE * float(columns.used[INSTANCES] @ down),
         "offline_primaries": OFFLINE_PRIMARY * float(columns.used[PRIMARIES] @ down),
     }
+
+
+def terms_over(columns: Columns, scope: Scope) -> dict[str, float]:
+    return score_terms(columns, baseline_of(columns, scope))
 
 
 def score_of(columns: Columns, baseline: Baseline) -> float:
@@ -211,7 +215,7 @@ def _reserve_penalty(columns: Columns, scope: Scope, arrival: Arrival, reserved:
 
 
 def shortfall_penalty(instances: Floats, free_memory: Floats, reserved: Floats) -> Floats:
-    return SHORT_OF_RESERVE * instances * (free_memory <= reserved)
+    return SHORT_OF_RESERVE * instances * fails_reserve(free_memory, reserved)
 
 
 def exclusion_penalty(columns: Columns, scope: Scope, instance: Instance, nodes: Positions) -> Floats | float:

@@ -61,18 +61,18 @@ def census_of(cluster: Cluster, instances: Iterable[Instance]) -> Census:
         node_names=frozenset(node.name for node in nodes),
         nodes_in=_names_by_tag((node.group, node.name) for node in nodes),
         nodes_tagged=_names_by_tag((tag, node.name) for node in nodes for tag in node.tags),
-        bearers=pmap(_our_tags(filter(attrgetter("tags"), instances))),
+        bearers=pmap(_bearers_among(filter(attrgetter("tags"), instances))),
     )
 
 
 def with_bearers(bearers: Bearers, instances: Iterable[Instance], present: bool) -> Bearers:
-    for tag, names in _our_tags(instances).items():
+    for tag, names in _bearers_among(instances).items():
         left = bearers.get(tag, frozenset()) | names if present else bearers[tag] - names
         bearers = bearers.set(tag, left) if left else bearers.remove(tag)
     return bearers
 
 
-def _our_tags(instances: Iterable[Instance]) -> dict[str, frozenset[str]]:
+def _bearers_among(instances: Iterable[Instance]) -> dict[str, frozenset[str]]:
     return _names_by_tag((tag, each.name) for each in instances for tag in each.tags if tag.startswith("htools:"))
 
 

@@ -97,6 +97,20 @@ class Cluster(Struct, frozen=True, dict=True):
         return f"<Cluster: {len(self.groups)} groups, {len(self.nodes)} nodes, {len(self.instances)} instances>"
 
 
+def is_allocable(group: Group, named: bool = False) -> bool:
+    """Whether new instances may go there. Naming a group overrides its allocation policy."""
+    return named or group.alloc_policy != "unallocable"
+
+
+def networks_lacking(group: Group, networks: Iterable[str]) -> set[str]:
+    return set(networks).difference(group.networks)
+
+
+def home_group(cluster: Cluster, instance: Instance) -> str:
+    """An instance belongs to the group of its primary."""
+    return cluster.nodes[instance.nodes[0]].group
+
+
 def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
     """Whether its primary cannot be reached, so that nothing can be migrated or copied from there."""
     return cluster.nodes[instance.nodes[0]].dead or instance.status in ("ERROR_nodeoffline", "ERROR_nodedown")

@@ -97,6 +97,11 @@ def must_leave(instance: Instance) -> bool:
     return not (instance.forthcoming or instance.anchored)
 
 
+def is_displaced(instance: Instance) -> bool:
+    """Whether that new home may be any other node, since it has no secondary to fail over to."""
+    return instance.template != "drbd" and must_leave(instance)
+
+
 def is_rebuilt(instance: Instance) -> bool:
-    """Whether that means creating it anew, since its disks are lost with the node."""
+    """Whether leaving means creating it anew, since its disks are lost with the node."""
     return instance.template != "drbd" and instance.template not in SHARED_STORAGE

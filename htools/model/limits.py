@@ -34,6 +34,11 @@ def too_many(what: str, count: int, limit: int) -> str | None:
     return f"{count} {what} are more than the limit of {limit}" if count > limit else None
 
 
+def repeats(kind: str, names: Sequence[str]) -> Iterator[str]:
+    if len(set(names)) < len(names):
+        yield from (f"{kind} '{name}' occurs twice" for name, count in frequencies(names).items() if count > 1)
+
+
 def _faults(groups: Sequence[Group], nodes: Sequence[Node], instances: Sequence[Instance]) -> Iterator[str]:
     group_sizes = frequencies(node.group for node in nodes)
     sizes = [("nodes", len(nodes), MAX_NODES), ("instances", len(instances), MAX_INSTANCES)]
@@ -41,9 +46,7 @@ def _faults(groups: Sequence[Group], nodes: Sequence[Node], instances: Sequence[
     yield from filter(None, (too_many(*size) for size in sizes))
 
     for kind, members in (("group", groups), ("node", nodes), ("instance", instances)):
-        names = [member.name for member in members]
-        if len(set(names)) < len(names):
-            yield from (f"{kind} '{name}' occurs twice" for name, count in frequencies(names).items() if count > 1)
+        yield from repeats(kind, [member.name for member in members])
 
     for group in groups:
         for kind, ratio in (("vCPU", group.policy.vcpu_ratio), ("spindle", group.policy.spindle_ratio)):

@@ -1,4 +1,7 @@
-"""The one order among placements, which picks the winner and says why another lost."""
+"""The order among placements, which picks the winning group and says why another lost.
+
+Within a group `kernel.trial.ranked` sorts arrays of candidates by the same criteria, and the two must agree.
+"""
 
 from collections.abc import Iterable
 from functools import cmp_to_key

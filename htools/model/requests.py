@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from htools.model.cluster import Cluster, Group, in_order
+from htools.model.cluster import Cluster, Group, home_group, in_order, is_allocable
 from htools.model.instance import Instance
 
 EvacMode: TypeAlias = Literal["primary-only", "secondary-only", "all"]
@@ -47,7 +47,11 @@ Request: TypeAlias = Allocate | MultiAllocate | AllocateSecondary | Relocate | E
 
 
 def groups_open_to(cluster: Cluster, named: str | None) -> list[Group]:
-    """Naming a group overrides its allocation policy."""
     if named is not None:
         return [cluster.groups[named]]
-    return [group for group in in_order(cluster.groups) if group.alloc_policy != "unallocable"]
+    return [group for group in in_order(cluster.groups) if is_allocable(group)]
+
+
+def groups_wanted(cluster: Cluster, request: ChangeGroup) -> set[str]:
+    homes = {home_group(cluster, cluster.instances[name]) for name in request.instances}
+    return set(request.target_groups or cluster.groups) - homes

@@ -9,11 +9,11 @@ from returns.result import Result
 from htools.batch import in_best_order
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
-from htools.model.cluster import Group
+from htools.model.cluster import Group, home_group
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Move, Moves, Stuck, Survey
-from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate
+from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate, groups_wanted
 from htools.model.values import replace
 from htools.moves.routes import Route
 from htools.moves.single import best_move, mover_for, route_for
@@ -41,9 +41,7 @@ def change_group(state: State, request: ChangeGroup, options: Options) -> tuple[
 
 
 def target_groups(state: State, request: ChangeGroup) -> list[Group]:
-    cluster = state.cluster
-    sources = {cluster.nodes[cluster.instances[name].nodes[0]].group for name in request.instances}
-    wanted = set(request.target_groups or cluster.groups) - sources
+    wanted = groups_wanted(state.cluster, request)
     return [group for group in groups_with_nodes(state) if group.name in wanted]
 
 
@@ -55,14 +53,14 @@ def move_all(state: State, instances: Sequence[Instance], move_one: MoveOne) -> 
 def move_off(
     emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
 ) -> Result[Move, Stuck]:
-    group, targets = state.cluster.nodes[instance.nodes[0]].group, targets_for(emptied, state, instance)
+    group, targets = home_group(state.cluster, instance), targets_for(emptied, state, instance)
     mover = mover_for(state, instance, options)
     return route_for(state, instance, mode).bind(partial(best_move, mover, group, targets))
 
 
 def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> list[str]:
     """Within its group, the nodes that are not themselves being emptied."""
-    group = state.cluster.nodes[instance.nodes[0]].group
+    group = home_group(state.cluster, instance)
     return [name for name in usable_nodes(state.columns, group) if name not in emptied and name != instance.nodes[0]]
 
 

@@ -11,6 +11,7 @@ from htools.cluster import candidates_in, connected
 from htools.groups import split_cluster
 from htools.kernel.bounds.room import share_that_may_fit
 from htools.kernel.state import State
+from htools.model.cluster import is_allocable
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Batch, Survey
@@ -60,10 +61,12 @@ def _openings(
 ) -> Iterator[OpenPlaces]:
     search = search_for(state, request_for[instance.name], options)
     for within in split_cluster(search).groups:
-        policy = "preferred" if search.named_group else within.group.alloc_policy
-        for candidates in partition([connected(within).bind(candidates_in)])[0] if policy != "unallocable" else ():
+        if not is_allocable(within.group, search.named_group):
+            continue
+        last_resort = within.group.alloc_policy == "last_resort" and not search.named_group
+        for candidates in partition([connected(within).bind(candidates_in)])[0]:
             check_n1 = options.check_n1 and not search.dedicated
-            yield OpenPlaces(try_limits(within, candidates), search.restrictions, policy == "last_resort", check_n1)
+            yield OpenPlaces(try_limits(within, candidates), search.restrictions, last_resort, check_n1)
 
 
 def _is_hopeless(judge: Judge[Allocation, Survey], instances: Sequence[Instance]) -> bool:

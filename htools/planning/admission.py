@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from returns.result import Failure, Result, Success
 
-from htools.model.cluster import Cluster, Group, in_order
+from htools.model.cluster import Cluster, Group, home_group, in_order
 from htools.model.instance import MOVABLE, Instance
 from htools.model.outcomes import Denied
 from htools.model.requests import (
@@ -16,6 +16,7 @@ from htools.model.requests import (
     Relocate,
     Request,
     groups_open_to,
+    groups_wanted,
 )
 from htools.model.values import BadInput
 from htools.model.words import offer
@@ -40,10 +41,10 @@ def instances_in(cluster: Cluster, request: Request) -> list[Instance]:
 
 def groups_in_question(cluster: Cluster, request: Request) -> list[Group]:
     """The groups in which a request could put something."""
-    homes = {cluster.nodes[cluster.instances[name].nodes[0]].group for name in instances_moved_by(request)}
     if isinstance(request, ChangeGroup):
-        wanted = set(request.target_groups or cluster.groups) - homes
+        wanted = groups_wanted(cluster, request)
         return [group for group in groups_open_to(cluster, None) if group.name in wanted]
+    homes = {home_group(cluster, cluster.instances[name]) for name in instances_moved_by(request)}
     named = {allocation.group for allocation in allocations_in(request)}
     names = homes | {group.name for name in named for group in groups_open_to(cluster, name)}
     return [group for group in in_order(cluster.groups) if group.name in names]

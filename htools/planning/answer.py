@@ -1,4 +1,4 @@
-"""From a request to its answer. Every command that decides anything comes through here, so none can disagree."""
+"""From a request to its answer, for every command that has a request. Plans call `moves/` themselves."""
 
 from collections.abc import Sequence
 from typing import TypeAlias

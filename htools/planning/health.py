@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from htools.kernel.score import baseline_of, scope_of, score_terms
+from htools.kernel.score import scope_of, terms_over
 from htools.model.cluster import Cluster, in_order
 from htools.model.violation import SEVERITY, Severity, Violation
 from htools.planning.answer import Allocator
@@ -36,9 +36,7 @@ def health_of(allocator: Allocator, findings: Sequence[Violation], room: Mapping
         cluster=cluster,
         findings=findings,
         counts=zeros | Counter((each.kind, each.severity) for each in findings),
-        scores={
-            name: sum(score_terms(columns, baseline_of(columns, scope_of(columns, name))).values()) for name in groups
-        },
+        scores={name: sum(terms_over(columns, scope_of(columns, name)).values()) for name in groups},
         redundant={name: name not in exposed for name in groups if simulated},
         room=room,
     )

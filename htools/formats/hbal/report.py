@@ -72,7 +72,7 @@ def group_lines(review: GroupReview, verbosity: int, ignore_soft_errors: bool) -
 
 
 def coefficient_lines(title: str, state: State, group: str) -> list[str]:
-    terms = score.score_terms(state.columns, score.baseline_of(state.columns, score.scope_of(state.columns, group)))
+    terms = score.terms_over(state.columns, score.scope_of(state.columns, group))
     rows = [[theirs, f"{terms[ours] / weight:.8f}", f"x{weight:.2f}"] for theirs, ours, weight in TERMS]
     table = aligned([["Field", "Value", "Weight"], *rows], [False, True, True])
     return [f"{title:21} overall {sum(terms.values()):.8f}", *(f"  {line}" for line in table.splitlines())]

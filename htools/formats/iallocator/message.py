@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 from returns.result import Failure, Result
-from toolz import frequencies, unique
+from toolz import unique
 
 from htools.formats.iallocator import wire
 from htools.formats.text import UnreadableError, with_choices
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Disk, Instance, Status
-from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
+from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, repeats, too_many
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 from htools.model.values import BadInput, replace
@@ -218,6 +218,5 @@ def _batch(request: wire.WireMultiAllocate) -> MultiAllocate:
 
 
 def _refuse_repeats(what: str, names: list[str]) -> None:
-    for name, count in frequencies(names).items():
-        if count > 1:
-            raise UnreadableError(f"{what} '{name}' occurs twice")
+    if fault := next(repeats(what, names), None):
+        raise UnreadableError(fault)

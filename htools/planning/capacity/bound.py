@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from htools.kernel.bounds.ceiling import guards_of, most_on_nodes, most_through, outages_under, pool_of, taken_from_pool
 from htools.kernel.columns import usable_nodes
-from htools.model.cluster import Group
+from htools.model.cluster import Group, is_allocable, networks_lacking
 from htools.model.names import unused_names
 from htools.model.options import restrictions_on
 from htools.model.restriction import open_nodes
@@ -64,5 +64,5 @@ def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
 
 
 def _is_open_to(group: Group, size: Size) -> bool:
-    allowed = group.alloc_policy != "unallocable" if size.group is None else size.group == group.name
-    return allowed and set(size.networks) <= set(group.networks)
+    allowed = is_allocable(group) if size.group is None else size.group == group.name
+    return allowed and not networks_lacking(group, size.networks)

@@ -6,7 +6,7 @@ from msgspec import Struct
 from pyrsistent import pmap
 from returns.result import Failure, Result, Success
 
-from htools.model.cluster import Cluster, Group, Node, by_name, in_order
+from htools.model.cluster import Cluster, Group, Node, by_name, in_order, is_allocable
 from htools.model.faults import unless
 from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
 from htools.model.names import full_name, unused_names
@@ -73,7 +73,7 @@ def model_node(cluster: Cluster, hardware: NodeSpec) -> Result[Node, BadInput]:
         return full_name("node", hardware.like, cluster.nodes).map(cluster.nodes.__getitem__).bind(_with_known_hardware)
 
     def suitability(node: Node) -> tuple[bool, ...]:
-        return node.group == hardware.group, cluster.groups[node.group].alloc_policy != "unallocable", node.usable
+        return node.group == hardware.group, is_allocable(cluster.groups[node.group]), node.usable
 
     described = [node for node in in_order(cluster.nodes) if node.total_memory_mib]
     if not described:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, in_order, is_allocable
 from htools.model.instance import Disk, Instance, Template, disk_needed_mib
 from htools.model.policy import policy_breach
 from htools.model.refusals import NodeRefusal
@@ -76,7 +76,7 @@ def policy_refusals(cluster: Cluster, size: Size) -> list[NodeRefusal]:
     refusals: dict[str, NodeRefusal] = {}
     for (name, exclusive_storage), node in samples.items():
         group = cluster.groups[name]
-        if size.group == name or (size.group is None and group.alloc_policy != "unallocable"):
+        if size.group == name or (size.group is None and is_allocable(group)):
             breach = policy_breach(group.policy, instance, exclusive_storage)
             if breach is None:
                 return []

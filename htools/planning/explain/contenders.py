@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from htools.kernel.columns import with_instance
 from htools.kernel.n1.guard import n1_refusal
-from htools.kernel.score import baseline_of, score_terms
+from htools.kernel.score import score_terms, terms_over
 from htools.kernel.trial import Trial
+from htools.model.cluster import is_allocable
 from htools.model.outcomes import Placement, Scored
 from htools.model.ranking import Criterion, best_first, compare
 from htools.model.restriction import avoided_at
@@ -46,7 +47,7 @@ def placement_of(replay: Replay, scored: Scored) -> Placement:
 
 
 def runners_up(others: list[Placement], named_group: bool) -> list[Placement]:
-    allowed = [each for each in others if named_group or each.group.alloc_policy != "unallocable"]
+    allowed = [each for each in others if is_allocable(each.group, named_group)]
     return best_first(allowed)[:RUNNERS_UP]
 
 
@@ -55,7 +56,7 @@ def contender_of(replay: Replay, placement: Placement, winner: Placement | None)
 
 
 def margin_of(replay: Replay, placement: Placement, winner: Placement | None) -> Margin:
-    if winner is None or (placement.group.alloc_policy == "unallocable" and not replay.search.named_group):
+    if winner is None or not is_allocable(placement.group, replay.search.named_group):
         return "unallocable"
     return "won" if placement.nodes == winner.nodes else compare(placement, winner)[0]
 
@@ -72,4 +73,4 @@ def _terms(replay: Replay, placement: Placement) -> Mapping[str, float]:
         return {f"lost_allocations_{number}": each for number, each in enumerate(lost, 1)} | {"disk_left_mib": disk_mib}
     search = replay.search
     after = with_instance(search.state.columns, replace(search.instance, nodes=placement.nodes))
-    return score_terms(after, baseline_of(after, replay.within.baseline.scope))
+    return terms_over(after, replay.within.baseline.scope)

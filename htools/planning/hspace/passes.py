@@ -10,7 +10,7 @@ from returns.result import Failure, Result, Success
 from htools.kernel.columns import usable_nodes
 from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.state import State
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, is_allocable
 from htools.model.fail_modes import failure_counts
 from htools.model.instance import LOCAL_STORAGE
 from htools.model.limits import MAX_INSTANCES
@@ -102,7 +102,7 @@ def _rules(state: State, question: Question, kind: Kind, damage: Damage) -> Rule
     set_aside = set(damage.groups) if question.independent_groups else set()
     closed = set() if question.accept_existing_errors else {state.cluster.nodes[name].group for name in damage.nodes}
     groups = [group for group in groups_with_nodes(state) if group.name not in set_aside]
-    allocable = (group for group in groups if group.alloc_policy != "unallocable" and group.name not in closed)
+    allocable = (group for group in groups if is_allocable(group) and group.name not in closed)
     guarded = tuple(group.name for group in groups) if question.check_n1 else ()
     return Rules(
         kind=kind,

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from htools.kernel.figures import NodeFigures, node_figures, share
-from htools.kernel.score import baseline_of, scope_of, score_terms
+from htools.kernel.score import scope_of, terms_over
 from htools.kernel.state import State
 
 
@@ -43,7 +43,7 @@ def totals_of(state: State) -> Totals:
     figures = node_figures(state)
     nodes = [each.node for each in figures]
     return Totals(
-        score_terms=score_terms(state.columns, baseline_of(state.columns, scope_of(state.columns))),
+        score_terms=terms_over(state.columns, scope_of(state.columns)),
         instances=sum(int(each.used["primaries"]) for each in figures),
         total=_total(figures),
         used=_used(figures),
