@@ -34,6 +34,7 @@ from htools.model.cluster import Cluster
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
 from htools.model.words import printable
+from htools.store.database import Damage
 from htools.version import __version__
 
 MASTER_FILE = Path("/var/lib/ganeti/ssconf_master_node")
@@ -197,7 +198,8 @@ def of_reservations(
         aside = f"{shlex.join(['mv', '--backup=numbered', str(path), f'{path}.unreadable'])}; " * has_peers
         fault = book.failure().message
         # A file that is out of reach, or from a newer version, is sound and must stay.
-        command = aside + recover if "is damaged" in fault else f"ls -l {shlex.quote(str(path))}; htools --version"
+        look = f"ls -l {shlex.quote(str(path))}; htools --version"
+        command = aside + recover if isinstance(book.failure(), Damage) else look
         yield Diagnosis("FAULT", f"reservations: {fault}", command)
     elif tagged:
         yield Diagnosis("ok", f"reservations: {path} is readable")

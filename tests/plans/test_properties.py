@@ -68,9 +68,9 @@ def assert_lawful(allocator, plan, guarded=True):
         assert not sizes(judge, plan.after) - sizes(judge, plan.before)
 
 
-def tagged(seed):
+def tagged(seed, **options):
     dice = TagDice(seed)
-    return dice, allocator_for(dice.tagged_cluster(set_chance=0.2), Options())
+    return dice, allocator_for(dice.tagged_cluster(set_chance=0.2), Options(**options))
 
 
 @settings(max_examples=20)
@@ -103,7 +103,7 @@ def test_repair_is_lawful_and_names_all_that_it_leaves(seed):
 @settings(max_examples=10)
 @given(seeds)
 def test_room_is_made_or_nothing_moves(seed):
-    dice, allocator = tagged(seed)
+    dice, allocator = tagged(seed, packing_seconds=0)
     requests = [replace(each, instance=replace(each.instance, memory_mib=36864)) for each in dice.allocations(2)]
     plan = room_plan(allocator, Bounds(), requests)
     assert_lawful(allocator, plan)
