@@ -71,6 +71,8 @@ def save(cluster: Cluster, path: str | PathLike[str]) -> None:
     if target.exists() and not target.is_file():
         target.write_bytes(data)
     else:
+        # Or a missing folder would be reported under the name of the scratch one inside it.
+        target.resolve().parent.stat()
         write_whole(target.resolve(), data, target.stat().st_mode if target.exists() else None)
 
 

@@ -10,7 +10,7 @@ from htools.api.results import InputError
 from htools.cli.progress import with_progress
 from htools.cli.shell import command_parser, fail, misused, print_json, print_warning, read_input
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
-from htools.formats.inventory.reader import INSTANCES, NODES, countable_columns, sheet_warnings
+from htools.formats.inventory.reader import INSTANCES, NODES, shared_columns, sheet_warnings
 from htools.formats.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv
 from htools.formats.tables import csv_table
 from htools.formats.text import UnreadableError
@@ -68,7 +68,7 @@ def _sheet(form: SheetForm, path: str) -> Sheet:
 
 
 def _allotment(args: argparse.Namespace, nodes: Sheet, instances: Sheet) -> Allotment:
-    resources = [column for column in countable_columns(nodes) if column in instances.heads]
+    resources = shared_columns(nodes, instances)
     cluster = empty_cluster(nodes, resources, args.vcpu_ratio, args.host_memory, args.cluster_tag)
     progress = partial(with_progress, "packing" if args.pack else "placing")
     found = place_sheet(cluster, instances, args.pack, "cluster", not args.no_capacity_checks, progress)

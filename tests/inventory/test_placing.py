@@ -143,3 +143,24 @@ def test_packing_never_places_fewer_than_the_order_of_the_list():
     requests = [request_for(htools.size(memory=f"{gib}g", template="diskless"), f"vm{gib}") for gib in (10, 20, 50)]
     *_, last = all_at_once(allocator, requests)
     assert sorted(last.after.cluster.instances) == ["vm10", "vm20"]
+
+
+def test_a_list_goes_on_a_cluster_with_ganetis_policy():
+    cluster = htools.load(ROOT / "examples/datacenter.data")
+    found = htools.place(cluster, vms(8, disk="50g", template="drbd"))
+    assert found.placed == {"vm1": htools.allocate(cluster, htools.size(memory="8g", disk="50g")).unwrap().nodes}
+
+
+def test_saving_names_the_folder_that_is_missing(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nope'"):
+        htools.save(htools.from_records(nodes(1)), tmp_path / "nope/saved.data")
+
+
+@pytest.mark.parametrize("note", ["", "-", "n/a"])
+def test_remarks_in_both_lists_are_no_resource(tmp_path, note):
+    (tmp_path / "n.csv").write_text(f"name,cpus,memory,Notes\na,8,64g,{note}\nb,8,64g,{note}\n")
+    (tmp_path / "i.csv").write_text("name,vcpus,memory,Notes\nvm,1,8g,ask Ann\n")
+    found = json.loads(run("htools", "place", tmp_path / "n.csv", tmp_path / "i.csv", "--json").stdout)
+    assert (list(found["placed"]), found["resources"]) == (["vm"], [])
+    cluster = htools.from_records(nodes(2, notes=""))
+    assert htools.place(cluster, tmp_path / "i.csv").warnings == (f"{tmp_path}/i.csv: column Notes is ignored",)

@@ -34,6 +34,7 @@ CLEAN = [("a", 16, 65536, 512000, "htools:has:gpu:2"), ("b", 8, 32768, 1048576, 
         NODES,
         "\ufeff" + NODES.replace("\n", "\r\n"),
         NODES.replace("\n", "\r"),
+        NODES.replace("name", "Node name").replace(",0\n", ", - \n"),
         NODES.replace(",", "\t"),
         NODES.replace(",", ", ").replace("\n", ",,\n"),
         "sep=;\n" + NODES.replace(",", ";"),
@@ -56,6 +57,8 @@ def test_a_file_as_a_spreadsheet_saves_it(read, text):
         ("65536", "6.55E+04", "may have been rounded"),
         ("65536", "64", "row 2, column memory: 64 MiB leaves nothing .* give a unit"),
         ("65536", "", "row 2, column memory: the cell is empty"),
+        ("65536", "-", "row 2, column memory: the cell is empty"),
+        (",0\n", ",none\nc,8,32g,1t,none\n", "row 3, column gpu: 'none' is not a whole number"),
         ("65536", "65,536", "row 2: it has more cells than the header"),
         ("65536", '"65536', "row 2: .* is a quote left open"),
         (",0\n", ",n/a\n", "row 3, column gpu: 'n/a' is not a whole number"),
@@ -110,3 +113,9 @@ def test_data_frames():
     found = htools.place(cluster, [{"name": "vm", "vcpus": 1, "memory": "8g", "disk": "9g", "template": "drbd"}])
     again = htools.place(cluster, pandas.DataFrame(found.rows()))
     assert (again.placed, again.rows()[0]["fate"]) == (found.placed, "kept")
+
+
+@pytest.mark.parametrize(("head", "cell", "told"), [("disk", 50, 1), ("disk", "50m", 0), ("disk_mib", 50, 0)])
+def test_a_bare_disk_that_was_likely_meant_as_gib_is_named(read, head, cell, told):
+    found = htools.place(read(NODES), [{"VM name": "vm", "vcpus": 1, "memory": "1g", head: cell}], check_n1=False)
+    assert sum("gives vm under 1 GiB of disk" in each for each in found.warnings) == told

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from htools.formats.capacity.figures import read_template
-from htools.formats.inventory.cells import count_in, is_numeric, size_in, tags_in
+from htools.formats.inventory.cells import count_in, is_bare, is_blank, is_numeric, is_remark, size_in, tags_in
 from htools.formats.inventory.sheet import Sheet, SheetForm, SheetRow
 from htools.formats.phrases import size
 from htools.formats.text import UnreadableError, or_unreadable
@@ -18,12 +18,13 @@ from htools.model.words import listing, unknown
 from htools.planning.capacity.demand import Size
 from htools.planning.capacity.fill import MAX_COUNT
 from htools.planning.inventory import Listed
+from htools.rules.countable import amounts_in
 from htools.rules.tags import HAS, TAKEN, USES, stated_amounts
 
 MAX_RESOURCES = 16
 NODE_SPINDLES = 8
 # Ganeti's smallest instance. A figure below it was most likely meant as GiB.
-SUSPECT_MIB = 128
+SUSPECT_MIB = {"memory": 128, "disk": 1024}
 RESOURCE_NAME = r"[a-z][a-z0-9_]{0,63}"
 # Numbers that count nothing. pandas calls a saved index `Unnamed: 0`, which is no resource's name anyway.
 LABELS = ("id", "index", "no", "nr", "number")
@@ -36,14 +37,18 @@ _COMMON = {
 }
 NODES = SheetForm(
     "nodes",
-    {"name": ("name", "node", "hostname", "host"), "cpus": ("cpus", "cpu", "cores"), **_COMMON},
+    {
+        "name": ("name", "node", "node_name", "hostname", "host_name", "host"),
+        "cpus": ("cpus", "cpu", "cores"),
+        **_COMMON,
+    },
     required=("name", "cpus", "memory"),
     most_rows=MAX_NODES,
 )
 INSTANCES = SheetForm(
     "instances",
     {
-        "name": ("name", "instance", "vm"),
+        "name": ("name", "instance", "instance_name", "vm", "vm_name"),
         "vcpus": ("vcpus", "vcpu", "cpus", "cpu", "cores"),
         "template": ("template", "disk_template"),
         "node": ("node", "current_node", "current", "primary", "host"),
@@ -60,6 +65,14 @@ def countable_columns(nodes: Sheet) -> list[str]:
     reserved = (*NODES.spellings, *INSTANCES.spellings, *LABELS, *TAKEN)
     named = (column for column in nodes.heads if column not in reserved and re.fullmatch(RESOURCE_NAME, column))
     return [column for column in named if is_numeric(nodes, column)]
+
+
+def shared_columns(nodes: Sheet, instances: Sheet) -> list[str]:
+    """The resources of both. `Notes` is none, though it is empty for the nodes and so passes for numeric."""
+    both = (column for column in countable_columns(nodes) if column in instances.heads)
+    return [
+        each for each in both if not is_remark(instances, each) or any(count_in(nodes, row, each) for row in nodes.rows)
+    ]
 
 
 def resources_in(cluster: Cluster) -> list[str]:
@@ -86,7 +99,8 @@ def cluster_of(
 def instances_of(sheet: Sheet, cluster: Cluster) -> tuple[list[Listed], list[str]]:
     """With the warnings. A column is a resource if a node of `cluster` has it."""
     _check_rows(sheet, INSTANCES, taken=cluster.instances)
-    resources = [name for name in resources_in(cluster) if name.casefold() in sheet.heads]
+    listed_too = (name for name in resources_in(cluster) if name.casefold() in sheet.heads)
+    resources = [name for name in listed_too if not is_remark(sheet, name.casefold()) or _is_anywhere(cluster, name)]
     has_disk = any(node.total_disk_mib for node in cluster.nodes.values())
     sizes = [_size(sheet, row, cluster, resources, has_disk) for row in sheet.rows]
     listed = [Listed(each, _hosts(sheet, row, cluster, each)) for row, each in zip(sheet.rows, sizes, strict=True)]
@@ -94,8 +108,6 @@ def instances_of(sheet: Sheet, cluster: Cluster) -> tuple[list[Listed], list[str
     untyped = (each for row, each in zip(sheet.rows, sizes, strict=True) if not sheet.cell(row, "template"))
     if not has_disk and any(each.disks_mib for each in untyped):
         warnings.append(f"{sheet.source}: no node has any disk, so the disks are taken to be on shared storage")
-    if tiny := [each.name for each in sizes if each.memory_mib < SUSPECT_MIB]:
-        warnings.append(f"{sheet.source}: a bare number is MiB, which gives {listing(tiny)} under {SUSPECT_MIB} MiB")
     return listed, warnings
 
 
@@ -105,12 +117,20 @@ def sheet_warnings(sheet: Sheet, form: SheetForm, resources: Collection[str]) ->
         is_read = column in form.spellings or column in resources
         if not is_read and any(sheet.cell(row, column) for row in sheet.rows):
             yield f"{sheet.source}: column {head.written} is ignored"
+    for column, least in SUSPECT_MIB.items():
+        bare = (row for row in sheet.rows if is_bare(sheet, row, column))
+        if tiny := [sheet.cell(row, "name") for row in bare if 0 < size_in(sheet, row, column) < least]:
+            yield f"{sheet.source}: a bare number is MiB, which gives {listing(tiny)} under {size(least)} of {column}"
+
+
+def _is_anywhere(cluster: Cluster, resource: str) -> bool:
+    return any(amounts_in(HAS, node.tags).get(resource) for node in cluster.nodes.values())
 
 
 def _check_rows(sheet: Sheet, form: SheetForm, taken: Collection[str]) -> None:
     first: dict[str, SheetRow] = {}
     for row in sheet.rows:
-        if empty := [column for column in form.required if not sheet.cell(row, column)]:
+        if empty := [column for column in form.required if is_blank(sheet.cell(row, column))]:
             raise UnreadableError(f"{sheet.place(row, empty[0])}: the cell is empty")
         name = sheet.cell(row, "name")
         if name in taken:
@@ -153,8 +173,8 @@ def _size(sheet: Sheet, row: SheetRow, cluster: Cluster, resources: Sequence[str
         vcpus=count_in(sheet, row, "vcpus"),
         disks_mib=(disk_mib,) if disk_mib else (),
         template=_template(sheet, row, bool(disk_mib), has_disk),
-        # An inventory says nothing of spindles, so they must not limit it.
-        spindles=0,
+        # An inventory says nothing of spindles, so they must not limit it. Ganeti's policies want its default of 1.
+        spindles=int(any(each.policy.ranges for each in cluster.groups.values())),
         tags=(*tags_in(sheet, row), *(f"{USES.head}:{name}:{amount}" for name, amount in amounts if amount)),
         group=group or None,
     )
