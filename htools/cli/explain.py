@@ -122,12 +122,13 @@ def recorded_question(args: argparse.Namespace) -> tuple[Cluster, Request]:
 
 def sized_question(args: argparse.Namespace) -> tuple[Cluster, Request]:
     # For start-up: a request's file needs none of capacity planning.
-    from htools.formats.capacity.figures import connected
+    from htools.formats.capacity.figures import connected, resources_known
     from htools.formats.capacity.words import read_weighted_size
-    from htools.planning.capacity.demand import request_for
+    from htools.planning.capacity.demand import mix_of, request_for
 
     size, _ = or_fail(read_weighted_size(args.size))
     cluster = cluster_from(argparse.Namespace(**vars(args) | {"cluster": args.file}))
+    or_fail(resources_known(cluster, mix_of({size: 1})))
     named = re.search(r"(^|,)\s*name\s*=", args.size)
     name = size.name if named else next(unused_names(cluster.instances, "new-instance-"))
     return cluster, request_for(or_fail(connected(cluster, size)), name)

@@ -8,7 +8,7 @@ import pytest
 import htools
 from htools.planning.capacity import purchase
 from tests.clusters import cluster, node, vm
-from tests.commands import run
+from tests.commands import ROOT, run
 
 THREE = htools.new_cluster(3, memory="64g", disk="4t", cpus=64)
 SMALL, LARGE = htools.size(memory="4g", disk="10g"), htools.size(memory="24g", disk="10g")
@@ -95,6 +95,11 @@ def test_scenarios_with_and_without_a_resource_share_their_columns(tmp_path):
 def test_a_key_that_is_no_resource_is_an_error(words):
     done = capacity(*f"--size=memory=8g,disk=50g{words}".split())
     assert (done.returncode, "unknown key" in done.stderr) == (1, True)
+
+
+def test_explain_takes_no_misspelt_key_for_a_resource():
+    done = run("htools", "explain", ROOT / "examples/datacenter.data", "--size=memory=8g,disk=50g,gpu=2")
+    assert (done.returncode, "there are no resources" in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("resources", [{"memory": 1}, {"a:b": 1}, {"gpu": -1}, {"gpu": 1.5}, {2: 1}, ["gpu"]])

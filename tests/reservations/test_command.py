@@ -115,6 +115,31 @@ def test_vacate_prints_a_script_in_which_names_stay_names(admin):
     assert "rm c cannot move" in admin.call("vacate équipe").stderr
 
 
+def test_when_names_a_misspelt_resource_or_network(admin):
+    admin.use(cluster([replace(each, tags=("htools:has:gpu:2",)) for each in NODES]))
+    assert "there is only gpu" in error_of(admin.call("when --size memory=4g,disk=10g,gpus=1"))
+    assert admin.text("when --size memory=4g,disk=10g,network=lan").startswith("Never: unknown network 'lan'")
+
+
+def test_vacate_heeds_what_is_reserved_around_a_window_far_ahead(admin):
+    admin.use(cluster(NODES, [vm("web", template="rbd", on=["n1.org"])]))
+    far = "StartTime=2035-01-01T10:00 Duration=60"
+    admin.text(f"create ReservationName=far {far} Users=bob Nodes=n[3-4]")
+    assert "held by reservation far" in admin.json(f"vacate {far} Nodes=n[1-2]")["warnings"][0]
+
+
+def test_vacate_tells_of_an_instance_that_leaves_only_its_mirror_behind(admin):
+    admin.use(cluster(NODES[:3], [vm("db", template="drbd", on=["n1.org", "n3.org"])]))
+    assert "# db moves, but cannot leave altogether" in admin.text("vacate équipe")
+
+
+def test_a_line_break_in_a_name_stays_visible(admin):
+    admin.use(cluster([*NODES, node("odd\nnode", tags=("odd",))]))
+    assert "odd\\nnode" in admin.text("when Duration=60 NodeCnt=1 Features=odd")
+    admin.text(f"create {MONDAY} NodeCnt=1 Features=odd")
+    assert "odd\\nnode" in admin.text("show") and "odd\\nnode" in admin.text("events")
+
+
 def test_vacate_has_the_table_and_the_page_of_other_plans(admin, tmp_path):
     admin.use(cluster(NODES[:3], [vm("web", template="rbd", on=["n2.org"])]))
     table = admin.text(f"vacate équipe --table --migrate-only --html {tmp_path}/page")

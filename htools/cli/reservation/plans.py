@@ -3,6 +3,7 @@
 import sys
 
 from returns.curry import partial
+from returns.pipeline import is_successful
 from returns.result import Failure, Result
 
 from htools.cli.clock import with_way_out
@@ -10,17 +11,19 @@ from htools.cli.inputs import allocator_with
 from htools.cli.plans.output import watching, write_page
 from htools.cli.reservation.invocation import Invocation, warn, warn_of
 from htools.cli.shell import check_page_path, fail, misused, or_fail
+from htools.formats.capacity.figures import connected, resources_known
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
 from htools.formats.plans.text import plan_text
 from htools.formats.reasons import warnings_of
-from htools.formats.reservations.clearance import as_plan_report, clearance_report, clearance_script
+from htools.formats.reservations.clearance import as_plan_report, clearance_report, clearance_script, stuck_lines
 from htools.formats.reservations.hostlist import compress
 from htools.formats.reservations.words import CLAIM_KEYS, WINDOW_KEYS
 from htools.model.names import unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import replace
-from htools.planning.capacity.demand import request_for
+from htools.model.words import printable
+from htools.planning.capacity.demand import mix_of, request_for
 from htools.planning.reservations.hooks import Reserved, reservation_hooks
 from htools.planning.reservations.opening import earliest_placement
 from htools.planning.reservations.vacate import vacate as plan_vacating
@@ -36,13 +39,13 @@ from htools.reservations.wording import time_text
 
 
 def _print_never(call: Invocation, reason: str) -> None:
-    call.report({"start": None, "nodes": [], "reason": reason}, f"Never: {reason}")
+    call.report({"start": None, "nodes": [], "reason": reason}, printable(f"Never: {reason}"))
 
 
 def _print_opening(call: Invocation, start: int, nodes: tuple[str, ...], warnings: list[str]) -> None:
     time = time_text(start, call.zone)
     lines = (f"StartTime={time} Nodes={compress(nodes)}", *(f"Warning: {warning}" for warning in warnings))
-    call.report({"start": time, "nodes": nodes, "warnings": warnings}, *lines)
+    call.report({"start": time, "nodes": nodes, "warnings": warnings}, *map(printable, lines))
 
 
 def _when_nodes(call: Invocation) -> None:
@@ -57,7 +60,12 @@ def _when_nodes(call: Invocation) -> None:
 
 def _when_instance(call: Invocation) -> None:
     asked, (size, _) = call.request(("StartTime", "Duration")), or_fail(read_weighted_size(call.args.size))
-    allocate = request_for(size, next(unused_names(call.cluster.instances, "new")))
+    or_fail(resources_known(call.cluster, mix_of({size: 1})))
+    networked = connected(call.cluster, size)
+    if not is_successful(networked):
+        _print_never(call, networked.failure().message)
+        return
+    allocate = request_for(networked.unwrap(), next(unused_names(call.cluster.instances, "new")))
     since, seconds = max(call.now, asked.start_or(call.now)), asked.seconds
     if seconds is not None and not (seconds and in_range(since + seconds)):
         fail("invalid_time: the duration must be above 0, and end before the year 3000")
@@ -91,7 +99,9 @@ def vacate(call: Invocation) -> None:
     request = call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
     reserved = call.reserved()
     hold = call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
-    allocator = allocator_with(call.args, call.cluster, reservation_hooks(reserved))
+    allocator = allocator_with(
+        call.args, call.cluster, reservation_hooks(replace(reserved, planned_for=hold.window.start))
+    )
     with watching() as watch:
         clearance = plan_vacating(allocator, reserved, hold, call.args.migrate_only, watch)
     report = clearance_report(clearance, call.zone)
@@ -101,6 +111,6 @@ def vacate(call: Invocation) -> None:
     call.report(report, plan_text(general) if general and call.args.table else clearance_script(report))
     if not (call.args.json or call.args.table or sys.stdout.isatty()):
         # Whoever pipes the script to a shell or a file does not see its comments.
-        for line in (*report.warnings, *(f"{name} cannot move: {reason}" for name, reason in report.stuck.items())):
+        for line in (*report.warnings, *stuck_lines(report)):
             warn(line)
     warn_of(vanished(reserved.site, hold.reservation))

@@ -16,7 +16,7 @@ from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
 from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.names import networks_meant
 from htools.model.values import BadInput, replace
-from htools.model.words import unknown
+from htools.model.words import offer, unknown
 from htools.planning.capacity.changes import NodeSpec, group_fault
 from htools.planning.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
 from htools.rules.countable import amounts_in, with_amounts
@@ -147,7 +147,8 @@ def resources_known(cluster: Cluster, mix: Mix, new_nodes: Sequence[NodeSpec] = 
     present |= {name for each in new_nodes for name in amounts_in(HAS, each.tags or ())}
     coming = {name for each in new_nodes for name, _ in each.resources}
     faults = [
-        f"unknown key {name!r}: it is no key of a size or a node, and no node has a tag {HAS.head}:{name}:N"
+        f"unknown key {name!r}: it is no key of a size or a node, and no node has a tag {HAS.head}:{name}:N; "
+        + offer("resources", name, present)
         for name in sorted((used ^ coming) - present)
     ]
     return unless(faults, mix)

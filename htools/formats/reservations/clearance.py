@@ -96,9 +96,17 @@ def _verdict(report: ClearanceReport) -> str:
     return f"{verdict} be {wanted} from {report.start} until {report.end}; {moving}"
 
 
+def _staying(report: ClearanceReport, name: str) -> str:
+    return f"{name} {'moves, but cannot leave altogether' if name in report.moves else 'cannot move'}"
+
+
+def stuck_lines(report: ClearanceReport) -> list[str]:
+    return [f"{_staying(report, name)}: {reason}" for name, reason in report.stuck.items()]
+
+
 def as_plan_report(allocator: Allocator, clearance: Clearance, report: ClearanceReport) -> PlanReport:
     """For the table and the page that every plan has."""
-    undone = tuple(UndoneReport("stuck", f"{name} cannot move", why, "") for name, why in report.stuck.items())
+    undone = tuple(UndoneReport("stuck", _staying(report, name), why, "") for name, why in report.stuck.items())
     general = plan_report(allocator, replace(clearance.plan, undone=()), Bounds())
     return replace(general, headline=_verdict(report), undone=undone, warnings=report.warnings)
 
@@ -107,7 +115,7 @@ def clearance_script(report: ClearanceReport) -> str:
     nodes = compress(report.nodes) or "no node"
     comments = [
         f"{_verdict(report)}.",
-        *(f"{name} cannot move: {reason}." for name, reason in report.stuck.items()),
+        *(f"{line}." for line in stuck_lines(report)),
         *(f"Warning: {warning}." for warning in report.warnings),
     ]
     undone = None if report.clear else f"{nodes} is not clear: {listing(report.stuck)} could not move"

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from htools.formats.reservations.hostlist import compress
 from htools.formats.reservations.lists import features_text, flag_texts, licenses_text
 from htools.formats.reservations.times import duration_text
+from htools.model.words import printable
 from htools.reservations.accounting import Event
 from htools.reservations.records import Reservation
 from htools.reservations.schedule import has_ended, is_active, next_window
@@ -72,7 +73,7 @@ def reservation_text(reservation: Reservation, zone: str, now: int) -> str:
     ]
     comment = [f"Comment={shlex.quote(reservation.comment)}"] if reservation.comment else []
     texts = [" ".join(f"{key}={_quoted(value)}" for key, value in line.items()) for line in lines]
-    return "\n   ".join(texts + comment)
+    return "\n   ".join(map(printable, texts + comment))
 
 
 def event_entry(event: Event, zone: str) -> dict[str, object]:
@@ -83,4 +84,4 @@ def event_entry(event: Event, zone: str) -> dict[str, object]:
 def event_text(event: Event, zone: str) -> str:
     entry = event_entry(event, zone) | ({"nodes": compress(event.nodes)} if event.nodes else {})
     details = (f"{key}={_text(value)}" for key, value in entry.items() if key not in ("time", "kind"))
-    return " ".join((str(entry["time"]), event.kind, *details))
+    return printable(" ".join((str(entry["time"]), event.kind, *details)))

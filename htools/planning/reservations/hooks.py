@@ -39,6 +39,8 @@ class Reserved(Struct, frozen=True):
     book: Book
     site: Site
     now: int
+    # A later time that moves are planned for. What is reserved around then steers them too.
+    planned_for: int = 0
 
     def job(self, instance: Instance) -> Job:
         return job_of(instance, self.site.zone, self.now)
@@ -168,7 +170,7 @@ def _held_by_others(reserved: Reserved, job: Job, emergency: bool) -> tuple[Rest
     totals = {hold.reservation.name for hold, _ in total}
     partial_holds = (closure for closure in coming if closure[0].reservation.name not in totals)
     reached = job.end is not None and not emergency
-    horizon = job.end or reserved.now + STEERING_SECONDS
+    horizon = job.end or max(reserved.now, reserved.planned_for) + STEERING_SECONDS
     return (
         *(restriction(hold, nodes, not emergency or "MAINT" in hold.reservation.flags) for hold, nodes in active),
         *(
