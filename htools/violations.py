@@ -50,10 +50,10 @@ def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> li
     fatal = list(fatal_failures(columns, group, score_per_group))
     # With no second node in the group, that is all there is to say about each instance.
     alone = stranded(columns, group) if fatal and len(columns.layout.members[group]) > 1 else []
-    return fatal + [_stranded_finding(columns, instance) for instance in alone]
+    return fatal + [stranded_finding(columns, instance) for instance in alone]
 
 
-def _stranded_finding(columns: Columns, instance: Instance) -> Violation:
+def stranded_finding(columns: Columns, instance: Instance) -> Violation:
     misses = misses_of(columns, instance, escape_trial(columns, instance))
     return Violation(kind="stranded", nodes=instance.nodes, instances=(instance.name,), misses=misses)
 

@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
     check_page_path(args)
     cluster = cluster_from(args)
     bounds = or_fail(bounds_from(cluster, args.group, listed(args.exclude_instances), None, None))
-    nodes, tags = listed(args.nodes), listed(args.node_tags)
+    nodes, tags = (listed(given) if given else None for given in (args.nodes, args.node_tags))
     rolling = or_fail(rolling_from(cluster, bounds, nodes, tags, args.max_wave, args.stop_unmovable))
     allocator, inspections = inspector_from(args, cluster)
     with watching() as watch:

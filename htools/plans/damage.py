@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from htools.kernel.exclusion import exclusion_tags
+from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
@@ -19,6 +20,7 @@ Key: TypeAlias = tuple[object, ...]
 
 # A group's fatal failures count as one, since a move that helps with one may shift the trouble to another.
 FATAL: Key = ("n+1",)
+OF_REDUNDANCY = ("n+1", "stranded")
 
 
 def on_nodes(inspect: Inspect, state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
@@ -34,8 +36,10 @@ def relief_from(
 
     def damage(state: State) -> Counter[Key]:
         # N+1 is slow to judge, and counts only where it is the violation in hand.
-        fatal = fatal_failures(state.columns, state.cluster.nodes[violation.nodes[0]].group) if in_hand == FATAL else ()
-        sizes: Counter[Key] = Counter()
+        group = state.cluster.nodes[violation.nodes[0]].group
+        fatal = fatal_failures(state.columns, group) if violation.kind in OF_REDUNDANCY else ()
+        alone = stranded(state.columns, group) if violation.kind == "stranded" else ()
+        sizes: Counter[Key] = Counter(("stranded", each.name) for each in alone)
         for each in chain(on_nodes(inspect, state, tags), fatal):
             # A node that has exactly its reserve is short of it.
             sizes[_key(each)] += int(each.size) + (each.kind == "reserve")
@@ -55,4 +59,6 @@ def relief_from(
 def _key(violation: Violation) -> Key:
     if violation.kind in ("n+1", "lone-node"):
         return FATAL
+    if violation.kind == "stranded":
+        return violation.kind, *violation.instances
     return violation.kind, violation.nodes, violation.tag, *(miss.nearest.rule for miss in violation.misses)

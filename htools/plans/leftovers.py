@@ -10,12 +10,11 @@ from htools.model.violation import Violation
 from htools.moves.every import kinds_for
 from htools.moves.routes import Route
 from htools.moves.single import best_move, mover_for
+from htools.plans.damage import OF_REDUNDANCY
 from htools.plans.lawful import is_free_to_move
 from htools.plans.plan import Undone
 from htools.plans.repair import group_of, suspects
 from htools.plans.search import Draft
-
-OF_REDUNDANCY = ("n+1", "stranded")
 
 
 def why_left(draft: Draft, violation: Violation, out_of_budget: bool) -> Undone:

@@ -1,6 +1,6 @@
 """No violation that moves can mend, by moving the fewest instances."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from returns.curry import partial
 from toolz import concat, groupby, unique
 
 from htools.kernel.columns import usable_nodes
+from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
 from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import in_order
@@ -19,11 +20,11 @@ from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.moves.routes import MoveKind
 from htools.plans.clearing import Want, clearings, refuges_for
-from htools.plans.damage import Inspect, on_nodes, relief_from
+from htools.plans.damage import OF_REDUNDANCY, Inspect, on_nodes, relief_from
 from htools.plans.lawful import LawfulMove, kinds_open_to, lawful_moves, taking
 from htools.plans.plan import MakesWay
-from htools.plans.search import Draft, Watch, search, within_budget
-from htools.violations import fatal_failures
+from htools.plans.search import Draft, Watch, pursue, search, within_budget
+from htools.violations import fatal_failures, stranded_finding
 
 MIGRATIONS: tuple[MoveKind, ...] = ("m", "f")
 # For one violation: the instances that are tried, the targets for each kind of move, and the moves to clear a node.
@@ -40,6 +41,13 @@ class Task(NamedTuple):
 
 
 def repaired(inspect: Inspect, first: Draft, watch: Watch) -> Draft:
+    """Where a failure stays fatal, single instances may yet be saved from it; and that may open other ways."""
+    kept = _mended(inspect, first, watch)
+    saved = pursue(kept, partial(_save_stranded, inspect), watch)
+    return kept if len(saved.moves) == len(kept.moves) else repaired(inspect, saved, watch)
+
+
+def _mended(inspect: Inspect, first: Draft, watch: Watch) -> Draft:
     """Moves that only made a fatal failure less so are left out at the end: they would mend nothing."""
     kept = first
     for draft in watch(search(first, partial(mend, inspect))):
@@ -51,19 +59,44 @@ def repaired(inspect: Inspect, first: Draft, watch: Watch) -> Draft:
 
 
 def mend(inspect: Inspect, draft: Draft) -> Iterator[Draft]:
-    """The goal. A task that has failed once waits until all others have had their turn."""
+    """The goal."""
+    return _in_turn(inspect, draft, chain(_urgent_tasks(inspect, draft), _fatal_tasks(draft)))
+
+
+def _save_stranded(inspect: Inspect, draft: Draft) -> Iterator[Draft]:
+    columns, nodes = draft.state.columns, draft.state.cluster.nodes
+    each_group = (
+        islice((each for each in stranded(columns, group) if not nodes[each.nodes[0]].offline), MOST_FATAL_TRIED)
+        for group in _could_be_n1(draft)
+    )
+    return _in_turn(inspect, draft, (Task(stranded_finding(columns, each)) for each in concat(each_group)))
+
+
+def _in_turn(inspect: Inspect, draft: Draft, tasks: Iterable[Task]) -> Iterator[Draft]:
+    """A task that has failed once waits until all others have had their turn."""
     if not within_budget(draft, 1, 0):
         return
     failed: frozenset[Task] = draft.notes or frozenset()
     waiting = []
-    for task in chain(_urgent_tasks(inspect, draft), _fatal_tasks(draft)):
+
+    def ways(task: Task) -> Iterator[Draft]:
+        found = mendings(inspect, draft, task)
+        return (replace(each, notes=failed) for each in found if each.urgent or not _strands_more(draft, each))
+
+    for task in tasks:
         if task in failed:
             waiting.append(task)
         else:
-            yield from (replace(each, notes=failed) for each in mendings(inspect, draft, task))
+            yield from ways(task)
             failed |= {task}
     for task in waiting:
-        yield from (replace(each, notes=failed) for each in mendings(inspect, draft, task))
+        yield from ways(task)
+
+
+def _strands_more(draft: Draft, later: Draft) -> bool:
+    """Where a failure is fatal already, the count of fatal failures does not show it."""
+    groups = {each.move.group for each in later.moves[len(draft.moves) :] if draft.fatal.get(each.move.group)}
+    return any(len(stranded(later.state.columns, name)) > len(stranded(draft.state.columns, name)) for name in groups)
 
 
 def on_offline_nodes(draft: Draft) -> list[Violation]:
@@ -109,10 +142,14 @@ def _urgent_tasks(inspect: Inspect, draft: Draft) -> Iterator[Task]:
 
 
 def _fatal_tasks(draft: Draft) -> Iterator[Task]:
-    columns = draft.state.columns
-    for group in draft.groups:
-        if draft.fatal.get(group) and could_ever_hold(columns, [group], (), draft.options):
-            yield from map(Task, islice(fatal_failures(columns, group), MOST_FATAL_TRIED))
+    for group in _could_be_n1(draft):
+        yield from map(Task, islice(fatal_failures(draft.state.columns, group), MOST_FATAL_TRIED))
+
+
+def _could_be_n1(draft: Draft) -> Iterator[str]:
+    """The groups that are not, and have the room in total."""
+    failing = (group for group in draft.groups if draft.fatal.get(group))
+    return (group for group in failing if could_ever_hold(draft.state.columns, [group], (), draft.options))
 
 
 def mendings(inspect: Inspect, draft: Draft, task: Task) -> Iterator[Draft]:
@@ -174,7 +211,7 @@ def _after_clearing(inspect: Inspect, draft: Draft, task: Task, instances: Seque
 
 def _wants(draft: Draft, violation: Violation, instances: Sequence[Instance]) -> Iterator[Want]:
     state = draft.state
-    if violation.kind == "n+1":
+    if violation.kind in OF_REDUNDANCY:
         largest = min((state.cluster.instances[name] for name in violation.instances), key=largest_first)
         yield from refuges_for(state, largest, violation.nodes[0])
         return

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from typing import TypeAlias
 
 from returns.curry import partial
 from returns.result import Result
+from toolz import interleave
 
 from htools.kernel.bounds.room import emptied
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.kernel.totals import could_ever_hold
+from htools.model.cluster import in_order
 from htools.model.instance import largest_first
 from htools.model.options import Options
 from htools.model.outcomes import Denied, Survey
@@ -19,7 +21,8 @@ from htools.model.requests import Allocate, groups_open_to
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.values import either, replace
 from htools.plans.clearing import Tries, Want, clearings, refuges_for
-from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
+from htools.plans.lawful import lawful_moves, taking
+from htools.plans.plan import Bounds, MakesWay, MovePlan, Obstacle, Undone
 from htools.plans.search import Draft, Watch, finished, first_draft, harmless, search, with_move
 
 # The cluster with the instances placed, or the allocator's refusal.
@@ -88,10 +91,26 @@ def _holding_each(draft: Draft, ask: Ask, requests: Sequence[Allocate]) -> Itera
 
 def _room_for(ask: Ask, request: Allocate, draft: Draft) -> Iterator[Draft]:
     most = draft.bounds.max_moves
-    for depth in dict.fromkeys(each if most is None else min(each, most - len(draft.moves)) for each in DEPTHS):
-        yield from filter(
-            None, islice(_placed_within(ask, request, draft, depth, frozenset()), int(EFFORT * draft.bounds.effort))
+    depths = dict.fromkeys(each if most is None else min(each, most - len(draft.moves)) for each in DEPTHS)
+    aimed = (_placed_within(ask, request, draft, depth, frozenset()) for depth in depths)
+    for tries in chain(aimed, [_placed_after_any_move(ask, request, draft)] if any(depths) else []):
+        yield from filter(None, islice(tries, int(EFFORT * draft.bounds.effort)))
+
+
+def _placed_after_any_move(ask: Ask, request: Allocate, draft: Draft) -> Tries:
+    """For what clearing a node cannot do, such as to free a rack of a replica, or to shift a reserve."""
+    cluster, new = draft.state.cluster, request.instance
+    residents = [each for each in in_order(cluster.instances) if cluster.nodes[each.nodes[0]].group in draft.groups]
+    for unrelated in (False, True):
+        some = sorted(
+            (each for each in residents if set(each.tags).isdisjoint(new.tags) == unrelated), key=largest_first
         )
+        for lawful in interleave(lawful_moves(draft, each, lambda move, _: move.score) for each in some):
+            yield from repeat(None, COST_OF_ASKING)
+            verdict = either(ask(taking(draft, lawful, "score").state, draft.options, [request]))
+            if isinstance(verdict, State):
+                purpose = MakesWay(verdict.cluster.instances[new.name].nodes[0], new.name)
+                yield replace(taking(draft, lawful, purpose), state=verdict)
 
 
 def _placed_within(ask: Ask, request: Allocate, draft: Draft, depth: int, spared: frozenset[str]) -> Tries:

@@ -94,7 +94,7 @@ def sized(memory):
         (htools.repair, cluster(nodes(2), [shared("a", 4, "n1", tags=("htools:require",))]), "no move bears on it"),
         (htools.repair, cluster(nodes(2), [shared("a", 40, "n1"), shared("b", 40, "n2")]), "too full"),
         (sized("40g"), cluster(nodes(2), [shared("a", 30, "n1"), shared("b", 30, "n2")]), "68 GiB of memory"),
-        (sized("48g"), cluster(nodes(2, memory_gib=32)), "no node holds more than 32 GiB of memory"),
+        (sized("48g"), cluster(nodes(2, memory_gib=32)), "empty: no node has 48 GiB of memory free"),
         (lambda given: htools.make_room(given, LARGE, max_moves=1), DRIFTED, "Next: raise --max-moves"),
     ],
 )

@@ -7,6 +7,7 @@ from toolz import unique
 from htools.formats.phrases import condition, counted, listing, rounded_size
 from htools.formats.plans.report import PlanReport, UndoneReport, plan_report
 from htools.formats.reasons import warnings_of, why_denied, why_refused
+from htools.kernel.bounds.room import emptied
 from htools.model.cluster import in_order
 from htools.model.outcomes import Batch, Denied
 from htools.model.requests import Allocate
@@ -55,7 +56,13 @@ def room_report(
     if not plan.success:
         is_open = any(each.obstacle in ("gave-up", "budget") for each in plan.undone)
         headline = f"No way was found to make room for {wanted}" if is_open else f"No room can be made for {wanted}"
-        return replace(report, headline=headline, refusal=_why_not(answered))
+        undone = tuple(
+            replace(each, why=f"{each.why}: {_why_never(allocator, requests)}")
+            if each.obstacle == "too-large"
+            else each
+            for each in report.undone
+        )
+        return replace(report, headline=headline, refusal=_why_not(answered), undone=undone)
     return replace(
         report,
         headline=f"There is room for {wanted} " + (f"after {report.headline}" if report.moves else "already"),
@@ -78,6 +85,13 @@ def _why_not(answered: Answer) -> str | None:
         return None
     survey, is_alone = outcome.refused[0], len(outcome.refused) + len(outcome.placed) == 1
     return f"for {survey.instance.name}, " * (not is_alone) + why_refused(cluster, survey)
+
+
+def _why_never(allocator: Allocator, requests: Sequence[Allocate]) -> str:
+    """What refuses it today need not be what always would."""
+    empty = replace(allocator, state=emptied(allocator.state), options=replace(allocator.options, check_n1=False))
+    reasons = ((each.instance.name, _why_not(asked_for_all(empty, [each]))) for each in requests)
+    return next(f"for {name}, " * (len(requests) > 1) + why for name, why in reasons if why)
 
 
 def _left_on_down(plan: MovePlan) -> tuple[UndoneReport, ...]:

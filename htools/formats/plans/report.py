@@ -175,6 +175,9 @@ def _undone_report(plan: MovePlan, bounds: Bounds, undone: Undone) -> UndoneRepo
 
 def _newly_fatal(before: Snapshot, after: Snapshot) -> Iterator[str]:
     fatal = {each.nodes for each in before.violations if each.kind == "n+1"}
+    stranded = {each.instances for each in before.violations if each.kind == "stranded"}
     for each in after.violations:
         if each.kind == "n+1" and each.nodes not in fatal:
             yield f"the plan makes one more failure fatal: {each.text}"
+        elif each.kind == "stranded" and each.nodes[:1] in fatal and each.instances not in stranded:
+            yield f"the plan strands one more instance, on a node whose failure is fatal already: {each.text}"

@@ -20,6 +20,7 @@ from htools.model.instance import Instance
 from htools.model.values import replace
 from htools.planning.answer import Allocator
 from htools.planning.check import Inspection
+from htools.plans.damage import OF_REDUNDANCY
 from htools.plans.emptying import is_running
 from htools.plans.plan import Bounds, PlannedMove, Undone
 from htools.plans.roll import PlannedWave, RollPlan
@@ -74,7 +75,7 @@ def roll_views(allocator: Allocator, roll: RollPlan, bounds: Bounds, more: Seque
     reported = iter(general.moves)
     moves = tuple(tuple(islice(reported, len(wave.out) + len(wave.back))) for wave in roll.waves)
     stuck = {each.stuck.instance.name: _why(cluster, bounds, each) for each in roll.plan.undone if each.stuck}
-    warnings = tuple(unique((*_outages(roll), *_remarks(roll), *general.warnings)))
+    warnings = tuple(unique((*_outages(roll), *_remarks(roll), *_lasting_harm(general), *general.warnings)))
     report = RollReport(
         success=roll.plan.success,
         headline=_headline(roll, general.headline),
@@ -144,6 +145,14 @@ def _outages(roll: RollPlan) -> Iterator[str]:
         yield f"{node} is in no wave, since {names} cannot move; --stop-unmovable has the plan shut down what cannot"
     for number, wave in enumerate(roll.waves, 1):
         yield from (f"{each.name} cannot move, and is shut down during wave {number}" for each in wave.stopped)
+
+
+def _lasting_harm(report: PlanReport) -> Iterator[str]:
+    """What yields during a wave stays broken if an instance cannot come home. Every plan warns of N+1 already."""
+    old = {(each.kind, each.nodes, each.instances) for each in report.before.violations}
+    for each in report.after.violations:
+        if each.kind not in OF_REDUNDANCY and (each.kind, each.nodes, each.instances) not in old:
+            yield f"after the last wave, {each.text}; `htools repair` is for that"
 
 
 def _remarks(roll: RollPlan) -> Iterator[str]:

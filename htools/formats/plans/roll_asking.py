@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from returns.result import Result
+from returns.result import Result, Success
 
 from htools.formats.capacity.figures import Figure, names_from, optional
 from htools.formats.units import read_count
@@ -17,22 +17,30 @@ from htools.plans.roll import Rolling
 def rolling_from(
     cluster: Cluster,
     bounds: Bounds,
-    nodes: Iterable[str],
-    tags: Iterable[str],
+    nodes: Iterable[str] | None,
+    tags: Iterable[str] | None,
     max_wave: Figure | None,
     stop_unmovable: bool,
 ) -> Result[Rolling, BadInput]:
     """The nodes that are up, in one of the groups, among `nodes`, and with one of `tags`, as far as those are given."""
     return Result.do(
         rolling
-        for words in names_from(nodes)
+        for words in _choice("nodes", nodes)
         for named in collected(full_name("node", word, cluster.nodes) for word in words)
-        for wanted in names_from(tags)
+        for wanted in _choice("node tags", tags)
         for most in optional(read_count, "the most nodes in a wave", max_wave)
         for rolling in _checked(
             cluster, named, wanted, Rolling(_chosen(cluster, bounds, named, wanted), most, stop_unmovable)
         )
     )
+
+
+def _choice(what: str, names: Iterable[str] | None) -> Result[tuple[str, ...], BadInput]:
+    """A list that came out empty, as from an unset shell variable, must not have the whole cluster rebooted."""
+    if names is None:
+        return Success(())
+    fault = f"the list of {what} is empty; leave it out to take every node"
+    return names_from(names).bind(lambda words: unless([] if words else [fault], words))
 
 
 def _chosen(cluster: Cluster, bounds: Bounds, named: Sequence[str], tags: Sequence[str]) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from htools.plans.plan import Bounds, MakesWay, MovePlan, PlannedMove, Undone
 
 MOVE_BY_HAND = "`gnt-instance move` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
+A_REFUGE = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
 
 
 def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
@@ -76,15 +77,20 @@ def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, 
         case "too-full":
             return f"the cluster is too full for any moves to help; {_room_in(plan, groups)}", ADD_NODES
         case "too-large":
-            why = f"it would be refused even if every node were empty; {_largest_in(plan, groups)}"
-            return why, "change the request, or add a node that could take it"
+            return (
+                "it would be refused even if every node were empty",
+                "change the request, or add a node that could take it",
+            )
         case "gave-up":
             flags = _budget_flags(bounds)
             why = f"the search gave up{' within the budget' * bool(flags)}, though a plan may exist"
-            return f"{why}; {_room_in(plan, groups)}", f"raise {flags}" if flags else ADD_NODES
+            otherwise = A_REFUGE if undone.violation else ADD_NODES
+            return f"{why}; {_room_in(plan, groups)}", f"raise {flags}" if flags else otherwise
 
 
 def _way_out(cluster: Cluster, instance: Instance) -> str:
+    if len(instance.nodes) > 1 and is_cut_off(cluster, instance) and cluster.nodes[instance.nodes[1]].dead:
+        return f"bring {' or '.join(instance.nodes)} back, or restore {instance.name} from a backup"
     if instance.template in MOVABLE:
         return "give it a node that will do, by adding, freeing or tagging one"
     if is_cut_off(cluster, instance):
@@ -128,18 +134,10 @@ def _room_in(plan: MovePlan, groups: Sequence[str]) -> str:
     amounts = [f"{rounded_size(free.memory_mib)} of memory", f"{rounded_size(free.disk_mib)} of disk"]
     amounts += [] if isinf(free.vcpus) else [counted(int(free.vcpus), "vCPU")]
     room = f"{listing(amounts)} are free on the {counted(len(nodes), 'usable node')} of {_groups_text(groups)}"
-    if not plan.options.check_n1 or len(nodes) < 2:
+    sizes = [mib for node in nodes if (mib := gauge_of(columns, [node]).capacity.memory_mib) > 0]
+    if not plan.options.check_n1 or len(sizes) < 2:
         return room
-    smallest = min(gauge_of(columns, [node]).capacity.memory_mib for node in nodes)
-    return f"{room}, and N+1 needs at least {rounded_size(smallest)} of memory to stay free"
-
-
-def _largest_in(plan: MovePlan, groups: Sequence[str]) -> str:
-    wholes = [gauge_of(plan.after.columns, [node]).capacity for node in _usable_in(plan.after.cluster, groups)]
-    if not wholes:
-        return f"there is no usable node in {_groups_text(groups)}"
-    memory, disk = max(each.memory_mib for each in wholes), max(each.disk_mib for each in wholes)
-    return f"no node holds more than {rounded_size(memory)} of memory or {rounded_size(disk)} of disk"
+    return f"{room}, and N+1 needs at least {rounded_size(min(sizes))} of memory to stay free"
 
 
 def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, str]:

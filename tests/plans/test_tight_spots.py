@@ -1,0 +1,59 @@
+"""Clusters on which a goal cannot have everything: what it still does, and what it says."""
+
+import pytest
+
+import htools
+from tests.clusters import cluster, node, vm
+from tests.commands import run
+from tests.plans.test_goals import shared
+from tests.rules.test_rules import DB, SSD
+
+NEWER, ONE_WAY = ("hv:new",), ["htools:migration:hv", "htools:iextags:service"]
+DNS = ("service:dns",)
+
+
+def test_repair_saves_a_stranded_instance_though_the_failure_stays_fatal():
+    hosts = [node("n1", tags=NEWER), node("n2"), node("n3", tags=NEWER)]
+    site = cluster(hosts, [vm(name, on=["n1", "n2"]) for name in ("saved", "pinned")], tags=ONE_WAY)
+    plan = htools.repair(site, exclude=["pinned"])
+    assert plan.commands == ("gnt-instance replace-disks -n n3 saved",)
+    assert not plan.success and not any("saved" in each for each in plan.violations_after)
+
+
+def test_on_a_node_whose_failure_is_fatal_repair_strands_no_more_and_balance_warns():
+    guests = [shared("old", "n1"), *(shared(f"dns{at}", "n2", tags=DNS) for at in range(2))]
+    site = cluster([node("n1", tags=NEWER), node("n2")], guests, tags=ONE_WAY)
+    assert htools.repair(site).commands == ()
+    assert any("strands one more instance" in each for each in htools.balance(site).warnings)
+
+
+def test_an_instance_with_both_copies_dead_is_not_told_to_find_a_node():
+    hosts = [node("n1"), node("n2"), node("d1", offline=True), node("d2", offline=True)]
+    assert "bring d1 or d2 back" in str(htools.repair(cluster(hosts, [vm("db", on=["d1", "d2"])])))
+
+
+def test_room_is_made_by_taking_a_replica_out_of_a_rack():
+    hosts = [node("n1", tags=("rack:a", "disk:ssd")), node("n2", tags=("rack:a",)), node("n3", tags=("rack:b",))]
+    site = cluster(hosts, [shared("db1", "n2", tags=DB)], tags=["htools:clonemax:db:rack:1"])
+    plan = htools.make_room(site, htools.size(memory="4g", disk="1g", template="rbd", tags=[*DB, *SSD]))
+    assert (plan.commands, plan.placements) == (("gnt-instance migrate -f -n n3 db1",), {"new1": ("n1",)})
+
+
+def test_what_would_never_fit_is_told_the_lasting_cause():
+    site = cluster([node("n1", 32), node("n2", 48)], [shared("web", "n2", 40)])
+    (undone,) = htools.make_room(site, htools.size(memory="56g", disk="1g", template="rbd")).undone
+    assert "even if every node were empty" in undone and "n2 with 48 GiB" in undone
+
+
+def test_a_roll_says_when_an_exclusion_tag_stays_broken():
+    twins = [shared(f"dns{at}", f"n{at}", tags=DNS) for at in (1, 2)]
+    rolled = htools.roll(cluster([node("n1", drained=True), node("n2")], twins, tags=ONE_WAY), nodes=["n1"])
+    assert any(each.startswith("after the last wave, n2 runs dns") for each in rolled.warnings)
+
+
+@pytest.mark.parametrize("choice", ["nodes", "node_tags"])
+def test_an_empty_choice_of_nodes_does_not_roll_them_all(choice):
+    with pytest.raises(htools.InputError, match="is empty"):
+        htools.roll(cluster([node("n1"), node("n2")]), **{choice: []})
+    done = run("htools", "roll", "examples/drifted.data", f"--{choice.replace('_', '-')}=", "--script")
+    assert done.returncode == 1 and not done.stdout and "is empty" in done.stderr
