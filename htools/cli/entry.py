@@ -88,6 +88,9 @@ def hail() -> NoReturn:
 
 def htools() -> int:
     command, *argv = sys.argv[1:] or [""]
+    if command == "hbal":
+        # As for hail: on a small group, taking the modules apart is a tenth of the run.
+        os._exit(run(command, argv))
     if command in COMMANDS:
         return run(command, argv)
     if command in ("-h", "--help", "-V", "--version"):

@@ -72,12 +72,13 @@ def _gains(columns: Columns, baseline: Baseline, movers: Movers) -> Floats:
     start: Ending = (PRIMARY, SECONDARY)[: len(movers.roster.endings[0])]
     scale = columns.hardware.share_per_unit * baseline.scope.counted
     excluded = _exclusion_costs(columns, baseline, movers)
+    parts = [_distinct(baseline, scale, movers, part) for part in (rows.balanced_by_primary, rows.balanced_by_both)]
 
     @cache
     def transfer(of_disks: bool, source: int, target: int) -> Floats:
-        part = rows.balanced_by_both if of_disks else rows.balanced_by_primary
+        part, merged = parts[of_disks]
         off, on = (scale[part].take(movers.places[at], 1) * movers.taken[at][part] for at in (source, target))
-        change = _spread_change(baseline, part, (movers.places[source], -off), (movers.places[target], on))
+        change = _spread_change(merged, slice(None), (movers.places[source], -off), (movers.places[target], on))
         is_own = (targets == primaries) | (targets == secondaries) if target == TARGET else False
         return np.where(_lacks_room(columns, movers, of_disks, target) | is_own, np.inf, change)
 
@@ -88,11 +89,23 @@ def _gains(columns: Columns, baseline: Baseline, movers: Movers) -> Floats:
             total = total + transfer(False, PRIMARY, ending[0])
         for left in set(start) - set(ending):
             total = total + transfer(True, left, TARGET)
-        least: Floats = np.min(total, axis=1)
+        least: Floats = np.asarray(total).min(axis=1)
         return least
 
     before, without = _penalties(columns, baseline, movers, excluded, start), _reserve_without(columns, movers)
     return -np.array([change(ending) for ending in movers.roster.endings])
+
+
+def _distinct(baseline: Baseline, scale: Floats, movers: Movers, part: slice) -> tuple[list[int], Baseline]:
+    """One of each set of rows that are alike, with the weight of all. What is planned is mostly what is there now."""
+    taken = movers.roster.taken
+    likeness = (baseline.centred, scale, taken[0], taken[1])
+    alike = groupby(lambda row: tuple(each[row].tobytes() for each in likeness), range(len(scale))[part]).values()
+    firsts, weights = [rows[0] for rows in alike], baseline.weights.tolist()
+    merged = np.array([sum(weights[row] for row in rows) for rows in alike])
+    return firsts, replace(
+        baseline, centred=baseline.centred[firsts], variances=baseline.variances[firsts], weights=merged
+    )
 
 
 def _lacks_room(columns: Columns, movers: Movers, of_disks: bool, place: int) -> Mask:

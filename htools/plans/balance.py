@@ -25,9 +25,9 @@ OVERHEAD_MIB = 2048
 # A move is worth its gain, divided by its traffic to this power. At 0 that is hbal's choice; near 1 the same instances
 # are moved again and again.
 THRIFT = 0.7
-# Between two looks at a whole group, only so many of its instances are followed, while they are worth this much of
-# what the best of the others was.
-FOLLOWED, FADING = 48, 0.5
+# In a group of more instances than this, only so many are followed between two looks at all, and only while they are
+# worth what the least of them was at the look.
+LARGE_GROUP, FOLLOWED = 400, 48
 # Where N+1 refuses move after move, the search ends after so many of an instance's kind, and of a group's.
 MOST_OF_A_KIND, MOST_OF_A_GROUP = 3, 120
 
@@ -81,23 +81,21 @@ def _moves_in(draft: Draft, group: str, lead: Lead) -> Iterator[tuple[Lead, Lawf
         """Whoever promised more than this move is worth could not keep the promise, and is followed no further."""
         names = {each.name for roster in lead.followed.values() for each in roster.instances}
         failed = (looked_at - {lawful.mover.instance.name}) & names
-        return replace(
-            lead, followed=only(lead.followed, names - failed) if failed else lead.followed, worth=worth
-        ), lawful
+        followed = only(lead.followed, names - failed) if failed else lead.followed
+        return replace(lead, followed=followed, worth=worth), lawful
 
     hopeful = takewhile(lambda each: each.worth >= lead.floor, prospects(draft, group, lead.followed, LEAST_GAIN))
     for worth, lawful in islice(best_first(hopeful, moves_of), MOST_OF_A_GROUP):
         if worth < lead.floor:
             break
         yield going_on(lead, worth, lawful)
+    is_large = sum(len(roster.instances) for roster in lead.everyone.values()) > LARGE_GROUP
     promising = list(prospects(draft, group, lead.everyone, LEAST_GAIN))
     for worth, lawful in islice(best_first(iter(promising), moves_of), MOST_OF_A_GROUP):
-        fresh = unique(
-            (each for each in promising if each.instance.name not in looked_at), key=lambda each: each.instance.name
-        )
-        leading = list(islice(fresh, FOLLOWED))
+        others = (each for each in promising if is_large and each.instance.name not in looked_at)
+        leading = list(islice(unique(others, key=lambda each: each.instance.name), FOLLOWED))
         followed = only(lead.everyone, {each.instance.name for each in leading})
-        yield Lead(lead.everyone, followed, FADING * leading[-1].worth if leading else inf, worth), lawful
+        yield Lead(lead.everyone, followed, leading[-1].worth if leading else inf, worth), lawful
 
 
 def _moves_of(draft: Draft, score: float, instance: Instance, kind: MoveKind) -> Iterator[tuple[float, LawfulMove]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from toolz import groupby
 
 from htools.kernel.columns import usable_nodes
-from htools.kernel.estimate import most_promising
+from htools.kernel.estimate import SLACK, most_promising
 from htools.kernel.roster import PRIMARY, SECONDARY, TARGET, Roster, part_of, roster_of, with_moved
 from htools.kernel.score import baseline_of, scope_of
 from htools.model.instance import Instance
@@ -25,9 +25,10 @@ MovesOf: TypeAlias = Callable[[Instance, MoveKind], Iterator[tuple[float, Lawful
 
 
 class Prospect(NamedTuple):
-    """No move of that kind is worth more."""
+    """No move of that kind is worth more. One that is within `slack` of it is worth as much, but for rounding."""
 
     worth: float
+    slack: float
     instance: Instance
     kind: MoveKind
 
@@ -82,7 +83,9 @@ def prospects(draft: Draft, group: str, rosters: Rosters, least_gain: float) -> 
 
     def of_one(kinds: Sequence[MoveKind], roster: Roster) -> Iterator[Prospect]:
         for worth, instance, ending in most_promising(columns, baseline, roster, targets, least_gain):
-            yield Prospect(worth, roster.instances[instance], kinds[ending])
+            yield Prospect(
+                worth, 2 * SLACK * float(roster.rates[ending, instance, 0]), roster.instances[instance], kinds[ending]
+            )
 
     return merge(*(of_one(*each) for each in rosters.items() if targets), key=lambda each: -each.worth)
 
@@ -90,15 +93,21 @@ def prospects(draft: Draft, group: str, rosters: Rosters, least_gain: float) -> 
 def best_first(promising: Iterator[Prospect], moves_of: MovesOf) -> Iterator[tuple[float, LawfulMove]]:
     """As in Ganeti, a tie goes to the earlier instance, and then to the earlier target."""
     queue: list[tuple[tuple[float, int, str, int, int], LawfulMove, Iterator[tuple[float, LawfulMove]]]] = []
-    prospect = next(promising, None)
+    prospect = latest = next(promising, None)
     while prospect or queue:
-        if prospect and (not queue or prospect.worth >= -queue[0][0][0]):
-            moves, prospect = moves_of(prospect.instance, prospect.kind), next(promising, None)
+        if prospect and latest and (not queue or _may_beat(prospect, latest, -queue[0][0][0], queue[0][1])):
+            moves, latest, prospect = moves_of(prospect.instance, prospect.kind), prospect, next(promising, None)
         else:
             rank, lawful, moves = heappop(queue)
             yield -rank[0], lawful
         if head := next(moves, None):
             heappush(queue, ((-head[0], *_turn(head[1])), head[1], moves))
+
+
+def _may_beat(prospect: Prospect, latest: Prospect, worth: float, best: LawfulMove) -> bool:
+    """Instances that are alike promise just the same. If the first has kept that promise, the others can only tie."""
+    is_alike = prospect.worth == latest.worth and _place(prospect.instance) > _place(best.mover.instance)
+    return prospect.worth - prospect.slack * is_alike >= worth
 
 
 def _place(instance: Instance) -> tuple[int, str]:
