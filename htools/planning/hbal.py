@@ -9,7 +9,7 @@ from returns.result import Failure, Result, Success
 from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.score import RESERVED_TOTAL
 from htools.kernel.state import State
-from htools.model.cluster import Cluster, by_name, in_order
+from htools.model.cluster import Cluster, by_name, home_group, in_order
 from htools.model.faults import collected
 from htools.model.instance import Instance, stands_by
 from htools.model.names import full_name
@@ -105,7 +105,7 @@ def split_instances(cluster: Cluster) -> list[str]:
 
 def group_alone(cluster: Cluster, group: str) -> Cluster:
     """Its nodes and instances. A secondary in another group comes along, or the result could not be read again."""
-    instances = [each for each in cluster.instances.values() if cluster.nodes[each.nodes[0]].group == group]
+    instances = [each for each in cluster.instances.values() if home_group(cluster, each) == group]
     hosts = {node for each in instances for node in each.nodes}
     nodes = (node for node in cluster.nodes.values() if node.group == group or node.name in hosts)
     return replace(cluster, nodes=by_name(nodes), instances=by_name(instances))

@@ -8,6 +8,7 @@ from returns.result import Result
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
+from htools.model.cluster import home_group
 from htools.model.instance import STOPPED, Instance, largest_first
 from htools.model.options import Options, narrowed, restrictions_on
 from htools.model.outcomes import Move, Stuck
@@ -91,7 +92,7 @@ def after_clearing(
 ) -> Iterator[Draft]:
     """`way`, once others have made moves of those `kinds` to leave room for the instance in that role."""
     state, to_its_mirror = draft.state, role == "primary" and instance.template == "drbd"
-    hosts = usable_nodes(state.columns, state.cluster.nodes[instance.nodes[0]].group)
+    hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
     targets = [name for name in hosts if (name in instance.nodes[1:] if to_its_mirror else name not in instance.nodes)]
     wants = [
         Want(instance, name, role)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import Rows, by_shape
-from htools.model.cluster import is_cut_off
+from htools.model.cluster import home_group, is_cut_off
 from htools.model.instance import Instance
 from htools.model.outcomes import traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
@@ -78,7 +78,7 @@ def lawful_moves(
     state, kinds = draft.state, [kind for kind in kinds_open_to(draft, instance) if kinds is None or kind in kinds]
     if not kinds:
         return
-    group, traffic = state.cluster.nodes[instance.nodes[0]].group, traffic_by_kind(draft, instance)
+    group, traffic = home_group(state.cluster, instance), traffic_by_kind(draft, instance)
     mover = replace(mover_for(state, instance, draft.options), strict=not forced)
     footing_on = cache(lambda nodes: _footing(draft, mover.restrictions, nodes))
     start = footing_on(instance.nodes)

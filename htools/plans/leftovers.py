@@ -2,7 +2,7 @@
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.totals import could_ever_hold
-from htools.model.cluster import is_cut_off
+from htools.model.cluster import home_group, is_cut_off
 from htools.model.instance import Instance
 from htools.model.outcomes import Stuck
 from htools.model.values import either, replace
@@ -41,7 +41,7 @@ def _stuck(draft: Draft, violation: Violation, instance: Instance) -> Stuck | No
     """Why the plainest move off the violation's nodes fails, if it does."""
     if not kinds_for(instance):
         return Stuck(instance, "immovable")
-    state, group = draft.state, draft.state.cluster.nodes[instance.nodes[0]].group
+    state, group = draft.state, home_group(draft.state.cluster, instance)
     mover = mover_for(state, instance, draft.options)
     if violation.kind != "offline":
         binding = tuple(replace(each, closed=each.closed or each.is_binding) for each in mover.restrictions)

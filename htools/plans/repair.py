@@ -11,7 +11,7 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
 from htools.kernel.totals import could_ever_hold
-from htools.model.cluster import in_order
+from htools.model.cluster import home_group, in_order
 from htools.model.instance import Instance, largest_first
 from htools.model.options import restrictions_on
 from htools.model.restriction import ROLES, open_nodes
@@ -220,7 +220,7 @@ def _wants(draft: Draft, violation: Violation, instances: Sequence[Instance]) ->
             replace(each, closed=each.closed or each.is_binding)
             for each in restrictions_on(draft.options, state, instance)
         ]
-        hosts = usable_nodes(state.columns, state.cluster.nodes[instance.nodes[0]].group)
+        hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
         for role, node in zip(ROLES, instance.nodes, strict=False):
             if node in violation.nodes:
                 others = (

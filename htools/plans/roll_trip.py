@@ -9,6 +9,7 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State
 from htools.kernel.trial import down
+from htools.model.cluster import home_group
 from htools.model.instance import Instance
 from htools.model.options import restrictions_on
 from htools.model.outcomes import Move, Stuck
@@ -82,7 +83,7 @@ def _drawbacks(lawful: LawfulMove) -> tuple[int, ...]:
 def why_staying(draft: Draft, instance: Instance) -> Undone:
     """`draft` has moved all else that can leave its node."""
     state, node = draft.state, frozenset(instance.nodes[:1])
-    group = state.cluster.nodes[instance.nodes[0]].group
+    group = home_group(state.cluster, instance)
     if not kinds_for(instance):
         return Undone("stuck", group=group, stuck=Stuck(instance, "immovable"))
     if not is_free_to_move(draft, instance):

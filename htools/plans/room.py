@@ -13,7 +13,7 @@ from htools.kernel.bounds.room import emptied
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.kernel.totals import could_ever_hold
-from htools.model.cluster import in_order
+from htools.model.cluster import home_group, in_order, is_allocable
 from htools.model.instance import largest_first
 from htools.model.options import Options
 from htools.model.outcomes import Denied, Survey
@@ -100,7 +100,7 @@ def _room_for(ask: Ask, request: Allocate, draft: Draft) -> Iterator[Draft]:
 def _placed_after_any_move(ask: Ask, request: Allocate, draft: Draft) -> Tries:
     """For what clearing a node cannot do, such as to free a rack of a replica, or to shift a reserve."""
     cluster, new = draft.state.cluster, request.instance
-    residents = [each for each in in_order(cluster.instances) if cluster.nodes[each.nodes[0]].group in draft.groups]
+    residents = [each for each in in_order(cluster.instances) if home_group(cluster, each) in draft.groups]
     for unrelated in (False, True):
         some = sorted(
             (each for each in residents if set(each.tags).isdisjoint(new.tags) == unrelated), key=largest_first
@@ -140,7 +140,7 @@ def _wants(draft: Draft, survey: Survey) -> tuple[list[Want], frozenset[str]]:
     homes = set()
     for no_fit in survey.no_fits:
         group, last = no_fit.group, no_fit.misses[-1].nearest if no_fit.misses else None
-        is_open = group.name in draft.groups and (survey.named_group or group.alloc_policy != "unallocable")
+        is_open = group.name in draft.groups and is_allocable(group, survey.named_group)
         if not is_open or last is None or last.rule == "policy":
             continue
         if last.rule == "n+1":

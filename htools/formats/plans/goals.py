@@ -16,6 +16,8 @@ from htools.planning.answer import Allocator, Answer
 from htools.planning.check import Inspection
 from htools.planning.moving import asked_for_all
 from htools.plans.plan import Bounds, MovePlan
+from htools.rules.countable import amounts_in
+from htools.rules.tags import USES
 
 
 def balance_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
@@ -74,7 +76,9 @@ def room_report(
 def _bulk(request: Allocate) -> str:
     instance = request.instance
     storage = f"{rounded_size(sum(disk.size_mib for disk in instance.disks))} " * bool(instance.disks)
-    return f"{rounded_size(instance.memory_mib)} / {counted(instance.vcpus, 'vCPU')} / {storage}{instance.template}"
+    others = (f"{count} {name}" for name, count in amounts_in(USES, instance.tags).items())
+    sizes = rounded_size(instance.memory_mib), counted(instance.vcpus, "vCPU"), *others, storage + instance.template
+    return " / ".join(sizes)
 
 
 def _why_not(answered: Answer) -> str | None:

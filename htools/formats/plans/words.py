@@ -7,7 +7,7 @@ from htools.formats.check_report import finding_text
 from htools.formats.phrases import condition, counted, listing, rounded_size
 from htools.formats.reasons import down_in, why_stuck
 from htools.kernel.gauges import gauge_of
-from htools.model.cluster import Cluster, in_order, is_cut_off
+from htools.model.cluster import Cluster, home_group, in_order, is_cut_off
 from htools.model.instance import MOVABLE, Instance
 from htools.model.restriction import ROLES
 from htools.model.violation import Violation
@@ -133,6 +133,7 @@ def _room_in(plan: MovePlan, groups: Sequence[str]) -> str:
     free = gauge_of(columns, nodes).free
     amounts = [f"{rounded_size(free.memory_mib)} of memory", f"{rounded_size(free.disk_mib)} of disk"]
     amounts += [] if isinf(free.vcpus) else [counted(int(free.vcpus), "vCPU")]
+    amounts += (f"{count} {name}" for name, count in free.others.items())
     room = f"{listing(amounts)} are free on the {counted(len(nodes), 'usable node')} of {_groups_text(groups)}"
     sizes = [mib for node in nodes if (mib := gauge_of(columns, [node]).capacity.memory_mib) > 0]
     if not plan.options.check_n1 or len(sizes) < 2:
@@ -143,7 +144,7 @@ def _room_in(plan: MovePlan, groups: Sequence[str]) -> str:
 def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, str]:
     violation, instances = undone.violation, in_order(cluster.instances)
     if violation is None:
-        fixed = [each for each in instances if cluster.nodes[each.nodes[0]].group == undone.group]
+        fixed = [each for each in instances if home_group(cluster, each) == undone.group]
     elif violation.instances:
         fixed = [cluster.instances[name] for name in violation.instances]
     else:

@@ -10,7 +10,7 @@ from htools.formats.plans.report import PlanReport, UndoneReport, plan_report
 from htools.formats.reasons import why_stuck
 from htools.formats.reservations.hostlist import compress
 from htools.formats.script import comment, move_commands, script_lines, warnings_about
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, home_group
 from htools.model.outcomes import Move, Stuck
 from htools.model.values import replace
 from htools.planning.answer import Allocator
@@ -37,7 +37,7 @@ class ClearanceReport(Struct, frozen=True):
 
 def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
     """Only a live cluster says which networks an existing instance uses."""
-    source, target = cluster.groups[cluster.nodes[move.instance.nodes[0]].group], cluster.groups[move.group]
+    source, target = cluster.groups[home_group(cluster, move.instance)], cluster.groups[move.group]
     if source != target and cluster.networks is None:
         lacking = [network for network in source.networks if network not in target.networks]
         lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""

@@ -13,7 +13,7 @@ from htools.kernel.columns import usable_nodes, without_instance
 from htools.kernel.n1.guard import Guard
 from htools.kernel.state import State
 from htools.kernel.trial import Trial
-from htools.model.cluster import Group
+from htools.model.cluster import Group, home_group
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Move, NoFit, Placement, Scored, Stuck, Survey
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, EvacMode, Evacuate, Relocate, Request
@@ -65,7 +65,7 @@ def decisions_of(allocator: Allocator, request: Request, state: State, turn: Tur
         request = as_evacuation(state.cluster, request)
     if isinstance(request, Evacuate):
         targets = targets_for(emptied_by(allocator.state, request), state, turn.instance)
-        return [_move(state, options, turn, state.cluster.nodes[turn.instance.nodes[0]].group, targets, request.mode)]
+        return [_move(state, options, turn, home_group(state.cluster, turn.instance), targets, request.mode)]
     groups = target_groups(allocator.state, request) if isinstance(request, ChangeGroup) else []
     return _change_of_group(state, options, groups, turn)
 

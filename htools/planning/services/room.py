@@ -13,7 +13,7 @@ from htools.clones.causes import Cause
 from htools.clones.placement.state import Room
 from htools.clones.resources import Primitive
 from htools.kernel.state import remove_instance
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, home_group
 from htools.model.instance import STOPPED, Instance
 from htools.model.options import narrowed
 from htools.model.outcomes import Denied, Moves, NoFit, Stuck, Survey
@@ -158,7 +158,7 @@ def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obs
         Restriction(frozenset(cluster.nodes) - {node}, f"{replica.name} is not there", (role,)) for role, node in roles
     )
     emptied = replace(allocator, state=remove_instance(allocator.state, replica.name))
-    request = Allocate(replace(replica, nodes=()), len(replica.nodes), cluster.nodes[replica.nodes[0]].group)
+    request = Allocate(replace(replica, nodes=()), len(replica.nodes), home_group(cluster, replica))
     return _asked(_with_closed(emptied, *others), request).alt(partial(_about_own_nodes, replica))
 
 
