@@ -1,6 +1,6 @@
 """Building the columns afresh from a cluster's maps. Instances come in few shapes, so each shape is worked out once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from toolz import groupby
@@ -12,10 +12,11 @@ from htools.kernel.hardware import hardware_of
 from htools.kernel.layout import NOWHERE, Layout, layout_of, location_faults
 from htools.kernel.mirrors import mirrored_amounts, mirrors_of, reserved_memory
 from htools.kernel.rows import INSTANCES, Rows, footprint, rows_of, shapes_of
-from htools.model.cluster import Cluster, in_order, residents_of
+from htools.model.cluster import Cluster, by_name, in_order, residents_of
 from htools.model.instance import Instance
 from htools.model.resources import Resource
 from htools.model.restriction import Role
+from htools.model.values import replace
 
 
 def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
@@ -54,6 +55,22 @@ def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
         misfits=frozen(_misfits(layout, exclusive, samples, shapes, primaries)),
         primaries=tuple(map(tuple, hosted)),
     )
+
+
+def columns_by_group(cluster: Cluster, extras: tuple[Resource, ...], groups: Iterable[str]) -> dict[str, Columns]:
+    """Each group's nodes and their instances. An instance that lies in two groups brings its other node along."""
+    nodes = cluster.nodes
+    members = groupby(lambda node: node.group, nodes.itervalues())
+    hosted: dict[str, list[Instance]] = {group: [] for group in members}
+    for instance in cluster.instances.itervalues():
+        for group in {nodes[name].group for name in instance.nodes}:
+            hosted[group].append(instance)
+
+    def of_one(group: str) -> Columns:
+        hosts = [*members[group], *(nodes[name] for each in hosted[group] for name in each.nodes)]
+        return columns_of(replace(cluster, nodes=by_name(hosts), instances=by_name(hosted[group])), extras)
+
+    return {group: of_one(group) for group in groups}
 
 
 def _hosts(layout: Layout, instances: Sequence[Instance]) -> tuple[Positions, Positions]:

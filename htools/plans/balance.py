@@ -7,7 +7,8 @@ from math import inf, pow
 from msgspec import Struct
 from toolz import unique
 
-from htools.kernel.columns import usable_nodes
+from htools.kernel.build import columns_by_group
+from htools.kernel.columns import Columns, usable_nodes, with_instance
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options
@@ -35,6 +36,8 @@ MOST_OF_A_KIND, MOST_OF_A_GROUP = 3, 120
 class Lead(Struct, frozen=True):
     """What is known of a group from the steps before."""
 
+    # Of its own nodes alone, so that a step costs no more in a large cluster than in a small one.
+    columns: Columns
     everyone: Rosters
     followed: Rosters
     floor: float = inf
@@ -54,15 +57,33 @@ def balance(state: State, options: Options, bounds: Bounds, watch: Watch = iter)
 
 
 def lower_score(draft: Draft) -> Iterator[Draft]:
-    leads: dict[str, Lead] = dict(draft.notes or {}) or {
-        group: Lead(rosters_of(draft, instances_in(draft, group), _rate), {}) for group in draft.groups
-    }
+    leads: dict[str, Lead] = dict(draft.notes or _first_leads(draft))
     for group in sorted(leads, key=lambda name: -leads[name].worth) if within_budget(draft, 1, 0) else ():
-        for lead, lawful in _moves_in(draft, group, leads[group]):
+        for lead, lawful in _moves_in(_seen_through(draft, leads[group].columns), group, leads[group]):
             after = taking(draft, lawful, "score")
-            moved = replace(lead, everyone=after_move(lead.everyone, after), followed=after_move(lead.followed, after))
-            yield replace(after, notes=leads | {group: moved}, urgent=lawful.stranded < 0)
-        leads[group] = Lead(leads[group].everyone, {}, worth=0)
+            yield replace(after, notes=leads | {group: _after_move(lead, lawful, after)}, urgent=lawful.stranded < 0)
+        leads[group] = replace(leads[group], followed={}, worth=0)
+
+
+def _first_leads(draft: Draft) -> dict[str, Lead]:
+    own = columns_by_group(draft.state.cluster, draft.state.columns.rows.extras, draft.groups)
+    seen = {group: _seen_through(draft, columns) for group, columns in own.items()}
+    return {
+        group: Lead(own[group], rosters_of(each, instances_in(each, group), _rate), {}) for group, each in seen.items()
+    }
+
+
+def _seen_through(draft: Draft, columns: Columns) -> Draft:
+    """The rules still see the whole cluster."""
+    return replace(draft, state=replace(draft.state, columns=columns))
+
+
+def _after_move(lead: Lead, lawful: LawfulMove, after: Draft) -> Lead:
+    columns = with_instance(lawful.mover.columns, after.state.cluster.instances[lawful.mover.instance.name])
+    seen = _seen_through(after, columns)
+    return replace(
+        lead, columns=columns, everyone=after_move(lead.everyone, seen), followed=after_move(lead.followed, seen)
+    )
 
 
 def _rate(traffic_mib: int) -> float:
@@ -95,7 +116,7 @@ def _moves_in(draft: Draft, group: str, lead: Lead) -> Iterator[tuple[Lead, Lawf
         others = (each for each in promising if is_large and each.instance.name not in looked_at)
         leading = list(islice(unique(others, key=lambda each: each.instance.name), FOLLOWED))
         followed = only(lead.everyone, {each.instance.name for each in leading})
-        yield Lead(lead.everyone, followed, leading[-1].worth if leading else inf, worth), lawful
+        yield replace(lead, followed=followed, floor=leading[-1].worth if leading else inf, worth=worth), lawful
 
 
 def _moves_of(draft: Draft, score: float, instance: Instance, kind: MoveKind) -> Iterator[tuple[float, LawfulMove]]:

@@ -153,3 +153,10 @@ def test_an_instance_that_has_crashed_is_failed_over_once_at_most():
             if "failover" in line
         ]
         assert len(failed_over) == len(set(failed_over)) > 0
+
+
+def test_an_instance_that_lies_in_two_groups_stays_and_counts_in_both():
+    hosts = [*nodes(2), node("b1", group="b"), node("b2", group="b")]
+    site = cluster(hosts, [vm("split", 32, on=["n1", "b1"]), *pile(2), *pile(4, "b1")])
+    plan = balance_plan(ready(site, check_n1=False), Bounds())
+    assert sorted(homes(plan).values()) == [("b2",), ("b2",), ("n2",), ("n2",)]
