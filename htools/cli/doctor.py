@@ -34,7 +34,7 @@ from htools.model.cluster import Cluster
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
 from htools.model.words import printable
-from htools.store.database import Damage
+from htools.store.database import DamagedDatabase
 from htools.version import __version__
 
 MASTER_FILE = Path("/var/lib/ganeti/ssconf_master_node")
@@ -199,7 +199,7 @@ def of_reservations(
         fault = book.failure().message
         # A file that is out of reach, or from a newer version, is sound and must stay.
         look = f"ls -l {shlex.quote(str(path))}; htools --version"
-        command = aside + recover if isinstance(book.failure(), Damage) else look
+        command = aside + recover if isinstance(book.failure(), DamagedDatabase) else look
         yield Diagnosis("FAULT", f"reservations: {fault}", command)
     elif tagged:
         yield Diagnosis("ok", f"reservations: {path} is readable")

@@ -80,7 +80,7 @@ def attempt(work: Callable[[], Value]) -> Result[Value, UnusableError]:
         return Failure(error)
 
 
-class Damage(BadInput, frozen=True):
+class DamagedDatabase(BadInput, frozen=True):
     """The file itself is at fault, and is not merely out of reach."""
 
 
@@ -88,7 +88,9 @@ def _explanation(path: Path, error: UnusableError) -> BadInput:
     if not isinstance(error, DamagedError):
         return BadInput(f"cannot use the reservation database {path}: {error}")
     remedy = f"; `htools reservation restore` brings back the state before the last change from {backup_of(path)}"
-    return Damage(f"the reservation database {path} is damaged: {error}{remedy if exists(backup_of(path)) else ''}")
+    return DamagedDatabase(
+        f"the reservation database {path} is damaged: {error}{remedy if exists(backup_of(path)) else ''}"
+    )
 
 
 def explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
