@@ -76,6 +76,7 @@ class InstanceRecord(Struct, kw_only=True):
     vcpus: wire.Size = field(name="be/vcpus")
     spindle_use: wire.Size = field(name="be/spindle_use")
     auto_balance: bool = field(name="be/auto_balance")
+    always_failover: bool = field(name="be/always_failover", default=False)
     disk_usage: wire.Size
     disk_template: Template
     disk_sizes: tuple[wire.Size, ...] = field(name="disk.sizes")
@@ -221,7 +222,7 @@ def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master
 
 def _status(record: InstanceRecord) -> Status:
     """Of an instance on a dead node, `status` tells only that the node is dead, and not whether it was shut down."""
-    if record.status in ("ERROR_nodeoffline", "ERROR_nodedown"):
+    if record.status == "ERROR_nodeoffline":
         return STATUSES.get(record.admin_state, record.status)
     return record.status
 
@@ -242,4 +243,5 @@ def _instance(record: InstanceRecord, order: int) -> Instance:
         forthcoming=record.forthcoming,
         order=order,
         auto_balance=record.auto_balance,
+        always_failover=record.always_failover,
     )

@@ -6,9 +6,10 @@ from typing import Literal
 
 from htools.formats.phrases import printable
 from htools.formats.reasons import move_warnings
-from htools.model.cluster import Cluster, is_cut_off
-from htools.model.instance import STOPPED, Instance
+from htools.model.cluster import Cluster
+from htools.model.instance import Instance
 from htools.model.outcomes import Move, Step
+from htools.model.status import is_cut_off, may_run
 from htools.model.values import replace
 
 _EFFECTS = {"failover": "reboots", "shutdown": "stops"}
@@ -19,20 +20,16 @@ def gnt_instance(words: Iterable[str], name: str, *after_name: str) -> str:
     return shlex.join(["gnt-instance", *words, *end_of_flags, name, *after_name])
 
 
-def _may_run(instance: Instance) -> bool:
-    return not (instance.forthcoming or instance.status in STOPPED)
-
-
 def command_words(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[list[str]]:
     # Nothing migrates live off a node that is dead; after one failover the instance has left it.
-    live = _may_run(instance) and not is_cut_off(cluster, instance)
+    live = may_run(instance) and not is_cut_off(cluster, instance)
     for step in steps:
         target = ["-n", step.node] if step.node else []
         if step.action == "replace-secondary":
             yield ["replace-disks", *target]
         else:
             yield ["migrate" if live else "failover", "-f", *target]
-            live = _may_run(instance)
+            live = may_run(instance)
 
 
 def move_commands(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[str]:
@@ -54,7 +51,7 @@ def warnings_about(cluster: Cluster, move: Move) -> Iterator[str]:
 
 def outages(cluster: Cluster, instance: Instance, verb: Literal["failover", "shutdown"]) -> list[str]:
     """The warning that goes with such a command, unless the instance is known to be stopped."""
-    if not _may_run(instance):
+    if not may_run(instance):
         return []
     node = cluster.nodes[instance.nodes[0]]
     warning = f"{verb} {_EFFECTS[verb]} {instance.name}, which may still be running on {node.name}"

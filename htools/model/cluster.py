@@ -111,11 +111,6 @@ def home_group(cluster: Cluster, instance: Instance) -> str:
     return cluster.nodes[instance.nodes[0]].group
 
 
-def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
-    """Whether its primary cannot be reached, so that nothing can be migrated or copied from there."""
-    return cluster.nodes[instance.nodes[0]].dead or instance.status in ("ERROR_nodeoffline", "ERROR_nodedown")
-
-
 def residents_of(cluster: Cluster) -> Sequence[Instance]:
     """Its instances in order. A large map is slow to go through, so that is done once."""
     return cluster._residents

@@ -26,7 +26,6 @@ LOCAL_STORAGE = frozenset({"plain", "drbd"})
 SHARED_STORAGE = frozenset({"diskless", "sharedfile", "rbd", "ext", "gluster"})
 # A move trusts a block device to be shared, though the N+1 check does not.
 MOVABLE = SHARED_STORAGE | {"drbd", "blockdev"}
-STOPPED = frozenset({"ADMIN_down", "ADMIN_offline", "USER_down", "ERROR_down"})
 
 DRBD_METADATA_MIB = 128
 
@@ -66,6 +65,8 @@ class Instance(Struct, frozen=True, gc=False):
     load: Load = Load()
     # It keeps its room, but the N+1 check does not ask it to leave a failed node.
     anchored: bool = False
+    # The master turns its migrations into failovers, which reboot it. Only a live cluster tells.
+    always_failover: bool = False
 
     @property
     def spindles(self) -> int | None:

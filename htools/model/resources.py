@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from htools.model.cluster import Node
-from htools.model.instance import LOCAL_STORAGE, STOPPED, Instance
+from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.policy import Policy
 from htools.model.refusals import Unit
+from htools.model.status import is_parked, may_run
 from htools.model.values import replace
 
 
@@ -82,7 +83,7 @@ def _vcpus(node: Node, policy: Policy, _: float) -> Supply:
 
 
 def _active_vcpus(instance: Instance) -> int:
-    return 0 if instance.status == "ADMIN_offline" else instance.vcpus
+    return 0 if is_parked(instance) else instance.vcpus
 
 
 def _if_local(instance: Instance, amount: float) -> float | None:
@@ -180,7 +181,7 @@ def asked(resource: Resource, instance: Instance) -> float | None:
 
 
 def is_held_now(resource: Resource, instance: Instance) -> bool:
-    return not instance.forthcoming and (resource.while_stopped or instance.status not in STOPPED)
+    return not instance.forthcoming if resource.while_stopped else may_run(instance)
 
 
 def taken_now(resource: Resource, instance: Instance, exclusive_storage: bool = False) -> float:

@@ -9,10 +9,11 @@ from returns.result import Result
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.model.cluster import home_group
-from htools.model.instance import STOPPED, Instance, largest_first
+from htools.model.instance import Instance, largest_first
 from htools.model.options import Options, narrowed, restrictions_on
 from htools.model.outcomes import Move, Stuck
 from htools.model.restriction import Restriction, Role, open_nodes
+from htools.model.status import may_run
 from htools.model.values import either, replace
 from htools.moves.every import ScoredMove
 from htools.moves.routes import NEW, MoveKind, stops
@@ -46,7 +47,7 @@ def closed_off(draft: Draft, nodes: frozenset[str], reason: str) -> Draft:
 
 
 def is_running(instance: Instance) -> bool:
-    return not (instance.forthcoming or instance.status in STOPPED)
+    return may_run(instance)
 
 
 def least_choice_first(instance: Instance) -> tuple[bool, tuple[int, int], bool, int]:

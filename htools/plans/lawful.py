@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import Rows, by_shape
-from htools.model.cluster import home_group, is_cut_off
+from htools.model.cluster import home_group
 from htools.model.instance import Instance
 from htools.model.outcomes import traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
+from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
 from htools.model.values import replace
 from htools.moves.every import ScoredMove, kinds_for, scored_moves
 from htools.moves.routes import MoveKind, Mover, actions_of, stops
@@ -36,21 +37,23 @@ class LawfulMove(NamedTuple):
 
 
 def is_free_to_move(draft: Draft, instance: Instance) -> bool:
-    nodes = draft.state.cluster.nodes
-    in_one_group = nodes[instance.nodes[0]].group == nodes[instance.nodes[-1]].group
-    return instance.auto_balance and instance.name not in draft.bounds.fixed and in_one_group
+    """Whether its state and the bounds allow any move, if only to a new secondary."""
+    cluster = draft.state.cluster
+    in_one_group = cluster.nodes[instance.nodes[0]].group == cluster.nodes[instance.nodes[-1]].group
+    is_loose = not why_pinned(cluster, instance) or may_replace_secondary(cluster, instance)
+    return is_loose and instance.name not in draft.bounds.fixed and in_one_group
 
 
 def kinds_open_to(draft: Draft, instance: Instance) -> list[MoveKind]:
-    """Those that its storage, the bounds and what is left of the budget allow."""
+    """Those that its storage, its state, the bounds and what is left of the budget allow."""
     kinds = (
         [kind for kind in kinds_for(instance) if kind in draft.bounds.kinds] if is_free_to_move(draft, instance) else []
     )
     if is_cut_off(draft.state.cluster, instance):
         kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
-    elif instance.name in draft.restarted:
+    elif instance.name in draft.restarted or why_pinned(draft.state.cluster, instance):
         kinds = [kind for kind in kinds if kind == "r"]
-    elif instance.status == "ERROR_down":
+    elif has_crashed(instance):
         # A failover starts an instance that has crashed, and a second would reboot it.
         kinds = [kind for kind in kinds if kind != "frf"]
     if draft.bounds.max_traffic_mib is None:
@@ -82,7 +85,7 @@ def lawful_moves(
     mover = replace(mover_for(state, instance, draft.options), strict=not forced)
     footing_on = cache(lambda nodes: _footing(draft, mover.restrictions, nodes))
     start = footing_on(instance.nodes)
-    scored = scored_moves(mover, group, kinds, usable_nodes(state.columns, group))
+    scored = _scored(mover, group, kinds, usable_nodes(state.columns, group))
     for kind, nodes, score in sorted(scored, key=lambda each: order(each, traffic[each.kind])):
         end = footing_on(nodes)
         may_yield = forced and end.stranded < start.stranded
@@ -91,6 +94,15 @@ def lawful_moves(
         if all(_is_no_worse(before, after, may_yield) for before, after in pairwise(footings)):
             breaches, shunned = end.breaches.total() - start.breaches.total(), end.shunned - start.shunned
             yield LawfulMove(mover, kind, nodes, score, traffic[kind], breaches, shunned, end.stranded - start.stranded)
+
+
+def _scored(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequence[str]) -> list[ScoredMove]:
+    """Score the moves within the limits. A crashed instance arrives on a new primary as a running one."""
+    if not has_crashed(mover.instance):
+        return scored_moves(mover, group, kinds, targets)
+    started = replace(mover, instance=replace(mover.instance, status="running"))
+    staying = scored_moves(mover, group, [kind for kind in kinds if kind == "r"], targets)
+    return staying + scored_moves(started, group, [kind for kind in kinds if kind != "r"], targets)
 
 
 def taking(draft: Draft, lawful: LawfulMove, purpose: Purpose) -> Draft:

@@ -2,9 +2,10 @@
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.totals import could_ever_hold
-from htools.model.cluster import home_group, is_cut_off
+from htools.model.cluster import home_group
 from htools.model.instance import Instance
 from htools.model.outcomes import Stuck
+from htools.model.status import is_cut_off
 from htools.model.values import either, replace
 from htools.model.violation import Violation
 from htools.moves.every import kinds_for

@@ -8,11 +8,11 @@ from returns.result import Failure, Result, Success
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
-from htools.model.cluster import is_cut_off
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Stuck
 from htools.model.restriction import Restriction
+from htools.model.status import is_cut_off
 from htools.model.values import either, replace
 from htools.moves.single import best_move, mover_for
 from htools.plans.lawful import LawfulMove, is_free_to_move, lawful_moves

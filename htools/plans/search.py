@@ -9,10 +9,9 @@ from pyrsistent import PMap, pmap
 
 from htools.kernel.score import baseline_of, scope_of, score_of
 from htools.kernel.state import State, move_instance
-from htools.model.cluster import is_cut_off
-from htools.model.instance import STOPPED
 from htools.model.options import Options
 from htools.model.outcomes import Move
+from htools.model.status import is_restarted_by_failover
 from htools.model.values import replace
 from htools.moves.routes import MoveKind
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Purpose, Undone
@@ -81,10 +80,9 @@ def within_budget(draft: Draft, more_moves: int, more_traffic_mib: int) -> bool:
 
 def with_move(draft: Draft, move: Move, kind: MoveKind, purpose: Purpose) -> Draft:
     instance, restarted = move.instance, draft.restarted
-    was_down = is_cut_off(draft.state.cluster, instance) and instance.status not in STOPPED
-    if move.nodes[0] != instance.nodes[0] and (was_down or instance.status == "ERROR_down"):
+    if move.nodes[0] != instance.nodes[0] and is_restarted_by_failover(draft.state.cluster, instance):
         restarted |= {instance.name}
-        instance = replace(instance, status="running") if was_down else instance
+        instance = replace(instance, status="running")
     after = move_instance(draft.state, instance, move.nodes)
     moves = (*draft.moves, PlannedMove(move, kind, purpose, group_score(after, move.group)))
     return replace(

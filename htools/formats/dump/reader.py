@@ -15,6 +15,7 @@ from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Disk, Instance, Template
 from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
 from htools.model.policy import Policy, Spec, SpecRange
+from htools.model.status import runs_on_primary
 from htools.model.values import BadInput, replace
 from htools.model.words import offer, unknown
 
@@ -40,7 +41,7 @@ def read_dump(text: str) -> Result[Cluster, BadInput]:
     except UnreadableError as error:
         return Failure(BadInput(str(error)))
     groups = [replace(group, policy=policies.get(group.name, Policy())) for group in groups]
-    in_use = {instance.nodes[0] for instance in instances if instance.status in ("running", "ERROR_up")}
+    in_use = {instance.nodes[0] for instance in instances if runs_on_primary(instance)}
     nodes = [replace(node, still_running=True) if node.offline and node.name in in_use else node for node in nodes]
     return checked_cluster(groups, nodes, instances, tags, policies.get("", Policy()))
 

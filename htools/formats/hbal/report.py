@@ -9,6 +9,7 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.resources import LOADS, MEMORY, SPINDLE_USE, STORAGE, VCPUS
+from htools.model.status import runs_on_primary
 from htools.model.words import printable
 from htools.planning.hbal import GroupReview, policy_fault
 from htools.plans.plan import PlannedMove
@@ -119,7 +120,7 @@ def instance_map(instances: Sequence[Instance]) -> str:
 def _instance_row(instance: Instance) -> list[str]:
     load = instance.load
     return [
-        "R" if instance.status in ("running", "ERROR_up") else " ",
+        "R" if runs_on_primary(instance) else " ",
         *map(printable, (instance.name, instance.nodes[0], "".join(instance.nodes[1:]))),
         "Y" if instance.auto_balance else "N",
         f"{instance.vcpus:3}",

@@ -14,11 +14,12 @@ from htools.clones.placement.state import Room
 from htools.clones.resources import Primitive
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, home_group
-from htools.model.instance import STOPPED, Instance
+from htools.model.instance import Instance
 from htools.model.options import narrowed
 from htools.model.outcomes import Denied, Moves, NoFit, Stuck, Survey
 from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
+from htools.model.status import may_run
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.services.spec import Service
@@ -69,7 +70,7 @@ class GanetiRoom(Struct, frozen=True):
 
 
 def is_running(replica: Instance) -> bool:
-    return bool(replica.nodes) and replica.status not in STOPPED
+    return bool(replica.nodes) and may_run(replica)
 
 
 def _seat(name: str, room: GanetiRoom) -> tuple[str, Room]:

@@ -1,0 +1,102 @@
+"""What an instance's status means: where it may be running, what memory a move needs, and which moves are allowed."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance, Status
+
+# Why an instance must stay on its primary.
+Pin: TypeAlias = Literal["wrong-node", "unknown-state", "auto-balance", "always-failover"]
+
+
+class Meaning(NamedTuple):
+    # `unknown`: its primary gave no answer. `lost`: its primary is marked offline.
+    runs: Literal["primary", "nowhere", "elsewhere", "unknown", "lost"]
+    # Whether a failover starts it, so that it needs its memory on the target.
+    wanted_up: bool
+    uses_vcpus: bool = True
+
+
+MEANINGS: dict[Status, Meaning] = {
+    "running": Meaning("primary", wanted_up=True),
+    "ERROR_up": Meaning("primary", wanted_up=False),
+    "ADMIN_down": Meaning("nowhere", wanted_up=False),
+    "ADMIN_offline": Meaning("nowhere", wanted_up=False, uses_vcpus=False),
+    "USER_down": Meaning("nowhere", wanted_up=False),
+    "ERROR_down": Meaning("nowhere", wanted_up=True),
+    "ERROR_wrongnode": Meaning("elsewhere", wanted_up=True),
+    "ERROR_nodedown": Meaning("unknown", wanted_up=True),
+    "ERROR_nodeoffline": Meaning("lost", wanted_up=True),
+}
+
+
+def may_run(instance: Instance) -> bool:
+    """Whether it holds memory, or may: it is not known to be stopped."""
+    return not instance.forthcoming and MEANINGS[instance.status].runs != "nowhere"
+
+
+def runs_on_primary(instance: Instance) -> bool:
+    """Whether its primary has reported it as running."""
+    return MEANINGS[instance.status].runs == "primary"
+
+
+def should_run(instance: Instance) -> bool:
+    """Whether the master would start it after a failover."""
+    return not instance.forthcoming and MEANINGS[instance.status].wanted_up
+
+
+def has_crashed(instance: Instance) -> bool:
+    """Whether it holds no memory now, but needs it wherever it is failed over to."""
+    return should_run(instance) and not may_run(instance)
+
+
+def is_parked(instance: Instance) -> bool:
+    """Whether the operator has taken it offline, so that nothing is kept ready for it."""
+    return not MEANINGS[instance.status].uses_vcpus
+
+
+def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
+    """Whether its primary is down, so that nothing can be migrated or copied from there."""
+    return cluster.nodes[instance.nodes[0]].dead or MEANINGS[instance.status].runs == "lost"
+
+
+def is_restarted_by_failover(cluster: Cluster, instance: Instance) -> bool:
+    """Whether it is down against its owner's will, so that it runs again once it has a new primary."""
+    return has_crashed(instance) or (may_run(instance) and is_cut_off(cluster, instance))
+
+
+def may_run_on(cluster: Cluster, instance: Instance) -> tuple[str, ...]:
+    """The nodes on which it may be running. Ganeti does not say which node is the wrong one."""
+    if not may_run(instance):
+        return ()
+    if MEANINGS[instance.status].runs != "elsewhere":
+        return instance.nodes[:1]
+    if instance.template == "drbd":
+        return instance.nodes
+    return tuple(node.name for node in in_order(cluster.nodes) if node.vm_capable and not node.dead)
+
+
+def doubt_about(cluster: Cluster, instance: Instance) -> Pin | None:
+    """Why nobody can say where it runs, if so. Any move could then start it twice, or take its disks from under it."""
+    runs = MEANINGS[instance.status].runs
+    if instance.forthcoming or runs not in ("elsewhere", "unknown"):
+        return None
+    return "wrong-node" if runs == "elsewhere" else None if is_cut_off(cluster, instance) else "unknown-state"
+
+
+def why_pinned(cluster: Cluster, instance: Instance) -> Pin | None:
+    """Why no plan may give it another primary. No setting keeps an instance on a dead node."""
+    if doubt := doubt_about(cluster, instance):
+        return doubt
+    if is_cut_off(cluster, instance):
+        return None
+    if not instance.auto_balance:
+        return "auto-balance"
+    return "always-failover" if instance.always_failover and may_run(instance) else None
+
+
+def may_replace_secondary(cluster: Cluster, instance: Instance) -> bool:
+    """Whether a plan may copy its disks to a new secondary, which even some pinned instances allow."""
+    if instance.template != "drbd" or is_cut_off(cluster, instance) or doubt_about(cluster, instance):
+        return False
+    return instance.auto_balance or cluster.nodes[instance.nodes[-1]].dead
