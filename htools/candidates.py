@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from htools.kernel.columns import usable_nodes
-from htools.kernel.limits import policy_checks, primary_checks, secondary_checks
+from htools.kernel.limits import policy_checks, primary_checks, secondary_checks, usable_check
 from htools.kernel.n1.guard import Guard, overlooking_damage
 from htools.kernel.score import Baseline, score_changes, score_of
 from htools.kernel.trial import Candidates, Trial, candidates_of, nodes_at, ranked, trial_of
@@ -29,6 +29,7 @@ def try_limits(within: GroupSearch, candidates: Candidates) -> Trial:
     checks += primary_checks(columns, instance, primaries, forced)
     if candidates.secondaries is not None:
         checks += secondary_checks(columns, instance, primaries, candidates.secondaries, forced)
+        checks += [usable_check(columns, candidates.secondaries, "secondary")] if search.primary else []
     return trial_of(candidates, checks)
 
 
@@ -67,6 +68,6 @@ def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:
 def _hosts(within: GroupSearch) -> Sequence[str]:
     columns = within.search.state.columns
     if within.search.primary:
-        # For a new secondary Ganeti also tries the nodes that are down, and leaves it to the score to shun them.
+        # For a new secondary Ganeti's tally counts the nodes that are down too. The master would refuse them.
         return [columns.layout.names[at] for at in columns.layout.members[within.group.name]]
     return usable_nodes(columns, within.group.name)

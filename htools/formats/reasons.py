@@ -8,6 +8,7 @@ from htools.formats.phrases import (
     condition,
     has_amounts,
     listing,
+    loss_clause,
     missing_networks,
     need_and_room,
     refusal_clause,
@@ -95,6 +96,7 @@ def warnings_of(answer: Answer) -> list[str]:
         *answer.warnings,
         *(warning for each in answer.allocations for warning in _allocation_warnings(cluster, each)),
         *(warning for move in moves for warning in move_warnings(cluster, move)),
+        *(_n1_cost_warnings(cluster, outcome) if isinstance(outcome, Moves) else ()),
     ]
     return list(unique(found)) if answer.success else []
 
@@ -215,15 +217,23 @@ def _avoidance_warnings(instance: Instance, avoided: tuple[Restriction, ...]) ->
 def _allocation_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
     yield from _n1_warnings(allocation)
     yield from _avoidance_warnings(allocation.survey.instance, allocation.placement.avoided)
-    for node in (cluster.nodes[name] for name in allocation.placement.nodes):
-        if not node.usable:
-            yield f"{node.name} is {condition(node)}"
+
+
+def _n1_cost_warnings(cluster: Cluster, moves: Moves) -> Iterator[str]:
+    without = f" without {listing(moves.emptied)}" if moves.emptied else ""
+    for group, (first, *others) in groupby(lambda loss: cluster.nodes[loss.node].group, moves.n1_cost).items():
+        more = f", and the same goes for instances of {listing(loss.node for loss in others)}" if others else ""
+        example = loss_clause(cluster.nodes[first.node], first.instance)
+        yield f"group {group} will not be N+1{without}: {example}{more}"
 
 
 def move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
     if move.choice:
         yield from _n1_warnings(move.choice)
     yield from _avoidance_warnings(move.instance, move.avoided)
+    if move.squeezed:
+        which = f"{'all of ' * (len(move.squeezed) > 1)}{listing(move.squeezed, MOST_STRANDED)}"
+        yield f"the move of {move.instance.name} leaves {move.nodes[0]} too little memory to start {which}"
     # A node that lacks the memory also lacks the reserve; once is enough.
     for refusal in unique(move.overrode, key=lambda each: (each.node, each.rule == "exclusion")):
         if cluster.nodes[refusal.node].usable:

@@ -133,5 +133,5 @@ def migration_check(columns: Columns, sources: Positions, nodes: Positions) -> C
     return Check("migration", "primary", nodes, ~can_migrate(columns.layout, sources, nodes), sources=sources)
 
 
-def usable_check(columns: Columns, nodes: Positions) -> Check:
-    return Check("unusable", "primary", nodes, ~columns.hardware.usable[nodes])
+def usable_check(columns: Columns, nodes: Positions, role: Role = "primary") -> Check:
+    return Check("unusable", role, nodes, ~columns.hardware.usable[nodes])

@@ -45,10 +45,15 @@ def move_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> S
     """Unlike `add_instance`, this keeps its place in the order, as when the cluster is read again after the move."""
     moved = replace(instance, nodes=nodes)
     lifted = remove_instance(state, instance.name)
-    columns, at = with_instance(lifted.columns, moved), state.columns.layout.position[nodes[0]]
-    hosted = tuple(sorted(columns.primaries[at], key=lambda each: -each.order))
-    columns = replace(columns, primaries=(*columns.primaries[:at], hosted, *columns.primaries[at + 1 :]))
+    columns = with_instance_in_order(lifted.columns, moved)
     return replace(with_additions(lifted, [moved], columns), next_order=state.next_order)
+
+
+def with_instance_in_order(columns: Columns, instance: Instance) -> Columns:
+    """As `with_instance`, for one that is not the latest. The N+1 check goes by the order."""
+    columns, at = with_instance(columns, instance), columns.layout.position[instance.nodes[0]]
+    hosted = tuple(sorted(columns.primaries[at], key=lambda each: -each.order))
+    return replace(columns, primaries=(*columns.primaries[:at], hosted, *columns.primaries[at + 1 :]))
 
 
 def with_additions(state: State, placed: Sequence[Instance], columns: Columns) -> State:

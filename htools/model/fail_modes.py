@@ -24,6 +24,9 @@ MODE_OF: dict[str, str] = {
 def fail_mode(refusal: NodeRefusal) -> str:
     if refusal.unit:
         return refusal.unit.fail_mode
+    if (refusal.rule, refusal.role) == ("unusable", "secondary"):
+        # Ganeti has no mode for a secondary that nothing could fail over to.
+        return "FailN1"
     return MODE_OF[refusal.breach.measure if refusal.breach else refusal.rule]
 
 

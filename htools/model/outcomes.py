@@ -8,7 +8,7 @@ from returns.result import Result
 
 from htools.model.cluster import Group
 from htools.model.instance import Instance
-from htools.model.refusals import Miss, NodeRefusal
+from htools.model.refusals import Loss, Miss, NodeRefusal
 from htools.model.resources import DISK, MEMORY, taken_now
 from htools.model.restriction import Restriction
 from htools.model.values import partition
@@ -119,6 +119,10 @@ class Move(Struct, frozen=True):
     overrode: tuple[NodeRefusal, ...] = ()
     # For a change of group, how the group was chosen.
     choice: Allocation | None = None
+    # The stopped and forthcoming instances on its new primary, if the move leaves too little memory to start them all.
+    squeezed: tuple[str, ...] = ()
+    # The better candidates that were passed over for N+1, with a failure that the best scores would not survive.
+    passed_over: Miss | None = None
 
     @property
     def traffic_mib(self) -> int:
@@ -149,6 +153,11 @@ class Moves(Struct, frozen=True):
     stuck: tuple[Stuck, ...]
     # The instances' names, in the order in which they were tried.
     turns: tuple[str, ...] = ()
+    # Whether the order and the nodes were chosen for N+1, in place of the best scores.
+    for_n1: bool = False
+    # The failures that were survivable before and are not afterwards, with no failover to the `emptied` nodes.
+    n1_cost: tuple[Loss, ...] = ()
+    emptied: tuple[str, ...] = ()
 
 
 class Denied(Struct, frozen=True):

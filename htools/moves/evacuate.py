@@ -1,13 +1,14 @@
 """Moving many instances: off their nodes, or into another group."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from returns.curry import partial
 from returns.result import Result
 
 from htools.batch import in_best_order
 from htools.kernel.columns import usable_nodes
+from htools.kernel.rows import INSTANCES
 from htools.kernel.state import State
 from htools.model.cluster import Group, home_group
 from htools.model.instance import Instance
@@ -16,18 +17,28 @@ from htools.model.outcomes import Allocation, Move, Moves, Stuck, Survey
 from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate, groups_wanted
 from htools.model.values import replace
 from htools.moves.routes import Route
-from htools.moves.single import best_move, mover_for, route_for
+from htools.moves.safest import Choices, keeping_n1
+from htools.moves.single import best_of, mover_for, ranked_moves, route_for
 from htools.search import groups_with_nodes, search_for
 from htools.second_try import allocate
-
-MoveOne: TypeAlias = Callable[[State, Instance], Result[Move, Stuck]]
 
 LEFT_ROLES: dict[EvacMode, slice] = {"primary-only": slice(1), "secondary-only": slice(1, 2), "all": slice(2)}
 
 
-def evacuate(state: State, request: Evacuate, options: Options) -> tuple[State, Moves]:
-    instances = [state.cluster.instances[name] for name in request.instances]
-    return move_all(state, instances, partial(move_off, emptied_by(state, request), request.mode, options))
+def evacuate(state: State, request: Evacuate, options: Options, for_good: bool = True) -> tuple[State, Moves]:
+    """`for_good` says that a node which is left empty is meant to stay so, and is no failover target."""
+    choices = partial(moves_off, emptied_by(state, request), request.mode, options)
+    return move_all(state, request.instances, options, choices, left_empty(state, request) if for_good else frozenset())
+
+
+def left_empty(state: State, request: Evacuate) -> frozenset[str]:
+    """The usable nodes that are to lose their last instance. A primary that fails over stays on as the secondary."""
+    columns, instances = state.columns, (state.cluster.instances[name] for name in request.instances)
+    leaving = (each for each in instances if request.mode != "primary-only" or each.node_count == 1)
+    counts = Counter(node for each in leaving for node in each.nodes[LEFT_ROLES[request.mode]])
+    hosted = columns.used[INSTANCES]
+    empty = (node for node, count in counts.items() if count >= hosted[columns.layout.position[node]])
+    return frozenset(node for node in empty if state.cluster.nodes[node].usable)
 
 
 def emptied_by(state: State, request: Evacuate) -> frozenset[str]:
@@ -36,8 +47,8 @@ def emptied_by(state: State, request: Evacuate) -> frozenset[str]:
 
 
 def change_group(state: State, request: ChangeGroup, options: Options) -> tuple[State, Moves]:
-    instances = [state.cluster.instances[name] for name in request.instances]
-    return move_all(state, instances, partial(move_to_best_group, target_groups(state, request), options))
+    choices = partial(moves_to_best_group, target_groups(state, request), options)
+    return move_all(state, request.instances, options, choices, frozenset())
 
 
 def target_groups(state: State, request: ChangeGroup) -> list[Group]:
@@ -45,17 +56,32 @@ def target_groups(state: State, request: ChangeGroup) -> list[Group]:
     return [group for group in groups_with_nodes(state) if group.name in wanted]
 
 
-def move_all(state: State, instances: Sequence[Instance], move_one: MoveOne) -> tuple[State, Moves]:
-    after, moved, stuck, turns = in_best_order(state, instances, move_one, whole=False)
-    return after, Moves(moved, stuck, turns)
+def move_all(
+    state: State, names: Sequence[str], options: Options, choices: Choices, emptied: frozenset[str]
+) -> tuple[State, Moves]:
+    """Each instance to its best nodes, as in Ganeti; and only if that costs N+1, a search for others."""
+
+    def best(before: State, instance: Instance) -> Result[Move, Stuck]:
+        return choices(before, instance).map(best_of)
+
+    instances = [state.cluster.instances[name] for name in names]
+    after, moved, stuck, turns = in_best_order(state, instances, best, whole=False)
+    greedy = after, Moves(moved, stuck, turns)
+    return keeping_n1(state, choices, emptied, greedy) if options.check_n1 and moved else greedy
 
 
 def move_off(
     emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
 ) -> Result[Move, Stuck]:
+    return moves_off(emptied, mode, options, state, instance).map(best_of)
+
+
+def moves_off(
+    emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
+) -> Result[Iterator[Move], Stuck]:
     group, targets = home_group(state.cluster, instance), targets_for(emptied, state, instance)
     mover = mover_for(state, instance, options)
-    return route_for(state, instance, mode).bind(partial(best_move, mover, group, targets))
+    return route_for(state, instance, mode).bind(partial(ranked_moves, mover, group, targets))
 
 
 def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> list[str]:
@@ -67,11 +93,17 @@ def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> li
 def move_to_best_group(
     groups: Sequence[Group], options: Options, state: State, instance: Instance
 ) -> Result[Move, Stuck]:
+    return moves_to_best_group(groups, options, state, instance).map(best_of)
+
+
+def moves_to_best_group(
+    groups: Sequence[Group], options: Options, state: State, instance: Instance
+) -> Result[Iterator[Move], Stuck]:
     return Result.do(
-        replace(move, choice=choice)
+        (replace(move, choice=choice) for move in moves)
         for route in route_for(state, instance, "all")
         for choice in choose_group(groups, options, state, instance)
-        for move in _move_into(choice.placement.group, options, state, instance, route)
+        for moves in _moves_into(choice.placement.group, options, state, instance, route)
     )
 
 
@@ -87,9 +119,11 @@ def choose_group(
     return allocate(replace(search, dedicated=False)).alt(no_group)
 
 
-def _move_into(group: Group, options: Options, state: State, instance: Instance, route: Route) -> Result[Move, Stuck]:
+def _moves_into(
+    group: Group, options: Options, state: State, instance: Instance, route: Route
+) -> Result[Iterator[Move], Stuck]:
     mover = mover_for(state, instance, within_group(options))
-    return best_move(mover, group.name, usable_nodes(state.columns, group.name), route)
+    return ranked_moves(mover, group.name, usable_nodes(state.columns, group.name), route)
 
 
 def within_group(options: Options) -> Options:

@@ -1,11 +1,11 @@
 """Moving one instance: pick the route that its storage allows, and the best nodes along it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from returns.result import Failure, Result, Success
 
 from htools.kernel.columns import without_instance
-from htools.kernel.limits import primary_checks, secondary_checks
+from htools.kernel.limits import falls_short, primary_checks, secondary_checks
 from htools.kernel.score import baseline_of, scope_of, score_changes
 from htools.kernel.state import State
 from htools.kernel.trial import down, every_refusal, misses_of, nodes_at, ranked, refusals_of
@@ -14,7 +14,7 @@ from htools.model.options import Options, restrictions_on
 from htools.model.outcomes import Move, Stuck
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import EvacMode
-from htools.model.resources import is_needed_for_failover
+from htools.model.resources import MEMORY, is_held_now, is_needed_for_failover
 from htools.model.restriction import Role, avoided, avoided_at, bearing_on, closing
 from htools.moves.routes import Mover, Route, in_question, steps_to, try_route
 
@@ -37,7 +37,15 @@ def mover_for(state: State, instance: Instance, options: Options) -> Mover:
 
 
 def best_move(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Move, Stuck]:
-    """The move onto `targets` that leaves `group` with the best score."""
+    return ranked_moves(mover, group, targets, route).map(best_of)
+
+
+def best_of(moves: Iterator[Move]) -> Move:
+    return next(moves)
+
+
+def ranked_moves(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Iterator[Move], Stuck]:
+    """The moves onto `targets`, lazily, from the one that leaves `group` with the best score."""
     columns, instance, trial = mover.columns, mover.instance, try_route(mover, route, targets)
     if not trial.passed:
         misses, gaining = misses_of(columns, instance, trial), in_question(route, instance, targets)
@@ -46,8 +54,8 @@ def best_move(mover: Mover, group: str, targets: Sequence[str], route: Route) ->
         return Failure(Stuck(instance, "limits" if misses else "nodes", misses, closed, refusals))
     baseline, candidates = baseline_of(columns, scope_of(columns, group)), trial.candidates
     scores = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
-    best = next(ranked(columns, trial, scores, avoided(mover.restrictions)))
-    return Success(move_along(mover, route, nodes_at(columns, candidates, best)))
+    cells = ranked(columns, trial, scores, avoided(mover.restrictions))
+    return Success(move_along(mover, route, nodes_at(columns, candidates, cell)) for cell in cells)
 
 
 def move_along(mover: Mover, route: Route, nodes: tuple[str, ...]) -> Move:
@@ -59,7 +67,17 @@ def move_along(mover: Mover, route: Route, nodes: tuple[str, ...]) -> Move:
         steps=steps_to(route, mover.instance, nodes),
         avoided=avoided_at(mover.restrictions, nodes, gaining),
         overrode=_overridden(mover, nodes, gaining),
+        squeezed=squeezed_by(mover, nodes[0]),
     )
+
+
+def squeezed_by(mover: Mover, primary: str) -> tuple[str, ...]:
+    """The stopped and forthcoming instances on a new `primary`, if they could not all start after the move."""
+    columns, instance, at = mover.columns, mover.instance, mover.columns.layout.position[primary]
+    free_mib = columns.free[columns.rows.planned[MEMORY.name], at]
+    if primary == instance.nodes[0] or not falls_short(MEMORY, free_mib, instance.memory_mib):
+        return ()
+    return tuple(sorted(each.name for each in (instance, *columns.primaries[at]) if not is_held_now(MEMORY, each)))
 
 
 def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) -> tuple[NodeRefusal, ...]:

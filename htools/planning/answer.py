@@ -110,7 +110,7 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
             converted = found.map(lambda new: Answer(request, new, True, carry_out(state, new)))
             return _or_refusal(allocator, request, converted)
         case Relocate():
-            after, moves = evacuate(state, as_evacuation(state.cluster, request), options)
+            after, moves = evacuate(state, as_evacuation(state.cluster, request), options, for_good=False)
             return Answer(request, moves, not moves.stuck, after)
         case Evacuate():
             after, moves = evacuate(state, request, options)

@@ -27,8 +27,8 @@ def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = iter) -> M
 
 
 def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = iter) -> MovePlan:
-    """`bounds` names one group that has nodes. Like Ganeti, this does not run the N+1 check."""
-    first = first_draft(allocator.state, replace(allocator.options, check_n1=False), bounds)
+    """`bounds` names one group that has nodes."""
+    first = first_draft(allocator.state, allocator.options, bounds)
     return finished(first, pursue(first, partial(as_hbal, flags), watch), (), success=True)
 
 

@@ -15,10 +15,20 @@ from htools.model.options import Options
 from htools.model.values import replace
 from htools.moves.every import ScoredMove, kinds_for
 from htools.moves.routes import MoveKind
-from htools.plans.gains import Rosters, after_move, best_first, instances_in, only, prospects, rosters_of
+from htools.plans.gains import (
+    Rosters,
+    after_move,
+    best_first,
+    instances_in,
+    only,
+    prospects,
+    rescuing_if_need_be,
+    rosters_of,
+)
 from htools.plans.lawful import LawfulMove, is_free_to_move, is_on_down_node, lawful_moves, taking
 from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
 from htools.plans.search import Draft, Watch, finished, first_draft, group_score, pursue, search, within_budget
+from htools.plans.stopped import sparing_the_stopped
 
 LEAST_GAIN = 1e-4
 # What any move costs in time and risk, as if it were traffic.
@@ -59,10 +69,14 @@ def balance(state: State, options: Options, bounds: Bounds, watch: Watch = iter)
 def lower_score(draft: Draft) -> Iterator[Draft]:
     leads: dict[str, Lead] = dict(draft.notes or _first_leads(draft))
     for group in sorted(leads, key=lambda name: -leads[name].worth) if within_budget(draft, 1, 0) else ():
-        for lead, lawful in _moves_in(_seen_through(draft, leads[group].columns), group, leads[group]):
-            after = taking(draft, lawful, "score")
-            yield replace(after, notes=leads | {group: _after_move(lead, lawful, after)}, urgent=lawful.stranded < 0)
+        yield from rescuing_if_need_be(_proposals(draft, group, leads))
         leads[group] = replace(leads[group], followed={}, worth=0)
+
+
+def _proposals(draft: Draft, group: str, leads: dict[str, Lead]) -> Iterator[tuple[LawfulMove, Draft]]:
+    for lead, lawful in _moves_in(_seen_through(draft, leads[group].columns), group, leads[group]):
+        after = taking(draft, lawful, "score")
+        yield lawful, replace(after, notes=leads | {group: _after_move(lead, lawful, after)})
 
 
 def _first_leads(draft: Draft) -> dict[str, Lead]:
@@ -127,9 +141,8 @@ def _moves_of(draft: Draft, score: float, instance: Instance, kind: MoveKind) ->
     forced = is_on_down_node(draft, instance) and not any(
         each.stranded < 0 for each in lawful_moves(draft, instance, by_score)
     )
-    gaining = takewhile(
-        lambda each: score - each.score >= LEAST_GAIN, lawful_moves(draft, instance, by_score, [kind], forced)
-    )
+    moves = sparing_the_stopped(draft, instance, lawful_moves(draft, instance, by_score, [kind], forced))
+    gaining = takewhile(lambda each: score - each.score >= LEAST_GAIN, moves)
     welcome = (each for each in gaining if each.stranded < 0 or (each.shunned <= 0 and not forced))
     return (((score - each.score) * _rate(each.traffic_mib), each) for each in islice(welcome, MOST_OF_A_KIND))
 

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush, merge
+from itertools import groupby as runs
 from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ from htools.kernel.estimate import SLACK, most_promising
 from htools.kernel.roster import PRIMARY, SECONDARY, TARGET, Roster, part_of, roster_of, with_moved
 from htools.kernel.score import baseline_of, scope_of
 from htools.model.instance import Instance
+from htools.model.values import replace
 from htools.moves.every import DRBD_KINDS, kinds_for
 from htools.moves.routes import MoveKind, stops
 from htools.plans.lawful import LawfulMove, is_free_to_move, traffic_by_kind
@@ -102,6 +104,16 @@ def best_first(promising: Iterator[Prospect], moves_of: MovesOf) -> Iterator[tup
             yield -rank[0], lawful
         if head := next(moves, None):
             heappush(queue, ((-head[0], *_turn(head[1])), head[1], moves))
+
+
+def rescuing_if_need_be(proposals: Iterable[tuple[LawfulMove, Draft]]) -> Iterator[Draft]:
+    """The drafts, for the search. A move off a down node may cost N+1, but only once its like have been refused."""
+    for rescues, alike in runs(proposals, key=lambda proposal: proposal[0].stranded < 0):
+        refused = []
+        for _, draft in alike:
+            yield draft
+            refused += [draft] * rescues
+        yield from (replace(draft, urgent=True) for draft in refused)
 
 
 def _may_beat(prospect: Prospect, latest: Prospect, worth: float, best: LawfulMove) -> bool:

@@ -1,6 +1,8 @@
-"""Ganeti's own goal: the best score at each step. Our rules only take candidates away."""
+"""Ganeti's own goal: the best score at each step. Our rules and N+1 only take candidates away."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from msgspec import Struct
 from returns.curry import partial
@@ -8,12 +10,15 @@ from returns.curry import partial
 from htools.model.instance import Instance
 from htools.model.values import replace
 from htools.moves.routes import MoveKind
-from htools.plans.gains import Rosters, after_move, best_first, instances_in, prospects, rosters_of
+from htools.plans.gains import Rosters, after_move, best_first, instances_in, prospects, rescuing_if_need_be, rosters_of
 from htools.plans.lawful import LawfulMove, is_on_down_node, lawful_moves, taking
 from htools.plans.search import Draft, group_score, within_budget
+from htools.plans.stopped import sparing_the_stopped
 
 # Scores that agree to so many digits are tied, and a gain must show in them.
 DIGITS = 10
+# Each refusal for N+1 costs a simulation. One step tries so many moves, and so many of one size to the same nodes.
+MAX_TRIES, MAX_TRIES_ALIKE = 500, 3
 
 
 class HbalFlags(Struct, frozen=True, kw_only=True):
@@ -28,7 +33,7 @@ class HbalFlags(Struct, frozen=True, kw_only=True):
 
 
 def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
-    """For one group, and with no N+1 check in the draft's options."""
+    """For one group."""
     (group,) = draft.groups
     score = draft.moves[-1].score if draft.moves else group_score(draft.state, group)
     if score <= flags.min_score or not within_budget(draft, 1, 0):
@@ -38,10 +43,20 @@ def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
     is_settled = draft.notes is not None and not is_on_down_node(draft, draft.moves[-1].move.instance)
     rosters = after_move(draft.notes, draft) if is_settled else _rosters(flags, draft, group)
     promising = prospects(draft, group, rosters, least_gain)
-    for _, lawful in best_first(promising, partial(_moves_of, flags, draft, score, least_gain)):
-        after = taking(draft, lawful, "score")
-        if after.moves[-1].score < score - 10**-DIGITS:
-            yield replace(after, notes=rosters)
+    moves = (lawful for _, lawful in best_first(promising, partial(_moves_of, flags, draft, score, least_gain)))
+    worth_trying = islice(_few_alike(moves), MAX_TRIES) if draft.options.check_n1 else moves
+    taken = ((lawful, replace(taking(draft, lawful, "score"), notes=rosters)) for lawful in worth_trying)
+    yield from rescuing_if_need_be(each for each in taken if each[1].moves[-1].score < score - 10**-DIGITS)
+
+
+def _few_alike(moves: Iterable[LawfulMove]) -> Iterator[LawfulMove]:
+    """If the room on a node is what keeps the group N+1, every instance of a size is refused there in turn."""
+    tries: Counter[object] = Counter()
+    for move in moves:
+        instance = move.mover.instance
+        tries[likeness := (instance.template, instance.memory_mib, move.nodes)] += 1
+        if tries[likeness] <= MAX_TRIES_ALIKE:
+            yield move
 
 
 def _rosters(flags: HbalFlags, draft: Draft, group: str) -> Rosters:
@@ -58,8 +73,9 @@ def _is_in_question(flags: HbalFlags, draft: Draft, instance: Instance) -> bool:
 def _moves_of(
     flags: HbalFlags, draft: Draft, score: float, least_gain: float, instance: Instance, kind: MoveKind
 ) -> Iterator[tuple[float, LawfulMove]]:
-    kinds = [kind] if kind in _kinds(flags, draft, instance) else []
-    for lawful in lawful_moves(draft, instance, lambda move, _: round(move.score, DIGITS), kinds, forced=True):
+    allowed = _kinds(flags, draft, instance)
+    moves = lawful_moves(draft, instance, lambda move, _: round(move.score, DIGITS), [kind] * (kind in allowed), True)
+    for lawful in sparing_the_stopped(draft, instance, moves, allowed) if draft.options.check_n1 else moves:
         if score - lawful.score < least_gain:
             return
         if lawful.shunned <= 0 or lawful.stranded < 0:

@@ -24,6 +24,7 @@ from htools.plans.damage import OF_REDUNDANCY, Inspect, on_nodes, relief_from
 from htools.plans.lawful import LawfulMove, kinds_open_to, lawful_moves, taking
 from htools.plans.plan import MakesWay
 from htools.plans.search import Draft, Watch, pursue, search, within_budget
+from htools.plans.stopped import sparing_the_stopped
 from htools.violations import fatal_failures, stranded_finding
 
 MIGRATIONS: tuple[MoveKind, ...] = ("m", "f")
@@ -176,7 +177,7 @@ def _by_one_move(
     relief_in, ranked = relief_from(inspect, draft, violation, instances, forced), []
     for instance in instances:
         moves = lawful_moves(draft, instance, lambda move, _: move.score, task.kinds, forced)
-        helpful = filter(partial(_may_help, violation), moves)
+        helpful = filter(partial(_may_help, violation), sparing_the_stopped(draft, instance, moves, task.kinds))
         by_effect = groupby(lambda each: (each.kind, each.breaches, each.shunned, each.stranded), helpful)
         for lawful in concat(alike[:MOST_TARGETS] for alike in by_effect.values()):
             after = taking(draft, lawful, violation)

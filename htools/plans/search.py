@@ -13,9 +13,9 @@ from htools.model.options import Options
 from htools.model.outcomes import Move
 from htools.model.status import is_restarted_by_failover
 from htools.model.values import replace
+from htools.moves.redundancy import count_unless_worse, unsurvivable_count
 from htools.moves.routes import MoveKind
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Purpose, Undone
-from htools.violations import fatal_failures
 
 
 class Draft(Struct, frozen=True):
@@ -64,10 +64,13 @@ def harmless(before: Draft, after: Draft) -> Draft | None:
     if not within_budget(after, 0, 0):
         return None
     touched = {each.move.group for each in after.moves[len(before.moves) :]}.intersection(before.fatal)
-    fatal = {group: _fatal(after.state, group) for group in touched}
-    if not after.urgent and any(count > before.fatal[group] for group, count in fatal.items()):
-        return None
-    return replace(after, fatal=before.fatal.update(fatal), urgent=False)
+    columns, fatal = after.state.columns, before.fatal
+    for group in touched:
+        count = _fatal(after.state, group) if after.urgent else count_unless_worse(columns, [group], fatal[group])
+        if count is None:
+            return None
+        fatal = fatal.set(group, count)
+    return replace(after, fatal=fatal, urgent=False)
 
 
 def within_budget(draft: Draft, more_moves: int, more_traffic_mib: int) -> bool:
@@ -99,4 +102,4 @@ def finished(first: Draft, last: Draft, undone: Sequence[Undone], success: bool)
 
 
 def _fatal(state: State, group: str) -> int:
-    return sum(1 for _ in fatal_failures(state.columns, group))
+    return unsurvivable_count(state.columns, [group])

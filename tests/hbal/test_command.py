@@ -45,7 +45,7 @@ def test_output_and_script_are_ganetis(hbal, seed, flags):
     before = dice.cluster()
     Path("loads").write_text("".join(f"{name} {loads.random():.3f} 1 0.5 0\n" for name in sorted(before.instances)))
     words = ["-Guuid-a", "-l6", "-Cscript", "--print-instances", *flags.split()]
-    ours, script = hbal(before, *words), Path("script")
+    ours, script = hbal(before, *words, "--no-capacity-checks"), Path("script")
     our_script = script.exists() and script.read_text()
     done = theirs("hbal", "-tdump", *words)
 

@@ -19,7 +19,7 @@ DEFAULTS = HbalFlags()
 def hbal_parser() -> CommandParser:
     parser = command_parser(
         "htools hbal",
-        "Balance one node group as Ganeti's hbal does, but within the cluster's rules and reservations.",
+        "Balance one node group as Ganeti's hbal does, but within N+1, the cluster's rules and reservations.",
         "htools hbal -t examples/datacenter.data -G main -l 3 -C",
     )
     flag = parser.add_argument
@@ -40,7 +40,7 @@ def hbal_parser() -> CommandParser:
     _add_choice(parser, "--priority", ("low", "normal", "high"), help="of the jobs")
     add_host_memory_flag(parser)
     add_reservation_flags(parser)
-    parser.set_defaults(no_capacity_checks=True, restrict_allocation_to=None)
+    parser.set_defaults(restrict_allocation_to=None)
     return parser
 
 
@@ -62,10 +62,12 @@ def _add_search_flags(parser: CommandParser) -> None:
     described = "let a move that copies disks migrate only once, and only off an offline or drained node"
     flag("--restricted-migration", action="store_true", help=described)
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk, spindles and the rules stop a move")
-    flag("--select-instances", type=_names, default=[], metavar="INSTANCE,...", help="move only these")
-    flag("--exclude-instances", type=_names, default=[], metavar="INSTANCE,...", help="leave these where they are")
+    flag("--no-capacity-checks", action="store_true", help="make Ganeti's very moves, even those that cost N+1")
+    listed = partial(flag, type=_names, action="extend", default=[])
+    listed("--select-instances", metavar="INSTANCE,...", help="move only these")
+    listed("--exclude-instances", metavar="INSTANCE,...", help="leave these where they are")
     described = "keep apart the instances that share a tag PREFIX:..."
-    flag("--exclusion-tags", type=_names, default=[], metavar="PREFIX,...", help=described)
+    listed("--exclusion-tags", metavar="PREFIX,...", help=described)
 
 
 def _add_load_flags(parser: CommandParser) -> None:

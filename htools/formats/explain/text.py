@@ -17,7 +17,7 @@ from htools.formats.explain.words import (
 from htools.formats.phrases import counted, listing, printable
 from htools.formats.reasons import VERDICTS, warnings_of
 from htools.model.cluster import Cluster
-from htools.model.outcomes import Batch, Denied, Move, Step
+from htools.model.outcomes import Batch, Denied, Move, Moves, Step
 from htools.model.requests import ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 from htools.planning.explain.explanation import Detail, Explanation
 from htools.planning.explain.standing import NodeReport
@@ -63,6 +63,8 @@ def _overview(explanation: Explanation) -> Iterator[str]:
     batch = explanation.answer.outcome if isinstance(explanation.answer.outcome, Batch) else Batch((), ())
     if batch.packed:
         yield "An exact packing chose the nodes, since taking the instances in turn leaves out more."
+    elif isinstance(explanation.answer.outcome, Moves) and explanation.answer.outcome.for_n1:
+        yield "The order and the nodes were chosen for N+1: the best score for every move survives fewer failures."
     elif tuple(turn.instance.name for turn in turns) != names_in(request):
         yield "They were taken largest first, which leaves out fewer than the order of the request."
     if batch.verdict:

@@ -108,8 +108,9 @@ def cut_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
 def n1_lines(cluster: Cluster, instance: Instance, funnel: Funnel, refusal: NodeRefusal) -> list[str]:
     # The instance left over may be an earlier one of the same batch, which the cluster does not have yet.
     left_over = instance if refusal.instance == instance.name else cluster.instances.get(refusal.instance)
+    premise = "with the best score for every move" if funnel.is_move else f"with {refusal.node} as primary"
     return [
-        f"with {refusal.node} as primary: {refusal_clause(cluster, instance, refusal)}",
+        f"{premise}: {refusal_clause(cluster, instance, refusal)}",
         *([f"{left_over.name} is {instance_text(left_over)}"] if left_over else []),
         *(["the group is not N+1 even without this instance"] if funnel.n1_broken_already else []),
     ]
@@ -143,6 +144,8 @@ def margin_text(contender: Contender, winner: Placement | None) -> str:
         case "avoided":
             steering = ((sorted(each.nodes), reason_text(each.reason)) for each in placement.avoided if each.steers)
             return "; ".join(f"{listing(nodes)} is best avoided: {reason}" for nodes, reason in steering)
+        case "n+1":
+            return "it ranks higher, but no way was found to keep as much of N+1 with it"
         case "tie":
             return "a tie, which goes to the candidate that is later in the input"
     if isinstance(placement.score, tuple) or isinstance(winner.score, tuple):

@@ -1,7 +1,7 @@
 """The winner of a choice and its runners-up, each with its score term by term and why it lost."""
 
 from collections.abc import Iterator, Mapping
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -15,13 +15,13 @@ from htools.model.outcomes import Placement, Scored
 from htools.model.ranking import Criterion, best_first, compare
 from htools.model.restriction import avoided_at
 from htools.model.values import replace
-from htools.planning.explain.replay import Replay, guard_in, ranking_in
+from htools.planning.explain.replay import Replay, guard_in, ranking_in, trial_in
 
 RUNNERS_UP = 2
 # N+1 may turn most candidates away, and each try is a simulation.
 MOST_TRIES = 20
 
-Margin: TypeAlias = Literal["won", "unallocable"] | Criterion
+Margin: TypeAlias = Literal["won", "unallocable", "n+1"] | Criterion
 
 
 class Contender(Struct, frozen=True):
@@ -58,7 +58,15 @@ def contender_of(replay: Replay, placement: Placement, winner: Placement | None)
 def margin_of(replay: Replay, placement: Placement, winner: Placement | None) -> Margin:
     if winner is None or not is_allocable(placement.group, replay.search.named_group):
         return "unallocable"
-    return "won" if placement.nodes == winner.nodes else compare(placement, winner)[0]
+    if placement.nodes == winner.nodes:
+        return "won"
+    return "n+1" if replay.passed_over and _ranks_above(replay, placement, winner) else compare(placement, winner)[0]
+
+
+def _ranks_above(replay: Replay, placement: Placement, winner: Placement) -> bool:
+    trial = trial_in(replay)
+    ranking = (scored.nodes for scored in ranking_in(replay, trial)) if trial else ()
+    return placement.nodes in takewhile(lambda nodes: nodes != winner.nodes, ranking)
 
 
 def terms_before(replay: Replay) -> Mapping[str, float]:

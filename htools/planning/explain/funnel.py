@@ -54,6 +54,8 @@ class Funnel(Struct, frozen=True):
     # Those that N+1 then turned away. It tries the best first, and stops at the first that it lets through.
     n1_miss: Miss | None
     n1_broken_already: bool
+    # For a move, N+1 judged the request's moves together.
+    is_move: bool
 
 
 def funnel_of(replay: Replay, trial: Trial | None) -> Funnel:
@@ -64,8 +66,9 @@ def funnel_of(replay: Replay, trial: Trial | None) -> Funnel:
         node_count=len(members_of(replay)),
         sides=tuple(side_of(replay, trial, role) for role in replay.targets),
         candidates=trial.passed if trial and not _lacks_network(replay) else 0,
-        n1_miss=n1_miss,
+        n1_miss=n1_miss or replay.passed_over,
         n1_broken_already=n1_miss is not None and _is_broken_already(replay, n1_miss.nearest),
+        is_move=bool(replay.route),
     )
 
 

@@ -16,6 +16,7 @@ from htools.kernel.trial import Trial
 from htools.model.cluster import Group, home_group
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Move, NoFit, Placement, Scored, Stuck, Survey
+from htools.model.refusals import Miss
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, EvacMode, Evacuate, Relocate, Request
 from htools.model.restriction import ROLES, Restriction, Role
 from htools.model.values import either, replace
@@ -39,6 +40,8 @@ class Replay(Struct, frozen=True):
     # What the allocator found here. A move has no such record, but a `route`.
     result: Placement | NoFit | None = None
     route: Route = ()
+    # The candidates of a move that were passed over for N+1.
+    passed_over: Miss | None = None
 
     @property
     def within(self) -> GroupSearch:
@@ -133,10 +136,11 @@ def _change_of_group(state: State, options: Options, groups: Sequence[Group], tu
 
 
 def _move(state: State, options: Options, turn: Turn, group: str, targets: Sequence[str], mode: EvacMode) -> Decision:
-    """A move is scored over its group, without the instance on its old nodes, and is not held to N+1."""
+    """A move is scored over its group, without the instance on its old nodes, and N+1 judges all moves together."""
     instance, route = turn.instance, route_for(state, turn.instance, mode).unwrap()
     lifted = replace(state, columns=without_instance(state.columns, instance))
     search = search_for(lifted, Allocate(instance, instance.node_count, group), replace(options, check_n1=False))
     gaining = in_question(route, instance, targets)
     replay = Replay(replace(search, dedicated=False), search.groups[0], gaining, route=route)
-    return Decision("move", (replay,), turn.nodes)
+    passed_over = turn.fate.passed_over if isinstance(turn.fate, Move) else None
+    return Decision("move", (replace(replay, passed_over=passed_over),), turn.nodes)

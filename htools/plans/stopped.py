@@ -1,0 +1,26 @@
+"""Leaving stopped instances the memory that they need to start, which a forced move would take."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from htools.model.instance import Instance
+from htools.moves.routes import MoveKind
+from htools.moves.single import squeezed_by
+from htools.plans.lawful import LawfulMove, lawful_moves
+from htools.plans.search import Draft
+
+
+def sparing_the_stopped(
+    draft: Draft, instance: Instance, moves: Iterable[LawfulMove], kinds: Sequence[MoveKind] | None = None
+) -> Iterator[LawfulMove]:
+    """`moves`, less those that take such memory while the instance has another way of those `kinds` off a down node."""
+
+    def squeezes(move: LawfulMove) -> bool:
+        return bool(squeezed_by(move.mover, move.nodes[0]))
+
+    @cache
+    def has_other_way(stranded: int) -> bool:
+        ways = lawful_moves(draft, instance, lambda move, _: move.score, kinds, forced=True)
+        return any(way.stranded <= stranded and not squeezes(way) for way in ways)
+
+    return (move for move in moves if move.stranded >= 0 or not squeezes(move) or not has_other_way(move.stranded))
