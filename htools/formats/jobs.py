@@ -6,14 +6,13 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from htools.formats.iallocator.reply import opcode
 from htools.formats.luxi import LuxiReply
-from htools.formats.script import command_words
+from htools.formats.steps import Opcode as Opcode
+from htools.formats.steps import opcode, operations
 from htools.model.cluster import Cluster
 from htools.model.names import short_names
 from htools.model.outcomes import Move
 
-Opcode: TypeAlias = dict[str, object]
 Priority: TypeAlias = Literal["low", "normal", "high"]
 JobStatus: TypeAlias = Literal["queued", "waiting", "canceling", "running", "canceled", "success", "error"]
 
@@ -25,8 +24,6 @@ MOVING = {
 }
 # The source of the entry in a job's reason trail by which the job can be found again.
 MARK = "htools:apply"
-# As `gnt-instance migrate` has them. With Ganeti's hbal, a migration that cannot be made ends in a reboot.
-ONLY_LIVE: Opcode = {"allow_failover": False, "ignore_hvversions": False}
 
 
 class Motive(Struct, frozen=True):
@@ -63,17 +60,15 @@ class WatchedJob(Struct, array_like=True):
 
 
 def verbs_of(cluster: Cluster, move: Move) -> list[str]:
-    return [verb for verb, *_ in command_words(cluster, move.instance, move.steps)]
+    return [step.verb for step in operations(cluster, move.instance, move.steps)]
 
 
 def job_of_move(cluster: Cluster, move: Move, motive: Motive, mark: str, now_ns: int) -> list[Opcode]:
     """One opcode for each command that a script would have. Ganeti drops the rest of a job once one has failed."""
     common: Opcode = {"reason": [(motive.source, motive.reason, now_ns), (MARK, mark, now_ns)]}
     common |= {"priority": PRIORITIES[motive.priority]} if motive.priority else {}
-    return [
-        opcode(move.instance, step, verb == "failover") | common | (ONLY_LIVE if verb == "migrate" else {})
-        for step, verb in zip(move.steps, verbs_of(cluster, move), strict=True)
-    ]
+    steps = operations(cluster, move.instance, move.steps)
+    return [opcode(step.verb, step.instance, step.target) | common for step in steps]
 
 
 def marked(jobs: Iterable[TrailedJob], mark: str) -> int | None:

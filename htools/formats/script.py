@@ -4,42 +4,82 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from toolz import groupby, unique
+
 from htools.formats.phrases import printable
 from htools.formats.reasons import move_warnings
+from htools.formats.steps import Operation, command_line, operations
+from htools.formats.steps import gnt_instance as gnt_instance
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Move, Step
-from htools.model.status import is_cut_off, may_run
+from htools.model.status import MEANINGS, may_run
 from htools.model.values import replace
 
 _EFFECTS = {"failover": "reboots", "shutdown": "stops"}
+_NOT_RUNNING = " | ".join(status for status, meaning in MEANINGS.items() if meaning.runs in ("nowhere", "lost"))
+
+# They return their verdict, and do not count on `set -e`, which is off inside a condition.
+MOVE_FUNCTIONS = rf"""
+# is_on INSTANCE 'PRIMARY:SECONDARY ...': whether it is on one of these. The script ends if it cannot be listed.
+is_on() {{
+    row=$(gnt-instance list --no-headers --separator=: -o status,be/always_failover,pnode,snodes -- "$1") || exit 1
+    state=${{row%%:*}} row=${{row#*:}} always_failover=${{row%%:*}} nodes=${{row#*:}} nodes=${{nodes%:}}
+    case " $2 " in *"${{nodes:+ $nodes }}"*) ;; *) return 1 ;; esac
+}}
+check_on() {{ is_on "$@" || {{ printf '%s is on %s, not on %s as planned.\n' "$1" "$nodes" "$2" >&2; return 1; }}; }}
+# move FROM 'TO ...' COMMAND: runs it, unless its instance has got further already, is elsewhere, or would reboot.
+move() {{
+    start=$1 further=$2
+    shift 2
+    for instance; do :; done
+    is_on "$instance" "$further" && return
+    [ "$nodes" = "$start" ] || check_on "$instance" "$start" || return
+    case $2:$always_failover in failover:* | migrate:Y)
+        case $state in {_NOT_RUNNING}) ;; *)
+            printf '%s is %s, and this would reboot it: %s\n' "$instance" "$state" "$*" >&2
+            return 1
+        esac
+    esac
+    "$@"
+}}
+""".strip()
 
 
-def gnt_instance(words: Iterable[str], name: str, *after_name: str) -> str:
-    end_of_flags = ["--"] if name.startswith("-") else []
-    return shlex.join(["gnt-instance", *words, *end_of_flags, name, *after_name])
+def guarded_lines(steps: Sequence[Operation]) -> list[str]:
+    """A line for each step, which a second run skips. They need `MOVE_FUNCTIONS`."""
+    places = groupby(lambda at: steps[at].instance, range(len(steps)))
+    routes = {name: [steps[ats[0]].old_nodes, *(steps[at].new_nodes for at in ats)] for name, ats in places.items()}
+    lines, witness = [], ""
+    for at, step in reversed(list(enumerate(steps))):
+        route, taken = routes[step.instance], places[step.instance].index(at) + 1
+        further = _places(nodes for nodes in route[taken:] if nodes != step.old_nodes)
+        line = f"{shlex.join(['move', _places([step.old_nodes]), further])} {command_line(step)}"
+        # An instance that comes back cannot show whether it has been away. A later step that is never undone can.
+        lines.append(witness + line if step.old_nodes in route[taken:] else line)
+        if set(route[:taken]).isdisjoint(route[taken:]):
+            witness = f"{shlex.join(['is_on', step.instance, further])} || "
+    return lines[::-1]
 
 
-def command_words(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[list[str]]:
-    # Nothing migrates live off a node that is dead; after one failover the instance has left it.
-    live = may_run(instance) and not is_cut_off(cluster, instance)
-    for step in steps:
-        target = ["-n", step.node] if step.node else []
-        if step.action == "replace-secondary":
-            yield ["replace-disks", *target]
-        else:
-            yield ["migrate" if live else "failover", "-f", *target]
-            live = may_run(instance)
+def goal_checks(steps: Sequence[Operation]) -> list[str]:
+    """Lines that fail unless each instance is where these steps leave it. They need `MOVE_FUNCTIONS`."""
+    ends = {step.instance: step.new_nodes for step in steps}
+    return [shlex.join(["check_on", name, _places([nodes])]) for name, nodes in ends.items()]
+
+
+def _places(places: Iterable[tuple[str, ...]]) -> str:
+    return " ".join(unique(map(":".join, places)))
 
 
 def move_commands(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[str]:
     """`instance` is as it was before the move. Whoever prints these prints `move_outages` too."""
-    return (gnt_instance(words, instance.name) for words in command_words(cluster, instance, steps))
+    return map(command_line, operations(cluster, instance, steps))
 
 
 def move_outages(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> list[str]:
     """The warning, if any, that goes with `move_commands`."""
-    fails_over = any(verb == "failover" for verb, *_ in command_words(cluster, instance, steps))
+    fails_over = any(step.verb == "failover" for step in operations(cluster, instance, steps))
     return outages(cluster, instance, "failover") if fails_over else []
 
 

@@ -79,7 +79,7 @@ def altered(site, verb, words):
     if verb == "replace-disks":
         return replace(instance, nodes=(instance.nodes[0], words[1]))
     assert verb == ("failover" if site.nodes[instance.nodes[0]].offline else "migrate")
-    return replace(instance, nodes=(words[-2],) if "-n" in words else instance.nodes[::-1])
+    return replace(instance, nodes=(words[-2], instance.nodes[0])[: len(instance.nodes)])
 
 
 def running(site, name):
@@ -118,7 +118,7 @@ def test_a_stopped_replica_is_started_before_any_is_made():
 
 def test_a_promoted_replica_fails_over_from_an_offline_node_and_keeps_its_role():
     site = racks(replica("db-1", "n1", "n3", template="drbd", tags=[PROMOTED]), n1={"offline": True})
-    assert commands(plan(service(count=1, promoted=1), site)) == ["gnt-instance failover -f db-1"]
+    assert commands(plan(service(count=1, promoted=1), site)) == ["gnt-instance failover -f -n n3 db-1"]
 
 
 def test_a_replica_that_is_lost_with_its_node_is_replaced():
@@ -133,7 +133,7 @@ def test_a_replica_that_is_lost_with_its_node_is_replaced():
 def test_a_replica_leaves_a_drained_node_if_it_can_and_otherwise_keeps_running():
     site = racks(replica("db-1", "n1"), replica("log-1", "n1", template="plain"), layout="abc", n1={"drained": True})
     planned = plan(service(count=1) + service("log", count=1), site)
-    assert commands(planned) == ["gnt-instance migrate -f -n n3 db-1"]
+    assert commands(planned) == ["gnt-instance migrate -f --no-runtime-changes -n n3 db-1"]
     assert reasons(planned)["db-1"].endswith("n1 is drained")
     assert "plain disks cannot leave n1" in reasons(planned)["log-1"]
 
@@ -142,7 +142,7 @@ def test_a_replica_that_must_move_displaces_no_other():
     crowd = [replica(f"db-{at}", host) for at, host in enumerate(["n1", "n1", "n1", "n2", "n2"], 1)]
     busy = vm("other", 24, template="rbd", on=["n3"])
     script = commands(plan(service(count=5, max_per={"node": 2}), racks(*crowd, busy, layout="abc")))
-    assert script == ["gnt-instance migrate -f -n n3 db-3"]
+    assert script == ["gnt-instance migrate -f --no-runtime-changes -n n3 db-3"]
 
 
 def test_a_service_that_is_short_says_why():

@@ -112,8 +112,13 @@ def test_disks_are_copied_only_when_a_rule_closes_the_secondary():
     replicas = [vm(f"db{at}", on=on, tags=("htools:clone:db",)) for at, on in enumerate((["n0", "n1"], ["n1", "n3"]))]
     rolled = htools.roll(cluster(nodes(4), replicas, tags=["htools:clonemax:db:node:1"]), nodes=["n0"])
     (wave,) = rolled.waves
-    assert wave.before == ("gnt-instance replace-disks -n n2 db0", "gnt-instance migrate -f db0")
-    assert wave.after == ("gnt-instance migrate -f db0",) and "clonemax" in " ".join(rolled.warnings)
+    assert wave.before == (
+        "gnt-instance replace-disks -n n2 db0",
+        "gnt-instance migrate -f --no-runtime-changes -n n2 db0",
+    )
+    assert wave.after == ("gnt-instance migrate -f --no-runtime-changes -n n0 db0",) and "clonemax" in " ".join(
+        rolled.warnings
+    )
 
 
 def test_exclusion_tags_yield_with_a_warning():

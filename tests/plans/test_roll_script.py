@@ -46,8 +46,8 @@ def roll(master, *words):
     return done, [line for line in (master / "calls").read_text().splitlines() if not re.search(" (list|info) ", line)]
 
 
-MIGRATE, ACTIVATE = "gnt-instance migrate -f $(db)", "gnt-cluster verify-disks"
-WHOLE = [MIGRATE, "hook -v n1", ACTIVATE, MIGRATE, "hook -v n0", ACTIVATE]
+OUT, HOME = (f"gnt-instance migrate -f --no-runtime-changes -n {name} $(db)" for name in ("n0", "n1"))
+WHOLE = [OUT, "hook -v n1", "gnt-cluster verify-disks", HOME, "hook -v n0", "gnt-cluster verify-disks"]
 
 
 def test_it_calls_the_command_for_each_wave_and_says_what_to_do_for_the_master(master):

@@ -36,7 +36,10 @@ def test_room_is_made_by_taking_a_replica_out_of_a_rack():
     hosts = [node("n1", tags=("rack:a", "disk:ssd")), node("n2", tags=("rack:a",)), node("n3", tags=("rack:b",))]
     site = cluster(hosts, [shared("db1", "n2", tags=DB)], tags=["htools:clonemax:db:rack:1"])
     plan = htools.make_room(site, htools.size(memory="4g", disk="1g", template="rbd", tags=[*DB, *SSD]))
-    assert (plan.commands, plan.placements) == (("gnt-instance migrate -f -n n3 db1",), {"new1": ("n1",)})
+    assert (plan.commands, plan.placements) == (
+        ("gnt-instance migrate -f --no-runtime-changes -n n3 db1",),
+        {"new1": ("n1",)},
+    )
 
 
 def test_what_would_never_fit_is_told_the_lasting_cause():

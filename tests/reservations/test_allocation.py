@@ -219,7 +219,7 @@ def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_
     ]
     report = clearance_report(clearance(cluster(NODES[:3], instances), "Nodes=n1"), "UTC")
     assert report.clear and report.commands == (
-        "gnt-instance failover -f stopped",
+        "gnt-instance failover -f -n n2 stopped",
         "gnt-instance replace-disks -n n3 mirror",
         "gnt-instance replace-disks -n n3 stopped",
     )
@@ -238,9 +238,12 @@ def test_migrate_only_leaves_mirrors_and_stopped_instances():
         vm("idle", on=["n1", "n2"], status="ADMIN_down"),
         vm("db", on=["n1", "n2"]),
     ]
-    assert commands_to_vacate(instances, migrate_only=True) == (["migrate -f db"], "")
+    assert commands_to_vacate(instances, migrate_only=True) == (["migrate -f --no-runtime-changes -n n2 db"], "")
     commands, warnings = commands_to_vacate(instances, "Nodes=n[1-2]", migrate_only=True)
-    assert commands[:2] == ["replace-disks -n n3 mirror", "migrate -f mirror"] and "disks are copied" in warnings
+    assert (
+        commands[:2] == ["replace-disks -n n3 mirror", "migrate -f --no-runtime-changes -n n3 mirror"]
+        and "disks are copied" in warnings
+    )
 
 
 def test_vacate_clears_a_node_for_an_instance_that_fits_nowhere():
@@ -248,12 +251,18 @@ def test_vacate_clears_a_node_for_an_instance_that_fits_nowhere():
         vm(name, gib, template="rbd", on=[on])
         for name, gib, on in (("big", 40, "n1"), ("a", 30, "n2"), ("b", 31, "n3"))
     ]
-    assert commands_to_vacate(instances)[0] == ["migrate -f -n n3 a", "migrate -f -n n2 big"]
+    assert commands_to_vacate(instances)[0] == [
+        "migrate -f --no-runtime-changes -n n3 a",
+        "migrate -f --no-runtime-changes -n n2 big",
+    ]
 
 
 def test_vacate_moves_an_instance_whose_auto_balance_is_off_and_says_so():
     commands, warnings = commands_to_vacate([vm("db", on=["n1", "n2"], auto_balance=False)])
-    assert commands == ["migrate -f db", "replace-disks -n n3 db"] and "auto_balance" in warnings
+    assert (
+        commands == ["migrate -f --no-runtime-changes -n n2 db", "replace-disks -n n3 db"]
+        and "auto_balance" in warnings
+    )
 
 
 def test_vacate_leaves_the_group_if_it_must():
@@ -281,11 +290,11 @@ def test_the_commands_of_vacate_leave_only_the_stuck_and_never_arrive_on_a_held_
     held, report = set(plan.hold.reservation.nodes), clearance_report(plan, "UTC")
     homes = {name: instance.nodes for name, instance in place.instances.items()}
     for _, verb, *flags, name in map(str.split, report.commands):
-        target = flags[-1] if "-n" in flags else None
-        assert target not in held and target not in homes[name]
+        target = flags[-1]
+        assert target != homes[name][0] and (target in homes[name] or target not in held)
         if verb == "replace-disks":
             homes[name] = (homes[name][0], target)
         else:
-            homes[name] = (target,) if target else homes[name][::-1]
+            homes[name] = (target, homes[name][0])[: len(homes[name])]
     assert homes == {name: instance.nodes for name, instance in plan.plan.after.cluster.instances.items()}
     assert {name for name, nodes in homes.items() if held & set(nodes)} == set(report.stuck)

@@ -19,7 +19,8 @@ from tests.clusters import cluster, node, vm
 )
 def test_a_failover_of_what_may_be_running_names_the_instance_and_its_node(offline, status, verb, warned):
     place, web = cluster([node("n1", offline=offline), node("n2")]), vm("web", on=["n1", "n2"], status=status)
-    assert list(move_commands(place, web, [Step("migrate")])) == [f"gnt-instance {verb} -f web"]
+    [command] = move_commands(place, web, [Step("migrate")])
+    assert command.startswith(f"gnt-instance {verb} -f ") and command.endswith(" -n n2 web")
     warnings = move_outages(place, web, [Step("migrate")])
     assert ["web, which may still be running on n1" in each for each in warnings] == [True] * warned
     assert move_outages(place, web, [Step("replace-secondary", "n3")]) == []

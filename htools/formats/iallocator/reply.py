@@ -5,13 +5,13 @@ from msgspec import Struct
 from htools.formats.iallocator.tally import describe_solution, describe_stuck, describe_survey
 from htools.formats.phrases import listing
 from htools.formats.reasons import VERDICTS, warnings_of, why_denied, why_refused, why_stuck
+from htools.formats.steps import Opcode, opcode
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Batch, Denied, Moves, Step, Stuck, Survey
 from htools.model.requests import AllocateSecondary, MultiAllocate, Relocate
 from htools.planning.answer import Answer
 
-SHUTDOWN_TIMEOUT_S = 120
 MOST_LEFT_OUT = 50
 
 
@@ -91,19 +91,14 @@ def _moves_result(cluster: Cluster, moves: Moves) -> object:
     return [
         [[move.instance.name, move.group, list(move.nodes)] for move in moves.moved],
         [[stuck.instance.name, _stuck_reason(cluster, stuck)] for stuck in moves.stuck],
-        # A forthcoming instance does not run yet, so there is nothing to migrate live.
-        [[opcode(move.instance, step, move.instance.forthcoming) for step in move.steps] for move in moves.moved],
+        [[_opcode(move.instance, step) for step in move.steps] for move in moves.moved],
     ]
 
 
-def opcode(instance: Instance, step: Step, fails_over: bool) -> dict[str, object]:
-    common = {"instance_name": instance.name, "ignore_ipolicy": False}
+def _opcode(instance: Instance, step: Step) -> Opcode:
+    """As Ganeti's hail has it. The master knows whether the instance runs, and fails it over if it does not."""
     if step.action == "replace-secondary":
-        mirror = {"mode": "replace_new_secondary", "disks": (), "remote_node": step.node, "early_release": False}
-        return {"OP_ID": "OP_INSTANCE_REPLACE_DISKS", **common, **mirror}
-    common |= {"cleanup": False} | ({"target_node": step.node} if step.node else {})
-    if fails_over:
-        cold = {"shutdown_timeout": SHUTDOWN_TIMEOUT_S, "ignore_consistency": False}
-        return {"OP_ID": "OP_INSTANCE_FAILOVER", **common, **cold}
-    live = {"allow_runtime_changes": False, "allow_failover": True, "ignore_hvversions": True}
-    return {"OP_ID": "OP_INSTANCE_MIGRATE", **common, **live}
+        return opcode("replace-disks", instance.name, step.node)
+    if instance.forthcoming:
+        return opcode("failover", instance.name, step.node)
+    return opcode("migrate", instance.name, step.node) | {"allow_failover": True, "ignore_hvversions": True}

@@ -8,7 +8,8 @@ from toolz import unique
 from htools.formats.check_report import finding_text
 from htools.formats.phrases import condition, counted, rounded_size
 from htools.formats.plans.words import purpose_text, undone_words
-from htools.formats.script import move_commands, warnings_about
+from htools.formats.script import warnings_about
+from htools.formats.steps import Operation, command_line, operations
 from htools.kernel.gauges import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
@@ -29,6 +30,7 @@ class MoveReport(Struct, frozen=True):
     old_nodes: tuple[str, ...]
     new_nodes: tuple[str, ...]
     reason: str
+    steps: tuple[Operation, ...]
     commands: tuple[str, ...]
     traffic_mib: int
     score: float
@@ -153,13 +155,15 @@ def _moves_of(plan: MovePlan, before: Snapshot) -> Iterator[MoveReport]:
     cluster, scores = plan.before.cluster, dict(before.group_scores)
     for planned in plan.moves:
         move, instance = planned.move, planned.move.instance
+        steps = tuple(operations(cluster, instance, move.steps))
         yield MoveReport(
             instance=instance.name,
             group=move.group,
             old_nodes=instance.nodes,
             new_nodes=move.nodes,
             reason=purpose_text(cluster, planned),
-            commands=tuple(move_commands(cluster, instance, move.steps)),
+            steps=steps,
+            commands=tuple(map(command_line, steps)),
             traffic_mib=move.traffic_mib,
             score=planned.score,
             gain=scores.get(move.group, planned.score) - planned.score,

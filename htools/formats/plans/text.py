@@ -1,10 +1,11 @@
 """A plan's report as a table for people, and as a shell script."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from htools.formats.phrases import counted, listing, printable, rounded_size
 from htools.formats.plans.report import MoveReport, PlanReport, UndoneReport
-from htools.formats.script import comment, script_lines
+from htools.formats.script import MOVE_FUNCTIONS, comment, goal_checks, guarded_lines, script_lines
 from htools.formats.tables import Row, text_table
 
 NUMERIC = ("#", "Traffic", "Score")
@@ -36,9 +37,19 @@ def plan_script(report: PlanReport) -> str:
         *(f"Left undone: {each.text}." for each in report.undone),
         *(f"Warning: {warning}." for warning in report.warnings),
     ]
-    steps = [line for move in report.moves for line in (comment(f"{move.instance}: {move.reason}"), *move.commands)]
     undone = None if report.success else f"The goal is not reached: {listing(_left(report), 3)}"
-    return "\n".join((*map(comment, remarks), *script_lines(steps, undone)))
+    return "\n".join((*map(comment, remarks), *script_lines(list(_script_body(report.moves)), undone)))
+
+
+def _script_body(moves: Sequence[MoveReport]) -> Iterator[str]:
+    if not moves:
+        return
+    steps = [step for move in moves for step in move.steps]
+    lines = iter(guarded_lines(steps))
+    yield from (MOVE_FUNCTIONS, "")
+    for move in moves:
+        yield from (comment(f"{move.instance}: {move.reason}"), *islice(lines, len(move.steps)))
+    yield from ("", *goal_checks(steps))
 
 
 def sentences(report: PlanReport) -> Iterator[str]:
