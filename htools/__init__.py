@@ -42,6 +42,7 @@ __all__ = [
     "roll",
     "save",
     "set_ratios",
+    "set_reservations",
     "size",
     "survival",
     "sweep",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
         sweep,
     )
     from htools.api.plans import Plan, balance, make_room, repair
+    from htools.api.reserved import set_reservations
     from htools.api.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
     from htools.api.rolling import Roll, roll
     from htools.model.cluster import Cluster

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from htools.api.allotment import Allotment, allotment_of
-from htools.api.library import ScoreOver, or_raise, ready_for
-from htools.api.results import InputError
+from htools.api.library import ScoreOver, local_path, ready_for
+from htools.api.results import InputError, or_raise
 from htools.files import write_whole
 from htools.formats.capacity.figures import Figure, names_from, read_ratio
 from htools.formats.dump.writer import write_dump
@@ -19,8 +19,11 @@ from htools.formats.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, shee
 from htools.formats.text import UnreadableError
 from htools.formats.units import read_size
 from htools.model.cluster import Cluster
+from htools.model.options import Options
 from htools.model.policy import Policy
+from htools.model.requests import MultiAllocate
 from htools.model.words import printable, unknown
+from htools.planning.answer import allocator_for
 from htools.planning.capacity.fill import unwatched
 from htools.planning.inventory import Progress, all_at_once, one_by_one, with_running
 
@@ -54,7 +57,7 @@ def from_records(
         raise InputError(f"instance {homeless[0]!r} names no node; htools.place finds nodes for such instances")
     for note in (*reader.sheet_warnings(sheet, reader.NODES, counted), *notes):
         warnings.warn(printable(note), stacklevel=2)
-    return with_running(ready_for("cluster", False)(cluster), listed).state.cluster
+    return with_running(allocator_for(cluster, Options(check_n1=False)), listed).state.cluster
 
 
 def place(
@@ -67,7 +70,7 @@ def place(
 
 def save(cluster: Cluster, path: str | PathLike[str]) -> None:
     """Write a Ganeti text dump, which `load` and the commands read. If that fails, an older file stays whole."""
-    data, target = or_raise(write_dump(cluster)).encode(), Path(path)
+    data, target = or_raise(write_dump(cluster)).encode(), local_path(path) if "://" in fspath(path) else Path(path)
     if target.exists() and not target.is_file():
         target.write_bytes(data)
     else:
@@ -87,8 +90,8 @@ def place_sheet(
     cluster: Cluster, sheet: Sheet, pack: bool, score: ScoreOver, check_n1: bool, progress: Progress = unwatched
 ) -> Allotment:
     listed, notes = reader.instances_of(sheet, cluster)
-    allocator = with_running(ready_for(score, check_n1)(cluster), listed)
     requests = [each.request for each in listed if not each.nodes]
+    allocator = with_running(ready_for(score, check_n1, MultiAllocate(tuple(requests)))(cluster), listed)
     decide, most = (all_at_once, 1) if pack else (one_by_one, len(requests))
     return allotment_of(allocator, listed, progress(decide(allocator, requests), most), notes)
 
@@ -104,7 +107,7 @@ def as_input_error() -> Iterator[None]:
 def _sheet(form: SheetForm, records: Records) -> Sheet:
     if not isinstance(records, str | PathLike):
         return sheet_of_records(form, records)
-    with Path(records).open("rb") as source:
+    with local_path(records).open("rb") as source:
         data = source.read((MAX_SHEET_MIB << 20) + 1)
     if len(data) > MAX_SHEET_MIB << 20:
         raise InputError(f"{fspath(records)} is larger than the limit of {MAX_SHEET_MIB} MiB")

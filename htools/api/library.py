@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from os import PathLike
+from errno import ENOENT
+from os import PathLike, fspath, strerror
+from os.path import lexists
 from pathlib import Path
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias
 
 from returns.curry import partial
-from returns.pipeline import is_successful
 from returns.result import Result
 from toolz import concat
 
 from htools.api.findings import capacity_of, packed_capacity_of, placement_of, purchase_of, survival_of
+from htools.api.reserved import Reservations, Time, hooks_for, reserved_in, set_reservations
 from htools.api.results import Capacity, InputError, Key, Placed, Purchase, Refused, Survival, Sweep
+from htools.api.results import or_raise as or_raise
+from htools.formats.addresses import hide_account
 from htools.formats.capacity import figures
 from htools.formats.capacity.figures import Figure, hardware_from, names_from, optional, positive_count, read_ratio
 from htools.formats.clusters import read_cluster
@@ -21,9 +25,8 @@ from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster
 from htools.model.names import unused_names
 from htools.model.options import Options
+from htools.model.requests import MultiAllocate, Request
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
-from htools.model.values import BadInput
-from htools.model.words import printable
 from htools.planning.answer import allocator_for, answer
 from htools.planning.capacity import changes
 from htools.planning.capacity.demand import Mix, Size, request_for
@@ -32,27 +35,39 @@ from htools.planning.capacity.loss import Ready, lose_nodes, nodes_meant
 from htools.planning.capacity.packed import pack_fill
 from htools.planning.capacity.purchase import smallest_offer
 
-Value = TypeVar("Value")
 # One size, or several with their weights.
 Demand: TypeAlias = Size | Mapping[Size, float]
 ScoreOver: TypeAlias = Literal["cluster", "group"]
 
 
 def load(
-    path: str | PathLike[str], *, rapi_ca: str | PathLike[str] | None = None, no_reservations: bool = False
+    path: str | PathLike[str],
+    *,
+    rapi_ca: str | PathLike[str] | None = None,
+    reservations: Reservations | None = None,
+    now: Time | None = None,
+    no_reservations: bool = False,
 ) -> Cluster:
     """The cluster in an iallocator message or a Ganeti text dump, or at the `https://` address of a master's RAPI.
 
-    A file that cannot be read raises `OSError`.
+    `reservations` and `now` are those of `set_reservations`. A file that cannot be read raises `OSError`.
     """
-    if not (isinstance(path, str) and path.lower().startswith(("https://", "http://"))):
-        return or_raise(read_cluster(Path(path).read_bytes())).cluster
-    from htools.live.rapi import remote_cluster  # for start-up: TLS is slow to import
+    if reservations is not None and no_reservations:
+        raise InputError("give either reservations or no_reservations, not both")
+    if reservations is None and now is not None:
+        raise InputError("now is the time of the reservations, so give reservations as well")
+    if is_remote := isinstance(path, str) and path.lower().startswith(("https://", "http://")):
+        from htools.live.rapi import remote_cluster  # for start-up: TLS is slow to import
 
-    cluster = or_raise(remote_cluster(path, None if rapi_ca is None else Path(rapi_ca), STATIC_KVM_MEMORY_MIB))
-    if RESERVATIONS_IN_USE_TAG in cluster.tags and not no_reservations:
-        unread = f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, and the library reads no reservations"
-        raise InputError(f"{unread}; pass no_reservations=True to plan without them")
+        ca_file = None if rapi_ca is None else local_path(rapi_ca)
+        cluster = or_raise(remote_cluster(str(path), ca_file, STATIC_KVM_MEMORY_MIB))
+    else:
+        cluster = or_raise(read_cluster(local_path(path).read_bytes())).cluster
+    if reservations is not None or (no_reservations and RESERVATIONS_IN_USE_TAG in cluster.tags):
+        return set_reservations(cluster, reservations, now=now)
+    if is_remote:
+        # A file can be loaded again at no cost, so there the refusal waits for the first question.
+        reserved_in(cluster)
     return cluster
 
 
@@ -119,7 +134,8 @@ def allocate(
     """Where `hail` would put one instance, or why it would refuse. `score="group"` judges each group on its own."""
     if name in cluster.instances:
         raise InputError(f"the cluster already has an instance called {name!r}")
-    allocator, name = ready_for(score, check_n1)(cluster), name or next(unused_names(cluster.instances, "new"))
+    name = name or next(unused_names(cluster.instances, "new"))
+    allocator = ready_for(score, check_n1, request_for(size, name))(cluster)
     return Result.do(
         placed
         for connected in figures.connected(cluster, size).alt(lambda fault: Refused(fault.message))
@@ -161,7 +177,7 @@ def lose(cluster: Cluster, *targets: str | Iterable[str]) -> Cluster:
 def survival(cluster: Cluster, *targets: str | Iterable[str]) -> Survival:
     """Which instances survive the loss of nodes, groups or tags such as `rack:1`, all at once, and which do not."""
     lost = or_raise(nodes_meant(cluster, concat(or_raise(names_from(each)) for each in targets)))
-    return survival_of(lose_nodes(partial(allocator_for, options=Options()), cluster, lost))
+    return survival_of(lose_nodes(ready_for("cluster", True), cluster, lost))
 
 
 def capacity(
@@ -171,7 +187,8 @@ def capacity(
 
     With `pack`, how many would fit if they were placed together.
     """
-    allocator, mix = ready_for(score, check_n1)(cluster), _mix(cluster, demand)
+    mix = _mix(cluster, demand)
+    allocator = ready_for(score, check_n1, one_of_each(mix))(cluster)
     filled = or_raise(fill(allocator, mix))
     return packed_capacity_of(pack_fill(allocator, mix, filled)) if pack else capacity_of(filled)
 
@@ -196,7 +213,7 @@ def nodes_to_buy(
     described = or_raise(hardware_from(like, memory, disk, cpus, group, tags, resources))
     hardware = changes.suited_to(cluster, mix, described)
     model = or_raise(changes.model_node(cluster, hardware))
-    offer = smallest_offer(ready_for(score, check_n1), cluster, mix, wanted, model, hardware)
+    offer = smallest_offer(ready_for(score, check_n1, one_of_each(mix)), cluster, mix, wanted, model, hardware)
     return purchase_of(cluster, wanted, or_raise(offer))
 
 
@@ -215,16 +232,24 @@ def sweep(
     return Sweep(zip(scenarios, results, strict=True))
 
 
-def or_raise(outcome: Result[Value, BadInput]) -> Value:
-    if not is_successful(outcome):
-        raise InputError(printable(outcome.failure().message))
-    return outcome.unwrap()
+def local_path(path: str | PathLike[str]) -> Path:
+    """Refuse an address with an account in place of a file, which an `OSError` would repeat."""
+    name = fspath(path)
+    if hide_account(name) != name and not lexists(name):
+        raise FileNotFoundError(ENOENT, strerror(ENOENT), hide_account(name))
+    return Path(name)
 
 
-def ready_for(score: ScoreOver, check_n1: bool) -> Ready:
+def ready_for(score: ScoreOver, check_n1: bool, request: Request | None = None) -> Ready:
+    """How to make a cluster's allocator, under its reservations. Give the request if it asks for new instances."""
     if score not in ("cluster", "group"):
         raise InputError(f"score is 'cluster' or 'group', not {score!r}")
-    return partial(allocator_for, options=Options(score_per_group=score == "group", check_n1=check_n1))
+    options = Options(score_per_group=score == "group", check_n1=check_n1)
+    return lambda cluster: allocator_for(cluster, options, hooks_for(cluster, request))
+
+
+def one_of_each(mix: Mix) -> Request:
+    return MultiAllocate(tuple(request_for(each, each.name) for each in mix))
 
 
 def _mix(cluster: Cluster, demand: Demand) -> Mix:

@@ -6,8 +6,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from toolz import unique
 
-from htools.api.library import or_raise, ready_for
-from htools.api.results import InputError, notebook_view
+from htools.api.library import ready_for
+from htools.api.reserved import inspections_for
+from htools.api.results import InputError, notebook_view, or_raise
 from htools.formats.capacity.figures import Figure
 from htools.formats.plans.asking import bounds_from, confined, requests_for
 from htools.formats.plans.goals import balance_report, repair_report, room_report
@@ -17,6 +18,7 @@ from htools.formats.plans.text import plan_script, plan_text
 from htools.formats.tables import Row
 from htools.kernel.state import move_instance, state_of
 from htools.model.cluster import Cluster
+from htools.model.requests import MultiAllocate
 from htools.planning.capacity.demand import Size
 from htools.planning.moving import balance_plan, repair_plan, room_plan
 from htools.plans.plan import MovePlan
@@ -100,7 +102,7 @@ def balance(
     """The moves that lower Ganeti's score the most for their traffic. The instances in `exclude` stay."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
     plan = balance_plan(allocator := ready_for("cluster", check_n1)(cluster), bounds)
-    return plan_of(cluster, plan, balance_report(allocator, plan, bounds))
+    return plan_of(cluster, plan, balance_report(allocator, plan, bounds, inspections_for(cluster)))
 
 
 def repair(
@@ -114,8 +116,9 @@ def repair(
 ) -> Plan:
     """The moves that mend what `htools check` reports and clear offline nodes, by moving few instances."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    plan = repair_plan(allocator := ready_for("cluster", check_n1)(cluster), bounds)
-    return plan_of(cluster, plan, repair_report(allocator, plan, bounds))
+    allocator, inspections = ready_for("cluster", check_n1)(cluster), inspections_for(cluster)
+    plan = repair_plan(allocator, bounds, inspections)
+    return plan_of(cluster, plan, repair_report(allocator, plan, bounds, inspections))
 
 
 def make_room(
@@ -132,8 +135,8 @@ def make_room(
         raise InputError("make_room takes one or more of what htools.size(...) returns, each as an argument")
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
     requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
-    plan = room_plan(allocator := ready_for("cluster", check_n1)(cluster), bounds, requests)
-    return plan_of(cluster, plan, room_report(allocator, plan, bounds, requests))
+    plan = room_plan(allocator := ready_for("cluster", check_n1, MultiAllocate(requests))(cluster), bounds, requests)
+    return plan_of(cluster, plan, room_report(allocator, plan, bounds, requests, inspections_for(cluster)))
 
 
 def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:

@@ -6,13 +6,17 @@ from math import floor
 from typing import Generic, TypeVar
 
 from msgspec import Struct
+from returns.pipeline import is_successful
+from returns.result import Result
 
 from htools.formats.phrases import counted, listing, printable
 from htools.formats.tables import Row, aligned, escape, html_table
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Score
+from htools.model.values import BadInput
 from htools.planning.capacity.limit import Limit
 
+Value = TypeVar("Value")
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -157,3 +161,9 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
 def notebook_view(result: object, rows: Sequence[Row], *remarks: str) -> str:
     paragraphs = "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
     return f"<p><b>{escape(repr(result)[1:-1])}</b></p>{paragraphs}{html_table(rows)}"
+
+
+def or_raise(outcome: Result[Value, BadInput]) -> Value:
+    if not is_successful(outcome):
+        raise InputError(printable(outcome.failure().message))
+    return outcome.unwrap()

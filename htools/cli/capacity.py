@@ -11,9 +11,12 @@ from msgspec import Struct
 from returns.curry import partial
 
 from htools.api.findings import capacity_of, packed_capacity_of, purchase_of, survival_of
+from htools.api.library import one_of_each
 from htools.api.results import Capacity, InputError
+from htools.cli.check import inspector_from
 from htools.cli.clock import read_time, reading_zone
-from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, allocator_from, cluster_from
+from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, cluster_from
+from htools.cli.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
 from htools.cli.progress import with_progress
 from htools.cli.shell import check_page_path, command_parser, fail, misused, or_fail, print_json, write_output
 from htools.cli.visible import unguarded
@@ -36,6 +39,7 @@ from htools.formats.capacity.words import (
 )
 from htools.model.cluster import Cluster
 from htools.model.values import replace
+from htools.planning.answer import Allocator
 from htools.planning.capacity.changes import NodeSpec, model_node, suited_to
 from htools.planning.capacity.demand import Mix
 from htools.planning.capacity.fill import fill
@@ -97,7 +101,8 @@ def main(argv: list[str]) -> int:
     described = what_ifs_from(args, questions.hardware)
     if args.html:
         check_page(args)
-    cluster, ready = cluster_from(args), partial(allocator_from, args)
+    args = with_master_flags(capacity_parser(), argv, args, or_fail(master_flags(args, PLACEMENT_FLAGS)))
+    cluster, ready = cluster_from(args), partial(allocator_for_mix, args, questions.mix)
     questions = replace(questions, mix=or_fail(allowed_on(cluster, questions.mix)))
     or_fail(resources_known(cluster, questions.mix, [each.hardware for each in described]))
     what_ifs = [replace(each, hardware=suited_to(cluster, questions.mix, each.hardware)) for each in described]
@@ -117,6 +122,11 @@ def main(argv: list[str]) -> int:
     else:
         print_tables(report)
     return 0
+
+
+def allocator_for_mix(args: argparse.Namespace, mix: Mix, cluster: Cluster) -> Allocator:
+    """As hail's for such instances, which may count on the nodes of their own maintenance reservation."""
+    return inspector_from(args, cluster, one_of_each(mix))[0]
 
 
 def questions_from(args: argparse.Namespace) -> Questions:

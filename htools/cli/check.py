@@ -1,19 +1,23 @@
 """`htools check`: list what is wrong with a cluster now."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from returns.curry import partial
 
 from htools.cli.inputs import (
     add_allocator_flags,
     add_cluster_arguments,
+    allocator_from,
     allocator_with,
     cluster_from,
     ignores_reservations,
 )
+from htools.cli.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
 from htools.cli.reserved import load_reserved
-from htools.cli.shell import command_parser, misused, or_fail, print_json
+from htools.cli.shell import command_parser, fail, misused, or_fail, print_json, print_warning, whole_number
 from htools.formats.check_report import check_json, check_text
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
@@ -25,7 +29,12 @@ from htools.planning.hooks import NO_HOOKS
 from htools.planning.reservations.check import reservation_findings
 from htools.planning.reservations.hooks import reservation_hooks
 
+Value = TypeVar("Value")
+
 MONITORS = ("nagios", "prometheus")
+# Just under the 60 s after which Nagios, Icinga and NRPE kill a plugin, and the 15 minutes of the package's timer.
+DEFAULT_TIMEOUTS_S = {"nagios": 50, "prometheus": 840}
+MAX_TIMEOUT_S = 86_400
 
 
 def check_parser() -> argparse.ArgumentParser:
@@ -43,6 +52,9 @@ def check_parser() -> argparse.ArgumentParser:
     described = "for monitoring, also count the room for this instance, as `htools capacity` takes it; repeatable"
     flag("--size", action="append", default=[], metavar="KEY=VALUE,...", help=described)
     flag("--output", type=Path, metavar="FILE", help="replace this *.prom file with the metrics, in one step")
+    defaults = ", ".join(f"{seconds} for {form}" for form, seconds in DEFAULT_TIMEOUTS_S.items())
+    described = f"fail the check if it takes longer than this; 0 for no limit (default: {defaults}, else 0)"
+    flag("-t", "--timeout", type=whole_number, metavar="SECONDS", help=described)
     add_allocator_flags(parser)
     return parser
 
@@ -52,17 +64,21 @@ def main(argv: list[str]) -> int:
     if form in MONITORS:
         from htools.cli import monitoring  # for start-up: a plain check needs neither metrics nor capacity
 
+        def health(args: argparse.Namespace) -> Health:
+            sizes, cluster = monitoring.sizes_from(args.size), cluster_from(args)
+            allocator, inspections = inspector_from(args, cluster)
+            placing = as_master_places(argv, args) if sizes else args
+            room = monitoring.room_for(allocator if placing == args else allocator_from(placing, cluster), sizes)
+            return health_of(allocator, findings_in(allocator, inspections), dict(room))
+
         def examine() -> Health:
-            args = arguments(argv)
-            sizes = monitoring.sizes_from(args.size)
-            allocator, findings = inspected(args)
-            return health_of(allocator, findings, dict(monitoring.room_for(allocator, sizes)))
+            return in_time(health, arguments(argv))
 
         if form == "nagios":
             return monitoring.report_to_nagios(examine)
         return monitoring.report_to_prometheus(examine, output)
     args = arguments(argv)
-    allocator, findings = inspected(args)
+    allocator, findings = in_time(inspected, args)
     if args.format == "json":
         print_json(check_json(allocator.state.cluster, findings))
     else:
@@ -86,9 +102,31 @@ def arguments(argv: list[str]) -> argparse.Namespace:
     args = check_parser().parse_args(argv)
     if args.size and args.format not in MONITORS:
         misused("--size goes with --format nagios or prometheus; to see what fits, run `htools capacity`")
+    if args.timeout and args.timeout > MAX_TIMEOUT_S:
+        misused(f"--timeout is at most {MAX_TIMEOUT_S} seconds; 0 sets no limit")
     if args.output is not None and args.format != "prometheus":
         misused("--output goes with --format prometheus")
     return args
+
+
+def in_time(check: Callable[[argparse.Namespace], Value], args: argparse.Namespace) -> Value:
+    """Run the check, and fail if `--timeout` runs out first."""
+    timeout_s = DEFAULT_TIMEOUTS_S.get(args.format, 0) if args.timeout is None else args.timeout
+    if not timeout_s:
+        return check(args)
+    from htools.live.timeouts import within  # for start-up: threads
+
+    try:
+        return within(timeout_s, partial(check, args))
+    except TimeoutError:
+        fail(f"the check timed out after {timeout_s} s; --timeout sets that limit")
+
+
+def as_master_places(argv: list[str], args: argparse.Namespace) -> argparse.Namespace:
+    """The flags for counting room as the master's allocator would. They never excuse a finding, or hide one."""
+    flags = master_flags(args, [name for name in PLACEMENT_FLAGS if name != "static_kvm_node_memory"])
+    flags.alt(lambda fault: print_warning(fault.message))
+    return with_master_flags(check_parser(), argv, args, flags.value_or({}))
 
 
 def inspected(args: argparse.Namespace) -> tuple[Allocator, list[Violation]]:

@@ -1,6 +1,5 @@
 """The machine's time zone and clock, and refusals worded in that zone."""
 
-import os
 import time
 from typing import TypeVar
 
@@ -8,7 +7,7 @@ from returns.result import Result
 
 from htools.cli.shell import fail, print_warning
 from htools.formats.reservations.times import parse_time
-from htools.reservations.clock import is_zone
+from htools.live.zone import named_zone, zone_setting
 from htools.reservations.records import Refusal
 from htools.reservations.wording import refusal_text
 
@@ -20,28 +19,16 @@ _WAYS_PAST_INSTANCES = {
 }
 
 
-def _zone_setting() -> str:
-    return os.environ.get("TZ", "/etc/localtime").removeprefix(":")
-
-
-def _named_zone() -> str | None:
-    setting = _zone_setting()
-    name = (os.path.realpath(setting) if setting.startswith("/") else setting).rpartition("zoneinfo/")[2]
-    if is_zone(name):
-        return name
-    return "UTC" if time.tzname == ("UTC", "UTC") else None
-
-
 def local_zone() -> str:
     """By name, since a repeat must follow the zone's rules in later years and on other machines."""
-    return _named_zone() or fail(f"{_zone_setting()} names no time zone; set TZ to one such as Europe/Berlin")
+    return named_zone() or fail(f"{zone_setting()} names no time zone; set TZ to one such as Europe/Berlin")
 
 
 def reading_zone() -> str:
     """A reservation carries its own zone, so the lack of a local one need not stop an allocation."""
-    zone = _named_zone()
+    zone = named_zone()
     if zone is None:
-        print_warning(f"{_zone_setting()!a} names no time zone, so times are read as UTC")
+        print_warning(f"{zone_setting()!a} names no time zone, so times are read as UTC")
     return zone or "UTC"
 
 

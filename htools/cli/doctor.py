@@ -24,11 +24,19 @@ from htools.cli.launcher import (
     flags_in,
     hail_arguments,
     installed_flags,
+    launcher_name,
 )
 from htools.cli.shell import command_parser
 from htools.formats.phrases import counted
 from htools.live.copies import copy_faults
-from htools.live.installation import AllocatorSettings, Launcher, allocator_settings, launcher_on, master_candidates
+from htools.live.installation import (
+    AllocatorSettings,
+    Launcher,
+    allocator_settings,
+    as_flags,
+    launcher_on,
+    master_candidates,
+)
 from htools.live.luxi import live_cluster
 from htools.model.cluster import Cluster
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
@@ -84,13 +92,13 @@ def diagnoses(socket: str) -> Iterator[Diagnosis]:
     settings, candidates = asked.unwrap()
     yield Diagnosis("ok", f"socket: {settings.master} answers at {socket}")
     default = settings.default_iallocator
-    name = default if default and installed_flags(default) is not None else DEFAULT_NAME
+    name = launcher_name(default)
     flags = installed_flags(name) or []
     for node in candidates:
         yield of_launcher(node, launcher_on(node, [folder / name for folder in SEARCH_PATH], ENTRY_MODULE), name, flags)
     yield of_default(default, name)
     yield from of_parameters(settings.default_iallocator_params)
-    given = hail_arguments([*flags, *_as_flags(settings.default_iallocator_params)])
+    given = hail_arguments([*flags, *as_flags(settings.default_iallocator_params)])
     args = given.value_or(hail_arguments(flags).value_or(hail_arguments([]).unwrap()))
     yield from (Diagnosis("note", f"flags: {hazard}") for hazard in hazards_of(args))
     database = args.reservations or Path(DEFAULT_RESERVATIONS)
@@ -154,11 +162,6 @@ def of_default(default: str, name: str) -> Diagnosis:
     return Diagnosis("note", text, make_default(name))
 
 
-def _as_flags(parameters: Mapping[str, object]) -> list[str]:
-    """As the node daemon writes them."""
-    return [f"--{key}" if value is None else f"--{key}={value}" for key, value in parameters.items()]
-
-
 def of_parameters(parameters: Mapping[str, object]) -> Iterator[Diagnosis]:
     faults = {key: fault for key, value in parameters.items() if (fault := _parameter_fault(key, value))}
     foreign = [key for key in parameters if key in OUR_FLAGS and key not in faults]
@@ -172,13 +175,13 @@ def of_parameters(parameters: Mapping[str, object]) -> Iterator[Diagnosis]:
         text = f"allocator parameters: Ganeti's {GANETI_DEFAULT} refuses `{key}`; it belongs in the launcher"
         yield Diagnosis("note", text, command)
     if not faults and not foreign:
-        yield Diagnosis("ok", f"allocator parameters: {shlex.join(_as_flags(parameters)) or 'none'}")
+        yield Diagnosis("ok", f"allocator parameters: {shlex.join(as_flags(parameters)) or 'none'}")
 
 
 def _parameter_fault(key: str, value: object) -> str | None:
     if not isinstance(value, str | None):
         return f"the node daemon takes only KEY=VALUE, or -KEY for a flag without a value, and this is {value}"
-    parsed = hail_arguments(_as_flags({key: value}))
+    parsed = hail_arguments(as_flags({key: value}))
     return None if is_successful(parsed) else parsed.failure().message
 
 

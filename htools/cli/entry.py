@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from htools.cli.visible import VisibleStream
+from htools.formats.addresses import hide_account, hide_url_account
 from htools.model.words import printable
 from htools.version import __version__
 
@@ -54,7 +55,7 @@ def run(command: str, argv: list[str]) -> int:
                 redirect_stdout(VisibleStream(sys.stdout)),
                 redirect_stderr(VisibleStream(errors)),
             ):
-                return int(_load(command).main(argv))
+                return int(_load(command).main([*map(hide_url_account, argv)]))
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -96,5 +97,5 @@ def htools() -> int:
     if command in ("-h", "--help", "-V", "--version"):
         print(usage() if "h" in command else f"htools {__version__}")
         return 0
-    print(f"htools: unknown command {command!r}\n{usage()}" if command else usage(), file=sys.stderr)
+    print(f"htools: unknown command {hide_account(command)!r}\n{usage()}" if command else usage(), file=sys.stderr)
     return 2

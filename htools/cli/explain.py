@@ -12,8 +12,10 @@ from htools.cli.attached import add_live_flag, is_live
 from htools.cli.hail import flagged_cluster
 from htools.cli.inputs import add_request_arguments, allocator_from, cluster_from, request_bytes, request_from
 from htools.cli.launcher import hail_arguments, record_folder
+from htools.cli.master_flags import ANSWER_FLAGS, master_flags, with_master_flags
 from htools.cli.recording import REPLY, REQUEST, newest_request, recorded_at, recorded_reply
 from htools.cli.shell import command_parser, fail, misused, or_fail, print_json, print_warning
+from htools.formats.addresses import hide_account
 from htools.formats.explain.document import explanation_json
 from htools.formats.explain.text import explanation_text
 from htools.formats.iallocator.reply import Reply, reply_to
@@ -28,7 +30,7 @@ def explain_parser() -> argparse.ArgumentParser:
     parser = command_parser(
         "htools explain",
         "Say why hail answers a request as it does, and what would make a refused one fit.\n"
-        "Give the flags that hail was given.",
+        "Give the flags that hail was given. On the live cluster, those of the master's allocator apply.",
         "htools explain examples/too-large.json\n  htools explain examples/allocate.json --node node1.example.org\n"
         "  htools explain -L --size memory=8g,vcpus=2,disk=50g\n  htools explain --last",
     )
@@ -37,23 +39,26 @@ def explain_parser() -> argparse.ArgumentParser:
     parser.add_argument("--json", action="store_true", help="print the explanation as JSON")
     question = parser.add_mutually_exclusive_group().add_argument
     described = "in place of a request: one new instance, as `htools capacity` takes it, on the live cluster or FILE's"
-    question("--size", metavar="KEY=VALUE,...", help=described)
+    question("--size", action="append", metavar="KEY=VALUE,...", help=described)
     described = "the newest request that hail recorded, with its flags and time; by default in pyhail's folder"
     question("--last", nargs="?", const="", metavar="DIR", help=described)
     add_live_flag(parser)
     add_request_arguments(parser)
-    parser.set_defaults(cluster=None, text_data=None, simulate=None)
+    parser.set_defaults(cluster=None, text_data=None, simulate=None, mond="no", mond_xen=False, ignore_dynu=False)
     parser.add_argument("more_files", nargs="*", metavar="FILE", help="more requests, each explained in turn")
     return parser
 
 
 def main(argv: list[str]) -> int:
     args = explain_parser().parse_args(argv)
+    if len(args.size or ()) > 1:
+        misused("--size asks about one instance, so give it once")
     if args.more_files and (args.size is not None or args.last is not None):
         misused("--size and --last ask one question, so they take one FILE or DIR at most")
     if args.last is not None:
         args = as_last_recorded(args, argv)
-    elif args.more_files:
+    args = with_master_flags(explain_parser(), argv, args, or_fail(master_flags(args, ANSWER_FLAGS)))
+    if args.more_files:
         return explain_each(args, [args.file, *args.more_files])
     explanation = explained(args)
     if args.json:
@@ -72,7 +77,7 @@ def explain_each(args: argparse.Namespace, files: list[str]) -> int:
         except SystemExit as ending:
             if not isinstance(ending.code, str):
                 raise
-            print(f"{printable(file)}: {ending.code}", file=sys.stderr)
+            print(f"{printable(hide_account(file))}: {ending.code}", file=sys.stderr)
             status = 1
             continue
         if args.json:
@@ -107,6 +112,10 @@ def as_last_recorded(args: argparse.Namespace, argv: list[str]) -> argparse.Name
 
 def explained(args: argparse.Namespace) -> Explanation:
     cluster, request = recorded_question(args) if args.size is None else sized_question(args)
+    if is_live(args) and args.mond == "yes" and not args.ignore_dynu:
+        from htools.cli.hail_extras import with_mond_loads  # for start-up, as in hail
+
+        cluster = with_mond_loads(cluster, args.mond_xen)
     explanation = or_fail(explain(allocator_from(args, cluster, request), request, args.instance, args.node))
     if args.file is not None and args.size is None and not is_live(args):
         compare_with_record(args.file, reply_to(explanation.answer))
@@ -126,10 +135,10 @@ def sized_question(args: argparse.Namespace) -> tuple[Cluster, Request]:
     from htools.formats.capacity.words import read_weighted_size
     from htools.planning.capacity.demand import mix_of, request_for
 
-    size, _ = or_fail(read_weighted_size(args.size))
+    size, _ = or_fail(read_weighted_size(args.size[0]))
     cluster = cluster_from(argparse.Namespace(**vars(args) | {"cluster": args.file}))
     or_fail(resources_known(cluster, mix_of({size: 1})))
-    named = re.search(r"(^|,)\s*name\s*=", args.size)
+    named = re.search(r"(^|,)\s*name\s*=", args.size[0])
     name = size.name if named else next(unused_names(cluster.instances, "new-instance-"))
     return cluster, request_for(or_fail(connected(cluster, size)), name)
 

@@ -15,13 +15,14 @@ from htools.cli.ganeti_flags import (
     warn_of_fields,
 )
 from htools.cli.inputs import add_host_memory_flag, cluster_from
-from htools.cli.shell import command_parser, misused, or_fail, whole_number
+from htools.cli.shell import command_parser, misused, or_fail, print_warning, whole_number
 from htools.formats.hspace.human import allocation_map, coefficients, human_report, notes
 from htools.formats.hspace.machine import machine_report
 from htools.formats.hspace.sizes import read_alloc
 from htools.formats.node_table import inconsistencies
 from htools.model.cluster import Cluster
 from htools.model.instance import TEMPLATES
+from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import replace
 from htools.planning.hspace.passes import Space, measure_space
 from htools.planning.hspace.question import Question
@@ -107,6 +108,10 @@ def _describe(args: argparse.Namespace, cluster: Cluster, space: Space) -> None:
     """All that goes to stderr or to a file."""
     verbosity = args.verbose - args.quiet
     if verbosity >= 0:
+        if RESERVATIONS_IN_USE_TAG in cluster.tags:
+            print_warning(
+                "the cluster has reservations, and hspace counts their nodes as free; `htools capacity` does not"
+            )
         sys.stderr.write(inconsistencies(space.before) + "".join(f"Warning: {note}\n" for note in notes(space)))
         warn_of_fields(args.print_nodes)
     print_nodes(args.print_nodes, "Initial cluster", space.before)

@@ -7,6 +7,7 @@ from returns.curry import partial
 
 from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag, as_path, is_live
 from htools.cli.shell import fail, misused, or_fail, print_warning, read_input, whole_number
+from htools.formats.addresses import hide_account
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
@@ -103,12 +104,12 @@ def _cluster_at_source(args: argparse.Namespace, static_kvm_memory_mib: int) -> 
         return load_cluster(args.cluster, static_kvm_memory_mib)
     if args.rapi is not None:
         if args.cluster is not None:
-            misused(f"give either {args.cluster} or --rapi, not both")
+            misused(f"give either {hide_account(args.cluster)} or --rapi, not both")
         from htools.live.rapi import remote_cluster  # for start-up: TLS is slow to import
 
         return or_fail(remote_cluster(args.rapi, args.rapi_ca, static_kvm_memory_mib))
     if args.cluster is not None:
-        misused(f"give either {args.cluster} or -L, not both; a socket's path is attached, as in -L/path")
+        misused(f"give either {hide_account(args.cluster)} or -L, not both; a socket's path is attached, as in -L/path")
     from htools.live.luxi import live_cluster  # for start-up: the master's requests need no socket
 
     return or_fail(live_cluster(args.luxi, static_kvm_memory_mib))

@@ -45,6 +45,11 @@ def installed_flags(name: str) -> list[str] | None:
         return None
 
 
+def launcher_name(default_allocator: str) -> str:
+    """The cluster's default allocator if that is ours, and otherwise `pyhail`."""
+    return default_allocator if default_allocator and installed_flags(default_allocator) is not None else DEFAULT_NAME
+
+
 def hail_arguments(words: Sequence[str]) -> Result[argparse.Namespace, BadInput]:
     complaint = io.StringIO()
     try:

@@ -5,6 +5,7 @@ import argparse
 from htools.cli.attached import is_live
 from htools.cli.check import inspector_from
 from htools.cli.inputs import cluster_from, request_from, with_reservations_in_reach
+from htools.cli.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
 from htools.cli.plans.apply import add_apply_flags, show_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
 from htools.cli.plans.output import watching
@@ -14,6 +15,7 @@ from htools.formats.plans.asking import confined, requests_for
 from htools.formats.plans.goals import room_report
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate, MultiAllocate
+from htools.model.values import replace
 from htools.planning.admission import allocations_in
 from htools.planning.moving import room_plan
 
@@ -32,8 +34,15 @@ def main(argv: list[str]) -> int:
     add_apply_flags(parser)
     args = parser.parse_args(argv)
     check_page_path(args)
+    # The master's allocator places the new instances, not the moves, and its laxer limits must not weaken a plan.
+    flags = or_fail(master_flags(args, (*CLUSTER_FLAGS, "restrict_allocation_to") if args.size else ()))
+    placing = with_master_flags(parser, argv, args, flags)
+    args = argparse.Namespace(**vars(placing) | {"restrict_allocation_to": args.restrict_allocation_to})
     with sole_mover(args):
         cluster, wanted = sized(args) if args.size else requested(args)
+        if placing.restrict_allocation_to != args.restrict_allocation_to:
+            allowed = tuple(name for name in placing.restrict_allocation_to.split(",") if name in cluster.nodes)
+            wanted = tuple(replace(request, only_nodes=allowed) for request in wanted)
         bounds = bounds_of(args, cluster)
         requests = or_fail(confined(cluster, bounds, wanted))
         allocator, inspections = inspector_from(args, cluster, MultiAllocate(requests))

@@ -11,6 +11,7 @@ from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools.cli.attached import CommandParser, as_path
+from htools.formats.addresses import hide_account
 from htools.model.limits import MAX_FIGURE
 from htools.model.values import BadInput
 from htools.model.words import printable
@@ -70,7 +71,8 @@ def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
             while len(chunks) <= limit_mib and (chunk := source.read(1 << 20)):
                 chunks.append(chunk)
     except OSError as error:
-        fail(f"cannot read {path}: {error.strerror}")
+        hint = "; a master's address goes after --rapi" if path.lower().startswith(("https://", "http://")) else ""
+        fail(f"cannot read {hide_account(path)}: {error.strerror}{hint}")
     if len(chunks) > limit_mib:
         fail(too_large)
     return b"".join(chunks)

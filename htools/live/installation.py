@@ -18,9 +18,9 @@ MASTER_ENVIRONMENT = {"PATH": "/sbin:/bin:/usr/sbin:/usr/bin", "LC_ALL": "C"}
 
 class AllocatorSettings(Struct, frozen=True):
     master: str
-    default_iallocator: str
-    default_iallocator_params: Mapping[str, object]
     tags: tuple[str, ...]
+    default_iallocator: str = ""
+    default_iallocator_params: Mapping[str, object] = {}
 
 
 class Launcher(Struct, frozen=True):
@@ -34,6 +34,17 @@ class Launcher(Struct, frozen=True):
 
 def allocator_settings(socket: str) -> Result[AllocatorSettings, BadInput]:
     return ask(socket, [question("QueryClusterInfo")]).bind(lambda replies: result_of(AllocatorSettings, replies[0]))
+
+
+def remote_allocator_settings(url: str, ca_file: Path | None) -> Result[AllocatorSettings, BadInput]:
+    from htools.live.rapi import remote_info  # for start-up: TLS is slow to import
+
+    return remote_info(url, ca_file, AllocatorSettings)
+
+
+def as_flags(parameters: Mapping[str, object]) -> list[str]:
+    """The allocator's parameters, as the node daemon writes them on its command line."""
+    return [f"--{key}" if value is None else f"--{key}={value}" for key, value in parameters.items()]
 
 
 def master_candidates(socket: str) -> Result[list[str], BadInput]:

@@ -2,26 +2,34 @@
 
 import base64
 import os
+import socket
 import ssl
 import time
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 
+import msgspec
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
 from htools.formats.luxi import QUERIED_FIELDS, read_results
 from htools.live.luxi import FIRST_ANSWER_S, LATER_ANSWER_S, MAX_ANSWER_MIB
+from htools.live.timeouts import within
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput
+
+Value = TypeVar("Value")
 
 DEFAULT_PORT = 5080
 USER, PASSWORD = "HTOOLS_RAPI_USER", "HTOOLS_RAPI_PASSWORD"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-RESOURCES = ("/2/info", *(f"/2/query/{what}?fields={','.join(fields)}" for what, fields in QUERIED_FIELDS.items()))
+INFO = "/2/info"
+RESOURCES = (INFO, *(f"/2/query/{what}?fields={','.join(fields)}" for what, fields in QUERIED_FIELDS.items()))
 
 NOT_THE_MASTER = "is this node the master, and does its ganeti-luxid run?"
 CUT_SHORT = "the reply was cut short"
@@ -47,12 +55,33 @@ class Endpoint(Struct, frozen=True):
 def remote_cluster(
     url: str, ca_file: Path | None, static_kvm_memory_mib: int, first_answer_s: float = FIRST_ANSWER_S
 ) -> Result[Cluster, BadInput]:
-    def read(endpoint: Endpoint) -> Result[Cluster, BadInput]:
-        results = _results(endpoint, ca_file, first_answer_s)
-        cluster = results.bind(lambda bodies: read_results(bodies, static_kvm_memory_mib))
-        return cluster.alt(lambda fault: BadInput(f"cannot read the cluster from {endpoint}: {fault.message}"))
+    return _ask(url, ca_file, RESOURCES, lambda bodies: read_results(bodies, static_kvm_memory_mib), first_answer_s)
 
-    return endpoint_of(url).bind(read)
+
+def remote_info(url: str, ca_file: Path | None, kind: type[Value]) -> Result[Value, BadInput]:
+    """Those of the cluster's settings that `kind` has fields for."""
+
+    def read(bodies: list[bytes]) -> Result[Value, BadInput]:
+        try:
+            return Success(msgspec.json.decode(bodies[0], type=kind))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return Failure(BadInput(f"the answer is not that of a Ganeti master: {error}"))
+
+    return _ask(url, ca_file, [INFO], read, FIRST_ANSWER_S)
+
+
+def _ask(
+    url: str,
+    ca_file: Path | None,
+    resources: Sequence[str],
+    read: Callable[[list[bytes]], Result[Value, BadInput]],
+    first_answer_s: float,
+) -> Result[Value, BadInput]:
+    def ask(endpoint: Endpoint) -> Result[Value, BadInput]:
+        answer = _results(endpoint, ca_file, resources, first_answer_s).bind(read)
+        return answer.alt(lambda fault: BadInput(f"cannot read the cluster from {endpoint}: {fault.message}"))
+
+    return endpoint_of(url).bind(ask)
 
 
 def endpoint_of(url: str) -> Result[Endpoint, BadInput]:
@@ -72,15 +101,16 @@ def endpoint_of(url: str) -> Result[Endpoint, BadInput]:
     return Success(Endpoint(parts.scheme, host, port, parts.path.rstrip("/").removesuffix("/2")))
 
 
-def _results(endpoint: Endpoint, ca_file: Path | None, first_answer_s: float) -> Result[list[bytes], BadInput]:
+def _results(
+    endpoint: Endpoint, ca_file: Path | None, resources: Sequence[str], first_answer_s: float
+) -> Result[list[bytes], BadInput]:
     bodies: list[bytes] = []
-    for resource in RESOURCES:
-        patience_s = LATER_ANSWER_S if bodies else first_answer_s
+    for resource in resources:
+        timeout_s = LATER_ANSWER_S if bodies else first_answer_s
         try:
-            with closing(_connection(endpoint, ca_file, patience_s)) as connection:
-                bodies.append(_get(connection, endpoint.prefix + resource, time.monotonic() + patience_s))
+            bodies.append(_fetch(endpoint, ca_file, resource, timeout_s))
         except TimeoutError:
-            return Failure(BadInput(f"timed out with no answer within {patience_s:g} s; {NOT_THE_MASTER}"))
+            return Failure(BadInput(f"timed out with no answer within {timeout_s:g} s; {NOT_THE_MASTER}"))
         except (OSError, HTTPException) as error:
             return Failure(BadInput(_cause(error)))
     return Success(bodies)
@@ -102,22 +132,41 @@ def _cause(error: OSError | HTTPException) -> str:
     return "the answer is not HTTP"
 
 
-def _connection(endpoint: Endpoint, ca_file: Path | None, patience_s: float) -> HTTPConnection:
+def _fetch(endpoint: Endpoint, ca_file: Path | None, resource: str, timeout_s: float) -> bytes:
+    """One time limit covers it all, from the name lookup to the last byte. A socket's own covers only each read."""
+    context = _trusting(ca_file) if endpoint.scheme == "https" else None
+    connection = (
+        HTTPSConnection(endpoint.host, endpoint.port, timeout=timeout_s, context=context)
+        if context
+        else HTTPConnection(endpoint.host, endpoint.port, timeout=timeout_s)
+    )
+    deadline = time.monotonic() + timeout_s
+
+    def exchange() -> bytes:
+        with closing(connection):
+            if isinstance(connection, HTTPSConnection) and context and ca_file:
+                _connect_pinned(connection, context, ca_file)
+            return _get(connection, endpoint.prefix + resource, deadline)
+
+    try:
+        return within(timeout_s, exchange)
+    finally:
+        # Ends the read of an abandoned exchange.
+        if (channel := connection.sock) is not None:
+            with suppress(OSError):
+                socket.socket.shutdown(channel, socket.SHUT_RDWR)
+
+
+def _connect_pinned(connection: HTTPSConnection, context: ssl.SSLContext, ca_file: Path) -> None:
     """Ganeti signs its own certificate, for ganeti.example.com. So a certificate that is itself in `ca_file` needs no
     name. Any other must bear the host's."""
-    if endpoint.scheme == "http":
-        return HTTPConnection(endpoint.host, endpoint.port, timeout=patience_s)
-    context = _trusting(ca_file)
-    connection = HTTPSConnection(endpoint.host, endpoint.port, timeout=patience_s, context=context)
-    if ca_file is not None:
-        context.check_hostname = False
+    context.check_hostname = False
+    connection.connect()
+    shown = base64.b64encode(connection.sock.getpeercert(binary_form=True) or b"?")
+    if b"-" + shown + b"-" not in b"".join(ca_file.read_bytes().split()):
+        connection.close()
+        context.check_hostname = True
         connection.connect()
-        shown = base64.b64encode(connection.sock.getpeercert(binary_form=True) or b"?")
-        if b"-" + shown + b"-" not in b"".join(ca_file.read_bytes().split()):
-            connection.close()
-            context.check_hostname = True
-            connection.connect()
-    return connection
 
 
 def _trusting(ca_file: Path | None) -> ssl.SSLContext:

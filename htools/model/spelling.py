@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from htools.model.tag_forms import KNOWN, LEVELS, Level, TagFault, Tagged, holder_name, misplacement
+from htools.model.tag_forms import KNOWN, Level, TagFault, Tagged, holder_name, level_of, misplacement
 from htools.model.tags import RULE_STEMS, SET_STEMS
 from htools.model.words import offer
 
@@ -35,7 +35,7 @@ def idle_tags(holders: Sequence[Tagged], others: frozenset[str] = frozenset()) -
         return f"is not read by {keys[level, key]}, since letter case counts: write {key}{tag[len(key) :]}"
 
     for holder in holders:
-        problems = ((tag, problem(LEVELS[type(holder)], tag)) for tag in sorted(holder.tags))
+        problems = ((tag, problem(level_of(holder), tag)) for tag in sorted(holder.tags))
         yield from (TagFault(holder_name(holder), tag, text) for tag, text in problems if text)
 
 

@@ -46,6 +46,10 @@ class TagFault(Struct, frozen=True):
         return f"the tag {self.tag} on {self.holder} {self.problem}"
 
 
+def level_of(holder: Tagged) -> Level:
+    return next(level for kind, level in LEVELS.items() if isinstance(holder, kind))
+
+
 def fields_of(form: TagForm, tag: str) -> tuple[str, ...] | None:
     match = re.fullmatch(form.head + "".join(f":({field})" for field in form.fields), tag)
     return match.groups() if match else None
@@ -58,7 +62,7 @@ def read_tags(form: TagForm, tags: Iterable[str]) -> list[tuple[str, ...]]:
 
 
 def holder_name(holder: Tagged) -> str:
-    return "the cluster" if isinstance(holder, Cluster) else f"{LEVELS[type(holder)]} {holder.name}"
+    return "the cluster" if isinstance(holder, Cluster) else f"{level_of(holder)} {holder.name}"
 
 
 def everything_tagged(cluster: Cluster) -> list[Tagged]:
@@ -69,7 +73,7 @@ def everything_tagged(cluster: Cluster) -> list[Tagged]:
 def malformed_tags(stems: tuple[str, ...], forms: Sequence[TagForm], holder: Tagged) -> Iterator[TagFault]:
     """The tags of `holder` that begin with one of `stems`, but have none of `forms` or belong somewhere else."""
     for tag in sorted(tags_with(stems, holder.tags)):
-        if problem := _problem(forms, LEVELS[type(holder)], tag):
+        if problem := _problem(forms, level_of(holder), tag):
             yield TagFault(holder_name(holder), tag, problem)
 
 

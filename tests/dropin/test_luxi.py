@@ -47,9 +47,11 @@ def as_master(question, tables=TABLES):
 
 
 def serve(listener, answer):
-    with suppress(OSError), listener.accept()[0] as client:
-        while (question := client.recv(1 << 16)) and (reply := answer(json.loads(question[:-1]))):
-            client.sendall(json.dumps(reply).encode() + b"\x03")
+    with suppress(OSError):
+        while True:
+            with listener.accept()[0] as client:
+                while (question := client.recv(1 << 16)) and (reply := answer(json.loads(question[:-1]))):
+                    client.sendall(json.dumps(reply).encode() + b"\x03")
 
 
 @contextmanager
