@@ -120,3 +120,58 @@ def test_no_hold_jobs_after_frees_a_waiting_job_but_not_one_that_began_inside():
 def test_an_unknown_name_is_answered_with_the_known_ones(words, offered):
     outcome = creating(Book(), f"{A} {words}", site(groups=frozenset({"bio", "chem"})))
     assert offered in refusal_text(outcome.failure(), "UTC")
+
+
+FROM_SLURM = """ReservationName=a StartTime=2031-03-03T10:00:00 EndTime=2031-03-03T11:00:00 Duration=01:00:00
+   {nodes} Features=(null) PartitionName=(null) Flags={flags}
+   TRES={tres}
+   Users=ann Groups=(null) Accounts=(null) Licenses={licenses} State=INACTIVE BurstBuffer=(null) Watts=n/a
+   MaxStartDelay=(null)
+"""
+TWO_NODES = {
+    "nodes": "Nodes=n[1-2] NodeCnt=2 CoreCnt=32",
+    "flags": "SPEC_NODES",
+    "tres": "cpu=64",
+    "licenses": "(null)",
+}
+
+
+@pytest.mark.parametrize("paste", [str.split, lambda text: [text]], ids=["split", "whole"])
+@pytest.mark.parametrize(
+    ("shown", "words"),
+    [
+        ({}, "Nodes=n[1-2]"),
+        ({"flags": "SPEC_NODES,NO_HOLD_JOBS_AFTER_END"}, "Nodes=n[1-2] Flags=NO_HOLD_JOBS_AFTER"),
+        ({"flags": ""}, "NodeCnt=2"),
+        ({"tres": "cpu=64,license/matlab=1", "licenses": "matlab"}, "Nodes=n[1-2] Licenses=matlab"),
+        (
+            {
+                "nodes": "Nodes=(null) NodeCnt=0 CoreCnt=0",
+                "flags": "ANY_NODES",
+                "tres": "(null)",
+                "licenses": "matlab:2",
+            },
+            "Licenses=matlab:2 Flags=ANY_NODES",
+        ),
+    ],
+)
+def test_what_scontrol_shows_can_be_pasted(shown, words, paste):
+    pasted = created(paste(FROM_SLURM.format_map(TWO_NODES | shown))).reservations["a"]
+    typed = created(f"{A} {words}".split()).reservations["a"]
+    assert (pasted.nodes, pasted.flags, pasted.licenses) == (typed.nodes, typed.flags, typed.licenses)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("BurstBuffer=(null)", "BurstBuffer=10G"),
+        ("Watts=n/a", "Watts=500"),
+        ("MaxStartDelay=(null)", "MaxStartDelay=00:05:00"),
+        ("cpu=64", "cpu=64,gres/gpu=2"),
+        ("TRES", "NodeName=n1 CoreIDs=0-3 TRES"),
+        ("State=INACTIVE", ""),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_in_a_paste_too(old, new):
+    words = FROM_SLURM.format_map(TWO_NODES).replace(old, new).split()
+    assert kind(parse_words(words, CREATE_KEYS, "UTC", NOW)) == "not_supported"

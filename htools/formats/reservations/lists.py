@@ -14,7 +14,12 @@ from htools.reservations.schedule import PERIODS
 
 MAX_FEATURES = 1_000
 
-_FLAG_ALIASES = {"STATIC_ALLOC": "STATIC", "LICENSE_ONLY": "ANY_NODES", "MAINTENANCE": "MAINT"}
+_FLAG_ALIASES = {
+    "STATIC_ALLOC": "STATIC",
+    "LICENSE_ONLY": "ANY_NODES",
+    "MAINTENANCE": "MAINT",
+    "NO_HOLD_JOBS_AFTER_END": "NO_HOLD_JOBS_AFTER",
+}
 _FLAG_NAMES = frozenset({*get_args(Flag), *PERIODS, "PURGE_COMP"})
 _SPELLINGS = {name: name for name in _FLAG_NAMES} | _FLAG_ALIASES
 

@@ -29,6 +29,8 @@ _LIST_KEYS = ("Users", "Accounts", "Groups", "Nodes", "Flags")
 # What `show` prints but nobody can set. These are never cut short, so that `Sta=` stays the start.
 _SHOWN_KEYS = ("State", "NextStartTime", "CoreCnt")
 _PASSED_OVER = ("NextStartTime", "CoreCnt", "TRES")
+# What Slurm prints for a setting that is not in use. With any other value these keys cannot be honoured.
+_UNSET = re.compile(r"(BurstBuffer|MaxStartDelay|Watts|AllowedPartitions?|QOS)=(\(null\)|n/a|)", re.IGNORECASE)
 _KEY_ALIASES = {"nodecount": "nodecnt", "name": "reservationname"}
 _QUOTED = r"""[A-Za-z]+=(?:'[^']*+'|"'")++"""
 
@@ -116,12 +118,16 @@ def _resolved(settings: Settings) -> Result[Settings, Refusal]:
 
     if {"Duration+", "Duration-"} <= settings.keys():
         return Failure(Refusal("not_supported", "given twice", names=("Duration",)))
-    if "CoreCnt" in settings and not ("Nodes" in settings and "State" in settings):
+    shows_nodes = "Nodes" in settings and "State" in settings
+    if "CoreCnt" in settings and not shows_nodes:
         return Failure(Refusal("not_supported", "whole nodes are reserved: give NodeCnt or Nodes", names=("CoreCnt",)))
     if "Zone" in settings and not (is_zone(settings["Zone"]) and "StartTime" in settings):
         reason = "Zone goes with StartTime, and is a name such as Europe/Berlin"
         return Failure(Refusal("invalid_time", reason, names=(settings["Zone"],)))
-    return parse_tres(settings.get("TRES", "")).bind(merged)
+    # In a paste, these only repeat what Nodes and Licenses say.
+    repeated = ("cpu=", *(["license/"] if settings.get("Licenses") else [])) if shows_nodes else ()
+    tres = (item for item in items(settings.get("TRES", "")) if not item.startswith(repeated))
+    return parse_tres(",".join(tres)).bind(merged)
 
 
 def _fields(key: str, text: str, zone: str, now: int) -> Result[dict[str, Any], Refusal]:
@@ -147,7 +153,8 @@ def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int
         return Fold.collect(read, Success(())).map(lambda fields: Request(**dict(ChainMap(*fields))))
 
     pasted = re.search(r"\sState=(ACTIVE|INACTIVE|ENDED)\b", " ".join(words))
-    steps = (partial(_with_word, keys, word) for word in (_pasted(words) if pasted else words))
+    given = (word for word in (_pasted(words) if pasted else words) if not _UNSET.fullmatch(word))
+    steps = (partial(_with_word, keys, word) for word in given)
     none: Settings = {}
     return through(steps, none).bind(_resolved).bind(request_of)
 
