@@ -74,6 +74,10 @@ def _send(path: Path, nodes: Sequence[str], force: bool, contents: bytes) -> Ans
     file = Path(f"{path.absolute()}.sent.{os.urandom(4).hex()}")
     try:
         db.write_whole(file, contents, db.mode_of(path))
+    except OSError as error:
+        unsent = BadInput(f"the master cannot write a snapshot to send, in {file.parent}: {error.strerror}")
+        return dict.fromkeys(nodes, Result.from_failure(unsent))
+    try:
         return _on_each(nodes, lambda node: hand_over(node, path, file, force))
     finally:
         file.unlink(missing_ok=True)

@@ -1,7 +1,9 @@
 """The copies on the master candidates. Each node is a folder, and `gnt-cluster` a stand-in that runs `peer`."""
 
 import contextlib
+import errno
 import io
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -121,3 +123,19 @@ def test_a_version_1_copy_with_a_leftover_journal_takes_the_migrated_file(nodes)
 def test_candidates_that_cannot_be_listed_are_not_taken_for_none(nodes):
     peers.CANDIDATES.unlink()
     assert "cannot read" in nodes.pass_(force=True)[0]
+
+
+def test_a_full_disk_leaves_no_file_and_names_the_stale_copies(nodes, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write(nodes.a, nth(1)).unwrap()
+    files = sorted(nodes.a.parent.iterdir())
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        faults = nodes.pass_()
+        assert "No space left" in write(nodes.a, nth(2)).failure().message
+    assert [fault.partition(":")[0][-4:] for fault in faults] == ["on b", "on c"]
+    assert all("the master cannot write a snapshot" in fault and "No space left" in fault for fault in faults)
+    assert sorted(nodes.a.parent.iterdir()) == files
+    assert nodes.pass_() == [] and names_in(nodes.b) == ["ann_1", "ann_2"]
