@@ -29,6 +29,8 @@ class ClusterNode(Struct, frozen=True):
     is_dc: bool = False
     capacity: Mapping[str, int] = pmap()
     attributes: Mapping[str, str] = pmap()
+    # Whether it is unfenced even if nothing on it waits for that.
+    unfence_anyway: bool = False
 
 
 class Location(Struct, frozen=True):

@@ -11,6 +11,7 @@ from tests.clones.cibs import (
     node,
     on_fail,
     planned,
+    prefer,
     primitive,
 )
 from tests.clones.scenarios import homes, steps, waits_for
@@ -106,3 +107,40 @@ def test_a_changed_device_unfences_again_and_restarts(recorded, expected):
     plan = planned(fenced(A + SCSI, n1=running, n2=node(**UNFENCED)))
     assert [step for step in steps(plan) if " a " in step] == expected
     assert not expected or (waits_for(plan, "fence n1", "stop a n1") and waits_for(plan, "start a n1", "fence n1"))
+
+
+OUTDATED = UNFENCED | {"#digests-all": f"scsi:Dummy:{digest({'key': 'old'})},"}
+
+
+@pytest.mark.parametrize(
+    ("requires", "symmetric", "histories", "unfenced"),
+    [
+        ("fencing", "true", {}, []),
+        ("unfencing", "true", {}, ["n1"]),
+        ("unfencing", "false", {}, []),
+        ("unfencing", "false", {"a": STARTED}, ["n1"]),
+    ],
+)
+def test_a_changed_device_unfences_only_a_node_that_has_a_use_for_it(requires, symmetric, histories, unfenced):
+    text = cib(
+        primitive("a", requires=requires) + SCSI,
+        prefer("a", "n2") + prefer("scsi", "n2"),
+        n1=node(histories, **OUTDATED),
+        n2=node({"scsi": STARTED}, **UNFENCED),
+        fencing_enabled="true",
+        symmetric_cluster=symmetric,
+    )
+    assert reasons(text) == [(name, "on", "device-changed") for name in unfenced]
+
+
+@pytest.mark.parametrize(("standby", "unfenced"), [("off", ["n1"]), ("on", [])])
+def test_a_device_that_changed_while_it_ran_unfences_its_node(standby, unfenced):
+    before = node({"scsi": STARTED.replace(digest({}), digest({"key": "old"}))}, standby=standby, **UNFENCED)
+    text = cib(SCSI, prefer("scsi", "n2"), n1=before, n2=node(**UNFENCED), fencing_enabled="true")
+    assert reasons(text) == [(name, "on", "device-changed") for name in unfenced]
+
+
+def test_a_node_is_unfenced_even_if_nothing_is_managed():
+    text = fenced(A + SCSI, n1=node(**UNFENCED), n2=node({"a": STARTED}), maintenance_mode="true")
+    assert reasons(text) == [("n2", "on", "never-unfenced")]
+    assert steps(planned(text), "start", "stop") == []

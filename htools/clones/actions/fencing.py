@@ -69,13 +69,15 @@ def unfencing_clauses(transition: Transition, probes: Sequence[Act]) -> Iterator
         node.name: node.unfence
         for node in cluster.nodes.values()
         if node.unfence and not node.unclean and node.state not in ("offline", "shutting down")
-        if not against_fencing(cluster, node)
     }
-    if not due:
+    if not (due and cluster.scenario.fencing and cluster.scenario.fencing.has_device):
         return
     users = {part.name: part for part in cluster.primitives if part.needs_unfencing or part.is_fence_device}
+    # Pacemaker compares a node's devices if a resource that needs unfencing runs there, or has any score there.
+    dependents = [part for part in users.values() if part.needs_unfencing and part.managed]
     for node, cause in due.items():
-        if cause.kind == "device-changed":
+        is_compared = any(node in transition.state.tables[part.name] or node in part.running_on for part in dependents)
+        if cluster.nodes[node].unfence_anyway or (cause.kind == "device-changed" and is_compared):
             yield from given(required(unfence(node)), cause)
     starts = [act for part in users.values() for act in transition.work(part, "start")]
     for act in (*starts, *(probe for probe in probes if probe.subject in users)):

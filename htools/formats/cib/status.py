@@ -15,7 +15,7 @@ from htools.formats.cib.failures import FailCount, fail_counts, failure_bans, fo
 from htools.formats.cib.history import HistoryContext, read_history
 from htools.formats.cib.nodes import CibCluster
 from htools.formats.cib.numbering import NodeHistory, number_histories, split_number
-from htools.formats.cib.unfencing import why_unfence
+from htools.formats.cib.unfencing import with_unfencing
 from htools.model.values import replace
 
 _REMOVED = ResourceDefinition()
@@ -45,7 +45,7 @@ def read_status(cluster: CibCluster, configured: Sequence[Configured], definitio
     resources += _removed(context, by_owner.get(None, []))
     bans = (*failure_bans(cluster, owners, histories), *threshold_bans(cluster, definitions, owners, histories))
     devices = [part for each in configured for part in primitives(each.resource) if part.is_fence_device]
-    nodes = (replace(node, unfence=why_unfence(cluster, definitions, devices, node, own)) for node, own in reports)
+    nodes = (with_unfencing(cluster, definitions, devices, node, own) for node, own in reports)
     return CloneScenario(tuple(nodes), tuple(resources), bans)
 
 
