@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import policy_checks, primary_checks, secondary_checks, usable_check
 from htools.kernel.n1.guard import Guard, overlooking_damage
+from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.score import Baseline, score_changes, score_of
 from htools.kernel.trial import Candidates, Trial, candidates_of, nodes_at, ranked, trial_of
 from htools.model.outcomes import Scored
 from htools.model.restriction import Restriction, avoided, bearing_on, closing, open_nodes
+from htools.model.values import replace
 from htools.search import GroupSearch
 
 
@@ -56,7 +58,9 @@ def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
     search, group = within
     wanted = search.options.check_n1 and not search.dedicated
     guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted)
-    return overlooking_damage(guard) if wanted and search.lenient else guard
+    if not (wanted and search.lenient):
+        return guard
+    return replace(overlooking_damage(guard), pinned=would_be_pinned(guard.columns, group.name, search.instance))
 
 
 def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:

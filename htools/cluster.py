@@ -39,5 +39,7 @@ def best_survivor(within: GroupSearch, trial: Trial) -> GroupResult:
     successes = trial.passed - sum(miss.count for miss in n1_misses)
     avoided = avoided_at(search.restrictions, best.nodes, ROLES[1:] if search.primary else ROLES)
     return Success(
-        Placement(group, best.nodes, best.score, successes, misses, avoided, guard.stranded, guard.lone_node)
+        Placement(
+            group, best.nodes, best.score, successes, misses, avoided, guard.stranded, guard.lone_node, guard.pinned
+        )
     )

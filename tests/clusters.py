@@ -46,7 +46,7 @@ TAG_SCHEMES = {
     "location": ["htools:nlocation:rack", "htools:nlocation:power", "htools:desiredlocation:rack"],
     "migration": ["htools:migration:hv", "htools:allowmigration:hv:a::hv:b"],
 }
-FEATURES = (*TAG_SCHEMES, "stopped", "forthcoming", "outages", "exclusive", "policies")
+FEATURES = (*TAG_SCHEMES, "stopped", "forthcoming", "outages", "exclusive", "policies", "require")
 STORAGES = (("drbd",), ("rbd", "ext"), ("plain",), ("drbd", "drbd", "plain", "rbd", "diskless", "file"))
 
 
@@ -85,6 +85,7 @@ class Dice:
         pick = self.random.choice
         tags = [f"service:{pick('123')}"] * self.sometimes("exclusion", 0.4)
         tags += [f"rack:{pick('123')}"] * self.sometimes("location", 0.3)
+        tags += [f"htools:require:power:{pick('12')}"] if self.sometimes("require", 0.3) else []
         size = pick((1, 2, 4, 8, 16)), pick((10, 50, 150))
         return vm(name, *size, pick(self.templates), vcpus=pick((1, 2, 4)), tags=tuple(tags))
 

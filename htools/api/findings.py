@@ -1,12 +1,13 @@
 """What the planning found, as results with words and rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from math import isinf
 
 from returns.result import Failure, Result, Success
-from toolz import merge_with, unique
+from toolz import groupby, merge_with, unique
 
 from htools.api.results import Capacity, Placed, Purchase, Refused, Survival
+from htools.formats.check_report import finding_text
 from htools.formats.phrases import condition, counted, listing, size
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
 from htools.formats.tables import Row
@@ -21,6 +22,7 @@ from htools.planning.capacity.fill import Fill, main_group
 from htools.planning.capacity.loss import Aftermath, obstacles
 from htools.planning.capacity.packed import PackedFill
 from htools.planning.capacity.purchase import Offer
+from htools.planning.health import NOT_REDUNDANT
 from htools.rules.countable import amounts_in
 from htools.rules.tags import HAS
 
@@ -55,7 +57,7 @@ def capacity_of(filled: Fill) -> Capacity:
         by_size={size.name: count for size, count in filled.by_size.items()},
         by_group=dict(filled.by_group),
         unusable=amount_columns("", unusable),
-        warnings=_warnings(filled.notable),
+        warnings=(*_warnings(filled.notable), *_past_n1(filled)),
         cluster=full.cluster,
         _group_rows=tuple(_group_row(filled, group) for group in filled.by_group),
         _node_rows=tuple(_node_row(filled.before, full, node) for node in in_order(full.cluster.nodes)),
@@ -75,7 +77,7 @@ def survival_of(aftermath: Aftermath) -> Survival:
         lost=tuple(row["instance"] for row in rows if row["fate"] == "lost"),
         restarted=tuple(row["instance"] for row in rows if row["primary"] not in (None, row["old_primary"])),
         unmirrored=tuple(row["instance"] for row in rows if row["fate"] == "unmirrored"),
-        warnings=_warnings(aftermath.answers),
+        warnings=(*_warnings(aftermath.answers), *_state_left(aftermath)),
         cluster=cluster,
         _rows=rows,
     )
@@ -116,6 +118,25 @@ def _why_full(filled: Fill, group: str) -> str:
 
 def _warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
     return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))
+
+
+def _past_n1(filled: Fill) -> Iterator[str]:
+    for group, count in filled.within_n1.items():
+        yield (
+            f"group {group} has exclusive storage, where the allocator keeps no room for a node's failure:"
+            f" it stays N+1 with only {count} of its {counted(filled.by_group[group], 'new instance')}"
+        )
+
+
+def _state_left(aftermath: Aftermath) -> Iterator[str]:
+    """One warning for each kind of finding in each group. A stranded instance shows in its node's failure."""
+    cluster = aftermath.cluster
+    on_nodes = (each for each in aftermath.findings if each.nodes and each.kind not in ("stranded", "tag"))
+    by_kind = groupby(lambda each: (cluster.nodes[each.nodes[0]].group, each.kind), on_nodes)
+    for (group, kind), (first, *others) in by_kind.items():
+        verdict = f"group {group} is not N+1: " if kind in NOT_REDUNDANT else ""
+        more = f" (and {len(others)} more like it)" if others else ""
+        yield f"after the loss, {verdict}{finding_text(cluster, first)}{more}"
 
 
 def amount_columns(prefix: str, amounts: Amounts) -> Row:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from toolz import groupby
 
 from htools.formats.phrases import counted, listing, loss_clause, need_and_room, printable, supply
-from htools.formats.reasons import why_stranded
+from htools.formats.reasons import pinned_clause, why_stranded
 from htools.formats.rule_words import broken_rule_text
 from htools.model.cluster import Cluster
 from htools.model.restriction import Reason
+from htools.model.values import replace
 from htools.model.violation import Violation
 
 MOST_OF_A_KIND = 20
@@ -18,6 +19,7 @@ HEADINGS = {
     "n+1": "Nodes whose failure cannot be survived",
     "lone-node": "Groups with one usable node",
     "stranded": "Stranded instances, which could not leave a failed node even on their own",
+    "pinned": "Instances that their tags pin to one node",
     "reserve": "Nodes short of memory for a DRBD failover",
     "overcommit": "Nodes over a limit",
     "exclusion": "Broken exclusion tags",
@@ -25,7 +27,7 @@ HEADINGS = {
     "rule": "Broken placement rules",
     "tag": "Tags that cannot be followed",
 }
-BEYOND_MOVES = ("tag", "lone-node")
+BEYOND_MOVES = ("tag", "pinned", "lone-node")
 REPAIR = "`htools repair`, with the same cluster and flags, plans the moves that mend what moves can."
 
 
@@ -41,7 +43,9 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
     if finding.kind == "overcommit":
         excess = finding.misses[0].nearest
         need, room = need_and_room(excess)
-        return f"{node.name} has {room} {supply(excess, excess.room)} when empty, but its instances take {need}"
+        has = f"{room} {supply(replace(excess, planned=False), excess.room)}"
+        later = " once the stopped and forthcoming ones run" if excess.planned else ""
+        return f"{node.name} has {has} when empty, but its instances take {need}{later}"
     instances = listing(finding.instances)
     match finding.kind:
         case "offline":
@@ -51,6 +55,8 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
         case "stranded":
             instance = cluster.instances[finding.instances[0]]
             return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.misses)}"
+        case "pinned":
+            return pinned_clause(instances, node)
         case "exclusion":
             return f"{node.name} runs {instances}, which share the exclusion tag {finding.tag}"
     return loss_clause(node, instances)

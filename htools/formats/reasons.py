@@ -16,11 +16,12 @@ from htools.formats.phrases import (
     wanted,
 )
 from htools.formats.rule_words import reason_text
-from htools.model.cluster import Cluster, home_group, in_order, is_allocable
+from htools.model.cluster import Cluster, Node, home_group, in_order, is_allocable
 from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes
+from htools.model.tags import required_tags
 from htools.model.values import replace
 from htools.planning.answer import Answer
 
@@ -78,15 +79,25 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
 
 def why_stranded(cluster: Cluster, instance: Instance, misses: tuple[Miss, ...]) -> str:
     """Why `instance` could not leave its primary if that failed."""
+    primary, secondary = (cluster.nodes[instance.nodes[at]] for at in (0, -1))
+    required = [tag for tag in required_tags(instance.tags) if tag in primary.tags]
     if instance.template != "drbd":
-        causes = _limit_clauses(cluster, instance, [misses], " in its group", some_barred=False)
-        return _sentences(causes or ["no other node of its group may take instances in"])
-    secondary = cluster.nodes[instance.nodes[1]]
-    if not misses:
-        return f"its secondary {secondary.name} is held for maintenance"
-    if secondary.offline or not secondary.vm_capable:
+        where = f" tagged {listing(required)} in its group" if required else " in its group"
+        causes = _limit_clauses(cluster, instance, [misses], where, some_barred=False)
+        return _sentences(causes or [f"no other node{where} may take instances in{down_in(cluster, primary.group)}"])
+    if misses:
+        return f"it cannot fail over, because {refusal_clause(cluster, instance, misses[0].nearest)}"
+    if not secondary.usable:
         return f"its secondary {secondary.name} is {condition(secondary)}"
-    return f"it cannot fail over, because {refusal_clause(cluster, instance, misses[0].nearest)}"
+    if lacking := [tag for tag in required if tag not in secondary.tags]:
+        return f"its secondary {secondary.name} is not tagged {listing(lacking)}, as htools:require asks"
+    return f"its secondary {secondary.name} is held for maintenance"
+
+
+def pinned_clause(instance: str, node: Node) -> str:
+    return (
+        f"{instance} would stay down if {node.name} failed: its tags allow no other usable node of group {node.group}"
+    )
 
 
 def warnings_of(answer: Answer) -> list[str]:
@@ -198,8 +209,10 @@ def down_in(cluster: Cluster, group: str) -> str:
     return f" ({listing(f'{node.name} is {condition(node)}' for node in down)})" if down else ""
 
 
-def _n1_warnings(allocation: Allocation) -> Iterator[str]:
+def _n1_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
     placement = allocation.placement
+    if placement.pinned:
+        yield pinned_clause(allocation.instance.name, cluster.nodes[placement.nodes[0]])
     if placement.lone_node:
         yield f"group {placement.group.name} has only one usable node, so it cannot be N+1"
     if placement.stranded:
@@ -215,7 +228,7 @@ def _avoidance_warnings(instance: Instance, avoided: tuple[Restriction, ...]) ->
 
 
 def _allocation_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
-    yield from _n1_warnings(allocation)
+    yield from _n1_warnings(cluster, allocation)
     yield from _avoidance_warnings(allocation.survey.instance, allocation.placement.avoided)
 
 
@@ -229,7 +242,7 @@ def _n1_cost_warnings(cluster: Cluster, moves: Moves) -> Iterator[str]:
 
 def move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
     if move.choice:
-        yield from _n1_warnings(move.choice)
+        yield from _n1_warnings(cluster, move.choice)
     yield from _avoidance_warnings(move.instance, move.avoided)
     if move.squeezed:
         which = f"{'all of ' * (len(move.squeezed) > 1)}{listing(move.squeezed, MOST_STRANDED)}"

@@ -7,6 +7,7 @@ from toolz import groupby
 
 from htools.kernel.arrays import Floats, Positions, frozen
 from htools.kernel.columns import Columns, desired_locations, is_misfit
+from htools.kernel.confinement import confinement_of
 from htools.kernel.exclusion import holders_of
 from htools.kernel.hardware import hardware_of
 from htools.kernel.layout import NOWHERE, Layout, layout_of, location_faults
@@ -53,6 +54,7 @@ def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
         location_faults=frozen(_location_faults(layout, instances, primaries, secondaries)),
         largest_displaced=frozen(largest),
         misfits=frozen(_misfits(layout, exclusive, samples, shapes, primaries)),
+        confinement=confinement_of(layout, instances),
         primaries=tuple(map(tuple, hosted)),
     )
 

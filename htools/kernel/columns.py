@@ -7,6 +7,7 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.kernel.arrays import Floats, Mask, frozen
+from htools.kernel.confinement import Confinement, with_confined
 from htools.kernel.exclusion import Holders, with_holder, without_holder
 from htools.kernel.hardware import Hardware
 from htools.kernel.layout import Layout, location_faults
@@ -35,6 +36,7 @@ class Columns(Struct, frozen=True, dict=True):
     largest_displaced: Floats
     # Primaries that the policy would not let be rebuilt.
     misfits: Floats
+    confinement: Confinement
     # Each node's primaries, the latest first.
     primaries: tuple[tuple[Instance, ...], ...]
 
@@ -136,6 +138,7 @@ def _changed(
         location_faults=faults,
         largest_displaced=largest,
         misfits=misfits,
+        confinement=with_confined(columns.confinement, layout, (instance,), sign),
         primaries=(*columns.primaries[:primary], primaries, *columns.primaries[primary + 1 :]),
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from htools.kernel.columns import Columns, short_of_reserve
 from htools.model.refusals import NodeRefusal
-from htools.model.resources import MEMORY, SPINDLE_USE, VCPUS
+from htools.model.resources import MEMORY, SPINDLE_USE, VCPUS, Resource
 
 
 def short_reserves(columns: Columns) -> Iterator[NodeRefusal]:
@@ -16,9 +16,24 @@ def short_reserves(columns: Columns) -> Iterator[NodeRefusal]:
 
 
 def over_their_limits(columns: Columns) -> Iterator[NodeRefusal]:
-    """`need` is what a node's instances take, and `room` its limit. What a node itself reports free is never past."""
+    """`need` is what a node's instances take, and `room` its limit."""
+    running = list(_past(columns, MEMORY))
+    yield from running
+    # An instance starts without asking the allocator, so the memory of a stopped one is given out already.
+    listed = {each.node for each in running}
+    yield from (each for each in _past(columns, MEMORY, planned=True) if each.node not in listed)
     for resource in (VCPUS, SPINDLE_USE, *columns.rows.extras):
-        row, names = columns.rows.now[resource.name], columns.layout.names
-        used, limit = columns.used[row], columns.hardware.capacity[row]
-        for at in ((used > limit.clip(min=0)) & columns.hardware.usable).nonzero()[0].tolist():
-            yield NodeRefusal(resource.name, names[at], need=float(used[at]), room=float(limit[at]), unit=resource.unit)
+        yield from _past(columns, resource)
+
+
+def _past(columns: Columns, resource: Resource, planned: bool = False) -> Iterator[NodeRefusal]:
+    row, names = (columns.rows.planned if planned else columns.rows.now)[resource.name], columns.layout.names
+    # The master's figure for free memory leaves out that of stopped instances, which would then count twice.
+    used, limit = (
+        columns.used[row],
+        columns.hardware.guest_memory_mib if resource is MEMORY else columns.hardware.capacity[row],
+    )
+    for at in ((used > limit.clip(min=0)) & columns.hardware.usable).nonzero()[0].tolist():
+        yield NodeRefusal(
+            resource.name, names[at], "primary", float(used[at]), float(limit[at]), planned, unit=resource.unit
+        )

@@ -20,8 +20,11 @@ class Hardware(Struct, frozen=True):
     share_when_empty: Floats
     share_per_unit: Floats
     per_memory_mib: Floats
+    # All of a node's memory but the host's own, whatever it reports as free.
+    guest_memory_mib: Floats
     exclusive_storage: Mask
     usable: Mask
+    # The failover targets. The master starts nothing on a node that is drained.
     refuge: Mask
     # For a request on shared storage, the master reports no disk on any node.
     disk_known: bool
@@ -45,8 +48,9 @@ def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], u
         share_when_empty=frozen(idle[rows.balanced]),
         share_per_unit=frozen(inverse(size[rows.balanced])),
         per_memory_mib=frozen(inverse(size[rows.memory])),
+        guest_memory_mib=frozen(np.array([node.total_memory_mib - node.host_memory_mib for node in nodes], float)),
         exclusive_storage=frozen(np.array([node.exclusive_storage for node in nodes], bool)),
         usable=frozen(np.array([node.usable for node in nodes], bool)),
-        refuge=frozen(np.array([node.refuge for node in nodes], bool)),
+        refuge=frozen(np.array([node.usable and node.refuge for node in nodes], bool)),
         disk_known=any(node.total_disk_mib for node in nodes),
     )

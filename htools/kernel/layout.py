@@ -1,6 +1,7 @@
 """Where the nodes stand: their order, their groups, and what their location and migration tags say."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -13,7 +14,7 @@ from htools.model.tags import TagScheme, received_migration_tags, tag_scheme, ta
 NOWHERE = -1
 
 
-class Layout(Struct, frozen=True):
+class Layout(Struct, frozen=True, dict=True):
     names: tuple[str, ...]
     position: Mapping[str, int]
     group_of: tuple[Group, ...]
@@ -21,12 +22,18 @@ class Layout(Struct, frozen=True):
     members: Mapping[str, Positions]
     usable_members: Mapping[str, tuple[str, ...]]
     scheme: TagScheme
+    node_tags: tuple[tuple[str, ...], ...]
     location_ids: Mapping[str, int]
     # A node's location tags run down its column, padded with NOWHERE.
     locations: Positions
     # Nodes with the same migration tags share a row of `receivers`.
     migration_row: Positions
     receivers: Mask
+
+    @cached_property
+    def tagged(self) -> dict[str, Mask]:
+        """The cache of `has_tag`."""
+        return {}
 
     @property
     def has_locations(self) -> bool:
@@ -52,6 +59,7 @@ def layout_of(cluster: Cluster, nodes: Sequence[Node]) -> Layout:
             name: tuple(nodes[at].name for at in each if nodes[at].usable) for name, each in by_group.items()
         },
         scheme=scheme,
+        node_tags=tuple(node.tags for node in nodes),
         location_ids=location_ids,
         locations=frozen(locations),
         migration_row=frozen(np.array([rows[tags] for tags in sent], np.intp)),
@@ -70,6 +78,12 @@ def _locations(node_tags: Sequence[frozenset[str]]) -> tuple[dict[str, int], Pos
 
 def positions(layout: Layout, names: Iterable[str]) -> Positions:
     return np.array([layout.position[name] for name in names], np.intp)
+
+
+def has_tag(layout: Layout, tag: str) -> Mask:
+    if tag not in layout.tagged:
+        layout.tagged[tag] = frozen(np.array([tag in tags for tags in layout.node_tags], bool))
+    return layout.tagged[tag]
 
 
 def can_migrate(layout: Layout, sources: Positions, targets: Positions) -> Mask:

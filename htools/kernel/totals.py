@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from htools.kernel.columns import Columns, has_exclusive_storage
+from htools.kernel.n1.targets import pinned_instances, would_be_pinned
 from htools.kernel.rows import footprint
 from htools.model.instance import Instance
 from htools.model.options import Options
@@ -25,7 +26,10 @@ def could_ever_hold(columns: Columns, groups: Sequence[str], more: Sequence[Inst
         usable = members[columns.hardware.usable[members]]
         spare = columns.free[:, usable].sum(axis=1) if not more else columns.free[:, usable].clip(min=0).sum(axis=1)
         hosts = members[columns.hardware.refuge[members] & (columns.hardware.capacity[rows.memory, members] > 0)]
-        if options.check_n1 and len(usable) > 1 and len(hosts) and not has_exclusive_storage(columns, group):
+        guarded = options.check_n1 and len(usable) > 1 and len(hosts) and not has_exclusive_storage(columns, group)
+        if guarded and not (
+            pinned_instances(columns, group) or any(would_be_pinned(columns, group, each) for each in more)
+        ):
             # Whichever node fails, the others must hold everything.
             spare[rows.memory] = (
                 columns.free[rows.memory, hosts].sum() - columns.hardware.capacity[rows.memory, hosts].min()

@@ -34,6 +34,8 @@ class Placement(Struct, frozen=True):
     # What the N+1 check had to overlook: instances that cannot leave their node, or that there is no second node.
     stranded: tuple[str, ...] = ()
     lone_node: bool = False
+    # Its own tags allow it on this node alone, so no room is kept for it elsewhere.
+    pinned: bool = False
 
 
 class NoFit(Struct, frozen=True):

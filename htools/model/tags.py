@@ -1,6 +1,7 @@
 """Ganeti's own `htools:` tags: the cluster's tags name prefixes, which give other tags their meaning."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -12,7 +13,8 @@ LICENSE_TAG = "htools:license:"
 HOST_MEMORY_STEM = "htools:hostmem"
 HAS_STEM, USES_STEM = "htools:has", "htools:uses"
 NODE_RULE_STEMS = (HOST_MEMORY_STEM, HAS_STEM)
-RULE_STEMS = ("htools:require", "htools:clone", USES_STEM, *NODE_RULE_STEMS)
+REQUIRE_STEM = "htools:require"
+RULE_STEMS = (REQUIRE_STEM, "htools:clone", USES_STEM, *NODE_RULE_STEMS)
 SET_STEMS = ("htools:pset",)
 WITH_HEAD = "htools:pset-with"
 
@@ -20,6 +22,12 @@ WITH_HEAD = "htools:pset-with"
 def tag_values(prefix: str, tags: Iterable[str]) -> tuple[str, ...]:
     """What follows `prefix` in each tag that has it, sorted, since Ganeti sends tags in no fixed order."""
     return tuple(sorted({tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix)}))
+
+
+@lru_cache(maxsize=4096)
+def required_tags(instance_tags: tuple[str, ...]) -> tuple[str, ...]:
+    """The node tags that `htools:require:TAG` asks for. An empty one, or one with a blank in it, is malformed."""
+    return tuple(tag for tag in tag_values(f"{REQUIRE_STEM}:", instance_tags) if tag.split() == [tag])
 
 
 def node_values(key: str, node_tags: Iterable[str]) -> tuple[str, ...]:

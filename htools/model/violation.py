@@ -16,6 +16,7 @@ SEVERITY: dict[str, Severity] = {
     "stranded": "critical",
     "reserve": "critical",
     "lone-node": "warning",
+    "pinned": "warning",
     "overcommit": "warning",
     "exclusion": "warning",
     "rule": "warning",

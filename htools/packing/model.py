@@ -15,9 +15,11 @@ from htools.kernel.bounds.ceiling import guards_of, outages_under, pool_of, take
 from htools.kernel.bounds.linear import ANY, standbys
 from htools.kernel.bounds.refuge import bulk_of, can_fail_over, refuges_under
 from htools.kernel.n1.guard import Guard
+from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options
+from htools.model.tags import required_tags
 from htools.packing.limits import (
     Loads,
     both_halves,
@@ -30,7 +32,7 @@ from htools.packing.limits import (
     within_room,
 )
 from htools.packing.lots import Count, InRole, Lot
-from htools.packing.outages import survivable
+from htools.packing.outages import Survivable, survivable
 from htools.packing.program import Inequality, IntegerProgram, Variable, at_most, can_bind
 
 # Every instance; as many as can be; or as many as can be from the start of the list, so that a mix stays in proportion.
@@ -83,9 +85,12 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
     hosts = {each.node for each in roles}
     for group, own in groupby(lambda each: columns.layout.group_of[each.node].name, primaries).items():
         if guard := guards.get(group):
-            holes = survivable(columns.rows, group, refuges_under(guard), own, loads, hosts, question.caution)
-            upper |= holes.upper
-            inequalities += [*holes.inequalities, *_pooled(guard, own, forced)]
+            pinned = {lot for lot in question.lots if would_be_pinned(columns, group, lot.sample)}
+            leaving = [each for each in own if each.lot not in pinned]
+            for holes in _survivable(guard, leaving, loads, hosts, question.caution):
+                upper |= holes.upper
+                inequalities += holes.inequalities
+            inequalities += _pooled(guard, leaving, forced)
     binding = [each for each in inequalities if can_bind(each, upper)]
     return IntegerProgram(upper, binding, _gains(question, counts))
 
@@ -144,6 +149,18 @@ def _standing_by(
         # Without N+1, a secondary needs the room for a failover only at the time when it is chosen.
         for standby in standbys(columns.rows, forced, for_failover=bool(guard or question.caution)):
             yield from standing_by(guard.columns if guard else columns, standby, loads, node, mirrors.get(node, ()))
+
+
+def _survivable(
+    guard: Guard, primaries: Sequence[InRole], loads: Loads, hosts: set[int], caution: int
+) -> Iterator[Survivable]:
+    """N+1 for the whole group, and again among the nodes of each tag that some instance requires."""
+    required = {tag for each in primaries for tag in required_tags(each.lot.sample.tags)}
+    for tag in (None, *sorted(required.union(guard.columns.confinement.displaced))):
+        confined = [each for each in primaries if tag is None or tag in required_tags(each.lot.sample.tags)]
+        yield survivable(
+            guard.columns.rows, (guard.group, tag), refuges_under(guard, tag), confined, loads, hosts, caution
+        )
 
 
 def _pooled(guard: Guard, primaries: Sequence[InRole], forced: bool) -> Iterator[Inequality]:

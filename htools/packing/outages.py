@@ -7,7 +7,7 @@ small instances count against the large holes too.
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from math import ceil, inf
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from toolz import groupby, unique
 
@@ -20,12 +20,14 @@ from htools.packing.program import Inequality, Variable, at_most
 MOST_BULKS = 8
 # A small instance's share of a hole is rounded up to such parts.
 PARTS = 16
+# A group's nodes, or only those with a tag.
+Pool: TypeAlias = tuple[str, str | None]
 
 
 class Holes(NamedTuple):
     """A variable: the holes on one node, or with no node on all that the model may place on."""
 
-    group: str
+    pool: Pool
     bulk: Bulk
     node: int | None
 
@@ -36,9 +38,9 @@ class Survivable(NamedTuple):
 
 
 def survivable(
-    rows: Rows, group: str, refuges: Refuges, primaries: Sequence[InRole], loads: Loads, hosts: set[int], caution: int
+    rows: Rows, pool: Pool, refuges: Refuges, primaries: Sequence[InRole], loads: Loads, hosts: set[int], caution: int
 ) -> Survivable:
-    """`primaries` are those of this group, and `hosts` the nodes whose room the model may change."""
+    """`primaries` are those of this pool, and `hosts` the nodes whose room the model may change."""
     closed = Survivable({}, [at_most(dict.fromkeys(primaries, 1), 0)])
     if refuges.broken:
         return closed
@@ -50,8 +52,8 @@ def survivable(
         today = {node: _times(room, bulk) for node, room in refuges.room.items()}
         if (in_all := sum(today.values())) == inf:
             continue
-        holes = {node: Holes(group, bulk, node) for node, count in today.items() if node in hosts and count}
-        total, changing = Holes(group, bulk, None), sum(today[node] for node in holes)
+        holes = {node: Holes(pool, bulk, node) for node, count in today.items() if node in hosts and count}
+        total, changing = Holes(pool, bulk, None), sum(today[node] for node in holes)
         upper |= {total: changing} | {each: today[node] for node, each in holes.items()}
         inequalities += [
             at_most({total: 1, **dict.fromkeys(holes.values(), -1)}, 0),

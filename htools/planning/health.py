@@ -10,7 +10,7 @@ from htools.model.cluster import Cluster, in_order
 from htools.model.violation import SEVERITY, Severity, Violation
 from htools.planning.answer import Allocator
 
-SIMULATED = ("n+1", "lone-node", "stranded")
+SIMULATED = ("n+1", "lone-node", "stranded", "pinned")
 NOT_REDUNDANT = (*SIMULATED, "reserve")
 
 

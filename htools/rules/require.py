@@ -6,12 +6,13 @@ from htools.model.census import Census
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction
 from htools.model.rule import Rule
-from htools.rules.tags import REQUIRE, required_tags
+from htools.model.tags import required_tags
+from htools.rules.tags import REQUIRE
 
 
 def _requirements(census: Census, instance: Instance) -> Iterator[Restriction]:
     """A role that is on a wrong node already gets no worse on another, so there the wrong nodes are only avoided."""
-    for tag in required_tags(instance):
+    for tag in required_tags(instance.tags):
         lacking = census.node_names.difference(census.nodes_tagged.get(tag, ()))
         reason = Reason("require", f"{REQUIRE.head}:{tag}", tag)
         astray = [role for role, node in zip(ROLES, instance.nodes, strict=False) if node in lacking]

@@ -11,12 +11,12 @@ from htools.model.instance import Instance
 from htools.model.refusals import Bar
 from htools.model.resources import BUILT_IN
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, holder_name, malformed_tags, read_tags
-from htools.model.tags import HAS_STEM, HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, USES_STEM
+from htools.model.tags import HAS_STEM, HOST_MEMORY_STEM, NODE_RULE_STEMS, REQUIRE_STEM, RULE_STEMS, USES_STEM
 
 # Twelve digits stay below the largest figure that a cluster may have.
 WHOLE_NUMBER, COUNT = "[0-9]{1,12}", "[1-9][0-9]{0,11}"
 
-REQUIRE = TagForm("htools:require", (r"\S+",), "htools:require:TAG")
+REQUIRE = TagForm(REQUIRE_STEM, (r"\S+",), "htools:require:TAG")
 HOST_MEMORY = TagForm(HOST_MEMORY_STEM, (WHOLE_NUMBER,), "htools:hostmem:MIB, with a whole number of MiB")
 CLONE = TagForm("htools:clone", (WORD,), "htools:clone:NAME, with no colon in NAME")
 CLONE_MAX = TagForm(
@@ -44,10 +44,6 @@ class CloneLimit(Struct, frozen=True):
     @property
     def replica_tag(self) -> str:
         return f"{CLONE.head}:{self.clone}"
-
-
-def required_tags(instance: Instance) -> list[str]:
-    return [tag for (tag,) in read_tags(REQUIRE, instance.tags)]
 
 
 def clones_of(instance: Instance) -> list[str]:

@@ -13,6 +13,7 @@ from htools.kernel.limits import needs_of, policy_checks
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
 from htools.kernel.n1.guard import Guard, overlooking_damage
 from htools.kernel.n1.shortcut import room_after_failovers
+from htools.kernel.n1.targets import equipped
 from htools.kernel.rows import footprint
 from htools.kernel.score import scope_of
 from htools.model.cluster import Group
@@ -27,6 +28,7 @@ WEIGHT_BITS = 24
 class Outage(Struct, frozen=True):
     """For each resource with a hard limit, the room on the rest of a group once one node's DRBD has failed over."""
 
+    nodes: Positions
     by_node: Floats
     # In all, and after the failed node's other instances have had their share.
     spare: Floats
@@ -90,8 +92,10 @@ def most_through(columns: Columns, outages: Sequence[Outage], instance: Instance
     rows, most = columns.rows, np.inf
     needs = footprint(rows, instance, "primary", False)[rows.displaced]
     needs = needs + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]
+    allowed = equipped(columns, instance, np.arange(len(columns.layout.names)))
     for outage in outages if needs.any() else ():
-        slots = np.floor(outage.by_node[needs > 0] / needs[needs > 0, None]).min(axis=0).sum()
+        by_node = np.floor(outage.by_node[needs > 0] / needs[needs > 0, None]).min(axis=0)
+        slots = by_node[allowed[outage.nodes]].sum()
         most = min(most, slots, *np.floor(outage.spare[needs > 0] / needs[needs > 0]))
     return float(most)
 
@@ -121,7 +125,7 @@ def guards_of(columns: Columns, group: str, options: Options) -> Iterator[Guard]
 def outages_under(guard: Guard) -> Iterator[Outage]:
     columns = guard.columns
     members = columns.layout.members[guard.group]
-    hosts = members[(columns.hardware.usable | columns.hardware.refuge)[members]]
+    hosts = members[columns.hardware.usable[members]]
     return (_outage(columns, failed, hosts[hosts != failed]) for failed in members.tolist())
 
 
@@ -130,4 +134,4 @@ def _outage(columns: Columns, failed: int, others: Positions) -> Outage:
     room = room_after_failovers(columns, np.array([[failed]]), others[None, :])[:, 0].clip(min=0)
     spare = (room.sum(axis=1) - columns.used[rows.displaced, failed]).clip(min=0)
     # A DRBD instance takes disk on the failed node too, and needs none anew.
-    return Outage(room, np.where([each.mirrored for each in rows.hard], np.inf, spare))
+    return Outage(others, room, np.where([each.mirrored for each in rows.hard], np.inf, spare))

@@ -10,10 +10,12 @@ from msgspec import Struct
 
 from htools.kernel.bounds.linear import Hosts, room_in
 from htools.kernel.columns import Columns
-from htools.kernel.layout import can_migrate
+from htools.kernel.confinement import binding_tags
+from htools.kernel.layout import can_migrate, has_tag
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
 from htools.kernel.n1.guard import Guard
 from htools.kernel.n1.shortcut import failover_fails
+from htools.kernel.n1.targets import failover_targets
 from htools.kernel.rows import Rows, by_shape, footprint
 from htools.model.instance import Instance
 
@@ -38,17 +40,20 @@ def bulk_of(rows: Rows, instance: Instance, /) -> Bulk:
     return tuple((displaced + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]).astype(int).tolist())
 
 
-def refuges_under(guard: Guard) -> Refuges:
+def refuges_under(guard: Guard, tag: str | None = None) -> Refuges:
+    """With a `tag`, only the instances that it confines, and the nodes that have it."""
     columns = guard.columns
     rows, layout, members = columns.rows, columns.layout, columns.layout.members[guard.group]
 
-    def stays_in_group(instance: Instance) -> bool:
-        return layout.group_of[layout.position[instance.nodes[-1]]].name == guard.group
+    def counts(instance: Instance) -> bool:
+        stays_in_group = layout.group_of[layout.position[instance.nodes[-1]]].name == guard.group
+        return stays_in_group and (tag is None or tag in binding_tags(layout, instance))
 
-    hosted = {node: list(filter(stays_in_group, columns.primaries[node])) for node in members.tolist()}
+    targets = columns.hardware.refuge if tag is None else columns.hardware.refuge & has_tag(layout, tag)
+    hosted = {node: list(filter(counts, columns.primaries[node])) for node in members.tolist()}
     return Refuges(
         broken=bool(failover_fails(columns)[members].any()),
-        room={node: _room_on(columns, node) for node in members[columns.hardware.refuge[members]].tolist()},
+        room={node: _room_on(columns, node) for node in members[targets[members]].tolist()},
         leaving={node: Counter(bulk_of(rows, each) for each in instances) for node, instances in hosted.items()},
         displaced=frozenset(bulk_of(rows, each) for on in hosted.values() for each in on if each.template != "drbd"),
     )
@@ -56,7 +61,7 @@ def refuges_under(guard: Guard) -> Refuges:
 
 def can_fail_over(columns: Columns, hosts: Hosts) -> bool:
     primary, secondary = map(np.array, hosts)
-    return bool(columns.hardware.refuge[secondary] & can_migrate(columns.layout, primary, secondary))
+    return bool(failover_targets(columns, primary, secondary) & can_migrate(columns.layout, primary, secondary))
 
 
 def _room_on(columns: Columns, node: int) -> tuple[float, ...]:

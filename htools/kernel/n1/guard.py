@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
-from htools.kernel.n1.redundancy import doubtful_in, is_hopeless, losses, stranded
+from htools.kernel.n1.redundancy import doubtful_in, is_hopeless, losses, old_damage
 from htools.kernel.n1.shortcut import failover_fails, overloaded
 from htools.kernel.score import Scope
 from htools.model.instance import Instance, is_rebuilt, must_leave
@@ -22,14 +22,16 @@ class Guard(Struct, frozen=True):
     # The damage that it overlooks.
     stranded: tuple[str, ...] = ()
     lone_node: bool = False
+    # The new instance's tags allow it on one node only, so it need not leave that.
+    pinned: bool = False
 
 
 def overlooking_damage(guard: Guard) -> Guard:
-    """Stranded instances keep their room but need not move, and a group with one usable node is exempt."""
+    """The `old_damage` keeps its room but need not move, and a group with one usable node is exempt."""
     columns = guard.columns
     if len(usable_nodes(columns, guard.group)) == 1:
         return replace(guard, active=False, lone_node=True)
-    overlooked = stranded(columns, guard.group)
+    overlooked = old_damage(columns, guard.group)
     for instance in overlooked:
         columns = with_instance(without_instance(columns, instance), replace(instance, anchored=True))
     return replace(guard, columns=columns, stranded=tuple(sorted(instance.name for instance in overlooked)))
@@ -40,7 +42,7 @@ def n1_refusal(
 ) -> NodeRefusal | None:
     if not guard.active:
         return None
-    after = with_instance(guard.columns, replace(instance, nodes=nodes))
+    after = _with_candidate(guard, instance, nodes)
     for loss in losses(after, guard.scope, guard.group, suspect):
         return NodeRefusal("n+1", nodes[0], source=loss.node, instance=loss.instance)
     return None
@@ -76,7 +78,7 @@ def refusal_lasts(guard: Guard, instance: Instance, refused: Iterable[tuple[str,
         return True
     suspect: int | None = None
     for nodes in refused:
-        after = with_instance(columns, replace(instance, nodes=nodes))
+        after = _with_candidate(guard, instance, nodes)
         if (suspect is None or not overloaded(after, suspect)) and not failover_fails(after, members)[members].any():
             suspect = next((node for node in doubtful_in(after, guard.group) if overloaded(after, node)), None)
             if suspect is None:
@@ -84,6 +86,10 @@ def refusal_lasts(guard: Guard, instance: Instance, refused: Iterable[tuple[str,
     return True
 
 
+def _with_candidate(guard: Guard, instance: Instance, nodes: tuple[str, ...]) -> Columns:
+    return with_instance(guard.columns, replace(instance, nodes=nodes, anchored=instance.anchored or guard.pinned))
+
+
 def _overloads(guard: Guard, instance: Instance, nodes: tuple[str, ...], failed: str) -> bool:
-    after = with_instance(guard.columns, replace(instance, nodes=nodes))
+    after = _with_candidate(guard, instance, nodes)
     return overloaded(after, after.layout.position[failed])

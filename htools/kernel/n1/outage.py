@@ -4,14 +4,16 @@ import numpy as np
 
 from htools.kernel.arrays import Positions
 from htools.kernel.columns import Columns
-from htools.kernel.limits import Check, Need, migration_check, needs_of, policy_checks, room_checks
+from htools.kernel.limits import Need, needs_of, room_checks
+from htools.kernel.n1.targets import entry_checks, failover_targets
 from htools.kernel.trial import Candidates, Trial, trial_of
 from htools.model.instance import Instance, is_rebuilt, must_leave
+from htools.model.tags import required_tags
 
 
 def refuges_of(columns: Columns, failed: int) -> Positions:
     members = columns.layout.members[columns.layout.group_of[failed].name]
-    refuges: Positions = members[columns.hardware.refuge[members] & (members != failed)]
+    refuges: Positions = members[failover_targets(columns, np.array(failed), members)]
     return refuges
 
 
@@ -33,21 +35,12 @@ def escape_needs(columns: Columns, instance: Instance) -> list[Need]:
     return [need for need in needs if brings_disks or not need.resource.mirrored]
 
 
-def entry_checks(columns: Columns, instance: Instance, failed: Positions, nodes: Positions) -> list[Check]:
-    """What keeps it off a node that has the room. The `failed` nodes are of one group."""
-    if is_rebuilt(instance):
-        return policy_checks(columns, columns.layout.group_of[failed.item(0)].policy, instance, nodes)
-    return [migration_check(columns, failed, nodes)]
-
-
 def escape_trial(columns: Columns, instance: Instance) -> Trial:
     """Where `instance` could go if its primary failed, and it were the only one to leave."""
-    failed = columns.layout.position[instance.nodes[0]]
-    if instance.template == "drbd":
-        secondary = np.array([columns.layout.position[instance.nodes[1]]])
-        nodes = secondary[columns.hardware.refuge[secondary]][:, None]
-    else:
-        nodes = refuges_of(columns, failed)[:, None]
+    layout = columns.layout
+    failed, *secondary = (layout.position[name] for name in instance.nodes)
+    peers = np.array(secondary) if instance.template == "drbd" else layout.members[layout.group_of[failed].name]
+    nodes = peers[failover_targets(columns, np.array(failed), peers, required_tags(instance.tags))][:, None]
     checks = entry_checks(columns, instance, np.array([[failed]]), nodes)
     checks += room_checks(columns, "primary", nodes, escape_needs(columns, instance))
     return trial_of(Candidates(nodes, None), checks)

@@ -8,6 +8,7 @@ from htools.kernel.layout import can_migrate
 from htools.kernel.limits import falls_short
 from htools.kernel.mirrors import FAILOVER_NEEDS, FAILOVERS, mirrored, pairs_of
 from htools.kernel.n1.outage import leaving, refuges_of
+from htools.kernel.n1.targets import failover_targets, may_take_any
 from htools.kernel.rows import DISPLACED, footprint
 from htools.kernel.score import BLOCK
 
@@ -19,18 +20,25 @@ def failover_fails(columns: Columns, among: Positions | None = None) -> Mask:
 
     With `among`, it holds for those nodes only.
     """
+    fails = columns.confinement.blocked > 0
+    fails[failing_pairs(columns, among)[0]] = True
+    return fails
+
+
+def failing_pairs(columns: Columns, among: Positions | None = None) -> tuple[Positions, Positions]:
+    """The primaries and secondaries where the one could not take over from the other, required tags apart."""
     primaries, secondaries, amounts = pairs_of(columns.mirrors, among)
-    fails, fits = np.zeros(len(columns.layout.names), bool), columns.hardware.refuge[secondaries]
     if not len(primaries):
-        return fails
+        return primaries, secondaries
+    fits = failover_targets(columns, primaries, secondaries)
     for resource, row, needs in zip(columns.rows.hard, columns.rows.hard_rows, amounts[FAILOVER_NEEDS], strict=True):
         if not resource.mirrored:
             short = falls_short(resource, columns.free[row][secondaries], needs)
             fits &= ~short if resource.asks else ~short | (needs == 0)
     if columns.layout.scheme.migration:
         fits &= can_migrate(columns.layout, primaries, secondaries)
-    fails[primaries[~fits & (amounts[FAILOVERS] > 0)]] = True
-    return fails
+    failing = ~fits & (amounts[FAILOVERS] > 0)
+    return primaries[failing], secondaries[failing]
 
 
 def unproven(columns: Columns, members: Positions) -> list[int]:
@@ -69,24 +77,16 @@ def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mas
     Filling a target that far takes at least `room // largest` instances, and more than `room - largest` of some
     resource. If there are too few instances, or too little load, to do that to every target, no order gets stuck.
     """
-    hardware = columns.hardware
     room = room_after_failovers(columns, failed, targets)
     largest, load = columns.largest_displaced.take(failed, 1), columns.used[columns.rows.displaced].take(failed, 1)
-    allowed = (
-        (failed != targets)
-        & hardware.refuge[targets]
-        & can_migrate(columns.layout, failed, targets)
-        # The policy was tried under the failed node's kind of storage.
-        & (hardware.exclusive_storage[failed] == hardware.exclusive_storage[targets])
-        & (room >= largest).all(axis=0)
-    )
+    allowed = may_take_any(columns, failed, targets) & (room >= largest).all(axis=0)
     # A resource that nothing needs cannot fill a target; dividing by almost nothing takes it out of the minimum.
     in_play = load > 0
     copies = np.floor((room + 0.5) / np.maximum(largest, 1e-9)).min(axis=0)
     share = ((room - largest + 1) / np.maximum(load, 1e-9)).min(axis=0)
     too_few = np.where(allowed, copies, 0).sum(axis=1) >= columns.used[DISPLACED][failed[:, 0]]
     too_little = np.where(allowed, share, 0).sum(axis=1) > in_play.sum(axis=0)[:, 0] + 1e-9
-    sure: Mask = (too_few | too_little) & (columns.misfits[failed[:, 0]] == 0)
+    sure: Mask = too_few | too_little
     return sure
 
 

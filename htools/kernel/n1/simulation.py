@@ -16,8 +16,9 @@ from htools.kernel.columns import Columns
 from htools.kernel.exclusion import Holders, with_holder, without_holder
 from htools.kernel.layout import positions
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, mirrored_amounts, reserved_for_others
-from htools.kernel.n1.outage import entry_checks, leaving
+from htools.kernel.n1.outage import leaving
 from htools.kernel.n1.queues import Queues, footprints_by_shape, has_room, queues_of, turns
+from htools.kernel.n1.targets import may_take
 from htools.kernel.rows import INSTANCES
 from htools.kernel.score import (
     Baseline,
@@ -33,6 +34,7 @@ from htools.kernel.score import (
 )
 from htools.kernel.trial import best_of_each_row
 from htools.model.instance import Instance, is_rebuilt
+from htools.model.tags import required_tags
 from htools.model.values import replace
 
 # So many failures times nodes are simulated together, which keeps the work in the processor's cache.
@@ -53,7 +55,8 @@ class Copies(Struct, frozen=True):
 
     failed: Positions
     nodes: Positions
-    refuges: Mask
+    # The secondary of a split instance is no target for others, but it may count in the score.
+    in_group: Mask
     # By row: what the nodes have taken on since the failure.
     gained: Floats
     reserved: Floats
@@ -93,12 +96,13 @@ def _fail_over(columns: Columns, instances: Sequence[Instance]) -> Failovers | N
     rows, by_pair = columns.rows, groupby(attrgetter("nodes"), instances)
     queues = queues_of(columns, list(by_pair.values()))
     primaries, secondaries = positions(columns.layout, concat(by_pair)).reshape(-1, 2).T
-    (migration,) = entry_checks(columns, instances[0], primaries, secondaries)
-    refuges = columns.hardware.refuge[secondaries] & ~migration.broken
+    entries, entry_of = _entries(columns, queues, primaries, secondaries)
     taken = _taken_over(columns, queues, secondaries.repeat(queues.lengths))[rows.hard_rows]
     free, done = columns.free[rows.hard_rows].take(secondaries, 1), np.zeros(len(instances), bool)
     for pairs, heads in turns(queues):
-        done[heads] = refuges[pairs] & has_room(rows, free[:, pairs], queues.needs[:, queues.shapes[heads]])
+        done[heads] = entries[entry_of[heads], pairs] & has_room(
+            rows, free[:, pairs], queues.needs[:, queues.shapes[heads]]
+        )
         free[:, pairs] -= taken[:, heads] * done[heads]
     return Failovers(queues, primaries.repeat(queues.lengths), secondaries.repeat(queues.lengths), done)
 
@@ -114,10 +118,8 @@ def _after_failovers(columns: Columns, group: str, failed: Positions, failovers:
     layout = columns.layout
     inside = np.zeros(len(layout.names), bool)
     inside[layout.members[group]] = True
-    # The secondary of a split instance is no refuge for others, but it may count in the score.
     nodes = np.union1d(layout.members[group], failovers.secondaries) if failovers else layout.members[group]
-    refuges = (inside & columns.hardware.refuge)[nodes] & (nodes != failed[:, None])
-    gained, holders = np.zeros((len(columns.used), *refuges.shape)), [columns.holders] * len(failed)
+    gained, holders = np.zeros((len(columns.used), len(failed), len(nodes))), [columns.holders] * len(failed)
     standby = mirrored(columns.mirrors, STANDBY_MEMORY, failed[:, None], nodes)
     if failovers:
         queues, done = failovers.queues, failovers.done
@@ -132,7 +134,7 @@ def _after_failovers(columns: Columns, group: str, failed: Positions, failovers:
             others = without_holder(holders[copy], layout, instance)
             holders[copy] = with_holder(others, layout, replace(instance, nodes=instance.nodes[::-1]))
     reserved = np.maximum(standby, reserved_for_others(columns.mirrors, failed[:, None], nodes))
-    return Copies(failed, nodes, refuges, gained, reserved, tuple(holders))
+    return Copies(failed, nodes, inside[nodes], gained, reserved, tuple(holders))
 
 
 def _rehome(columns: Columns, baseline: Baseline, before: Copies, queues: Queues) -> tuple[Copies, set[str]]:
@@ -144,12 +146,13 @@ def _rehome(columns: Columns, baseline: Baseline, before: Copies, queues: Queues
     free, homes = columns.free[rows.hard_rows].take(nodes, 1)[:, None], nodes.searchsorted(before.failed)
     footprints, storage = footprints_by_shape(rows, queues, "primary"), columns.hardware.exclusive_storage[nodes] * 1
     kinds_of_storage = storage if storage.min() < storage.max() else storage[:1]
-    entries, entry_of = _entries(columns, before, queues)
+    entries, entry_of = _entries(columns, queues, before.failed[:, None], nodes[None, :])
+    entries &= before.in_group
     tags_count = layout.scheme.exclusion or layout.scheme.desired_location
     for copies, heads in turns(queues):
         shapes = queues.shapes[heads]
         room = has_room(rows, free - gained[rows.hard_rows].take(copies, 1), queues.needs[:, shapes, None])
-        passed = entries[entry_of[shapes], copies] & room
+        passed = entries[entry_of[heads], copies] & room
         if not (fits := passed.any(axis=1)).all():
             lost.update(queues.instances[head].name for head in heads[~fits].tolist())
             copies, heads, shapes, passed = copies[fits], heads[fits], shapes[fits], passed[fits]
@@ -173,15 +176,16 @@ def _rehome(columns: Columns, baseline: Baseline, before: Copies, queues: Queues
     return replace(before, gained=gained, holders=tuple(holders)), lost
 
 
-def _entries(columns: Columns, copies: Copies, queues: Queues) -> tuple[Mask, Positions]:
-    """The nodes that are open in each copy, room apart; and for each shape, which of these masks holds for it."""
+def _entries(columns: Columns, queues: Queues, failed: Positions, nodes: Positions) -> tuple[Mask, Positions]:
+    """`may_take` for each kind of instance in the queues, and each instance's kind."""
     # Whether an instance may migrate does not depend on its shape.
-    judged = queues.samples if is_rebuilt(queues.samples[0]) else queues.samples[:1]
-    entries = np.repeat(copies.refuges[None], len(judged), axis=0)
-    for entry, sample in zip(entries, judged, strict=True):
-        for check in entry_checks(columns, sample, copies.failed[:, None], copies.nodes[None, :]):
-            entry &= ~check.broken
-    return entries, np.arange(len(queues.samples)) % len(judged)
+    kinds = queues.shapes * is_rebuilt(queues.samples[0])
+    if any(each.tags for each in queues.instances):
+        numbers: dict[tuple[str, ...], int] = {}
+        required = [numbers.setdefault(required_tags(each.tags), len(numbers)) for each in queues.instances]
+        kinds = kinds * len(numbers) + required
+    _, firsts, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
+    return np.array([may_take(columns, queues.instances[at], failed, nodes) for at in firsts.tolist()]), kind_of
 
 
 def _scores(

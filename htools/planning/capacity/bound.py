@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from htools.kernel.bounds.ceiling import guards_of, most_on_nodes, most_through, outages_under, pool_of, taken_from_pool
 from htools.kernel.columns import usable_nodes
+from htools.kernel.n1.targets import would_be_pinned
 from htools.model.cluster import Group, is_allocable, networks_lacking
 from htools.model.names import unused_names
 from htools.model.options import restrictions_on
@@ -45,22 +46,25 @@ def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
     state, options = allocator.state, allocator.options
     hosts = usable_nodes(state.columns, group.name)
     outages = [each for guard in guards_of(state.columns, group.name, options) for each in outages_under(guard)]
+    name = next(unused_names(state.cluster.instances, "new"))
+    instances = {size: request_for(size, name).instance for size in mix}
+    # These need no room on other nodes.
+    pinned = {size for size in mix if would_be_pinned(state.columns, group.name, instances[size])}
 
     def most(size: Size) -> int:
         if not _is_open_to(group, size):
             return 0
-        instance = request_for(size, next(unused_names(state.cluster.instances, "new"))).instance
+        instance = instances[size]
         restrictions = restrictions_on(options, state, instance)
         primaries, secondaries = (
             open_nodes(restrictions, "primary", hosts),
             open_nodes(restrictions, "secondary", hosts),
         )
         on_nodes = most_on_nodes(state.columns, group, instance, primaries, secondaries, options.ignore_soft_errors)
-        return int(min(on_nodes, most_through(state.columns, outages, instance)))
+        return int(min(on_nodes, most_through(state.columns, [] if size in pinned else outages, instance)))
 
-    return Ceiling(
-        {size: most(size) for size in mix}, pool_of(state.columns, group.name, outages, options.ignore_soft_errors)
-    )
+    pool = pool_of(state.columns, group.name, [] if pinned else outages, options.ignore_soft_errors)
+    return Ceiling({size: most(size) for size in mix}, pool)
 
 
 def _is_open_to(group: Group, size: Size) -> bool:

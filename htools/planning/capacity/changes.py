@@ -11,12 +11,13 @@ from htools.model.faults import unless
 from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
 from htools.model.names import full_name, unused_names
 from htools.model.policy import Policy
+from htools.model.tags import required_tags
 from htools.model.values import BadInput, replace
 from htools.model.words import offer
 from htools.planning.capacity.demand import Mix, request_for
 from htools.rules.countable import amounts_in, with_amounts
 from htools.rules.host_memory import host_memory_mib
-from htools.rules.tags import HAS, USES, required_tags
+from htools.rules.tags import HAS, USES
 
 
 class NodeSpec(Struct, frozen=True):
@@ -54,7 +55,7 @@ def suited_to(cluster: Cluster, mix: Mix, hardware: NodeSpec) -> NodeSpec:
         return hardware
     first, *others = {size.group for size in mix}
     group, given = hardware.group or (None if others else first), dict(hardware.resources)
-    required = {tag for size in mix for tag in required_tags(request_for(size, size.name).instance)}
+    required = {tag for size in mix for tag in required_tags(request_for(size, size.name).instance.tags)}
     used = [(name, n) for size in mix for name, n in amounts_in(USES, size.tags).items() if name not in given and n]
     if not (required or used) or hardware.tags is not None:
         return replace(hardware, group=group)

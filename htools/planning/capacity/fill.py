@@ -17,6 +17,7 @@ from htools.model.requests import Allocate
 from htools.model.values import BadInput, replace
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.capacity.bound import upper_bound
+from htools.planning.capacity.dedicated import counts_within_n1
 from htools.planning.capacity.demand import Mix, Size, arrivals, request_for
 from htools.planning.capacity.limit import SHUT_OUT, Limit, limits_by_group
 from htools.promising import carried_past, learnt
@@ -51,6 +52,8 @@ class Fill(Struct, frozen=True):
     # The first answer to come with each kind of warning.
     notable: tuple[Answer, ...]
     readings: tuple[Reading, ...]
+    # The groups that are filled past N+1, with how many instances each took until then.
+    within_n1: Mapping[str, int]
 
 
 # Passes the attempts on, of which there will be about that many. A shell may show progress meanwhile.
@@ -114,13 +117,15 @@ def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Newcomer]
         refused=attempt,
         notable=tuple(notable.values()),
         readings=tuple(readings),
+        within_n1=counts_within_n1(allocator, mix, attempt.answer.after),
     )
 
 
 def _kind_of_warning(answered: Answer, allocation: Allocation) -> object:
     placement = allocation.placement
     reasons = tuple(restriction.reason for restriction in placement.avoided if not restriction.quiet)
-    return placement.group.name, bool(placement.stranded), placement.lone_node, bool(answered.warnings), reasons
+    overlooked = bool(placement.stranded), placement.lone_node, placement.pinned
+    return placement.group.name, overlooked, bool(answered.warnings), reasons
 
 
 def _reading(count: int, state: State) -> Reading:

@@ -15,9 +15,11 @@ from htools.model.names import full_names
 from htools.model.outcomes import Denied, Moves, Stuck
 from htools.model.requests import EvacMode, Evacuate
 from htools.model.values import BadInput, replace
+from htools.model.violation import Violation
 from htools.model.words import listing, offer
 from htools.packing.restarts import pack_restarts
 from htools.planning.answer import Allocator, Answer, answer
+from htools.planning.check import findings_in
 
 # Makes a cluster ready for requests, with whatever options and hooks the caller has.
 Ready: TypeAlias = Callable[[Cluster], Allocator]
@@ -30,6 +32,8 @@ class Aftermath(Struct, frozen=True):
     hit: tuple[Instance, ...]
     cluster: Cluster
     answers: tuple[Answer, ...]
+    # What `check` finds once all that can be saved has moved.
+    findings: tuple[Violation, ...]
 
 
 def nodes_meant(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
@@ -63,7 +67,8 @@ def lose_nodes(ready: Ready, cluster: Cluster, lost: frozenset[str]) -> Aftermat
     allocator = _without_those_down(allocator, down)
     mirrored = [each for each in hit if each.template == "drbd" and each.name in allocator.state.cluster.instances]
     allocator, mirrors = _evacuated(allocator, mirrored, "secondary-only")
-    return Aftermath(lost, tuple(hit), _offline(allocator.state.cluster, lost), (failovers, restarts, mirrors))
+    left = _offline(allocator.state.cluster, lost)
+    return Aftermath(lost, tuple(hit), left, (failovers, restarts, mirrors), tuple(findings_in(allocator)))
 
 
 def obstacles(aftermath: Aftermath) -> dict[str, Stuck | Denied]:

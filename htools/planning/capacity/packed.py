@@ -20,6 +20,7 @@ from htools.packing.batches import judge_of
 from htools.packing.lots import Judge
 from htools.packing.search import packed, the_rest
 from htools.planning.answer import Allocator, answer
+from htools.planning.capacity.dedicated import counts_within_n1
 from htools.planning.capacity.demand import Mix, Size, arrivals, request_for
 from htools.planning.capacity.fill import Fill, Newcomer, Reading
 from htools.planning.capacity.limit import limits_by_group
@@ -61,6 +62,7 @@ def pack_fill(allocator: Allocator, mix: Mix, greedy: Fill) -> PackedFill:
         by_group={group: by_group[group] for group in greedy.by_group},
         limits=limits_by_group(replace(allocator, state=after), refused.request, refused.answer.outcome),
         refused=refused,
+        within_n1=counts_within_n1(allocator, mix, after),
         readings=(greedy.readings[0], Reading(len(placement), gauges)),
     )
     return PackedFill(filled, placement, count)

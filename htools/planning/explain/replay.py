@@ -113,7 +113,7 @@ def _allocation(state: State, options: Options, fate: Allocation | Survey, secon
         named = groups[0].name if survey.named_group else None
         search = search_for(state, Allocate(survey.instance, survey.node_count, named), options, groups)
     # A feature may have narrowed the search, and a second pass may have overlooked old damage.
-    lenient = winner is None or winner.lone_node or bool(winner.stranded)
+    lenient = winner is None or winner.lone_node or winner.pinned or bool(winner.stranded)
     search = replace(search, restrictions=survey.restrictions, dedicated=survey.dedicated, lenient=lenient)
     return Decision("allocate", tuple(_in_group(search, result) for result in results), winner.nodes if winner else ())
 

@@ -37,5 +37,5 @@ def _with_excuses(cluster: Cluster) -> Cluster:
 
 
 def _excused(cluster: Cluster, instance: Instance) -> Instance:
-    """The failure of a node that is down already need not be survived."""
-    return replace(instance, anchored=not cluster.nodes[instance.nodes[0]].usable)
+    """An instance with a node that is down already need not survive a failure."""
+    return replace(instance, anchored=not all(cluster.nodes[name].usable for name in instance.nodes))
