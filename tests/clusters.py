@@ -46,16 +46,17 @@ TAG_SCHEMES = {
     "location": ["htools:nlocation:rack", "htools:nlocation:power", "htools:desiredlocation:rack"],
     "migration": ["htools:migration:hv", "htools:allowmigration:hv:a::hv:b"],
 }
-FEATURES = (*TAG_SCHEMES, "stopped", "forthcoming", "outages", "exclusive", "policies", "require")
+FEATURES = (*TAG_SCHEMES, "stopped", "forthcoming", "outages", "exclusive", "policies")
 STORAGES = (("drbd",), ("rbd", "ext"), ("plain",), ("drbd", "drbd", "plain", "rbd", "diskless", "file"))
 
 
 class Dice:
-    """One random cluster, and more instances in its style."""
+    """One random cluster, and more instances in its style. With `require`, some have an htools:require tag."""
 
-    def __init__(self, seed, features=None):
+    def __init__(self, seed, features=None, require=False):
         self.random = random.Random(seed)
         self.features = {each for each in FEATURES if self.random.random() < 0.3} if features is None else features
+        self.features = self.features | {"require"} if require else self.features
         self.templates = self.random.choice(STORAGES)
 
     def sometimes(self, feature, chance):

@@ -131,8 +131,8 @@ def _past_n1(filled: Fill) -> Iterator[str]:
 def _state_left(aftermath: Aftermath) -> Iterator[str]:
     """One warning for each kind of finding in each group. A stranded instance shows in its node's failure."""
     cluster = aftermath.cluster
-    on_nodes = (each for each in aftermath.findings if each.nodes and each.kind not in ("stranded", "tag"))
-    by_kind = groupby(lambda each: (cluster.nodes[each.nodes[0]].group, each.kind), on_nodes)
+    on_nodes = (finding for finding in aftermath.findings if finding.nodes and finding.kind not in ("stranded", "tag"))
+    by_kind = groupby(lambda finding: (cluster.nodes[finding.nodes[0]].group, finding.kind), on_nodes)
     for (group, kind), (first, *others) in by_kind.items():
         verdict = f"group {group} is not N+1: " if kind in NOT_REDUNDANT else ""
         more = f" (and {len(others)} more like it)" if others else ""

@@ -6,6 +6,8 @@ import htools
 from htools.formats.check_report import finding_text
 from htools.formats.monitoring.nagios import PluginStatus, plugin_output
 from htools.formats.reasons import warnings_of
+from htools.kernel.n1.redundancy import is_hopeless
+from htools.kernel.state import state_of
 from htools.model.options import Options
 from htools.model.requests import Allocate, MultiAllocate
 from htools.planning.answer import allocator_for, answer
@@ -154,3 +156,10 @@ def test_a_count_under_exclusive_storage_says_where_n1_ends():
     assert count.warnings[0].endswith("it stays N+1 with only 7 of its 14 new instances")
     assert "n+1" in dict(found(count.cluster))
     assert not htools.capacity(site, size(8), check_n1=False).warnings
+
+
+def test_shared_instances_are_not_hopeless_for_want_of_spindles():
+    hosts = [node(name, exclusive_storage=True, free_spindles=3) for name in ("n1", "n2")]
+    site = cluster(hosts, [shared(f"vm{at}", 1, host) for at, host in enumerate(("n1", "n1", "n2", "n2"))])
+    assert not found(site)
+    assert not is_hopeless(state_of(site).columns, "n1")

@@ -98,7 +98,7 @@ def test_no_answer_breaks_a_hard_limit(seed, ignore_soft_errors):
 
 @given(seeds)
 def test_the_carried_columns_equal_those_built_afresh(seed):
-    dice = Dice(seed)
+    dice = Dice(seed, require=seed % 2)
     allocator = allocator_for(dice.cluster(), Options(partial=True))
     after = answer(allocator, any_request(dice, allocator.state.cluster)).after
     for gone in in_order(after.cluster.instances)[::3]:
@@ -125,7 +125,7 @@ def test_the_incremental_score_equals_the_one_built_afresh(seed, group):
 @settings(max_examples=30)
 @given(seeds)
 def test_the_n1_shortcut_equals_the_plain_simulation(seed):
-    for state in list(filled(Dice(seed), 24))[::6]:
+    for state in list(filled(Dice(seed, require=seed % 2), 24))[::6]:
         columns = state.columns
         found = {loss.node for group in columns.layout.members for loss in losses(columns, scope_of(columns), group)}
         assert found == simulated_failures(columns)
@@ -135,7 +135,7 @@ def test_the_n1_shortcut_equals_the_plain_simulation(seed):
 @given(seeds)
 def test_a_hopeless_failure_stays_fatal_after_any_placement(seed):
     hopeless = set()
-    for state in list(filled(Dice(seed), 24))[::6]:
+    for state in list(filled(Dice(seed, require=seed % 2), 24))[::6]:
         hopeless |= {name for name in state.cluster.nodes if is_hopeless(state.columns, name)}
         assert hopeless <= simulated_failures(state.columns)
 

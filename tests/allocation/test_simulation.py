@@ -17,7 +17,7 @@ from tests.test_extension import PORTS, PortDice
 
 def crowded(seed):
     """So full that a failure's outcome hangs on each choice. Some DRBD instances are split between groups."""
-    dice = PortDice(seed, features=set(FEATURES) - {"migration", "exclusive"} if seed % 2 else None)
+    dice = PortDice(seed, set(FEATURES) - {"migration", "exclusive"} if seed % 2 else None, require=seed % 7 < 3)
     if seed % 3:
         dice.templates = ("drbd", "rbd", "rbd", "plain")
     state = state_of(dice.cluster(), (PORTS,) if seed % 5 == 0 else ())

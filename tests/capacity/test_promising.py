@@ -40,7 +40,7 @@ def many_groups(dice, most_nodes):
 @settings(max_examples=40)
 @given(SEEDS, st.booleans())
 def test_no_candidate_is_below_its_groups_floor(seed, forced):
-    dice = Dice(seed)
+    dice = Dice(seed, require=seed % 3 == 1)
     state, instance = state_of(many_groups(dice, 12)), replace(dice.instance("new"), template="drbd")
     search = search_for(state, Allocate(instance, 2), Options(ignore_soft_errors=forced))
     floors = least_changes(state.columns, search.baseline, instance, (), forced)
@@ -54,7 +54,7 @@ def test_no_candidate_is_below_its_groups_floor(seed, forced):
 @settings(max_examples=10)
 @given(SEEDS)
 def test_each_attempt_ends_as_if_every_group_were_tried(seed):
-    dice = Dice(seed)
+    dice = Dice(seed, require=seed % 3 == 1)
     options = Options(score_per_group=seed % 5 == 0, check_n1=seed % 7 > 0)
     allocator = allocator_for(many_groups(dice, 5), options)
     mix = mix_of({drawn_size(dice, name): 1 for name in ("one", "other")[: 1 + seed % 2]})

@@ -35,7 +35,7 @@ def drawn_size(dice, name):
 
 
 def drawn_question(seed):
-    dice = Dice(seed)
+    dice = Dice(seed, require=seed % 3 == 1)
     drawn = dice.cluster()
     names = ("one", "other")[: dice.random.choice((1, 1, 2))]
     return drawn, {drawn_size(dice, name): dice.random.choice((1, 2, 3)) for name in names}

@@ -62,7 +62,7 @@ def assert_accepted_in_turn(allocator, placements):
 @settings(max_examples=20)
 @given(SEEDS)
 def test_a_batch_that_fits_is_never_called_impossible(seed):
-    allocator = drawn_allocator(dice := Dice(seed))
+    allocator = drawn_allocator(dice := Dice(seed, require=seed % 3 == 1))
     requests = placed_at_random(allocator, dice)
     # From a greedy try that placed nothing, so that the model has all the work.
     _, batch = pack_batch(allocator.state, requests, allocator.options, (allocator.state, Batch((), (None,))))
@@ -72,7 +72,7 @@ def test_a_batch_that_fits_is_never_called_impossible(seed):
 @settings(max_examples=8)
 @given(SEEDS)
 def test_a_partial_batch_has_at_least_what_greedy_places_and_accounts_for_the_rest(seed):
-    allocator = drawn_allocator(dice := Dice(seed))
+    allocator = drawn_allocator(dice := Dice(seed, require=seed % 3 == 1))
     requests = placed_at_random(allocator, dice)
     requests += [
         replace(each, instance=replace(each.instance, name=f"more{at}")) for at, each in enumerate(requests[:3])

@@ -27,7 +27,8 @@ def test_an_exact_fit_is_allowed_and_one_more_is_refused_by_name():
 
 
 def test_it_binds_in_n1_in_a_batch_on_a_secondary_and_in_a_forced_move():
-    assert "no placement leaves group a N+1" in reply(cluster(hosts(4, 1, 0)), new(user("new", 2))).info
+    taken = cluster(hosts(4, 2, 0), [user("old", 1, "n2"), user("older", 1, "n1")])
+    assert "no placement leaves group a N+1" in reply(taken, new(user("new", 2))).info
     assert set(reply(cluster(hosts(0, 2, 0, 2)), new(user("new", 2, template="drbd"))).result) == {"n2", "n4"}
     batch = MultiAllocate(tuple(new(user(name, 2)) for name in "abc"))
     assert not reply(cluster(hosts(2, 2, 0)), batch, check_n1=False).success

@@ -11,6 +11,7 @@ from htools.kernel.n1.outage import leaving, refuges_of
 from htools.kernel.n1.targets import failover_targets, may_take_any
 from htools.kernel.rows import DISPLACED, footprint
 from htools.kernel.score import BLOCK
+from htools.model.instance import LOCAL_STORAGE
 
 FEW_TARGETS = 24
 
@@ -93,7 +94,13 @@ def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mas
 def overloaded(columns: Columns, failed: int) -> bool:
     """Whether no order at all could fit a node's other instances. A further instance can only make that worse."""
     rows, exclusive = columns.rows, bool(columns.hardware.exclusive_storage[failed])
-    needs = np.array([footprint(rows, each, "primary", exclusive) for each in leaving(columns, failed)])
+    # An instance without local disks is booked spindles, but is never refused for want of them.
+    needs = np.array(
+        [
+            footprint(rows, instance, "primary", exclusive and instance.template in LOCAL_STORAGE)
+            for instance in leaving(columns, failed)
+        ]
+    )
     rooms = room_after_failovers(columns, np.array([[failed]]), refuges_of(columns, failed)[None, :])[:, 0]
     for sizes, room in zip(needs.T[rows.displaced], rooms, strict=False):
         for size in set(sizes.tolist()) - {0}:

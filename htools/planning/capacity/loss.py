@@ -93,6 +93,9 @@ def _offline(cluster: Cluster, lost: frozenset[str]) -> Cluster:
 
 def _evacuated(allocator: Allocator, instances: Sequence[Instance], mode: EvacMode) -> tuple[Allocator, Answer]:
     answered = answer(allocator, Evacuate(tuple(instance.name for instance in instances), mode))
+    if isinstance(answered.outcome, Moves):
+        # N+1 is judged once, after the last move.
+        answered = replace(answered, outcome=replace(answered.outcome, n1_cost=()))
     return replace(allocator, state=answered.after), answered
 
 
