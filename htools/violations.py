@@ -7,7 +7,7 @@ from toolz import groupby
 from htools.kernel.columns import Columns, usable_nodes
 from htools.kernel.excess import over_their_limits, short_reserves
 from htools.kernel.n1.outage import escape_trial
-from htools.kernel.n1.redundancy import losses, stranded
+from htools.kernel.n1.redundancy import stranded, unintended_losses
 from htools.kernel.n1.targets import pinned_instances
 from htools.kernel.score import scope_of
 from htools.kernel.state import State
@@ -40,9 +40,8 @@ def shared_exclusion_tags(columns: Columns, among: Iterable[str] | None = None) 
 
 def fatal_failures(columns: Columns, group: str, score_per_group: bool = False) -> Iterator[Violation]:
     """The failures that the group would not survive. An instance that is pinned to its node is meant to go down."""
-    found = list(losses(columns, scope_of(columns, group if score_per_group else None), group))
-    pinned = {instance.name for instance in pinned_instances(columns, group)} if found else ()
-    left_over = groupby(lambda loss: loss.node, (loss for loss in found if loss.instance not in pinned))
+    scope = scope_of(columns, group if score_per_group else None)
+    left_over = groupby(lambda loss: loss.node, unintended_losses(columns, scope, group))
     for node in sorted(left_over, key=columns.layout.position.__getitem__):
         kind = "lone-node" if usable_nodes(columns, group) == (node,) else "n+1"
         instances = tuple(sorted(loss.instance for loss in left_over[node]))
@@ -54,7 +53,8 @@ def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> li
     # With no second node in the group, that is all there is to say about each instance.
     alone = stranded(columns, group) if fatal and len(columns.layout.members[group]) > 1 else []
     pinned = (
-        Violation(kind="pinned", nodes=each.nodes, instances=(each.name,)) for each in pinned_instances(columns, group)
+        Violation(kind="pinned", nodes=instance.nodes, instances=(instance.name,))
+        for instance in pinned_instances(columns, group)
     )
     return [*fatal, *(stranded_finding(columns, instance) for instance in alone), *pinned]
 

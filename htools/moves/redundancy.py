@@ -6,7 +6,7 @@ from itertools import islice
 from toolz import concat, unique
 
 from htools.kernel.columns import Columns
-from htools.kernel.n1.redundancy import losses
+from htools.kernel.n1.redundancy import unintended_losses
 from htools.kernel.score import scope_of
 from htools.model.refusals import Loss
 from htools.model.values import replace
@@ -14,7 +14,7 @@ from htools.model.values import replace
 
 def unsurvivable(columns: Columns, groups: Iterable[str]) -> Iterator[Loss]:
     """Lazily, one loss for each node whose failure `groups` would not survive."""
-    every = concat(losses(columns, scope_of(columns), group) for group in groups)
+    every = concat(unintended_losses(columns, scope_of(columns), group) for group in groups)
     return unique(every, key=lambda loss: loss.node)
 
 

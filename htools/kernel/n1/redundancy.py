@@ -1,6 +1,7 @@
 """N+1: whether a group could lose any one node, and which instances could not leave theirs."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cache
 
 from htools.kernel.columns import Columns
 from htools.kernel.n1.outage import escape_trial, leaving
@@ -29,6 +30,12 @@ def losses(columns: Columns, scope: Scope, group: str, suspect: str | None = Non
 
     for failed in ([node for node in doubtful if node == first], [node for node in doubtful if node != first]):
         yield from (Loss(each.nodes[0], each.name) for each in left_over(columns, scope, group, failed))
+
+
+def unintended_losses(columns: Columns, scope: Scope, group: str) -> Iterator[Loss]:
+    """The `losses`, but for pinned instances. Those are meant to go down, and must not hide others on their node."""
+    pinned = cache(lambda: {instance.name for instance in pinned_instances(columns, group)})
+    return (loss for loss in losses(columns, scope, group) if loss.instance not in pinned())
 
 
 def is_hopeless(columns: Columns, node: str) -> bool:
