@@ -1,23 +1,29 @@
 """`htools make-room`: what to move so that new instances fit."""
 
 import argparse
+from collections.abc import Sequence
+from functools import partial
 
 from htools.cli.attached import is_live
 from htools.cli.check import inspector_from
 from htools.cli.inputs import cluster_from, request_from, with_reservations_in_reach
 from htools.cli.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
-from htools.cli.plans.apply import add_apply_flags, show_and_apply, sole_mover
+from htools.cli.plans.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
 from htools.cli.plans.output import watching
 from htools.cli.shell import check_page_path, fail, misused, or_fail, read_input
 from htools.formats.capacity.words import SIZE_KEYS, read_weighted_size
 from htools.formats.plans.asking import confined, requests_for
 from htools.formats.plans.goals import room_report
+from htools.formats.plans.report import PlanReport
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.values import replace
 from htools.planning.admission import allocations_in
+from htools.planning.answer import Allocator
+from htools.planning.check import Inspection
 from htools.planning.moving import room_plan
+from htools.plans.plan import Bounds, MovePlan
 
 GIVE_A_SIZE = "say what needs room, as in --size memory=32g,vcpus=4,disk=100g"
 
@@ -45,11 +51,16 @@ def main(argv: list[str]) -> int:
             wanted = tuple(replace(request, only_nodes=allowed) for request in wanted)
         bounds = bounds_of(args, cluster)
         requests = or_fail(confined(cluster, bounds, wanted))
-        allocator, inspections = inspector_from(args, cluster, MultiAllocate(requests))
-        with watching() as watch:
-            plan = room_plan(allocator, bounds, requests, watch)
-            report = room_report(allocator, plan, bounds, requests, inspections)
-        return show_and_apply(args, plan, report, "make-room", MultiAllocate(requests))
+        batch, planner = MultiAllocate(requests), partial(_planned, requests)
+        return plan_and_apply(args, inspector_from(args, cluster, batch), bounds, planner, "make-room", batch)
+
+
+def _planned(
+    requests: Sequence[Allocate], allocator: Allocator, inspections: Sequence[Inspection], bounds: Bounds
+) -> tuple[MovePlan, PlanReport]:
+    with watching() as watch:
+        plan = room_plan(allocator, bounds, requests, watch)
+        return plan, room_report(allocator, plan, bounds, requests, inspections)
 
 
 def sized(args: argparse.Namespace) -> tuple[Cluster, tuple[Allocate, ...]]:

@@ -1,13 +1,19 @@
 """`htools repair`: mend what `check` reports."""
 
+from collections.abc import Sequence
+
 from htools.cli.check import inspector_from
 from htools.cli.inputs import cluster_from
-from htools.cli.plans.apply import add_apply_flags, show_and_apply, sole_mover
+from htools.cli.plans.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
 from htools.cli.plans.output import watching
 from htools.cli.shell import check_page_path
 from htools.formats.plans.goals import repair_report
+from htools.formats.plans.report import PlanReport
+from htools.planning.answer import Allocator
+from htools.planning.check import Inspection
 from htools.planning.moving import repair_plan
+from htools.plans.plan import Bounds, MovePlan
 
 
 def main(argv: list[str]) -> int:
@@ -22,8 +28,11 @@ def main(argv: list[str]) -> int:
     check_page_path(args)
     with sole_mover(args):
         cluster = cluster_from(args)
-        bounds, (allocator, inspections) = bounds_of(args, cluster), inspector_from(args, cluster)
-        with watching() as watch:
-            plan = repair_plan(allocator, bounds, inspections, watch)
-            report = repair_report(allocator, plan, bounds, inspections)
-        return show_and_apply(args, plan, report, "repair")
+        bounds = bounds_of(args, cluster)
+        return plan_and_apply(args, inspector_from(args, cluster), bounds, _planned, "repair", keep_going=True)
+
+
+def _planned(allocator: Allocator, inspections: Sequence[Inspection], bounds: Bounds) -> tuple[MovePlan, PlanReport]:
+    with watching() as watch:
+        plan = repair_plan(allocator, bounds, inspections, watch)
+        return plan, repair_report(allocator, plan, bounds, inspections)

@@ -9,12 +9,16 @@ from msgspec import Struct
 from htools.formats.phrases import condition, counted, listing, printable, restriction_clause
 from htools.formats.reasons import why_stuck
 from htools.model.cluster import Cluster
+from htools.model.status import runs_on_primary, should_run
+from htools.plans.plan import MovePlan
 from htools.plans.recheck import Objection
 
 Fate: TypeAlias = Literal[
     "done",
     "failed",
     "running",  # when it was last seen
+    "queued",  # likewise: it had not started
+    "canceled",  # by this run, before it started
     "unknown",  # the master may have got it
     "not-sent",
 ]
@@ -23,6 +27,7 @@ Ending: TypeAlias = Literal[
     "declined",  # there was no consent
     "changed",  # the cluster has changed, so that a move is no longer lawful
     "failed",  # a job has failed
+    "unmet",  # every job has succeeded, but the goal does not hold
     "lost",  # the master, or the reservations, could not be read
     "interrupted",  # the jobs that were running have succeeded
     "abandoned",  # nobody waited for them
@@ -32,6 +37,8 @@ HEADINGS: dict[Fate, str] = {
     "done": "done",
     "failed": "failed",
     "running": "left running",
+    "queued": "left in the queue, to start at any time",
+    "canceled": "canceled",
     "unknown": "perhaps sent",
     "not-sent": "not sent",
 }
@@ -60,9 +67,11 @@ def job_line(job: MoveJob) -> str:
     return printable(f"{number}{' && '.join(job.commands)}{steps}{f': {job.error}' if job.error else ''}")
 
 
-def account_lines(account: Account) -> Iterator[str]:
+def account_lines(account: Account, reaches_goal: bool) -> Iterator[str]:
+    """`reaches_goal` is what the plan promised."""
     if account.ending == "complete":
-        yield f"Done: {counted(len(account.jobs), 'move')}."
+        moves = counted(len(account.jobs), "move")
+        yield f"Done: {moves}." if reaches_goal else f"Made {moves}. What the plan leaves undone remains."
         return
     fates = Counter(job.fate for job in account.jobs)
     yield printable(f"Error: {account.why}")
@@ -74,13 +83,25 @@ def account_lines(account: Account) -> Iterator[str]:
         yield from (f"  {job_line(job)}" for job in account.jobs if job.fate == fate)
     if any(job.fate == "failed" and job.job_id is not None for job in account.jobs):
         yield "`gnt-job info ID` has a failed job's log. Check its instance before you go on."
-    if fates["running"] or fates["unknown"]:
+    if fates["running"] or fates["queued"] or fates["unknown"]:
         yield "`gnt-job list` shows how those jobs stand."
     yield "Run the command again to plan from the cluster as it then is."
 
 
 def reboots_text(names: Sequence[str]) -> str:
     return f"this would reboot {listing(names)}, which Ganeti would fail over while running (see always_failover)"
+
+
+def unkept_promises(plan: MovePlan, cluster: Cluster) -> Iterator[str]:
+    """How the instances that the plan has moved differ in `cluster` from what it promised."""
+    for name, nodes in {planned.move.instance.name: planned.move.nodes for planned in plan.moves}.items():
+        found = cluster.instances.get(name)
+        if found is None:
+            yield f"{name} is gone"
+        elif found.nodes != nodes:
+            yield f"{name} is on {':'.join(found.nodes)}, not on {':'.join(nodes)} as planned"
+        elif runs_on_primary(plan.after.cluster.instances[name]) and should_run(found) and not runs_on_primary(found):
+            yield f"{name} should be running, but is {found.status}"
 
 
 def objection_text(cluster: Cluster, objection: Objection) -> str:

@@ -1,6 +1,6 @@
 """A move as a job for Ganeti's master, and what the master says of its jobs."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -22,6 +22,14 @@ MOVING = {
     *(f"INSTANCE_{verb}" for verb in ("MIGRATE", "FAILOVER", "REPLACE_DISKS", "MOVE", "CHANGE_GROUP")),
     *("NODE_MIGRATE", "NODE_EVACUATE", "GROUP_EVACUATE"),
 }
+# These change what any node may take, or have yet to choose their nodes.
+CLUSTER_WIDE = {"CLUSTER_SET_PARAMS", "GROUP_SET_PARAMS", "INSTANCE_MULTI_ALLOC"}
+READ_ONLY = {"INSTANCE_QUERY_DATA", "INSTANCE_CONSOLE", "NODE_QUERYVOLS", "NODE_QUERY_STORAGE", "TAGS_GET"}
+# The parameters by which Ganeti's opcodes name an instance or nodes to work on.
+SUBJECTS = (
+    *("instance_name", "name", "node_name", "node_names", "nodes", "on_nodes"),
+    *("pnode", "snode", "src_node", "remote_node", "target_node"),
+)
 # The source of the entry in a job's reason trail by which the job can be found again.
 MARK = "htools:apply"
 
@@ -41,6 +49,11 @@ class ListedJob(Struct, array_like=True):
     status: JobStatus | None
     # For each opcode, such as INSTANCE_MIGRATE(web), with the name as it was typed.
     summary: list[str] | None
+
+
+class DetailedJob(Struct, array_like=True):
+    id: int
+    ops: list[dict[str, Any]] | None
 
 
 class TrailedOpcode(Struct):
@@ -76,15 +89,33 @@ def marked(jobs: Iterable[TrailedJob], mark: str) -> int | None:
     return next((job_id for job_id, entry in trails if entry == (MARK, mark)), None)
 
 
-def in_the_way(jobs: Iterable[ListedJob], names: Collection[str]) -> list[ListedJob]:
-    """The unfinished jobs that move any instance, or that work on one of these instances and nodes."""
+def names_at_stake(cluster: Cluster, moves: Sequence[Move]) -> set[str]:
+    """The nodes of these moves, and every instance on them."""
+    nodes = {node for move in moves for node in (*move.instance.nodes, *move.nodes)}
+    residents = (instance.name for instance in cluster.instances.values() if not nodes.isdisjoint(instance.nodes))
+    return nodes.union(residents, (move.instance.name for move in moves))
+
+
+def in_the_way(jobs: Iterable[DetailedJob], names: Collection[str]) -> set[int]:
+    """The jobs that move any instance, or that may work on one of these instances and nodes."""
     spellings = {spelling.lower() for name in names for spelling in short_names(name)}
 
-    def bears(summary: str) -> bool:
-        operation, _, subject = summary.removesuffix(")").partition("(")
-        return operation in MOVING or (operation.startswith(("INSTANCE_", "NODE_")) and subject.lower() in spellings)
+    def bears(op: dict[str, Any]) -> bool:
+        operation = str(op.get("OP_ID")).removeprefix("OP_")
+        if operation in MOVING or operation in READ_ONLY or not names:
+            return operation in MOVING
+        # The master writes the allocator's choice into the opcode.
+        unplaced = (operation == "INSTANCE_CREATE" or op.get("iallocator")) and not op.get("pnode")
+        values = (op[key] for key in SUBJECTS if op.get(key))
+        subjects = {str(name).lower() for value in values for name in (value if isinstance(value, list) else [value])}
+        return bool(unplaced) or operation in CLUSTER_WIDE or not subjects.isdisjoint(spellings)
 
-    return [job for job in jobs if job.status not in FINISHED and any(map(bears, job.summary or ()))]
+    return {job.id for job in jobs if any(map(bears, job.ops or ()))}
+
+
+def has_not_started(job: WatchedJob) -> bool:
+    """Between two of its opcodes, too, a job is called queued or waiting."""
+    return job.status in ("queued", "waiting") and not steps_done(job)
 
 
 def steps_done(job: WatchedJob) -> int:

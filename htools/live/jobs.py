@@ -9,13 +9,26 @@ from typing import TypeVar
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
-from htools.formats.jobs import ListedJob, Opcode, TrailedJob, WatchedJob, in_the_way, marked, refusal_in
+from htools.formats.jobs import (
+    FINISHED,
+    DetailedJob,
+    ListedJob,
+    Opcode,
+    TrailedJob,
+    WatchedJob,
+    in_the_way,
+    marked,
+    refusal_in,
+)
 from htools.formats.luxi import Table, question, result_of
 from htools.live.luxi import HINTS, LATER_ANSWER_S, ask
 from htools.model.values import BadInput
 
 Row = TypeVar("Row", bound=Struct)
 Value = TypeVar("Value")
+
+# The master has told the job by then. It would keep us waiting until the job has noticed.
+CANCEL_ANSWER_S = 3.0
 
 
 class Unconfirmed(Struct, frozen=True):
@@ -53,12 +66,26 @@ def find_job(path: str, mark: str) -> Result[int | None, BadInput]:
     return _jobs(path, TrailedJob, []).map(lambda jobs: marked(jobs, mark))
 
 
-def watch_jobs(path: str, ids: Sequence[int]) -> Result[list[WatchedJob], BadInput]:
-    return _jobs(path, WatchedJob, ids)
+def cancel(path: str, job_id: int) -> None:
+    """Ask the master to drop a job, but not to kill it. Only the job's status tells whether it did."""
+    ask(path, [question("CancelJob", job_id, False)], CANCEL_ANSWER_S)
 
 
-def jobs_in_the_way(path: str, names: Collection[str]) -> Result[list[ListedJob], BadInput]:
-    return _jobs(path, ListedJob, []).map(lambda jobs: in_the_way(jobs, names))
+def watch_jobs(path: str, ids: Sequence[int], timeout_s: float = LATER_ANSWER_S) -> Result[list[WatchedJob], BadInput]:
+    return _jobs(path, WatchedJob, ids, timeout_s)
+
+
+def jobs_in_the_way(path: str, names: Collection[str], own: Collection[int] = ()) -> Result[list[ListedJob], BadInput]:
+    """The queue may hold thousands of finished jobs, so only the others' opcodes are fetched."""
+
+    def bearing(jobs: list[ListedJob]) -> Result[list[ListedJob], BadInput]:
+        unfinished = {job.id: job for job in jobs if job.status not in (None, *FINISHED) and job.id not in own}
+        if not unfinished:
+            return Success([])
+        ids = _jobs(path, DetailedJob, list(unfinished)).map(lambda detailed: in_the_way(detailed, names))
+        return ids.map(lambda found: [job for job in unfinished.values() if job.id in found])
+
+    return _jobs(path, ListedJob, []).bind(bearing)
 
 
 def running_instances(path: str, names: Collection[str]) -> Result[dict[str, bool], BadInput]:
@@ -68,12 +95,14 @@ def running_instances(path: str, names: Collection[str]) -> Result[dict[str, boo
     return table.map(lambda rows: {name: bool(always) for (_, name), (_, runs), (_, always) in rows.data if runs})
 
 
-def _jobs(path: str, kind: type[Row], ids: Sequence[int]) -> Result[list[Row], BadInput]:
+def _jobs(
+    path: str, kind: type[Row], ids: Sequence[int], timeout_s: float = LATER_ANSWER_S
+) -> Result[list[Row], BadInput]:
     """With no `ids`, all that are not archived."""
     asked = question("QueryJobs", ids, kind.__struct_fields__)
-    rows: Result[list[Row | None], BadInput] = _answer(path, list[kind | None], asked)  # type: ignore[valid-type]
+    rows: Result[list[Row | None], BadInput] = _answer(path, list[kind | None], asked, timeout_s)  # type: ignore[valid-type]
     return rows.map(lambda jobs: [job for job in jobs if job is not None])
 
 
-def _answer(path: str, kind: type[Value], asked: bytes) -> Result[Value, BadInput]:
-    return ask(path, [asked], LATER_ANSWER_S).bind(lambda replies: result_of(kind, replies[0]))
+def _answer(path: str, kind: type[Value], asked: bytes, timeout_s: float = LATER_ANSWER_S) -> Result[Value, BadInput]:
+    return ask(path, [asked], timeout_s).bind(lambda replies: result_of(kind, replies[0]))

@@ -20,7 +20,10 @@ def instance_row(name, nodes, **fields):
 
 
 class MockMaster:
-    """Nodes are letters. A job ends when it is next asked about, unless the master is `holding` them."""
+    """Nodes are letters. A job ends when it is next asked about, unless the master is `holding` them.
+
+    While it is `paused`, new jobs stay queued.
+    """
 
     def __init__(self, nodes, instances):
         self.nodes = {name: NODE | LIVE | {"name": name} for name in nodes}
@@ -29,7 +32,7 @@ class MockMaster:
         # Each is called with every question, before or after it is answered, and may raise HangUpError.
         self.before = self.after = lambda question: None
         self.after_job = lambda job: None
-        self.refusal = None
+        self.refusal, self.paused = None, False
 
     def sent(self):
         return [job["ops"][0]["instance_name"] for job in self.jobs]
@@ -45,7 +48,13 @@ class MockMaster:
                 return {"success": False, "result": ["GenericError", [self.refusal]]}
             case "SubmitJob", [ops]:
                 result = self.queue(ops)
+            case "CancelJob", [job_id, False]:
+                job = self.jobs[job_id - 1]
+                result = [job["status"] == "queued", job["status"]]
+                job["status"] = "canceled" if job["status"] == "queued" else job["status"]
             case "QueryJobs", [ids, fields]:
+                for job in [] if self.paused else [each for each in self.jobs if each["status"] == "queued"]:
+                    job["status"] = "running"
                 for job in [] if self.holding else [each for each in self.jobs if each["status"] == "running"]:
                     self.finish(job)
                 result = [[job[field] for field in fields] for job in self.jobs if not ids or job["id"] in ids]
@@ -58,7 +67,8 @@ class MockMaster:
 
     def queue(self, ops):
         summary = [f"{op['OP_ID'].removeprefix('OP_')}({op['instance_name']})" for op in ops]
-        states = {"status": "running", "opstatus": ["queued"] * len(ops), "opresult": [None] * len(ops)}
+        status = "queued" if self.paused else "running"
+        states = {"status": status, "opstatus": ["queued"] * len(ops), "opresult": [None] * len(ops)}
         self.jobs.append({"id": len(self.jobs) + 1, "ops": ops, "summary": summary} | states)
         return len(self.jobs)
 
@@ -74,9 +84,11 @@ class MockMaster:
             if "remote_node" in op:
                 row["snodes"] = [op["remote_node"]]
             elif "target_node" in op:
-                row["pnode"] = op["target_node"]
-            elif op["OP_ID"] != "OP_INSTANCE_STARTUP":
-                row["pnode"], row["snodes"] = row["snodes"][0], [row["pnode"]]
+                row["pnode"], row["snodes"] = op["target_node"], [row["pnode"]] * len(row["snodes"])
+                if row["status"] in ("ERROR_down", "ERROR_nodeoffline"):
+                    row.update(status="running", oper_state=True)
+            elif op["OP_ID"] == "OP_INSTANCE_STARTUP":
+                row.update(status="running", oper_state=True)
         self.after_job(job)
 
     def tables(self):

@@ -1,10 +1,13 @@
 """--apply against a stand-in master."""
 
+import io
 import json
 import os
 import pty
 import signal
 import subprocess
+import sys
+import syslog
 from contextlib import contextmanager
 
 import pytest
@@ -254,6 +257,136 @@ def test_a_first_ctrl_c_lets_running_jobs_finish_and_a_second_leaves_them(master
             master.holding = False
         assert said in process.stdout.read()
         assert (process.wait(), len(master.jobs)) == (130, 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_cancels_the_job_that_has_not_started_and_leaves_an_account(master, number):
+    master.paused = True
+    with started(master, "--yes") as process:
+        read_until(process, "sent job 1")
+        process.send_signal(number)
+        assert "1 move canceled:" in process.stdout.read()
+        assert (process.wait(), [job["status"] for job in master.jobs]) == (130, ["canceled"])
+
+
+def test_a_failure_cancels_the_job_beside_it_that_has_not_started(applied):
+    rows = [instance_row(name, on) for name, on in zip("wxyz", "aabb", strict=True)]
+    with serving(MockMaster("abcd", rows)) as master:
+        master.failing = {(name, 0) for name in "wxyz"}
+        master.after = lambda _: setattr(master, "paused", bool(master.jobs))
+        assert fates(applied(master)) == ["failed", "canceled"]
+
+
+def test_a_job_that_is_overtaken_in_the_queue_is_cancelled_checked_and_sent_again(master, applied):
+    def overtake(question):
+        if question["method"] == "SubmitJob" and len(master.jobs) == 1:
+            master.queue([{"OP_ID": "OP_INSTANCE_STARTUP", "instance_name": "z"}])
+        master.paused &= question["method"] != "CancelJob"
+
+    master.paused, master.after = True, overtake
+    account = applied(master)
+    assert (account["status"], [job["job_id"] for job in account["jobs"]]) == (0, [3, 4, 5])
+    assert master.jobs[0]["status"] == "canceled"
+
+
+@pytest.mark.parametrize(("paused", "fate"), [(True, "canceled"), (False, "done")])
+def test_an_instance_that_is_started_before_its_failover_is_spared_or_else_named(master, applied, paused, fate):
+    set_all(status="ADMIN_down", oper_state=False)(master)
+    master.paused = paused
+    master.after = lambda _: (
+        master.jobs and master.instances[master.sent()[0]].update(status="running", oper_state=True)
+    )
+    account = applied(master)
+    assert (account["ending"], fates(account)[0], len(master.jobs)) == ("changed", fate, 1)
+
+
+@pytest.fixture
+def misplaced():
+    """`repair` moves each to b or c, one after another."""
+    rows = [instance_row(name, "a", tags=["htools:require:ssd"]) for name in "xyz"]
+    with serving(MockMaster("abc", rows)) as master:
+        master.nodes["b"]["tags"] = master.nodes["c"]["tags"] = ["ssd"]
+        yield master
+
+
+def test_repair_goes_on_after_a_failed_job(misplaced, applied):
+    misplaced.before = lambda _: misplaced.jobs and misplaced.failing.add((misplaced.sent()[0], 0))
+    account = applied(misplaced, command=repair)
+    assert (account["status"], account["ending"], fates(account)) == (1, "failed", ["failed", "done", "done"])
+
+
+def test_repair_leaves_out_the_move_that_counted_on_the_failed_one(applied):
+    def row(name, on, gib, *tags):
+        return instance_row(name, on, tags=list(tags), **{"be/maxmem": gib << 10})
+
+    rows = [row("big", "a", 32, "htools:require:ssd"), row("lodger", "b", 32), row("z", "d", 1, "htools:require:gpu")]
+    with serving(MockMaster("abcd", rows)) as master:
+        master.nodes["b"]["tags"], master.nodes["a"]["tags"] = ["ssd"], ["gpu"]
+        master.failing = {("lodger", 0)}
+        account = applied(master, "--no-capacity-checks", command=repair)
+    jobs = {job["instance"]: job for job in account["jobs"]}
+    assert [jobs[name]["fate"] for name in ("lodger", "big", "z")] == ["failed", "not-sent", "done"]
+    assert "cannot move as planned" in jobs["big"]["error"]
+
+
+def test_repair_stops_once_somebody_cancels_one_of_its_jobs(misplaced, applied):
+    misplaced.after = lambda _: misplaced.jobs and misplaced.jobs[0].update(status="canceled")
+    assert fates(applied(misplaced, command=repair)) == ["failed", "not-sent", "not-sent"]
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        (lambda master: master.nodes["b"].update(tags=[]), "ssd"),
+        (lambda master: master.instances["x"].update(pnode="a"), "x is on a, not on"),
+        (lambda master: master.instances["x"].update(status="ERROR_down", oper_state=False), "x should be running"),
+    ],
+)
+def test_it_is_not_done_unless_the_goal_holds_at_the_end(misplaced, applied, change, why):
+    misplaced.after_job = lambda job: job["id"] == 3 and change(misplaced)
+    account = applied(misplaced, command=repair)
+    assert (account["status"], account["ending"], fates(account)) == (1, "unmet", ["done"] * 3)
+    assert why in account["why"]
+    assert "Done" not in account["said"]
+
+
+def test_room_that_is_taken_meanwhile_has_not_been_made(applied):
+    rows = [instance_row(name, on, **{"be/maxmem": 20 << 10}) for name, on in zip("xy", "ab", strict=True)]
+    with serving(MockMaster("ab", rows)) as master:
+        master.after_job = lambda _: [node.update(drained=True) for node in master.nodes.values()]
+        size = "memory=48g,vcpus=1,disk=1g,template=rbd"
+        account = applied(master, "--size", size, "--no-capacity-checks", command=make_room)
+    assert (account["ending"], fates(account)) == ("unmet", ["done"])
+    assert "the allocator says" in account["why"]
+
+
+class FillingDisk(io.StringIO):
+    def __init__(self, is_full):
+        super().__init__()
+        self.is_full = is_full
+
+    def flush(self):
+        if self.is_full():
+            raise OSError("No space left on device")
+
+
+def test_a_plan_that_cannot_be_shown_is_not_carried_out(master, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", FillingDisk(lambda: True))
+    with pytest.raises(OSError, match="No space"):
+        balance.main([f"-L{master.path}", "--apply", "--yes"])
+    assert master.jobs == []
+
+
+@pytest.mark.parametrize("full", [["stdout"], ["stdout", "stderr"]])
+def test_the_account_goes_elsewhere_once_the_disk_is_full(master, full, monkeypatch, capsys):
+    logged = []
+    monkeypatch.setattr(syslog, "syslog", lambda _, line: logged.append(line))
+    with monkeypatch.context() as patch:
+        for stream in full:
+            patch.setattr(sys, stream, FillingDisk(lambda: master.jobs))
+        balance.main([f"-L{master.path}", "--apply", "--yes"])
+    said = "".join(logged) if "stderr" in full else capsys.readouterr().err
+    assert all(words in said for words in ("Done: 3 moves.", *(f"for {name} done" for name in master.sent())))
 
 
 def test_a_second_run_sends_nothing_beside_the_first_and_waits_for_its_jobs_once_that_is_killed(master, applied):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from htools.formats.jobs import ListedJob, Motive, WatchedJob, error_of, in_the_way, job_of_move
+from htools.formats.jobs import DetailedJob, Motive, WatchedJob, error_of, in_the_way, job_of_move, names_at_stake
 from htools.model.outcomes import Move, Step
 from tests.clusters import cluster, node, vm
 
@@ -41,12 +41,25 @@ def test_a_migration_may_not_fall_back_on_a_failover(status, offline, operations
     assert [each["priority"] for each in job] == [10, 10]
 
 
-def test_only_unfinished_jobs_that_bear_on_a_set_are_in_its_way():
-    jobs = [
-        ListedJob(1, "canceling", ["INSTANCE_MIGRATE(other)"]),
-        ListedJob(2, "queued", ["INSTANCE_STARTUP(Web)"]),
-        ListedJob(3, "running", ["INSTANCE_STARTUP(other)"]),
-        ListedJob(4, "error", ["INSTANCE_MIGRATE(web)"]),
-        ListedJob(5, None, None),
-    ]
-    assert [job.id for job in in_the_way(jobs, ["web.example.org"])] == [1, 2]
+@pytest.mark.parametrize(
+    ("operation", "parameters", "bears"),
+    [
+        ("INSTANCE_MIGRATE", {"instance_name": "far"}, True),
+        ("INSTANCE_STARTUP", {"instance_name": "Web"}, True),
+        ("INSTANCE_STARTUP", {"instance_name": "neighbour"}, True),
+        ("INSTANCE_STARTUP", {"instance_name": "far"}, False),
+        ("INSTANCE_CREATE", {"instance_name": "new", "pnode": "c", "snode": "b"}, True),
+        ("INSTANCE_CREATE", {"instance_name": "new", "iallocator": "hail"}, True),
+        ("INSTANCE_CREATE", {"instance_name": "new", "iallocator": "hail", "pnode": "c"}, False),
+        ("BACKUP_EXPORT", {"instance_name": "far", "target_node": "b"}, True),
+        ("GROUP_ASSIGN_NODES", {"nodes": ["c", "a"]}, True),
+        ("TAGS_DEL", {"kind": "node", "name": "b"}, True),
+        ("NODE_QUERY_STORAGE", {"nodes": ["a"]}, False),
+    ],
+)
+def test_a_job_is_in_the_way_if_it_may_work_on_a_node_of_the_move(operation, parameters, bears):
+    homes = {"web.example.org": "a", "neighbour": "b", "far": "c"}
+    before = cluster(map(node, "abc"), [vm(name, template="rbd", on=on) for name, on in homes.items()])
+    move = Move(before.instances["web.example.org"], "a", ("b",), (Step("migrate", "b"),))
+    job = DetailedJob(1, [{"OP_ID": f"OP_{operation}"} | parameters])
+    assert bool(in_the_way([job, DetailedJob(2, None)], names_at_stake(before, [move]))) == bears

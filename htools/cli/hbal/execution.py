@@ -3,10 +3,10 @@
 import argparse
 
 from htools.cli.hbal.source import allocator_as_asked, cluster_at_source
-from htools.cli.plans.apply import apply_plan, sole_mover
+from htools.cli.plans.apply import Reading, apply_plan, sole_mover
 from htools.formats.account import Ending
+from htools.formats.jobs import Motive
 from htools.model.values import replace
-from htools.planning.answer import Allocator
 from htools.plans.jobsets import job_sets
 from htools.plans.plan import MovePlan
 from htools.version import __version__
@@ -21,9 +21,9 @@ def carry_out(args: argparse.Namespace, plan: MovePlan) -> int:
     if args.first_job_group:
         plan = replace(plan, moves=job_sets(plan)[0])
     reason = f"hbal {__version__} called" if args.reason is None else args.reason
-    return STATUSES.get(apply_plan(args, plan, _as_it_is_now, reason, args.priority, source="hbal").ending, 1)
+    return STATUSES.get(apply_plan(args, plan, _as_it_is_now, Motive("hbal", reason, args.priority)).ending, 1)
 
 
-def _as_it_is_now(args: argparse.Namespace) -> Allocator:
+def _as_it_is_now(args: argparse.Namespace) -> Reading:
     """Loads bear only on the score, which is not looked at again."""
-    return allocator_as_asked(args, cluster_at_source(args))
+    return allocator_as_asked(args, cluster_at_source(args)), ()

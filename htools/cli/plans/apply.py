@@ -4,9 +4,11 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+import syslog
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import TypeAlias, TypeVar
 
 from msgspec.structs import asdict
 from returns.result import Failure, Result, Success
@@ -15,17 +17,23 @@ from htools.cli.check import inspector_from
 from htools.cli.inputs import cluster_from
 from htools.cli.plans.output import show, write_page
 from htools.cli.shell import fail, misused, or_fail, print_json, print_warning
-from htools.formats.account import Account, account_lines, reboots_text
-from htools.formats.jobs import Motive, Priority
+from htools.formats.account import Account, account_lines, reboots_text, unkept_promises
+from htools.formats.jobs import Motive
 from htools.formats.phrases import counted, printable
 from htools.formats.plans.report import PlanReport
 from htools.formats.plans.text import plan_text
 from htools.live.executor import Executor, rebooted, unsent, wait_for_others
 from htools.live.jobs import lock_master
 from htools.model.requests import Request
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 from htools.planning.answer import Allocator
-from htools.plans.plan import MovePlan
+from htools.planning.check import Inspection
+from htools.plans.plan import Bounds, MovePlan
+
+Value = TypeVar("Value")
+# The live cluster, prepared as it was for the plan.
+Reading: TypeAlias = tuple[Allocator, Sequence[Inspection]]
+Planner: TypeAlias = Callable[[Allocator, Sequence[Inspection], Bounds], tuple[MovePlan, PlanReport]]
 
 INTERRUPTED = 130
 
@@ -56,14 +64,17 @@ def sole_mover(args: argparse.Namespace) -> Iterator[None]:
         os.close(lock)
 
 
-def show_and_apply(
+def plan_and_apply(
     args: argparse.Namespace,
-    plan: MovePlan,
-    report: PlanReport,
+    reading: Reading,
+    bounds: Bounds,
+    planner: Planner,
     command: str,
     request: Request | None = None,
+    keep_going: bool = False,
 ) -> int:
-    """As `show`, and then what `add_apply_flags` asked for. JSON comes last, since it holds the account."""
+    """Plan, `show`, and then do what `add_apply_flags` asked for. JSON comes last, since it holds the account."""
+    plan, report = planner(*reading, bounds)
     if not args.apply:
         return show(args, report)
     if not args.json:
@@ -71,7 +82,19 @@ def show_and_apply(
     else:
         write_page(args, report)
         print(plan_text(report), file=sys.stderr)
-    account = apply_plan(args, plan, lambda now: inspector_from(now, cluster_from(now), request)[0], command)
+
+    def read(now: argparse.Namespace) -> Reading:
+        return inspector_from(now, cluster_from(now), request)
+
+    def problems(now: Reading) -> list[str]:
+        """The goal holds if a plan with no moves reaches it."""
+        left = planner(*now, replace(bounds, max_moves=0))[1]
+        if left.success:
+            return []
+        named = [undone.problem for undone in left.undone if undone.problem]
+        return named or [f"the allocator says: {left.refusal}" if left.refusal else left.headline]
+
+    account = apply_plan(args, plan, read, Motive("htools", command), problems if plan.success else None, keep_going)
     if args.json:
         print_json(asdict(report) | {"success": report.success and account.ending == "complete", "applied": account})
     return exit_status(account) or int(not report.success)
@@ -80,25 +103,36 @@ def show_and_apply(
 def apply_plan(
     args: argparse.Namespace,
     plan: MovePlan,
-    read: Callable[[argparse.Namespace], Allocator],
-    reason: str,
-    priority: Priority | None = None,
-    source: str = "htools",
+    read: Callable[[argparse.Namespace], Reading],
+    motive: Motive,
+    problems: Callable[[Reading], Iterable[str]] | None = None,
+    keep_going: bool = False,
 ) -> Account:
-    """The plan has been shown. `read` gives the live cluster, prepared as it was for the plan."""
+    """The plan has been shown. `problems` says what is amiss with its goal, beyond where its instances are."""
     if not plan.moves:
         return Account("complete", None, ())
+    # A plan that could not be shown, as on a full disk, is not carried out.
+    sys.stdout.flush()
+
+    def read_by_the_clock() -> Allocator:
+        return read(argparse.Namespace(**vars(args) | {"now": None}))[0]
+
+    def unmet() -> list[str]:
+        now = read(args)
+        return [*unkept_promises(plan, now[0].state.cluster), *(problems(now) if problems else ())]
+
+    def told(account: Account) -> Account:
+        for line in account_lines(account, plan.success):
+            _say(args, line, is_error=account.ending != "complete")
+        return account
+
     reboots = or_fail(rebooted(args.luxi, plan.before.cluster, [each.move for each in plan.moves]))
     if objection := _lack_of_consent(args, plan, reboots):
-        account = Account("declined", objection, unsent(plan))
-    else:
-        motive, say = Motive(source, reason, priority), partial(_say, args)
-        executor = Executor(args.luxi, plan, partial(_read_again, read, args), motive, say, reboots)
-        with _signals_to(executor):
-            account = executor.run()
-    for line in account_lines(account):
-        _say(args, line, is_error=account.ending != "complete")
-    return account
+        return told(Account("declined", objection, unsent(plan)))
+    readers = partial(_without_exit, read_by_the_clock), partial(_without_exit, unmet)
+    executor = Executor(args.luxi, plan, *readers, motive, partial(_say, args), reboots, keep_going)
+    with _signals_to(executor):
+        return told(executor.run())
 
 
 def exit_status(account: Account) -> int:
@@ -109,42 +143,51 @@ def _lack_of_consent(args: argparse.Namespace, plan: MovePlan, reboots: list[str
     if args.yes:
         ways_out = "agree to that on a terminal, with --apply and no --yes, or use --exclude-instances"
         return f"{reboots_text(reboots)}; {ways_out}" if reboots else None
-    sys.stdout.flush()
     if reboots:
         print_warning(reboots_text(reboots))
     print(f"Carry out {counted(len(plan.moves), 'move')}? [y/N] ", end="", file=sys.stderr, flush=True)
     return None if sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes") else "the plan was not agreed to"
 
 
-def _read_again(
-    read: Callable[[argparse.Namespace], Allocator], args: argparse.Namespace
-) -> Result[Allocator, BadInput]:
-    """By the clock, whatever time `--now` had the plan made for. Where `read` gives up, an account is still owed."""
+def _without_exit(read: Callable[[], Value]) -> Result[Value, BadInput]:
+    """Where `read` gives up, or cannot write a warning, an account is still owed."""
     try:
-        return Success(read(argparse.Namespace(**vars(args) | {"now": None})))
+        return Success(read())
     except SystemExit as gave_up:
         return Failure(BadInput(str(gave_up.code).removeprefix("Error: ")))
+    except OSError as error:
+        return Failure(BadInput(str(error)))
 
 
 def _say(args: argparse.Namespace, line: str, is_error: bool = False) -> None:
-    # Ctrl-C also ends the reader of a pipe, and the jobs that are running must still be waited for.
-    with suppress(OSError):
-        print(printable(line), file=sys.stderr if is_error or getattr(args, "json", False) else sys.stdout, flush=True)
+    """To the first place that takes it. A disk may fill, or a pipe or terminal go, while jobs must still be watched."""
+    for stream in (sys.stderr,) if is_error or getattr(args, "json", False) else (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            print(printable(line), file=stream, flush=True)
+            return
+    syslog.openlog("htools")
+    syslog.syslog(syslog.LOG_WARNING, printable(line))
 
 
 @contextmanager
 def _signals_to(executor: Executor) -> Iterator[None]:
     def on_signal(number: int, _frame: object) -> None:
-        if executor.interrupted or number == signal.SIGTERM:
+        if number != signal.SIGINT:
+            # Both the kernel and the shell send SIGHUP, and the second must not cut the account short.
+            signal.signal(number, signal.SIG_IGN)
+        if executor.interrupted or number != signal.SIGINT:
             raise KeyboardInterrupt
         executor.interrupted = True
         # `print` may be what was interrupted, and cannot be entered twice.
         with suppress(OSError):
             os.write(2, b"\nNothing more will be sent. Waiting for the jobs that run; Ctrl-C again leaves them.\n")
 
-    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    # Under nohup, a hangup stops nothing.
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
     try:
         yield
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) == on_signal:
+                signal.signal(number, handler)
