@@ -47,14 +47,17 @@ move() {{
 
 
 def guarded_lines(steps: Sequence[Operation]) -> list[str]:
-    """A line for each step, which a second run skips. They need `MOVE_FUNCTIONS`."""
+    """A command for each step, which a second run skips. They need `MOVE_FUNCTIONS`.
+
+    Each is broken after its guard, so that `grep ^gnt-instance` lists a script's steps.
+    """
     places = groupby(lambda at: steps[at].instance, range(len(steps)))
     routes = {name: [steps[ats[0]].old_nodes, *(steps[at].new_nodes for at in ats)] for name, ats in places.items()}
     lines, witness = [], ""
     for at, step in reversed(list(enumerate(steps))):
         route, taken = routes[step.instance], places[step.instance].index(at) + 1
         further = _places(nodes for nodes in route[taken:] if nodes != step.old_nodes)
-        line = f"{shlex.join(['move', _places([step.old_nodes]), further])} {command_line(step)}"
+        line = f"{shlex.join(['move', _places([step.old_nodes]), further])} \\\n{command_line(step)}"
         # An instance that comes back cannot show whether it has been away. A later step that is never undone can.
         lines.append(witness + line if step.old_nodes in route[taken:] else line)
         if set(route[:taken]).isdisjoint(route[taken:]):

@@ -153,7 +153,7 @@ def silence(master):
         (drain, "is drained"),
         (remove, "it is gone"),
         (set_all(status="ADMIN_down", oper_state=False), "its status is ADMIN_down, not running"),
-        (set_all(**{"be/always_failover": True}), "would reboot"),
+        (set_all(**{"be/always_failover": True}), "cannot move as planned"),
         (silence, "node 'd' does not answer"),
     ],
 )
@@ -192,11 +192,9 @@ def test_a_master_that_is_away_is_waited_for_but_not_for_ever(master, applied, t
     assert fates(applied(master)) == expected
 
 
-def test_a_reboot_is_not_agreed_to_in_advance(master, applied):
+def test_an_instance_that_a_migration_would_reboot_stays(master, applied):
     set_all(**{"be/always_failover": True})(master)
-    account = applied(master)
-    assert (account["ending"], master.jobs) == ("declined", [])
-    assert "would reboot" in account["why"]
+    assert (applied(master)["commands"], master.jobs) == ([], [])
 
 
 def test_an_instance_that_runs_against_all_reports_is_not_failed_over(master, applied):

@@ -59,7 +59,7 @@ def test_a_migration_may_not_fall_back_on_a_failover(status, offline, operations
 )
 def test_a_job_is_in_the_way_if_it_may_work_on_a_node_of_the_move(operation, parameters, bears):
     homes = {"web.example.org": "a", "neighbour": "b", "far": "c"}
-    before = cluster(map(node, "abc"), [vm(name, template="rbd", on=on) for name, on in homes.items()])
+    before = cluster([node(name) for name in "abc"], [vm(name, template="rbd", on=on) for name, on in homes.items()])
     move = Move(before.instances["web.example.org"], "a", ("b",), (Step("migrate", "b"),))
     job = DetailedJob(1, [{"OP_ID": f"OP_{operation}"} | parameters])
     assert bool(in_the_way([job, DetailedJob(2, None)], names_at_stake(before, [move]))) == bears
