@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     flag("--group", action="append", default=[], metavar="NAME", help="only this node group; repeatable")
     flag("--node-tags", action="append", default=[], metavar="TAG,...", help="only nodes with one of these tags")
     flag("--nodes", action="append", default=[], metavar="NAME,...", help="only these nodes")
-    flag("--max-wave", metavar="N", help="at most N nodes in a wave")
+    flag("--max-wave", metavar="N", help="at most N nodes in a wave (default: under half of the cluster)")
     flag = parser.add_argument_group("what may move").add_argument
     flag("--exclude-instances", action="append", default=[], metavar="NAME,...", help="leave these where they are")
     flag("--stop-unmovable", action="store_true", help="shut down what cannot move, and do not leave its node out")

@@ -1,19 +1,22 @@
 """A rolling reboot: every chosen node is once without running primaries, in few waves."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from toolz import groupby
 
 from htools.kernel.state import State
+from htools.model.cluster import Cluster, residents_of
 from htools.model.instance import Instance
 from htools.model.options import Options
+from htools.model.status import doubt_about, may_run_on
 from htools.model.values import replace
-from htools.plans.emptying import evenly, tightly
+from htools.plans.evacuation import evacuate, fit_in_sum, is_in_the_way, remaining, why_left
 from htools.plans.lawful import kinds_open_to
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Undone
-from htools.plans.roll_trip import fit_in_sum, still_running_on, way_home, way_out, why_staying
-from htools.plans.roll_waves import crowding_of, waves_for
+from htools.plans.roll_trip import during_a_wave, running_on, way_home, way_out
+from htools.plans.roll_waves import crowding_of, replica_sets, waves_for
 from htools.plans.search import Draft, Watch, first_draft
 
 
@@ -21,6 +24,7 @@ class Rolling(Struct, frozen=True):
     """What is asked. The `nodes` are up."""
 
     nodes: tuple[str, ...]
+    # By default, as many as leave more than half of the cluster up.
     most_nodes: int | None = None
     # Whether a running instance that cannot move is stopped for its node's wave. If not, the node is left out.
     stop_unmovable: bool = False
@@ -41,7 +45,8 @@ class RollPlan(Struct, frozen=True):
     # All the moves in order. `undone` has each instance that cannot move, even if it is stopped.
     plan: MovePlan
     waves: tuple[PlannedWave, ...]
-    left_out: tuple[str, ...]
+    # Each node that is in no wave, with the instances that keep it up.
+    left_out: Mapping[str, Sequence[Instance]]
 
 
 class Progress(Struct, frozen=True):
@@ -58,23 +63,40 @@ class Progress(Struct, frozen=True):
 
 
 def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, watch: Watch = iter) -> RollPlan:
-    # For the short time of a wave only the hard limits and the rules bind.
-    first = first_draft(state, replace(options, check_n1=False, ignore_soft_errors=True), bounds)
-    fixed = (each for each in still_running_on(first, rolling.nodes, ()) if not kinds_open_to(first, each))
-    progress = _knowing(Progress(first), {each.name: why_staying(first, each) for each in fixed})
+    first, cluster, chosen = first_draft(state, during_a_wave(options), bounds), state.cluster, frozenset(rolling.nodes)
+    running = (instance for instance in residents_of(cluster) if is_in_the_way(cluster, chosen, True, instance))
+    fixed = (instance for instance in running if not {"m", "f", "rf"}.intersection(kinds_open_to(first, instance)))
+    progress = _knowing(Progress(first), {instance.name: _why_alone(first, instance) for instance in fixed})
     for node in rolling.nodes:
-        if not fit_in_sum(state, node, still_running_on(first, [node], progress.staying)):
-            away = way_out(progress.draft, [node], progress.staying, tightly, watch)
-            left = still_running_on(away, [node], progress.staying)
-            progress = _knowing(progress, {each.name: why_staying(away, each) for each in left})
+        if not fit_in_sum(state, way_out(state, [node], progress.staying), running_on(state, [node], progress.staying)):
+            progress = _knowing(progress, _stuck_alone(progress, node, watch))
     progress = _sketched(rolling, progress, rolling.nodes)
     while progress.sketch:
         progress = _advanced(rolling, progress, watch)
-    waves, rolled = progress.waves, {name for wave in progress.waves for name in wave.nodes}
-    moves = tuple(each for wave in waves for each in (*wave.out, *wave.back))
-    left_out, undone = tuple(name for name in rolling.nodes if name not in rolled), tuple(progress.staying.values())
+    moves = tuple(move for wave in progress.waves for move in (*wave.out, *wave.back))
+    blockers = _blockers(rolling, progress)
+    rolled = {name for wave in progress.waves for name in wave.nodes}
+    left_out = {name: blockers[name] for name in rolling.nodes if name not in rolled}
+    undone = tuple(progress.staying.values())
     plan = MovePlan(state, progress.draft.state, options, first.groups, moves, undone, success=not left_out)
-    return RollPlan(plan, waves, left_out)
+    return RollPlan(plan, progress.waves, left_out)
+
+
+def minority_of(cluster: Cluster) -> int:
+    """The most nodes that can go down while more than half answer, which the master's daemons need to start."""
+    dead = sum(node.dead for node in cluster.nodes.itervalues())
+    return max(1, (len(cluster.nodes) - 1) // 2 - dead)
+
+
+def _why_alone(draft: Draft, instance: Instance) -> Undone:
+    return why_left(way_out(draft.state, instance.nodes[:1], ()), draft, instance)
+
+
+def _stuck_alone(progress: Progress, node: str, watch: Watch) -> dict[str, Undone]:
+    """The instances that cannot leave `node` even when it is the only one to go down."""
+    evacuation = way_out(progress.draft.state, [node], progress.staying)
+    away = evacuate(evacuation, progress.draft, watch)
+    return {instance.name: why_left(evacuation, away, instance) for instance in remaining(evacuation, away)}
 
 
 def _knowing(progress: Progress, found: Mapping[str, Undone]) -> Progress:
@@ -84,54 +106,69 @@ def _knowing(progress: Progress, found: Mapping[str, Undone]) -> Progress:
     return replace(progress, draft=replace(draft, bounds=bounds), staying={**progress.staying, **found})
 
 
+def _blockers(rolling: Rolling, progress: Progress) -> dict[str, list[Instance]]:
+    """For each node that cannot go down, the instances that stay there and may not be stopped."""
+    state, cluster = progress.draft.state, progress.draft.state.cluster
+    staying = [cluster.instances[name] for name in progress.staying]
+    together = (groupby(lambda vm: vm.nodes[0], replicas).values() for replicas in replica_sets(state, staying))
+    crowded = {replica.name for by_node in together for here in by_node if len(here) > 1 for replica in here}
+    blockers: dict[str, list[Instance]] = {}
+    for instance in staying:
+        # A shutdown goes to the primary, which is no use if the instance runs elsewhere or the node does not answer.
+        if not rolling.stop_unmovable or instance.name in crowded or doubt_about(cluster, instance):
+            for node in may_run_on(cluster, instance):
+                blockers.setdefault(node, []).append(instance)
+    return blockers
+
+
 def _sketched(rolling: Rolling, progress: Progress, pending: Sequence[str]) -> Progress:
-    state = progress.draft.state
-    blocked = {state.cluster.instances[name].nodes[0] for name in progress.staying if not rolling.stop_unmovable}
-    wanted = set(pending) - blocked
+    state, wanted = progress.draft.state, set(pending).difference(_blockers(rolling, progress))
     # The master is the last node of the last wave.
     is_master = {name: state.cluster.nodes[name].master for name in rolling.nodes if name in wanted}
     if not (nodes := sorted(is_master, key=is_master.__getitem__)):
         return replace(progress, sketch=())
-    waves = waves_for(crowding_of(state, progress.draft.options, nodes, progress.staying, rolling.most_nodes), nodes)
+    most_nodes = rolling.most_nodes or minority_of(state.cluster)
+    waves = waves_for(crowding_of(state, progress.draft.options, nodes, progress.staying, most_nodes), nodes)
     return replace(progress, sketch=sorted(waves, key=lambda wave: (is_master[wave[-1]], -len(wave), wave)))
 
 
 def _advanced(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
-    """One wave further; or wiser, by more instances that cannot move."""
-    start, staying, (nodes, *later) = progress.draft, progress.staying, progress.sketch
-    pending, fewest = [name for wave in progress.sketch for name in wave], 1
-    while True:
-        away, left = _best_way_out(start, nodes, staying, watch)
-        if not left:
-            break
-        untried = {each.nodes[0] for each in left} - progress.rehearsed
-        progress = replace(progress, rehearsed=progress.rehearsed | untried)
-        alone = (_best_way_out(start, [node], staying, watch) for node in sorted(untried))
-        tries = [(away, left)] if len(nodes) == 1 else alone
-        if found := {each.name: why_staying(draft, each) for draft, stuck in tries for each in stuck}:
-            return _sketched(rolling, _knowing(progress, found), pending)
-        # Putting off twice as many each time keeps the tries few.
-        nodes, fewest = _thinned(start.state, nodes, left, fewest), 2 * fewest
+    """One wave further; or wiser, by more instances that cannot move. Each group puts off only its own nodes."""
+    start, (sketched, *later), hosts = progress.draft, progress.sketch, progress.draft.state.cluster.nodes
+    pending, away, put_off = [name for wave in progress.sketch for name in wave], start, set[str]()
+    by_group = groupby(lambda name: hosts[name].group, sketched).values()
+    for part in sorted(by_group, key=lambda names: hosts[names[-1]].master):
+        # The master waits for whatever another group has put off.
+        wanted = [name for name in part if not (put_off and hosts[name].master)]
+        for kept, tried, left in _ever_fewer(away, wanted, progress.staying, watch):
+            if not left:
+                away, put_off = tried, put_off | set(part).difference(kept)
+                break
+            untried = {instance.nodes[0] for instance in left} - progress.rehearsed
+            progress = replace(progress, rehearsed=progress.rehearsed | untried)
+            # Earlier waves may have changed what a node can do alone.
+            suspects = kept if len(kept) == 1 else sorted(untried)
+            if found := {name: why for node in suspects for name, why in _stuck_alone(progress, node, watch).items()}:
+                return _sketched(rolling, _knowing(progress, found), pending)
+    nodes = tuple(name for name in sketched if name not in put_off)
     home = way_home(start, away, frozenset(nodes), watch)
-    copied = tuple(why_staying(start, each.move.instance) for each in away.moves if each.kind == "rf")
-    stopped = tuple(still_running_on(away, nodes, ()))
-    wave = PlannedWave(tuple(nodes), away.moves, stopped, home.moves, copied, away.state)
+    copied = tuple(_why_alone(start, planned.move.instance) for planned in away.moves if planned.kind == "rf")
+    wave = PlannedWave(nodes, away.moves, tuple(running_on(away.state, nodes)), home.moves, copied, away.state)
     progress = replace(progress, draft=replace(home, moves=()), sketch=later, waves=(*progress.waves, wave))
-    rest = [name for name in pending if name not in nodes]
-    return progress if len(rest) == sum(map(len, later)) else _sketched(rolling, progress, rest)
+    return _sketched(rolling, progress, [name for name in pending if name not in nodes]) if put_off else progress
 
 
-def _best_way_out(
+def _ever_fewer(
     start: Draft, nodes: Sequence[str], staying: Mapping[str, Undone], watch: Watch
-) -> tuple[Draft, list[Instance]]:
-    """With those that it leaves running there. The load is spread, unless only packing makes room for all."""
-    tried = []
-    for preference in (evenly, tightly):
-        away = way_out(start, nodes, staying, preference, watch)
-        tried.append((away, left := still_running_on(away, nodes, staying)))
-        if all(each.template == "drbd" for each in left):
-            break
-    return min(tried, key=lambda each: len(each[1]))
+) -> Iterator[tuple[Sequence[str], Draft, list[Instance]]]:
+    """Tries with fewer and fewer of `nodes`, down to none: the nodes, their evacuation, and what it leaves there."""
+    fewest = 1
+    while True:
+        evacuation = way_out(start.state, nodes, staying)
+        away = evacuate(evacuation, start, watch)
+        yield nodes, away, (left := remaining(evacuation, away))
+        # Putting off twice as many each time keeps the tries few.
+        nodes, fewest = _thinned(start.state, nodes, left, fewest) if len(nodes) > 1 else [], 2 * fewest
 
 
 def _thinned(state: State, nodes: Sequence[str], left: Sequence[Instance], fewest: int) -> list[str]:

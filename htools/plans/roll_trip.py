@@ -1,145 +1,118 @@
-"""One wave of a roll: the running instances leave its nodes, and come home."""
+"""One wave of a roll: the limits that hold while it lasts, the instances that leave its nodes, and their way home."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import reduce
 
 from returns.curry import partial
 
-from htools.kernel.columns import usable_nodes
-from htools.kernel.limits import migration_check
+from htools.kernel.exclusion import exclusion_tags
+from htools.kernel.limits import needs_of, room_checks
 from htools.kernel.state import State
 from htools.kernel.trial import down
-from htools.model.cluster import home_group
+from htools.model.census import Census
 from htools.model.instance import Instance
-from htools.model.options import restrictions_on
-from htools.model.outcomes import Move, Stuck
-from htools.model.values import either, replace
-from htools.moves.evacuate import targets_for
-from htools.moves.every import kinds_for
+from htools.model.options import Options, restrictions_on
+from htools.model.outcomes import Move
+from htools.model.restriction import Restriction
+from htools.model.rule import Rule
+from htools.model.status import may_run
+from htools.model.values import replace
 from htools.moves.routes import MoveKind, steps_to
-from htools.moves.single import best_move, mover_for
-from htools.plans.emptying import (
-    MOST_DEFIED,
-    Preference,
-    after_clearing,
-    by_a_move,
-    closed_off,
-    evenly,
-    in_turn,
-    is_running,
-    primaries_on,
-)
-from htools.plans.lawful import LawfulMove, is_free_to_move, lawful_moves, taking
-from htools.plans.plan import PlannedMove, Undone
+from htools.plans.evacuation import Evacuation, least_choice_first
+from htools.plans.lawful import lawful_moves, taking
+from htools.plans.plan import PlannedMove
 from htools.plans.repair import MIGRATIONS
-from htools.plans.search import Draft, Watch, pursue, with_move
+from htools.plans.search import Draft, Watch, with_move
 from htools.violations import exceeded_limits, fatal_failures
 
-GOING_DOWN = "going down in this wave"
+
+def during_a_wave(options: Options) -> Options:
+    """The policy's ratios and N+1 yield for so short a time. Exclusion tags and promised disk space do not."""
+    kept = Rule("exclusion", _exclusion_tags), Rule("overcommit", _promised_disk)
+    return replace(options, check_n1=False, ignore_soft_errors=True, rules=(*options.rules, *kept))
 
 
-def still_running_on(draft: Draft, nodes: Sequence[str], staying: Container[str]) -> list[Instance]:
-    return [each for each in primaries_on(draft.state, nodes) if is_running(each) and each.name not in staying]
+def _exclusion_tags(state: Census, instance: Instance) -> Iterator[Restriction]:
+    assert isinstance(state, State), "a plan's rules are given its state"
+    columns = state.columns
+    for tag in exclusion_tags(columns.layout, instance):
+        others = (holder for holder in columns.holders[tag] if holder.instance != instance.name)
+        if nodes := frozenset(columns.layout.names[holder.position] for holder in others):
+            yield Restriction(nodes, f"another instance there has the exclusion tag {tag}", ("primary",), binds=False)
 
 
-def way_out(start: Draft, nodes: Sequence[str], staying: Container[str], preference: Preference, watch: Watch) -> Draft:
-    """No disk is copied and no bystander moves for the sake of a larger wave, only where a node alone needs it."""
-
-    def left() -> list[Instance]:
-        return still_running_on(draft, nodes, staying)
-
-    draft, is_alone = closed_off(start, frozenset(nodes), GOING_DOWN), len(nodes) == 1
-    migrate = partial(by_a_move, MIGRATIONS, preference, _drawbacks)
-    draft = in_turn(draft, migrate, left(), watch)
-    # A replica may have had to wait for another to leave a rack.
-    draft = in_turn(draft, migrate, [each for each in left() if each.tags], watch)
-    if is_alone and fit_in_sum(draft.state, nodes[0], left()):
-        draft = in_turn(draft, partial(after_clearing, "primary", MIGRATIONS, migrate), left(), watch, MOST_DEFIED)
-    copying = [each for each in left() if each.template == "drbd" and (is_alone or not _can_migrate(start, each))]
-    draft = in_turn(draft, partial(by_a_move, ("rf",), preference, _drawbacks), copying, watch)
-    return replace(draft, options=start.options)
+def _promised_disk(state: Census, instance: Instance) -> Iterator[Restriction]:
+    """A new mirror may outlast the wave, and a forthcoming instance may be created during it."""
+    assert isinstance(state, State), "a plan's rules are given its state"
+    if instance.template != "drbd":
+        return
+    columns, names = state.columns, state.columns.layout.names
+    _, planned = needs_of(columns.rows, instance, "secondary", False)
+    needs = [need for need in planned if need.resource.mirrored and need.resource.limit == "hard"]
+    for check in room_checks(columns, "secondary", down(columns, names), needs):
+        short = frozenset(name for name, broken in zip(names, check.broken.ravel().tolist(), strict=True) if broken)
+        if nodes := short.difference(instance.nodes):
+            yield Restriction(nodes, "too little of its disk space is free and not promised", binds=False)
 
 
-def fit_in_sum(state: State, node: str, instances: Sequence[Instance]) -> bool:
-    """Whether the rest of the node's group has as much memory free as they take."""
-    others = (name for name in usable_nodes(state.columns, state.cluster.nodes[node].group) if name != node)
-    free_mib = sum(max(0, state.cluster.nodes[name].free_memory_mib) for name in others)
-    return not instances or sum(each.memory_mib for each in instances) < free_mib
+def running_on(state: State, nodes: Iterable[str], staying: Container[str] = ()) -> list[Instance]:
+    hosted = (instance for node in nodes for instance in state.columns.primaries[state.columns.layout.position[node]])
+    return [instance for instance in hosted if may_run(instance) and instance.name not in staying]
 
 
-def _can_migrate(draft: Draft, instance: Instance) -> bool:
-    return any(lawful_moves(draft, instance, evenly(draft, instance), MIGRATIONS))
-
-
-def _drawbacks(lawful: LawfulMove) -> tuple[int, ...]:
-    """There is no way back from a move that mends a rule, or that the migration tags allow one way only."""
-    columns, home = lawful.mover.columns, lawful.mover.instance.nodes[:1]
-    one_way = bool(columns.layout.scheme.migration) and bool(
-        migration_check(columns, down(columns, lawful.nodes[:1]), down(columns, home)).broken.any()
-    )
-    return one_way or lawful.breaches < 0, max(0, lawful.shunned)
-
-
-def why_staying(draft: Draft, instance: Instance) -> Undone:
-    """`draft` has moved all else that can leave its node."""
-    state, node = draft.state, frozenset(instance.nodes[:1])
-    group = home_group(state.cluster, instance)
-    if not kinds_for(instance):
-        return Undone("stuck", group=group, stuck=Stuck(instance, "immovable"))
-    if not is_free_to_move(draft, instance):
-        return Undone("fixed", group=group, stuck=Stuck(instance, "immovable"))
-    mover = mover_for(state, instance, draft.options)
-    targets = [name for name in targets_for(node, state, instance) if name not in instance.nodes]
-    routes: tuple[MoveKind, ...] = ("f", "rf") if instance.template == "drbd" else ("m",)
-    found = (either(best_move(mover, group, targets, (kind,))) for kind in routes)
-    stuck = next((each for each in found if isinstance(each, Stuck)), None)
-    return Undone("stuck" if stuck else "side-effects", group=group, stuck=stuck or Stuck(instance, "nodes"))
+def way_out(state: State, nodes: Sequence[str], staying: Container[str]) -> Evacuation:
+    """For nodes of one group. No disk is copied and no bystander moves for the sake of a larger wave."""
+    leaving = least_choice_first(running_on(state, nodes, staying))
+    return Evacuation(frozenset(nodes), leaving, migrate_only=True, temporary=True, optional=len(nodes) > 1)
 
 
 def way_home(start: Draft, away: Draft, nodes: Container[str], watch: Watch) -> Draft:
     """The way out backwards. A new mirror is kept, which saves a second copy, unless it leaves anything worse."""
-    back = partial(pursue, replace(away, moves=(), notes=len(away.moves)), watch=watch)
-    home = back(partial(_retrace, away.moves, nodes, False))
-    groups = {each.move.group for each in away.moves if each.kind == "rf"}
-    if groups and _faults(home.state, groups) - _faults(start.state, groups):
-        return back(partial(_retrace, away.moves, nodes, True))
-    return home
+
+    def back(mirrors_too: bool) -> Draft:
+        first = replace(away, moves=())
+        return reduce(lambda _, latest: latest, watch(_retraced(away.moves, nodes, mirrors_too, first)), first)
+
+    home, groups = back(False), {planned.move.group for planned in away.moves if planned.kind == "rf"}
+    return back(True) if groups and _faults(home.state, groups) - _faults(start.state, groups) else home
 
 
 def _faults(state: State, groups: set[str]) -> Counter[object]:
     fatal = (violation for group in groups for violation in fatal_failures(state.columns, group))
     found: Counter[object] = Counter()
-    for each in (*exceeded_limits(state.columns), *fatal):
-        found[each.kind, each.nodes] += int(each.size) + 1
+    for violation in (*exceeded_limits(state.columns), *fatal):
+        found[violation.kind, violation.nodes] += int(violation.size) + 1
     return found
 
 
-def _retrace(moves: Sequence[PlannedMove], emptied: Container[str], mirrors_too: bool, draft: Draft) -> Iterator[Draft]:
-    """The goal. Its notes say how many of `moves` have yet to be undone."""
-    for turn in reversed(range(draft.notes)):
-        move, kind = moves[turn].move, moves[turn].kind
-        instance, old = draft.state.cluster.instances[move.instance.name], move.instance.nodes
-        ways: list[tuple[MoveKind, tuple[str, ...]]] = [("fr", old)] * (kind == "rf" and mirrors_too)
-        ways.append(("m", old) if kind == "m" else ("f", instance.nodes[::-1]))
-        for back, nodes in ways:
-            if nodes[0] == old[0]:
-                yield from (replace(each, notes=turn) for each in _returns(draft, instance, back, nodes, emptied))
-
-
-def _returns(
-    draft: Draft, instance: Instance, kind: MoveKind, nodes: tuple[str, ...], emptied: Container[str]
+def _retraced(
+    moves: Sequence[PlannedMove], emptied: Container[str], mirrors_too: bool, draft: Draft
 ) -> Iterator[Draft]:
+    """The draft after each of `moves` that can be undone, from the last to the first."""
+    for planned in reversed(moves):
+        instance, old = draft.state.cluster.instances[planned.move.instance.name], planned.move.instance.nodes
+        ways: list[tuple[MoveKind, tuple[str, ...]]] = [("fr", old)] * (planned.kind == "rf" and mirrors_too)
+        ways.append(("m", old) if planned.kind == "m" else ("f", instance.nodes[::-1]))
+        returned = partial(_returned, draft, instance, emptied)
+        if home := next(filter(None, (returned(kind, nodes) for kind, nodes in ways if nodes[0] == old[0])), None):
+            yield (draft := home)
+
+
+def _returned(
+    draft: Draft, instance: Instance, emptied: Container[str], kind: MoveKind, nodes: tuple[str, ...]
+) -> Draft | None:
     state, home = draft.state, draft.state.cluster.nodes[nodes[0]]
-    # An emptied node has the room that it had, so most returns need no trial.
+    # Most instances need only memory of an emptied node, and then the return needs no trial.
     if (
         kind in MIGRATIONS
         and home.name in emptied
         and home.usable
+        and home.free_memory_mib >= instance.memory_mib
+        and not any(resource.takes(instance, home.exclusive_storage) for resource in state.columns.rows.extras)
         and not state.columns.layout.scheme.migration
-        and all(each.nodes.isdisjoint(nodes) for each in restrictions_on(draft.options, state, instance))
+        and all(rule.nodes.isdisjoint(nodes) for rule in restrictions_on(draft.options, state, instance))
     ):
-        yield with_move(draft, Move(instance, home.group, nodes, steps_to((kind,), instance, nodes)), kind, "return")
-        return
-    lawful = lawful_moves(draft, instance, lambda move, _: move.nodes != nodes, (kind,))
-    if (first := next(lawful, None)) and first.nodes == nodes:
-        yield taking(draft, first, "return")
+        return with_move(draft, Move(instance, home.group, nodes, steps_to((kind,), instance, nodes)), kind, "return")
+    first = next(lawful_moves(draft, instance, lambda move, _: move.nodes != nodes, (kind,)), None)
+    return taking(draft, first, "return") if first and first.nodes == nodes else None

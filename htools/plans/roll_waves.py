@@ -1,7 +1,8 @@
 """Which nodes could be down together, by arithmetic alone: a colouring of the DRBD pairs, within the room there is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import permutations
 from random import Random
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options, restrictions_on
 from htools.model.restriction import open_nodes
-from htools.plans.emptying import is_running, primaries_on
+from htools.model.tags import tags_with
+from htools.plans.roll_trip import running_on
 
 # Besides the memory itself, the slots for so many of the commonest sizes are counted.
 MOST_SIZES = 6
@@ -36,16 +38,27 @@ class Filling(NamedTuple):
     taken: defaultdict[int, int]
 
 
+def replica_sets(state: State, instances: Iterable[Instance]) -> list[list[Instance]]:
+    """For each exclusion tag and each clone, those of `instances` that have it."""
+    prefixes, tagged = (*state.columns.layout.scheme.exclusion, "htools:clone:"), defaultdict(list)
+    for instance in instances:
+        for tag in tags_with(prefixes, instance.tags):
+            tagged[tag].append(instance)
+    return list(tagged.values())
+
+
 def crowding_of(
-    state: State, options: Options, nodes: Sequence[str], staying: Container[str], most_nodes: int | None
+    state: State, options: Options, nodes: Sequence[str], staying: Collection[str], most_nodes: int
 ) -> Crowding:
     peers: dict[str, set[str]] = {name: set() for name in state.cluster.nodes}
     for primary, *secondary in (each.nodes for each in state.cluster.instances.itervalues()):
         for mirror in secondary:
             peers[primary].add(mirror)
             peers[mirror].add(primary)
-    leaving = [each for each in primaries_on(state, nodes) if is_running(each) and each.name not in staying]
-    pools = [(most_nodes or len(nodes), dict.fromkeys(nodes, 1)), *_pools(state, options, leaving)]
+    for replicas in replica_sets(state, (state.cluster.instances[name] for name in staying)):
+        for one, other in permutations({replica.nodes[0] for replica in replicas}, 2):
+            peers[one].add(other)
+    pools = [(most_nodes, dict.fromkeys(nodes, 1)), *_pools(state, options, running_on(state, nodes, staying))]
     takes: dict[str, dict[int, int]] = {name: {} for name in nodes}
     for number, (room, demands) in enumerate(pools):
         if sum(demands.values()) > room:

@@ -10,11 +10,11 @@ import htools
 from htools.kernel.state import move_instance
 from htools.model.cluster import in_order
 from htools.model.options import Options
+from htools.model.status import may_run
 from htools.model.values import replace
 from htools.moves.routes import stops
 from htools.planning.answer import allocator_for
 from htools.planning.check import findings_in
-from htools.plans.emptying import is_running
 from htools.plans.plan import Bounds
 from htools.plans.roll import Rolling, plan_roll
 from tests.clusters import cluster, node, vm
@@ -42,7 +42,7 @@ def broken_rules(allocator, state):
 def replayed(allocator, state, moves, down):
     for planned in moves:
         instance = state.cluster.instances[planned.move.instance.name]
-        assert is_running(instance)
+        assert may_run(instance)
         for hosts in stops(planned.kind, instance.nodes, (step.node for step in planned.move.steps if step.node))[1:]:
             was, before = state.cluster.instances[instance.name], broken_rules(allocator, state)
             state = move_instance(state, was, hosts)
@@ -62,7 +62,7 @@ def test_every_wave_is_safe_and_every_command_lawful(seed, stop):
     for wave in planned.waves:
         state = replayed(allocator, state, wave.out, wave.nodes)
         instances = state.cluster.instances.values()
-        running = {each.name for each in instances if is_running(each) and each.nodes[0] in wave.nodes}
+        running = {each.name for each in instances if may_run(each) and each.nodes[0] in wave.nodes}
         assert running == {each.name for each in wave.stopped} <= (stuck if stop else set())
         assert not any(len(set(each.nodes) & set(wave.nodes)) > 1 for each in instances)
         state = replayed(allocator, state, wave.back, ())

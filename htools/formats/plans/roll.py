@@ -4,27 +4,26 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from msgspec import Struct
-from toolz import groupby, unique
+from toolz import unique
 
 from htools.formats.page import titled_table
 from htools.formats.phrases import condition, counted, listing, printable, rounded_size
+from htools.formats.plans.evacuation import stuck_reasons
 from htools.formats.plans.page import plan_page
 from htools.formats.plans.report import MoveReport, PlanReport, Snapshot, UndoneReport, plan_report
 from htools.formats.plans.text import MOST_UNDONE, NUMERIC, move_rows, sentences, shared_domain
-from htools.formats.plans.words import what_fixes
 from htools.formats.reasons import why_stuck
 from htools.formats.script import gnt_instance
 from htools.formats.tables import Row, text_table
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
+from htools.model.status import doubt_about, may_run, should_run
 from htools.model.values import replace
 from htools.planning.answer import Allocator
 from htools.planning.check import Inspection
 from htools.plans.damage import OF_REDUNDANCY
-from htools.plans.emptying import is_running
-from htools.plans.plan import Bounds, PlannedMove, Undone
-from htools.plans.roll import PlannedWave, RollPlan
-from htools.violations import shared_exclusion_tags
+from htools.plans.plan import Bounds, PlannedMove
+from htools.plans.roll import PlannedWave, RollPlan, minority_of
 
 WAVE_FIGURES = ("Wave", "Moves", "Copies", "Stopped", "Traffic")
 
@@ -74,13 +73,13 @@ def roll_views(allocator: Allocator, roll: RollPlan, bounds: Bounds, more: Seque
     )
     reported = iter(general.moves)
     moves = tuple(tuple(islice(reported, len(wave.out) + len(wave.back))) for wave in roll.waves)
-    stuck = {each.stuck.instance.name: _why(cluster, bounds, each) for each in roll.plan.undone if each.stuck}
+    stuck = stuck_reasons(roll.plan, bounds)
     warnings = tuple(unique((*_outages(roll), *_remarks(roll), *_lasting_harm(general), *general.warnings)))
     report = RollReport(
         success=roll.plan.success,
         headline=_headline(roll, general.headline),
         stuck=stuck,
-        left_out=roll.left_out,
+        left_out=tuple(roll.left_out),
         waves=tuple(map(_wave, roll.waves, moves)),
         master=next((name for wave in roll.waves for name in wave.nodes if cluster.nodes[name].master), None),
         traffic_mib=general.traffic_mib,
@@ -114,11 +113,11 @@ def _wave(wave: PlannedWave, moves: Sequence[MoveReport]) -> Wave:
     pairs = (
         each for each in cluster.instances.itervalues() if len(each.nodes) > 1 and not nodes.isdisjoint(each.nodes)
     )
-    mirrored = [each.name for each in pairs if is_running(each) and not _dead_half(cluster, each)]
+    mirrored = [each.name for each in pairs if may_run(each) and not _dead_half(cluster, each)]
     return Wave(
         nodes=wave.nodes,
         before=(*out, *(gnt_instance(["shutdown"], name) for name in stopped)),
-        after=(*(gnt_instance(["startup"], name) for name in stopped), *back),
+        after=(*(gnt_instance(["startup"], instance.name) for instance in wave.stopped if should_run(instance)), *back),
         stopped=tuple(stopped),
         mirrored=tuple(sorted(set(mirrored).difference(stopped))),
         traffic_mib=sum(move.traffic_mib for move in moves),
@@ -129,21 +128,18 @@ def _dead_half(cluster: Cluster, instance: Instance) -> str | None:
     return next((name for name in instance.nodes if cluster.nodes[name].dead), None)
 
 
-def _why(cluster: Cluster, bounds: Bounds, undone: Undone) -> str:
-    assert undone.stuck, "a roll names each instance"
-    if undone.obstacle == "fixed":
-        return what_fixes(cluster, bounds, undone.stuck.instance)[0]
-    if undone.obstacle == "side-effects":
-        return "every way off its node breaks a rule in one of its steps"
-    return why_stuck(cluster, undone.stuck)
-
-
 def _outages(roll: RollPlan) -> Iterator[str]:
-    staying = groupby(lambda each: each.nodes[0], (each.stuck.instance for each in roll.plan.undone if each.stuck))
-    for node in roll.left_out:
-        names = listing(each.name for each in staying[node])
-        yield f"{node} is in no wave, since {names} cannot move; --stop-unmovable has the plan shut down what cannot"
+    cluster = roll.plan.before.cluster
+    for node, instances in roll.left_out.items():
+        if doubtful := [instance.name for instance in instances if doubt_about(cluster, instance)]:
+            yield f"{node} is in no wave, since {listing(doubtful)} may be running there"
+        else:
+            names = listing(instance.name for instance in instances)
+            way_out = "--stop-unmovable has the plan shut down what cannot, but never two replicas at once"
+            yield f"{node} is in no wave, since {names} cannot move; {way_out}"
     for number, wave in enumerate(roll.waves, 1):
+        if len(wave.nodes) > minority_of(cluster):
+            yield f"wave {number} leaves at most half of the nodes up, and the master's daemons cannot start meanwhile"
         yield from (f"{each.name} cannot move, and is shut down during wave {number}" for each in wave.stopped)
 
 
@@ -157,10 +153,7 @@ def _lasting_harm(report: PlanReport) -> Iterator[str]:
 
 def _remarks(roll: RollPlan) -> Iterator[str]:
     before, after = roll.plan.before.cluster, roll.plan.after.cluster
-    rolled, old_clashes = (
-        {name for wave in roll.waves for name in wave.nodes},
-        set(shared_exclusion_tags(roll.plan.before.columns)),
-    )
+    rolled = {name for wave in roll.waves for name in wave.nodes}
     if not any(node.master for node in before.nodes.itervalues()):
         yield "the input does not say which node is the master, so it may not be last; plan with -L or a text dump"
     if down := [node.name for node in in_order(before.nodes) if node.offline and node.group in roll.plan.groups]:
@@ -179,9 +172,6 @@ def _remarks(roll: RollPlan) -> Iterator[str]:
         for stuck in (each.stuck for each in wave.copied if each.stuck):
             why = why_stuck(before, stuck) if stuck.misses or stuck.closed else "the others take the room"
             yield f"wave {number} copies the disks of {stuck.instance.name}, which cannot go to its secondary: {why}"
-        for clash in (each for each in shared_exclusion_tags(wave.meanwhile.columns) if each not in old_clashes):
-            together = f"{listing(clash.instances)} share {clash.nodes[0]}"
-            yield f"during wave {number}, {together} despite the exclusion tag {clash.tag}"
 
 
 def wave_rows(views: RollViews) -> list[Row]:

@@ -6,12 +6,10 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.formats.phrases import listing, loss_clause
+from htools.formats.plans.evacuation import stuck_reasons
 from htools.formats.plans.report import PlanReport, UndoneReport, plan_report
-from htools.formats.reasons import why_stuck
 from htools.formats.reservations.hostlist import compress
 from htools.formats.script import comment, move_commands, script_lines, warnings_about
-from htools.model.cluster import Cluster, home_group
-from htools.model.outcomes import Move, Stuck
 from htools.model.values import replace
 from htools.planning.answer import Allocator
 from htools.planning.reservations.vacate import Clearance
@@ -35,25 +33,12 @@ class ClearanceReport(Struct, frozen=True):
     traffic_mib: int
 
 
-def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
-    """Only a live cluster says which networks an existing instance uses."""
-    source, target = cluster.groups[home_group(cluster, move.instance)], cluster.groups[move.group]
-    if source != target and cluster.networks is None:
-        lacking = [network for network in source.networks if network not in target.networks]
-        lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""
-        yield (
-            f"{move.instance.name} changes to group {target.name}{lacks}; a file need not name an instance's networks, "
-            "so check its NICs, or plan with -L"
-        )
-
-
 def _warnings(clearance: Clearance) -> Iterator[str]:
     cluster = clearance.plan.after.cluster
     for move in (each.move for each in clearance.plan.moves):
         yield from warnings_about(cluster, move)
-        yield from _network_warnings(cluster, move)
         if not move.instance.auto_balance:
-            yield f"{move.instance.name} moves although its auto_balance is off, as it would in an evacuation"
+            yield f"{move.instance.name} moves although its auto_balance is off, since its node is offline"
         if clearance.migrate_only and any(step.action == "replace-secondary" for step in move.steps):
             yield f"{move.instance.name} cannot migrate to its secondary, so its disks are copied, which takes longer"
     if clearance.members:
@@ -64,15 +49,9 @@ def _warnings(clearance: Clearance) -> Iterator[str]:
         yield f"the plan makes one more failure fatal: {loss_clause(cluster.nodes[loss.node], loss.instance)}"
 
 
-def _reason(cluster: Cluster, stuck: Stuck) -> str:
-    if stuck.cause == "immovable":
-        return f"{why_stuck(cluster, stuck)}; `gnt-instance move` copies them, with the instance stopped"
-    return why_stuck(cluster, stuck) + ("; no other group can take it" if len(cluster.groups) > 1 else "")
-
-
 def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
     plan, cluster, hold = clearance.plan, clearance.plan.after.cluster, clearance.hold
-    moves, stuck = [each.move for each in plan.moves], [each.stuck for each in plan.undone if each.stuck]
+    moves = [each.move for each in plan.moves]
     return ClearanceReport(
         clear=plan.success,
         reservation=hold.reservation.name or None,
@@ -81,7 +60,7 @@ def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
         nodes=hold.reservation.nodes,
         moves={move.instance.name: move.nodes for move in moves},
         commands=tuple(line for move in moves for line in move_commands(cluster, move.instance, move.steps)),
-        stuck={each.instance.name: _reason(cluster, each) for each in stuck},
+        stuck=stuck_reasons(plan, Bounds()),
         warnings=tuple(unique(_warnings(clearance))),
         success=plan.success,
         migrate_only=clearance.migrate_only,
