@@ -13,7 +13,7 @@ from htools.formats.plans.page import plan_page
 from htools.formats.plans.report import MoveReport, PlanReport, Snapshot, UndoneReport, plan_report
 from htools.formats.plans.text import MOST_UNDONE, NUMERIC, move_rows, sentences, shared_domain
 from htools.formats.reasons import why_stuck
-from htools.formats.script import gnt_instance
+from htools.formats.steps import Operation, command_line, gnt_instance
 from htools.formats.tables import Row, text_table
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
@@ -39,6 +39,9 @@ class Wave(Struct, frozen=True):
     # The running DRBD instances with a copy on these nodes, which must be in sync before and after.
     mirrored: tuple[str, ...]
     traffic_mib: int
+    # The moves among the commands.
+    steps_before: tuple[Operation, ...]
+    steps_after: tuple[Operation, ...]
 
 
 class RollReport(Struct, frozen=True, kw_only=True):
@@ -108,7 +111,7 @@ def _headline(roll: RollPlan, extent: str) -> str:
 def _wave(wave: PlannedWave, moves: Sequence[MoveReport]) -> Wave:
     cluster, stopped, nodes = wave.meanwhile.cluster, [each.name for each in wave.stopped], set(wave.nodes)
     out, back = (
-        [line for move in part for line in move.commands] for part in (moves[: len(wave.out)], moves[len(wave.out) :])
+        tuple(step for move in part for step in move.steps) for part in (moves[: len(wave.out)], moves[len(wave.out) :])
     )
     pairs = (
         each for each in cluster.instances.itervalues() if len(each.nodes) > 1 and not nodes.isdisjoint(each.nodes)
@@ -116,11 +119,16 @@ def _wave(wave: PlannedWave, moves: Sequence[MoveReport]) -> Wave:
     mirrored = [each.name for each in pairs if may_run(each) and not _dead_half(cluster, each)]
     return Wave(
         nodes=wave.nodes,
-        before=(*out, *(gnt_instance(["shutdown"], name) for name in stopped)),
-        after=(*(gnt_instance(["startup"], instance.name) for instance in wave.stopped if should_run(instance)), *back),
+        before=(*map(command_line, out), *(gnt_instance(["shutdown"], name) for name in stopped)),
+        after=(
+            *(gnt_instance(["startup"], instance.name) for instance in wave.stopped if should_run(instance)),
+            *map(command_line, back),
+        ),
         stopped=tuple(stopped),
         mirrored=tuple(sorted(set(mirrored).difference(stopped))),
         traffic_mib=sum(move.traffic_mib for move in moves),
+        steps_before=out,
+        steps_after=back,
     )
 
 

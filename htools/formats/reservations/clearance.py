@@ -6,10 +6,11 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.formats.phrases import listing, loss_clause
-from htools.formats.plans.evacuation import stuck_reasons
+from htools.formats.plans.evacuation import CLEAR_FUNCTION, clear_check, stuck_reasons
 from htools.formats.plans.report import PlanReport, UndoneReport, plan_report
 from htools.formats.reservations.hostlist import compress
-from htools.formats.script import comment, move_commands, script_lines, warnings_about
+from htools.formats.script import MOVE_FUNCTIONS, comment, guarded_lines, script_lines, warnings_about
+from htools.formats.steps import Operation, command_line, operations
 from htools.model.values import replace
 from htools.planning.answer import Allocator
 from htools.planning.reservations.vacate import Clearance
@@ -31,6 +32,9 @@ class ClearanceReport(Struct, frozen=True):
     success: bool
     migrate_only: bool
     traffic_mib: int
+    steps: tuple[Operation, ...]
+    # The instances that need not leave.
+    allowed: tuple[str, ...]
 
 
 def _warnings(clearance: Clearance) -> Iterator[str]:
@@ -52,6 +56,7 @@ def _warnings(clearance: Clearance) -> Iterator[str]:
 def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
     plan, cluster, hold = clearance.plan, clearance.plan.after.cluster, clearance.hold
     moves = [each.move for each in plan.moves]
+    steps = tuple(step for move in moves for step in operations(cluster, move.instance, move.steps))
     return ClearanceReport(
         clear=plan.success,
         reservation=hold.reservation.name or None,
@@ -59,12 +64,14 @@ def clearance_report(clearance: Clearance, zone: str) -> ClearanceReport:
         end=time_text(hold.window.end, zone),
         nodes=hold.reservation.nodes,
         moves={move.instance.name: move.nodes for move in moves},
-        commands=tuple(line for move in moves for line in move_commands(cluster, move.instance, move.steps)),
+        commands=tuple(map(command_line, steps)),
         stuck=stuck_reasons(plan, Bounds()),
         warnings=tuple(unique(_warnings(clearance))),
         success=plan.success,
         migrate_only=clearance.migrate_only,
         traffic_mib=sum(move.traffic_mib for move in moves),
+        steps=steps,
+        allowed=clearance.allowed,
     )
 
 
@@ -98,4 +105,7 @@ def clearance_script(report: ClearanceReport) -> str:
         *(f"Warning: {warning}." for warning in report.warnings),
     ]
     undone = None if report.clear else f"{nodes} is not clear: {listing(report.stuck)} could not move"
-    return "\n".join((*map(comment, comments), *script_lines(report.commands, undone)))
+    check = [clear_check(report.nodes, report.migrate_only, report.allowed)] * report.clear
+    functions = [MOVE_FUNCTIONS] * bool(report.steps) + [CLEAR_FUNCTION] * report.clear
+    lines = [*functions, "", *guarded_lines(report.steps), *check] if functions else []
+    return "\n".join((*map(comment, comments), *script_lines(lines, undone)))

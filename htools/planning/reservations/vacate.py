@@ -1,14 +1,12 @@
 """Clearing outsiders off a reservation's nodes: which moves, in which order, and what has to stay."""
 
-from collections.abc import Sequence
 
 from msgspec import Struct
 
 from htools.kernel.n1.redundancy import losses
 from htools.kernel.score import scope_of
 from htools.kernel.state import State, rebuilt
-from htools.model.cluster import Cluster, in_order
-from htools.model.instance import Instance
+from htools.model.cluster import in_order
 from htools.model.refusals import Loss
 from htools.model.values import replace
 from htools.planning.answer import Allocator
@@ -28,6 +26,8 @@ class Clearance(Struct, frozen=True):
     plan: MovePlan
     # The reservation's own instances on its nodes, which are left where they are.
     members: tuple[str, ...]
+    # Those, and the instances that are to end before the nodes are wanted.
+    allowed: tuple[str, ...]
     # For maintenance: the first way in which each group is not N+1 while the nodes are away.
     losses: tuple[Loss, ...]
     # The failures that only the moves make fatal.
@@ -38,23 +38,19 @@ def vacate(
     allocator: Allocator, reserved: Reserved, hold: Hold, migrate_only: bool = False, watch: Watch = iter
 ) -> Clearance:
     held, state = frozenset(hold.reservation.nodes).intersection(allocator.state.cluster.nodes), allocator.state
-    occupants = _occupants(reserved, state.cluster, hold, migrate_only)
-    members = {each.name for each in occupants if is_member(reserved.site, hold.reservation, reserved.job(each))}
+    cluster, wanted_at = state.cluster, max(reserved.now, hold.window.start)
+    present = [vm for vm in in_order(cluster.instances) if is_in_the_way(cluster, held, migrate_only, vm)]
+    occupants = [instance for instance in present if reserved.job(instance).runs_past(wanted_at)]
+    members = {vm.name for vm in occupants if is_member(reserved.site, hold.reservation, reserved.job(vm))}
     leaving = least_choice_first(instance for instance in occupants if instance.name not in members)
+    allowed = tuple(sorted({instance.name for instance in present}.difference(leaving)))
     evacuation, first = Evacuation(held, leaving, migrate_only), first_draft(state, allocator.options, Bounds())
     last = evacuate(evacuation, first, watch)
     stuck = [why_left(evacuation, last, instance) for instance in remaining(evacuation, last)]
     plan = finished(first, last, stuck, success=not stuck)
     goes_down = allocator.options.check_n1 and "MAINT" in hold.reservation.flags and not stuck
     at_risk = _losses_without(held, last.state) if goes_down else ()
-    return Clearance(hold, migrate_only, plan, tuple(sorted(members)), at_risk, _newly_fatal(first, last))
-
-
-def _occupants(reserved: Reserved, cluster: Cluster, hold: Hold, migrate_only: bool) -> Sequence[Instance]:
-    """The instances that will still be in the way when the nodes are wanted."""
-    held, wanted_at = frozenset(hold.reservation.nodes), max(reserved.now, hold.window.start)
-    on_them = (each for each in in_order(cluster.instances) if is_in_the_way(cluster, held, migrate_only, each))
-    return [instance for instance in on_them if reserved.job(instance).runs_past(wanted_at)]
+    return Clearance(hold, migrate_only, plan, tuple(sorted(members)), allowed, at_risk, _newly_fatal(first, last))
 
 
 def _newly_fatal(first: Draft, last: Draft) -> tuple[Loss, ...]:
