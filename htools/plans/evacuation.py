@@ -1,4 +1,4 @@
-"""Taking instances off some nodes, within their groups, and why one cannot leave. `roll` and `vacate` both do this."""
+"""Taking instances off some nodes, and why one cannot leave. `roll` and `vacate` both do this."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -8,27 +8,28 @@ from typing import TypeAlias
 from msgspec import Struct
 from pyrsistent import pmap
 from returns.curry import partial
+from returns.result import Result
 
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State
 from htools.kernel.trial import down
-from htools.model.cluster import Cluster, home_group
+from htools.model.cluster import Cluster, Group, home_group
 from htools.model.instance import Instance, largest_first
 from htools.model.options import narrowed, restrictions_on
-from htools.model.outcomes import Stuck
+from htools.model.outcomes import Move, Stuck
 from htools.model.restriction import Restriction, Role, open_nodes
 from htools.model.status import doubt_about, may_run_on, why_pinned
 from htools.model.values import replace
-from htools.moves.evacuate import targets_for
+from htools.moves.evacuate import move_to_best_group, targets_for
 from htools.moves.every import ScoredMove, kinds_for
-from htools.moves.routes import MoveKind
+from htools.moves.routes import NEW, MoveKind, stops
 from htools.moves.single import best_move, mover_for
 from htools.plans.clearing import Want, clearings
 from htools.plans.lawful import LawfulMove, is_free_to_move, is_on_down_node, kinds_open_to, lawful_moves, taking
 from htools.plans.plan import Undone
 from htools.plans.repair import EFFORT, MIGRATIONS, MOST_CLEARED, MOST_TARGETS
-from htools.plans.search import Draft, Watch, harmless
+from htools.plans.search import Draft, Watch, harmless, with_move
 
 # The longer drafts in which an instance has moved, best first.
 Way: TypeAlias = Callable[[Draft, Instance], Iterable[Draft]]
@@ -45,6 +46,8 @@ class Evacuation(Struct, frozen=True):
     leaving: tuple[str, ...]
     # Mirrors and stopped instances stay.
     migrate_only: bool = False
+    # The groups that take in what cannot stay in its own.
+    to_groups: tuple[Group, ...] = ()
     # The instances are to come back, so nothing is forced, and a move that cannot be undone comes last.
     temporary: bool = False
     # Not worth moving a bystander for, nor copying the disks of an instance that could migrate if it were alone.
@@ -108,13 +111,16 @@ def why_left(evacuation: Evacuation, draft: Draft, instance: Instance) -> Undone
     on_its_primary = instance.nodes[0] in evacuation.nodes
     if (on_its_primary and why_pinned(state.cluster, instance)) or not is_free_to_move(draft, instance):
         return Undone("fixed", group=group, stuck=Stuck(instance, "immovable"))
-    mover = mover_for(state, instance, _closed(evacuation, draft).options)
+    closed = _closed(evacuation, draft)
+    mover = mover_for(state, instance, closed.options)
     targets = [name for name in targets_for(evacuation.nodes, state, instance) if name not in instance.nodes]
     kinds: tuple[MoveKind, ...] = ("m",)
     if instance.template == "drbd":
         kinds = ("f", "rf") if on_its_primary else ("r",)
-    refusals = (best_move(mover, group, targets, (kind,)).swap().value_or(None) for kind in kinds)
-    stuck = next(filter(None, refusals), None)
+    outcomes = [best_move(mover, group, targets, (kind,)) for kind in kinds]
+    if _other_groups(evacuation, closed, instance):
+        outcomes = [_change_of_group(evacuation, closed, instance)]
+    stuck = next(filter(None, (outcome.swap().value_or(None) for outcome in outcomes)), None)
     return Undone("stuck" if stuck else "side-effects", group=group, stuck=stuck or Stuck(instance, "nodes"))
 
 
@@ -162,7 +168,8 @@ def _attempt(evacuation: Evacuation, preference: Preference, start: Draft, watch
     draft = passed(by("r"), mirrors())
     copy_after_room = partial(_after_making_room, "secondary", draft.bounds.kinds, by("r"))
     draft = passed(copy_after_room, movable(mirrors()), MAX_FAILURES)
-    return passed(by("r", forced=True), urgent(mirrors()))
+    draft = passed(by("r", forced=True), urgent(mirrors()))
+    return passed(partial(_into_another_group, evacuation), remaining(evacuation, draft))
 
 
 def _in_turn(draft: Draft, way: Way, instances: Iterable[Instance], max_failures: int | None = None) -> Iterator[Draft]:
@@ -234,3 +241,29 @@ def _after_making_room(
     tries = (found for count in range(MOST_CLEARED) for found in clearings(bounded, wants, count + 1, frozenset()))
     for _, cleared in filter(None, islice(tries, EFFORT)):
         yield from way(replace(cleared, bounds=draft.bounds), instance)
+
+
+def _other_groups(evacuation: Evacuation, draft: Draft, instance: Instance) -> list[Group]:
+    """Those that it may change to. That takes a new primary, and for DRBD disks that can be copied."""
+    if not evacuation.to_groups or {"m", "rf"}.isdisjoint(kinds_open_to(draft, instance)):
+        return []
+    return [group for group in evacuation.to_groups if group.name != home_group(draft.state.cluster, instance)]
+
+
+def _change_of_group(evacuation: Evacuation, draft: Draft, instance: Instance) -> Result[Move, Stuck]:
+    return move_to_best_group(_other_groups(evacuation, draft, instance), draft.options, draft.state, instance)
+
+
+def _into_another_group(evacuation: Evacuation, draft: Draft, instance: Instance) -> Iterator[Draft]:
+    """A way. Its route is longer than any kind of move, so each step is a move, and the last has the warnings."""
+    if not _other_groups(evacuation, draft, instance):
+        return
+    if not (whole := _change_of_group(evacuation, draft, instance).value_or(None)):
+        return
+    for number, step in enumerate(whole.steps, 1):
+        now = draft.state.cluster.instances[instance.name]
+        kind: MoveKind = "r" if step.action == "replace-secondary" else "m" if step.node else "f"
+        move = Move(now, whole.group, stops(kind, now.nodes, iter([step.node or NEW]))[-1], (step,))
+        last = replace(whole, instance=now, steps=(step,))
+        draft = with_move(draft, last if number == len(whole.steps) else move, kind, "leave")
+    yield draft

@@ -78,6 +78,7 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
         flag(
             "--migrate-only", action="store_true", help="move only what runs there; mirrors and stopped instances stay"
         )
+        flag("--to-group", action="append", default=[], metavar="NAME", help="a group for what cannot stay in its own")
         flag("--script", action="store_true", help="print a shell script (the default)")
         flag("--table", action="store_true", help="print a table in place of the script")
         flag("--html", type=Path, metavar="FILE", help="also write one self-contained page")

@@ -14,6 +14,7 @@ from htools.cli.shell import check_page_path, fail, misused, or_fail
 from htools.formats.capacity.figures import connected, resources_known
 from htools.formats.capacity.words import read_weighted_size
 from htools.formats.iallocator.reply import reply_to
+from htools.formats.plans.asking import bounds_from
 from htools.formats.plans.text import plan_text
 from htools.formats.reasons import warnings_of
 from htools.formats.reservations.clearance import as_plan_report, clearance_report, clearance_script, stuck_lines
@@ -102,8 +103,9 @@ def vacate(call: Invocation) -> None:
     allocator = allocator_with(
         call.args, call.cluster, reservation_hooks(replace(reserved, planned_for=hold.window.start))
     )
+    to_groups = or_fail(bounds_from(call.cluster, call.args.to_group, (), None, None)).groups or ()
     with watching() as watch:
-        clearance = plan_vacating(allocator, reserved, hold, call.args.migrate_only, watch)
+        clearance = plan_vacating(allocator, reserved, hold, call.args.migrate_only, to_groups, watch)
     report = clearance_report(clearance, call.zone)
     general = as_plan_report(allocator, clearance, report) if call.args.table or call.args.html else None
     if general:

@@ -11,6 +11,8 @@ from htools.formats.plans.report import PlanReport, UndoneReport, plan_report
 from htools.formats.reservations.hostlist import compress
 from htools.formats.script import MOVE_FUNCTIONS, comment, guarded_lines, script_lines, warnings_about
 from htools.formats.steps import Operation, command_line, operations
+from htools.model.cluster import Cluster, home_group
+from htools.model.outcomes import Move
 from htools.model.values import replace
 from htools.planning.answer import Allocator
 from htools.planning.reservations.vacate import Clearance
@@ -37,14 +39,31 @@ class ClearanceReport(Struct, frozen=True):
     allowed: tuple[str, ...]
 
 
+def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
+    """Only a live cluster says which networks an existing instance uses."""
+    source, target = cluster.groups[home_group(cluster, move.instance)], cluster.groups[move.group]
+    if source != target and cluster.networks is None:
+        lacking = [network for network in source.networks if network not in target.networks]
+        lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""
+        yield (
+            f"{move.instance.name} changes to group {target.name}{lacks}; a file need not name an instance's networks, "
+            "so check its NICs, or plan with -L"
+        )
+
+
 def _warnings(clearance: Clearance) -> Iterator[str]:
     cluster = clearance.plan.after.cluster
     for move in (each.move for each in clearance.plan.moves):
         yield from warnings_about(cluster, move)
+        yield from _network_warnings(cluster, move)
         if not move.instance.auto_balance:
-            yield f"{move.instance.name} moves although its auto_balance is off, since its node is offline"
+            yield f"{move.instance.name} moves although its auto_balance is off, since one of its nodes is offline"
         if clearance.migrate_only and any(step.action == "replace-secondary" for step in move.steps):
             yield f"{move.instance.name} cannot migrate to its secondary, so its disks are copied, which takes longer"
+    if len(cluster.groups) > 1 and any(
+        undone.stuck and undone.stuck.cause in ("nodes", "limits") for undone in clearance.plan.undone
+    ):
+        yield "an instance leaves its node group only for one that --to-group names"
     if clearance.members:
         yield f"the reservation's own instances stay on its nodes: {listing(clearance.members)}"
     for loss in clearance.losses:

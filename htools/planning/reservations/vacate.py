@@ -1,5 +1,6 @@
 """Clearing outsiders off a reservation's nodes: which moves, in which order, and what has to stay."""
 
+from collections.abc import Container
 
 from msgspec import Struct
 
@@ -16,6 +17,7 @@ from htools.plans.plan import Bounds, MovePlan
 from htools.plans.search import Draft, Watch, finished, first_draft
 from htools.reservations.access import is_member
 from htools.reservations.records import Hold
+from htools.search import groups_with_nodes
 from htools.violations import fatal_failures
 
 
@@ -35,7 +37,12 @@ class Clearance(Struct, frozen=True):
 
 
 def vacate(
-    allocator: Allocator, reserved: Reserved, hold: Hold, migrate_only: bool = False, watch: Watch = iter
+    allocator: Allocator,
+    reserved: Reserved,
+    hold: Hold,
+    migrate_only: bool = False,
+    to_groups: Container[str] = (),
+    watch: Watch = iter,
 ) -> Clearance:
     held, state = frozenset(hold.reservation.nodes).intersection(allocator.state.cluster.nodes), allocator.state
     cluster, wanted_at = state.cluster, max(reserved.now, hold.window.start)
@@ -44,7 +51,9 @@ def vacate(
     members = {vm.name for vm in occupants if is_member(reserved.site, hold.reservation, reserved.job(vm))}
     leaving = least_choice_first(instance for instance in occupants if instance.name not in members)
     allowed = tuple(sorted({instance.name for instance in present}.difference(leaving)))
-    evacuation, first = Evacuation(held, leaving, migrate_only), first_draft(state, allocator.options, Bounds())
+    elsewhere = tuple(group for group in groups_with_nodes(state) if group.name in to_groups)
+    evacuation = Evacuation(held, leaving, migrate_only, elsewhere)
+    first = first_draft(state, allocator.options, Bounds())
     last = evacuate(evacuation, first, watch)
     stuck = [why_left(evacuation, last, instance) for instance in remaining(evacuation, last)]
     plan = finished(first, last, stuck, success=not stuck)
