@@ -116,7 +116,7 @@ def why_left(evacuation: Evacuation, draft: Draft, instance: Instance) -> Undone
     targets = [name for name in targets_for(evacuation.nodes, state, instance) if name not in instance.nodes]
     kinds: tuple[MoveKind, ...] = ("m",)
     if instance.template == "drbd":
-        kinds = ("f", "rf") if on_its_primary else ("r",)
+        kinds = ("r",) if not on_its_primary else ("rf",) if instance.nodes[1] in evacuation.nodes else ("f", "rf")
     outcomes = [best_move(mover, group, targets, (kind,)) for kind in kinds]
     if _other_groups(evacuation, closed, instance):
         outcomes = [_change_of_group(evacuation, closed, instance)]

@@ -84,8 +84,7 @@ def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, 
 
 def minority_of(cluster: Cluster) -> int:
     """The most nodes that can go down while more than half answer, which the master's daemons need to start."""
-    dead = sum(node.dead for node in cluster.nodes.itervalues())
-    return max(1, (len(cluster.nodes) - 1) // 2 - dead)
+    return (len(cluster.nodes) - 1) // 2 - sum(node.dead for node in cluster.nodes.itervalues())
 
 
 def _why_alone(draft: Draft, instance: Instance) -> Undone:
@@ -127,7 +126,7 @@ def _sketched(rolling: Rolling, progress: Progress, pending: Sequence[str]) -> P
     is_master = {name: state.cluster.nodes[name].master for name in rolling.nodes if name in wanted}
     if not (nodes := sorted(is_master, key=is_master.__getitem__)):
         return replace(progress, sketch=())
-    most_nodes = rolling.most_nodes or minority_of(state.cluster)
+    most_nodes = rolling.most_nodes or max(1, minority_of(state.cluster))
     waves = waves_for(crowding_of(state, progress.draft.options, nodes, progress.staying, most_nodes), nodes)
     return replace(progress, sketch=sorted(waves, key=lambda wave: (is_master[wave[-1]], -len(wave), wave)))
 

@@ -10,13 +10,14 @@ import htools
 from htools.kernel.state import move_instance
 from htools.model.cluster import in_order
 from htools.model.options import Options
-from htools.model.status import may_run
+from htools.model.status import may_run, may_run_on
 from htools.model.values import replace
 from htools.moves.routes import stops
 from htools.planning.answer import allocator_for
 from htools.planning.check import findings_in
 from htools.plans.plan import Bounds
 from htools.plans.roll import Rolling, plan_roll
+from htools.plans.roll_waves import replica_sets
 from tests.clusters import cluster, node, vm
 from tests.commands import run
 from tests.rules.tagging import TagDice
@@ -65,19 +66,41 @@ def test_every_wave_is_safe_and_every_command_lawful(seed, stop):
         running = {each.name for each in instances if may_run(each) and each.nodes[0] in wave.nodes}
         assert running == {each.name for each in wave.stopped} <= (stuck if stop else set())
         assert not any(len(set(each.nodes) & set(wave.nodes)) > 1 for each in instances)
+        assert len(wave.nodes) == 1 or 2 * len(wave.nodes) < len(state.cluster.nodes)
+        assert all(len(replicas) == 1 for replicas in replica_sets(state, wave.stopped))
         state = replayed(allocator, state, wave.back, ())
     assert state.cluster.instances == planned.plan.after.cluster.instances
     assert sorted([*planned.left_out, *(name for wave in planned.waves for name in wave.nodes)]) == sorted(names)
-    assert set(planned.left_out) == {state.cluster.instances[name].nodes[0] for name in stuck if not stop}
+    hosts = {host for name in stuck for host in may_run_on(state.cluster, state.cluster.instances[name])} & set(names)
+    assert set(planned.left_out) <= hosts and (stop or set(planned.left_out) == hosts)
 
 
 def test_a_ring_of_mirrors_takes_two_waves_with_the_master_last_and_all_come_home():
     ring = [vm(f"v{at}", on=[f"n{at}", f"n{(at + 1) % 8}"]) for at in range(8)]
     place = cluster(nodes(8), ring)
-    rolled = htools.roll(place)
+    rolled = htools.roll(place, max_wave=4)
     assert waves(rolled) == [{"n1", "n3", "n5", "n7"}, {"n0", "n2", "n4", "n6"}] and rolled.waves[1].nodes[-1] == "n0"
-    assert rolled.cluster.instances == place.instances and rolled.warnings == ()
-    assert max(map(len, waves(htools.roll(place, max_wave=3)))) == 3
+    assert rolled.cluster.instances == place.instances
+
+
+@pytest.mark.parametrize(("count", "dead", "largest"), [(2, 0, 1), (4, 0, 1), (6, 0, 2), (7, 0, 3), (7, 1, 2)])
+def test_by_default_more_than_half_of_the_nodes_stay_up(count, dead, largest):
+    hosts = [*nodes(count - dead), *(node(f"dead{at}", offline=True) for at in range(dead))]
+    rolled = htools.roll(cluster(hosts))
+    assert max(map(len, waves(rolled))) == largest and "half" not in " ".join(rolled.warnings)
+
+
+def test_a_wave_that_leaves_no_majority_is_warned_of():
+    assert "at most half" in htools.roll(cluster(nodes(4)), max_wave=2).warnings[0]
+    assert "at most half" in htools.roll(cluster([*nodes(2), node("dead", offline=True)])).warnings[0]
+
+
+def test_groups_roll_side_by_side():
+    hosts = [node(f"{group}{at}", group=group, master=(group, at) == ("a", 0)) for group in "ab" for at in range(3)]
+    ring = [vm(f"v{group}{at}", on=[f"{group}{at}", f"{group}{(at + 1) % 3}"]) for group in "ab" for at in range(3)]
+    rolled = htools.roll(cluster(hosts, ring))
+    assert [sorted(name[0] for name in wave.nodes) for wave in rolled.waves] == [["a", "b"]] * 3
+    assert rolled.waves[-1].nodes[-1] == "a0"
 
 
 def test_a_stopped_instance_keeps_its_nodes_apart_and_stays():
@@ -88,7 +111,7 @@ def test_a_stopped_instance_keeps_its_nodes_apart_and_stays():
 def test_two_nodes_share_a_wave_only_if_their_secondary_holds_both():
     def wave_count(memory_gib):
         pair = [vm(f"v{at}", memory_gib, on=[f"n{at}", "n2"]) for at in (0, 1)]
-        rolled = htools.roll(cluster(nodes(3), pair))
+        rolled = htools.roll(cluster(nodes(3), pair), max_wave=2)
         assert not any("replace-disks" in line for wave in rolled.waves for line in wave.before)
         return len(rolled.waves)
 
@@ -97,7 +120,8 @@ def test_two_nodes_share_a_wave_only_if_their_secondary_holds_both():
 
 def test_a_wave_shrinks_when_its_room_is_in_the_wrong_places():
     sizes = [35, 35, 33, 2, 2, 2]
-    rolled = htools.roll(cluster(nodes(6), [shared(f"v{at}", size, f"n{at}") for at, size in enumerate(sizes)]))
+    place = cluster(nodes(6), [shared(f"v{at}", size, f"n{at}") for at, size in enumerate(sizes)])
+    rolled = htools.roll(place, max_wave=6)
     assert rolled.success and len(rolled.waves) == 2
 
 
@@ -121,10 +145,35 @@ def test_disks_are_copied_only_when_a_rule_closes_the_secondary():
     )
 
 
-def test_exclusion_tags_yield_with_a_warning():
+def test_exclusion_tags_hold_at_the_cost_of_a_wave_or_a_node():
     twins = [shared(f"dns{at}", 4, f"n{at}", tags=("service:dns",)) for at in (0, 1)]
-    rolled = htools.roll(cluster(nodes(2), twins, tags=["htools:iextags:service"]))
-    assert rolled.success and "share n0 despite the exclusion tag service:dns" in rolled.warnings[0]
+    roomy, tight = (cluster(nodes(count), twins, tags=["htools:iextags:service"]) for count in (3, 2))
+    assert waves(htools.roll(roomy, nodes=["n0", "n1"], max_wave=2)) == [{"n1"}, {"n0"}]
+    rolled = htools.roll(tight)
+    assert rolled.left_out == ("n0", "n1") and "exclusion tag service:dns" in rolled.stuck["dns0"]
+
+
+@pytest.mark.parametrize("tag", ["service:etcd", "htools:clone:etcd"])
+def test_no_two_replicas_are_stopped_at_once(tag):
+    def rolled(*hosts):
+        replicas = [vm(f"etcd{at}", template="plain", on=[host], tags=(tag,)) for at, host in enumerate(hosts)]
+        return htools.roll(cluster(nodes(7), replicas, tags=["htools:iextags:service"]), stop_unmovable=True)
+
+    assert sorted(wave.stopped for wave in rolled("n1", "n2", "n3").waves) == [("etcd0",), ("etcd1",), ("etcd2",)]
+    assert rolled("n1", "n1", "n3").left_out == ("n1",)
+
+
+@pytest.mark.parametrize(("status", "left_out"), [("ERROR_wrongnode", ("n1", "n2")), ("ERROR_nodedown", ("n1",))])
+def test_no_node_goes_down_on_which_an_instance_may_be_running(status, left_out):
+    rolled = htools.roll(cluster(nodes(4), [vm("shop", on=["n1", "n2"], status=status)]), stop_unmovable=True)
+    assert rolled.left_out == left_out and "shop may be running there" in rolled.warnings[0]
+    assert not any(wave.before for wave in rolled.waves)
+
+
+def test_an_instance_does_not_return_to_a_node_that_lacks_its_gpus():
+    hosts = [node("n0", master=True), node("n1", tags=("htools:has:gpu:2",))]
+    rolled = htools.roll(cluster(hosts, [shared("train", 4, "n0", tags=("htools:uses:gpu:1",))]), nodes=["n0"])
+    assert rolled.cluster.instances["train"].nodes == ("n1",) and "train stays on n1" in rolled.warnings[0]
 
 
 @pytest.mark.parametrize(

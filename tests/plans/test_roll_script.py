@@ -1,4 +1,4 @@
-"""A roll's script, run by a shell against stand-ins that print what Ganeti's commands print."""
+"""The scripts of `roll` and `vacate`, run by a shell against stand-ins that print what Ganeti's commands print."""
 
 import os
 import re
@@ -7,19 +7,26 @@ import subprocess
 import pytest
 
 import htools
+from htools.formats.reservations.clearance import clearance_report, clearance_script
 from tests.clusters import cluster, node, vm
+from tests.reservations.test_allocation import clearance
 
 GOOD = "/dev/drbd0 (147:0) in sync, status ok"
+# The cluster is in files: `nodes` has the one instance's primary and secondary, and `others` any further rows.
 STAND_IN = """#!/bin/sh
 echo "${0##*/} $*" >>calls
 case "${0##*/} $*" in
     "gnt-instance info"*) cat info ;;
-    "gnt-instance list"*always_failover) cat always_failover ;;
-    "gnt-instance list"*) cat running ;;
-    "gnt-node list"*) cat bootids ;;
-    hook*) [ ! -f after_hook ] || sh after_hook ;;
+    "gnt-instance list"*name,be/always_failover*) echo "db $(cat always_failover)" ;;
+    "gnt-instance list"*status,be/always_failover*) echo "running:$(cat always_failover):$(cat nodes)" ;;
+    "gnt-instance list"*) echo "running:$(cat nodes):db"; cat others ;;
+    "gnt-instance migrate"*) IFS=: read -r primary secondary <nodes; echo "$secondary:$primary" >nodes ;;
+    "gnt-node list"*) for node; do :; done; echo "$node $(cat boot_id)" ;;
+    "gnt-cluster verify") cat verify ;;
+    hook*) echo "boot-$2" >boot_id; [ ! -f after_hook ] || sh after_hook ;;
 esac
 """
+PLACE = cluster([node("n0", master=True), node("n1")], [vm("$(db)", on=["n1", "n0"])])
 
 
 def info(secondary):
@@ -29,9 +36,9 @@ def info(secondary):
 
 @pytest.fixture
 def master(tmp_path):
-    place = cluster([node("n0", master=True), node("n1")], [vm("$(db)", on=["n1", "n0"])])
-    files = {"roll.sh": htools.roll(place).script(), "info": info(GOOD), "bootids": "dd87966d\n", "calls": ""}
-    for name, text in (files | {"running": "n1 other N\n", "always_failover": "$(db) N\nother Y\n"}).items():
+    files = {"roll.sh": htools.roll(PLACE).script(), "info": info(GOOD), "boot_id": "first", "nodes": "n1:n0\n"}
+    files |= {"others": "ADMIN_down:n1::idle\n", "always_failover": "N", "calls": "", "verify": ""}
+    for name, text in files.items():
         (tmp_path / name).write_text(text)
     for name in ("gnt-instance", "gnt-node", "gnt-cluster", "hook"):
         (tmp_path / name).write_text(STAND_IN)
@@ -39,10 +46,10 @@ def master(tmp_path):
     return tmp_path
 
 
-def roll(master, *words):
+def roll(master, *words, script="roll.sh"):
     """Its result, and the commands that changed something."""
     environment = os.environ | {"PATH": f"{master}:{os.environ['PATH']}", "ROLL_PATIENCE": "0"}
-    done = subprocess.run(["sh", "roll.sh", *words], cwd=master, env=environment, capture_output=True, text=True)
+    done = subprocess.run(["sh", script, *words], cwd=master, env=environment, capture_output=True, text=True)
     return done, [line for line in (master / "calls").read_text().splitlines() if not re.search(" (list|info) ", line)]
 
 
@@ -61,27 +68,31 @@ def test_it_calls_the_command_for_each_wave_and_says_what_to_do_for_the_master(m
         ("info", info(None), 3),
         ("info", info("/dev/drbd0 (147:0) *RECOVERING* 12.50%, ETA 30s, status *DEGRADED*"), 3),
         ("info", info("/dev/drbd0 (147:0) in sync, status *DEGRADED*"), 3),
-        ("bootids", "(nodata)\n", 2),
+        ("boot_id", "(nodata)", 2),
+        ("boot_id", "(unavail)", 2),
+        ("boot_id", "first", 2),
     ],
 )
 def test_it_stops_until_the_nodes_are_back_and_in_sync_and_then_goes_on(master, name, text, calls_made):
-    good = (master / name).read_text()
+    good = info(GOOD) if name == "info" else "second"
     (master / "bad").write_text(text)
     (master / "after_hook").write_text(f"mv bad {name}; rm after_hook")
     done, calls = roll(master, "hook", "-v")
     assert (done.returncode, calls) == (1, WHOLE[:calls_made])
     (master / name).write_text(good)
     done, calls = roll(master, *re.findall(r"--from \d+", done.stderr)[-1].split(), "hook", "-v")
-    assert (done.returncode, calls) == (0, WHOLE)
+    # Going on from the wait for sync activates the mirrors again.
+    assert (done.returncode, calls) == (0, WHOLE[:calls_made] + WHOLE[2:])
 
 
 @pytest.mark.parametrize(
     ("name", "text", "calls_made"),
     [
-        ("running", "n1 newcomer Y\n", 1),
-        ("running", "n1 newcomer (nodata)\n", 1),
-        ("info", info(None), 1),
-        ("always_failover", "$(db) Y\n", 0),
+        ("others", "running:n1::newcomer\n", 1),
+        ("others", "ERROR_nodedown:n1::newcomer\n", 1),
+        ("others", "ERROR_wrongnode:n0:n1:astray\n", 1),
+        ("info", info(None), 0),
+        ("always_failover", "Y", 0),
     ],
 )
 def test_it_calls_no_command_that_would_stop_an_instance(master, name, text, calls_made):
@@ -94,3 +105,29 @@ def test_it_calls_no_command_that_would_stop_an_instance(master, name, text, cal
 def test_bad_usage_moves_nothing(master, words):
     done, calls = roll(master, *words)
     assert (done.returncode, calls) == (2, [])
+
+
+def vacate(master):
+    report = clearance_report(clearance(PLACE, "Nodes=n1", migrate_only=True), "UTC")
+    (master / "vacate.sh").write_text(clearance_script(report))
+    return roll(master, script="vacate.sh")
+
+
+def test_a_second_run_of_vacate_moves_nothing_back(master):
+    assert [(done.returncode, calls) for done, calls in (vacate(master), vacate(master))] == [(0, [OUT])] * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "verified", "status"),
+    [
+        ("running:n1::late", "", 1),
+        ("running:n11::late", "", 0),
+        ("ERROR_down:n0::late", "", 0),
+        ("ERROR_down:n0::late", "  - ERROR: instance late: instance should not run on node n1", 1),
+    ],
+)
+def test_vacate_fails_if_its_node_is_not_clear_at_the_end(master, row, verified, status):
+    (master / "others").write_text(f"{row}\n")
+    (master / "verify").write_text(f"{verified}\n")
+    done, _ = vacate(master)
+    assert done.returncode == status and ("late" in done.stderr) == bool(status)

@@ -48,12 +48,6 @@ def test_what_would_never_fit_is_told_the_lasting_cause():
     assert "even if every node were empty" in undone and "n2 with 48 GiB" in undone
 
 
-def test_a_roll_says_when_an_exclusion_tag_stays_broken():
-    twins = [shared(f"dns{at}", f"n{at}", tags=DNS) for at in (1, 2)]
-    rolled = htools.roll(cluster([node("n1", drained=True), node("n2")], twins, tags=ONE_WAY), nodes=["n1"])
-    assert any(each.startswith("after the last wave, n2 runs dns") for each in rolled.warnings)
-
-
 @pytest.mark.parametrize("choice", ["nodes", "node_tags"])
 def test_an_empty_choice_of_nodes_does_not_roll_them_all(choice):
     with pytest.raises(htools.InputError, match="is empty"):

@@ -203,11 +203,11 @@ def test_check_finds_what_was_placed_behind_the_allocators_back():
     assert found(at("04-01"))[0].reason == "member has over-run reservation team"
 
 
-def clearance(place, words, migrate_only=False):
+def clearance(place, words, migrate_only=False, to_groups=()):
     reserved = reserved_on(place, [f"{TEAM} {words}"], NOW)
     team = reserved.book.reservations["team"]
     allocator = allocator_for(place, Options(), reservation_hooks(reserved))
-    return vacate(allocator, reserved, Hold(team, team.schedule.window), migrate_only)
+    return vacate(allocator, reserved, Hold(team, team.schedule.window), migrate_only, to_groups)
 
 
 def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_time():
@@ -257,19 +257,31 @@ def test_vacate_clears_a_node_for_an_instance_that_fits_nowhere():
     ]
 
 
-def test_vacate_moves_an_instance_whose_auto_balance_is_off_and_says_so():
-    commands, warnings = commands_to_vacate([vm("db", on=["n1", "n2"], auto_balance=False)])
-    assert (
-        commands == ["migrate -f --no-runtime-changes -n n2 db", "replace-disks -n n3 db"]
-        and "auto_balance" in warnings
-    )
+@pytest.mark.parametrize("pin", [{"auto_balance": False}, {"always_failover": True}])
+def test_vacate_moves_a_pinned_instance_only_off_a_dead_node(pin):
+    def report(host, status):
+        place = cluster([host, *NODES[1:]], [vm("db", template="rbd", on=["n1"], status=status, **pin)])
+        return clearance_report(clearance(place, "Nodes=n1"), "UTC")
+
+    healthy = report(node("n1"), "running")
+    assert not healthy.clear and not healthy.commands and next(iter(pin)) in healthy.stuck["db"]
+    assert report(node("n1", offline=True), "ERROR_nodeoffline").clear
 
 
-def test_vacate_leaves_the_group_if_it_must():
-    place = with_guest("rbd", ["n1"], nodes=[node("n1"), node("n2", group="b"), node("n3", group="b")])
-    assert [each.move.group for each in clearance(place, "Nodes=n1").plan.moves] == ["b"]
-    assert "networks" in clearance_report(clearance(place, "Nodes=n1"), "UTC").warnings[0]
-    assert clearance_report(clearance(replace(place, networks=()), "Nodes=n1"), "UTC").warnings == ()
+def test_vacate_calls_no_node_clear_on_which_an_instance_may_be_running():
+    place = cluster(NODES, [vm("shop", on=["n2", "n1"], status="ERROR_wrongnode")])
+    report = clearance_report(clearance(place, "Nodes=n1", migrate_only=True), "UTC")
+    assert (report.clear, report.commands, list(report.stuck)) == (False, (), ["shop"])
+
+
+@pytest.mark.parametrize(("template", "hosts"), [("rbd", ["n1"]), ("drbd", ["n1", "n4"])])
+def test_vacate_leaves_the_group_only_for_one_that_is_named(template, hosts):
+    nodes = [*map(node, hosts), node("n2", group="b"), node("n3", group="b")]
+    place = with_guest(template, hosts, nodes=nodes)
+    kept, let_go = (clearance_report(clearance(place, "Nodes=n1", to_groups=to), "UTC") for to in ((), ("b",)))
+    assert not kept.clear and "--to-group" in " ".join(kept.warnings)
+    assert let_go.clear and set(let_go.moves["guest"]) <= {"n2", "n3"} and "networks" in let_go.warnings[0]
+    assert clearance_report(clearance(replace(place, networks=()), "Nodes=n1", to_groups=("b",)), "UTC").warnings == ()
 
 
 def test_vacate_announces_a_failover_off_a_node_that_may_only_be_drained():

@@ -146,7 +146,8 @@ def _outages(roll: RollPlan) -> Iterator[str]:
             way_out = "--stop-unmovable has the plan shut down what cannot, but never two replicas at once"
             yield f"{node} is in no wave, since {names} cannot move; {way_out}"
     for number, wave in enumerate(roll.waves, 1):
-        if len(wave.nodes) > minority_of(cluster):
+        # Of two nodes, no choice of waves could keep a majority.
+        if len(wave.nodes) > minority_of(cluster) and len(cluster.nodes) > 2:
             yield f"wave {number} leaves at most half of the nodes up, and the master's daemons cannot start meanwhile"
         yield from (f"{each.name} cannot move, and is shut down during wave {number}" for each in wave.stopped)
 

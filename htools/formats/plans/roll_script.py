@@ -48,7 +48,7 @@ read_boot_ids() {
 note_boot_ids() { patiently read_boot_ids "$@" && printf '%s\n' "$ids" >"$0.boot-ids"; }
 rebooted() {
     read_boot_ids "$@" && printf '%s\n' "$old_ids" "$ids" | awk '
-        $1 in old { if ($2 != old[$1] || $2 == "(unavail)") changed++; next }
+        $1 in old { if (old[$1] == "(unavail)" || ($2 != old[$1] && $2 != "(unavail)")) changed++; next }
         { old[$1] = $2 }
         END { exit changed != wanted }' wanted=$#
 }
