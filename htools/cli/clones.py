@@ -93,6 +93,7 @@ def _warn(warnings: Iterable[str]) -> None:
 def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     # For start-up time: these bring in numpy, which a CIB does not need.
     from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_from
+    from htools.cli.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
     from htools.formats.services.reader import MAX_SPEC_MIB, read_services
     from htools.formats.services.report import services_json, services_text, services_warnings, services_wording
     from htools.planning.services.plan import plan_services
@@ -102,6 +103,10 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     if args.file == args.cluster == "-":
         parser.error("only one of FILE and CLUSTER can be stdin")
     services = or_fail(read_services(read_input(args.file, MAX_SPEC_MIB)))
+    # The allocator's laxer limits must not weaken a plan, but the nodes that it is kept off stay closed.
+    args = with_master_flags(
+        parser, argv, args, or_fail(master_flags(args, (*CLUSTER_FLAGS, "restrict_allocation_to")))
+    )
     allocator = allocator_from(args, cluster_from(args))
     planned = or_fail(plan_services(allocator, services))
     warnings = tuple(services_warnings(planned))

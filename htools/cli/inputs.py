@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from typing import TYPE_CHECKING
 
 from returns.curry import partial
 
@@ -21,6 +22,9 @@ from htools.planning.admission import allocations_in, with_known_names
 from htools.planning.answer import Allocator, allocator_for
 from htools.planning.hooks import NO_HOOKS, Hooks
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 
 def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
     """The flags of every command that places instances, or judges where they are."""
@@ -29,7 +33,7 @@ def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_reservation_flags(parser: argparse.ArgumentParser) -> None:
-    described = f"the reservation database (default: {DEFAULT_RESERVATIONS}, if present)"
+    described = f"the reservation database (default: with -L the allocator's, or {DEFAULT_RESERVATIONS} if present)"
     parser.add_argument("--reservations", type=as_path, metavar="DB", help=described)
     add_now_flag(parser)
 
@@ -122,6 +126,16 @@ def ignores_reservations(args: argparse.Namespace) -> bool:
     return ignores
 
 
+def named_database(args: argparse.Namespace) -> "Path | None":
+    """The database that `--reservations` names: on this command line, or else with -L for the master's allocator."""
+    named: Path | None = args.reservations
+    if named is not None or getattr(args, "luxi", None) is None:
+        return named
+    from htools.cli.master_flags import master_database  # for start-up: the master's requests need no socket
+
+    return master_database(args.luxi)
+
+
 def load_request(args: argparse.Namespace) -> tuple[Cluster, Request]:
     """What `add_request_arguments` asked for."""
     return request_from(args, request_bytes(args))
@@ -150,7 +164,7 @@ def request_from(
 
 def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request | None = None) -> Allocator:
     """What `add_allocator_flags` asked for. Give the request if there is one: it may be an emergency."""
-    if ignores_reservations(args) or (args.reservations is None and not _may_meet_reservations(cluster, request)):
+    if ignores_reservations(args) or (named_database(args) is None and not _may_meet_reservations(cluster, request)):
         return allocator_with(args, cluster, NO_HOOKS, request)
     from htools.cli.reserved import load_hooks  # for start-up: most clusters have no reservations
 
@@ -159,7 +173,7 @@ def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request 
 
 def allocator_for_moves(args: argparse.Namespace, cluster: Cluster) -> Allocator:
     """For a command that admits no new instance, on which reservations bear only if there are some."""
-    if args.reservations is None and not _has_reservations(cluster):
+    if named_database(args) is None and not _has_reservations(cluster):
         return allocator_with(args, cluster, NO_HOOKS)
     return allocator_from(args, cluster)
 

@@ -50,11 +50,12 @@ def launcher_name(default_allocator: str) -> str:
     return default_allocator if default_allocator and installed_flags(default_allocator) is not None else DEFAULT_NAME
 
 
-def hail_arguments(words: Sequence[str]) -> Result[argparse.Namespace, BadInput]:
+def hail_arguments(words: Sequence[str], skip_unknown: bool = False) -> Result[argparse.Namespace, BadInput]:
     complaint = io.StringIO()
     try:
         with redirect_stderr(complaint), redirect_stdout(io.StringIO()):
-            return Success(hail_parser().parse_args(words))
+            parser = hail_parser()
+            return Success(parser.parse_known_args(words)[0] if skip_unknown else parser.parse_args(words))
     except SystemExit:
         return Failure(BadInput(complaint.getvalue().partition("error: ")[2].strip() or "it would print its help"))
 

@@ -4,18 +4,25 @@ import argparse
 import shlex
 import sys
 from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from returns.curry import partial
 from returns.result import Result, Success
 
 from htools.cli.attached import is_live
+from htools.cli.shell import or_fail
 from htools.model.values import BadInput
 from htools.model.words import printable
 
+if TYPE_CHECKING:
+    from htools.live.installation import AllocatorSettings
+
 # hail's flags, by their names in its arguments. The first ones say what the cluster has to give.
-CLUSTER_FLAGS = ("static_kvm_node_memory", "reservations", "now")
+CLUSTER_FLAGS = ("static_kvm_node_memory", "now")
 PLACEMENT_FLAGS = (*CLUSTER_FLAGS, "restrict_allocation_to", "no_capacity_checks", "ignore_soft_errors")
-ANSWER_FLAGS = (*PLACEMENT_FLAGS, "partial", "mond", "mond_xen", "ignore_dynu")
+ANSWER_FLAGS = (*PLACEMENT_FLAGS, "reservations", "partial", "mond", "mond_xen", "ignore_dynu")
 
 
 def master_flags(args: argparse.Namespace, wanted: Collection[str]) -> Result[dict[str, object], BadInput]:
@@ -23,8 +30,8 @@ def master_flags(args: argparse.Namespace, wanted: Collection[str]) -> Result[di
     if not is_live(args):
         return Success({})
     # For start-up: a cluster's file needs no socket.
-    from htools.cli.launcher import hail_arguments, installed_flags, launcher_name
-    from htools.live.installation import allocator_settings, as_flags, remote_allocator_settings
+    from htools.cli.launcher import hail_arguments
+    from htools.live.installation import allocator_settings, remote_allocator_settings
 
     # A path on the master means nothing on a workstation.
     names = [name for name in wanted if name != "reservations" or not (args.rapi or args.no_reservations)]
@@ -39,9 +46,28 @@ def master_flags(args: argparse.Namespace, wanted: Collection[str]) -> Result[di
         for settings in (
             remote_allocator_settings(args.rapi, args.rapi_ca) if args.rapi else allocator_settings(args.luxi)
         )
-        for launcher in Success(None if args.rapi else installed_flags(launcher_name(settings.default_iallocator)))
-        for flags in read([*(launcher or ()), *as_flags(settings.default_iallocator_params)])
+        for flags in read(_allocator_words(settings, on_master=not args.rapi))
     )
+
+
+def _allocator_words(settings: "AllocatorSettings", on_master: bool) -> list[str]:
+    from htools.cli.launcher import installed_flags, launcher_name
+    from htools.live.installation import as_flags
+
+    launcher = installed_flags(launcher_name(settings.default_iallocator)) if on_master else None
+    return [*(launcher or ()), *as_flags(settings.default_iallocator_params)]
+
+
+@cache
+def master_database(socket: str) -> Path | None:
+    """The reservation database that the master's allocator is told to read, if it is told one."""
+    from htools.cli.launcher import hail_arguments
+    from htools.live.installation import allocator_settings
+
+    words = _allocator_words(or_fail(allocator_settings(socket)), on_master=True)
+    # A mistake in another flag must not hide the reservations. The master runs its allocator in /.
+    named = hail_arguments(words, skip_unknown=True).map(lambda hail: hail.reservations).value_or(None)
+    return None if named is None else Path("/", named)
 
 
 def _refused(words: list[str], fault: BadInput) -> BadInput:
@@ -54,7 +80,7 @@ def with_master_flags(
     parser: argparse.ArgumentParser, argv: list[str], args: argparse.Namespace, flags: dict[str, object]
 ) -> argparse.Namespace:
     """Put the master's `flags` under those of the command line, and name on stderr the ones that count."""
-    merged = vars(parser.parse_args(argv, argparse.Namespace(**flags)))
+    merged = vars(parser.parse_known_args(argv, argparse.Namespace(**flags))[0])
     taken = {name: value for name, value in flags.items() if merged[name] == value}
     if taken:
         words = (f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}" for name, value in taken.items())

@@ -10,6 +10,7 @@ from returns.result import Failure, Result, Success
 from htools import store
 from htools.cli.attached import DEFAULT_RESERVATIONS
 from htools.cli.clock import read_time, reading_zone
+from htools.cli.inputs import named_database
 from htools.cli.shell import or_fail, print_warning
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
@@ -49,12 +50,24 @@ def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:
     return Failure(missing) if missing else store.read_book(path)
 
 
-def load_reserved(args: argparse.Namespace, cluster: Cluster, warn: bool = True) -> Result[Reserved, BadInput]:
-    """What `--reservations` and `--now` asked for."""
-    path, zone = args.reservations or Path(DEFAULT_RESERVATIONS), reading_zone()
-    now = read_time(args.now, zone)
+def mistyped(flag: str, named: Path | str | None) -> BadInput | None:
+    """The error for a path on the command line that names no file."""
+    if named is None or store.exists(Path(named)):
+        return None
+    return BadInput(f"there is no reservation database at {named}; correct {flag}, or leave it out")
+
+
+def load_reserved(args: argparse.Namespace, cluster: Cluster) -> Result[Reserved, BadInput]:
+    """What `--reservations` and `--now` asked for. A verdict or a plan must not rest on a mistyped path."""
+    fault = mistyped("--reservations", args.reservations)
+    return Failure(fault) if fault else _read_reserved(args, cluster, warn=True)
+
+
+def _read_reserved(args: argparse.Namespace, cluster: Cluster, warn: bool) -> Result[Reserved, BadInput]:
+    named, zone = named_database(args), reading_zone()
+    path, now = named or Path(DEFAULT_RESERVATIONS), read_time(args.now, zone)
     if warn and not missing_database(path, cluster):
-        warn_of_absence(args.reservations)
+        warn_of_absence(named)
     return read_book_of(path, cluster).map(lambda book: reserved_at(book, cluster, zone, now))
 
 
@@ -63,11 +76,15 @@ def _warning(*warnings: str) -> Hooks:
 
 
 def load_hooks(args: argparse.Namespace, cluster: Cluster, request: Request | None) -> Hooks:
-    """Reservations that cannot be read stop everything but a move off a node that is offline or drained."""
+    """Reservations that cannot be read stop everything but a move off a node that is offline or drained.
+
+    A request is answered even if the named database is absent, as it is until the first reservation is made.
+    """
+    if request is None:
+        return reservation_hooks(or_fail(load_reserved(args, cluster)))
     # An answer carries the warning only if it is a success, which one for a reservation's instance will not be.
-    untold = request is None or any(tag_values(RESERVATION_TAG, each.instance.tags) for each in allocations_in(request))
-    reserved = load_reserved(args, cluster, warn=untold)
-    if is_successful(reserved) or request is None or not moves_in_emergency(cluster, request):
-        hooks = reservation_hooks(or_fail(reserved), request)
-        return hooks if request is None else hooks + _warning(*absence_of(args.reservations))
+    untold = any(tag_values(RESERVATION_TAG, new.instance.tags) for new in allocations_in(request))
+    reserved = _read_reserved(args, cluster, warn=untold)
+    if is_successful(reserved) or not moves_in_emergency(cluster, request):
+        return reservation_hooks(or_fail(reserved), request) + _warning(*absence_of(named_database(args)))
     return _warning(f"this emergency move ignores reservations, because {reserved.failure().message}")

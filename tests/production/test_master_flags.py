@@ -53,3 +53,56 @@ def test_a_parameter_that_fails_every_request_is_an_error_but_hides_no_finding()
     assert (done.returncode, "--colour=red, which fails every request" in done.stderr) == (1, True)
     done = asked({"colour": "red"}, "check", "--format=nagios")
     assert (done.returncode, "fails every request" in done.stderr) == (0, True)
+
+
+def test_new_replicas_go_only_where_the_allocator_may_put_them(tmp_path):
+    spec = 'name = "db"\ncount = 1\ntemplate = "rbd"\nmemory-mib = 1024\nvcpus = 1\ndisks-mib = [1024]\nos = "x"'
+    (tmp_path / "spec.toml").write_text(f"[[service]]\n{spec}")
+    for only in "ab":
+        with master_with({"restrict-allocation-to": only}) as path:
+            assert f" -n {only} " in run("htools", "clones", tmp_path / "spec.toml", f"-L{path}").stdout
+
+
+RESERVE_B = ["reservation", "create", "--no-copy", "Name=ml", "StartTime=now", "Duration=60", "Users=ann", "Nodes=b"]
+
+
+def reserving_master(parameters, jobs, tags=(), tables=EMPTY):
+    def answer(asked):
+        if asked["method"] == "SubmitJob":
+            jobs.extend(*asked["args"])
+            return {"success": True, "result": 7}
+        if asked["method"] == "QueryClusterInfo":
+            return {"success": True, "result": INFO | {"tags": tags, "default_iallocator_params": parameters}}
+        return as_master(asked, tables)
+
+    return master(answer)
+
+
+@pytest.mark.parametrize("others", [{}, {"colour": "red"}])
+def test_live_commands_use_the_allocators_database(tmp_path, others):
+    outsider = TABLES["instance"][0]
+    with reserving_master(
+        {"reservations": f"{tmp_path}/db"} | others, [], tables=EMPTY | {"instance": [outsider]}
+    ) as path:
+        before = run("htools", "check", f"-L{path}")
+        assert (before.returncode, f"no reservation database at {tmp_path}/db" in before.stderr) == (0, True)
+        assert run("htools", *RESERVE_B, "Flags=IGNORE_JOBS", f"-L{path}").returncode == 0
+        findings = json.loads(run("htools", "check", f"-L{path}", "--json").stdout)["findings"]
+    assert (tmp_path / "db").exists() and [finding["kind"] for finding in findings] == ["outsiders"]
+
+
+@pytest.mark.parametrize(
+    ("state", "tags", "is_tagged", "said"),
+    [
+        ("db", [], True, "gets the tag"),
+        ("db", ["htools:reservations"], False, ""),
+        # With the tag, the allocator would refuse every request for want of its own database.
+        ("other", [], False, "does not heed"),
+    ],
+)
+def test_a_reservation_that_the_allocator_heeds_tags_the_cluster(tmp_path, state, tags, is_tagged, said):
+    jobs = []
+    with reserving_master({"reservations": f"{tmp_path}/db"}, jobs, tags) as path:
+        done = run("htools", *RESERVE_B, f"-L{path}", "--state", tmp_path / state)
+    assert (done.returncode, said in done.stderr) == (0, True)
+    assert jobs == [{"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": ["htools:reservations"]}] * is_tagged

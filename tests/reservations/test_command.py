@@ -154,9 +154,28 @@ def test_a_database_path_that_names_no_file_is_warned_of(admin):
     warning = f"no reservation database at {admin.state}"
     assert warning in json.loads(admin.hail(allocate(vm("new"))).stdout)["info"]
     assert warning in admin.hail(allocate(vm("new", tags=("htools:reservation:ml",)))).stderr
-    checked = run("htools", "check", admin.cluster_file, "--reservations", admin.state)
-    assert [done.stderr.count(warning) for done in (admin.call("show"), admin.call("tick"), checked)] == [1, 1, 1]
+    assert [done.stderr.count(warning) for done in (admin.call("show"), admin.call("tick"))] == [1, 1]
     assert not admin.state.exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("check", 1),
+        ("check --format nagios", 3),
+        ("repair", 1),
+        ("balance", 1),
+        ("roll", 1),
+        ("capacity --size memory=1g,disk=1g", 1),
+        ("make-room --size memory=1g,disk=1g", 1),
+        ("clones examples/services.toml --cluster", 1),
+        ("hbal -I", 1),
+    ],
+)
+def test_no_verdict_or_plan_rests_on_a_mistyped_database(command, status, tmp_path):
+    done = run("htools", *command.split(), "examples/racks.json", f"--reservations={tmp_path}/typo.db")
+    said = done.stdout + done.stderr
+    assert (done.returncode, "typo.db; correct --reservations" in said, "gnt-" in said) == (status, True, False)
 
 
 def test_a_name_that_no_tag_can_hold_is_warned_of(admin):

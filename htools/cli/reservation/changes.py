@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools import store
@@ -14,6 +15,8 @@ from htools.cli.shell import fail, misused, or_fail, read_input
 from htools.formats.reservations.reports import event_entry, event_text, reservation_entry
 from htools.formats.reservations.saved import parse_export
 from htools.formats.reservations.words import CREATE_KEYS, UPDATE_KEYS, with_window
+from htools.live.jobs import submit
+from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
 from htools.planning.reservations.site import impossible_tags
 from htools.reservations import changes, upkeep
@@ -45,6 +48,20 @@ def _transact(call: Invocation, decide: Callable[[Book], tuple[Change | None, Va
     return answer
 
 
+def _put_in_force(call: Invocation) -> None:
+    """Tag the live cluster, so that whoever lacks the database refuses to plan: a new master, --rapi, the library."""
+    if call.args.luxi is None:
+        return
+    if call.path.resolve() != call.allocator_path.resolve():
+        warn(f"the master's allocator reads {call.allocator_path}, so it does not heed the reservations in {call.path}")
+    elif RESERVATIONS_IN_USE_TAG not in call.cluster.tags:
+        tag = RESERVATIONS_IN_USE_TAG
+        if is_successful(submit(call.args.luxi, [{"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": [tag]}])):
+            warn(f"the cluster gets the tag {tag}, so that a missing database is an error", "Note")
+        else:
+            warn(f"the master did not take the job that tags the cluster; run `gnt-cluster add-tags {tag}`")
+
+
 def _change(call: Invocation, decide: Callable[[Book], Result[Change, Refusal]], first: bool = False) -> Change:
     return call.granted(_transact(call, lambda book: ((outcome := decide(book)).value_or(None), outcome), first))
 
@@ -65,6 +82,7 @@ def create(call: Invocation) -> None:
     change = _change(call, lambda book: changes.create(book, site, request, call.now), first=True)
     created = listed(change.book)[-1]
     _announce(call, "created", created)
+    _put_in_force(call)
     unheeded = request.node_count not in (None, len(created.nodes)) or (request.features and not request.restated)
     if request.nodes and unheeded:
         warn("the nodes were named, so Features and NodeCnt had no part in choosing them")
@@ -107,6 +125,8 @@ def import_(call: Invocation) -> None:
     _change(call, lambda book: restore(book, site, saved.reservations, saved.counter, call.now), first=True)
     names = [reservation.name for reservation in saved.reservations]
     call.report({"imported": names}, f"Reservations imported: {len(names)}")
+    if names:
+        _put_in_force(call)
     warn_of(notice for reservation in saved.reservations for notice in vanished(site, reservation))
 
 

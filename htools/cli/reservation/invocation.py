@@ -13,6 +13,7 @@ from htools import store
 from htools.cli.attached import DEFAULT_RESERVATIONS, is_live
 from htools.cli.clock import local_zone, or_refuse, read_time
 from htools.cli.inputs import cluster_from
+from htools.cli.master_flags import master_database
 from htools.cli.reserved import read_book_of, warn_of_absence
 from htools.cli.shell import misused, or_fail, print_json
 from htools.formats.phrases import printable
@@ -43,9 +44,14 @@ class Invocation:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.path = Path(DEFAULT_RESERVATIONS if args.state is None else args.state)
+        self.path = self.allocator_path if args.state is None else Path(args.state)
         self.zone = local_zone()
         self.now = read_time(args.now, self.zone)
+
+    @property
+    def allocator_path(self) -> Path:
+        """The database that the allocator reads. Only with -L can that be known to be another than the default."""
+        return (master_database(self.args.luxi) if self.args.luxi else None) or Path(DEFAULT_RESERVATIONS)
 
     @property
     def has_cluster(self) -> bool:
