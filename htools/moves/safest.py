@@ -20,8 +20,8 @@ from htools.model.outcomes import Move, Moves, Stuck
 from htools.model.refusals import Loss, Miss, NodeRefusal
 from htools.model.values import either, replace
 from htools.moves.redundancy import (
-    added_losses,
     count_unless_worse,
+    n1_cost,
     unsurvivable,
     unsurvivable_count,
     without_failover_to,
@@ -68,7 +68,8 @@ def keeping_n1(
     groups = sorted({move.group for move in moves.moved})
     lifted = (move.instance for move in moves.moved)
     bare = reduce(without_instance, lifted, without_failover_to(state.columns, emptied))
-    exposed = tuple(unsurvivable(reduce(_with_move, moves.moved, bare), groups))
+    judged = reduce(_with_move, moves.moved, bare)
+    exposed = tuple(unsurvivable(judged, groups))
     if not exposed:
         return greedy
     names = frozenset(move.instance.name for move in moves.moved)
@@ -76,12 +77,11 @@ def keeping_n1(
     has_choice = any(step.node for move in moves.moved for step in move.steps)
     if has_choice and (safer := _safest(goal, state, bare, moves.turns, len(exposed))):
         turns, found = safer
-        left = tuple(unsurvivable(found.judged, groups))
-        spared = added_losses(left, exposed)[0]
+        spared = n1_cost(found.judged, judged, groups).failures[0]
         moved = tuple(_passing_over(move, rank, spared) for move, rank in zip(found.moved, found.ranks, strict=True))
-        after, moves, exposed = found.state, Moves(moved, found.stuck, turns, for_n1=True), left
-    cost = added_losses(unsurvivable(state.columns, groups), exposed) if exposed else ()
-    return after, replace(moves, n1_cost=cost, emptied=tuple(sorted(emptied)))
+        after, moves, judged = found.state, Moves(moved, found.stuck, turns, for_n1=True), found.judged
+    cost = n1_cost(state.columns, judged, groups)
+    return after, replace(moves, n1_cost=cost.failures + cost.stranded, emptied=tuple(sorted(emptied)))
 
 
 def _safest(

@@ -92,7 +92,7 @@ def evacuate(evacuation: Evacuation, start: Draft, watch: Watch = iter) -> Draft
         return bool(kinds_open_to(start, instance)) and not (evacuation.temporary and instance.template == "drbd")
 
     checked, instances = _closed(evacuation, start), start.state.cluster.instances
-    unchecked = replace(checked, fatal=pmap())
+    unchecked = replace(checked, exposure=pmap())
     as_listed = replace(evacuation, leaving=tuple(sorted(evacuation.leaving, key=lambda name: instances[name].order)))
     best = _attempt(evacuation, _evenly, unchecked, watch)
     for again, preference in [(evacuation, _tightly), *[(as_listed, _evenly)] * (not evacuation.optional)]:

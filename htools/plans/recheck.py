@@ -14,6 +14,7 @@ from htools.model.outcomes import Stuck
 from htools.model.restriction import Restriction
 from htools.model.status import is_cut_off
 from htools.model.values import either, replace
+from htools.moves.redundancy import Exposure
 from htools.moves.single import best_move, mover_for
 from htools.plans.lawful import LawfulMove, is_free_to_move, lawful_moves
 from htools.plans.plan import Bounds, MovePlan, PlannedMove
@@ -31,8 +32,8 @@ class Leg(Struct, frozen=True):
     # How many more avoided restrictions it meets.
     shunned: int
     cut_off: bool
-    # How many nodes' failures are fatal to its group afterwards.
-    fatal: int
+    # Of its group, afterwards.
+    exposure: Exposure
     # It leaves N+1 worse than it was, for later moves to make good.
     in_debt: bool
 
@@ -60,19 +61,18 @@ def start_of(plan: MovePlan, state: State, options: Options) -> Draft:
 def replayed(plan: MovePlan) -> Iterator[tuple[Draft, Leg]]:
     """Each move, and the draft before it."""
     draft = start_of(plan, plan.before, plan.options)
-    settled = draft.fatal
+    settled = draft.exposure
     for planned in plan.moves:
         move, strict = planned.move, _lawful(draft, planned, forced=False)
         lawful = strict or _lawful(draft, planned, forced=True)
         urgent, shunned = (lawful.stranded < 0, lawful.shunned) if lawful else (False, 0)
         after = harmless(draft, replace(_after(draft, planned), urgent=True))
         assert after, "an urgent move with no budget is always harmless"
-        fatal = after.fatal.get(move.group, 0)
-        if urgent or fatal <= settled.get(move.group, 0):
-            settled = settled.set(move.group, fatal)
-        in_debt = fatal > settled.get(move.group, 0)
+        exposure = after.exposure.get(move.group, Exposure())
+        in_debt = not urgent and not exposure.is_within(settled.get(move.group, Exposure()))
+        settled = settled if in_debt else settled.set(move.group, exposure)
         cut_off = is_cut_off(draft.state.cluster, move.instance)
-        yield draft, Leg(planned, strict is None, urgent, shunned, cut_off, fatal, in_debt)
+        yield draft, Leg(planned, strict is None, urgent, shunned, cut_off, exposure, in_debt)
         draft = after
 
 
@@ -100,8 +100,10 @@ def retaken(draft: Draft, leg: Leg) -> Result[Draft, Objection]:
     lawful = _lawful(draft, planned, leg.forced)
     if lawful is None or (lawful.shunned > max(0, leg.shunned) and not leg.urgent):
         return Failure(_why_unlawful(draft, leg, found))
-    allowed = draft.fatal.set(group, max(leg.fatal, draft.fatal[group])) if group in draft.fatal else draft.fatal
-    after = harmless(replace(draft, fatal=allowed), replace(_after(draft, planned), urgent=leg.urgent))
+    allowed = draft.exposure
+    if group in allowed:
+        allowed = allowed.set(group, allowed[group].or_worse(leg.exposure))
+    after = harmless(replace(draft, exposure=allowed), replace(_after(draft, planned), urgent=leg.urgent))
     return Success(after) if after else Failure(Objection("n+1", instance, found))
 
 

@@ -54,9 +54,13 @@ def _mended(inspect: Inspect, first: Draft, watch: Watch) -> Draft:
     for draft in watch(search(first, partial(mend, inspect))):
         purpose = draft.moves[-1].purpose
         is_for_n1 = isinstance(purpose, MakesWay) or (isinstance(purpose, Violation) and purpose.kind == "n+1")
-        if not is_for_n1 or sum(draft.fatal.values()) < sum(kept.fatal.values()):
+        if not is_for_n1 or _failures(draft) < _failures(kept):
             kept = draft
     return kept
+
+
+def _failures(draft: Draft) -> int:
+    return sum(exposure.failures for exposure in draft.exposure.values())
 
 
 def mend(inspect: Inspect, draft: Draft) -> Iterator[Draft]:
@@ -81,8 +85,7 @@ def _in_turn(inspect: Inspect, draft: Draft, tasks: Iterable[Task]) -> Iterator[
     waiting = []
 
     def ways(task: Task) -> Iterator[Draft]:
-        found = mendings(inspect, draft, task)
-        return (replace(each, notes=failed) for each in found if each.urgent or not _strands_more(draft, each))
+        return (replace(longer, notes=failed) for longer in mendings(inspect, draft, task))
 
     for task in tasks:
         if task in failed:
@@ -92,12 +95,6 @@ def _in_turn(inspect: Inspect, draft: Draft, tasks: Iterable[Task]) -> Iterator[
             failed |= {task}
     for task in waiting:
         yield from ways(task)
-
-
-def _strands_more(draft: Draft, later: Draft) -> bool:
-    """Where a failure is fatal already, the count of fatal failures does not show it."""
-    groups = {each.move.group for each in later.moves[len(draft.moves) :] if draft.fatal.get(each.move.group)}
-    return any(len(stranded(later.state.columns, name)) > len(stranded(draft.state.columns, name)) for name in groups)
 
 
 def on_offline_nodes(draft: Draft) -> list[Violation]:
@@ -149,7 +146,7 @@ def _fatal_tasks(draft: Draft) -> Iterator[Task]:
 
 def _could_be_n1(draft: Draft) -> Iterator[str]:
     """The groups that are not, and have the room in total."""
-    failing = (group for group in draft.groups if draft.fatal.get(group))
+    failing = (group for group in draft.groups if any(draft.exposure.get(group, ())))
     return (group for group in failing if could_ever_hold(draft.state.columns, [group], (), draft.options))
 
 

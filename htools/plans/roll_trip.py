@@ -18,13 +18,14 @@ from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.status import may_run
 from htools.model.values import replace
+from htools.moves.redundancy import exposure_of
 from htools.moves.routes import MoveKind, steps_to
 from htools.plans.evacuation import Evacuation, least_choice_first
 from htools.plans.lawful import lawful_moves, taking
 from htools.plans.plan import PlannedMove
 from htools.plans.repair import MIGRATIONS
 from htools.plans.search import Draft, Watch, with_move
-from htools.violations import exceeded_limits, fatal_failures
+from htools.violations import exceeded_limits
 
 
 def during_a_wave(options: Options) -> Options:
@@ -75,13 +76,17 @@ def way_home(start: Draft, away: Draft, nodes: Container[str], watch: Watch) -> 
         return reduce(lambda _, latest: latest, watch(_retraced(away.moves, nodes, mirrors_too, first)), first)
 
     home, groups = back(False), {planned.move.group for planned in away.moves if planned.kind == "rf"}
-    return back(True) if groups and _faults(home.state, groups) - _faults(start.state, groups) else home
+    return back(True) if groups and _is_worse(home.state, start.state, groups) else home
 
 
-def _faults(state: State, groups: set[str]) -> Counter[object]:
-    fatal = (violation for group in groups for violation in fatal_failures(state.columns, group))
+def _is_worse(after: State, before: State, groups: set[str]) -> bool:
+    keeps_n1 = (exposure_of(after.columns, group).is_within(exposure_of(before.columns, group)) for group in groups)
+    return bool(_excess(after) - _excess(before)) or not all(keeps_n1)
+
+
+def _excess(state: State) -> Counter[object]:
     found: Counter[object] = Counter()
-    for violation in (*exceeded_limits(state.columns), *fatal):
+    for violation in exceeded_limits(state.columns):
         found[violation.kind, violation.nodes] += int(violation.size) + 1
     return found
 

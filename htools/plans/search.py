@@ -13,7 +13,7 @@ from htools.model.options import Options
 from htools.model.outcomes import Move
 from htools.model.status import is_restarted_by_failover
 from htools.model.values import replace
-from htools.moves.redundancy import count_unless_worse, unsurvivable_count
+from htools.moves.redundancy import Exposure, exposure_of, exposure_unless_worse
 from htools.moves.routes import MoveKind
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Purpose, Undone
 
@@ -25,8 +25,8 @@ class Draft(Struct, frozen=True):
     options: Options
     bounds: Bounds
     groups: tuple[str, ...]
-    # For each group, how many nodes' failures it would not survive.
-    fatal: PMap[str, int]
+    # How far each group is from N+1. Empty if that is not checked.
+    exposure: PMap[str, Exposure]
     moves: tuple[PlannedMove, ...] = ()
     traffic_mib: int = 0
     # The instances that a failover in the plan starts: off a dead node, or after a crash.
@@ -44,9 +44,8 @@ Watch: TypeAlias = Callable[[Iterator[Draft]], Iterable[Draft]]
 
 def first_draft(state: State, options: Options, bounds: Bounds) -> Draft:
     groups = tuple(name for name in state.columns.layout.members if bounds.groups is None or name in bounds.groups)
-    return Draft(
-        state, options, bounds, groups, pmap({name: _fatal(state, name) for name in groups if options.check_n1})
-    )
+    exposure = pmap({name: exposure_of(state.columns, name) for name in groups if options.check_n1})
+    return Draft(state, options, bounds, groups, exposure)
 
 
 def search(draft: Draft, goal: Goal) -> Iterator[Draft]:
@@ -60,17 +59,17 @@ def pursue(draft: Draft, goal: Goal, watch: Watch = iter) -> Draft:
 
 
 def harmless(before: Draft, after: Draft) -> Draft | None:
-    """`after`, unless it is over the budget, or more nodes' failures have become fatal."""
+    """`after`, unless it is over the budget, or makes N+1 worse."""
     if not within_budget(after, 0, 0):
         return None
-    touched = {each.move.group for each in after.moves[len(before.moves) :]}.intersection(before.fatal)
-    columns, fatal = after.state.columns, before.fatal
+    touched = {planned.move.group for planned in after.moves[len(before.moves) :]}.intersection(before.exposure)
+    columns, exposure = after.state.columns, before.exposure
     for group in touched:
-        count = _fatal(after.state, group) if after.urgent else count_unless_worse(columns, [group], fatal[group])
-        if count is None:
+        found = exposure_of(columns, group) if after.urgent else exposure_unless_worse(columns, group, exposure[group])
+        if found is None:
             return None
-        fatal = fatal.set(group, count)
-    return replace(after, fatal=fatal, urgent=False)
+        exposure = exposure.set(group, found)
+    return replace(after, exposure=exposure, urgent=False)
 
 
 def within_budget(draft: Draft, more_moves: int, more_traffic_mib: int) -> bool:
@@ -99,7 +98,3 @@ def group_score(state: State, group: str) -> float:
 
 def finished(first: Draft, last: Draft, undone: Sequence[Undone], success: bool) -> MovePlan:
     return MovePlan(first.state, last.state, first.options, first.groups, last.moves, tuple(undone), success)
-
-
-def _fatal(state: State, group: str) -> int:
-    return unsurvivable_count(state.columns, [group])

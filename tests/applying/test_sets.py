@@ -109,7 +109,7 @@ def test_a_move_that_would_cost_n1_only_now_is_refused_unless_the_plan_has_no_su
 
 
 def test_a_move_that_costs_n1_for_a_while_waits_for_the_move_that_wins_it_back():
-    before = cluster([node("a", 64), node("b", 64), node("c", 16)], [shared("x", "c", 10), shared("big", "a", 56)])
+    before = cluster([node("a", 72), node("b", 64), node("c", 16)], [shared("x", "c", 10), shared("big", "a", 56)])
     plan = plan_of(before, ("x", "b"), ("x", "c"))
     assert objection(plan, before) is None
     assert objection(plan, with_node(before, "c", drained=True)).node == "c"

@@ -42,7 +42,8 @@ def sizes(allocator, state):
     found = Counter()
     for violation in findings_in(replace(allocator, state=state)):
         found[violation.kind] += 1 if violation.kind in ("n+1", "reserve") else violation.size
-    del found["stranded"]
+    # An instance that comes to obey its tags may be pinned by them.
+    del found["pinned"]
     return found
 
 

@@ -20,11 +20,34 @@ def test_repair_saves_a_stranded_instance_though_the_failure_stays_fatal():
     assert not plan.success and not any("saved" in each for each in plan.violations_after)
 
 
-def test_on_a_node_whose_failure_is_fatal_repair_strands_no_more_and_balance_warns():
+def test_on_a_node_whose_failure_is_fatal_no_plan_strands_more():
     guests = [shared("old", "n1"), *(shared(f"dns{at}", "n2", tags=DNS) for at in range(2))]
     site = cluster([node("n1", tags=NEWER), node("n2")], guests, tags=ONE_WAY)
     assert htools.repair(site).commands == ()
-    assert any("strands one more instance" in each for each in htools.balance(site).warnings)
+    assert htools.balance(site).commands == ()
+
+
+def test_a_rescue_that_strands_an_instance_is_made_and_warns():
+    hosts = [node("n1", tags=NEWER), node("n2", 8), node("dead", offline=True)]
+    plan = htools.repair(cluster(hosts, [shared("old", "n1"), shared("web", "dead", 16)], tags=ONE_WAY))
+    assert plan.commands[0].endswith("-n n1 web")
+    assert any("strands one more instance" in warning and "web" in warning for warning in plan.warnings)
+
+
+def beside_a_standby(busy_gib):
+    """`web` must leave a dead node. The best score is beside a stopped instance, which could then not start."""
+    guests = [shared("standby", "n1", 48, status="ADMIN_down"), shared("busy", "n2", busy_gib), shared("web", "n3", 20)]
+    guests += [shared(f"tiny{at}", "n2", 1) for at in range(3)]
+    return cluster([node("n1"), node("n2"), node("n3", offline=True)], guests)
+
+
+@pytest.mark.parametrize("goal", [htools.repair, htools.balance])
+def test_a_rescue_takes_the_memory_of_a_stopped_instance_only_if_it_must_and_names_it(goal):
+    others = ["standby", "busy", "tiny0", "tiny1", "tiny2"]
+    spared, squeezed = (goal(beside_a_standby(busy_gib), exclude=others) for busy_gib in (30, 50))
+    assert [command.split()[-2] for command in (*spared.commands, *squeezed.commands)] == ["n2", "n1"]
+    assert not any("standby" in warning for warning in spared.warnings)
+    assert "the move of web leaves n1 too little memory to start standby" in squeezed.warnings
 
 
 def test_an_instance_with_both_copies_dead_is_not_told_to_find_a_node():

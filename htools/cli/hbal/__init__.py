@@ -37,7 +37,7 @@ from htools.plans.hbal import HbalFlags
 from htools.plans.jobsets import job_sets
 from htools.plans.plan import Bounds, MovePlan, PlannedMove
 from htools.plans.search import Draft, Watch
-from htools.violations import fatal_failures
+from htools.violations import fatal_failures, instances_on_offline_nodes
 
 
 def main(argv: list[str]) -> int:
@@ -66,7 +66,7 @@ def _plan_and_tell(args: argparse.Namespace) -> MovePlan | None:
     _describe_group(args, allocator.state, review)
     if not review.nodes or review.score - review.optimum < args.min_score:
         _say(report.balanced_lines(review, args.min_score))
-        _warn_of_fatal_failures(allocator.state, review, moved=False)
+        _warn_of_what_is_left(allocator.state, review, moved=False)
         return None
 
     plan = _search(args, allocator, review, fixed)
@@ -177,7 +177,7 @@ def _describe_plan(args: argparse.Namespace, loaded: Cluster, review: GroupRevie
         _say([report.totals_line("Original:", review.nodes), report.totals_line("Final:", final.nodes)])
     for warning in unique(warning for each in plan.moves for warning in warnings_about(before, each.move)):
         print_warning(warning)
-    _warn_of_fatal_failures(plan.after, review, moved=bool(plan.moves))
+    _warn_of_what_is_left(plan.after, review, moved=bool(plan.moves))
 
 
 def _give_commands(args: argparse.Namespace, plan: MovePlan) -> None:
@@ -190,7 +190,10 @@ def _give_commands(args: argparse.Namespace, plan: MovePlan) -> None:
         _say([f"The commands have been written to file '{args.print_commands}'"])
 
 
-def _warn_of_fatal_failures(state: State, review: GroupReview, moved: bool) -> None:
+def _warn_of_what_is_left(state: State, review: GroupReview, moved: bool) -> None:
+    for left in instances_on_offline_nodes(state):
+        if state.cluster.nodes[node := left.nodes[0]].group == review.name:
+            print_warning(f"no move takes {listing(left.instances)} off {node}, which is offline; see `htools repair`")
     # Of bad nodes that stay as they are, Ganeti's own line has told already.
     if not review.nodes or (review.bad_nodes and not moved):
         return

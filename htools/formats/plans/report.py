@@ -6,7 +6,7 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.formats.check_report import finding_text
-from htools.formats.phrases import condition, counted, rounded_size
+from htools.formats.phrases import condition, counted, loss_clause, rounded_size
 from htools.formats.plans.words import purpose_text, undone_words
 from htools.formats.script import warnings_about
 from htools.formats.steps import Operation, command_line, operations
@@ -15,6 +15,7 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.values import replace
 from htools.model.violation import Violation
+from htools.moves.redundancy import n1_cost
 from htools.planning.answer import Allocator
 from htools.planning.check import Inspection, findings_in
 from htools.planning.moving import is_within
@@ -114,7 +115,7 @@ def plan_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequ
         moves=moves,
         traffic_mib=sum(move.traffic_mib for move in moves),
         undone=tuple(_undone_report(plan, bounds, each) for each in plan.undone),
-        warnings=tuple(unique((*warnings, *_newly_fatal(before, after)))),
+        warnings=tuple(unique((*warnings, *_n1_warnings(plan)))),
         nodes={name: NodeLabel(cluster.nodes[name].group, condition(cluster.nodes[name])) for name in before.nodes},
         before=before,
         after=after,
@@ -177,11 +178,11 @@ def _undone_report(plan: MovePlan, bounds: Bounds, undone: Undone) -> UndoneRepo
     return UndoneReport(undone.obstacle, *undone_words(plan, bounds, undone))
 
 
-def _newly_fatal(before: Snapshot, after: Snapshot) -> Iterator[str]:
-    fatal = {each.nodes for each in before.violations if each.kind == "n+1"}
-    stranded = {each.instances for each in before.violations if each.kind == "stranded"}
-    for each in after.violations:
-        if each.kind == "n+1" and each.nodes not in fatal:
-            yield f"the plan makes one more failure fatal: {each.text}"
-        elif each.kind == "stranded" and each.nodes[:1] in fatal and each.instances not in stranded:
-            yield f"the plan strands one more instance, on a node whose failure is fatal already: {each.text}"
+def _n1_warnings(plan: MovePlan) -> Iterator[str]:
+    groups = sorted({planned.move.group for planned in plan.moves}) if plan.options.check_n1 else []
+    cost, nodes = n1_cost(plan.before.columns, plan.after.columns, groups), plan.after.cluster.nodes
+    for loss in cost.failures:
+        yield f"the plan makes one more failure fatal: {loss_clause(nodes[loss.node], loss.instance)}"
+    for loss in cost.stranded:
+        clause = loss_clause(nodes[loss.node], loss.instance)
+        yield f"the plan strands one more instance, on a node whose failure is fatal already: {clause}"

@@ -4,12 +4,10 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from htools.kernel.n1.redundancy import losses
-from htools.kernel.score import scope_of
-from htools.kernel.state import State, rebuilt
+from htools.kernel.state import State
 from htools.model.cluster import in_order
 from htools.model.refusals import Loss
-from htools.model.values import replace
+from htools.moves.redundancy import n1_cost, unsurvivable, without_failover_to
 from htools.planning.answer import Allocator
 from htools.planning.reservations.hooks import Reserved
 from htools.plans.evacuation import Evacuation, evacuate, is_in_the_way, least_choice_first, remaining, why_left
@@ -18,7 +16,6 @@ from htools.plans.search import Draft, Watch, finished, first_draft
 from htools.reservations.access import is_member
 from htools.reservations.records import Hold
 from htools.search import groups_with_nodes
-from htools.violations import fatal_failures
 
 
 class Clearance(Struct, frozen=True):
@@ -63,19 +60,11 @@ def vacate(
 
 
 def _newly_fatal(first: Draft, last: Draft) -> tuple[Loss, ...]:
-    def fatal(draft: Draft, group: str) -> dict[str, str]:
-        return {each.nodes[0]: each.instances[0] for each in fatal_failures(draft.state.columns, group)}
-
-    touched = sorted({each.move.group for each in last.moves}.intersection(first.fatal))
-    worse = ((group, after) for group in touched if len(after := fatal(last, group)) > first.fatal[group])
-    return tuple(
-        Loss(node, after[node]) for group, after in worse for node in sorted(after.keys() - fatal(first, group))
-    )
+    touched = sorted({planned.move.group for planned in last.moves}.intersection(first.exposure))
+    return n1_cost(first.state.columns, last.state.columns, touched).failures
 
 
 def _losses_without(held: frozenset[str], state: State) -> tuple[Loss, ...]:
-    cluster = state.cluster
-    nodes = cluster.nodes.update({name: replace(cluster.nodes[name], refuge=False) for name in held})
-    columns = rebuilt(state, replace(cluster, nodes=nodes)).columns
-    firsts = (next(losses(columns, scope_of(columns), group), None) for group in columns.layout.members)
+    columns = without_failover_to(state.columns, held)
+    firsts = (next(unsurvivable(columns, [group]), None) for group in columns.layout.members)
     return tuple(loss for loss in firsts if loss)
