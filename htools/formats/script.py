@@ -67,8 +67,11 @@ def guarded_lines(steps: Sequence[Operation]) -> list[str]:
 
 def goal_checks(steps: Sequence[Operation]) -> list[str]:
     """Lines that fail unless each instance is where these steps leave it. They need `MOVE_FUNCTIONS`."""
-    ends = {step.instance: step.new_nodes for step in steps}
-    return [shlex.join(["check_on", name, _places([nodes])]) for name, nodes in ends.items()]
+    return [place_check(name, nodes) for name, nodes in {step.instance: step.new_nodes for step in steps}.items()]
+
+
+def place_check(instance: str, nodes: tuple[str, ...]) -> str:
+    return shlex.join(["check_on", instance, _places([nodes])])
 
 
 def _places(places: Iterable[tuple[str, ...]]) -> str:

@@ -22,6 +22,7 @@ from htools.planning.services.plan import plan_services
 from tests.clusters import cluster, group, node, vm
 from tests.commands import ROOT, run
 from tests.messages import message
+from tests.plans.gnt_instance import Shell
 
 PROMOTED = "htools:role:promoted"
 
@@ -266,6 +267,15 @@ def test_a_script_that_leaves_a_service_short_ends_in_failure():
     script = services_text(plan(service(count=3), racks(layout="ab")))
     done = subprocess.run(["sh"], input=script.replace("gnt-instance", "true"), capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "db is left short of 1 replica\n")
+
+
+def test_a_second_run_of_a_script_adds_moves_and_demotes_nothing(tmp_path):
+    promoted = (replica(name, on, tags=("htools:clone:db", PROMOTED)) for name, on in (("db-1", "n1"), ("db-2", "n2")))
+    site = racks(*promoted, n1={"drained": True})
+    shell, script = Shell(tmp_path, site), services_text(plan(service(count=3), site))
+    first, second = shell.run(script), shell.run(script)
+    assert {command.split()[1] for command in first.commands} == {"remove-tags", "migrate", "add"}
+    assert (first.status, second.status, second.commands) == (0, 0, [])
 
 
 def test_a_migration_comes_before_a_resync():

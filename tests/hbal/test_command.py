@@ -14,6 +14,7 @@ from tests.clusters import Dice, cluster, group, node, vm
 from tests.commands import BIN, run
 from tests.dropin.ganeti import needs_ganeti, theirs
 from tests.dropin.test_luxi import INFO, INSTANCE, LIVE, NODE, TABLES
+from tests.plans.gnt_instance import Shell
 
 
 def shared(name, on, memory_gib=4, **fields):
@@ -39,17 +40,18 @@ FLAGS = (
 
 @needs_ganeti
 @pytest.mark.parametrize(("seed", "flags"), list(enumerate(FLAGS)))
-def test_output_and_script_are_ganetis(hbal, seed, flags):
+def test_output_and_commands_are_ganetis(hbal, seed, flags):
     dice, loads = Dice(seed, {"exclusion", "location", "migration", "stopped"}), random.Random(seed)
     dice.templates = ("drbd", "drbd", "rbd", "plain", "diskless")
     before = dice.cluster()
     Path("loads").write_text("".join(f"{name} {loads.random():.3f} 1 0.5 0\n" for name in sorted(before.instances)))
-    words = ["-Guuid-a", "-l6", "-Cscript", "--print-instances", *flags.split()]
-    ours, script = hbal(before, *words, "--no-capacity-checks"), Path("script")
-    our_script = script.exists() and script.read_text()
+    words = ["-Guuid-a", "-l6", "-C", "--print-instances", *flags.split()]
+    ours = hbal(before, *words, "--no-capacity-checks")
     done = theirs("hbal", "-tdump", *words)
 
     def lines(text):
+        """Ganeti lets a migration shrink its instance, and names no target for DRBD."""
+        text = re.sub(r"(migrate|failover) -f( --no-runtime-changes)?( -n \S+)?", r"\1 -f", text)
         return [line for line in text.splitlines() if not line.startswith(("Loaded cluster ipolicy", "Warning"))]
 
     def words_and_scores(text):
@@ -61,7 +63,6 @@ def test_output_and_script_are_ganetis(hbal, seed, flags):
     assert our_words == their_words
     assert our_scores == pytest.approx(their_scores, abs=1.5e-8, rel=0)
     assert lines(ours.err) == lines(done.stderr)
-    assert our_script == (script.exists() and script.read_text())
 
 
 def test_rules_take_candidates_away(hbal):
@@ -129,20 +130,16 @@ def test_an_instance_across_two_groups_stays_and_its_dump_can_be_read(hbal):
     assert saved("state.balanced").instances == saved("dump").instances
 
 
-def test_the_script_keeps_names_whole_and_stops_at_a_failure(hbal, tmp_path):
+def test_the_script_keeps_names_whole_stops_at_a_failure_and_goes_on_from_there(hbal, tmp_path):
     names = ["web.org", "web.test.org", "$(touch oops);.org", "last.org"]
-    hbal(cluster([node(f"{name}.org") for name in "abcd"], [shared(name, "a.org") for name in names]), "-Cscript")
-    (tmp_path / "gnt-instance").write_text('#!/bin/sh\necho "$5" >>log\n[ "$5" != "$FAILING" ]\n')
-    (tmp_path / "gnt-instance").chmod(0o755)
-
-    def moved(failing):
-        (tmp_path / "log").write_text("")
-        environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "FAILING": failing}
-        status = subprocess.run(["sh", "script"], env=environment, capture_output=True).returncode
-        return status, (tmp_path / "log").read_text().splitlines()
-
-    assert moved("") == (0, ["web.org", "web.test", "$(touch oops);"])
-    assert moved("web.test") == (1, ["web.org", "web.test"])
+    before = cluster([node(f"{name}.org") for name in "abcd"], [shared(name, "a.org") for name in names])
+    assert [command.split(maxsplit=5)[-1] for command in hbal(before, "-C").commands] == [
+        *("web.org", "web.test", "'$(touch oops);'")
+    ]
+    hbal(before, "-Cscript")
+    shell, script = Shell(tmp_path, before), Path("script").read_text()
+    first, second = shell.run(script, failing=2), shell.run(script)
+    assert (first.status, first.instances, second.status, second.instances) == (1, names[:1], 0, names[1:3])
 
 
 @pytest.mark.parametrize(

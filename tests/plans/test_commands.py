@@ -9,7 +9,9 @@ from importlib import import_module
 
 import pytest
 
+from htools.formats.clusters import read_cluster
 from tests.commands import BIN, ROOT
+from tests.plans.gnt_instance import Shell
 
 DRIFTED = str(ROOT / "examples/drifted.data")
 LARGE = "--size=memory=90g,vcpus=8,disk=100g,template=rbd"
@@ -64,14 +66,12 @@ def test_a_budget_binds_and_is_no_failure_of_balance(htools):
 
 
 def test_a_script_runs_its_commands_and_fails_if_something_is_left(htools, tmp_path):
-    stand_in = tmp_path / "gnt-instance"
-    stand_in.write_text('#!/bin/sh\necho "gnt-instance $*"\n')
-    stand_in.chmod(0o755)
     for flags, status in (((), 0), (("--exclude-instances", "dns1,dns2"), 1)):
         script = htools("repair", DRIFTED, "--script", *flags)[1]
-        done = subprocess.run(["/bin/sh", "-c", script], env={"PATH": str(tmp_path)}, capture_output=True, text=True)
-        assert done.stdout.splitlines() == as_json(htools, "repair", DRIFTED, *flags)["commands"] != []
-        assert (done.returncode, "service:dns" in done.stderr) == (status, bool(status))
+        done = Shell(tmp_path, read_cluster((ROOT / DRIFTED).read_bytes()).unwrap().cluster).run(script)
+        assert done.commands == as_json(htools, "repair", DRIFTED, *flags)["commands"] != []
+        assert done.commands == [line for line in script.splitlines() if line.startswith("gnt-instance")]
+        assert (done.status, "service:dns" in done.stderr) == (status, bool(status))
 
 
 def test_make_room_takes_sizes_or_the_request(htools):

@@ -1,16 +1,18 @@
 """The commands of `hbal -C`, in sets of jobs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from htools.formats.node_table import common_domain
-from htools.formats.script import move_commands
+from htools.formats.script import MOVE_FUNCTIONS, goal_checks, guarded_lines
+from htools.formats.steps import command_line, operations
 from htools.model.cluster import Cluster
 from htools.model.names import short_names
+from htools.model.outcomes import Move
 from htools.model.values import replace
 from htools.plans.plan import PlannedMove
 
-CHECK = "  check"
 OPENING = """#!/bin/sh
 
 # Auto-generated script for executing cluster rebalancing
@@ -30,23 +32,31 @@ check() {
 
 
 def hbal_script(cluster: Cluster, job_sets: Sequence[Sequence[PlannedMove]]) -> str:
-    return OPENING + "".join(f"{line}\n" for line in _lines(cluster, job_sets))
+    """Names are in full, since the guards compare them with the master's."""
+    moves = [planned.move for moves in job_sets for planned in moves]
+    steps = [step for move in moves for step in operations(cluster, move.instance, move.steps)]
+    guarded = iter(guarded_lines(steps))
+    lines = _lines(job_sets, lambda move: ("check", *islice(guarded, len(move.steps))))
+    return OPENING + "".join(f"{line}\n" for line in (MOVE_FUNCTIONS, *lines, "", *goal_checks(steps)))
 
 
 def command_listing(cluster: Cluster, job_sets: Sequence[Sequence[PlannedMove]]) -> list[str]:
-    return [f"  {line}" for line in _lines(cluster, job_sets) if line != CHECK]
-
-
-def _lines(cluster: Cluster, job_sets: Sequence[Sequence[PlannedMove]]) -> Iterator[str]:
     domain = common_domain(cluster)
     node_name, instance_name = _shortener(list(cluster.nodes), domain), _shortener(list(cluster.instances), domain)
+
+    def commands(move: Move) -> Iterator[str]:
+        for step in operations(cluster, move.instance, move.steps):
+            nodes = tuple(map(node_name, step.new_nodes))
+            yield command_line(replace(step, instance=instance_name(step.instance), new_nodes=nodes))
+
+    return [f"  {line}" for line in _lines(job_sets, commands)]
+
+
+def _lines(job_sets: Sequence[Sequence[PlannedMove]], commands: Callable[[Move], Iterable[str]]) -> Iterator[str]:
     for set_number, moves in enumerate(job_sets, 1):
         yield from ("", f"echo jobset {set_number}, {len(moves)} jobs")
-        for number, move in enumerate((each.move for each in moves), 1):
-            yield from (f"  echo job {set_number}/{number}", CHECK)
-            instance = replace(move.instance, name=instance_name(move.instance.name))
-            steps = [replace(step, node=step.node and node_name(step.node)) for step in move.steps]
-            yield from (f"  {command}" for command in move_commands(cluster, instance, steps))
+        for number, planned in enumerate(moves, 1):
+            yield from (f"  {line}" for line in (f"echo job {set_number}/{number}", *commands(planned.move)))
 
 
 def _shortener(names: Sequence[str], domain: str) -> Callable[[str], str]:

@@ -1,6 +1,7 @@
 """A plan for replicated VMs as `gnt-instance` commands, with the reasons in Ganeti's terms."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from returns.curry import partial
 from toolz import unique
@@ -10,7 +11,19 @@ from htools.formats.clones.report import Wording, outcome_table, plan_json
 from htools.formats.clones.words import in_words
 from htools.formats.phrases import counted
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
-from htools.formats.script import comment, gnt_instance, move_commands, move_outages, outages, script_lines
+from htools.formats.script import (
+    MOVE_FUNCTIONS,
+    comment,
+    gnt_instance,
+    goal_checks,
+    guarded_lines,
+    move_commands,
+    move_outages,
+    outages,
+    place_check,
+    script_lines,
+)
+from htools.formats.steps import operations
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, Stuck, Survey
 from htools.planning.services.plan import ReplicaChange, ServicePlan
@@ -32,7 +45,7 @@ def services_text(planned: ServicePlan) -> str:
     """The table is in comments, so that the whole can be saved, read and then run as a script."""
     table = outcome_table(planned.plan.outcomes, services_wording(planned))
     notes = [*table, *(f"Warning: {warning}" for warning in services_warnings(planned))]
-    script = script_lines(commands(planned), "; ".join(_undone(planned))) or [comment("Nothing to do.")]
+    script = script_lines(list(_script_body(planned)), "; ".join(_undone(planned))) or [comment("Nothing to do.")]
     return "\n".join([*map(comment, notes), "", *script])
 
 
@@ -53,6 +66,23 @@ def services_warnings(planned: ServicePlan) -> list[str]:
     of_changes = [warning for change in planned.changes for warning in _outages(planned.before, change)]
     of_answers = [warning for answered in planned.answers for warning in warnings_of(answered)]
     return list(unique([*of_changes, *of_answers, *_undone(planned)]))
+
+
+def _script_body(planned: ServicePlan) -> Iterator[str]:
+    """The commands, with a guard on each that the master would refuse a second time."""
+    cluster, changes = planned.before, planned.changes
+    steps = [step for change in changes for step in operations(cluster, change.replica, change.steps)]
+    added = [change.replica for change in changes if change.kind == "add"]
+    checks = [*(place_check(replica.name, replica.nodes) for replica in added), *goal_checks(steps)]
+    guarded = iter(guarded_lines(steps))
+    yield from (MOVE_FUNCTIONS, "") if checks else ()
+    for change in changes:
+        if change.kind == "add":
+            yield f"{gnt_instance(['list'], change.replica.name)} >/dev/null 2>&1 ||"
+        elif change.kind == "demote":
+            yield f"! {gnt_instance(['list-tags'], change.replica.name)} | grep -qx {PROMOTED_TAG} ||"
+        yield from islice(guarded, len(change.steps)) if change.kind == "move" else _commands_for(cluster, change)
+    yield from ("", *checks) if checks else ()
 
 
 def _outages(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
