@@ -38,12 +38,6 @@ def with_exclusion_prefixes(cluster: Cluster, prefixes: Sequence[str]) -> Cluste
     return replace(cluster, tags=(*cluster.tags, *(f"htools:iextags:{prefix}:" for prefix in prefixes)))
 
 
-def without_refuge_in_the_offlined(before: Cluster, after: Cluster) -> Cluster:
-    """A node is given with -O because it is to go away, so the N+1 check must not count on it."""
-    offlined = (node for node in after.nodes.values() if node.offline and not before.nodes[node.name].offline)
-    return replace(after, nodes=after.nodes.update({node.name: replace(node, refuge=False) for node in offlined}))
-
-
 def chosen_group(cluster: Cluster, word: str | None) -> Result[str, BadInput]:
     """`word` is a name or a UUID. It may be left out if only one group has nodes."""
     groups = in_order(cluster.groups)

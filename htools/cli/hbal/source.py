@@ -13,7 +13,7 @@ from htools.model.cluster import Cluster
 from htools.model.values import BadInput
 from htools.model.words import listing
 from htools.planning.answer import Allocator
-from htools.planning.hbal import in_order_of_names, with_exclusion_prefixes, without_refuge_in_the_offlined
+from htools.planning.hbal import in_order_of_names, with_exclusion_prefixes
 from htools.planning.loads import with_stated_loads, without_loads
 from htools.planning.overrides import with_overrides
 
@@ -53,7 +53,6 @@ def with_loads(args: argparse.Namespace, cluster: Cluster) -> Cluster:
 
 def allocator_as_asked(args: argparse.Namespace, cluster: Cluster) -> Allocator:
     changed = or_fail(with_overrides(cluster, args.offline, args.max_cpu, args.min_disk))
-    changed = without_refuge_in_the_offlined(cluster, changed)
     return allocator_for_moves(args, with_exclusion_prefixes(changed, args.exclusion_tags))
 
 
