@@ -2,11 +2,16 @@
 
 import csv
 import json
+from functools import partial
 
 import pytest
 
 import htools
+from htools.api.findings import survival_of
+from htools.model.options import Options
+from htools.planning.answer import allocator_for
 from htools.planning.capacity import purchase
+from htools.planning.capacity.loss import lose_nodes
 from tests.clusters import cluster, node, vm
 from tests.commands import ROOT, run
 
@@ -60,7 +65,11 @@ def test_a_purchase_says_when_it_did_not_try_every_smaller_number(monkeypatch):
 
 def test_survival_warns_if_only_a_packing_restarts_all():
     running = [vm(f"vm{at}", gib, template="rbd", on=["dead"]) for at, gib in enumerate((16, 16, 16, 24, 24))]
-    survival = htools.survival(cluster([node("dead", 128), node("a", 52), node("b", 52)], running), "dead")
+    site = cluster([node("dead", 128), node("a", 52), node("b", 52)], running)
+    assert htools.survival(site, "dead").lost == ()
+    # In so small a group, the evacuation's own search for N+1 would find the packing.
+    unguarded = partial(allocator_for, options=Options(check_n1=False))
+    survival = survival_of(lose_nodes(unguarded, site, frozenset({"dead"})))
     assert (survival.lost, len(survival.restarted)) == ((), 5)
     assert "an evacuation by hail would leave" in survival.warnings[0]
 
