@@ -57,10 +57,13 @@ def load(
     if reservations is None and now is not None:
         raise InputError("now is the time of the reservations, so give reservations as well")
     if is_remote := isinstance(path, str) and path.lower().startswith(("https://", "http://")):
-        from htools.live.rapi import remote_cluster  # for start-up: TLS is slow to import
+        from htools.live.disks import FOR_A_PLAN
+        from htools.live.rapi import remote_cluster, with_remote_mirrors  # for start-up: TLS is slow to import
 
         ca_file = None if rapi_ca is None else local_path(rapi_ca)
         cluster = or_raise(remote_cluster(str(path), ca_file, STATIC_KVM_MEMORY_MIB))
+        # A plan that counts on a mirror which was left out has a warning of its own.
+        cluster, _ = with_remote_mirrors(str(path), ca_file, cluster, FOR_A_PLAN)
     else:
         cluster = or_raise(read_cluster(local_path(path).read_bytes())).cluster
     if reservations is not None or (no_reservations and RESERVATIONS_IN_USE_TAG in cluster.tags):

@@ -10,7 +10,7 @@ from htools.api.library import ready_for
 from htools.api.reserved import inspections_for
 from htools.api.results import InputError, notebook_view, or_raise
 from htools.formats.capacity.figures import Figure
-from htools.formats.plans.asking import bounds_from, confined, requests_for
+from htools.formats.plans.asking import bounds_from, confined, requests_for, with_stale_accepted
 from htools.formats.plans.goals import balance_report, repair_report, room_report
 from htools.formats.plans.page import plan_page
 from htools.formats.plans.report import PlanReport, extent_of
@@ -113,8 +113,13 @@ def repair(
     max_moves: int | None = None,
     max_traffic: Figure | None = None,
     check_n1: bool = True,
+    accept_stale: Iterable[str] = (),
 ) -> Plan:
-    """The moves that mend what `htools check` reports and clear offline nodes, by moving few instances."""
+    """The moves that mend what `htools check` reports and clear offline nodes, by moving few instances.
+
+    The instances in `accept_stale` leave a dead primary even for a copy that may be stale.
+    """
+    cluster = or_raise(with_stale_accepted(cluster, accept_stale))
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
     allocator, inspections = ready_for("cluster", check_n1)(cluster), inspections_for(cluster)
     plan = repair_plan(allocator, bounds, inspections)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from htools.cli.check import inspector_from
-from htools.cli.inputs import cluster_from
+from htools.cli.inputs import cluster_for_moves
 from htools.cli.plans.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
 from htools.cli.plans.output import watching
@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     check_page_path(args)
     with sole_mover(args):
-        cluster = cluster_from(args)
+        cluster = cluster_for_moves(args)
         bounds = bounds_of(args, cluster)
         return plan_and_apply(args, inspector_from(args, cluster), bounds, _planned, "balance")
 

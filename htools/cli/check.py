@@ -12,7 +12,7 @@ from htools.cli.inputs import (
     add_cluster_arguments,
     allocator_from,
     allocator_with,
-    cluster_from,
+    cluster_for_check,
     ignores_reservations,
 )
 from htools.cli.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
@@ -65,7 +65,7 @@ def main(argv: list[str]) -> int:
         from htools.cli import monitoring  # for start-up: a plain check needs neither metrics nor capacity
 
         def health(args: argparse.Namespace) -> Health:
-            sizes, cluster = monitoring.sizes_from(args.size), cluster_from(args)
+            sizes, cluster = monitoring.sizes_from(args.size), cluster_for_check(args)
             allocator, inspections = inspector_from(args, cluster)
             placing = as_master_places(argv, args) if sizes else args
             room = monitoring.room_for(allocator if placing == args else allocator_from(placing, cluster), sizes)
@@ -130,7 +130,7 @@ def as_master_places(argv: list[str], args: argparse.Namespace) -> argparse.Name
 
 
 def inspected(args: argparse.Namespace) -> tuple[Allocator, list[Violation]]:
-    allocator, inspections = inspector_from(args, cluster_from(args))
+    allocator, inspections = inspector_from(args, cluster_for_check(args))
     return allocator, findings_in(allocator, inspections)
 
 

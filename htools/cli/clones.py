@@ -92,7 +92,7 @@ def _warn(warnings: Iterable[str]) -> None:
 
 def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     # For start-up time: these bring in numpy, which a CIB does not need.
-    from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_from
+    from htools.cli.inputs import add_allocator_flags, allocator_from, cluster_for_moves
     from htools.cli.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
     from htools.formats.services.reader import MAX_SPEC_MIB, read_services
     from htools.formats.services.report import services_json, services_text, services_warnings, services_wording
@@ -107,7 +107,7 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     args = with_master_flags(
         parser, argv, args, or_fail(master_flags(args, (*CLUSTER_FLAGS, "restrict_allocation_to")))
     )
-    allocator = allocator_from(args, cluster_from(args))
+    allocator = allocator_from(args, cluster_for_moves(args))
     planned = or_fail(plan_services(allocator, services))
     warnings = tuple(services_warnings(planned))
     _write_page(args, replace(planned.plan, warnings=warnings), services_wording(planned))

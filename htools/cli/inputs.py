@@ -2,12 +2,14 @@
 
 import argparse
 import os
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from returns.curry import partial
+from returns.result import Result
 
 from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag, as_path, is_live
-from htools.cli.shell import fail, misused, or_fail, print_warning, read_input, whole_number
+from htools.cli.shell import NodeDownExit, fail, misused, or_fail, print_warning, read_input, whole_number
 from htools.formats.addresses import hide_account
 from htools.formats.clusters import read_cluster
 from htools.formats.iallocator.message import STATIC_KVM_MEMORY_MIB
@@ -16,7 +18,7 @@ from htools.model.options import Options
 from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
-from htools.model.values import replace
+from htools.model.values import BadInput, NodeDown, either, replace
 from htools.model.words import offer
 from htools.planning.admission import allocations_in, with_known_names
 from htools.planning.answer import Allocator, allocator_for
@@ -84,6 +86,40 @@ def cluster_from(args: argparse.Namespace) -> Cluster:
     return with_reservations_in_reach(args, cluster)
 
 
+def cluster_for_moves(args: argparse.Namespace, only: Collection[str] | None = None) -> Cluster:
+    """As `cluster_from`, with the state of the mirrors that a plan may count on, or of those of `only`."""
+    cluster = _with_mirrors_seen(args, cluster_from(args), for_moves=True, only=only)
+    if not (accepted := getattr(args, "accept_stale", None)):
+        return cluster
+    from htools.formats.plans.asking import with_stale_accepted  # for start-up: only `repair` has the flag
+
+    return or_fail(with_stale_accepted(cluster, [name.strip() for names in accepted for name in names.split(",")]))
+
+
+def cluster_for_check(args: argparse.Namespace) -> Cluster:
+    """As `cluster_from`, with as much of the mirrors' state as can be asked for every few minutes."""
+    return _with_mirrors_seen(args, cluster_from(args), for_moves=False)
+
+
+def _with_mirrors_seen(
+    args: argparse.Namespace, cluster: Cluster, for_moves: bool, only: Collection[str] | None = None
+) -> Cluster:
+    if not is_live(args):
+        return cluster
+    from htools.live.disks import FOR_A_CHECK, FOR_A_PLAN, with_mirrors_seen  # for start-up: a file needs no socket
+
+    effort = FOR_A_PLAN if for_moves else FOR_A_CHECK
+    if args.rapi is None:
+        cluster, warnings = with_mirrors_seen(args.luxi, cluster, effort, only)
+    else:
+        from htools.live.rapi import with_remote_mirrors  # for start-up: TLS is slow to import
+
+        cluster, warnings = with_remote_mirrors(args.rapi, args.rapi_ca, cluster, effort)
+    for warning in warnings:
+        print_warning(warning)
+    return cluster
+
+
 def with_reservations_in_reach(args: argparse.Namespace, cluster: Cluster) -> Cluster:
     """A cluster that has reservations is not judged without them unawares."""
     if RESERVATIONS_IN_USE_TAG not in cluster.tags or "reservations" not in args:
@@ -111,12 +147,23 @@ def _cluster_at_source(args: argparse.Namespace, static_kvm_memory_mib: int) -> 
             misused(f"give either {hide_account(args.cluster)} or --rapi, not both")
         from htools.live.rapi import remote_cluster  # for start-up: TLS is slow to import
 
-        return or_fail(remote_cluster(args.rapi, args.rapi_ca, static_kvm_memory_mib))
+        return _live_or_fail(remote_cluster(args.rapi, args.rapi_ca, static_kvm_memory_mib))
     if args.cluster is not None:
         misused(f"give either {hide_account(args.cluster)} or -L, not both; a socket's path is attached, as in -L/path")
-    from htools.live.luxi import live_cluster  # for start-up: the master's requests need no socket
+    from htools.live.disks import cluster_with_storage  # for start-up: the master's requests need no socket
 
-    return or_fail(live_cluster(args.luxi, static_kvm_memory_mib))
+    return _live_or_fail(cluster_with_storage(args.luxi, static_kvm_memory_mib))
+
+
+def _live_or_fail(read: Result[Cluster, BadInput]) -> Cluster:
+    if isinstance(fault := either(read), NodeDown):
+        fail(fault.message, NodeDownExit)
+    if (cluster := or_fail(read)).unread_volume_group:
+        print_warning(
+            f"the volume group {cluster.unread_volume_group} could not be read on every node, so some disk figures are "
+            "those of file storage; put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
+        )
+    return cluster
 
 
 def ignores_reservations(args: argparse.Namespace) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 
 from htools.cli.attached import is_live
 from htools.cli.check import inspector_from
-from htools.cli.inputs import cluster_from, request_from, with_reservations_in_reach
+from htools.cli.inputs import cluster_for_moves, request_from, with_reservations_in_reach
 from htools.cli.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
 from htools.cli.plans.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
@@ -67,7 +67,7 @@ def sized(args: argparse.Namespace) -> tuple[Cluster, tuple[Allocate, ...]]:
     weighted = [or_fail(read_weighted_size(text)) for text in args.size]
     if any(weight != "1" for _, weight in weighted):
         misused("--size: make-room takes no weight; give --size once for each instance")
-    cluster = cluster_from(args)
+    cluster = cluster_for_moves(args)
     return cluster, or_fail(requests_for(cluster, [size for size, _ in weighted]))
 
 

@@ -13,12 +13,13 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.cli.shell import fail, or_fail, print_warning
+from htools.cli.shell import NodeDownExit, fail, or_fail, print_warning
 from htools.files import write_whole
 from htools.formats.capacity.figures import allowed_on, mix_from, resources_known
 from htools.formats.capacity.words import read_weighted_size
-from htools.formats.monitoring.nagios import plugin_output, unknown_output
+from htools.formats.monitoring.nagios import failure_output, plugin_output
 from htools.formats.monitoring.prometheus import metrics_text
+from htools.model.values import BadInput, NodeDown
 from htools.planning.answer import Allocator
 from htools.planning.capacity.demand import Size, mix_of
 from htools.planning.capacity.fill import fill
@@ -42,7 +43,7 @@ def room_for(allocator: Allocator, sizes: Sequence[Size]) -> Iterator[tuple[str,
 
 def report_to_nagios(examine: Callable[[], Health]) -> int:
     examined = _whatever_happens(examine)
-    status, line = plugin_output(examined.unwrap()) if is_successful(examined) else unknown_output(examined.failure())
+    status, line = plugin_output(examined.unwrap()) if is_successful(examined) else failure_output(examined.failure())
     print(line)
     return status
 
@@ -56,11 +57,11 @@ def report_to_prometheus(examine: Callable[[], Health], output: Path | None) -> 
     else:
         _replace(output, metrics)
     if not is_successful(examined):
-        fail(examined.failure())
+        fail(examined.failure().message)
     return 0
 
 
-def _whatever_happens(examine: Callable[[], Health]) -> Result[Health, str]:
+def _whatever_happens(examine: Callable[[], Health]) -> Result[Health, BadInput]:
     said = io.StringIO()
     try:
         with redirect_stderr(said):
@@ -69,11 +70,12 @@ def _whatever_happens(examine: Callable[[], Health]) -> Result[Health, str]:
         if not ending.code:
             raise
         cause = ending.code if isinstance(ending.code, str) else said.getvalue().strip().rpartition("\n")[2]
-        return Failure(cause.removeprefix("Error: ").removeprefix("htools check: error: "))
+        fault = NodeDown if isinstance(ending, NodeDownExit) else BadInput
+        return Failure(fault(cause.removeprefix("Error: ").removeprefix("htools check: error: ")))
     except Exception as error:
         # Python's own status for a crash is 1, which to Nagios is only a warning.
         traceback.print_exc()
-        return Failure(f"the check failed: {error!r}")
+        return Failure(BadInput(f"the check failed: {error!r}"))
     print(said.getvalue(), end="", file=sys.stderr)
     return Success(health)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from htools.cli.check import inspector_from
-from htools.cli.inputs import cluster_from
+from htools.cli.inputs import cluster_for_moves
 from htools.cli.plans.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.cli.plans.flags import bounds_of, plan_parser
 from htools.cli.plans.output import watching
@@ -23,11 +23,13 @@ def main(argv: list[str]) -> int:
         "The exit status is 1 if anything is left; the plan says what, and why.",
         "htools repair examples/drifted.data",
     )
+    described = "fail these over from a dead primary even to a copy that may be stale, which loses any later writes"
+    parser.add_argument("--accept-stale", action="append", default=[], metavar="NAME,...", help=described)
     add_apply_flags(parser)
     args = parser.parse_args(argv)
     check_page_path(args)
     with sole_mover(args):
-        cluster = cluster_from(args)
+        cluster = cluster_for_moves(args)
         bounds = bounds_of(args, cluster)
         return plan_and_apply(args, inspector_from(args, cluster), bounds, _planned, "repair", keep_going=True)
 

@@ -38,9 +38,13 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def fail(message: str) -> NoReturn:
+class NodeDownExit(SystemExit):
+    """A node has stopped answering. To a monitoring system that is a fault of the cluster, and not of the check."""
+
+
+def fail(message: str, ending: type[SystemExit] = SystemExit) -> NoReturn:
     """End the command with exit status 1 and one line on stderr."""
-    sys.exit(f"Error: {printable(message)}")
+    raise ending(f"Error: {printable(message)}")
 
 
 def misused(message: str) -> NoReturn:

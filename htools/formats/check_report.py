@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from toolz import groupby
 
+from htools.formats.mirrors import mirror_obstacle
 from htools.formats.phrases import counted, listing, loss_clause, need_and_room, printable, supply
 from htools.formats.reasons import pinned_clause, why_stranded
 from htools.formats.rule_words import broken_rule_text
@@ -21,13 +22,16 @@ HEADINGS = {
     "stranded": "Stranded instances, which could not leave a failed node even on their own",
     "pinned": "Instances that their tags pin to one node",
     "reserve": "Nodes short of memory for a DRBD failover",
+    "mirror": "Bad DRBD mirrors",
+    "resync": "DRBD mirrors that are syncing",
+    "wrong-node": "Instances that run on the wrong node",
     "overcommit": "Nodes over a limit",
     "exclusion": "Broken exclusion tags",
     "outsiders": "Outsiders on reserved nodes",
     "rule": "Broken placement rules",
     "tag": "Tags that cannot be followed",
 }
-BEYOND_MOVES = ("tag", "pinned", "lone-node")
+BEYOND_MOVES = ("resync", "wrong-node", "tag", "pinned", "lone-node")
 REPAIR = "`htools repair`, with the same cluster and flags, plans the moves that mend what moves can."
 
 
@@ -57,6 +61,10 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
             return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.misses)}"
         case "pinned":
             return pinned_clause(instances, node)
+        case "mirror" | "resync":
+            return "; ".join(mirror_obstacle(cluster, cluster.instances[finding.instances[0]]) or ())
+        case "wrong-node":
+            return f"{instances} runs on another node than its primary {node.name} (ERROR_wrongnode)"
         case "exclusion":
             return f"{node.name} runs {instances}, which share the exclusion tag {finding.tag}"
     return loss_clause(node, instances)

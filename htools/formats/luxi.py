@@ -11,9 +11,9 @@ from htools.formats.iallocator import wire
 from htools.formats.iallocator.message import STATUSES, policy_from
 from htools.formats.text import UnreadableError
 from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node
-from htools.model.instance import Disk, Instance, Status, Template
+from htools.model.instance import LOCAL_STORAGE, Disk, Instance, Mirror, Status, Template
 from htools.model.limits import checked_cluster
-from htools.model.values import BadInput, replace
+from htools.model.values import BadInput, NodeDown, replace
 
 Record = TypeVar("Record")
 
@@ -27,6 +27,8 @@ class ClusterInfo(Struct):
     ipolicy: wire.WirePolicy
     master: str
     default_hypervisor: str
+    enabled_disk_templates: tuple[str, ...] = ()
+    volume_group_name: str | None = None
 
 
 class GroupRecord(Struct):
@@ -83,6 +85,7 @@ class InstanceRecord(Struct, kw_only=True):
     disk_spindles: tuple[wire.Size | None, ...] = field(name="disk.spindles")
     status: Status
     admin_state: str = "up"
+    disks_active: bool | None = None
     networks: tuple[str | None, ...] = field(name="nic.networks")
     primary: str = field(name="pnode", default="")
     secondaries: tuple[str, ...] = field(name="snodes", default=())
@@ -146,10 +149,14 @@ def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result
         ]
         names = {group.uuid: group.name for group in groups}
         host_memory_mib = static_kvm_memory_mib if info.default_hypervisor == "kvm" else 0
-        nodes = [
-            _node(each, order, names, info.master, host_memory_mib)
-            for order, each in enumerate(_records("node", NodeRecord, node_reply))
-        ]
+        hosts = _records("node", NodeRecord, node_reply)
+        if silent := [
+            host.name for host in hosts if host.total_memory is None and host.vm_capable and not host.offline
+        ]:
+            remedy = f"if it is down, say so with `gnt-node modify --offline=yes {silent[0]}`"
+            others = f" (nor do {len(silent) - 1} more)" * (len(silent) > 1)
+            return Failure(NodeDown(f"node '{silent[0]}' does not answer the master{others}; {remedy}"))
+        nodes = [_node(host, order, names, info.master, host_memory_mib) for order, host in enumerate(hosts)]
         placed = (each for each in _records("instance", InstanceRecord, instance_reply) if each.primary)
         # A query lists them by name, but an allocator's request by UUID, and the greedy N+1 check goes by the order.
         instances = [_instance(each, order) for order, each in enumerate(sorted(placed, key=lambda each: each.uuid))]
@@ -157,7 +164,13 @@ def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result
         return Failure(BadInput(str(error)))
     named = tuple(Network(each.name, each.uuid) for each in networks)
     cluster = checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
-    return cluster.map(lambda checked: replace(checked, networks=named))
+    return cluster.map(lambda checked: replace(checked, networks=named, unread_volume_group=_unread_volume_group(info)))
+
+
+def _unread_volume_group(info: ClusterInfo) -> str | None:
+    """A query gives the disk figures of the first enabled template that has any."""
+    local = [template for template in info.enabled_disk_templates if template in LOCAL_STORAGE or template == "file"]
+    return info.volume_group_name if len(local) > 1 and local[0] == "file" else None
 
 
 def _opened(data: bytes) -> bytes:
@@ -194,9 +207,6 @@ def _group(record: GroupRecord, order: int, networks: Sequence[NetworkRecord]) -
 
 
 def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master: str, host_memory_mib: int) -> Node:
-    if record.total_memory is None and record.vm_capable and not record.offline:
-        remedy = f"if it is down, say so with `gnt-node modify --offline=yes {record.name}`"
-        raise UnreadableError(f"node '{record.name}' does not answer the master; {remedy}")
     return Node(
         name=record.name,
         group=group_names.get(record.group, record.group),
@@ -227,6 +237,15 @@ def _status(record: InstanceRecord) -> Status:
     return record.status
 
 
+def _mirror(record: InstanceRecord) -> Mirror | None:
+    if record.disk_template != "drbd" or not record.secondaries or record.forthcoming or record.disks_active is None:
+        return None
+    if record.disks_active:
+        return Mirror(seen=False)
+    # With its primary gone there is no way to find out, and no other copy to move from.
+    return None if record.status == "ERROR_nodeoffline" else Mirror(secondary="inactive")
+
+
 def _instance(record: InstanceRecord, order: int) -> Instance:
     return Instance(
         name=record.name or record.uuid,
@@ -244,4 +263,5 @@ def _instance(record: InstanceRecord, order: int) -> Instance:
         order=order,
         auto_balance=record.auto_balance,
         always_failover=record.always_failover,
+        mirror=_mirror(record),
     )

@@ -10,7 +10,8 @@ from htools.formats.phrases import printable
 from htools.kernel.figures import NodeFigures, node_figures, share
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
-from htools.model.instance import Instance, stands_by
+from htools.model.instance import Instance
+from htools.model.status import stands_by
 from htools.model.tags import tag_scheme, tags_with
 
 DEFAULT_FIELDS = (

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from toolz import groupby, unique
 
+from htools.formats.mirrors import mirror_obstacle
 from htools.formats.phrases import (
     condition,
     has_amounts,
@@ -64,6 +65,8 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
         return f"its {instance.template} disks cannot leave {instance.nodes[0]} by a migration"
     if stuck.cause == "no-secondary":
         return f"its {instance.template} disks have no secondary to replace"
+    if stuck.cause == "mirror":
+        return "; ".join(mirror_obstacle(cluster, instance) or ())
     if stuck.survey:
         return (
             why_refused(cluster, stuck.survey)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from toolz import groupby, unique
 
+from htools.formats.mirrors import mirror_warnings
 from htools.formats.phrases import printable
 from htools.formats.reasons import move_warnings
 from htools.formats.steps import Operation, command_line, operations
@@ -91,6 +92,7 @@ def move_outages(cluster: Cluster, instance: Instance, steps: Iterable[Step]) ->
 
 def warnings_about(cluster: Cluster, move: Move) -> Iterator[str]:
     yield from move_outages(cluster, move.instance, move.steps)
+    yield from mirror_warnings(cluster, move.instance)
     # What will hold every node would be repeated for every move, and says nothing about this plan.
     yield from move_warnings(cluster, replace(move, avoided=tuple(each for each in move.avoided if each.steers)))
 

@@ -15,11 +15,12 @@ from htools.kernel.exclusion import clashes_on_nodes, exclusion_tags
 from htools.kernel.layout import can_migrate
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored
 from htools.kernel.rows import Rows, by_shape
-from htools.model.instance import Instance, stands_by
+from htools.model.instance import Instance
 from htools.model.policy import Breach, Policy, policy_breach
 from htools.model.refusals import Bar
 from htools.model.resources import BUILT_IN, RESERVE, Resource, asked, is_held_now, is_needed_for_failover
 from htools.model.restriction import Role
+from htools.model.status import stands_by
 
 
 class Need(NamedTuple):

@@ -5,8 +5,9 @@ from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions, frozen
 from htools.kernel.rows import Rows, by_shape
-from htools.model.instance import Instance, must_leave, stands_by
+from htools.model.instance import Instance, must_leave
 from htools.model.resources import taken_now
+from htools.model.status import stands_by
 
 # The rows of the amounts. The last are what the failovers would take of each resource with a hard limit.
 STANDBY_MEMORY, FAILOVERS, FAILOVER_NEEDS = 0, 1, slice(2, None)

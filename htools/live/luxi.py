@@ -8,7 +8,7 @@ from returns.result import Failure, Result, Success
 
 from htools.formats.luxi import END_OF_MESSAGE, QUESTIONS, read_replies
 from htools.model.cluster import Cluster
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 
 # The master answers the first question from memory. For the others it waits for its nodes, so we do too.
 FIRST_ANSWER_S = 10.0
@@ -25,7 +25,8 @@ def live_cluster(
     path: str, static_kvm_memory_mib: int, first_answer_s: float = FIRST_ANSWER_S
 ) -> Result[Cluster, BadInput]:
     def read(replies: Sequence[bytes]) -> Result[Cluster, BadInput]:
-        return read_replies(replies, static_kvm_memory_mib).alt(lambda fault: BadInput(f"{path}: {fault.message}"))
+        cluster = read_replies(replies, static_kvm_memory_mib)
+        return cluster.alt(lambda fault: replace(fault, message=f"{path}: {fault.message}"))
 
     return ask(path, QUESTIONS, first_answer_s).bind(read)
 

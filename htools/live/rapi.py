@@ -11,17 +11,20 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
+from htools.formats.disks import InstanceInfos
 from htools.formats.luxi import QUERIED_FIELDS, read_results
+from htools.live.disks import Effort, active_mirrors, unseen_warnings, with_infos, worth_asking
 from htools.live.luxi import FIRST_ANSWER_S, LATER_ANSWER_S, MAX_ANSWER_MIB
+from htools.live.queries import MAX_JOBS_AT_ONCE, PAUSE_S, UNFINISHED
 from htools.live.timeouts import within
 from htools.model.cluster import Cluster
-from htools.model.values import BadInput
+from htools.model.values import BadInput, replace
 
 Value = TypeVar("Value")
 
@@ -29,6 +32,8 @@ DEFAULT_PORT = 5080
 USER, PASSWORD = "HTOOLS_RAPI_USER", "HTOOLS_RAPI_PASSWORD"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 INFO = "/2/info"
+# Here each mirror takes a job of its own, which an account that only reads cannot archive.
+MAX_ROUTINE_MIRRORS = 20
 RESOURCES = (INFO, *(f"/2/query/{what}?fields={','.join(fields)}" for what, fields in QUERIED_FIELDS.items()))
 
 NOT_THE_MASTER = "is this node the master, and does its ganeti-luxid run?"
@@ -58,16 +63,44 @@ def remote_cluster(
     return _ask(url, ca_file, RESOURCES, lambda bodies: read_results(bodies, static_kvm_memory_mib), first_answer_s)
 
 
+class RemoteJob(Struct):
+    status: str
+    opresult: list[msgspec.Raw] = []
+
+
+def with_remote_mirrors(url: str, ca_file: Path | None, cluster: Cluster, effort: Effort) -> tuple[Cluster, list[str]]:
+    """The cluster with the state of its mirrors, and a warning if some were left out."""
+    active, deadline = active_mirrors(cluster), time.monotonic() + effort.timeout_s
+    wanted = worth_asking(cluster, active, effort._replace(max_routine=MAX_ROUTINE_MIRRORS))
+    unsent, running, infos = [instance.name for instance in wanted], set[int](), InstanceInfos()
+    while (unsent or running) and time.monotonic() < deadline:
+        while unsent and len(running) < MAX_JOBS_AT_ONCE and time.monotonic() < deadline:
+            _resource(url, ca_file, f"/2/instances/{quote(unsent.pop(0), safe='')}/info", int).map(running.add)
+        time.sleep(2 * PAUSE_S * bool(running))
+        for job_id in sorted(running):
+            job = _resource(url, ca_file, f"/2/jobs/{job_id}", RemoteJob).value_or(RemoteJob("error"))
+            if job.status not in UNFINISHED:
+                running.remove(job_id)
+            if job.status == "success" and job.opresult:
+                infos |= _decoded(bytes(job.opresult[0]), InstanceInfos).value_or({})
+    cause = f"RAPI is asked about all only up to {MAX_ROUTINE_MIRRORS}, and within {effort.timeout_s:g} s; -L sees more"
+    return with_infos(cluster, infos, {}), unseen_warnings(active, infos, cause)
+
+
 def remote_info(url: str, ca_file: Path | None, kind: type[Value]) -> Result[Value, BadInput]:
     """Those of the cluster's settings that `kind` has fields for."""
+    return _resource(url, ca_file, INFO, kind)
 
-    def read(bodies: list[bytes]) -> Result[Value, BadInput]:
-        try:
-            return Success(msgspec.json.decode(bodies[0], type=kind))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return Failure(BadInput(f"the answer is not that of a Ganeti master: {error}"))
 
-    return _ask(url, ca_file, [INFO], read, FIRST_ANSWER_S)
+def _resource(url: str, ca_file: Path | None, resource: str, kind: type[Value]) -> Result[Value, BadInput]:
+    return _ask(url, ca_file, [resource], lambda bodies: _decoded(bodies[0], kind), FIRST_ANSWER_S)
+
+
+def _decoded(body: bytes, kind: type[Value]) -> Result[Value, BadInput]:
+    try:
+        return Success(msgspec.json.decode(body, type=kind, strict=False))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return Failure(BadInput(f"the answer is not that of a Ganeti master: {error}"))
 
 
 def _ask(
@@ -79,7 +112,9 @@ def _ask(
 ) -> Result[Value, BadInput]:
     def ask(endpoint: Endpoint) -> Result[Value, BadInput]:
         answer = _results(endpoint, ca_file, resources, first_answer_s).bind(read)
-        return answer.alt(lambda fault: BadInput(f"cannot read the cluster from {endpoint}: {fault.message}"))
+        return answer.alt(
+            lambda fault: replace(fault, message=f"cannot read the cluster from {endpoint}: {fault.message}")
+        )
 
     return endpoint_of(url).bind(ask)
 

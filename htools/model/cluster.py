@@ -84,6 +84,8 @@ class Cluster(Struct, frozen=True, dict=True):
     policy: Policy = Policy()
     # Only a live cluster names its networks, and those of every existing instance. From a file this is None.
     networks: tuple[Network, ...] | None = None
+    # The volume group, if some nodes' disk figures are not its own but those of the directory for `file` disks.
+    unread_volume_group: str | None = None
 
     @cached_property
     def _residents(self) -> Sequence[Instance]:

@@ -28,6 +28,8 @@ SHARED_STORAGE = frozenset({"diskless", "sharedfile", "rbd", "ext", "gluster"})
 MOVABLE = SHARED_STORAGE | {"drbd", "blockdev"}
 
 DRBD_METADATA_MIB = 128
+# What is wrong with one half of a DRBD mirror. `inactive`: its instance is stopped, so that nobody can tell.
+DiskFault: TypeAlias = Literal["failed", "inconsistent", "unassembled", "disconnected", "syncing", "inactive"]
 
 
 class Disk(Struct, frozen=True, gc=False, cache_hash=True):
@@ -42,6 +44,17 @@ class Load(Struct, frozen=True, gc=False, cache_hash=True):
     memory: float = 1.0
     disk: float = 1.0
     network: float = 1.0
+
+
+class Mirror(Struct, frozen=True, gc=False):
+    """The state of a DRBD instance's halves. One on an offline node has no fault of its own."""
+
+    primary: DiskFault | None = None
+    secondary: DiskFault | None = None
+    # If not, its disks are active, but their state is not known.
+    seen: bool = True
+    # The operator agrees to a failover to its stale secondary.
+    accepted: bool = False
 
 
 class Instance(Struct, frozen=True, gc=False):
@@ -67,6 +80,8 @@ class Instance(Struct, frozen=True, gc=False):
     anchored: bool = False
     # The master turns its migrations into failovers, which reboot it. Only a live cluster tells.
     always_failover: bool = False
+    # Only a live cluster tells this either.
+    mirror: Mirror | None = None
 
     @property
     def spindles(self) -> int | None:
@@ -86,11 +101,6 @@ def disk_needed_mib(template: Template, disks: tuple[Disk, ...]) -> int:
 
 def largest_first(instance: Instance) -> tuple[int, int]:
     return -instance.memory_mib, -instance.disk_mib
-
-
-def stands_by(instance: Instance) -> bool:
-    """Whether its secondary keeps room to take it over."""
-    return instance.auto_balance and instance.status != "ADMIN_offline"
 
 
 def must_leave(instance: Instance) -> bool:

@@ -1,9 +1,11 @@
 """What an instance's status means: where it may be running, what memory a move needs, and which moves are allowed."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, in_order, residents_of
 from htools.model.instance import Instance, Status
+from htools.model.violation import Violation
 
 # Why an instance must stay on its primary.
 Pin: TypeAlias = Literal["wrong-node", "unknown-state", "auto-balance", "always-failover"]
@@ -55,6 +57,11 @@ def is_parked(instance: Instance) -> bool:
     return not MEANINGS[instance.status].uses_vcpus
 
 
+def stands_by(instance: Instance) -> bool:
+    """Whether its secondary keeps room to take it over."""
+    return instance.auto_balance and not is_parked(instance)
+
+
 def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
     """Whether its primary is down, so that nothing can be migrated or copied from there."""
     return cluster.nodes[instance.nodes[0]].dead or MEANINGS[instance.status].runs == "lost"
@@ -100,3 +107,9 @@ def may_replace_secondary(cluster: Cluster, instance: Instance) -> bool:
     if instance.template != "drbd" or is_cut_off(cluster, instance) or doubt_about(cluster, instance):
         return False
     return instance.auto_balance or cluster.nodes[instance.nodes[-1]].dead
+
+
+def on_wrong_nodes(cluster: Cluster) -> Iterator[Violation]:
+    for instance in residents_of(cluster):
+        if doubt_about(cluster, instance) == "wrong-node":
+            yield Violation(kind="wrong-node", nodes=instance.nodes[:1], instances=(instance.name,))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
     from msgspec.structs import replace
 
-__all__ = ["BadInput", "either", "partition", "replace", "without_one"]
+__all__ = ["BadInput", "NodeDown", "either", "partition", "replace", "without_one"]
 
 Item = TypeVar("Item")
 Error = TypeVar("Error")
@@ -22,6 +22,10 @@ class BadInput(Struct, frozen=True):
     """Input that cannot be used. `message` is one line that names the place and the cause."""
 
     message: str
+
+
+class NodeDown(BadInput, frozen=True):
+    """The cluster cannot be read because a node has stopped answering, which is a fault of the cluster itself."""
 
 
 def without_one(items: tuple[Item, ...], item: Item) -> tuple[Item, ...]:

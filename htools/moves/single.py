@@ -10,6 +10,7 @@ from htools.kernel.score import baseline_of, scope_of, score_changes
 from htools.kernel.state import State
 from htools.kernel.trial import down, every_refusal, misses_of, nodes_at, ranked, refusals_of
 from htools.model.instance import MOVABLE, Instance
+from htools.model.mirror import mirror_allows
 from htools.model.options import Options, restrictions_on
 from htools.model.outcomes import Move, Stuck
 from htools.model.refusals import NodeRefusal
@@ -46,6 +47,8 @@ def best_of(moves: Iterator[Move]) -> Move:
 
 def ranked_moves(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Iterator[Move], Stuck]:
     """The moves onto `targets`, lazily, from the one that leaves `group` with the best score."""
+    if not mirror_allows(mover.instance, "".join(route)):
+        return Failure(Stuck(mover.instance, "mirror"))
     columns, instance, trial = mover.columns, mover.instance, try_route(mover, route, targets)
     if not trial.passed:
         misses, gaining = misses_of(columns, instance, trial), in_question(route, instance, targets)

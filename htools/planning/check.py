@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from htools.model.mirror import bad_mirrors
 from htools.model.rule import violations_of
+from htools.model.status import on_wrong_nodes
 from htools.model.violation import Violation
 from htools.planning.answer import Allocator
 from htools.planning.tags.faults import unusable_tags
@@ -20,6 +22,8 @@ def findings_in(allocator: Allocator, more: Iterable[Inspection] = ()) -> list[V
     return [
         *instances_on_offline_nodes(state),
         *(violation for group in guarded for violation in redundancy_faults(columns, group, options.score_per_group)),
+        *bad_mirrors(state.cluster),
+        *on_wrong_nodes(state.cluster),
         *exceeded_limits(columns),
         *shared_exclusion_tags(columns),
         *(violation for rule in options.rules for violation in violations_of(rule, state)),

@@ -11,8 +11,9 @@ from htools.kernel.score import RESERVED_TOTAL
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, by_name, home_group, in_order
 from htools.model.faults import collected
-from htools.model.instance import Instance, stands_by
+from htools.model.instance import Instance
 from htools.model.names import full_name
+from htools.model.status import stands_by
 from htools.model.values import BadInput, replace
 from htools.model.words import listing, unknown
 from htools.moves.routes import MoveKind

@@ -11,7 +11,7 @@ from htools.model.violation import SEVERITY, Severity, Violation
 from htools.planning.answer import Allocator
 
 SIMULATED = ("n+1", "lone-node", "stranded", "pinned")
-NOT_REDUNDANT = (*SIMULATED, "reserve")
+NOT_REDUNDANT = (*SIMULATED, "reserve", "mirror")
 
 
 class Health(Struct, frozen=True):

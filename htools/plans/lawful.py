@@ -10,6 +10,7 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import Rows, by_shape
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
+from htools.model.mirror import mirror_allows
 from htools.model.outcomes import traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
@@ -45,7 +46,7 @@ def is_free_to_move(draft: Draft, instance: Instance) -> bool:
 
 
 def kinds_open_to(draft: Draft, instance: Instance) -> list[MoveKind]:
-    """Those that its storage, its state, the bounds and what is left of the budget allow."""
+    """Those that its storage, its state, its mirror, the bounds and what is left of the budget allow."""
     kinds = (
         [kind for kind in kinds_for(instance) if kind in draft.bounds.kinds] if is_free_to_move(draft, instance) else []
     )
@@ -56,6 +57,7 @@ def kinds_open_to(draft: Draft, instance: Instance) -> list[MoveKind]:
     elif has_crashed(instance):
         # A failover starts an instance that has crashed, and a second would reboot it.
         kinds = [kind for kind in kinds if kind != "frf"]
+    kinds = [kind for kind in kinds if mirror_allows(instance, kind)]
     if draft.bounds.max_traffic_mib is None:
         return kinds
     return [kind for kind in kinds if within_budget(draft, 0, traffic_by_kind(draft, instance)[kind])]

@@ -4,6 +4,7 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
+from htools.model.mirror import mirror_allows
 from htools.model.outcomes import Stuck
 from htools.model.status import is_cut_off
 from htools.model.values import either, replace
@@ -22,6 +23,10 @@ def why_left(draft: Draft, violation: Violation, out_of_budget: bool) -> Undone:
     state, group = draft.state, group_of(draft.state, violation)
     if group is None or violation.kind == "tag":
         return Undone("not-a-placement", violation)
+    if violation.kind == "wrong-node":
+        return Undone("fixed", violation, group)
+    if stuck := _held_by_its_mirror(draft, violation):
+        return Undone("stuck", violation, group, stuck)
     if len(usable_nodes(state.columns, group)) < 2 and violation.kind != "offline":
         return Undone("one-node", violation, group)
     if violation.kind in OF_REDUNDANCY and not could_ever_hold(state.columns, [group], (), draft.options):
@@ -36,6 +41,15 @@ def why_left(draft: Draft, violation: Violation, out_of_budget: bool) -> Undone:
         return Undone("gave-up", violation, group)
     stuck = _stuck(draft, violation, min(free, key=lambda each: not kinds_for(each)))
     return Undone("stuck" if stuck else "side-effects", violation, group, stuck)
+
+
+def _held_by_its_mirror(draft: Draft, violation: Violation) -> Stuck | None:
+    """No room or budget would help with these."""
+    if violation.kind not in ("mirror", "resync", "offline"):
+        return None
+    instance = draft.state.cluster.instances[violation.instances[0]]
+    first_step = "f" if is_cut_off(draft.state.cluster, instance) else "r"
+    return None if violation.kind == "offline" and mirror_allows(instance, first_step) else Stuck(instance, "mirror")
 
 
 def _stuck(draft: Draft, violation: Violation, instance: Instance) -> Stuck | None:

@@ -13,9 +13,11 @@ from htools.kernel.state import State
 from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import home_group, in_order
 from htools.model.instance import Instance, largest_first
+from htools.model.mirror import bad_mirrors
 from htools.model.options import restrictions_on
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.rule import violations_of
+from htools.model.status import should_run
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.moves.routes import MoveKind
@@ -98,12 +100,12 @@ def _in_turn(inspect: Inspect, draft: Draft, tasks: Iterable[Task]) -> Iterator[
 
 
 def on_offline_nodes(draft: Draft) -> list[Violation]:
-    """One for each instance that has a copy there, the largest first."""
+    """One for each instance that has a copy there: those that should be running first, and then the largest."""
     cluster = draft.state.cluster
     offline = {node.name for node in cluster.nodes.itervalues() if node.offline and node.group in draft.groups}
     hit = [each for each in in_order(cluster.instances) if not offline.isdisjoint(each.nodes)] if offline else []
     # A mirrored instance has only one place to fail over to, so it chooses first.
-    hit.sort(key=lambda each: (each.template != "drbd", largest_first(each)))
+    hit.sort(key=lambda each: (not should_run(each), each.template != "drbd", largest_first(each)))
     return [
         Violation(kind="offline", nodes=tuple(name for name in each.nodes if name in offline), instances=(each.name,))
         for each in hit
@@ -127,12 +129,20 @@ def suspects(draft: Draft, violation: Violation) -> list[Instance]:
 
 
 def _urgent_tasks(inspect: Inspect, draft: Draft) -> Iterator[Task]:
-    """Migrations take seconds and resyncs may take hours, so all that can leave a dead node do so first."""
+    """What should be running gets the room first. Failovers take seconds, so they precede resyncs of hours."""
     state, offline = draft.state, on_offline_nodes(draft)
-    yield from (
-        Task(each, MIGRATIONS) for each in offline if state.cluster.instances[each.instances[0]].nodes[0] in each.nodes
-    )
-    yield from map(Task, offline)
+    hit = {violation: state.cluster.instances[violation.instances[0]] for violation in offline}
+    lost = [violation for violation in offline if hit[violation].nodes[0] in violation.nodes]
+    down = [violation for violation in lost if should_run(hit[violation])]
+    yield from (Task(violation, MIGRATIONS) for violation in down)
+    yield from map(Task, down)
+    yield from (Task(violation, MIGRATIONS) for violation in lost if not should_run(hit[violation]))
+    yield from (Task(violation) for violation in offline if violation not in down)
+    for violation in bad_mirrors(state.cluster):
+        mirror = state.cluster.instances[violation.instances[0]].mirror
+        # Any other bad half needs only to be reconnected, which copies far less.
+        if mirror and mirror.secondary == "failed" and group_of(state, violation) in draft.groups:
+            yield Task(violation, ("r",))
     broken = (violation for rule in draft.options.rules for violation in violations_of(rule, state))
     for violation in chain(broken, on_nodes(inspect, state)):
         if any(state.cluster.nodes[node].group in draft.groups for node in violation.nodes):

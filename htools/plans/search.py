@@ -9,6 +9,7 @@ from pyrsistent import PMap, pmap
 
 from htools.kernel.score import baseline_of, scope_of, score_of
 from htools.kernel.state import State, move_instance
+from htools.model.mirror import after_a_move
 from htools.model.options import Options
 from htools.model.outcomes import Move
 from htools.model.status import is_restarted_by_failover
@@ -85,7 +86,7 @@ def with_move(draft: Draft, move: Move, kind: MoveKind, purpose: Purpose) -> Dra
     if move.nodes[0] != instance.nodes[0] and is_restarted_by_failover(draft.state.cluster, instance):
         restarted |= {instance.name}
         instance = replace(instance, status="running")
-    after = move_instance(draft.state, instance, move.nodes)
+    after = move_instance(draft.state, after_a_move(instance), move.nodes)
     moves = (*draft.moves, PlannedMove(move, kind, purpose, group_score(after, move.group)))
     return replace(
         draft, state=after, moves=moves, traffic_mib=draft.traffic_mib + move.traffic_mib, restarted=restarted

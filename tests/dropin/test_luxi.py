@@ -87,7 +87,8 @@ def test_networks_are_read_and_known_by_name():
     [
         ("ERROR_nodeoffline", "up", "ERROR_nodeoffline"),
         ("ERROR_nodeoffline", "down", "ADMIN_down"),
-        ("ERROR_nodedown", "offline", "ADMIN_offline"),
+        ("ERROR_nodeoffline", "offline", "ADMIN_offline"),
+        ("ERROR_nodedown", "down", "ERROR_nodedown"),
         ("ERROR_up", "down", "ERROR_up"),
     ],
 )

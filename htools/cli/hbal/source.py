@@ -6,7 +6,7 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Result
 
-from htools.cli.inputs import allocator_for_moves, cluster_from, with_reservations_in_reach
+from htools.cli.inputs import allocator_for_moves, cluster_for_moves, with_reservations_in_reach
 from htools.cli.shell import fail, or_fail, print_warning, read_input
 from htools.formats.hbal.utilisation import read_utilisation
 from htools.model.cluster import Cluster
@@ -32,7 +32,7 @@ def cluster_at_source(args: argparse.Namespace) -> Cluster:
         files = {name: read_input(f"{args.rapi.removeprefix(SAVED_REPLIES)}/{name}") for name in FILES}
         return with_reservations_in_reach(args, or_fail(read_saved_rapi(files, args.static_kvm_node_memory)))
     path = args.ialloc_src if args.text_data is None else args.text_data
-    cluster = cluster_from(argparse.Namespace(**vars(args), cluster=path))
+    cluster = cluster_for_moves(argparse.Namespace(**vars(args), cluster=path))
     return in_order_of_names(cluster) if path is None else cluster
 
 

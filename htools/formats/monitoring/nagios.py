@@ -4,6 +4,7 @@ from collections import Counter
 from enum import IntEnum
 
 from htools.formats.check_report import finding_text, verdict_text
+from htools.model.values import BadInput, NodeDown
 from htools.model.words import printable
 from htools.planning.health import Health
 
@@ -36,8 +37,9 @@ def plugin_output(health: Health) -> tuple[PluginStatus, str]:
     return status, f"{_headline(status, text)} | {' '.join(figures)}"
 
 
-def unknown_output(cause: str) -> tuple[PluginStatus, str]:
-    return PluginStatus.UNKNOWN, _headline(PluginStatus.UNKNOWN, cause)
+def failure_output(fault: BadInput) -> tuple[PluginStatus, str]:
+    status = PluginStatus.CRITICAL if isinstance(fault, NodeDown) else PluginStatus.UNKNOWN
+    return status, _headline(status, fault.message)
 
 
 def _headline(status: PluginStatus, text: str) -> str:

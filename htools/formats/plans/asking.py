@@ -8,8 +8,10 @@ from htools.formats.capacity.figures import Figure, connected, names_from, optio
 from htools.formats.units import read_count, read_size
 from htools.model.cluster import Cluster, in_order
 from htools.model.faults import collected, unless
+from htools.model.mirror import STALE, with_mirrors
 from htools.model.names import full_name, unused_names
 from htools.model.requests import Allocate
+from htools.model.status import is_cut_off
 from htools.model.values import BadInput, replace
 from htools.planning.capacity.changes import group_fault
 from htools.planning.capacity.demand import Size, request_for
@@ -32,6 +34,25 @@ def bounds_from(
         for fixed in collected(full_name("instance", name, cluster.instances) for name in names)
         for moves in optional(read_count, "the most moves", max_moves)
         for traffic_mib in optional(read_size, "the most traffic", max_traffic)
+    )
+
+
+def with_stale_accepted(cluster: Cluster, names: Iterable[str]) -> Result[Cluster, BadInput]:
+    """Consent counts only where the primary is dead and the secondary may be stale."""
+
+    def accepted(known: Iterable[str]) -> Cluster:
+        cut_off = (cluster.instances[name] for name in known if is_cut_off(cluster, cluster.instances[name]))
+        stale = {
+            instance.name: replace(instance.mirror, accepted=True)
+            for instance in cut_off
+            if instance.mirror and instance.mirror.secondary in STALE
+        }
+        return with_mirrors(cluster, stale)
+
+    return Result.do(
+        accepted(known)
+        for words in names_from(names)
+        for known in collected(full_name("instance", word, cluster.instances) for word in words)
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import isinf
 
 from htools.formats.check_report import finding_text
+from htools.formats.mirrors import mirror_obstacle
 from htools.formats.phrases import condition, counted, listing, rounded_size
 from htools.formats.reasons import down_in, why_stuck
 from htools.kernel.gauges import gauge_of
@@ -57,6 +58,8 @@ def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
 
 def problem_text(cluster: Cluster, violation: Violation) -> str:
     """As `check` words it; but a plan has one violation for each instance on a node that is down, in either role."""
+    if violation.kind in ("mirror", "resync"):
+        return (mirror_obstacle(cluster, cluster.instances[violation.instances[0]]) or ("",))[0]
     if violation.kind != "offline" or len(violation.instances) != 1:
         return finding_text(cluster, violation)
     instance = cluster.instances[violation.instances[0]]
@@ -84,6 +87,9 @@ def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, 
             return _why_fixed(cluster, bounds, undone)
         case "stuck":
             assert undone.stuck, "the search says which instance is stuck"
+            if undone.stuck.cause == "mirror" and (obstacle := mirror_obstacle(cluster, undone.stuck.instance)):
+                is_told = undone.violation and undone.violation.kind in ("mirror", "resync")
+                return "no move that is open to the plan mends it" if is_told else obstacle[0], obstacle[1]
             why = f"{undone.stuck.instance.name} cannot move: {why_stuck(cluster, undone.stuck)}"
             return why, _way_out(cluster, undone.stuck.instance)
         case "side-effects":
@@ -108,6 +114,11 @@ def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, 
 def _way_out(cluster: Cluster, instance: Instance) -> str:
     if len(instance.nodes) > 1 and is_cut_off(cluster, instance) and cluster.nodes[instance.nodes[1]].dead:
         return f"bring {' or '.join(instance.nodes)} back, or restore {instance.name} from a backup"
+    if len(instance.nodes) > 1 and is_cut_off(cluster, instance):
+        primary, secondary = instance.nodes
+        if not cluster.nodes[secondary].usable:
+            return f"undrain its secondary with `gnt-node modify --drained=no {secondary}`, or bring {primary} back"
+        return f"make its secondary {secondary} fit to take it, as no other node has its disks; or bring {primary} back"
     if instance.template in MOVABLE:
         return "give it a node that will do, by adding, freeing or tagging one"
     if is_cut_off(cluster, instance):
@@ -181,6 +192,8 @@ def what_fixes(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[st
         return PINS[pin]
     if instance.name in bounds.fixed:
         return "--exclude-instances is given", "exclude fewer instances"
+    if obstacle := mirror_obstacle(cluster, instance):
+        return obstacle
     if instance.template not in MOVABLE:
         return "the disks are local", MOVE_BY_HAND
     return "the two copies are in different groups", "`gnt-instance replace-disks -n` brings them into one group"

@@ -9,6 +9,7 @@ from toolz import unique
 from htools.clones.causes import Cause, Kind
 from htools.formats.clones.report import Wording, outcome_table, plan_json
 from htools.formats.clones.words import in_words
+from htools.formats.mirrors import mirror_warnings
 from htools.formats.phrases import counted
 from htools.formats.reasons import warnings_of, why_refused, why_stuck
 from htools.formats.script import (
@@ -26,6 +27,7 @@ from htools.formats.script import (
 from htools.formats.steps import operations
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, Stuck, Survey
+from htools.model.status import MEANINGS
 from htools.planning.services.plan import ReplicaChange, ServicePlan
 from htools.planning.services.room import Crowded, Parked, Waiting
 from htools.planning.services.spec import PROMOTED_TAG
@@ -89,9 +91,10 @@ def _outages(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
     replica = change.replica
     if change.kind == "move":
         yield from move_outages(cluster, replica, change.steps)
+        yield from mirror_warnings(cluster, replica)
     if change.kind == "shutdown":
         yield from outages(cluster, replica, "shutdown")
-        if replica.status == "ERROR_nodeoffline":
+        if MEANINGS[replica.status].runs == "lost":
             yield f"a text dump will not show that {replica.name} is shut down, so plans from one repeat that; use -L"
 
 

@@ -17,10 +17,11 @@ from htools.kernel.n1.targets import equipped
 from htools.kernel.rows import footprint
 from htools.kernel.score import scope_of
 from htools.model.cluster import Group
-from htools.model.instance import Instance, stands_by
+from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.resources import RESERVE
 from htools.model.restriction import ROLES
+from htools.model.status import stands_by
 
 WEIGHT_BITS = 24
 
