@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Collection
+from functools import cache
 from typing import TYPE_CHECKING
 
 from returns.curry import partial
@@ -86,9 +87,9 @@ def cluster_from(args: argparse.Namespace) -> Cluster:
     return with_reservations_in_reach(args, cluster)
 
 
-def cluster_for_moves(args: argparse.Namespace, only: Collection[str] | None = None) -> Cluster:
-    """As `cluster_from`, with the state of the mirrors that a plan may count on, or of those of `only`."""
-    cluster = _with_mirrors_seen(args, cluster_from(args), for_moves=True, only=only)
+def cluster_for_moves(args: argparse.Namespace) -> Cluster:
+    """As `cluster_from`, with the mirrors' state. While a plan is carried out, `args.due` names those that matter."""
+    cluster = _with_mirrors_seen(args, cluster_from(args), for_moves=True, only=getattr(args, "due", None))
     if not (accepted := getattr(args, "accept_stale", None)):
         return cluster
     from htools.formats.plans.asking import with_stale_accepted  # for start-up: only `repair` has the flag
@@ -159,11 +160,16 @@ def _live_or_fail(read: Result[Cluster, BadInput]) -> Cluster:
     if isinstance(fault := either(read), NodeDown):
         fail(fault.message, NodeDownExit)
     if (cluster := or_fail(read)).unread_volume_group:
-        print_warning(
-            f"the volume group {cluster.unread_volume_group} could not be read on every node, so some disk figures are "
-            "those of file storage; put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
-        )
+        _warn_once_of(cluster.unread_volume_group)
     return cluster
+
+
+@cache
+def _warn_once_of(volume_group: str) -> None:
+    print_warning(
+        f"the volume group {volume_group} could not be read, so its room is estimated from the size of file storage; "
+        "put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
+    )
 
 
 def ignores_reservations(args: argparse.Namespace) -> bool:

@@ -7,9 +7,10 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from htools.formats.phrases import condition, counted, listing, printable, restriction_clause
+from htools.formats.plans.words import PINS
 from htools.formats.reasons import why_stuck
 from htools.model.cluster import Cluster
-from htools.model.status import runs_on_primary, should_run
+from htools.model.status import runs_on_primary, should_run, why_pinned
 from htools.plans.plan import MovePlan
 from htools.plans.recheck import Objection
 
@@ -126,7 +127,8 @@ def _ground_text(cluster: Cluster, objection: Objection) -> str:
         case "changed":
             return "its size or its disks have changed"
         case "fixed":
-            return "its auto_balance is off, or its nodes are in two groups"
+            pin = why_pinned(cluster, found)
+            return PINS[pin][0] if pin else "its nodes are in two groups"
         case "target" if target and not target.usable:
             return f"{target.name} is {condition(target)}"
         case "target":

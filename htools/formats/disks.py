@@ -42,6 +42,7 @@ class GroupVerdict(Struct, array_like=True):
     node_errors: dict[str, Any]
     # The instances with a half that is not assembled, has failed, or has dropped its link.
     to_activate: list[str]
+    # Every volume on an offline node is among them.
     missing_volumes: dict[str, Any]
 
 

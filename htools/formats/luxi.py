@@ -1,5 +1,6 @@
 """The master's queries that describe a cluster, and their answers. LUXI wraps each in an envelope; RAPI does not."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -162,9 +163,23 @@ def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result
         instances = [_instance(each, order) for order, each in enumerate(sorted(placed, key=lambda each: each.uuid))]
     except UnreadableError as error:
         return Failure(BadInput(str(error)))
+    if unread := _unread_volume_group(info):
+        nodes = _less_their_volumes(nodes, instances)
     named = tuple(Network(each.name, each.uuid) for each in networks)
     cluster = checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
-    return cluster.map(lambda checked: replace(checked, networks=named, unread_volume_group=_unread_volume_group(info)))
+    return cluster.map(lambda checked: replace(checked, networks=named, unread_volume_group=unread))
+
+
+def _less_their_volumes(nodes: Sequence[Node], instances: Sequence[Instance]) -> list[Node]:
+    """A file system's free space does not fall as volumes are made, so at least those are taken off its size."""
+    used_mib = Counter[str]()
+    for instance in instances:
+        if instance.template in LOCAL_STORAGE and not instance.forthcoming:
+            used_mib.update(dict.fromkeys(instance.nodes, instance.disk_mib))
+    return [
+        replace(node, free_disk_mib=max(0, min(node.free_disk_mib, node.total_disk_mib - used_mib[node.name])))
+        for node in nodes
+    ]
 
 
 def _unread_volume_group(info: ClusterInfo) -> str | None:

@@ -34,12 +34,12 @@ def mirror_obstacle(cluster: Cluster, instance: Instance) -> tuple[str, str] | N
         consent = f"`htools repair --accept-stale {name}` starts it on that copy, and loses any later writes"
         otherwise = consent if fault in STALE else f"restore {name} from a backup"
         return why, f"bring back {primary}, which has the latest data; failing that, {otherwise}"
+    if cluster.nodes[instance.nodes[1]].dead:
+        return why, f"bring back {instance.nodes[1]}, whose copy may be the latest"
     if fault == "syncing":
         return why, "wait for the resync to end"
     if fault in STALE:
         return why, f"{activate} reconnects it"
-    if node == primary and cluster.nodes[instance.nodes[1]].dead:
-        return why, f"bring back {instance.nodes[1]}, which has the only other copy"
     return why, f"`gnt-instance replace-disks {'-p' if node == primary else '-s'} {name}` rebuilds it"
 
 

@@ -73,7 +73,7 @@ def with_mirrors_seen(
     in_doubt = (instance for instance in active if not is_few or cluster.nodes[instance.nodes[0]].offline)
     groups = sorted({home_group(cluster, instance) for instance in in_doubt} - busy)
     verdicts = zip(groups, run_queries(path, GroupVerdict, [*map(verify_disks_opcode, groups)], deadline), strict=True)
-    flagged = {group: {*verdict.to_activate, *verdict.missing_volumes} for group, verdict in verdicts if verdict}
+    flagged = {group: set(verdict.to_activate) for group, verdict in verdicts if verdict}
     suspects = {name for names in flagged.values() for name in names}
     wanted = worth_asking(cluster, active, effort, suspects)
     names = [instance.name for instance in wanted if locked.isdisjoint((instance.name, *instance.nodes))]

@@ -117,15 +117,16 @@ def job_as_seen(job: MoveJob, seen: WatchedJob, withdrawn: bool) -> MoveJob:
 class Executor:
     """`jobs` is true at every instant, so that an account can be given whatever ends the run.
 
-    A move goes by its index in the plan. `read` gives the cluster as it is now, and `unmet` what is then amiss with
-    the goal. With `keep_going`, a failed job stops only the moves that count on it.
+    A move goes by its index in the plan. `read` gives the cluster as it is now, with the mirrors of the instances
+    named, and `unmet` what is then amiss with the goal.
+    With `keep_going`, a failed job stops only the moves that count on it.
     """
 
     def __init__(
         self,
         path: str,
         plan: MovePlan,
-        read: Callable[[], Result[Allocator, BadInput]],
+        read: Callable[[Sequence[str]], Result[Allocator, BadInput]],
         unmet: Callable[[], Result[list[str], BadInput]],
         motive: Motive,
         say: Callable[[str], None],
@@ -176,7 +177,7 @@ class Executor:
         while True:
             self._wait_for_others(due)
             self._heed_interrupt()
-            now = self._known(self.read())
+            now = self._known(self.read([self.jobs[at].instance for at in due]))
             self.cluster, feasible = now.state.cluster, self._feasible(now, due, end)
             # A job that came while the cluster was read has outdated it.
             if not self._wait_for_others(due):

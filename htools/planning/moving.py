@@ -42,7 +42,11 @@ def repair_plan(allocator: Allocator, bounds: Bounds, more: Iterable[Inspection]
     placements = [
         each for each in findings_in(after) if each.kind != "offline" and is_within(last.state, first.groups, each)
     ]
-    undone = [why_left(last, each, out_of_budget) for each in (*on_offline_nodes(last), *placements)]
+    offline = on_offline_nodes(last)
+    # Where an instance stays on an offline node, its bad mirror is given as the cause.
+    told = {violation.instances for violation in offline}
+    placements = [each for each in placements if each.kind != "mirror" or each.instances not in told]
+    undone = [why_left(last, each, out_of_budget) for each in (*offline, *placements)]
     undone += (Undone("not-a-placement", each) for inspect in more for each in inspect(after))
     return finished(first, last, undone, success=not undone)
 

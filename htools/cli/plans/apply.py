@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from returns.result import Failure, Result, Success
 
 from htools.cli.check import inspector_from
-from htools.cli.inputs import cluster_from
+from htools.cli.inputs import cluster_for_moves
 from htools.cli.plans.output import show, write_page
 from htools.cli.shell import fail, misused, or_fail, print_json, print_warning
 from htools.formats.account import Account, account_lines, reboots_text, unkept_promises
@@ -84,7 +84,7 @@ def plan_and_apply(
         print(plan_text(report), file=sys.stderr)
 
     def read(now: argparse.Namespace) -> Reading:
-        return inspector_from(now, cluster_from(now), request)
+        return inspector_from(now, cluster_for_moves(now), request)
 
     def problems(now: Reading) -> list[str]:
         """The goal holds if a plan with no moves reaches it."""
@@ -114,8 +114,8 @@ def apply_plan(
     # A plan that could not be shown, as on a full disk, is not carried out.
     sys.stdout.flush()
 
-    def read_by_the_clock() -> Allocator:
-        return read(argparse.Namespace(**vars(args) | {"now": None}))[0]
+    def read_by_the_clock(due: Sequence[str]) -> Result[Allocator, BadInput]:
+        return _without_exit(lambda: read(argparse.Namespace(**vars(args) | {"now": None, "due": due}))[0])
 
     def unmet() -> list[str]:
         now = read(args)
@@ -129,7 +129,7 @@ def apply_plan(
     reboots = or_fail(rebooted(args.luxi, plan.before.cluster, [each.move for each in plan.moves]))
     if objection := _lack_of_consent(args, plan, reboots):
         return told(Account("declined", objection, unsent(plan)))
-    readers = partial(_without_exit, read_by_the_clock), partial(_without_exit, unmet)
+    readers = read_by_the_clock, partial(_without_exit, unmet)
     executor = Executor(args.luxi, plan, *readers, motive, partial(_say, args), reboots, keep_going)
     with _signals_to(executor):
         return told(executor.run())
