@@ -167,7 +167,9 @@ def test_nothing_more_is_sent_once_the_cluster_has_changed(master, applied, chan
 def test_the_reservations_and_the_clock_are_read_again(master, applied, tmp_path):
     database, live = tmp_path / "reservations.db", f"-L{master.path}"
     words = "Name=m", "StartTime=now", "Duration=60", "Users=ann", "Nodes=b,c,d", "Flags=IGNORE_JOBS"
-    master.after_job = lambda _: run("htools", "reservation", "create", "--state", database, live, *words)
+    create = "htools", "reservation", "create", "--state", database, live
+    run(*create, "Name=far", "StartTime=now+52weeks", "Duration=60", "Users=ann", "Nodes=a", "Flags=IGNORE_JOBS")
+    master.after_job = lambda _: run(*create, *words)
     account = applied(master, "--reservations", database, "--now", "now+2days")
     assert fates(account) == ["done", "not-sent", "not-sent"]
     assert "reservation m" in account["why"]

@@ -1,6 +1,7 @@
 """The commands that predict the master's allocator take the flags that the master gives it."""
 
 import json
+from unittest.mock import ANY
 
 import pytest
 
@@ -63,6 +64,13 @@ def test_new_replicas_go_only_where_the_allocator_may_put_them(tmp_path):
             assert f" -n {only} " in run("htools", "clones", tmp_path / "spec.toml", f"-L{path}").stdout
 
 
+def test_when_names_a_node_that_the_allocator_may_use():
+    for only in "ab":
+        with master_with({"restrict-allocation-to": only}) as path:
+            done = run("htools", "reservation", "when", "Duration=60", f"-L{path}", SIZE, "StartTime=now", "--json")
+        assert json.loads(done.stdout)["nodes"] == [only]
+
+
 RESERVE_B = ["reservation", "create", "--no-copy", "Name=ml", "StartTime=now", "Duration=60", "Users=ann", "Nodes=b"]
 
 
@@ -80,10 +88,8 @@ def reserving_master(parameters, jobs, tags=(), tables=EMPTY):
 
 @pytest.mark.parametrize("others", [{}, {"colour": "red"}])
 def test_live_commands_use_the_allocators_database(tmp_path, others):
-    outsider = TABLES["instance"][0]
-    with reserving_master(
-        {"reservations": f"{tmp_path}/db"} | others, [], tables=EMPTY | {"instance": [outsider]}
-    ) as path:
+    tables = EMPTY | {"instance": TABLES["instance"][:1]}
+    with reserving_master({"reservations": f"{tmp_path}/db"} | others, [], tables=tables) as path:
         before = run("htools", "check", f"-L{path}")
         assert (before.returncode, f"no reservation database at {tmp_path}/db" in before.stderr) == (0, True)
         assert run("htools", *RESERVE_B, "Flags=IGNORE_JOBS", f"-L{path}").returncode == 0
@@ -105,4 +111,5 @@ def test_a_reservation_that_the_allocator_heeds_tags_the_cluster(tmp_path, state
     with reserving_master({"reservations": f"{tmp_path}/db"}, jobs, tags) as path:
         done = run("htools", *RESERVE_B, f"-L{path}", "--state", tmp_path / state)
     assert (done.returncode, said in done.stderr) == (0, True)
-    assert jobs == [{"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": ["htools:reservations"]}] * is_tagged
+    opcode = {"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": ["htools:reservations"], "reason": ANY}
+    assert jobs == [opcode] * is_tagged

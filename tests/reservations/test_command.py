@@ -155,6 +155,7 @@ def test_a_database_path_that_names_no_file_is_warned_of(admin):
     assert warning in json.loads(admin.hail(allocate(vm("new"))).stdout)["info"]
     assert warning in admin.hail(allocate(vm("new", tags=("htools:reservation:ml",)))).stderr
     assert [done.stderr.count(warning) for done in (admin.call("show"), admin.call("tick"))] == [1, 1]
+    assert warning in error_of(admin.call("vacate Nodes=n1"))
     assert not admin.state.exists()
 
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from htools.cli.attached import DEFAULT_RESERVATIONS, add_live_flag
 from htools.cli.inputs import add_now_flag, add_placement_flags
+from htools.cli.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
 from htools.cli.reservation import changes, copies, plans, views
 from htools.cli.reservation.invocation import Invocation
-from htools.cli.shell import command_parser
+from htools.cli.shell import command_parser, or_fail
 
 
 class Verb(NamedTuple):
@@ -61,7 +62,7 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
     parser = command_parser(f"htools reservation {name}", f"{VERBS[name].summary.capitalize()}.", _example(name))
     flag = parser.add_argument
     flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or a file to import or restore")
-    flag("--state", metavar="DB", help=f"the database (default: {DEFAULT_RESERVATIONS})")
+    flag("--state", metavar="DB", help=f"the database (default: with -L the allocator's, or {DEFAULT_RESERVATIONS})")
     flag("--cluster", metavar="CLUSTER", help="an iallocator message or a text dump; - for stdin")
     add_live_flag(parser, reservations_optional=False)
     flag("--json", action="store_true", help="report as JSON")
@@ -104,5 +105,9 @@ def main(argv: list[str]) -> int:
     if name not in VERBS:
         print(f"htools reservation: unknown verb {name!r}\n{_usage()}" if name else _usage(), file=sys.stderr)
         return 2
-    VERBS[name].run(Invocation(_arguments(verb_parser(name), rest)))
+    parser = verb_parser(name)
+    args = _arguments(parser, rest)
+    if name == "when" and args.size is not None:
+        args = with_master_flags(parser, rest, args, or_fail(master_flags(args, PLACEMENT_FLAGS)))
+    VERBS[name].run(Invocation(args))
     return 0

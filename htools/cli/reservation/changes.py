@@ -1,5 +1,6 @@
 """The verbs that change the reservations. Each is one transaction."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -56,7 +57,9 @@ def _put_in_force(call: Invocation) -> None:
         warn(f"the master's allocator reads {call.allocator_path}, so it does not heed the reservations in {call.path}")
     elif RESERVATIONS_IN_USE_TAG not in call.cluster.tags:
         tag = RESERVATIONS_IN_USE_TAG
-        if is_successful(submit(call.args.luxi, [{"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": [tag]}])):
+        reason = [("htools", "reservations are in use", time.time_ns())]
+        opcode: Opcode = {"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": [tag], "reason": reason}
+        if is_successful(submit(call.args.luxi, [opcode])):
             warn(f"the cluster gets the tag {tag}, so that a missing database is an error", "Note")
         else:
             warn(f"the master did not take the job that tags the cluster; run `gnt-cluster add-tags {tag}`")

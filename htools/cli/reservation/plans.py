@@ -10,6 +10,7 @@ from htools.cli.clock import with_way_out
 from htools.cli.inputs import allocator_with
 from htools.cli.plans.output import watching, write_page
 from htools.cli.reservation.invocation import Invocation, warn, warn_of
+from htools.cli.reserved import mistyped
 from htools.cli.shell import check_page_path, fail, misused, or_fail
 from htools.formats.capacity.figures import connected, resources_known
 from htools.formats.capacity.words import read_weighted_size
@@ -98,6 +99,8 @@ def vacate(call: Invocation) -> None:
         misused("give only one of --script, --table and --json")
     check_page_path(call.args)
     request = call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
+    if fault := mistyped("--state", call.args.state):
+        fail(fault.message)
     reserved = call.reserved()
     hold = call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
     allocator = allocator_with(
