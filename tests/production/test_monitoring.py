@@ -54,7 +54,7 @@ def test_the_plugin_gives_one_line_and_its_status(checked, site, flags, status, 
 
 
 def test_a_crash_is_unknown_and_no_warning(checked, monkeypatch):
-    monkeypatch.setattr(check, "inspected", lambda _: 1 / 0)
+    monkeypatch.setattr(check, "inspector_from", lambda *_: 1 / 0)
     assert checked(HEALTHY, "--format", "nagios")[0] == 3
 
 
