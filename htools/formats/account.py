@@ -7,8 +7,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from htools.formats.phrases import condition, counted, listing, printable, restriction_clause
-from htools.formats.plans.words import PINS
-from htools.formats.reasons import why_stuck
+from htools.formats.reasons import PINS, why_stuck
 from htools.model.cluster import Cluster
 from htools.model.status import runs_on_primary, should_run, why_pinned
 from htools.plans.plan import MovePlan

@@ -22,6 +22,7 @@ from htools.model.instance import Instance
 from htools.model.outcomes import Allocation, Denied, Move, Moves, NoFit, Stuck, Survey
 from htools.model.refusals import Miss, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes
+from htools.model.status import Pin, why_pinned
 from htools.model.tags import required_tags
 from htools.model.values import replace
 from htools.planning.answer import Answer
@@ -33,6 +34,23 @@ VERDICTS = {
     "impossible": "no placement exists for the whole batch",
     "not-found": "the whole batch may fit in some other way, but none was found in time",
     None: "",
+}
+
+# Why an instance stays, and the next step.
+PINS: dict[Pin, tuple[str, str]] = {
+    "auto-balance": ("auto_balance is off", "`gnt-instance modify -B auto_balance=true` lets an instance move"),
+    "always-failover": (
+        "always_failover would turn a migration into a reboot",
+        "`gnt-instance failover` moves such an instance when a reboot suits you",
+    ),
+    "unknown-state": (
+        "the state is unknown (ERROR_nodedown)",
+        "make the primary answer again, or mark it offline once you know that it is down",
+    ),
+    "wrong-node": (
+        "the primary is not where it runs (ERROR_wrongnode)",
+        "`gnt-instance migrate --cleanup` records where an instance runs after a failed migration",
+    ),
 }
 
 
@@ -65,6 +83,8 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
         return f"its {instance.template} disks cannot leave {instance.nodes[0]} by a migration"
     if stuck.cause == "no-secondary":
         return f"its {instance.template} disks have no secondary to replace"
+    if stuck.cause == "pinned" and (pin := why_pinned(cluster, instance)):
+        return "; ".join(PINS[pin])
     if stuck.cause == "mirror":
         return "; ".join(mirror_obstacle(cluster, instance) or ())
     if stuck.survey:

@@ -140,7 +140,7 @@ class Stuck(Struct, frozen=True):
     """An instance that cannot make the move asked of it."""
 
     instance: Instance
-    cause: Literal["immovable", "no-secondary", "mirror", "group", "nodes", "limits"]
+    cause: Literal["immovable", "no-secondary", "mirror", "pinned", "group", "nodes", "limits"]
     misses: tuple[Miss, ...] = ()
     closed: tuple[Restriction, ...] = ()
     # Each node's refusal, when the move chooses just one node.

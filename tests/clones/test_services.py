@@ -139,6 +139,15 @@ def test_a_replica_leaves_a_drained_node_if_it_can_and_otherwise_keeps_running()
     assert "plain disks cannot leave n1" in reasons(planned)["log-1"]
 
 
+@pytest.mark.parametrize(
+    "state", [{"status": "ERROR_nodedown"}, {"status": "ERROR_wrongnode"}, {"always_failover": True}]
+)
+def test_a_replica_that_a_move_might_reboot_stays_on_a_drained_node(state):
+    planned = plan(service(count=1), racks(replace(replica("db-1", "n1"), **state), n1={"drained": True}))
+    assert commands(planned) == []
+    assert state.get("status", "always_failover") in reasons(planned)["db-1"]
+
+
 def test_a_replica_that_must_move_displaces_no_other():
     crowd = [replica(f"db-{at}", host) for at, host in enumerate(["n1", "n1", "n1", "n2", "n2"], 1)]
     busy = vm("other", 24, template="rbd", on=["n3"])

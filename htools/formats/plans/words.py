@@ -6,34 +6,18 @@ from math import isinf
 from htools.formats.check_report import finding_text
 from htools.formats.mirrors import mirror_obstacle
 from htools.formats.phrases import condition, counted, listing, rounded_size
-from htools.formats.reasons import down_in, why_stuck
+from htools.formats.reasons import PINS, down_in, why_stuck
 from htools.kernel.gauges import gauge_of
 from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.instance import MOVABLE, Instance
 from htools.model.restriction import ROLES
-from htools.model.status import Pin, is_cut_off, why_pinned
+from htools.model.status import is_cut_off, why_pinned
 from htools.model.violation import Violation
 from htools.plans.plan import Bounds, MakesWay, MovePlan, PlannedMove, Undone
 
 MOVE_BY_HAND = "`gnt-instance move` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
 A_REFUGE = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
-# Why an instance stays, and the next step.
-PINS: dict[Pin, tuple[str, str]] = {
-    "auto-balance": ("auto_balance is off", "`gnt-instance modify -B auto_balance=true` lets an instance move"),
-    "always-failover": (
-        "always_failover would turn a migration into a reboot",
-        "`gnt-instance failover` moves such an instance when a reboot suits you",
-    ),
-    "unknown-state": (
-        "the state is unknown (ERROR_nodedown)",
-        "make the primary answer again, or mark it offline once you know that it is down",
-    ),
-    "wrong-node": (
-        "the primary is not where it runs (ERROR_wrongnode)",
-        "`gnt-instance migrate --cleanup` records where an instance runs after a failed migration",
-    ),
-}
 
 
 def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:

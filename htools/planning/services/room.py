@@ -19,7 +19,7 @@ from htools.model.options import narrowed
 from htools.model.outcomes import Denied, Moves, NoFit, Stuck, Survey
 from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
-from htools.model.status import may_run
+from htools.model.status import may_run, why_pinned
 from htools.model.values import replace
 from htools.planning.answer import Allocator, Answer, answer
 from htools.planning.services.spec import Service
@@ -176,6 +176,9 @@ def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
 
 def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
     """A migration if that will do. Failing that, a DRBD replica has its disks moved as well."""
+    # `auto_balance` does not hold a replica: its service says where it belongs.
+    if why_pinned(allocator.state.cluster, loose := replace(replica, auto_balance=True)):
+        return Failure(Stuck(loose, "pinned"))
     moved = _evacuate(allocator, replica, "primary-only")
     return moved.lash(lambda _: _evacuate(allocator, replica, "all")) if replica.template == "drbd" else moved
 
