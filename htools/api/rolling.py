@@ -14,6 +14,7 @@ from htools.formats.plans.roll_asking import rolling_from
 from htools.formats.plans.roll_script import roll_script
 from htools.formats.tables import Row
 from htools.model.cluster import Cluster
+from htools.model.mirror import once_synced
 from htools.plans.roll import plan_roll
 
 
@@ -69,7 +70,7 @@ def roll(
     """Waves of nodes that can be down together, each with the commands before and after it."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, None, None))
     rolling = or_raise(rolling_from(cluster, bounds, nodes, node_tags, max_wave, stop_unmovable))
-    allocator = ready_for("cluster", True)(cluster)
+    allocator = ready_for("cluster", True)(once_synced(cluster))
     planned = plan_roll(allocator.state, allocator.options, bounds, rolling)
     views = roll_views(allocator, planned, bounds)
     report, after = views.report, with_moves(cluster, planned.plan)

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from htools.cli.check import inspector_from
-from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, cluster_from
+from htools.cli.inputs import add_allocator_flags, add_cluster_arguments, cluster_for_moves
 from htools.cli.plans.flags import add_output_flags, listed
 from htools.cli.plans.output import watching
 from htools.cli.shell import check_page_path, command_parser, or_fail, print_json, print_warning, write_output
@@ -12,6 +12,7 @@ from htools.formats.plans.asking import bounds_from
 from htools.formats.plans.roll import roll_page, roll_text, roll_views
 from htools.formats.plans.roll_asking import rolling_from
 from htools.formats.plans.roll_script import roll_script
+from htools.model.mirror import once_synced
 from htools.plans.roll import plan_roll
 
 
@@ -39,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     check_page_path(args)
-    cluster = cluster_from(args)
+    cluster = once_synced(cluster_for_moves(args))
     bounds = or_fail(bounds_from(cluster, args.group, listed(args.exclude_instances), None, None))
     nodes, tags = (listed(given) if given else None for given in (args.nodes, args.node_tags))
     rolling = or_fail(rolling_from(cluster, bounds, nodes, tags, args.max_wave, args.stop_unmovable))

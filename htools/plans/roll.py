@@ -9,13 +9,14 @@ from toolz import groupby
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, residents_of
 from htools.model.instance import Instance
+from htools.model.mirror import bad_half
 from htools.model.options import Options
-from htools.model.status import doubt_about, may_run_on
+from htools.model.status import doubt_about, may_run, may_run_on
 from htools.model.values import replace
 from htools.plans.evacuation import evacuate, fit_in_sum, is_in_the_way, remaining, why_left
 from htools.plans.lawful import kinds_open_to
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Undone
-from htools.plans.roll_trip import during_a_wave, running_on, way_home, way_out
+from htools.plans.roll_trip import during_a_wave, round_trip, running_on, way_out
 from htools.plans.roll_waves import crowding_of, replica_sets, waves_for
 from htools.plans.search import Draft, Watch, first_draft
 
@@ -53,6 +54,8 @@ class Progress(Struct, frozen=True):
     """`draft` is the cluster between two waves, with no moves."""
 
     draft: Draft
+    # As given, for the moves that outlast a wave.
+    options: Options
     # The waves to come, as arithmetic would have them.
     sketch: Sequence[Sequence[str]] = ()
     # The running instances that cannot leave their node even when it is the only one to go down.
@@ -66,7 +69,7 @@ def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, 
     first, cluster, chosen = first_draft(state, during_a_wave(options), bounds), state.cluster, frozenset(rolling.nodes)
     running = (instance for instance in residents_of(cluster) if is_in_the_way(cluster, chosen, True, instance))
     fixed = (instance for instance in running if not {"m", "f", "rf"}.intersection(kinds_open_to(first, instance)))
-    progress = _knowing(Progress(first), {instance.name: _why_alone(first, instance) for instance in fixed})
+    progress = _knowing(Progress(first, options), {instance.name: _why_alone(first, instance) for instance in fixed})
     for node in rolling.nodes:
         if not fit_in_sum(state, way_out(state, [node], progress.staying), running_on(state, [node], progress.staying)):
             progress = _knowing(progress, _stuck_alone(progress, node, watch))
@@ -85,6 +88,12 @@ def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, 
 def minority_of(cluster: Cluster) -> int:
     """The most nodes that can go down while more than half answer, which the master's daemons need to start."""
     return (len(cluster.nodes) - 1) // 2 - sum(node.dead for node in cluster.nodes.itervalues())
+
+
+def runs_from_its_secondary(instance: Instance) -> bool:
+    """Whether it may be running with a bad disk on its primary, so that it would die with the other node."""
+    half = bad_half(instance)
+    return may_run(instance) and half is not None and half[0] == instance.nodes[0]
 
 
 def _why_alone(draft: Draft, instance: Instance) -> Undone:
@@ -117,6 +126,8 @@ def _blockers(rolling: Rolling, progress: Progress) -> dict[str, list[Instance]]
         if not rolling.stop_unmovable or instance.name in crowded or doubt_about(cluster, instance):
             for node in may_run_on(cluster, instance):
                 blockers.setdefault(node, []).append(instance)
+    for instance in filter(runs_from_its_secondary, residents_of(cluster)):
+        blockers.setdefault(instance.nodes[1], []).append(instance)
     return blockers
 
 
@@ -150,7 +161,7 @@ def _advanced(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
             if found := {name: why for node in suspects for name, why in _stuck_alone(progress, node, watch).items()}:
                 return _sketched(rolling, _knowing(progress, found), pending)
     nodes = tuple(name for name in sketched if name not in put_off)
-    home = way_home(start, away, frozenset(nodes), watch)
+    away, home = round_trip(start, away, nodes, progress.staying, progress.options, watch)
     copied = tuple(_why_alone(start, planned.move.instance) for planned in away.moves if planned.kind == "rf")
     wave = PlannedWave(nodes, away.moves, tuple(running_on(away.state, nodes)), home.moves, copied, away.state)
     progress = replace(progress, draft=replace(home, moves=()), sketch=later, waves=(*progress.waves, wave))

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import reduce
 
 from returns.curry import partial
+from toolz import groupby
 
 from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.limits import needs_of, room_checks
@@ -20,11 +21,11 @@ from htools.model.status import may_run
 from htools.model.values import replace
 from htools.moves.redundancy import exposure_of
 from htools.moves.routes import MoveKind, steps_to
-from htools.plans.evacuation import Evacuation, least_choice_first
+from htools.plans.evacuation import Evacuation, evacuate, least_choice_first, remaining
 from htools.plans.lawful import lawful_moves, taking
 from htools.plans.plan import PlannedMove
 from htools.plans.repair import MIGRATIONS
-from htools.plans.search import Draft, Watch, with_move
+from htools.plans.search import Draft, Watch, first_draft, with_move
 from htools.violations import exceeded_limits
 
 
@@ -68,7 +69,27 @@ def way_out(state: State, nodes: Sequence[str], staying: Container[str]) -> Evac
     return Evacuation(frozenset(nodes), leaving, migrate_only=True, temporary=True, optional=len(nodes) > 1)
 
 
-def way_home(start: Draft, away: Draft, nodes: Container[str], watch: Watch) -> Draft:
+def round_trip(
+    start: Draft, away: Draft, nodes: Sequence[str], staying: Container[str], options: Options, watch: Watch
+) -> tuple[Draft, Draft]:
+    """`away` and its way home. If some cannot return, they choose again, first and under `options`, to keep N+1."""
+    home, groups = _way_home(start, away, frozenset(nodes), watch), {planned.move.group for planned in away.moves}
+    ends = home.state.cluster.instances
+    for_good = [vm for vm in running_on(start.state, nodes, staying) if ends[vm.name].nodes[0] != vm.nodes[0]]
+    if not for_good or not _is_worse(home.state, start.state, groups):
+        return away, home
+    strict = first_draft(start.state, replace(options, rules=start.options.rules), start.bounds)
+    lasting = replace(way_out(start.state, nodes, staying), leaving=least_choice_first(for_good))
+    again = replace(evacuate(lasting, strict, watch), options=start.options, exposure=start.exposure)
+    for part in groupby(lambda name: start.state.cluster.nodes[name].group, nodes).values():
+        evacuation = way_out(again.state, part, staying)
+        if remaining(evacuation, again := evacuate(evacuation, again, watch)):
+            return away, home
+    better = _way_home(start, again, frozenset(nodes), watch)
+    return (away, home) if _is_worse(better.state, home.state, groups) else (again, better)
+
+
+def _way_home(start: Draft, away: Draft, nodes: Container[str], watch: Watch) -> Draft:
     """The way out backwards. A new mirror is kept, which saves a second copy, unless it leaves anything worse."""
 
     def back(mirrors_too: bool) -> Draft:

@@ -20,6 +20,7 @@ from htools.plans.roll import Rolling, plan_roll
 from htools.plans.roll_waves import replica_sets
 from tests.clusters import cluster, node, vm
 from tests.commands import run
+from tests.plans.test_mirrors import FAILED, GOOD, SYNCING, MirrorMaster, asked, drbd
 from tests.rules.tagging import TagDice
 
 
@@ -170,6 +171,21 @@ def test_no_node_goes_down_on_which_an_instance_may_be_running(status, left_out)
     assert not any(wave.before for wave in rolled.waves)
 
 
+def test_what_cannot_come_home_goes_where_it_keeps_n1():
+    hosts = [node("n0", master=True, drained=True), node("n1", 96), node("n2", 32), node("n3", 32)]
+    guests = [shared(f"v{at}", size, f"n{at % 4}") for at, size in enumerate([8, 8, 8, 4, 4, 24])]
+    rolled = htools.roll(cluster(hosts, guests), nodes=["n0"])
+    assert rolled.success and [warning.split(" on ")[0] for warning in rolled.warnings] == ["v0 stays", "v4 stays"]
+
+
+def test_no_disk_is_copied_into_space_that_is_promised():
+    def commands(*promised):
+        hosts = [node("n0", master=True), node("n1", drained=True), node("n2", disk_gib=15)]
+        return htools.roll(cluster(hosts, [vm("db", disk_gib=10, on=["n0", "n1"]), *promised]), nodes=["n0"]).waves
+
+    assert commands() and not commands(vm("soon", disk_gib=10, template="plain", on=["n2"], forthcoming=True))
+
+
 def test_an_instance_does_not_return_to_a_node_that_lacks_its_gpus():
     hosts = [node("n0", master=True), node("n1", tags=("htools:has:gpu:2",))]
     rolled = htools.roll(cluster(hosts, [shared("train", 4, "n0", tags=("htools:uses:gpu:1",))]), nodes=["n0"])
@@ -230,3 +246,28 @@ def test_the_command_chooses_nodes_and_writes_its_page(tmp_path):
         ["node8.example.org"],
     ]
     assert done.returncode == 0 and "<h2>Wave 2</h2>" in (tmp_path / "page").read_text()
+
+
+def test_the_node_with_the_only_good_copy_is_left_out():
+    plan = asked(MirrorMaster([drbd("web", "ab", FAILED, GOOD)]), "roll")
+    assert plan["left_out"] == ["a", "b"] and "only good copy of web" in " ".join(plan["warnings"])
+    assert "replace-disks -p web" in plan["stuck"]["web"]
+
+
+def test_a_wave_that_would_wait_for_a_failed_disk_is_warned_of():
+    plan = asked(MirrorMaster([drbd("web", "ab", GOOD, FAILED)]), "roll", "--nodes=b")
+    assert "wave 1 cannot start while the copy of web" in " ".join(plan["warnings"])
+
+
+@pytest.mark.parametrize(("secondary", "verbs"), [(SYNCING, ["migrate"]), (FAILED, ["replace-disks", "migrate"])])
+def test_a_roll_waits_for_a_resync_and_replaces_a_failed_secondary(secondary, verbs):
+    (wave,) = asked(MirrorMaster([drbd("web", "ab", GOOD, secondary)]), "roll", "--nodes=a")["waves"]
+    assert [step["verb"] for step in wave["steps_before"]] == verbs
+
+
+def test_vacate_migrates_to_no_bad_half():
+    words = "reservation", "vacate", "Nodes=a", "--migrate-only"
+    plan = asked(MirrorMaster([drbd("web", "ab", GOOD, FAILED)]), *words)
+    assert [step["verb"] for step in plan["steps"]] == ["replace-disks", "migrate"]
+    plan = asked(MirrorMaster([drbd("web", "ab", FAILED, GOOD)]), *words)
+    assert not plan["commands"] and "replace-disks -p web" in plan["stuck"]["web"]

@@ -223,7 +223,7 @@ def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_
         "gnt-instance replace-disks -n n3 mirror",
         "gnt-instance replace-disks -n n3 stopped",
     )
-    assert report.warnings == ("the reservation's own instances stay on its nodes: member",)
+    assert report.warnings[-1] == "the reservation's own instances stay on its nodes: member"
 
 
 def commands_to_vacate(instances, words="Nodes=n1", migrate_only=False, nodes=NODES[:3]):
@@ -280,8 +280,9 @@ def test_vacate_leaves_the_group_only_for_one_that_is_named(template, hosts):
     place = with_guest(template, hosts, nodes=nodes)
     kept, let_go = (clearance_report(clearance(place, "Nodes=n1", to_groups=to), "UTC") for to in ((), ("b",)))
     assert not kept.clear and "--to-group" in " ".join(kept.warnings)
-    assert let_go.clear and set(let_go.moves["guest"]) <= {"n2", "n3"} and "networks" in let_go.warnings[0]
-    assert clearance_report(clearance(replace(place, networks=()), "Nodes=n1", to_groups=("b",)), "UTC").warnings == ()
+    assert let_go.clear and set(let_go.moves["guest"]) <= {"n2", "n3"} and "networks" in let_go.warnings[-1]
+    live = clearance_report(clearance(replace(place, networks=()), "Nodes=n1", to_groups=("b",)), "UTC")
+    assert "networks" not in " ".join(live.warnings)
 
 
 def test_vacate_announces_a_failover_off_a_node_that_may_only_be_drained():

@@ -60,6 +60,7 @@ def _usage() -> str:
 
 def verb_parser(name: str) -> argparse.ArgumentParser:
     parser = command_parser(f"htools reservation {name}", f"{VERBS[name].summary.capitalize()}.", _example(name))
+    parser.set_defaults(verb=name)
     flag = parser.add_argument
     flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or a file to import or restore")
     flag("--state", metavar="DB", help=f"the database (default: with -L the allocator's, or {DEFAULT_RESERVATIONS})")

@@ -12,7 +12,7 @@ from returns.result import Result
 from htools import store
 from htools.cli.attached import DEFAULT_RESERVATIONS, is_live
 from htools.cli.clock import local_zone, or_refuse, read_time
-from htools.cli.inputs import cluster_from
+from htools.cli.inputs import cluster_for_moves, cluster_from
 from htools.cli.master_flags import master_database
 from htools.cli.reserved import read_book_of, warn_of_absence
 from htools.cli.shell import misused, or_fail, print_json
@@ -61,7 +61,7 @@ class Invocation:
     def cluster(self) -> Cluster:
         if not self.has_cluster:
             misused("this needs the cluster: give --cluster CLUSTER, or -L on the master")
-        cluster = cluster_from(self.args)
+        cluster = (cluster_for_moves if self.args.verb == "vacate" else cluster_from)(self.args)
         for fault in cluster_tag_faults(cluster):
             warn(f"on the cluster, {fault}")
         return cluster

@@ -6,6 +6,7 @@ from itertools import islice
 from msgspec import Struct
 from toolz import unique
 
+from htools.formats.mirrors import mirror_obstacle
 from htools.formats.page import titled_table
 from htools.formats.phrases import condition, counted, listing, printable, rounded_size
 from htools.formats.plans.evacuation import stuck_reasons
@@ -17,13 +18,14 @@ from htools.formats.steps import Operation, command_line, gnt_instance
 from htools.formats.tables import Row, text_table
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
+from htools.model.mirror import bad_half
 from htools.model.status import doubt_about, may_run, should_run
 from htools.model.values import replace
 from htools.planning.answer import Allocator
 from htools.planning.check import Inspection
 from htools.plans.damage import OF_REDUNDANCY
 from htools.plans.plan import Bounds, PlannedMove
-from htools.plans.roll import PlannedWave, RollPlan, minority_of
+from htools.plans.roll import PlannedWave, RollPlan, minority_of, runs_from_its_secondary
 
 WAVE_FIGURES = ("Wave", "Moves", "Copies", "Stopped", "Traffic")
 
@@ -141,6 +143,8 @@ def _outages(roll: RollPlan) -> Iterator[str]:
     for node, instances in roll.left_out.items():
         if doubtful := [instance.name for instance in instances if doubt_about(cluster, instance)]:
             yield f"{node} is in no wave, since {listing(doubtful)} may be running there"
+        elif dependent := [vm.name for vm in instances if runs_from_its_secondary(vm) and vm.nodes[1] == node]:
+            yield f"{node} is in no wave, since it has the only good copy of {listing(dependent)}"
         else:
             names = listing(instance.name for instance in instances)
             way_out = "--stop-unmovable has the plan shut down what cannot, but never two replicas at once"
@@ -178,6 +182,10 @@ def _remarks(roll: RollPlan) -> Iterator[str]:
         if (dead := _dead_half(after, after.instances[name])) and (only := rolled.intersection(new)):
             yield f"{name} has its only copy on {listing(only)} while {dead} is offline; `htools repair` mends that"
     for number, wave in enumerate(roll.waves, 1):
+        for instance in filter(may_run, in_order(wave.meanwhile.cluster.instances)):
+            is_awaited = (half := bad_half(instance)) and half[0] in wave.nodes and instance not in wave.stopped
+            if is_awaited and (obstacle := mirror_obstacle(before, instance)):
+                yield f"wave {number} cannot start while {'; '.join(obstacle)}"
         for stuck in (each.stuck for each in wave.copied if each.stuck):
             why = why_stuck(before, stuck) if stuck.misses or stuck.closed else "the others take the room"
             yield f"wave {number} copies the disks of {stuck.instance.name}, which cannot go to its secondary: {why}"
