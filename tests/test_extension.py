@@ -90,7 +90,7 @@ def test_a_new_resource_limits_allocation_capacity_and_n1():
     assert count(check_n1=False) == (5, 5, "ports")
     assert count()[:2] == (2, 2)
     assert "no node has 4 ports free (closest: n1 with 3)" in info(4)
-    assert "no placement leaves group a N+1" in info(3)
+    assert "new would stay down if n1 failed" in info(3)
 
 
 class PortDice(Dice):
