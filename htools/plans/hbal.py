@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct
 from returns.curry import partial
@@ -19,6 +19,8 @@ from htools.plans.stopped import sparing_the_stopped
 DIGITS = 10
 # Each refusal for N+1 costs a simulation. One step tries so many moves, and so many of one size to the same nodes.
 MAX_TRIES, MAX_TRIES_ALIKE = 500, 3
+# So many moves may follow a rescue before N+1 must be as good as it was.
+MAX_LOOKAHEAD = 3
 
 
 class HbalFlags(Struct, frozen=True, kw_only=True):
@@ -33,7 +35,25 @@ class HbalFlags(Struct, frozen=True, kw_only=True):
 
 
 def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
-    """For one group."""
+    """For one group. The best rescue may cost N+1 for a while, if the best moves that follow it win that back."""
+    proposals = _proposals(flags, draft)
+    if (best := next(proposals, None)) is None:
+        return
+    drafts = rescuing_if_need_be(chain([best], proposals))
+    yield next(drafts)
+    if best[0].stranded < 0:
+        yield from islice(_best_moves_after(flags, best[1]), MAX_LOOKAHEAD)
+    yield from drafts
+
+
+def _best_moves_after(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
+    """Ever longer drafts, by the score alone."""
+    while best := next(_proposals(flags, draft), None):
+        yield (draft := best[1])
+
+
+def _proposals(flags: HbalFlags, draft: Draft) -> Iterator[tuple[LawfulMove, Draft]]:
+    """The moves that lower the score, best first, each with the draft that it leads to."""
     (group,) = draft.groups
     score = draft.moves[-1].score if draft.moves else group_score(draft.state, group)
     if score <= flags.min_score or not within_budget(draft, 1, 0):
@@ -46,7 +66,7 @@ def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
     moves = (lawful for _, lawful in best_first(promising, partial(_moves_of, flags, draft, score, least_gain)))
     worth_trying = islice(_few_alike(moves), MAX_TRIES) if draft.options.check_n1 else moves
     taken = ((lawful, replace(taking(draft, lawful, "score"), notes=rosters)) for lawful in worth_trying)
-    yield from rescuing_if_need_be(each for each in taken if each[1].moves[-1].score < score - 10**-DIGITS)
+    yield from ((move, longer) for move, longer in taken if longer.moves[-1].score < score - 10**-DIGITS)
 
 
 def _few_alike(moves: Iterable[LawfulMove]) -> Iterator[LawfulMove]:

@@ -28,6 +28,15 @@ def test_where_n1_is_not_at_stake_the_moves_are_ganetis(hbal):
     assert hbal(piled()).moves == hbal(piled(), "--no-capacity-checks").moves != []
 
 
+def test_a_rescue_may_cost_n1_until_the_next_moves_win_it_back(hbal):
+    hosts = [node("gone", 4, 6, offline=True), *(node(name, 4, 6) for name in "abc")]
+    homes = [("gone", "a"), ("gone", "c"), ("b", "gone"), ("a", "b"), ("c", "b"), ("c", "b")]
+    before = cluster(hosts, [vm(f"vm{at}", 1, 1, on=nodes) for at, nodes in enumerate(homes)])
+    done = hbal(before)
+    assert done.moves == hbal(before, "--no-capacity-checks").moves
+    assert f"Solution length={len(done.moves)}" in done.out and "will not be N+1" not in done.err
+
+
 def test_repeated_lists_add_up(hbal):
     assert [name for name, _ in hbal(piled(), "--exclude-instances=x", "--exclude-instances=y").moves] == ["z"]
     assert [name for name, _ in hbal(piled(), "--select-instances=y", "--select-instances=z").moves] == ["y", "z"]

@@ -151,8 +151,11 @@ def _progress() -> AbstractContextManager[Watch]:
 def _printed_as_found(
     wording: Callable[[int, PlannedMove], str], out: TextIO, watch: Watch, drafts: Iterator[Draft]
 ) -> Iterator[Draft]:
+    printed = 0
     for draft in watch(drafts):
-        print(printable(wording(len(draft.moves), draft.moves[-1])), file=out, flush=True)
+        for number, move in enumerate(draft.moves[printed:], printed + 1):
+            print(printable(wording(number, move)), file=out, flush=True)
+        printed = len(draft.moves)
         yield draft
 
 
