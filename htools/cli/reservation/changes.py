@@ -58,7 +58,7 @@ def _put_in_force(call: Invocation) -> None:
     elif RESERVATIONS_IN_USE_TAG not in call.cluster.tags:
         tag = RESERVATIONS_IN_USE_TAG
         reason = [("htools", "reservations are in use", time.time_ns())]
-        opcode: Opcode = {"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": [tag], "reason": reason}
+        opcode: dict[str, object] = {"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": [tag], "reason": reason}
         if is_successful(submit(call.args.luxi, [opcode])):
             warn(f"the cluster gets the tag {tag}, so that a missing database is an error", "Note")
         else:
