@@ -59,7 +59,8 @@ def mistyped(flag: str, named: Path | str | None) -> BadInput | None:
 
 def load_reserved(args: argparse.Namespace, cluster: Cluster) -> Result[Reserved, BadInput]:
     """What `--reservations` and `--now` asked for. A verdict or a plan must not rest on a mistyped path."""
-    fault = mistyped("--reservations", args.reservations)
+    # On a tagged cluster the file is more likely lost than mistyped, and that has its own remedy.
+    fault = None if RESERVATIONS_IN_USE_TAG in cluster.tags else mistyped("--reservations", args.reservations)
     return Failure(fault) if fault else _read_reserved(args, cluster, warn=True)
 
 
