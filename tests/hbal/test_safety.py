@@ -29,7 +29,7 @@ def test_where_n1_is_not_at_stake_the_moves_are_ganetis(hbal):
 
 
 def test_a_rescue_may_cost_n1_until_the_next_moves_win_it_back(hbal):
-    hosts = [node("gone", 4, 6, offline=True), *(node(name, 4, 6) for name in "abc")]
+    hosts = [node("gone", 4, 7, offline=True), node("a", 4, 7), node("b", 4, 5), node("c", 4, 7)]
     homes = [("gone", "a"), ("gone", "c"), ("b", "gone"), ("a", "b"), ("c", "b"), ("c", "b")]
     before = cluster(hosts, [vm(f"vm{at}", 1, 1, on=nodes) for at, nodes in enumerate(homes)])
     done = hbal(before)
