@@ -83,7 +83,7 @@ def main(argv: list[str]) -> int:
         print_json(check_json(allocator.state.cluster, findings))
     else:
         print(check_text(allocator.state.cluster, findings))
-    return 1 if findings else 0
+    return 0 if all(finding.is_intended for finding in findings) else 1
 
 
 def destination(argv: list[str]) -> tuple[str | None, Path | None]:

@@ -75,7 +75,7 @@ def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, obj
         {"kind": each.kind, "nodes": each.nodes, "instances": each.instances, "text": finding_text(cluster, each)}
         for each in findings
     ]
-    return {"ok": not findings, "findings": entries}
+    return {"ok": all(finding.is_intended for finding in findings), "findings": entries}
 
 
 def verdict_text(cluster: Cluster, findings: Sequence[Violation]) -> str:

@@ -43,5 +43,10 @@ class Violation(Struct, frozen=True, kw_only=True):
     misses: tuple[Miss, ...] = ()
 
     @property
+    def is_intended(self) -> bool:
+        """Whether the operator asked for it. It is listed, but fails neither `check` nor `repair`."""
+        return self.kind == "pinned"
+
+    @property
     def severity(self) -> Severity:
         return SEVERITY.get(self.kind, "warning")

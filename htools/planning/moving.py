@@ -42,6 +42,7 @@ def repair_plan(allocator: Allocator, bounds: Bounds, more: Iterable[Inspection]
     placements = [
         each for each in findings_in(after) if each.kind != "offline" and is_within(last.state, first.groups, each)
     ]
+    placements = [violation for violation in placements if not violation.is_intended]
     offline = on_offline_nodes(last)
     # Where an instance stays on an offline node, its bad mirror is given as the cause.
     told = {violation.instances for violation in offline}

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from htools.cli import balance, hbal, make_room, repair
+from htools.cli import balance, check, hbal, make_room, repair
 from htools.live import executor
 from tests.applying.master import HangUpError, MockMaster, instance_row, serving
 from tests.commands import BIN, run
@@ -307,6 +307,12 @@ def misplaced():
     with serving(MockMaster("abc", rows)) as master:
         master.nodes["b"]["tags"] = master.nodes["c"]["tags"] = ["ssd"]
         yield master
+
+
+def test_an_instance_that_its_tags_pin_fails_neither_repair_nor_check(misplaced, applied, capsys):
+    misplaced.nodes["c"]["tags"] = []
+    assert applied(misplaced, command=repair)["status"] == check.main([f"-L{misplaced.path}"]) == 0
+    assert "pin to one node" in capsys.readouterr().out
 
 
 def test_repair_goes_on_after_a_failed_job(misplaced, applied):
