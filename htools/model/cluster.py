@@ -47,6 +47,8 @@ class Node(Struct, frozen=True, gc=False):
     kept_disk_mib: int = 0
     # It is marked offline, but instances run on it. A text dump has one mark for offline and drained nodes.
     still_running: bool = False
+    # A tag states `host_memory_mib`.
+    host_memory_stated: bool = False
 
     @property
     def dead(self) -> bool:

@@ -60,6 +60,11 @@ def _memory(node: Node, _: Policy, used: float) -> Supply:
     return _of_memory(node, min(node.free_memory_mib + used, node.total_memory_mib - node.host_memory_mib))
 
 
+def _planned_memory(node: Node, policy: Policy, used: float) -> Supply:
+    """Ganeti goes by the reported figure alone, but what a tag keeps for the host is no stopped instance's either."""
+    return _memory(node, policy, used) if node.host_memory_stated else _of_memory(node, node.free_memory_mib + used)
+
+
 def _of_memory(node: Node, limit: float) -> Supply:
     return Supply(limit, node.total_memory_mib, 1 - limit / node.total_memory_mib if node.total_memory_mib else 1)
 
@@ -104,7 +109,7 @@ MEMORY = Resource(
     asks=lambda instance: instance.memory_mib,
     while_stopped=False,
     keeps_spare=True,
-    planned_supply=lambda node, _, used: _of_memory(node, node.free_memory_mib + used),
+    planned_supply=_planned_memory,
     weight=0.5,
     reported_in="free_memory_mib",
     unit=Unit("of memory free", in_mib=True),

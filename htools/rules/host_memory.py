@@ -18,7 +18,9 @@ def host_memory_mib(node: Node) -> int:
 
 def with_host_memory(cluster: Cluster) -> Cluster:
     kept = _kept_mib(cluster)
-    changed = {name: replace(cluster.nodes[name], host_memory_mib=mib) for name, mib in kept.items()}
+    changed = {
+        name: replace(cluster.nodes[name], host_memory_mib=mib, host_memory_stated=True) for name, mib in kept.items()
+    }
     return replace(cluster, nodes=cluster.nodes.update(changed))
 
 

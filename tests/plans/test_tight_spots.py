@@ -77,3 +77,10 @@ def test_an_empty_choice_of_nodes_does_not_roll_them_all(choice):
         htools.roll(cluster([node("n1"), node("n2")]), **{choice: []})
     done = run("htools", "roll", "examples/drifted.data", f"--{choice.replace('_', '-')}=", "--script")
     assert done.returncode == 1 and not done.stdout and "is empty" in done.stderr
+
+
+def test_balance_leaves_a_stopped_instance_its_memory_beside_what_the_host_keeps():
+    hosts = [node("n1", tags=("htools:hostmem:16384",)), node("n2", 256), node("n3", 256)]
+    guests = [shared("standby", "n1", 44, status="ADMIN_down"), *(shared(f"web{at}", "n2", 8) for at in range(9))]
+    commands = htools.balance(cluster(hosts, guests), exclude=["standby"]).commands
+    assert commands and not any("-n n1" in command for command in commands)
