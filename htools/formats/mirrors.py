@@ -35,7 +35,8 @@ def mirror_obstacle(cluster: Cluster, instance: Instance) -> tuple[str, str] | N
         otherwise = consent if fault in STALE else f"restore {name} from a backup"
         return why, f"bring back {primary}, which has the latest data; failing that, {otherwise}"
     if cluster.nodes[instance.nodes[1]].dead:
-        return why, f"bring back {instance.nodes[1]}, whose copy may be the latest"
+        otherwise = f"; failing that, {activate} takes this one as it is" * (fault in STALE)
+        return why, f"bring back {instance.nodes[1]}, whose copy may be the latest{otherwise}"
     if fault == "syncing":
         return why, "wait for the resync to end"
     if fault in STALE:
