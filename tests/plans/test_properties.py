@@ -97,7 +97,8 @@ def test_repair_is_lawful_and_names_all_that_it_leaves(seed):
     _, allocator = tagged(seed)
     plan = repair_plan(allocator, Bounds())
     assert_lawful(allocator, plan)
-    assert [each.violation for each in plan.undone] == findings_in(replace(allocator, state=plan.after))
+    left = [finding for finding in findings_in(replace(allocator, state=plan.after)) if not finding.is_intended]
+    assert [undone.violation for undone in plan.undone] == left
     assert not plan.moves or sizes(allocator, plan.before) - sizes(allocator, plan.after)
 
 

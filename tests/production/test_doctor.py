@@ -62,7 +62,7 @@ def test_a_default_that_does_not_exist_is_a_fault():
 
 def test_a_tagged_cluster_needs_a_readable_database(tmp_path):
     def state(*tags):
-        settings = AllocatorSettings("n1", "pyhail", {}, tags)
+        settings = AllocatorSettings("n1", tags, "pyhail")
         return next(of_reservations(tmp_path / "db", settings, Failure(BadInput("unread")), has_peers=True)).state
 
     assert (state(), state("htools:reservations")) == ("ok", "FAULT")

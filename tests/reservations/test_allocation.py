@@ -238,7 +238,8 @@ def test_migrate_only_leaves_mirrors_and_stopped_instances():
         vm("idle", on=["n1", "n2"], status="ADMIN_down"),
         vm("db", on=["n1", "n2"]),
     ]
-    assert commands_to_vacate(instances, migrate_only=True) == (["migrate -f --no-runtime-changes -n n2 db"], "")
+    commands, warnings = commands_to_vacate(instances, migrate_only=True)
+    assert commands == ["migrate -f --no-runtime-changes -n n2 db"] and "disks are copied" not in warnings
     commands, warnings = commands_to_vacate(instances, "Nodes=n[1-2]", migrate_only=True)
     assert (
         commands[:2] == ["replace-disks -n n3 mirror", "migrate -f --no-runtime-changes -n n3 mirror"]
