@@ -21,7 +21,7 @@ bench: install
 # In a copy, since dpkg-buildpackage writes beside the source and all over debian/.
 deb:
 	set -e; build=$$(mktemp -d); trap 'rm -rf "$$build"' EXIT; mkdir -p "$$build/htools" dist; \
-	cp -r LICENSE README.md constraints.txt pyproject.toml debian docs examples htools "$$build/htools"; \
+	cp -r LICENSE README.md CHANGELOG.md constraints.txt pyproject.toml debian docs examples htools "$$build/htools"; \
 	(cd "$$build/htools" && dpkg-buildpackage --build=binary --no-sign); \
 	rm -f dist/htools_*.deb; mv "$$build"/htools_*.deb dist
 	@ls dist/htools_*.deb
