@@ -12,7 +12,7 @@ from benchmarks.chart import Point, draw
 from benchmarks.requests import large_cluster, newcomers
 from benchmarks.timing import BIN, Timing, best_of, import_floor_s, timed, verdict
 from htools.model.cluster import in_order
-from tests.messages import allocate, message, multi_allocate
+from tests.support.messages import allocate, message, multi_allocate
 
 GANETI_HAIL, GANETI_HSPACE = Path("/usr/lib/ganeti/iallocators/hail"), Path("/usr/bin/hspace")
 PEER_LIMIT_S = 60

@@ -8,7 +8,7 @@ from benchmarks.requests import large_cluster, newcomers
 from benchmarks.timing import BIN, Timing, import_floor_s, timed, verdict
 from htools.model.cluster import Cluster, by_name, in_order
 from htools.model.values import replace
-from tests.messages import allocate, message
+from tests.support.messages import allocate, message
 
 MOST_FLOORS, MOST_GROWTH = 25, 15
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from benchmarks.requests import large_cluster
 from benchmarks.timing import BIN, best_of, import_floor_s, timed, verdict
-from htools.formats.dump.writer import write_dump
+from htools.ganeti.dump.writer import write_dump
 from htools.model.cluster import Cluster, in_order
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.values import replace
-from tests.clusters import GIB, numbered
+from tests.support.clusters import GIB, numbered
 
 GANETI_HBAL, PEER_LIMIT_S = Path("/usr/bin/hbal"), 300
 ANY_SIZE = Policy(ranges=(SpecRange(Spec(128, 1, 1024, 0, 0, 0), Spec(1024 * GIB, 64, 1024 * GIB, 8, 8, 12)),))

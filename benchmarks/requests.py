@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.values import replace
-from tests.clusters import GIB, group, node, numbered, vm
+from tests.support.clusters import GIB, group, node, numbered, vm
 
 STORAGE = {"drbd": ("drbd",), "shared": ("rbd", "ext"), "mixed": ("drbd", "drbd", "drbd", "plain", "rbd")}
 # GiB of memory, GiB of disk, CPUs

@@ -15,16 +15,15 @@ from returns.pipeline import is_successful
 
 from benchmarks.requests import large_cluster, newcomers
 from benchmarks.timing import BIN, import_floor_s, timed, verdict
-from htools import store
 from htools.model.cluster import Cluster
 from htools.model.values import replace
-from htools.planning.reservations.site import site_of
-from htools.reservations import Book, Request, Site, at_instant, create
+from htools.reservations import Book, Request, Site, at_instant, create, store
 from htools.reservations.accounting import Change
 from htools.reservations.book import holds_in
 from htools.reservations.clock import DAY, HOUR
+from htools.reservations.cluster.site import site_of
 from htools.reservations.schedule import second_at
-from tests.messages import allocate, message
+from tests.support.messages import allocate, message
 
 NOW = 1_930_003_200  # 2031-02-28, at midnight
 HAIL_RUNS = 15

@@ -13,8 +13,8 @@ from benchmarks.timing import BIN, best_of, verdict
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.values import replace
-from tests.clusters import vm
-from tests.messages import message, multi_allocate
+from tests.support.clusters import vm
+from tests.support.messages import message, multi_allocate
 
 NODES, BATCH, RUNS, TARGET = 1000, 20, 3, 2
 BY_RACK = ("htools:pset:rack",)

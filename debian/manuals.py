@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from htools.cli.attached import CommandParser
 from htools.cli.entry import COMMANDS, usage
+from htools.shell.flags import CommandParser
 from htools.version import __version__
 
 # Ganeti has htools(1).
@@ -61,7 +61,7 @@ def commands(words: tuple[str, ...], summary: str) -> Iterator[Command]:
 
 def help_of(command: str, verbs: list[str]) -> tuple[CommandParser | None, str]:
     """The parser that answers --help, or else what the command prints for it."""
-    main = import_module(f"htools.cli.{command.replace('-', '_')}").main
+    main = import_module(f"htools.{COMMANDS[command][0]}").main
     with (
         patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help,
         redirect_stdout(io.StringIO()) as printed,

@@ -49,9 +49,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from htools.api.allotment import Allotment
-    from htools.api.inventory import from_records, place, save
-    from htools.api.library import (
+    from htools.capacity.api.allotment import Allotment
+    from htools.capacity.api.inventory import from_records, place, save
+    from htools.capacity.api.library import (
         add_nodes,
         allocate,
         capacity,
@@ -64,19 +64,19 @@ if TYPE_CHECKING:
         survival,
         sweep,
     )
-    from htools.api.plans import Plan, balance, make_room, repair
-    from htools.api.reserved import set_reservations
-    from htools.api.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
-    from htools.api.rolling import Roll, roll
+    from htools.capacity.api.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
+    from htools.capacity.demand import Size
     from htools.model.cluster import Cluster
-    from htools.planning.capacity.demand import Size
+    from htools.plans.api import Plan, Roll, balance, make_room, repair, roll
+    from htools.reservations.api import set_reservations
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'htools' has no attribute {name!r}")
         modules = map(
-            import_module, ("htools.api.library", "htools.api.inventory", "htools.api.plans", "htools.api.rolling")
+            import_module,
+            ("htools.capacity.api.library", "htools.capacity.api.inventory", "htools.plans.api"),
         )
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 

@@ -3,13 +3,13 @@
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.candidates import closed_in, guard_for, open_candidates, ranked_candidates, try_limits
+from htools.allocator.candidates import closed_in, guard_for, open_candidates, ranked_candidates, try_limits
+from htools.allocator.search import GroupSearch
 from htools.kernel.n1.guard import first_survivor
 from htools.kernel.trial import Candidates, Trial, misses_of
 from htools.model.cluster import networks_lacking
 from htools.model.outcomes import GroupResult, NoFit, Placement
 from htools.model.restriction import ROLES, avoided_at
-from htools.search import GroupSearch
 
 
 def try_alloc(within: GroupSearch) -> GroupResult:

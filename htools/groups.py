@@ -5,11 +5,11 @@ from typing import NamedTuple
 from returns.pipeline import flow
 from returns.result import Failure, Result, Success
 
+from htools.allocator.search import GroupSearch, Search
 from htools.cluster import try_alloc
 from htools.model.cluster import is_allocable
 from htools.model.outcomes import Allocation, GroupResult, Placement, Survey
 from htools.model.ranking import best_first
-from htools.search import GroupSearch, Search
 
 
 class Split(NamedTuple):
@@ -42,7 +42,7 @@ def results_in(split: Split) -> tuple[GroupResult, ...]:
     if not split.search.options.winner_only:
         return tuple(map(try_alloc, split.groups))
     # For start-up time: `hail` reports on every group.
-    from htools.promising import try_promising
+    from htools.allocator.pruning import try_promising
 
     return try_promising(*split)
 

@@ -9,10 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import htools
-from htools.batch import carry_out
-from htools.formats.check_report import finding_text
-from htools.formats.explain.text import explanation_text
-from htools.formats.iallocator.reply import reply_to
+from htools.allocator.answer import allocator_for, answer
+from htools.allocator.batch import carry_out
+from htools.allocator.hooks import Hooks
+from htools.allocator.moves.every import kinds_for, scored_moves
+from htools.allocator.moves.single import move_along, mover_for
+from htools.capacity.demand import Size, mix_of
+from htools.capacity.fill import fill
+from htools.check.findings import findings_in
+from htools.check.report.findings import finding_text
+from htools.explain.explanation import explain
+from htools.explain.report.text import explanation_text
+from htools.ganeti.iallocator.reply import reply_to
 from htools.kernel.n1.redundancy import losses
 from htools.kernel.score import scope_of
 from htools.kernel.state import rebuilt, state_of
@@ -24,17 +32,9 @@ from htools.model.resources import Resource, Supply
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.values import replace
-from htools.moves.every import kinds_for, scored_moves
-from htools.moves.single import move_along, mover_for
-from htools.planning.answer import allocator_for, answer
-from htools.planning.capacity.demand import Size, mix_of
-from htools.planning.capacity.fill import fill
-from htools.planning.check import findings_in
-from htools.planning.explain.explanation import explain
-from htools.planning.hooks import Hooks
-from tests.allocation.test_properties import as_values, score_of, simulated_failures
-from tests.clusters import Dice, cluster, node, vm
-from tests.rules.tagging import TagDice
+from tests.allocator.test_properties import as_values, score_of, simulated_failures
+from tests.support.clusters import Dice, cluster, node, vm
+from tests.support.tagging import TagDice
 
 
 def away_from_the_basement(census, instance):

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from htools.cli.entry import COMMANDS
-from tests.commands import BIN, ROOT, run
+from tests.support.commands import BIN, ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

@@ -1,1 +1,1 @@
-"""The commands, one to a file. All I/O, the clock and the exit codes are here."""
+"""The entry point. It has a package of its own since the launchers that are installed on masters import it from here."""

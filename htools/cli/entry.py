@@ -9,34 +9,34 @@ from importlib import import_module
 from types import ModuleType
 from typing import NoReturn
 
-from htools.cli.visible import VisibleStream
-from htools.formats.addresses import hide_account, hide_url_account
 from htools.model.words import printable
+from htools.shell.addresses import hide_account, hide_url_account
+from htools.shell.visible import VisibleStream
 from htools.version import __version__
 
-# A command is the module of that name here, with a `main(argv) -> int`.
+# Each command's module, which has a `main(argv) -> int`, and its summary.
 COMMANDS = {
-    "hail": "answer a Ganeti iallocator request",
-    "explain": "say why a request goes where it does, or what would make it fit",
-    "check": "list what is wrong with a cluster now",
-    "repair": "plan the moves that mend what check lists",
-    "balance": "plan the moves that even out each group, for little traffic",
-    "make-room": "plan the fewest moves after which a new instance fits",
-    "roll": "plan a rolling reboot, in waves of nodes",
-    "capacity": "count the instances that fit, under what-ifs",
-    "place": "put a list of instances on a list of nodes, from CSV files",
-    "hspace": "Ganeti's hspace, with its flags and reports",
-    "hbal": "Ganeti's hbal, with its flags and moves, within the rules",
-    "sets": "show the placement sets for a request, and the verdict on each",
-    "reservation": "hold nodes for a team or for maintenance",
-    "clones": "place, promote and order replicated services",
-    "install-plugin": "make hail available to Ganeti as an allocator",
-    "doctor": "say whether this installation will work on its cluster",
+    "hail": ("ganeti.hail.cli", "answer a Ganeti iallocator request"),
+    "explain": ("explain.cli", "say why a request goes where it does, or what would make it fit"),
+    "check": ("check.cli", "list what is wrong with a cluster now"),
+    "repair": ("plans.cli.repair", "plan the moves that mend what check lists"),
+    "balance": ("plans.cli.balance", "plan the moves that even out each group, for little traffic"),
+    "make-room": ("plans.cli.make_room", "plan the fewest moves after which a new instance fits"),
+    "roll": ("plans.cli.roll", "plan a rolling reboot, in waves of nodes"),
+    "capacity": ("capacity.cli.capacity", "count the instances that fit, under what-ifs"),
+    "place": ("capacity.cli.place", "put a list of instances on a list of nodes, from CSV files"),
+    "hspace": ("ganeti.hspace.cli", "Ganeti's hspace, with its flags and reports"),
+    "hbal": ("ganeti.hbal.cli", "Ganeti's hbal, with its flags and moves, within the rules"),
+    "sets": ("rules.cli", "show the placement sets for a request, and the verdict on each"),
+    "reservation": ("reservations.cli", "hold nodes for a team or for maintenance"),
+    "clones": ("clones.cli", "place, promote and order replicated services"),
+    "install-plugin": ("ganeti.plugin.install", "make hail available to Ganeti as an allocator"),
+    "doctor": ("ganeti.plugin.doctor", "say whether this installation will work on its cluster"),
 }
 
 
 def usage() -> str:
-    listing = "\n".join(f"  {name:16}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:16}{summary}" for name, (_, summary) in COMMANDS.items())
     return f"usage: htools COMMAND [ARGUMENTS]\n\n{listing}\n\n`htools COMMAND --help` has the details and an example."
 
 
@@ -71,7 +71,7 @@ def run(command: str, argv: list[str]) -> int:
 def _load(command: str) -> ModuleType:
     """Modules live as long as the process, so the garbage collector need never look at them."""
     gc.disable()
-    module = import_module(f"htools.cli.{command.replace('-', '_')}")
+    module = import_module(f"htools.{COMMANDS[command][0]}")
     gc.freeze()
     gc.enable()
     return module

@@ -39,7 +39,6 @@ class Primitive(Struct, frozen=True):
     # It runs, but the configuration has no place for it.
     orphan: bool = False
 
-    # Pickles hold the fields by position, so new ones go last.
     # Whether it waits until every unclean node is fenced, and until its own node is unfenced.
     needs_fencing: bool = True
     needs_unfencing: bool = False

@@ -13,9 +13,9 @@ from toolz import groupby
 from htools.kernel.arrays import Floats, Mask, Positions
 from htools.kernel.columns import Columns, desired_locations, fails_reserve, short_of_reserve
 from htools.kernel.exclusion import exclusion_tags, without_holder
+from htools.kernel.instance_batch import PRIMARY, SECONDARY, TARGET, Ending, Roster, part_of
 from htools.kernel.layout import location_faults, positions
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, next_largest_reserve
-from htools.kernel.roster import PRIMARY, SECONDARY, TARGET, Ending, Roster, part_of
 from htools.kernel.rows import INSTANCES
 from htools.kernel.score import (
     BLOCK,

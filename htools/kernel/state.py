@@ -9,10 +9,10 @@ from htools.kernel.arrays import Floats
 from htools.kernel.build import columns_of
 from htools.kernel.columns import Columns, with_instance, without_instance
 from htools.kernel.rows import Rows
-from htools.model.census import Census, census_of, with_bearers
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.resources import Resource
+from htools.model.tag_index import Census, census_of, with_bearers
 from htools.model.values import replace
 
 

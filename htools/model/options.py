@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from htools.model.census import Census
 from htools.model.cluster import Group
 from htools.model.instance import Instance
 from htools.model.outcomes import NoFit, Placement
 from htools.model.restriction import Restrict, Restriction
 from htools.model.rule import Rule
+from htools.model.tag_index import Census
 from htools.model.values import replace
 
 

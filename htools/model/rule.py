@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from msgspec import Struct
 from toolz import unique
 
-from htools.model.census import Census
 from htools.model.cluster import residents_of
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
+from htools.model.tag_index import Census
 from htools.model.values import replace
 from htools.model.violation import Violation
 

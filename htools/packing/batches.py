@@ -6,7 +6,9 @@ from returns.curry import partial
 from returns.result import Result
 from toolz import concat, unique
 
-from htools.candidates import try_limits
+from htools.allocator.candidates import try_limits
+from htools.allocator.search import search_for
+from htools.allocator.second_try import allocate
 from htools.cluster import candidates_in, connected
 from htools.groups import split_cluster
 from htools.kernel.bounds.room import share_that_may_fit
@@ -19,8 +21,6 @@ from htools.model.requests import Allocate
 from htools.model.values import partition, replace
 from htools.packing.lots import Judge, OpenPlaces
 from htools.packing.search import packed, the_rest
-from htools.search import search_for
-from htools.second_try import allocate
 
 
 def pack_batch(

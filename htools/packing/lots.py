@@ -7,7 +7,7 @@ from msgspec import Struct
 from returns.result import Result
 from toolz import groupby
 
-from htools.batch import Done, Failed
+from htools.allocator.batch import Done, Failed
 from htools.kernel.bounds.linear import Hosts, halves_passing, hosts_passing
 from htools.kernel.state import State
 from htools.kernel.trial import Trial

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple, TypeAlias
 from msgspec import Struct
 from toolz import groupby
 
-from htools.kernel.bounds.ceiling import guards_of, outages_under, pool_of, taken_from_pool
+from htools.kernel.bounds.capacity import guards_of, outages_under, pool_of, taken_from_pool
+from htools.kernel.bounds.failover import bulk_of, can_fail_over, refuges_under
 from htools.kernel.bounds.linear import ANY, standbys
-from htools.kernel.bounds.refuge import bulk_of, can_fail_over, refuges_under
 from htools.kernel.n1.guard import Guard
 from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.state import State

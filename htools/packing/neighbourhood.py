@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 
 from toolz import concat, groupby, unique
 
-from htools.batch import Done, Failed
+from htools.allocator.batch import Done, Failed
 from htools.kernel.bounds.linear import free_shares, primaries_passing
 from htools.kernel.state import State
 from htools.model.instance import Instance

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 
 from returns.result import Failure
 
-from htools.batch import Done, Failed, carry_out
+from htools.allocator.batch import Done, Failed, carry_out
 from htools.kernel.state import State
 from htools.model.instance import largest_first
 from htools.model.options import narrowed

@@ -4,15 +4,15 @@ from collections.abc import Hashable, Iterator
 
 from returns.result import Result
 
+from htools.allocator.moves.evacuate import emptied_by, move_off, targets_for
+from htools.allocator.moves.routes import try_route
+from htools.allocator.moves.single import mover_for, route_for
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Move, Moves, Stuck
 from htools.model.requests import Evacuate
 from htools.model.values import partition, replace
-from htools.moves.evacuate import emptied_by, move_off, targets_for
-from htools.moves.routes import try_route
-from htools.moves.single import mover_for, route_for
 from htools.packing.lots import Judge, OpenPlaces
 from htools.packing.search import packed, the_rest
 

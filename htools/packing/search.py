@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 from returns.curry import partial
 from returns.result import Result
 
-from htools.batch import BatchRun, Done, Failed, in_turn
+from htools.allocator.batch import BatchRun, Done, Failed, in_turn
 from htools.kernel.state import State, add_instance, remove_instance
 from htools.model.instance import Instance
 from htools.model.options import narrowed

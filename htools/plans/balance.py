@@ -7,14 +7,15 @@ from math import inf, pow
 from msgspec import Struct
 from toolz import unique
 
+from htools.allocator.moves.every import ScoredMove, kinds_for
+from htools.allocator.moves.routes import MoveKind
 from htools.kernel.build import columns_by_group
 from htools.kernel.columns import Columns, usable_nodes, with_instance
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.values import replace
-from htools.moves.every import ScoredMove, kinds_for
-from htools.moves.routes import MoveKind
+from htools.plans.feasible import LawfulMove, is_free_to_move, is_on_down_node, lawful_moves, taking
 from htools.plans.gains import (
     Rosters,
     after_move,
@@ -25,7 +26,6 @@ from htools.plans.gains import (
     rescuing_if_need_be,
     rosters_of,
 )
-from htools.plans.lawful import LawfulMove, is_free_to_move, is_on_down_node, lawful_moves, taking
 from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
 from htools.plans.search import Draft, Watch, finished, first_draft, group_score, pursue, search, within_budget
 from htools.plans.stopped import sparing_the_stopped

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import TypeAlias
 
+from htools.check.violations import exceeded_limits, fatal_failures, shared_exclusion_tags
 from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
@@ -12,7 +13,6 @@ from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.violation import Violation
 from htools.plans.search import Draft
-from htools.violations import exceeded_limits, fatal_failures, shared_exclusion_tags
 
 # What a feature finds wrong with nodes, beyond its rules.
 Inspect: TypeAlias = Callable[[Cluster], Iterable[Violation]]

@@ -10,6 +10,10 @@ from pyrsistent import pmap
 from returns.curry import partial
 from returns.result import Result
 
+from htools.allocator.moves.evacuate import move_to_best_group, targets_for
+from htools.allocator.moves.every import ScoredMove, kinds_for
+from htools.allocator.moves.routes import NEW, MoveKind, stops
+from htools.allocator.moves.single import best_move, mover_for
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State
@@ -21,13 +25,9 @@ from htools.model.outcomes import Move, Stuck
 from htools.model.restriction import Restriction, Role, open_nodes
 from htools.model.status import doubt_about, may_run_on, why_pinned
 from htools.model.values import replace
-from htools.moves.evacuate import move_to_best_group, targets_for
-from htools.moves.every import ScoredMove, kinds_for
-from htools.moves.routes import NEW, MoveKind, stops
-from htools.moves.single import best_move, mover_for
-from htools.plans.clearing import Want, clearings
-from htools.plans.lawful import LawfulMove, is_free_to_move, is_on_down_node, kinds_open_to, lawful_moves, taking
+from htools.plans.feasible import LawfulMove, is_free_to_move, is_on_down_node, kinds_open_to, lawful_moves, taking
 from htools.plans.plan import Undone
+from htools.plans.preemption import Want, clearings
 from htools.plans.repair import EFFORT, MIGRATIONS, MOST_CLEARED, MOST_TARGETS
 from htools.plans.search import Draft, Watch, harmless, with_move
 

@@ -9,15 +9,15 @@ from typing import NamedTuple, TypeAlias
 
 from toolz import groupby
 
+from htools.allocator.moves.every import DRBD_KINDS, kinds_for
+from htools.allocator.moves.routes import MoveKind, stops
 from htools.kernel.columns import usable_nodes
 from htools.kernel.estimate import SLACK, most_promising
-from htools.kernel.roster import PRIMARY, SECONDARY, TARGET, Roster, part_of, roster_of, with_moved
+from htools.kernel.instance_batch import PRIMARY, SECONDARY, TARGET, Roster, part_of, roster_of, with_moved
 from htools.kernel.score import baseline_of, scope_of
 from htools.model.instance import Instance
 from htools.model.values import replace
-from htools.moves.every import DRBD_KINDS, kinds_for
-from htools.moves.routes import MoveKind, stops
-from htools.plans.lawful import LawfulMove, is_free_to_move, traffic_by_kind
+from htools.plans.feasible import LawfulMove, is_free_to_move, traffic_by_kind
 from htools.plans.search import Draft
 
 # The instances of one group that may move, by the kinds of move that they may make.

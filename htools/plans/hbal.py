@@ -7,11 +7,11 @@ from itertools import chain, islice
 from msgspec import Struct
 from returns.curry import partial
 
+from htools.allocator.moves.routes import MoveKind
 from htools.model.instance import Instance
 from htools.model.values import replace
-from htools.moves.routes import MoveKind
+from htools.plans.feasible import LawfulMove, is_on_down_node, lawful_moves, taking
 from htools.plans.gains import Rosters, after_move, best_first, instances_in, prospects, rescuing_if_need_be, rosters_of
-from htools.plans.lawful import LawfulMove, is_on_down_node, lawful_moves, taking
 from htools.plans.search import Draft, group_score, within_budget
 from htools.plans.stopped import sparing_the_stopped
 

@@ -2,9 +2,9 @@
 
 from returns.pipeline import is_successful
 
-from htools.model.census import Census
 from htools.model.names import short_names
 from htools.model.outcomes import Move
+from htools.model.tag_index import Census
 from htools.model.tags import WITH_HEAD, tags_with
 from htools.plans.plan import MovePlan, PlannedMove
 from htools.plans.recheck import Leg, replayed, retaken

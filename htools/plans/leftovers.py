@@ -1,5 +1,8 @@
 """Why a violation is still there when a plan ends."""
 
+from htools.allocator.moves.every import kinds_for
+from htools.allocator.moves.routes import Route
+from htools.allocator.moves.single import best_move, mover_for
 from htools.kernel.columns import usable_nodes
 from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import home_group
@@ -9,11 +12,8 @@ from htools.model.outcomes import Stuck
 from htools.model.status import is_cut_off
 from htools.model.values import either, replace
 from htools.model.violation import Violation
-from htools.moves.every import kinds_for
-from htools.moves.routes import Route
-from htools.moves.single import best_move, mover_for
 from htools.plans.damage import OF_REDUNDANCY
-from htools.plans.lawful import is_free_to_move
+from htools.plans.feasible import is_free_to_move
 from htools.plans.plan import Undone
 from htools.plans.repair import group_of, suspects
 from htools.plans.search import Draft

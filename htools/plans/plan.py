@@ -4,11 +4,11 @@ from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
 
+from htools.allocator.moves.routes import MoveKind
 from htools.kernel.state import State
 from htools.model.options import Options
 from htools.model.outcomes import Move, Stuck
 from htools.model.violation import Violation
-from htools.moves.routes import MoveKind
 
 
 class Bounds(Struct, frozen=True, kw_only=True):

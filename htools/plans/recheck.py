@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
+from htools.allocator.moves.redundancy import Exposure
+from htools.allocator.moves.single import best_move, mover_for
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.model.instance import Instance
@@ -14,9 +16,7 @@ from htools.model.outcomes import Stuck
 from htools.model.restriction import Restriction
 from htools.model.status import is_cut_off
 from htools.model.values import either, replace
-from htools.moves.redundancy import Exposure
-from htools.moves.single import best_move, mover_for
-from htools.plans.lawful import LawfulMove, is_free_to_move, lawful_moves
+from htools.plans.feasible import LawfulMove, is_free_to_move, lawful_moves
 from htools.plans.plan import Bounds, MovePlan, PlannedMove
 from htools.plans.search import Draft, first_draft, harmless, with_move
 

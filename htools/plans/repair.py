@@ -7,6 +7,8 @@ from typing import NamedTuple
 from returns.curry import partial
 from toolz import concat, groupby, unique
 
+from htools.allocator.moves.routes import MoveKind
+from htools.check.violations import fatal_failures, stranded_finding
 from htools.kernel.columns import usable_nodes
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
@@ -20,14 +22,12 @@ from htools.model.rule import violations_of
 from htools.model.status import should_run
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.moves.routes import MoveKind
-from htools.plans.clearing import Want, clearings, refuges_for
 from htools.plans.damage import OF_REDUNDANCY, Inspect, on_nodes, relief_from
-from htools.plans.lawful import LawfulMove, kinds_open_to, lawful_moves, taking
+from htools.plans.feasible import LawfulMove, kinds_open_to, lawful_moves, taking
 from htools.plans.plan import MakesWay
+from htools.plans.preemption import Want, clearings, refuges_for
 from htools.plans.search import Draft, Watch, pursue, search, within_budget
 from htools.plans.stopped import sparing_the_stopped
-from htools.violations import fatal_failures, stranded_finding
 
 MIGRATIONS: tuple[MoveKind, ...] = ("m", "f")
 # For one violation: the instances that are tried, the targets for each kind of move, and the moves to clear a node.

@@ -20,9 +20,9 @@ from htools.model.outcomes import Denied, Survey
 from htools.model.requests import Allocate, groups_open_to
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.values import either, replace
-from htools.plans.clearing import Tries, Want, clearings, refuges_for
-from htools.plans.lawful import lawful_moves, taking
+from htools.plans.feasible import lawful_moves, taking
 from htools.plans.plan import Bounds, MakesWay, MovePlan, Obstacle, Undone
+from htools.plans.preemption import Tries, Want, clearings, refuges_for
 from htools.plans.search import Draft, Watch, finished, first_draft, harmless, search, with_move
 
 # The cluster with the instances placed, or the allocator's refusal.

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 from pyrsistent import PMap, pmap
 
+from htools.allocator.moves.redundancy import Exposure, exposure_of, exposure_unless_worse
+from htools.allocator.moves.routes import MoveKind
 from htools.kernel.score import baseline_of, scope_of, score_of
 from htools.kernel.state import State, move_instance
 from htools.model.mirror import after_a_move
@@ -14,8 +16,6 @@ from htools.model.options import Options
 from htools.model.outcomes import Move
 from htools.model.status import is_restarted_by_failover
 from htools.model.values import replace
-from htools.moves.redundancy import Exposure, exposure_of, exposure_unless_worse
-from htools.moves.routes import MoveKind
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Purpose, Undone
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
+from htools.allocator.moves.routes import MoveKind
+from htools.allocator.moves.single import squeezed_by
 from htools.model.instance import Instance
-from htools.moves.routes import MoveKind
-from htools.moves.single import squeezed_by
-from htools.plans.lawful import LawfulMove, lawful_moves
+from htools.plans.feasible import LawfulMove, lawful_moves
 from htools.plans.search import Draft
 
 

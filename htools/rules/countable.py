@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from returns.curry import partial
 
-from htools.model.census import Census
 from htools.model.cluster import Node
 from htools.model.instance import Instance
 from htools.model.refusals import Unit
@@ -13,6 +12,7 @@ from htools.model.resources import Resource, Supply
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tag_forms import TagForm
+from htools.model.tag_index import Census
 from htools.rules.tags import HAS, USES, stated_amounts
 
 

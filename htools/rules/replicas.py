@@ -3,11 +3,11 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 
-from htools.model.census import Census, once_a_census
 from htools.model.cluster import Node
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.rule import Quota, Rule
+from htools.model.tag_index import Census, once_a_census
 from htools.model.tags import node_values
 from htools.model.values import replace
 from htools.rules.tags import CloneLimit, clone_limits, clones_of

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from htools.model.census import Census
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction
 from htools.model.rule import Rule
+from htools.model.tag_index import Census
 from htools.model.tags import required_tags
 from htools.rules.tags import REQUIRE
 

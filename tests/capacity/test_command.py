@@ -12,10 +12,10 @@ from xml.etree import ElementTree
 import pytest
 
 import htools
-from htools.cli.capacity import main
-from tests.clusters import cluster, node, vm
-from tests.commands import BIN, ROOT, run
-from tests.messages import message
+from htools.capacity.cli.capacity import main
+from tests.support.clusters import cluster, node, vm
+from tests.support.commands import BIN, ROOT, run
+from tests.support.messages import message
 
 DATACENTER = ROOT / "examples/datacenter.data"
 WEB = "memory=8g,vcpus=2,disk=50g"

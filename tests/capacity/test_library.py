@@ -14,9 +14,9 @@ from returns.pipeline import is_successful
 import htools
 from htools.model.cluster import Network
 from htools.model.values import replace
-from tests.clusters import ROOMY, cluster, group, node, vm
-from tests.commands import ROOT
-from tests.messages import message
+from tests.support.clusters import ROOMY, cluster, group, node, vm
+from tests.support.commands import ROOT
+from tests.support.messages import message
 
 WEB = htools.size(memory="8g", disk="10g", name="web")
 FOUR = htools.new_cluster(4, memory="68g", disk="1t", cpus=32)

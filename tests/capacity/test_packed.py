@@ -7,13 +7,13 @@ from functools import partial
 import pytest
 
 import htools
-from htools.api.findings import survival_of
+from htools.allocator.answer import allocator_for
+from htools.capacity import purchase
+from htools.capacity.api.findings import survival_of
+from htools.capacity.loss import lose_nodes
 from htools.model.options import Options
-from htools.planning.answer import allocator_for
-from htools.planning.capacity import purchase
-from htools.planning.capacity.loss import lose_nodes
-from tests.clusters import cluster, node, vm
-from tests.commands import ROOT, run
+from tests.support.clusters import cluster, node, vm
+from tests.support.commands import ROOT, run
 
 THREE = htools.new_cluster(3, memory="64g", disk="4t", cpus=64)
 SMALL, LARGE = htools.size(memory="4g", disk="10g"), htools.size(memory="24g", disk="10g")

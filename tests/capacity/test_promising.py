@@ -7,21 +7,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from htools import promising
-from htools.candidates import open_candidates, try_limits
-from htools.kernel.outlook import least_changes
+from htools.allocator import pruning as promising
+from htools.allocator.answer import allocator_for, answer
+from htools.allocator.candidates import open_candidates, try_limits
+from htools.allocator.search import GroupSearch, search_for
+from htools.capacity.demand import Size, mix_of
+from htools.capacity.fill import attempts
+from htools.kernel.bounds.score import least_changes
 from htools.kernel.score import score_changes
 from htools.kernel.state import state_of
 from htools.kernel.trial import PASSED
 from htools.model.options import Options
 from htools.model.requests import Allocate
 from htools.model.values import replace
-from htools.planning.answer import allocator_for, answer
-from htools.planning.capacity.demand import Size, mix_of
-from htools.planning.capacity.fill import attempts
-from htools.search import GroupSearch, search_for
 from tests.capacity.test_properties import drawn_size
-from tests.clusters import TAG_SCHEMES, Dice, cluster, node
+from tests.support.clusters import TAG_SCHEMES, Dice, cluster, node
 
 SEEDS = st.integers(0, 10**6)
 

@@ -8,20 +8,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import htools
-from htools.formats.iallocator.message import read_message
-from htools.formats.iallocator.reply import reply_to
+from htools.allocator.answer import allocator_for, answer
+from htools.capacity.bound import upper_bound
+from htools.capacity.demand import arrivals, mix_of, request_for
+from htools.capacity.fill import attempts
+from htools.ganeti.iallocator.message import read_message
+from htools.ganeti.iallocator.reply import reply_to
 from htools.kernel.state import add_instance, remove_instance, state_of
 from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
-from htools.planning.answer import allocator_for, answer
-from htools.planning.capacity.bound import upper_bound
-from htools.planning.capacity.demand import arrivals, mix_of, request_for
-from htools.planning.capacity.fill import attempts
-from tests.clusters import Dice, cluster, node
-from tests.commands import run
-from tests.messages import instance_entry, message
+from tests.support.clusters import Dice, cluster, node
+from tests.support.commands import run
+from tests.support.messages import instance_entry, message
 
 SEEDS = st.integers(0, 10**6)
 

@@ -1,6 +1,6 @@
 from htools.clones import INFINITY
 from htools.clones.actions.notifications import Party
-from tests.clones.scenarios import (
+from tests.support.scenarios import (
     after,
     beside,
     clone,

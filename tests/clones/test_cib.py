@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from htools.formats.cib.digests import digest
-from tests.clones.cibs import (
+from htools.clones.cib.digests import digest
+from tests.support.cibs import (
     CRASHED,
     NOW,
     STARTED,
@@ -17,7 +17,7 @@ from tests.clones.cibs import (
     primitive,
     refusal,
 )
-from tests.clones.scenarios import homes, steps, waits_for
+from tests.support.scenarios import homes, steps, waits_for
 
 A, B, C = map(primitive, "abc")
 RESTART, MOVE = ["start a n1", "stop a n1"], ["start a n2", "stop a n1"]

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.clones.cibs import cib, clone, primitive
-from tests.commands import ROOT, run
+from tests.support.cibs import cib, clone, primitive
+from tests.support.commands import ROOT, run
 
 CIB, SERVICES = ROOT / "examples/standby.xml", ROOT / "examples/services.toml"
 FENCING, NOON = ROOT / "examples/fencing.xml", ("--now", "2030-01-31T12:00:00Z")

@@ -1,20 +1,8 @@
 import pytest
 
-from htools.formats.cib.digests import digest
-from tests.clones.cibs import (
-    CRASHED,
-    NOW,
-    STARTED,
-    cib,
-    clone,
-    entry,
-    node,
-    on_fail,
-    planned,
-    prefer,
-    primitive,
-)
-from tests.clones.scenarios import homes, steps, waits_for
+from htools.clones.cib.digests import digest
+from tests.support.cibs import CRASHED, NOW, STARTED, cib, clone, entry, node, on_fail, planned, prefer, primitive
+from tests.support.scenarios import homes, steps, waits_for
 
 A = primitive("a")
 DEVICE, SCSI = primitive("ipmi", kind="stonith"), primitive("scsi", kind="stonith", provides="unfencing")

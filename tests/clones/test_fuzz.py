@@ -9,17 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from returns.pipeline import is_successful
 
-from htools.formats.cib.reader import plan_cib
-from htools.formats.clones.page import plan_page
-from htools.formats.clones.report import plan_dot, plan_text
-from htools.formats.clones.words import in_words
-from htools.formats.clusters import read_cluster
-from htools.formats.services.reader import read_services
-from htools.formats.services.report import services_text
+from htools.allocator.answer import allocator_for
+from htools.clones.cib.reader import plan_cib
+from htools.clones.report.page import plan_page
+from htools.clones.report.plan import plan_dot, plan_text
+from htools.clones.report.services import services_text
+from htools.clones.report.words import in_words
+from htools.clones.services.plan import plan_services
+from htools.clones.services.reader import read_services
+from htools.ganeti.formats import read_cluster
 from htools.model.options import Options
-from htools.planning.answer import allocator_for
-from htools.planning.services.plan import plan_services
-from tests.commands import ROOT
+from tests.support.commands import ROOT
 
 CIB = (ROOT / "examples/standby.xml").read_bytes()
 FENCING = (ROOT / "examples/fencing.xml").read_bytes()

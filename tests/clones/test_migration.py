@@ -1,18 +1,7 @@
 import pytest
 
-from tests.clones.cibs import (
-    CRASHED,
-    STARTED,
-    cib,
-    clone,
-    entry,
-    node,
-    order,
-    planned,
-    prefer,
-    primitive,
-)
-from tests.clones.scenarios import homes, steps, waits_for
+from tests.support.cibs import CRASHED, STARTED, cib, clone, entry, node, order, planned, prefer, primitive
+from tests.support.scenarios import homes, steps, waits_for
 
 VM, ALSO = primitive("a", allow_migrate="true"), primitive("b", allow_migrate="true")
 TASKS = ("start", "stop", "migrate_to", "migrate_from")

@@ -1,11 +1,11 @@
 import pytest
 
 from htools.clones import INFINITY, Location, Node, Scenario, bundle, make_plan
+from htools.clones.report.plan import plan_json
 from htools.clones.scores import add, weigh
 from htools.clones.validation import MAX_CHAIN_LENGTH
-from htools.formats.clones.report import plan_json
 from htools.model.values import replace
-from tests.clones.scenarios import beside, clone, group, homes, nodes, plan, prefers, primitive, steps
+from tests.support.scenarios import beside, clone, group, homes, nodes, plan, prefers, primitive, steps
 
 
 def reasons(planned):

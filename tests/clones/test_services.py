@@ -9,20 +9,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htools.formats.clusters import read_cluster
-from htools.formats.services.reader import read_services
-from htools.formats.services.report import commands, services_json, services_text
+from htools.allocator.answer import allocator_for
+from htools.clones.report.services import commands, services_json, services_text
+from htools.clones.services.plan import plan_services
+from htools.clones.services.reader import read_services
+from htools.ganeti.formats import read_cluster
 from htools.kernel.state import add_instance, state_of
 from htools.model.cluster import Network
 from htools.model.instance import Disk, Instance, disk_needed_mib
 from htools.model.options import Options
 from htools.model.values import replace
-from htools.planning.answer import allocator_for
-from htools.planning.services.plan import plan_services
-from tests.clusters import cluster, group, node, vm
-from tests.commands import ROOT, run
-from tests.messages import message
-from tests.plans.gnt_instance import Shell
+from tests.support.clusters import cluster, group, node, vm
+from tests.support.commands import ROOT, run
+from tests.support.gnt_instance import Shell
+from tests.support.messages import message
 
 PROMOTED = "htools:role:promoted"
 

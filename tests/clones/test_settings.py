@@ -2,20 +2,10 @@ import re
 
 import pytest
 
-from htools.formats.cib.options import OLD_NAMES, SETTINGS
-from tests.clones.cibs import (
-    CRASHED,
-    STARTED,
-    cib,
-    clone,
-    node,
-    pairs,
-    planned,
-    primitive,
-    refusal,
-)
-from tests.clones.scenarios import homes, steps
-from tests.commands import ROOT
+from htools.clones.cib.options import OLD_NAMES, SETTINGS
+from tests.support.cibs import CRASHED, STARTED, cib, clone, node, pairs, planned, primitive, refusal
+from tests.support.commands import ROOT
+from tests.support.scenarios import homes, steps
 
 A = primitive("a")
 

@@ -1,17 +1,7 @@
 import pytest
 
-from tests.clones.cibs import (
-    STARTED,
-    cib,
-    clone,
-    colocation,
-    node,
-    pairs,
-    planned,
-    prefer,
-    primitive,
-)
-from tests.clones.scenarios import homes, waits_for
+from tests.support.cibs import STARTED, cib, clone, colocation, node, pairs, planned, prefer, primitive
+from tests.support.scenarios import homes, waits_for
 
 SIZES = ({"cpu": 4}, {"cpu": 6})
 

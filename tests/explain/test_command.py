@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.clusters import cluster, node, vm
-from tests.commands import run
-from tests.explain.asking import nodes
-from tests.messages import allocate, ask, message
+from tests.support.clusters import cluster, node, vm
+from tests.support.commands import run
+from tests.support.explain import nodes
+from tests.support.messages import allocate, ask, message
 
 
 def explain(before, request, *flags):

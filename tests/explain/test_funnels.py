@@ -4,12 +4,12 @@ from pytest import approx, raises
 from returns.primitives.exceptions import UnwrapFailedError
 from returns.result import Failure, Success
 
+from htools.allocator.hooks import Hooks
 from htools.model.outcomes import Denied
 from htools.model.requests import AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.restriction import Restriction
-from htools.planning.hooks import Hooks
-from tests.clusters import GIB, cluster, group, node, vm
-from tests.explain.asking import as_json, as_text, new, nodes
+from tests.support.clusters import GIB, cluster, group, node, vm
+from tests.support.explain import as_json, as_text, new, nodes
 
 
 def removed(document, role="primary", choice=-1):

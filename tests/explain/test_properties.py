@@ -3,14 +3,14 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from htools.allocator.answer import allocator_for
 from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
-from htools.planning.answer import allocator_for
-from tests.clusters import Dice
-from tests.explain.invariants import checked_explanation
+from tests.support.clusters import Dice
+from tests.support.explain_invariants import checked_explanation
 
 SEEDS = st.integers(0, 10**6)
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from htools.formats.phrases import need_and_room
+from htools.allocator.report.phrases import need_and_room
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import Evacuate, Relocate
 from htools.model.resources import MEMORY
 from htools.model.values import replace
-from tests.clusters import ROOMY, cluster, group, node, vm
-from tests.explain.asking import as_json, new, nodes
+from tests.support.clusters import ROOMY, cluster, group, node, vm
+from tests.support.explain import as_json, new, nodes
 
 
 def reason(before, request):

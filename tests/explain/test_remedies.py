@@ -1,11 +1,11 @@
 """The changes that are suggested for a refusal, against figures worked out by hand."""
 
+from htools.explain import remedies
 from htools.model.policy import Spec, SpecRange
 from htools.model.requests import Evacuate, MultiAllocate
 from htools.model.values import replace
-from htools.planning.explain import remedies
-from tests.clusters import GIB, ROOMY, cluster, group, node, vm
-from tests.explain.asking import as_json, new, nodes
+from tests.support.clusters import GIB, ROOMY, cluster, group, node, vm
+from tests.support.explain import as_json, new, nodes
 
 
 def advice(*arguments, **more):

@@ -6,17 +6,17 @@ import sys
 
 import pytest
 
-from htools.formats.iallocator.reply import reply_to
+from htools.allocator.answer import allocator_for, answer
+from htools.allocator.hooks import NO_HOOKS, Hooks
+from htools.ganeti.iallocator.reply import reply_to
 from htools.model.options import Options
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.packing import neighbourhood, search
-from htools.planning.answer import allocator_for, answer
-from htools.planning.hooks import NO_HOOKS, Hooks
-from tests.clusters import cluster, group, node, vm
-from tests.commands import run
-from tests.messages import instance_entry, message
+from tests.support.clusters import cluster, group, node, vm
+from tests.support.commands import run
+from tests.support.messages import instance_entry, message
 
 TWO = cluster([node("a", 52), node("b", 52)])
 TIGHT = (16, 16, 16, 24, 24)

@@ -8,7 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import htools
-from htools.batch import try_batch
+from htools.allocator.answer import allocator_for, answer
+from htools.allocator.batch import try_batch
+from htools.capacity.demand import mix_of, request_for
+from htools.capacity.fill import fill
+from htools.capacity.packed import pack_fill
 from htools.model.cluster import by_name
 from htools.model.options import Options, narrowed
 from htools.model.outcomes import Batch
@@ -17,12 +21,8 @@ from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
 from htools.packing import search
 from htools.packing.batches import pack_batch
-from htools.planning.answer import allocator_for, answer
-from htools.planning.capacity.demand import mix_of, request_for
-from htools.planning.capacity.fill import fill
-from htools.planning.capacity.packed import pack_fill
 from tests.capacity.test_properties import count_at_random, drawn_question
-from tests.clusters import GIB, Dice, cluster, node, vm
+from tests.support.clusters import GIB, Dice, cluster, node, vm
 
 SEEDS = st.integers(0, 10**6)
 

@@ -9,9 +9,10 @@ from importlib import import_module
 
 import pytest
 
-from htools.formats.clusters import read_cluster
-from tests.commands import BIN, ROOT
-from tests.plans.gnt_instance import Shell
+from htools.cli.entry import COMMANDS
+from htools.ganeti.formats import read_cluster
+from tests.support.commands import BIN, ROOT
+from tests.support.gnt_instance import Shell
 
 DRIFTED = str(ROOT / "examples/drifted.data")
 LARGE = "--size=memory=90g,vcpus=8,disk=100g,template=rbd"
@@ -23,7 +24,7 @@ def htools(capsys):
 
     def call(command, *words):
         try:
-            status = import_module(f"htools.cli.{command.replace('-', '_')}").main(list(map(str, words)))
+            status = import_module(f"htools.{COMMANDS[command][0]}").main(list(map(str, words)))
         except SystemExit as ending:
             status = ending.code
         return status, capsys.readouterr().out

@@ -2,18 +2,18 @@
 
 import pytest
 
-from htools.formats.script import move_commands
+from htools.allocator.answer import allocator_for
+from htools.allocator.hooks import NO_HOOKS
+from htools.ganeti.script import move_commands
 from htools.model.options import Options
-from htools.planning.answer import allocator_for
-from htools.planning.hooks import NO_HOOKS
-from htools.planning.moving import balance_plan, hbal_plan, repair_plan, room_plan
-from htools.planning.reservations.hooks import reservation_hooks
+from htools.plans.goals import balance_plan, hbal_plan, repair_plan, room_plan
 from htools.plans.hbal import HbalFlags
 from htools.plans.plan import Bounds, MakesWay
-from tests.clusters import GIB, cluster, node, vm
-from tests.explain.asking import nodes
+from htools.reservations.cluster.hooks import reservation_hooks
 from tests.reservations.test_allocation import DURING, TEAM, reserved_on
 from tests.rules.test_rules import DB, SSD, disks, new, racks
+from tests.support.clusters import GIB, cluster, node, vm
+from tests.support.explain import nodes
 
 
 def shared(name, on, gib=4, **fields):

@@ -5,13 +5,13 @@ import json
 import pytest
 
 import htools
-from htools.live.disks import FOR_A_CHECK, Effort, cluster_with_storage, with_mirrors_seen
-from htools.live.luxi import live_cluster
+from htools.ganeti.disks import FOR_A_CHECK, Effort, cluster_with_storage, with_mirrors_seen
+from htools.ganeti.luxi import live_cluster
 from htools.model.mirror import bad_half, once_synced
-from tests.applying.master import MockMaster, instance_row, serving
-from tests.commands import run
-from tests.dropin.test_luxi import as_master
-from tests.production.test_rapi import account, as_rapi, pems, rapi, send  # noqa: F401
+from tests.ganeti.test_luxi import as_master
+from tests.ganeti.test_rapi import account, as_rapi, pems, rapi, send  # noqa: F401
+from tests.support.commands import run
+from tests.support.master import MockMaster, instance_row, serving
 
 # Whether a half is degraded, and the state of its own disk, as Ganeti gives them.
 GOOD, ALONE, SYNCING, INCONSISTENT, FAILED = (False, 1), (True, 1), (True, 2), (True, 3), (True, 4)

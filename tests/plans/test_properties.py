@@ -5,23 +5,23 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from htools.allocator.answer import allocator_for, answer
+from htools.allocator.moves.routes import stops
+from htools.check.findings import findings_in
 from htools.kernel.state import move_instance, rebuilt, state_of
 from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.requests import MultiAllocate
 from htools.model.values import replace
-from htools.moves.routes import stops
-from htools.planning.answer import allocator_for, answer
-from htools.planning.check import findings_in
-from htools.planning.moving import balance_plan, hbal_plan, repair_plan, room_plan
+from htools.plans.feasible import lawful_moves
 from htools.plans.gains import prospects, rosters_of
+from htools.plans.goals import balance_plan, hbal_plan, repair_plan, room_plan
 from htools.plans.hbal import HbalFlags
-from htools.plans.lawful import lawful_moves
 from htools.plans.plan import Bounds
 from htools.plans.search import first_draft, group_score
-from tests.allocation.test_properties import as_values
-from tests.clusters import Dice
-from tests.rules.tagging import TagDice
+from tests.allocator.test_properties import as_values
+from tests.support.clusters import Dice
+from tests.support.tagging import TagDice
 
 seeds = st.integers(0, 10**6)
 

@@ -7,21 +7,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import htools
+from htools.allocator.answer import allocator_for
+from htools.allocator.moves.routes import stops
+from htools.check.findings import findings_in
 from htools.kernel.state import move_instance
 from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.status import may_run, may_run_on
 from htools.model.values import replace
-from htools.moves.routes import stops
-from htools.planning.answer import allocator_for
-from htools.planning.check import findings_in
 from htools.plans.plan import Bounds
-from htools.plans.roll import Rolling, plan_roll
-from htools.plans.roll_waves import replica_sets
-from tests.clusters import cluster, node, vm
-from tests.commands import run
+from htools.plans.roll.plan import Rolling, plan_roll
+from htools.plans.roll.waves import replica_sets
 from tests.plans.test_mirrors import FAILED, GOOD, SYNCING, MirrorMaster, asked, drbd
-from tests.rules.tagging import TagDice
+from tests.support.clusters import cluster, node, vm
+from tests.support.commands import run
+from tests.support.tagging import TagDice
 
 
 def nodes(count, **fields):

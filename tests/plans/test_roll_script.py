@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 import htools
-from htools.formats.reservations.clearance import clearance_report, clearance_script
-from tests.clusters import cluster, node, vm
+from htools.reservations.report.vacate import clearance_report, clearance_script
 from tests.reservations.test_allocation import clearance
+from tests.support.clusters import cluster, node, vm
 
 GOOD = "/dev/drbd0 (147:0) in sync, status ok"
 # The cluster is in files: `nodes` has the one instance's primary and secondary, and `others` any further rows.

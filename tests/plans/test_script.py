@@ -2,10 +2,10 @@
 
 import pytest
 
-from htools.formats.script import MOVE_FUNCTIONS, goal_checks, guarded_lines, script_lines
-from htools.formats.steps import Operation, command_line
-from tests.clusters import cluster, node, vm
-from tests.plans.gnt_instance import Shell
+from htools.ganeti.script import MOVE_FUNCTIONS, goal_checks, guarded_lines, script_lines
+from htools.ganeti.steps import Operation, command_line
+from tests.support.clusters import cluster, node, vm
+from tests.support.gnt_instance import Shell
 
 # x steps aside for y, and comes back. The mirror of m goes to two new nodes.
 STEPS = [

@@ -7,9 +7,9 @@ import pytest
 
 from htools.model.instance import Status
 from htools.model.status import MEANINGS
-from tests.applying.master import MockMaster, instance_row, serving
-from tests.commands import run
-from tests.dropin.test_luxi import LIVE, NODE, TABLES, as_master, master
+from tests.ganeti.test_luxi import LIVE, NODE, TABLES, as_master, master
+from tests.support.commands import run
+from tests.support.master import MockMaster, instance_row, serving
 
 
 def asked(rows, *words, nodes="abc", **changes):

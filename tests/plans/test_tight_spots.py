@@ -3,10 +3,10 @@
 import pytest
 
 import htools
-from tests.clusters import cluster, node, vm
-from tests.commands import run
 from tests.plans.test_goals import shared
 from tests.rules.test_rules import DB, SSD
+from tests.support.clusters import cluster, node, vm
+from tests.support.commands import run
 
 NEWER, ONE_WAY = ("hv:new",), ["htools:migration:hv", "htools:iextags:service"]
 DNS = ("service:dns",)

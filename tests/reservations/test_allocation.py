@@ -4,21 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htools.formats.iallocator.reply import reply_to
-from htools.formats.reservations.clearance import clearance_report
+from htools.allocator.answer import allocator_for, answer
+from htools.check.findings import findings_in
+from htools.ganeti.iallocator.reply import reply_to
 from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.values import replace
-from htools.planning.answer import allocator_for, answer
-from htools.planning.check import findings_in
-from htools.planning.reservations.check import reservation_findings
-from htools.planning.reservations.hooks import reservation_hooks, reserved_at
-from htools.planning.reservations.opening import earliest_placement
-from htools.planning.reservations.site import site_of
-from htools.planning.reservations.vacate import vacate
+from htools.reservations.cluster.check import reservation_findings
+from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
+from htools.reservations.cluster.opening import earliest_placement
+from htools.reservations.cluster.site import site_of
+from htools.reservations.cluster.vacate import vacate
 from htools.reservations.records import Hold
-from tests.clusters import Dice, cluster, node, vm
-from tests.reservations.values import MONDAY, NOW, at, booked
+from htools.reservations.report.vacate import clearance_report
+from tests.support.clusters import Dice, cluster, node, vm
+from tests.support.reservations import MONDAY, NOW, at, booked
 
 DURING = at("03-03T10:30")
 TEAM = f"Name=team {MONDAY} Flags=IGNORE_JOBS"

@@ -6,7 +6,7 @@ from htools.model.values import replace
 from htools.reservations import Book, Job, announce, delete
 from htools.reservations.access import visible_to
 from htools.reservations.book import listed
-from tests.reservations.values import MONDAY, NOW, SITE, at, booked, creating, kind, running, site, updating
+from tests.support.reservations import MONDAY, NOW, SITE, at, booked, creating, kind, running, site, updating
 
 A = f"Name=a {MONDAY}"
 

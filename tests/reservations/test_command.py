@@ -3,13 +3,13 @@ import json
 
 import pytest
 
-from htools.formats.reservations.saved import parse_export
 from htools.model.values import replace
-from tests.clusters import cluster, node, vm
-from tests.commands import run
-from tests.messages import allocate
-from tests.reservations.admin import AFTER, DURING, Admin, error_of
-from tests.reservations.values import MONDAY
+from htools.reservations.store.saved import parse_export
+from tests.support.clusters import cluster, node, vm
+from tests.support.commands import run
+from tests.support.messages import allocate
+from tests.support.reservation_admin import AFTER, DURING, Admin, error_of
+from tests.support.reservations import MONDAY
 
 NODES = [node(f"n{number}.org", tags=(f"rack:{(number + 1) // 2}",)) for number in range(1, 5)]
 

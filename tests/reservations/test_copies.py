@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 from returns.result import Success
 
-from htools import store
-from htools.cli.reservation import main
-from htools.live import copies, peers
-from htools.store.history import adopt, read_history
-from tests.clusters import cluster, node
+from htools.ganeti import peers
+from htools.reservations import store
+from htools.reservations.cli import main
+from htools.reservations.store import copies
+from htools.reservations.store.history import adopt, read_history
 from tests.reservations.test_store import DAMAGE, VERSION_1, kill_a_writer, names_in, nth, write
+from tests.support.clusters import cluster, node
 
 CLUSTER = cluster([node("a", master=True), node("b"), node("c"), node("down", offline=True), node("regular")])
 

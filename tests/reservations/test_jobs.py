@@ -15,7 +15,7 @@ from htools.reservations import (
     withheld_licenses,
 )
 from htools.reservations.earliest import earliest_window
-from tests.reservations.values import MONDAY, NOW, SITE, at, booked, kind, request, running, site
+from tests.support.reservations import MONDAY, NOW, SITE, at, booked, kind, request, running, site
 
 A = f"Name=a {MONDAY}"
 DURING = at("03-03T10:30")

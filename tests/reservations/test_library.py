@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 import htools
-from tests.commands import run
+from tests.support.commands import run
 
 WEB = htools.size(memory="8g", disk="1g", template="rbd")
 DURING, AFTER = "2041-03-05T12:00+00:00", datetime(2041, 4, 1, tzinfo=UTC)

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from pyrsistent import pmap
 from returns.pipeline import is_successful
 
-from htools.formats.reservations.saved import encode_book, parse_export
 from htools.model.values import replace
 from htools.reservations import Book, Job, delete, earliest_start, tick
 from htools.reservations.book import book_of, listed
 from htools.reservations.earliest import earliest_window
 from htools.reservations.restoring import restore
-from tests.reservations.values import SITE, at, booked, creating, kind, request, site, updating
+from htools.reservations.store.saved import encode_book, parse_export
+from tests.support.reservations import SITE, at, booked, creating, kind, request, site, updating
 
 SLOT = 1800
 NOW = at("03-20")  # America has changed its clocks, and Europe is about to

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from htools.formats.script import move_commands, move_outages, outages, script_lines
+from htools.ganeti.script import move_commands, move_outages, outages, script_lines
 from htools.model.outcomes import Step
-from tests.clusters import cluster, node, vm
+from tests.support.clusters import cluster, node, vm
 
 
 @pytest.mark.parametrize(

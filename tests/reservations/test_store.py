@@ -12,14 +12,13 @@ from pathlib import Path
 import pytest
 from returns.pipeline import is_successful
 
-from htools import store
-from htools.formats.reservations.saved import encode_book, parse_export
-from htools.reservations import Book
+from htools.reservations import Book, store
 from htools.reservations.book import listed
-from tests.clusters import cluster, node
-from tests.commands import run
-from tests.reservations.admin import Admin
-from tests.reservations.values import MONDAY, NOW, at, creating
+from htools.reservations.store.saved import encode_book, parse_export
+from tests.support.clusters import cluster, node
+from tests.support.commands import run
+from tests.support.reservation_admin import Admin
+from tests.support.reservations import MONDAY, NOW, at, creating
 
 VERSION_1 = Path(__file__).with_name("version-1.db")
 FORK = multiprocessing.get_context("fork")

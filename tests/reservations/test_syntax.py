@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from htools.formats.reservations.hostlist import compress, expand
-from htools.formats.reservations.times import parse_duration, parse_time
-from htools.formats.reservations.words import CREATE_KEYS, parse_words
+from htools.reservations.scontrol.hostlist import compress, expand
+from htools.reservations.scontrol.times import parse_duration, parse_time
+from htools.reservations.scontrol.words import CREATE_KEYS, parse_words
 from htools.reservations.wording import time_text
-from tests.reservations.fuzzing import TARGETS
-from tests.reservations.values import at, kind, request
+from tests.support.fuzz_reservations import TARGETS
+from tests.support.reservations import at, kind, request
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pyrsistent import pmap
 from htools.reservations import Job, Partition, tick
 from htools.reservations.schedule import windows_after
 from htools.reservations.wording import time_text
-from tests.reservations.values import MONDAY, NOW, SITE, at, booked, running, site
+from tests.support.reservations import MONDAY, NOW, SITE, at, booked, running, site
 
 A = f"Name=a {MONDAY}"
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from htools.formats.reasons import warnings_of
+from htools.allocator.answer import allocator_for, answer
+from htools.allocator.report.reasons import warnings_of
 from htools.model.options import Options
 from htools.model.requests import Allocate, Evacuate
-from htools.planning.answer import allocator_for, answer
-from tests.clusters import cluster, node, vm
-from tests.explain.test_check import found
+from tests.check.test_findings import found
+from tests.support.clusters import cluster, node, vm
 
 ONE_A_NODE = ["htools:clonemax:db:node:1"]
 

@@ -2,14 +2,14 @@
 
 import pytest
 
+from htools.allocator.answer import allocator_for
 from htools.model.options import Options
 from htools.model.requests import Evacuate, MultiAllocate
-from htools.planning.answer import allocator_for
-from htools.planning.moving import balance_plan, repair_plan
+from htools.plans.goals import balance_plan, repair_plan
 from htools.plans.plan import Bounds
-from tests.clusters import cluster, node, vm
-from tests.explain.test_check import found
+from tests.check.test_findings import found
 from tests.rules.test_rules import new, reply
+from tests.support.clusters import cluster, node, vm
 
 
 def hosts(*gpus):

@@ -2,13 +2,13 @@
 
 import pytest
 
+from htools.allocator.answer import allocator_for
+from htools.check.findings import findings_in
 from htools.model.options import Options
 from htools.model.requests import AllocateSecondary, Evacuate, Relocate
-from htools.planning.answer import allocator_for
-from htools.planning.check import findings_in
-from tests.clusters import cluster, group, node, vm
-from tests.rules.fuzzing import try_seed
 from tests.rules.test_rules import DB, new, racks, reply
+from tests.support.clusters import cluster, group, node, vm
+from tests.support.fuzz_tags import try_seed
 
 
 def listed(site):

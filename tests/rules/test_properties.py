@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
+from htools.allocator.answer import allocator_for, answer
 from htools.model.options import Options
-from htools.planning.answer import allocator_for, answer
-from tests.rules.tagging import REQUEST_TYPES, TagDice
+from tests.support.tagging import REQUEST_TYPES, TagDice
 
 SEEDS = range(40)
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from htools.formats.check_report import finding_text
-from htools.formats.iallocator.reply import reply_to
+from htools.allocator.answer import allocator_for, answer
+from htools.check.findings import findings_in
+from htools.check.report.findings import finding_text
+from htools.ganeti.iallocator.reply import reply_to
 from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
-from htools.planning.answer import allocator_for, answer
-from htools.planning.check import findings_in
-from tests.clusters import GIB, cluster, node, vm
-from tests.messages import allocate, ask
+from tests.support.clusters import GIB, cluster, node, vm
+from tests.support.messages import allocate, ask
 
 SSD = ("htools:require:disk:ssd",)
 DB = ("htools:clone:db",)

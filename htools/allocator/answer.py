@@ -1,0 +1,133 @@
+"""From a request to its answer, for every command that has a request. Plans call `moves/` themselves."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+from returns.curry import partial
+from returns.result import Result
+
+from htools.allocator.admission import allocations_in, as_evacuation, is_supported
+from htools.allocator.batch import carry_out
+from htools.allocator.hooks import NO_HOOKS, Found, Hooks, anywhere
+from htools.allocator.second_try import allocate
+from htools.kernel.state import State, state_of
+from htools.model.cluster import Cluster, Group, Node
+from htools.model.options import Options
+from htools.model.outcomes import Allocation, Batch, Denied, Moves, Survey
+from htools.model.requests import (
+    Allocate,
+    AllocateSecondary,
+    ChangeGroup,
+    Evacuate,
+    MultiAllocate,
+    Relocate,
+    Request,
+)
+from htools.model.values import either, replace
+
+Outcome: TypeAlias = Allocation | Survey | Batch | Moves | Denied
+
+
+class Allocator(Struct, frozen=True):
+    """A cluster that is ready for requests. `options` holds the hooks' rules too."""
+
+    state: State
+    options: Options
+    hooks: Hooks
+
+
+class Answer(Struct, frozen=True):
+    request: Request
+    outcome: Outcome
+    success: bool
+    # With the request carried out; unchanged after a refusal.
+    after: State
+    # What the features have to add.
+    note: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def allocations(self) -> tuple[Allocation, ...]:
+        outcome = self.outcome
+        return outcome.placed if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Allocation) else ()
+
+
+def allocator_for(
+    cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS, sole: Request | None = None
+) -> Allocator:
+    """The hooks that the tags call for are added to those given. `sole` is the one request that it will get."""
+    if sole is None or _may_meet_our_tags(cluster, sole):
+        from htools.rules.hooks import tag_hooks  # for start-up time
+
+        hooks += tag_hooks(cluster)
+    for prepare in hooks.prepare:
+        cluster = prepare(cluster)
+    options = replace(options, restrict=options.restrict + hooks.restrict, rules=options.rules + hooks.rules)
+    return Allocator(state_of(cluster, hooks.resources), options, hooks)
+
+
+def _may_meet_our_tags(cluster: Cluster, request: Request) -> bool:
+    """In any letter case, since a wrong one earns a warning. A new instance is bound only by its own and the site's."""
+    new = [allocation.instance for allocation in allocations_in(request)]
+    site: list[Cluster | Group | Node] = [cluster, *cluster.groups.values(), *cluster.nodes.values()]
+    return not new or any(tag.lower().startswith("htools") for holder in (*site, *new) for tag in holder.tags)
+
+
+def answer(allocator: Allocator, request: Request) -> Answer:
+    """The instances that `request` moves must be in the cluster: see `admission.with_known_names`."""
+    return _or_refusal(allocator, request, admit(allocator, request).map(partial(_with_warnings, allocator, request)))
+
+
+def admit(allocator: Allocator, request: Request) -> Result[tuple[str, ...], Denied]:
+    """The warnings of every hook, or the first refusal."""
+    verdict = is_supported(allocator.state.cluster, request)
+    for admits in allocator.hooks.admit:
+        verdict = Result.do(earlier + more for earlier in verdict for more in admits(allocator.state.cluster, request))
+    return verdict
+
+
+def _or_refusal(allocator: Allocator, request: Request, decided: Result[Answer, Denied | Survey]) -> Answer:
+    return either(decided.alt(lambda refusal: Answer(request, refusal, False, allocator.state)))
+
+
+def _with_warnings(allocator: Allocator, request: Request, warnings: tuple[str, ...]) -> Answer:
+    decided = _decide(allocator, request)
+    return replace(decided, warnings=warnings + decided.warnings)
+
+
+def _decide(allocator: Allocator, request: Request) -> Answer:
+    if isinstance(request, Allocate | MultiAllocate):
+        return _allocate(allocator, request, allocations_in(request))
+    # For start-up time: most requests move nothing.
+    from htools.allocator.moves.evacuate import change_group, evacuate
+    from htools.allocator.moves.secondary import search_for_secondary
+
+    state, options = allocator.state, allocator.options
+    match request:
+        case AllocateSecondary():
+            found = allocate(search_for_secondary(state, request.instance, options))
+            converted = found.map(lambda new: Answer(request, new, True, carry_out(state, new)))
+            return _or_refusal(allocator, request, converted)
+        case Relocate():
+            after, moves = evacuate(state, as_evacuation(state.cluster, request), options, for_good=False)
+            return Answer(request, moves, not moves.stuck, after)
+        case Evacuate():
+            after, moves = evacuate(state, request, options)
+        case ChangeGroup():
+            after, moves = change_group(state, request, options)
+    # Ganeti's master reads which instances are stuck from a successful reply.
+    return Answer(request, moves, True, after)
+
+
+def _allocate(allocator: Allocator, request: Allocate | MultiAllocate, allocations: Sequence[Allocate]) -> Answer:
+    found = (allocator.hooks.search or anywhere)(allocator.state, allocations, allocator.options)
+    return _or_refusal(allocator, request, found.map(partial(_as_answer, allocator, request)))
+
+
+def _as_answer(allocator: Allocator, request: Allocate | MultiAllocate, found: Found) -> Answer:
+    batch = found.batch
+    # The master takes a partial batch for a success, so it has to be asked for.
+    success = not batch.refused or (allocator.options.partial and bool(batch.placed))
+    outcome = batch if isinstance(request, MultiAllocate) else (batch.placed or batch.refused)[0]
+    return Answer(request, outcome, success, found.after if success else allocator.state, found.note, found.warnings)

@@ -1,0 +1,80 @@
+"""Many instances at once: each in turn, and if some are left out, once more with the largest first."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from returns.result import Failure, Result
+
+from htools.allocator.search import search_for
+from htools.allocator.second_try import allocate
+from htools.kernel.state import State, add_instance
+from htools.model.instance import Instance, largest_first
+from htools.model.options import Options
+from htools.model.outcomes import Allocation, Batch, Survey
+from htools.model.requests import Allocate
+from htools.model.values import partition
+
+
+class Decided(Protocol):
+    """An instance, and the nodes that it is to have."""
+
+    @property
+    def instance(self) -> Instance: ...
+
+    @property
+    def nodes(self) -> tuple[str, ...]: ...
+
+
+Done = TypeVar("Done", bound=Decided)
+Failed = TypeVar("Failed")
+
+
+class BatchRun(NamedTuple, Generic[Done, Failed]):
+    after: State
+    done: tuple[Done, ...]
+    failed: tuple[Failed, ...]
+    turns: tuple[str, ...]
+
+
+def try_batch(state: State, requests: Sequence[Allocate], options: Options, whole: bool = False) -> tuple[State, Batch]:
+    """If only the `whole` batch will do, each try ends at its first refusal."""
+    request_for = {request.instance.name: request for request in requests}
+
+    def allocate_one(before: State, instance: Instance) -> Result[Allocation, Survey]:
+        return allocate(search_for(before, request_for[instance.name], options))
+
+    after, placed, refused, turns = in_best_order(state, [each.instance for each in requests], allocate_one, whole)
+    return after, Batch(placed, refused, turns)
+
+
+def in_best_order(
+    state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
+) -> BatchRun[Done, Failed]:
+    as_asked = in_turn(state, instances, decide, whole)
+    by_size = sorted(instances, key=lambda each: hardest_first(state, each)) if as_asked.failed else None
+    if by_size is None or by_size == list(instances):
+        return as_asked
+    return max(as_asked, in_turn(state, by_size, decide, whole), key=lambda each: len(each.done))
+
+
+def hardest_first(state: State, instance: Instance) -> tuple[float, ...]:
+    """Countable resources come before memory: a node's GPUs are soon broken up, and no other node may have any."""
+    return *(-each.takes(instance, False) for each in state.columns.rows.extras), *largest_first(instance)
+
+
+def carry_out(state: State, decided: Decided) -> State:
+    return add_instance(state, decided.instance, decided.nodes)
+
+
+def in_turn(
+    state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
+) -> BatchRun[Done, Failed]:
+    results = []
+    for instance in instances:
+        results.append(result := decide(state, instance))
+        if not isinstance(result, Failure):
+            state = carry_out(state, result.unwrap())
+        elif whole:
+            break
+    done, failed = partition(results)
+    return BatchRun(state, tuple(done), tuple(failed), tuple(each.name for each in instances[: len(results)]))

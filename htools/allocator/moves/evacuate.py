@@ -1,0 +1,131 @@
+"""Moving many instances: off their nodes, or into another group."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from returns.curry import partial
+from returns.result import Result
+
+from htools.allocator.batch import in_best_order
+from htools.allocator.moves.routes import Route
+from htools.allocator.moves.safest import Choices, keeping_n1
+from htools.allocator.moves.single import best_of, mover_for, ranked_moves, route_for
+from htools.allocator.search import groups_with_nodes, search_for
+from htools.allocator.second_try import allocate
+from htools.kernel.columns import usable_nodes
+from htools.kernel.rows import INSTANCES
+from htools.kernel.state import State
+from htools.model.cluster import Group, home_group
+from htools.model.instance import Instance
+from htools.model.options import Options
+from htools.model.outcomes import Allocation, Move, Moves, Stuck, Survey
+from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate, groups_wanted
+from htools.model.values import replace
+
+LEFT_ROLES: dict[EvacMode, slice] = {"primary-only": slice(1), "secondary-only": slice(1, 2), "all": slice(2)}
+
+
+def evacuate(state: State, request: Evacuate, options: Options, for_good: bool = True) -> tuple[State, Moves]:
+    """`for_good` says that a node which is left empty is meant to stay so, and is no failover target."""
+    choices = partial(moves_off, emptied_by(state, request), request.mode, options)
+    return move_all(state, request.instances, options, choices, left_empty(state, request) if for_good else frozenset())
+
+
+def left_empty(state: State, request: Evacuate) -> frozenset[str]:
+    """The usable nodes that are to lose their last instance. A primary that fails over stays on as the secondary."""
+    columns, instances = state.columns, (state.cluster.instances[name] for name in request.instances)
+    leaving = (each for each in instances if request.mode != "primary-only" or each.node_count == 1)
+    counts = Counter(node for each in leaving for node in each.nodes[LEFT_ROLES[request.mode]])
+    hosted = columns.used[INSTANCES]
+    empty = (node for node, count in counts.items() if count >= hosted[columns.layout.position[node]])
+    return frozenset(node for node in empty if state.cluster.nodes[node].usable)
+
+
+def emptied_by(state: State, request: Evacuate) -> frozenset[str]:
+    left = LEFT_ROLES[request.mode]
+    return frozenset(node for name in request.instances for node in state.cluster.instances[name].nodes[left])
+
+
+def change_group(state: State, request: ChangeGroup, options: Options) -> tuple[State, Moves]:
+    choices = partial(moves_to_best_group, target_groups(state, request), options)
+    return move_all(state, request.instances, options, choices, frozenset())
+
+
+def target_groups(state: State, request: ChangeGroup) -> list[Group]:
+    wanted = groups_wanted(state.cluster, request)
+    return [group for group in groups_with_nodes(state) if group.name in wanted]
+
+
+def move_all(
+    state: State, names: Sequence[str], options: Options, choices: Choices, emptied: frozenset[str]
+) -> tuple[State, Moves]:
+    """Each instance to its best nodes, as in Ganeti; and only if that costs N+1, a search for others."""
+
+    def best(before: State, instance: Instance) -> Result[Move, Stuck]:
+        return choices(before, instance).map(best_of)
+
+    instances = [state.cluster.instances[name] for name in names]
+    after, moved, stuck, turns = in_best_order(state, instances, best, whole=False)
+    greedy = after, Moves(moved, stuck, turns)
+    return keeping_n1(state, choices, emptied, greedy) if options.check_n1 and moved else greedy
+
+
+def move_off(
+    emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
+) -> Result[Move, Stuck]:
+    return moves_off(emptied, mode, options, state, instance).map(best_of)
+
+
+def moves_off(
+    emptied: frozenset[str], mode: EvacMode, options: Options, state: State, instance: Instance
+) -> Result[Iterator[Move], Stuck]:
+    group, targets = home_group(state.cluster, instance), targets_for(emptied, state, instance)
+    mover = mover_for(state, instance, options)
+    return route_for(state, instance, mode).bind(partial(ranked_moves, mover, group, targets))
+
+
+def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> list[str]:
+    """Within its group, the nodes that are not themselves being emptied."""
+    group = home_group(state.cluster, instance)
+    return [name for name in usable_nodes(state.columns, group) if name not in emptied and name != instance.nodes[0]]
+
+
+def move_to_best_group(
+    groups: Sequence[Group], options: Options, state: State, instance: Instance
+) -> Result[Move, Stuck]:
+    return moves_to_best_group(groups, options, state, instance).map(best_of)
+
+
+def moves_to_best_group(
+    groups: Sequence[Group], options: Options, state: State, instance: Instance
+) -> Result[Iterator[Move], Stuck]:
+    return Result.do(
+        (replace(move, choice=choice) for move in moves)
+        for route in route_for(state, instance, "all")
+        for choice in choose_group(groups, options, state, instance)
+        for moves in _moves_into(choice.placement.group, options, state, instance, route)
+    )
+
+
+def choose_group(
+    groups: Sequence[Group], options: Options, state: State, instance: Instance
+) -> Result[Allocation, Stuck]:
+    """The group that a new instance of that size would go to, by the ordinary score."""
+
+    def no_group(survey: Survey) -> Stuck:
+        return Stuck(instance, "group", survey=survey)
+
+    search = search_for(state, Allocate(instance, instance.node_count), options, groups)
+    return allocate(replace(search, dedicated=False)).alt(no_group)
+
+
+def _moves_into(
+    group: Group, options: Options, state: State, instance: Instance, route: Route
+) -> Result[Iterator[Move], Stuck]:
+    mover = mover_for(state, instance, within_group(options))
+    return ranked_moves(mover, group.name, usable_nodes(state.columns, group.name), route)
+
+
+def within_group(options: Options) -> Options:
+    """As in Ganeti, `--ignore-soft-errors` bears on the choice of the group alone."""
+    return replace(options, ignore_soft_errors=False)

@@ -1,0 +1,1 @@
+"""The allocator's outcomes in plain words."""

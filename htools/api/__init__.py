@@ -1,1 +1,0 @@
-"""The public API: the functions and results that `htools.__all__` names."""

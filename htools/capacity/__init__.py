@@ -1,0 +1,1 @@
+"""Capacity planning: what-ifs on a cluster, and how much the allocator would place."""

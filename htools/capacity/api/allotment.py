@@ -1,0 +1,135 @@
+"""What became of a list of instances."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+from toolz import groupby
+
+from htools.allocator.admission import allocations_in
+from htools.allocator.answer import Allocator, Answer
+from htools.allocator.report.phrases import counted, listing
+from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
+from htools.capacity.api.findings import amount_columns
+from htools.capacity.api.results import notebook_view
+from htools.capacity.demand import Size
+from htools.capacity.inventory.placing import Listed
+from htools.capacity.inventory.reader import resources_in
+from htools.check.findings import findings_in
+from htools.check.report.findings import finding_text
+from htools.kernel.gauges import gauge_of
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, in_order
+from htools.model.outcomes import Batch, Denied, Survey
+from htools.model.values import replace
+from htools.rules.countable import amounts_in
+from htools.rules.tags import HAS, USES
+from htools.shell.tables import Row
+
+MOST_WARNINGS = 20
+NOTEBOOK_ROWS = 60
+
+
+class Allotment(Struct, frozen=True):
+    """`placed` has each instance's nodes, primary first, and `left_out` the reason for each of the others.
+
+    `cluster` has the placed ones on it. `unmet` counts the others by size, as a demand for `nodes_to_buy`.
+    """
+
+    placed: Mapping[str, tuple[str, ...]]
+    left_out: Mapping[str, str]
+    unmet: Mapping[Size, int]
+    resources: tuple[str, ...]
+    warnings: tuple[str, ...]
+    cluster: Cluster
+    _rows: tuple[Row, ...]
+    _node_rows: tuple[Row, ...]
+
+    def rows(self) -> list[Row]:
+        """One an instance, in the order given. `from_records` and `place` read them back."""
+        return [dict(row) for row in self._rows]
+
+    def node_rows(self) -> list[Row]:
+        """One a node: how many instances it runs, and what it has left."""
+        return [dict(row) for row in self._node_rows]
+
+    def __repr__(self) -> str:
+        return f"<Allotment: {counted(len(self.placed), 'instance')} placed, {len(self.left_out)} left out>"
+
+    def _repr_html_(self) -> str:
+        more = [f"The first {NOTEBOOK_ROWS} of {len(self._rows)} rows:"] * (len(self._rows) > NOTEBOOK_ROWS)
+        return notebook_view(self, self._rows[:NOTEBOOK_ROWS], *self.warnings, *more)
+
+
+def allotment_of(
+    before: Allocator, listed: Sequence[Listed], answers: Iterable[Answer], notes: Iterable[str]
+) -> Allotment:
+    """Each answer holds a whole cluster, so none is kept."""
+    state, warnings, reasons = before.state, dict.fromkeys(_old_damage(before)), dict[str, str]()
+    for answered in answers:
+        state = answered.after
+        warnings |= dict.fromkeys(warnings_of(answered))
+        reasons.update(_refusals(answered))
+    cluster, resources, distinct = state.cluster, resources_in(state.cluster), list(warnings)
+    names = [each.size.name for each in listed]
+    alike = groupby(lambda size: replace(size, name=""), (each.size for each in listed if each.size.name in reasons))
+    excess = [f"and {len(distinct) - MOST_WARNINGS} more warnings"] * (len(distinct) > MOST_WARNINGS)
+    return Allotment(
+        placed={name: cluster.instances[name].nodes for name in names if name not in reasons},
+        left_out={name: reasons[name] for name in names if name in reasons},
+        unmet={sizes[0]: len(sizes) for sizes in alike.values()},
+        resources=tuple(resources),
+        warnings=(*notes, *distinct[:MOST_WARNINGS], *excess),
+        cluster=cluster,
+        _rows=tuple(_row(cluster, resources, each, reasons.get(each.size.name)) for each in listed),
+        _node_rows=tuple(_node_rows(state, resources)),
+    )
+
+
+def _old_damage(allocator: Allocator) -> Iterator[str]:
+    """What is wrong with the instances that have their nodes already. The answers tell what N+1 had to overlook."""
+    cluster = allocator.state.cluster
+    for what, field in (("memory", "free_memory_mib"), ("disk", "free_disk_mib")):
+        if overfull := [node.name for node in in_order(cluster.nodes) if getattr(node, field) < 0]:
+            yield f"the instances on {listing(overfull)} take more {what} than is there"
+    findings = findings_in(replace(allocator, options=replace(allocator.options, check_n1=False)))
+    yield from (finding_text(cluster, finding) for finding in findings)
+
+
+def _refusals(answered: Answer) -> Iterator[tuple[str, str]]:
+    cluster, outcome = answered.after.cluster, answered.outcome
+    if isinstance(outcome, Denied):
+        reason = why_denied(cluster, outcome)
+        yield from ((each.instance.name, reason) for each in allocations_in(answered.request))
+    surveys = outcome.refused if isinstance(outcome, Batch) else [outcome] if isinstance(outcome, Survey) else []
+    yield from ((survey.instance.name, why_refused(cluster, survey)) for survey in surveys)
+
+
+def _row(cluster: Cluster, resources: Sequence[str], listed: Listed, reason: str | None) -> Row:
+    size, in_columns = listed.size, tuple(f"{USES.head}:{name}:" for name in resources)
+    primary, secondary, *_ = *(() if reason else cluster.instances[size.name].nodes), None, None
+    return {
+        "name": size.name,
+        "vcpus": size.vcpus,
+        "memory_mib": size.memory_mib,
+        "disk_mib": sum(size.disks_mib),
+        **{name: amounts_in(USES, size.tags).get(name, 0) for name in resources},
+        "template": size.template,
+        "tags": " ".join(tag for tag in size.tags if not tag.startswith(in_columns)),
+        "group": cluster.nodes[primary].group if primary else size.group,
+        "node": primary,
+        "secondary": secondary,
+        "fate": "left out" if reason else "kept" if listed.nodes else "placed",
+        "reason": reason,
+    }
+
+
+def _node_rows(state: State, resources: Sequence[str]) -> Iterator[Row]:
+    hosted = groupby(lambda instance: instance.nodes[0], state.cluster.instances.values())
+    for node in in_order(state.cluster.nodes):
+        instances, free = hosted.get(node.name, []), gauge_of(state.columns, [node.name]).free
+        used = {name: sum(amounts_in(USES, each.tags).get(name, 0) for each in instances) for name in resources}
+        yield (
+            {"node": node.name, "group": node.group, "instances": len(instances)}
+            | amount_columns("free_", free)
+            | {f"free_{name}": max(0, amounts_in(HAS, node.tags).get(name, 0) - used[name]) for name in resources}
+        )

@@ -1,0 +1,195 @@
+"""What the planning found, as results with words and rows."""
+
+from collections.abc import Iterable, Iterator
+from math import isinf
+
+from returns.result import Failure, Result, Success
+from toolz import groupby, merge_with, unique
+
+from htools.allocator.answer import Answer
+from htools.allocator.report.phrases import condition, counted, listing, size
+from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
+from htools.capacity.api.results import Capacity, Placed, Purchase, Refused, Survival
+from htools.capacity.fill import Fill, main_group
+from htools.capacity.loss import Aftermath, obstacles
+from htools.capacity.packed import PackedFill
+from htools.capacity.purchase import Offer
+from htools.check.health import NOT_REDUNDANT
+from htools.check.report.findings import finding_text
+from htools.kernel.gauges import Amounts, gauge_of
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, Node, in_order
+from htools.model.instance import Instance
+from htools.model.outcomes import Allocation, Denied, Stuck, Survey
+from htools.model.values import replace
+from htools.rules.countable import amounts_in
+from htools.rules.tags import HAS
+from htools.shell.tables import Row
+
+# A resource of such a name would overwrite them.
+OWN_COLUMNS = ("node", "group", "state", "memory_mib", "disk_mib", "reserve_mib")
+
+
+def placement_of(answered: Answer) -> Result[Placed, Refused]:
+    if not isinstance(allocation := answered.outcome, Allocation):
+        return Failure(Refused(_why_not(answered)))
+    name, place = allocation.survey.instance.name, allocation.placement
+    return Success(
+        Placed(name, place.nodes, place.group.name, place.score, _warnings([answered]), answered.after.cluster)
+    )
+
+
+def capacity_of(filled: Fill) -> Capacity:
+    full, left = filled.refused.answer.after, [gauge.free for gauge in filled.readings[-1].groups.values()]
+    unusable = Amounts(
+        memory_mib=sum(each.memory_mib for each in left),
+        disk_mib=sum(each.disk_mib for each in left),
+        vcpus=sum(each.vcpus for each in left),
+        others=merge_with(sum, [each.others for each in left]),
+    )
+    group = main_group(filled)
+    culprit = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
+    return Capacity(
+        count=sum(filled.by_size.values()),
+        bound=filled.bound,
+        limit="nodes" if group is None else filled.limits[group],
+        reason=_why_not(filled.refused.answer) if group is None else culprit + _main_reason(filled, group),
+        by_size={size.name: count for size, count in filled.by_size.items()},
+        by_group=dict(filled.by_group),
+        unusable=amount_columns("", unusable),
+        warnings=(*_warnings(filled.notable), *_past_n1(filled)),
+        cluster=full.cluster,
+        _group_rows=tuple(_group_row(filled, group) for group in filled.by_group),
+        _node_rows=tuple(_node_row(filled.before, full, node) for node in in_order(full.cluster.nodes)),
+    )
+
+
+def packed_capacity_of(packed: PackedFill) -> Capacity:
+    rows = ({"name": each.instance.name, "size": each.size.name, "nodes": each.nodes} for each in packed.placement)
+    return replace(capacity_of(packed.filled), one_by_one=packed.one_by_one, _placement=tuple(rows))
+
+
+def survival_of(aftermath: Aftermath) -> Survival:
+    cluster, stopped_by = aftermath.cluster, obstacles(aftermath)
+    rows = tuple(_fate_row(cluster, instance, stopped_by.get(instance.name)) for instance in aftermath.hit)
+    return Survival(
+        nodes=tuple(node.name for node in in_order(cluster.nodes) if node.name in aftermath.nodes),
+        lost=tuple(row["instance"] for row in rows if row["fate"] == "lost"),
+        restarted=tuple(row["instance"] for row in rows if row["primary"] not in (None, row["old_primary"])),
+        unmirrored=tuple(row["instance"] for row in rows if row["fate"] == "unmirrored"),
+        warnings=(*_warnings(aftermath.answers), *_state_left(aftermath)),
+        cluster=cluster,
+        _rows=rows,
+    )
+
+
+def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
+    node = offer.node
+    hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
+    hardware += "".join(f" / {amount} {name}" for name, amount in amounts_in(HAS, node.tags).items() if amount)
+    hardware += f" in group {node.group}"
+    if offer.refusal is None:
+        return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
+    reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {_why_not(offer.refusal)}"
+    return Purchase(count, None, hardware, reason, cluster)
+
+
+def _why_not(refusal: Answer) -> str:
+    outcome = refusal.outcome
+    assert isinstance(outcome, Survey | Denied), "one instance is refused in no other way"
+    return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
+
+
+def _main_reason(filled: Fill, group: str) -> str:
+    reason = _why_full(filled, group)
+    of_one_group = len(filled.by_group) > 1 and isinstance(filled.refused.answer.outcome, Survey)
+    return f"in group {group}, {reason}" if of_one_group and f"group {group} " not in reason else reason
+
+
+def _why_full(filled: Fill, group: str) -> str:
+    refusal = filled.refused.answer
+    if filled.limits[group] == "unallocable":
+        return "the size names another group" if filled.refused.size.group else "the allocation policy is unallocable"
+    if isinstance(survey := refusal.outcome, Survey):
+        own = tuple(Failure(each) for each in survey.no_fits if each.group.name == group)
+        return why_refused(refusal.after.cluster, replace(survey, results=own))
+    return _why_not(refusal)
+
+
+def _warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
+    return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))
+
+
+def _past_n1(filled: Fill) -> Iterator[str]:
+    for group, count in filled.within_n1.items():
+        yield (
+            f"group {group} has exclusive storage, where the allocator keeps no room for a node's failure:"
+            f" it stays N+1 with only {count} of its {counted(filled.by_group[group], 'new instance')}"
+        )
+
+
+def _state_left(aftermath: Aftermath) -> Iterator[str]:
+    """One warning for each kind of finding in each group. A stranded instance shows in its node's failure."""
+    cluster = aftermath.cluster
+    on_nodes = (finding for finding in aftermath.findings if finding.nodes and finding.kind not in ("stranded", "tag"))
+    by_kind = groupby(lambda finding: (cluster.nodes[finding.nodes[0]].group, finding.kind), on_nodes)
+    for (group, kind), (first, *others) in by_kind.items():
+        verdict = f"group {group} is not N+1: " if kind in NOT_REDUNDANT else ""
+        more = f" (and {len(others)} more like it)" if others else ""
+        yield f"after the loss, {verdict}{finding_text(cluster, first)}{more}"
+
+
+def amount_columns(prefix: str, amounts: Amounts) -> Row:
+    return {
+        f"{prefix}memory_mib": amounts.memory_mib,
+        f"{prefix}disk_mib": amounts.disk_mib,
+        f"{prefix}vcpus": None if isinf(amounts.vcpus) else int(amounts.vcpus),
+    } | {f"{prefix}{name}": amount for name, amount in amounts.others.items() if name not in OWN_COLUMNS}
+
+
+def _group_row(filled: Fill, group: str) -> Row:
+    gauge = filled.readings[-1].groups[group]
+    verdict = {"group": group, "count": filled.by_group[group], "limit": filled.limits[group]}
+    left = amount_columns("unusable_", gauge.free) | {"reserve_mib": gauge.reserve_mib}
+    return verdict | left | {"reason": _why_full(filled, group)}
+
+
+def _node_row(before: State, full: State, node: Node) -> Row:
+    now, in_the_end = gauge_of(before.columns, [node.name]), gauge_of(full.columns, [node.name])
+    return (
+        {"node": node.name, "group": node.group, "state": condition(node)}
+        | amount_columns("", now.capacity)
+        | amount_columns("free_", now.free)
+        | amount_columns("unusable_", in_the_end.free)
+        | {"reserve_mib": in_the_end.reserve_mib}
+    )
+
+
+def _fate_row(cluster: Cluster, before: Instance, obstacle: Stuck | Denied | None) -> Row:
+    after = cluster.instances.get(before.name)
+    hosts = [name for name in after.nodes if not cluster.nodes[name].offline] if after else []
+    if after is None:
+        fate = "lost"
+    elif len(hosts) < after.node_count:
+        fate = "unmirrored"
+    else:
+        fate = "remirrored" if hosts[0] == before.nodes[0] else "restarted"
+    return {
+        "instance": before.name,
+        "template": before.template,
+        "fate": fate,
+        "old_primary": before.nodes[0],
+        "primary": hosts[0] if hosts else None,
+        "secondary": hosts[1] if len(hosts) > 1 else None,
+        "reason": _why_harmed(cluster, before, obstacle) if obstacle else None,
+    }
+
+
+def _why_harmed(cluster: Cluster, before: Instance, obstacle: Stuck | Denied) -> str:
+    if isinstance(obstacle, Denied):
+        return obstacle.reason
+    if obstacle.cause == "immovable":
+        return f"its {before.template} disks were only on {before.nodes[0]}"
+    if before.template == "drbd" and all(cluster.nodes[name].offline for name in before.nodes):
+        return f"both its copies were on {listing(before.nodes)}"
+    return why_stuck(cluster, obstacle)

@@ -1,0 +1,152 @@
+"""What-ifs on hardware and policy. Each takes a cluster and gives another."""
+
+from itertools import islice
+
+from msgspec import Struct
+from pyrsistent import pmap
+from returns.result import Failure, Result, Success
+
+from htools.capacity.demand import Mix, request_for
+from htools.model.cluster import Cluster, Group, Node, by_name, in_order, is_allocable
+from htools.model.faults import unless
+from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
+from htools.model.names import full_name, unused_names
+from htools.model.policy import Policy
+from htools.model.tags import required_tags
+from htools.model.values import BadInput, replace
+from htools.model.words import offer
+from htools.rules.countable import amounts_in, with_amounts
+from htools.rules.host_memory import host_memory_mib
+from htools.rules.tags import HAS, USES
+
+
+class NodeSpec(Struct, frozen=True):
+    """A node to add: like the one named, or else the first usable one, except for what is given here."""
+
+    like: str | None = None
+    group: str | None = None
+    memory_mib: int | None = None
+    disk_mib: int | None = None
+    cpus: int | None = None
+    tags: tuple[str, ...] | None = None
+    # How many it has of some countable resources. The others are as its tags say.
+    resources: tuple[tuple[str, int], ...] = ()
+
+
+def new_cluster(
+    count: int, hardware: NodeSpec, spindles: int, host_memory_mib: int, tags: tuple[str, ...]
+) -> Result[Cluster, BadInput]:
+    """One group of empty nodes. Its policy has Ganeti's ratios, and no bounds on the size of an instance."""
+    name = hardware.group or "default"
+    empty = Cluster(by_name([Group(name, name, policy=Policy(ranges=()))]), pmap(), pmap(), tags)
+    bare = Node("", name, 0, 0, 0, 0, 0, host_memory_mib=host_memory_mib, total_spindles=spindles)
+    return with_nodes_like(empty, count, bare, hardware)
+
+
+def add_nodes(cluster: Cluster, count: int, hardware: NodeSpec) -> Result[Cluster, BadInput]:
+    return Result.do(
+        grown for model in model_node(cluster, hardware) for grown in with_nodes_like(cluster, count, model, hardware)
+    )
+
+
+def suited_to(cluster: Cluster, mix: Mix, hardware: NodeSpec) -> NodeSpec:
+    """Unless told otherwise, new nodes are in the group that all sizes name, and like a node that suits them."""
+    if hardware.like:
+        return hardware
+    first, *others = {size.group for size in mix}
+    group, given = hardware.group or (None if others else first), dict(hardware.resources)
+    required = {tag for size in mix for tag in required_tags(request_for(size, size.name).instance.tags)}
+    used = [(name, n) for size in mix for name, n in amounts_in(USES, size.tags).items() if name not in given and n]
+    if not (required or used) or hardware.tags is not None:
+        return replace(hardware, group=group)
+
+    def suits(node: Node) -> bool:
+        return required <= set(node.tags) and all(amounts_in(HAS, node.tags).get(name, 0) >= n for name, n in used)
+
+    suitable = [node for node in in_order(cluster.nodes) if node.usable and suits(node)]
+    model = max(suitable, key=lambda node: node.group == group, default=None)
+    return replace(hardware, group=group, like=model.name if model else None)
+
+
+def model_node(cluster: Cluster, hardware: NodeSpec) -> Result[Node, BadInput]:
+    """The node that new ones are modelled on."""
+    if hardware.like is not None:
+        return full_name("node", hardware.like, cluster.nodes).map(cluster.nodes.__getitem__).bind(_with_known_hardware)
+
+    def suitability(node: Node) -> tuple[bool, ...]:
+        return node.group == hardware.group, is_allocable(cluster.groups[node.group]), node.usable
+
+    described = [node for node in in_order(cluster.nodes) if node.total_memory_mib]
+    if not described:
+        return Failure(BadInput("no node is left whose hardware is known, so there is none to copy"))
+    return Success(max(described, key=suitability))
+
+
+def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: NodeSpec) -> Result[Cluster, BadInput]:
+    """`count` more nodes, all empty. A group that does not exist yet gets the policy and networks of the model's."""
+    if excess := too_many("new nodes", count, MAX_GROUP_NODES):
+        return Failure(BadInput(excess))
+    blank = blank_node(model, hardware)
+    if blank.free_memory_mib <= 0:
+        kept_mib = host_memory_mib(blank)
+        return Failure(BadInput(f"a new node needs more memory than the {kept_mib} MiB that its host keeps"))
+    groups = in_order(cluster.groups)
+    if blank.group not in cluster.groups:
+        named = replace(cluster.groups[model.group], name=blank.group, uuid=blank.group)
+        groups.append(replace(named, alloc_policy="preferred", order=groups[-1].order + 1))
+    nodes = [*in_order(cluster.nodes), *copies_of(blank, count, cluster, "node")]
+    checked = checked_cluster(groups, nodes, list(cluster.instances.values()), cluster.tags, cluster.policy)
+    return checked.map(lambda grown: replace(cluster, groups=grown.groups, nodes=grown.nodes))
+
+
+def copies_of(blank: Node, count: int, cluster: Cluster, stem: str) -> list[Node]:
+    """Named and numbered to come after the cluster's own nodes."""
+    names = islice(unused_names(cluster.nodes, stem), count)
+    first_order = max((node.order + 1 for node in cluster.nodes.values()), default=0)
+    return [replace(blank, name=name, order=order) for order, name in enumerate(names, first_order)]
+
+
+def with_ratios(
+    cluster: Cluster, vcpu: float | None, spindle: float | None, group: str | None = None
+) -> Result[Cluster, BadInput]:
+    """The policy's ratios changed in one group, or in all. None leaves a ratio as it is."""
+    changed = []
+    for each in cluster.groups.values():
+        policy = each.policy
+        policy = replace(policy, vcpu_ratio=vcpu or policy.vcpu_ratio, spindle_ratio=spindle or policy.spindle_ratio)
+        changed.append(replace(each, policy=policy) if group in (None, each.name) else each)
+    return unless([group_fault(cluster, group)], replace(cluster, groups=by_name(changed)))
+
+
+def group_fault(cluster: Cluster, name: str | None) -> str | None:
+    if name is None or name in cluster.groups:
+        return None
+    return f"there is no group {name!r}; {offer('groups', name, cluster.groups)}"
+
+
+def _with_known_hardware(node: Node) -> Result[Node, BadInput]:
+    unknown = f"{node.name} is offline or hosts no VMs, so its hardware is unknown"
+    return Success(node) if node.total_memory_mib else Failure(BadInput(unknown))
+
+
+def blank_node(model: Node, hardware: NodeSpec) -> Node:
+    """An empty node that has no name yet."""
+    memory = model.total_memory_mib if hardware.memory_mib is None else hardware.memory_mib
+    disk = model.total_disk_mib if hardware.disk_mib is None else hardware.disk_mib
+    blank = Node(
+        name="",
+        group=model.group if hardware.group is None else hardware.group,
+        total_memory_mib=memory,
+        free_memory_mib=memory,
+        total_disk_mib=disk,
+        free_disk_mib=disk,
+        total_cpus=model.total_cpus if hardware.cpus is None else hardware.cpus,
+        host_memory_mib=model.host_memory_mib,
+        host_cpus=model.host_cpus,
+        total_spindles=model.total_spindles,
+        free_spindles=model.total_spindles if model.exclusive_storage else 0,
+        exclusive_storage=model.exclusive_storage,
+        tags=with_amounts(HAS, model.tags if hardware.tags is None else hardware.tags, dict(hardware.resources)),
+        cpu_speed=model.cpu_speed,
+    )
+    return replace(blank, free_memory_mib=memory - host_memory_mib(blank))

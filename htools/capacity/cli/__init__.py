@@ -1,0 +1,1 @@
+"""`htools capacity` and `htools place`."""

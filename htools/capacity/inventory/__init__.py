@@ -1,0 +1,1 @@
+"""Lists of nodes and instances, from spreadsheets or from records."""

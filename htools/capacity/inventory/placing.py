@@ -1,0 +1,70 @@
+"""Placing a list of instances. Those that have a node stay on it, and the allocator finds room for the others."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+from returns.pipeline import is_successful
+
+from htools.allocator.answer import Allocator, Answer, admit, answer
+from htools.allocator.batch import hardest_first
+from htools.capacity.demand import Size, request_for
+from htools.kernel.state import add_instance
+from htools.model.outcomes import Batch
+from htools.model.requests import Allocate, MultiAllocate
+from htools.model.values import replace
+
+# Passes on the answers, of which there will be that many. A shell may show progress meanwhile.
+Progress: TypeAlias = Callable[[Iterator[Any], int], Iterable[Any]]
+
+
+class Listed(Struct, frozen=True):
+    """An instance of the list, with the name of its `size`. It has `nodes` if it runs already."""
+
+    size: Size
+    nodes: tuple[str, ...]
+
+    @property
+    def request(self) -> Allocate:
+        return request_for(self.size, self.size.name)
+
+
+def with_running(allocator: Allocator, listed: Iterable[Listed]) -> Allocator:
+    """They are facts, so no limit is checked."""
+    state = allocator.state
+    for each in listed:
+        if each.nodes:
+            state = add_instance(state, each.request.instance, each.nodes)
+    return replace(allocator, state=state)
+
+
+def one_by_one(allocator: Allocator, requests: Iterable[Allocate]) -> Iterator[Answer]:
+    """As `hail` would answer if they came in this order."""
+    allocator = replace(allocator, options=replace(allocator.options, winner_only=True))
+    for request in requests:
+        answered = answer(allocator, request)
+        allocator = replace(allocator, state=answered.after)
+        yield answered
+
+
+def all_at_once(allocator: Allocator, requests: Sequence[Allocate]) -> Iterator[Answer]:
+    """One batch, after the answers to those that would have it denied as a whole."""
+    admitted = []
+    for request in requests:
+        if is_successful(admit(allocator, request)):
+            admitted.append(request)
+        else:
+            yield answer(allocator, request)
+    if admitted:
+        yield from _fullest(allocator, admitted)
+
+
+def _fullest(allocator: Allocator, requests: Sequence[Allocate]) -> Iterable[Answer]:
+    """Hardest first leaves out small instances, which the solver soon fits in. Rarely, the list's order holds more."""
+    ordered = sorted(requests, key=lambda request: hardest_first(allocator.state, request.instance))
+    partly = replace(allocator, options=replace(allocator.options, partial=True, winner_only=True))
+    packed = answer(partly, MultiAllocate(tuple(ordered)))
+    placed = len(packed.outcome.placed) if isinstance(packed.outcome, Batch) else 0
+    if placed < len(requests) and placed < sum(each.success for each in one_by_one(allocator, requests)):
+        return one_by_one(allocator, requests)
+    return [packed]

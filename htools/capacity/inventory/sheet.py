@@ -1,0 +1,192 @@
+"""A CSV file, or any records, as rows of text under known column names."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from toolz import concat, unique
+
+from htools.model.limits import too_many
+from htools.model.values import replace
+from htools.model.words import listing
+from htools.shell.text import UnreadableError, as_text
+
+MAX_SHEET_MIB = 32
+MAX_COLUMNS = 200
+# A spreadsheet may save all its 1,048,576 rows and 16,384 columns, though they are empty.
+MAX_LINES, MAX_LINE_LENGTH = 1_100_000, 100_000
+# The header is among so many lines.
+MOST_TITLE_LINES = 100
+SEPARATORS = ",;\t|"
+SIZED = ("memory", "disk")
+UNIT_IN_HEAD = r"(?i)(.*?)[\s_(\[-]++(?:in )?([mgt]i?b)[)\]]?"
+IN_THOUSANDS = r"[1-9][0-9]{0,2}([.,])(?!000(?![.,]))[0-9]{3}(?:\1[0-9]{3})*\s*([a-zA-Z]*)"
+SUMS = frozenset({"total", "totals", "sum", "grand total"})
+
+
+class SheetForm(NamedTuple):
+    """`spellings` has what each known column may be called. Of two that are both there, the earlier counts."""
+
+    what: str
+    spellings: Mapping[str, Sequence[str]]
+    required: Sequence[str]
+    most_rows: int
+
+
+class Head(NamedTuple):
+    at: int
+    written: str
+    # As in `Memory (GiB)`.
+    unit: str
+
+
+class SheetRow(NamedTuple):
+    # Such as "nodes.csv, row 7".
+    place: str
+    cells: Sequence[str]
+
+
+class Sheet(Struct, frozen=True):
+    """`heads` is by a known column's own name, and otherwise by its head in lower case."""
+
+    source: str
+    heads: Mapping[str, Head]
+    rows: Sequence[SheetRow]
+    warnings: tuple[str, ...] = ()
+    # The marks that the sheet is seen to put between thousands.
+    thousands: frozenset[str] = frozenset()
+
+    def cell(self, row: SheetRow, column: str) -> str:
+        head = self.heads.get(column)
+        return row.cells[head.at] if head and head.at < len(row.cells) else ""
+
+    def place(self, row: SheetRow, column: str) -> str:
+        return f"{row.place}, column {self.heads[column].written if column in self.heads else column}"
+
+
+def sheet_of_csv(form: SheetForm, source: str, data: bytes) -> Sheet:
+    """The header is the first row that has the required columns, and its separator is the file's."""
+    decoded = as_text(data)
+    text = decoded.value_or(None)
+    if text is None:
+        raise UnreadableError(f"{source}: {decoded.failure().message}, which spreadsheets call CSV UTF-8")
+    if excess := too_many("lines", max(text.count("\n"), text.count("\r")), MAX_LINES):
+        raise UnreadableError(f"{source}: {excess}")
+    lines = io.StringIO(text, newline="").readlines()
+    if excess := too_many("characters in one line", max(map(len, lines), default=0), MAX_LINE_LENGTH):
+        raise UnreadableError(f"{source}: {excess}")
+    tries = [(_cells(line, each), at, each) for at, line in enumerate(lines[:MOST_TITLE_LINES]) for each in SEPARATORS]
+    if not any(cell for cells, _, _ in tries for cell in cells):
+        raise UnreadableError(f"{source} is empty, or its first {MOST_TITLE_LINES} lines are")
+    header, titles, separator = min(tries, key=lambda tried: (len(_missing(form, tried[0])), not any(tried[0])))
+    return _sheet(form, source, header, _rows(source, lines[titles + 1 :], titles + 1, separator))
+
+
+def sheet_of_records(form: SheetForm, records: Any) -> Sheet:
+    """From any iterable of mappings, or a DataFrame of pandas or polars."""
+    source, columns = f"the {form.what}", list(getattr(records, "columns", ()))
+    if hasattr(records, "iter_rows"):
+        records = records.iter_rows(named=True)
+    elif hasattr(records, "itertuples"):
+        frame = records.reset_index(drop=records.index.name in (None, *columns))
+        return _sheet(form, source, list(map(_text, frame.columns)), _numbered(source, frame.itertuples(index=False)))
+    listed = list(islice(records, form.most_rows + 1)) if isinstance(records, Iterable) else [records]
+    if not all(isinstance(record, Mapping) for record in listed):
+        raise UnreadableError(f"give {source} as mappings such as dicts, as a DataFrame, or as a CSV file's path")
+    keys = list(unique(concat(listed))) or columns or list(form.required)
+    _refuse_width(source, keys)
+    return _sheet(form, source, list(map(_text, keys)), _numbered(source, (map(each.get, keys) for each in listed)))
+
+
+def _numbered(source: str, records: Iterable[Iterable[object]]) -> Iterator[SheetRow]:
+    return (SheetRow(f"{source}, record {at}", list(map(_text, values))) for at, values in enumerate(records, 1))
+
+
+def _text(value: object) -> str:
+    if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>")):
+        return ""
+    if isinstance(value, float):
+        # Three decimals could be taken for thousands.
+        return f"{value:.0f}" if value.is_integer() else f"{value:.9f}"
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return " ".join(map(str, value))
+    # `csv.DictReader` leaves a byte-order mark on the first key.
+    return str(value).removeprefix("\ufeff").strip()
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    with suppress(csv.Error):
+        return [cell.strip() for row in csv.reader([line], delimiter=separator, skipinitialspace=True) for cell in row]
+    return []
+
+
+def _rows(source: str, lines: Iterable[str], number: int, separator: str) -> Iterator[SheetRow]:
+    """`number` is that of the row before them."""
+    try:
+        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+            number += 1
+            yield SheetRow(f"{source}, row {number}", [cell.strip() for cell in cells])
+    except csv.Error as error:
+        raise UnreadableError(f"{source}, row {number + 1}: {error}; is a quote left open?") from None
+
+
+def _key(written: str) -> str:
+    return re.sub(r"[\s_-]+", "_", written.casefold())
+
+
+def _named(form: SheetForm, header: Sequence[str]) -> list[tuple[str, Head]]:
+    sized = {spelling for column in SIZED for spelling in form.spellings[column]}
+    found = []
+    for at, written in enumerate(header[:MAX_COLUMNS]):
+        parts = re.fullmatch(UNIT_IN_HEAD, written[:100])
+        stem, unit = parts.groups() if parts and _key(parts[1]) in sized else (written, "")
+        found.append((_key(stem) or f"#{at + 1}", Head(at, written or f"#{at + 1}", unit)))
+    keys = {key for key, _ in found}
+    known = {next((each for each in spelt if each in keys), None): column for column, spelt in form.spellings.items()}
+    return [(known.get(key, key), head) for key, head in found]
+
+
+def _missing(form: SheetForm, header: Sequence[str]) -> list[str]:
+    present = dict(_named(form, header))
+    return [column for column in form.required if column not in present]
+
+
+def _refuse_width(source: str, header: Sequence[object]) -> None:
+    if any(header[MAX_COLUMNS:]):
+        raise UnreadableError(f"{source}: there are more columns than the limit of {MAX_COLUMNS}")
+
+
+def _sheet(form: SheetForm, source: str, header: Sequence[str], lines: Iterable[SheetRow]) -> Sheet:
+    _refuse_width(source, header)
+    if missing := _missing(form, header):
+        found = listing([f"{each!r:.40}" for each in header if each] or ["nothing"], 10)
+        wanted = f"a list of {form.what} needs the columns {listing(form.required)}"
+        raise UnreadableError(f"{source}: {wanted}, but has no {listing(missing)}; its header has {found}")
+    heads: dict[str, Head] = {}
+    for key, head in _named(form, header):
+        if heads.setdefault(key, head) != head:
+            raise UnreadableError(f"{source}: columns {heads[key].at + 1} and {head.at + 1} both give {key}")
+    # A long export may repeat its header on each page.
+    rows = list(islice((row for row in lines if any(row.cells) and row.cells != header), form.most_rows + 1))
+    if len(rows) > form.most_rows:
+        raise UnreadableError(f"{source}: there are more {form.what} than the limit of {form.most_rows}")
+    if long := next((row for row in rows if any(row.cells[len(header) :])), None):
+        raise UnreadableError(f"{long.place}: it has more cells than the header; put a cell with a comma in quotes")
+    sheet = Sheet(source, heads, rows)
+    if rows and sheet.cell(rows[-1], "name").casefold().rstrip(":") in SUMS:
+        sheet = Sheet(source, heads, rows[:-1], (f"{rows[-1].place} is taken for a row of totals, and ignored",))
+    return replace(sheet, thousands=frozenset(_thousands_marks(sheet)))
+
+
+def _thousands_marks(sheet: Sheet) -> Iterator[str]:
+    """Nobody gives thousandths of a MiB, so `8,192` tells. `8,000` does not: a column may show three decimals."""
+    for column in sheet.heads.keys() & SIZED:
+        for row in sheet.rows:
+            parts = re.fullmatch(IN_THOUSANDS, sheet.cell(row, column))
+            if parts and (parts[2] or sheet.heads[column].unit).lower() in ("", "m", "mb", "mib"):
+                yield parts[1]

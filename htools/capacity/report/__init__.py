@@ -1,0 +1,1 @@
+"""Capacity results as JSON, CSV, terminal text and a web page."""

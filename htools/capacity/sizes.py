@@ -1,0 +1,267 @@
+"""Sizes, hardware and weights as a planner gives them, in Python or on the command line."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import nan
+from typing import Any, TypeAlias, TypeVar
+
+from returns.result import Failure, Result, Success
+from toolz import dissoc, frequencies, unique
+
+from htools.allocator.report import phrases
+from htools.capacity.changes import NodeSpec, group_fault
+from htools.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
+from htools.capacity.scenario import WhatIf
+from htools.model.cluster import Cluster
+from htools.model.faults import collected, unless
+from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
+from htools.model.limits import MAX_FIGURE, MIN_RATIO
+from htools.model.names import networks_meant
+from htools.model.values import BadInput, replace
+from htools.model.words import offer, unknown
+from htools.rules.countable import amounts_in, with_amounts
+from htools.rules.tags import HAS, TAKEN, USES
+from htools.shell.units import read_count, read_size
+
+Value = TypeVar("Value")
+# A number, or one as text. A size may have a unit, and is in MiB without one.
+Figure: TypeAlias = int | str
+
+
+def positive_size(what: str, figure: Figure) -> Result[int, BadInput]:
+    return read_size(what, str(figure)).bind(lambda mib: _above_zero(what, mib))
+
+
+def positive_count(what: str, figure: Figure) -> Result[int, BadInput]:
+    return read_count(what, str(figure)).bind(lambda count: _above_zero(what, count))
+
+
+def positive_number(what: str, figure: float | str) -> Result[float, BadInput]:
+    try:
+        number = float(figure)
+    except (ValueError, OverflowError):
+        number = nan
+    if 0 < number <= MAX_FIGURE:
+        return Success(number)
+    return Failure(BadInput(f"{what}: {figure!r} is not a number above 0 and at most {MAX_FIGURE}"))
+
+
+def read_ratio(what: str, figure: str) -> Result[float, BadInput]:
+    too_small = BadInput(f"{what}: {figure} is less than the limit of {MIN_RATIO}")
+    return positive_number(what, figure).bind(lambda ratio: Failure(too_small) if ratio < MIN_RATIO else Success(ratio))
+
+
+def optional(
+    read: Callable[[str, str], Result[Value, BadInput]], what: str, figure: object
+) -> Result[Value | None, BadInput]:
+    return Success(None) if figure is None else read(what, str(figure))
+
+
+def names_from(names: Iterable[str]) -> Result[tuple[str, ...], BadInput]:
+    listed = _one_or_several(names)
+    return unless((f"a name is text, not {name!r}" for name in listed if not isinstance(name, str)), listed)
+
+
+def amounts_from(resources: Mapping[str, Figure] | None) -> Result[dict[str, int], BadInput]:
+    if not isinstance(given := resources or {}, Mapping):
+        return Failure(BadInput(f"resources are a dict such as {{'gpu': 2}}, not {resources!r}"))
+    faults = (f"{name!r} cannot name a countable resource" for name in given if not is_resource_name(name))
+    return Result.do(
+        dict(zip(names, counts, strict=True))
+        for names in unless(faults, sorted(given, key=str))
+        for counts in collected(read_count(name, str(given[name])) for name in names)
+    )
+
+
+def is_resource_name(name: object) -> bool:
+    return isinstance(name, str) and bool(re.fullmatch(r"[\w.+*/@-]+", name)) and name not in TAKEN
+
+
+def size_from(
+    *,
+    memory: Figure,
+    vcpus: Figure = 1,
+    disks: Figure | Iterable[Figure] = (),
+    template: str = "drbd",
+    spindles: Figure = 1,
+    tags: Iterable[str] = (),
+    networks: Iterable[str] = (),
+    group: str | None = None,
+    name: str | None = None,
+    resources: Mapping[str, Figure] | None = None,
+) -> Result[Size, BadInput]:
+    each_disk = _one_or_several(disks)
+    return Result.do(
+        _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, own_tags, own_networks, group))
+        for amounts in amounts_from(resources)
+        for given_tags in names_from(tags)
+        for own_tags in Success(with_amounts(USES, given_tags, amounts))
+        for own_networks in names_from(networks)
+        for memory_mib in positive_size("memory", memory)
+        for cpus in positive_count("vcpus", vcpus)
+        for kind in read_template(template, bool(each_disk))
+        for disks_mib in collected(positive_size("disk", disk) for disk in each_disk)
+        for spindle_use in read_count("spindles", str(spindles))
+    )
+
+
+def hardware_from(
+    like: str | None = None,
+    memory: Figure | None = None,
+    disk: Figure | None = None,
+    cpus: Figure | None = None,
+    group: str | None = None,
+    tags: Iterable[str] | None = None,
+    resources: Mapping[str, Figure] | None = None,
+) -> Result[NodeSpec, BadInput]:
+    return Result.do(
+        NodeSpec(like, group or None, memory_mib, disk_mib, cpu_count, None if tags is None else own_tags, amounts)
+        for amounts in amounts_from(resources).map(lambda found: tuple(found.items()))
+        for own_tags in names_from(() if tags is None else tags)
+        for memory_mib in optional(positive_size, "a node's memory", memory)
+        for disk_mib in optional(read_size, "a node's disk", disk)
+        for cpu_count in optional(positive_count, "a node's cpus", cpus)
+    )
+
+
+def mix_from(weighted: Sequence[tuple[Size, float | str]]) -> Result[Mix, BadInput]:
+    if not weighted:
+        return Failure(BadInput("the mix is empty; give at least one size"))
+    for name, count in frequencies(size.name for size, _ in weighted).items():
+        if count > 1:
+            return Failure(BadInput(f"two sizes in the mix are both {name!r}; give each a name of its own"))
+    weights = collected(positive_number(f"the weight of {size.name}", weight) for size, weight in weighted)
+    return weights.map(lambda numbers: mix_of(dict(zip((size for size, _ in weighted), numbers, strict=True))))
+
+
+def allowed_on(cluster: Cluster, mix: Mix) -> Result[Mix, BadInput]:
+    """A size that could not be placed however much room there was is a mistake in the question."""
+    allowed = unless((_fault(cluster, size) for size in mix), mix)
+    sizes = allowed.bind(lambda _: collected(connected(cluster, size) for size in mix))
+    return sizes.map(lambda found: dict(zip(found, mix.values(), strict=True)))
+
+
+def resources_known(cluster: Cluster, mix: Mix, new_nodes: Sequence[NodeSpec] = ()) -> Result[Mix, BadInput]:
+    """On a command line, a resource that only a size or only a new node has is likelier a misspelt key."""
+    present = {name for node in cluster.nodes.values() for name in amounts_in(HAS, node.tags)}
+    used = {name for size in mix for name in amounts_in(USES, size.tags)}
+    present |= {name for each in new_nodes for name in amounts_in(HAS, each.tags or ())}
+    coming = {name for each in new_nodes for name, _ in each.resources}
+    faults = [
+        f"unknown key {name!r}: it is no key of a size or a node, and no node has a tag {HAS.head}:{name}:N; "
+        + offer("resources", name, present)
+        for name in sorted((used ^ coming) - present)
+    ]
+    return unless(faults, mix)
+
+
+def connected(cluster: Cluster, size: Size) -> Result[Size, BadInput]:
+    return networks_meant(cluster, size.networks).map(lambda uuids: replace(size, networks=uuids))
+
+
+def _fault(cluster: Cluster, size: Size) -> str | None:
+    if size.group is not None and not any(node.group == size.group for node in cluster.nodes.values()):
+        return group_fault(cluster, size.group) or f"group {size.group} has no nodes"
+    if refusals := policy_refusals(cluster, size):
+        instance = request_for(size, size.name).instance
+        clauses = (phrases.refusal_clause(cluster, instance, refusal) for refusal in refusals[:3])
+        return f"the size {size.name} is outside the policy: {'; '.join(clauses)}"
+    online = [node for node in cluster.nodes.values() if node.usable]
+    if size.template in LOCAL_STORAGE and online and not any(node.total_disk_mib for node in online):
+        return f"{size.template} needs local disk, but no node reports any (a request for shared storage leaves it out)"
+    return None
+
+
+def _one_or_several(given: Any) -> tuple[Any, ...]:
+    """A lone string is one, and not its letters."""
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _above_zero(what: str, figure: int) -> Result[int, BadInput]:
+    return Success(figure) if figure else Failure(BadInput(f"{what} must be more than zero"))
+
+
+def read_template(name: str, has_disks: bool) -> Result[Template, BadInput]:
+    if name not in TEMPLATES:
+        return Failure(BadInput(unknown("template", name, TEMPLATES)))
+    if has_disks == (name == "diskless"):
+        return Failure(BadInput(f"a {name} instance {'has no disk' if has_disks else 'needs a disk, such as 50g'}"))
+    return Success(name)
+
+
+def _named(size: Size) -> Size:
+    storage = " ".join(filter(None, [" + ".join(map(phrases.size, size.disks_mib)), size.template]))
+    described = f"{phrases.size(size.memory_mib)} / {phrases.counted(size.vcpus, 'vCPU')} / {storage}"
+    described += "".join(f" / {amount} {name}" for name, amount in amounts_in(USES, size.tags).items())
+    return replace(size, name=size.name or described)
+
+
+SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
+NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
+WHAT_IF_KEYS = ("add-nodes", "lose", "vcpu-ratio", "spindle-ratio")
+# Python keeps the bytes of an argument that it could not decode as these, which no report can hold.
+UNDECODED = "[\udc80-\udcff]"
+
+
+def read_weighted_size(text: str) -> Result[tuple[Size, str], BadInput]:
+    missing = "--size: memory is missing; give for example memory=8g,vcpus=2,disk=50g"
+    return Result.do(
+        (size, pairs.get("weight", "1"))
+        for pairs in _pairs("--size", text, SIZE_KEYS, several={"disk": "disks", "tag": "tags", "network": "networks"})
+        for figures in unless([missing] * ("memory" not in pairs), dissoc(pairs, "weight"))
+        for size in size_from(**figures)
+    )
+
+
+def read_hardware(text: str) -> Result[NodeSpec, BadInput]:
+    return _pairs("--node", text, NODE_KEYS, several={"tag": "tags"}).bind(lambda pairs: hardware_from(**pairs))
+
+
+def read_what_if(text: str, hardware: NodeSpec) -> Result[WhatIf, BadInput]:
+    """What `--compare` takes. Nodes are like `hardware`, unless the list describes others."""
+    return Result.do(
+        what_if
+        for pairs in _pairs("--compare", text, WHAT_IF_KEYS + NODE_KEYS, several={"lose": "lose", "tag": "tags"})
+        for own in hardware_from(**dissoc(pairs, *WHAT_IF_KEYS))
+        for what_if in what_if_from(pairs, hardware if own == NodeSpec() else own)
+    )
+
+
+def what_if_from(given: Mapping[str, Any], hardware: NodeSpec) -> Result[WhatIf, BadInput]:
+    """`given` is by the `WHAT_IF_KEYS`, which are flags too."""
+    return Result.do(
+        WhatIf(count or 0, hardware, tuple(unique(given.get("lose", ()))), vcpu, spindle)
+        for count in optional(read_count, "add-nodes", given.get("add-nodes"))
+        for vcpu in optional(read_ratio, "vcpu-ratio", given.get("vcpu-ratio"))
+        for spindle in optional(read_ratio, "spindle-ratio", given.get("spindle-ratio"))
+    )
+
+
+def _pairs(flag: str, text: str, keys: Sequence[str], several: Mapping[str, str]) -> Result[dict[str, Any], BadInput]:
+    """The keys in `several` may be repeated. Their values are gathered, under the name that it gives.
+
+    Any other key with a whole number is a countable resource, and those are gathered as `resources`.
+    """
+    if re.search(UNDECODED, text):
+        return Failure(BadInput(f"{flag}: {text!a} is not text in this locale; use a UTF-8 one"))
+    values: dict[str, Any] = {}
+    for pair in filter(str.strip, text.split(",")):
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if key not in keys and not (value.isdecimal() and _may_be_resource(key)):
+            return Failure(BadInput(f"{flag}: {unknown('key', key, keys)}, each as KEY=VALUE"))
+        if not value:
+            return Failure(BadInput(f"{flag}: {key} has no value"))
+        among = values if key in keys else values.setdefault("resources", {})
+        if key in several:
+            values[several[key]] = (*values.get(several[key], ()), value)
+        elif key in among:
+            return Failure(BadInput(f"{flag}: {key} is given twice"))
+        else:
+            among[key] = value
+    return Success(values)
+
+
+def _may_be_resource(key: str) -> bool:
+    """Not `cpu`, `mem` or `disks`, which are slips for another key."""
+    stem = key.lower().removesuffix("s")
+    return is_resource_name(key) and not any(stem in known for known in (*SIZE_KEYS, *NODE_KEYS, *WHAT_IF_KEYS))

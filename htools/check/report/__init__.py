@@ -1,0 +1,1 @@
+"""Findings for people, as JSON, and for monitoring systems."""

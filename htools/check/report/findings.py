@@ -1,0 +1,98 @@
+"""The findings of `htools check`, for people and as JSON."""
+
+from collections.abc import Iterator, Sequence
+
+from toolz import groupby
+
+from htools.allocator.report.phrases import counted, listing, loss_clause, need_and_room, printable, supply
+from htools.allocator.report.reasons import pinned_clause, why_stranded
+from htools.allocator.report.rule_words import broken_rule_text
+from htools.check.report.mirrors import mirror_obstacle
+from htools.model.cluster import Cluster
+from htools.model.restriction import Reason
+from htools.model.values import replace
+from htools.model.violation import Violation
+
+MOST_OF_A_KIND = 20
+# A kind that is not here is its own heading.
+HEADINGS = {
+    "offline": "Instances on offline nodes",
+    "n+1": "Nodes whose failure cannot be survived",
+    "lone-node": "Groups with one usable node",
+    "stranded": "Stranded instances, which could not leave a failed node even on their own",
+    "pinned": "Instances that their tags pin to one node",
+    "reserve": "Nodes short of memory for a DRBD failover",
+    "mirror": "Bad DRBD mirrors",
+    "resync": "DRBD mirrors that are syncing",
+    "wrong-node": "Instances that run on the wrong node",
+    "overcommit": "Nodes over a limit",
+    "exclusion": "Broken exclusion tags",
+    "outsiders": "Outsiders on reserved nodes",
+    "rule": "Broken placement rules",
+    "tag": "Tags that cannot be followed",
+}
+BEYOND_MOVES = ("resync", "wrong-node", "tag", "pinned", "lone-node")
+REPAIR = "`htools repair`, with the same cluster and flags, plans the moves that mend what moves can."
+
+
+def finding_text(cluster: Cluster, finding: Violation) -> str:
+    if isinstance(finding.reason, Reason):
+        return broken_rule_text(cluster, finding, finding.reason)
+    if finding.reason:
+        return finding.reason
+    node = cluster.nodes[finding.nodes[0]]
+    if finding.kind == "reserve":
+        need, room = need_and_room(finding.misses[0].nearest)
+        return f"{node.name} has {room} of memory free but needs {need} to take over from a peer"
+    if finding.kind == "overcommit":
+        excess = finding.misses[0].nearest
+        need, room = need_and_room(excess)
+        has = f"{room} {supply(replace(excess, planned=False), excess.room)}"
+        later = " once the stopped and forthcoming ones run" if excess.planned else ""
+        return f"{node.name} has {has} when empty, but its instances take {need}{later}"
+    instances = listing(finding.instances)
+    match finding.kind:
+        case "offline":
+            return f"{node.name} is offline, and is the primary of {instances}"
+        case "lone-node":
+            return f"{node.name} is the only usable node of group {node.group}; its failure would take {instances} down"
+        case "stranded":
+            instance = cluster.instances[finding.instances[0]]
+            return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.misses)}"
+        case "pinned":
+            return pinned_clause(instances, node)
+        case "mirror" | "resync":
+            return "; ".join(mirror_obstacle(cluster, cluster.instances[finding.instances[0]]) or ())
+        case "wrong-node":
+            return f"{instances} runs on another node than its primary {node.name} (ERROR_wrongnode)"
+        case "exclusion":
+            return f"{node.name} runs {instances}, which share the exclusion tag {finding.tag}"
+    return loss_clause(node, instances)
+
+
+def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, object]:
+    entries = [
+        {"kind": each.kind, "nodes": each.nodes, "instances": each.instances, "text": finding_text(cluster, each)}
+        for each in findings
+    ]
+    return {"ok": all(finding.is_intended for finding in findings), "findings": entries}
+
+
+def verdict_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
+    extent = f"{counted(len(cluster.nodes), 'node')} and {counted(len(cluster.instances), 'instance')}"
+    return f"{counted(len(findings), 'problem') if findings else 'No problems'} found in {extent}."
+
+
+def check_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
+    by_kind = groupby(lambda finding: finding.kind, findings)
+    lines = [line for kind, alike in by_kind.items() for line in _section(cluster, kind, alike)]
+    advice = [REPAIR] if any(each.kind not in BEYOND_MOVES and each.nodes for each in findings) else []
+    return "\n".join(map(printable, [*lines, *advice, verdict_text(cluster, findings)]))
+
+
+def _section(cluster: Cluster, kind: str, findings: Sequence[Violation]) -> Iterator[str]:
+    yield f"{HEADINGS.get(kind, kind.capitalize())}:"
+    yield from (f"  {finding_text(cluster, finding)}" for finding in findings[:MOST_OF_A_KIND])
+    if len(findings) > MOST_OF_A_KIND:
+        yield f"  and {len(findings) - MOST_OF_A_KIND} more, which --json lists"
+    yield ""

@@ -1,1 +1,0 @@
-"""What the commands that plan moves share."""

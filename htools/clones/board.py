@@ -1,3 +1,0 @@
-"""Where pickled plans look for their room."""
-
-from htools.clones.placement.state import Boundless as Boundless

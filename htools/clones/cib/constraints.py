@@ -1,0 +1,167 @@
+"""Locations, colocations and orders. Resource sets are taken apart into pairs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, pairwise, product
+from typing import Literal, TypeAlias, get_args
+from xml.etree.ElementTree import Element
+
+from msgspec import Struct
+from toolz import concat
+
+from htools.clones.cib.definitions import Configured, Definitions, read_role
+from htools.clones.cib.document import CibError, constraint_score, describe, flag, one_of, required, score
+from htools.clones.cib.nodes import CibCluster
+from htools.clones.cib.rules import matches
+from htools.clones.resources import Clone, Role, family
+from htools.clones.scenario import ClusterNode, Colocation, Discovery, Location, Order, Task
+from htools.clones.scores import Table
+
+# Sets can pair each of their resources with each other.
+MAX_IN_SETS = 300
+
+_TASKS: Mapping[str, Task] = {task: task for task in get_args(Task)}
+
+# The resources that each id stands for: itself, the clone that it is inside, or all that have this tag or template.
+Targets: TypeAlias = Mapping[str, Sequence[str]]
+
+
+class ResourceSet(Struct, frozen=True):
+    """A resource set, or what one attribute of a plain constraint names."""
+
+    resources: Sequence[str]
+    role: Role | None
+    task: Task
+    sequential: bool = False
+    require_all: bool = True
+
+
+def read_targets(root: Element, configured: Sequence[Configured]) -> Targets:
+    # An id that is configured, but holds nothing to plan, stands for nothing.
+    hollow = concat(root.iterfind(f".//resources//{tag}") for tag in ("group", "clone", "master", "template"))
+    targets: dict[str, list[str]] = {required(each, "id"): [] for each in hollow}
+    for each in configured:
+        targets[each.resource.name] = [each.resource.name]
+        for part in family(each.template):
+            targets[part.name] = [each.resource.name if isinstance(each.resource, Clone) else part.name]
+    for user in root.iterfind("configuration/resources//primitive[@template]"):
+        targets.setdefault(required(user, "template"), []).extend(targets.get(required(user, "id"), ()))
+    tags = {
+        required(tag, "id"): [name for ref in tag.iterfind("obj_ref") for name in targets.get(required(ref, "id"), ())]
+        for tag in root.iterfind("configuration/tags/tag")
+    }
+    return tags | targets
+
+
+def _named(constraint: Element, name: str, targets: Targets) -> Sequence[str]:
+    if name not in targets:
+        raise CibError(f"{describe(constraint)} names the unknown resource {name}")
+    return targets[name]
+
+
+def _sets(constraint: Element, targets: Targets, *plain_keys: str) -> list[ResourceSet]:
+    sides = []
+    for each in constraint.iterfind("resource_set"):
+        names = [
+            name for ref in each.iterfind("resource_ref") for name in _named(constraint, required(ref, "id"), targets)
+        ]
+        sequential, require_all = (flag(each.get(key), default=True) for key in ("sequential", "require-all"))
+        sides.append(
+            ResourceSet(
+                names, read_role(each, "role"), one_of(each, "action", _TASKS, "start"), sequential, require_all
+            )
+        )
+    if sum(len(side.resources) for side in sides) > MAX_IN_SETS:
+        raise CibError(f"the sets of {describe(constraint)} hold more resources than the limit of {MAX_IN_SETS}")
+    return sides or [_plain_side(constraint, key, targets) for key in plain_keys]
+
+
+def read_locations(constraint: Element, targets: Targets, cluster: CibCluster) -> Iterator[Location]:
+    sides = _sets(constraint, targets, "rsc")
+    discoveries: Mapping[str | None, Discovery] = {"never": "never", "exclusive": "exclusive"}
+    discovery = discoveries.get(constraint.get("resource-discovery"), "always")
+    for side in sides:
+        for role, scores in _preferences(constraint, side.role, cluster):
+            for name in side.resources:
+                yield Location(required(constraint, "id"), name, scores, role == "Promoted", discovery)
+
+
+def _preferences(constraint: Element, role: Role | None, cluster: CibCluster) -> Iterator[tuple[Role | None, Table]]:
+    rules = constraint.findall("rule")
+    if not rules:
+        node, points = required(constraint, "node"), constraint_score(constraint)
+        # Pacemaker keeps the constraints on a node that has been removed, and ignores them.
+        if node in cluster.nodes:
+            yield role, {node: points}
+    for rule in rules:
+        matching = (node for name, node in cluster.nodes.items() if matches(rule, cluster.on(name)))
+        scores = {node.name: _rule_score(rule, node) for node in matching}
+        if read_role(rule, "role") != "Stopped":
+            yield read_role(rule, "role"), {name: points for name, points in scores.items() if points is not None}
+
+
+def _rule_score(rule: Element, host: ClusterNode) -> int | None:
+    if "score-attribute" not in rule.attrib:
+        return constraint_score(rule)
+    value = host.attributes.get(required(rule, "score-attribute"))
+    return score(value) if value else None
+
+
+def is_between_tags(colocation: Element, definitions: Definitions) -> bool:
+    """Pacemaker ignores a colocation that has a tag or a template at both ends."""
+    return all(key in colocation.attrib and colocation.get(key) not in definitions for key in ("rsc", "with-rsc"))
+
+
+def read_colocations(constraint: Element, targets: Targets, definitions: Definitions) -> Iterator[Colocation]:
+    attribute = None if constraint.get("node-attribute") == "#uname" else constraint.get("node-attribute")
+    points = constraint_score(constraint, default="0")
+    sides = _sets(constraint, targets, "rsc", "with-rsc")
+
+    def colocation(dependent: str, side: ResourceSet, primary: str, other: ResourceSet) -> Colocation:
+        critical = definitions[dependent].meta.get("critical") if definitions[dependent].agent[0] else None
+        influence = flag(constraint.get("influence", critical), default=True)
+        own_role, their_role = (None if each.role == "Started" else each.role for each in (side, other))
+        name = required(constraint, "id")
+        return Colocation(name, dependent, primary, points, own_role, their_role, influence, attribute)
+
+    for side in (side for side in sides if side.sequential):
+        pairs = pairwise(side.resources) if points > 0 else combinations(side.resources, 2)
+        yield from (colocation(later, side, earlier, side) for earlier, later in pairs)
+    for side, other in pairwise(sides):
+        for dependent, primary in product(_end(side, "first"), _end(other, "last")):
+            yield colocation(dependent, side, primary, other)
+
+
+def _end(side: ResourceSet, which: Literal["first", "last"]) -> Sequence[str]:
+    """A sequential set meets its neighbour at one end. Any other does so with all its resources."""
+    if not side.sequential:
+        return side.resources
+    return side.resources[:1] if which == "first" else side.resources[-1:]
+
+
+def read_orders(constraint: Element, targets: Targets) -> Iterator[Order]:
+    kinds = {kind: kind for kind in ("mandatory", "optional", "serialize")}
+    kind = one_of(constraint, "kind", kinds, "mandatory" if score(constraint.get("score", "INFINITY")) else "optional")
+    symmetrical = kind != "serialize" and flag(constraint.get("symmetrical"), default=True)
+    require_all = flag(constraint.get("require-all"), default=True)
+
+    def order(firsts: Sequence[str], side: ResourceSet, then: str, other: ResourceSet) -> Order:
+        name, mandatory = required(constraint, "id"), kind == "mandatory"
+        return Order(name, tuple(firsts), then, side.task, other.task, mandatory, symmetrical, require_all)
+
+    sides = _sets(constraint, targets, "first", "then")
+    for side in (side for side in sides if side.sequential or kind == "serialize"):
+        pairs = combinations(side.resources, 2) if kind == "serialize" else pairwise(side.resources)
+        yield from (order([first], side, then, side) for first, then in pairs)
+    for side, other in pairwise(sides):
+        if side.require_all:
+            ends = product(_end(side, "last"), _end(other, "first"))
+            yield from (order([first], side, then, other) for first, then in ends)
+        elif side.resources:
+            yield from (order(side.resources, side, then, other) for then in other.resources)
+
+
+def _plain_side(constraint: Element, key: str, targets: Targets) -> ResourceSet:
+    """What one attribute of a constraint with no sets names."""
+    role = read_role(constraint, "role" if constraint.tag == "rsc_location" else f"{key}-role")
+    task = one_of(constraint, f"{key}-action", _TASKS, one_of(constraint, "first-action", _TASKS, "start"))
+    return ResourceSet(_named(constraint, required(constraint, key), targets), role, task)

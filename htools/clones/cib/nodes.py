@@ -1,0 +1,157 @@
+"""The cluster and its nodes: which are up, and which have been lost and must be fenced."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from xml.etree.ElementTree import Element
+
+from msgspec import Struct
+
+from htools.clones.causes import Cause
+from htools.clones.cib.document import CibError, Values, flag, integer, required, seconds, unsupported
+from htools.clones.cib.rules import RuleInput, values
+from htools.clones.scenario import ClusterNode, Fencing, NodeState, QuorumPolicy
+from htools.model.values import replace
+
+
+class CibCluster(Struct, frozen=True):
+    options: Values
+    now: datetime
+    # In the order of the status section, by which anonymous instances are numbered.
+    nodes: Mapping[str, ClusterNode]
+    # Each node's `lrm_resource` elements.
+    histories: Mapping[str, Sequence[Element]]
+    fencing: Fencing | None
+    # Whether any resource provides or requires unfencing.
+    unfences: bool
+    without_quorum: QuorumPolicy | None
+
+    @property
+    def manages(self) -> bool:
+        """With fencing enabled and no device, it dare not."""
+        return (self.fencing is None or self.fencing.has_device) and not flag(self.options.get("maintenance-mode"))
+
+    def on(self, node: str) -> RuleInput:
+        return RuleInput(self.now, self.nodes[node].attributes)
+
+
+def read_cluster(root: Element, options: Values, now: datetime) -> CibCluster:
+    cluster = CibCluster(options, now, {}, {}, _fencing(root, options), _unfences(root), _quorum_policy(root, options))
+    statuses = {each.get("id"): each for each in root.iterfind("status/node_state")}
+    position = {node_id: number for number, node_id in enumerate(statuses)}
+    nodes, histories = {}, {}
+    for element in sorted(root.iterfind("configuration/nodes/node"), key=lambda each: position.get(each.get("id"), -1)):
+        status = statuses.get(required(element, "id"))
+        node = _node(root, cluster, element, status)
+        if node.name in nodes:
+            raise CibError("two nodes have the same uname")
+        nodes[node.name] = node
+        # Without fencing, what ran on a node that is gone is taken to have stopped.
+        is_heard = node.state != "offline" or cluster.fencing is not None
+        found = [] if status is None else status.findall("lrm/lrm_resources/lrm_resource")
+        histories[node.name] = found if is_heard else []
+    for remote in root.iterfind("status/node_state[@remote_node='true']/lrm/lrm_resources/lrm_resource/../../.."):
+        raise unsupported("a remote node", remote.get("uname", "with no name"))
+    if flag(options.get("shutdown-lock")):
+        leaving = [name for name, node in nodes.items() if _is_leaving(node.attributes)]
+        locked = [each.get("uname", "") for each in root.iterfind("status/node_state/lrm//*[@shutdown-lock]/../../..")]
+        for name in leaving + locked:
+            raise unsupported("shutdown-lock", f"node {name} has shut down, or is doing so")
+    return replace(cluster, nodes=nodes, histories=histories)
+
+
+def _fencing(root: Element, options: Values) -> Fencing | None:
+    if not flag(options.get("fencing-enabled"), default=True):
+        return None
+    resources = root.iterfind("configuration/resources//primitive")
+    templates = {each.get("id") for each in root.iterfind("configuration/resources/template[@class='stonith']")}
+    has_device = any(each.get("class") == "stonith" or each.get("template", "") in templates for each in resources)
+    return Fencing(
+        "reboot" if options["fencing-action"] == "reboot" else "off",
+        has_device or flag(options.get("have-watchdog")),
+        flag(options.get("concurrent-fencing"), default=True),
+    )
+
+
+def _unfences(root: Element) -> bool:
+    sections = ("resources/", "rsc_defaults")
+    pairs = (root.iterfind(f"configuration/{each}/meta_attributes/nvpair[@value='unfencing']") for each in sections)
+    return any(pair.get("name") in ("provides", "requires") for found in pairs for pair in found)
+
+
+def _quorum_policy(root: Element, options: Values) -> QuorumPolicy | None:
+    policies: Mapping[str, QuorumPolicy | None] = {"ignore": None, "freeze": "freeze", "demote": "demote"}
+    return None if flag(root.get("have-quorum")) else policies.get(options["no-quorum-policy"], "stop")
+
+
+def _node(root: Element, cluster: CibCluster, element: Element, status: Element | None) -> ClusterNode:
+    name, node_id, options = required(element, "uname"), required(element, "id"), cluster.options
+    if element.get("type") in ("remote", "ping"):
+        raise unsupported(f"a {element.get('type')} node", name)
+    is_dc = root.get("dc-uuid") == node_id
+    built_in = {"#uname": name, "#id": node_id, "#kind": "cluster", "#is_dc": str(is_dc).lower()}
+    built_in |= {"#cluster-name": options["cluster-name"]} if "cluster-name" in options else {}
+    transient = None if status is None else status.find("transient_attributes")
+
+    def both(tag: str) -> dict[str, str]:
+        return values(element, tag, RuleInput(cluster.now)) | values(transient, tag, RuleInput(cluster.now))
+
+    attributes = both("instance_attributes") | built_in
+    if site := attributes.get("site-name", options.get("cluster-name")):
+        attributes["#site-name"] = site
+    capacity = {kind: integer(amount) for kind, amount in both("utilization").items()}
+    node = ClusterNode(name, "offline", is_dc=is_dc, capacity=capacity, attributes=attributes)
+    if status is None:
+        is_feared = cluster.fencing and flag(options.get("startup-fencing"), default=True)
+        return replace(node, unclean=Cause("unseen") if is_feared else None)
+    node = replace(node, state=_state(status, attributes, cluster.fencing is not None))
+    if cluster.fencing is None:
+        return node
+    # A partition that has never had quorum since it started does not fence itself.
+    panics = cluster.without_quorum and options["no-quorum-policy"] in ("fence", "suicide")
+    is_doomed = panics and integer(root.get("no-quorum-panic")) and node.state != "offline"
+    unclean = _why_unclean(cluster, status, attributes)
+    return replace(node, unclean=unclean or (Cause("no-quorum") if is_doomed else None))
+
+
+def _is_leaving(attributes: Values) -> bool:
+    return attributes.get("shutdown", "0") != "0"
+
+
+def _is_up(status: Element, layer: str) -> bool:
+    """Since 2.1.7, a layer's state is the time at which it came up, or 0."""
+    return status.get(layer) == "online" or flag(status.get(layer)) or integer(status.get(layer)) > 0
+
+
+def _why_unclean(cluster: CibCluster, status: Element, attributes: Values) -> Cause | None:
+    is_member, is_controlled, join = _is_up(status, "in_ccm"), _is_up(status, "crmd"), status.get("join", "")
+    if _is_leaving(attributes):
+        return None
+    if "in_ccm" not in status.attrib:
+        return Cause("unseen")
+    if join == "banned":
+        return Cause("rejected", join)
+    if flag(attributes.get("terminate")) or integer(attributes.get("terminate")) > 0:
+        return Cause("terminate") if is_member or is_controlled or join != "down" else None
+    if status.get("expected", "down") == "down":
+        timeout, since = seconds(cluster.options.get("node-pending-timeout")), integer(status.get("in_ccm"))
+        is_late = timeout and since > 1 and not is_controlled and cluster.now.timestamp() >= since + timeout
+        return Cause("pending-timeout") if is_late else None
+    if not (is_member and is_controlled):
+        return Cause("controller-lost" if is_member else "lost")
+    return None if join in ("member", "pending", "down") else Cause("rejected", join or "unknown")
+
+
+def _state(status: Element, attributes: Values, fences: bool) -> NodeState:
+    is_member, is_controlled = _is_up(status, "in_ccm"), _is_up(status, "crmd")
+    has_joined = is_member and is_controlled and status.get("join") == "member"
+    if fences and _is_leaving(attributes):
+        return "shutting down" if is_controlled else "offline"
+    if fences and is_member and not (has_joined and status.get("expected", "down") != "down"):
+        return "joining"
+    if not has_joined:
+        return "offline"
+    if flag(attributes.get("maintenance")):
+        return "maintenance"
+    if _is_leaving(attributes):
+        return "shutting down"
+    return "standby" if flag(attributes.get("standby")) else "online"

@@ -1,3 +1,0 @@
-"""Where pickled plans look for the entries of their notifications."""
-
-from htools.clones.actions.notifications import Party as Party

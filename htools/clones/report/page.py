@@ -1,0 +1,117 @@
+"""A clone plan as one web page, which needs no other file, no script and no network."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from html import escape
+
+from toolz import groupby
+
+from htools.allocator.report.phrases import counted
+from htools.clones.plan import Action, Outcome, Plan
+from htools.clones.report.plan import Wording, blocked_lines, fencing_lines, label, reason_of
+from htools.clones.resources import Role
+from htools.model.words import printable
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; margin: 2rem auto; padding: 0 1rem;
+       max-width: 70rem }
+h1 { font-size: 1.5rem } h2 { font-size: 1.05rem; margin: 2rem 0 .5rem }
+.scroll { overflow: auto; max-height: 85vh }
+table { border-collapse: collapse }
+th, td { padding: .3rem .7rem; border-bottom: 1px solid #e3e6ea; text-align: left; vertical-align: top }
+th { background: #f4f6f8; position: sticky; white-space: nowrap } thead th { top: 0; z-index: 1 } tbody th { left: 0 }
+.grid td { white-space: nowrap; border-left: 1px solid #e3e6ea }
+.arrives { background: #dcf3e0 } .leaves { background: #fbe0dd } .changes { background: #fdf0c8 }
+.note { border-left: 3px solid #d98e04; padding-left: .6rem; margin: .25rem 0; overflow-wrap: anywhere }
+"""
+
+
+def plan_page(plan: Plan, word: Wording) -> str:
+    steps = [action for action in plan.actions if action.node]
+    headline = f"Plan: {counted(len(steps), 'action')}" if steps else "Plan: nothing to do"
+    reasons = ((each.instance, reason_of(each, word)) for each in plan.outcomes)
+    parts = [
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">',
+        f"<title>{headline}</title><style>{_STYLE}</style></head><body><h1>{headline}</h1>",
+        *_notes("Warnings", plan.warnings),
+        *_notes("Fencing", fencing_lines(plan)),
+        *_notes("Blocked", blocked_lines(plan)),
+        "<h2>Before → after</h2>",
+        _grid(plan),
+        "<h2>Reasons</h2>",
+        _table("reasons", ("Instance", "Reason"), map(_row, reasons)),
+    ]
+    if steps:
+        parts += ["<h2>Actions, in order</h2>", _table("actions", ("Step", "Action", "Waits for"), _step_rows(plan))]
+    return "\n".join([*parts, "</body></html>\n"])
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _notes(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"<h2>{title}</h2>", *(f'<p class="note">{_text(line)}</p>' for line in lines)] if lines else []
+
+
+def _table(kind: str, heads: Iterable[str], rows: Iterable[str]) -> str:
+    head, body = "".join(f"<th>{_text(each)}</th>" for each in heads), "\n".join(rows)
+    return (
+        f'<div class="scroll"><table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    )
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"<tr><th>{_text(cells[0])}</th>{''.join(f'<td>{_text(cell)}</td>' for cell in cells[1:])}</tr>"
+
+
+def _grid(plan: Plan) -> str:
+    """A row for each resource, and a column for each node on which anything runs or is fenced."""
+    fenced = {each.node for each in plan.fencing if each.action != "on"}
+    used = {place.node for each in plan.outcomes for place in (*each.before, *each.after)}
+    nodes = sorted(used | fenced, key=lambda name: (len(name), name))
+    rows = (_grid_row(name, own, nodes) for name, own in groupby(lambda each: each.resource, plan.outcomes).items())
+    return _table("grid", ("Resource", *(f"{node} (fenced)" if node in fenced else node for node in nodes)), rows)
+
+
+def _grid_row(resource: str, outcomes: Sequence[Outcome], nodes: Sequence[str]) -> str:
+    sides = (
+        [place for each in outcomes for place in each.before],
+        [place for each in outcomes for place in each.after],
+    )
+    before, after = (groupby(lambda place: place.node, side) for side in sides)
+    cells = []
+    for node in nodes:
+        old, new = (_roles(Counter(place.role for place in side.get(node, ()))) for side in (before, after))
+        kind = "arrives" if not old else "changes" if new else "leaves"
+        cells.append(f"<td>{old}</td>" if old == new else f'<td class="{kind}">{old or "none"} → {new or "none"}</td>')
+    return f"<tr><th>{_text(resource)}</th>{''.join(cells)}</tr>"
+
+
+def _roles(counts: Mapping[Role, int]) -> str:
+    return ", ".join(
+        role.lower() if count == 1 else f"{count} {role.lower()}" for role, count in sorted(counts.items())
+    )
+
+
+def _step_rows(plan: Plan) -> Iterator[str]:
+    """Milestones are left out: a step waits for the steps behind them."""
+    behind: dict[int, frozenset[int]] = {}
+    number = 0
+    for action in plan.actions:
+        awaited = _awaited(action, behind)
+        if action.node:
+            number += 1
+            yield _row((str(number), label(action), _ranges(sorted(awaited))))
+        behind[action.id] = frozenset({number}) if action.node else awaited
+
+
+def _awaited(action: Action, behind: Mapping[int, frozenset[int]]) -> frozenset[int]:
+    return frozenset().union(*(behind[earlier] for earlier in action.after))
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """As in 1-4, 7."""
+    runs = groupby(lambda pair: pair[1] - pair[0], enumerate(numbers)).values()
+    return ", ".join(f"{run[0][1]}-{run[-1][1]}" if len(run) > 1 else str(run[0][1]) for run in runs)

@@ -1,0 +1,119 @@
+"""A clone plan as a table for people, as JSON, and as a Graphviz graph."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from msgspec.structs import asdict
+from toolz import dissoc
+
+from htools.clones.causes import Cause
+from htools.clones.plan import Action, Outcome, Place, Plan
+from htools.clones.report.words import in_words
+
+Wording: TypeAlias = Callable[[Cause], str]
+
+_LOOKS = {
+    "fence": "shape=octagon, color=red",
+    **dict.fromkeys(("implied-stop", "implied-demote"), "shape=box, style=dotted"),
+    **dict.fromkeys(("migrate_to", "migrate_from"), "shape=box, color=blue"),
+}
+
+
+def plan_json(plan: Plan, word: Wording = in_words) -> dict[str, object]:
+    placement: dict[str, list[Place]] = {}
+    for outcome in plan.outcomes:
+        placement.setdefault(outcome.resource, []).extend(outcome.after)
+    return {
+        "placement": {name: sorted(places, key=_place) for name, places in placement.items()},
+        "instances": [_outcome_json(outcome, word) for outcome in plan.outcomes],
+        "actions": plan.actions,
+        "blocked": [asdict(each) | {"reason": in_words(each.reason)} for each in plan.blocked],
+        "fencing": [asdict(each) | {"reason": in_words(each.reason)} for each in plan.fencing],
+        "warnings": plan.warnings,
+    }
+
+
+def _outcome_json(outcome: Outcome, word: Wording) -> dict[str, object]:
+    return dissoc(asdict(outcome), "reasons") | {"reason": reason_of(outcome, word)}
+
+
+def reason_of(outcome: Outcome, word: Wording) -> str:
+    return "; ".join(map(word, outcome.reasons))
+
+
+def outcome_table(outcomes: Iterable[Outcome], word: Wording = in_words) -> list[str]:
+    rows = [(each.instance, _places(each.before), _places(each.after), reason_of(each, word)) for each in outcomes]
+    return _columns([("INSTANCE", "BEFORE", "AFTER", "REASON"), *rows])
+
+
+def blocked_lines(plan: Plan) -> list[str]:
+    return [f"{_step(each.task, each.instance, each.node)}: {in_words(each.reason)}" for each in plan.blocked]
+
+
+def fencing_lines(plan: Plan) -> list[str]:
+    return [f"{_fence(each.node, each.action)}: {in_words(each.reason)}" for each in plan.fencing]
+
+
+def plan_text(plan: Plan) -> str:
+    """Milestones are left to the JSON and the graph."""
+    steps = [label(action) for action in plan.actions if action.node]
+    sections = {"Fencing:": fencing_lines(plan), "Actions, in order:": steps, "Blocked:": blocked_lines(plan)}
+    lines = outcome_table(plan.outcomes) + ([] if steps else ["", "Nothing to do."])
+    for title, own in sections.items():
+        lines += ["", title, *(f"  {line}" for line in own)] if own else []
+    return "\n".join(lines)
+
+
+def _places(places: Sequence[Place]) -> str:
+    return ", ".join(map(_place, places)) or "-"
+
+
+def _place(place: Place) -> str:
+    return f"{place.node} (promoted)" if place.role == "Promoted" else place.node
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def label(action: Action) -> str:
+    meta, step = action.meta or {}, _step(action.task.removeprefix("implied-"), action.instance, action.node)
+    match action.task:
+        case "fence":
+            return _fence(action.node, meta["action"])
+        case "notify":
+            return f"{step} ({meta['CRM_meta_notify_type']}-{meta['CRM_meta_notify_operation']})"
+        case "migrate_to":
+            return f"{step} (to {meta['CRM_meta_migrate_target']})"
+        case "migrate_from":
+            return f"{step} (from {meta['CRM_meta_migrate_source']})"
+        case "implied-stop" | "implied-demote":
+            return f"{step} (implied by fencing)"
+    return step
+
+
+def _step(task: str, instance: str, node: str | None) -> str:
+    return f"{task} {instance} on {node}" if instance and node else f"{task} {instance or node}"
+
+
+def _fence(node: str | None, action: str) -> str:
+    return f"unfence {node}" if action == "on" else f"fence {node} ({action})"
+
+
+def plan_dot(plan: Plan) -> str:
+    return "\n".join(["digraph plan {", *(f"  {statement};" for statement in _statements(plan)), "}"])
+
+
+def _statements(plan: Plan) -> Iterator[str]:
+    for action in plan.actions:
+        look = _LOOKS.get(action.task, "shape=box" if action.node else "shape=ellipse")
+        yield f"{action.id} [label={_quoted(label(action))}, {look}]"
+        yield from (f"{earlier} -> {action.id}" for earlier in action.after)
+    for number, line in enumerate(blocked_lines(plan), 1):
+        yield f"blocked{number} [label={_quoted(line)}, shape=box, style=dashed, color=red]"
+
+
+def _quoted(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return f'"{escaped}"'

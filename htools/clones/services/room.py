@@ -1,0 +1,195 @@
+"""A Ganeti cluster as the clone engine's `Room`: the allocator says where a replica fits, and breaks the ties."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+from pyrsistent import PMap, pmap
+from returns.curry import partial
+from returns.result import Failure, Result, Success
+from toolz import frequencies
+
+from htools.allocator.answer import Allocator, Answer, answer
+from htools.clones.causes import Cause
+from htools.clones.placement.state import Room
+from htools.clones.resources import Primitive
+from htools.clones.services.spec import Service
+from htools.kernel.state import remove_instance
+from htools.model.cluster import Cluster, home_group
+from htools.model.instance import Instance
+from htools.model.options import narrowed
+from htools.model.outcomes import Denied, Moves, NoFit, Stuck, Survey
+from htools.model.requests import Allocate, EvacMode, Evacuate
+from htools.model.restriction import ROLES, Restriction, bearing_on
+from htools.model.status import may_run, why_pinned
+from htools.model.values import replace
+from htools.rules.replicas import domains_of
+
+
+class Crowded(Struct, frozen=True):
+    """A running replica's domain already has all the replicas that it may."""
+
+    domain: str
+    limit: int
+
+
+class Waiting(Struct, frozen=True):
+    """No replica of a service that must be up first can run."""
+
+    service: str
+
+
+class Parked(Struct, frozen=True):
+    """A stopped replica starts where it is or not at all, and this node of its own is not on offer."""
+
+    node: str
+
+
+Obstacle: TypeAlias = Crowded | Waiting | Parked | Survey | Stuck | Denied
+
+
+class GanetiRoom(Struct, frozen=True):
+    allocator: Allocator
+    services: Mapping[str, Service]
+    # By service, every replica that there is or may be. A new one has no nodes.
+    replicas: Mapping[str, Mapping[str, Instance]]
+    # The primary of each replica that is to run.
+    seated: PMap[str, str] = pmap()
+    # The allocator's answers for those that are created, started or moved, in the order in which each made room.
+    answers: tuple[tuple[str, Answer], ...] = ()
+
+    def take(self, primitive: Primitive, nodes: Sequence[str]) -> Result[tuple[str, Room], Cause]:
+        service = self.services[primitive.resource]
+        replica = self.replicas[service.name][primitive.name]
+        taken = _take(self, service, replica, frozenset(nodes))
+        return taken.map(partial(_seat, replica.name)).alt(lambda obstacle: Cause("no-room", detail=obstacle))
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.allocator.state.cluster
+
+
+def is_running(replica: Instance) -> bool:
+    return bool(replica.nodes) and may_run(replica)
+
+
+def _seat(name: str, room: GanetiRoom) -> tuple[str, Room]:
+    node = room.cluster.instances[name].nodes[0]
+    return node, replace(room, seated=room.seated.set(name, node))
+
+
+def _take(
+    room: GanetiRoom, service: Service, replica: Instance, offered: frozenset[str]
+) -> Result[GanetiRoom, Obstacle]:
+    hosts = _hosts(room, service)
+    if is_running(replica) and replica.nodes[0] in offered:
+        crowded = _crowding(room.cluster, service, hosts).get(replica.nodes[0])
+        return Failure(crowded) if crowded else Success(room)
+    if is_running(replica):
+        # It must not take the place of a replica whose turn is still to come.
+        found = _move(_confined(room, service, offered, hosts + _squatters(room, service, replica)), replica)
+    elif missing := [name for name in service.after if not _hosts(room, room.services[name])]:
+        return Failure(Waiting(missing[0]))
+    elif not replica.nodes:
+        found = _asked(_confined(room, service, offered, hosts), Allocate(replica, replica.node_count, service.group))
+    elif replica.nodes[0] in offered and all(room.cluster.nodes[name].usable for name in replica.nodes):
+        found = _fit_in_place(_confined(room, service, offered, hosts), replace(replica, status="running"))
+    else:
+        unusable = (name for name in replica.nodes if not room.cluster.nodes[name].usable)
+        return Failure(Parked(next(unusable, replica.nodes[0])))
+    return found.map(partial(_carry_out, room, replica.name))
+
+
+def _carry_out(room: GanetiRoom, name: str, answered: Answer) -> GanetiRoom:
+    allocator = replace(room.allocator, state=answered.after)
+    return replace(room, allocator=allocator, answers=(*room.answers, (name, answered)))
+
+
+def _hosts(room: GanetiRoom, service: Service) -> list[str]:
+    return [room.seated[name] for name in room.replicas[service.name] if name in room.seated]
+
+
+def _squatters(room: GanetiRoom, service: Service, mover: Instance) -> list[str]:
+    """The nodes of the other running replicas that may yet stay where they are."""
+    waiting = (name for name in room.replicas[service.name] if name != mover.name and name not in room.seated)
+    others = (room.cluster.instances[name] for name in waiting if name in room.cluster.instances)
+    return [each.nodes[0] for each in others if is_running(each) and room.cluster.nodes[each.nodes[0]].usable]
+
+
+def _crowding(cluster: Cluster, service: Service, hosts: Sequence[str]) -> dict[str, Crowded]:
+    """The nodes that can take no more of the service, with replicas on `hosts`."""
+    crowded = {}
+    for key, limit in service.limits.items():
+        counts = frequencies(domain for host in hosts for domain in domains_of(cluster.nodes[host], key))
+        full = {domain for domain, count in counts.items() if count >= limit}
+        for node in cluster.nodes.values() if full else ():
+            if shared := full & domains_of(node, key):
+                crowded[node.name] = Crowded(min(shared), limit)
+    return crowded
+
+
+def _confined(room: GanetiRoom, service: Service, offered: frozenset[str], hosts: Sequence[str]) -> Allocator:
+    crowded = frozenset(_crowding(room.cluster, service, hosts))
+    limits = " and ".join(f"{limit} a {key}" for key, limit in service.limits.items())
+    usable = frozenset(name for name, node in room.cluster.nodes.items() if node.usable)
+    return _with_closed(
+        room.allocator,
+        Restriction(crowded, f"{service.name} may have only {limits}", ("primary",)),
+        Restriction(usable - offered - crowded, f"kept for other replicas of {service.name}", ("primary",)),
+    )
+
+
+def _with_closed(allocator: Allocator, *restrictions: Restriction) -> Allocator:
+    return replace(allocator, options=narrowed(allocator.options, *restrictions))
+
+
+def _asked(allocator: Allocator, request: Allocate | Evacuate) -> Result[Answer, Obstacle]:
+    answered = answer(allocator, request)
+    outcome = answered.outcome
+    if isinstance(outcome, Survey | Denied):
+        return Failure(outcome)
+    return Failure(outcome.stuck[0]) if isinstance(outcome, Moves) and outcome.stuck else Success(answered)
+
+
+def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
+    """Whether the allocator would put the replica on the very nodes that it has, if it were new."""
+    cluster = allocator.state.cluster
+    roles = zip(ROLES, replica.nodes, strict=False)
+    others = (
+        Restriction(frozenset(cluster.nodes) - {node}, f"{replica.name} is not there", (role,)) for role, node in roles
+    )
+    emptied = replace(allocator, state=remove_instance(allocator.state, replica.name))
+    request = Allocate(replace(replica, nodes=()), len(replica.nodes), home_group(cluster, replica))
+    return _asked(_with_closed(emptied, *others), request).alt(partial(_about_own_nodes, replica))
+
+
+def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
+    """That the other nodes were closed to it explains nothing."""
+
+    def on_own(no_fit: NoFit) -> NoFit:
+        return replace(no_fit, closed=bearing_on(no_fit.closed, primary=replica.nodes[:1], secondary=replica.nodes[1:]))
+
+    if not isinstance(obstacle, Survey):
+        return obstacle
+    return replace(obstacle, results=tuple(result.alt(on_own) for result in obstacle.results))
+
+
+def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
+    """A migration if that will do. Failing that, a DRBD replica has its disks moved as well."""
+    # `auto_balance` does not hold a replica: its service says where it belongs.
+    if why_pinned(allocator.state.cluster, loose := replace(replica, auto_balance=True)):
+        return Failure(Stuck(loose, "pinned"))
+    moved = _evacuate(allocator, replica, "primary-only")
+    return moved.lash(lambda _: _evacuate(allocator, replica, "all")) if replica.template == "drbd" else moved
+
+
+def _evacuate(allocator: Allocator, replica: Instance, mode: EvacMode) -> Result[Answer, Obstacle]:
+    moved = _asked(allocator, Evacuate((replica.name,), mode))
+    if allocator.state.cluster.nodes[replica.nodes[0]].offline:
+        return moved
+    # An evacuation is for emergencies, and bends limits. A replica that is still serving has to keep them all.
+    return Result.do(
+        answered
+        for answered in moved
+        for _ in _fit_in_place(replace(allocator, state=answered.after), answered.after.cluster.instances[replica.name])
+    )

@@ -1,0 +1,1 @@
+"""Why a request goes where it does, and what would make it fit."""

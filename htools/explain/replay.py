@@ -1,0 +1,146 @@
+"""The decisions behind one instance's fate, set up again so that they can be looked into.
+
+An allocation and a move differ in their candidates and their limits. From a `Replay` on, they are alike.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from htools.allocator.admission import as_evacuation
+from htools.allocator.answer import Allocator
+from htools.allocator.candidates import guard_for, open_candidates, ranked_candidates, try_limits
+from htools.allocator.moves.evacuate import choose_group, emptied_by, target_groups, targets_for, within_group
+from htools.allocator.moves.routes import Mover, Route, in_question, try_route
+from htools.allocator.moves.secondary import search_for_secondary
+from htools.allocator.moves.single import route_for
+from htools.allocator.search import GroupSearch, Search, search_for
+from htools.explain.turns import Turn, is_pinned_by_storage
+from htools.kernel.columns import usable_nodes, without_instance
+from htools.kernel.n1.guard import Guard
+from htools.kernel.state import State
+from htools.kernel.trial import Trial
+from htools.model.cluster import Group, home_group
+from htools.model.options import Options
+from htools.model.outcomes import Allocation, Move, NoFit, Placement, Scored, Stuck, Survey
+from htools.model.refusals import Miss
+from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, EvacMode, Evacuate, Relocate, Request
+from htools.model.restriction import ROLES, Restriction, Role
+from htools.model.values import either, replace
+
+
+class Replay(Struct, frozen=True):
+    """One instance and the nodes of one group."""
+
+    search: Search
+    group: Group
+    # For each role that is to be filled, the nodes in question before any restriction.
+    targets: dict[Role, Sequence[str]]
+    # What the allocator found here. A move has no such record, but a `route`.
+    result: Placement | NoFit | None = None
+    route: Route = ()
+    # The candidates of a move that were passed over for N+1.
+    passed_over: Miss | None = None
+
+    @property
+    def within(self) -> GroupSearch:
+        return GroupSearch(self.search, self.group)
+
+
+class Decision(Struct, frozen=True):
+    """A choice among the candidates of some groups. A change of group takes two: the group, and then the nodes."""
+
+    purpose: Literal["allocate", "choose-group", "move"]
+    replays: tuple[Replay, ...]
+    # Empty if nothing was found.
+    chosen: tuple[str, ...]
+
+
+def decisions_of(allocator: Allocator, request: Request, state: State, turn: Turn) -> list[Decision]:
+    """`state` is the cluster as the instance met it, after the turns before its own."""
+    fate, options = turn.fate, allocator.options
+    if isinstance(fate, Allocation | Survey):
+        return [_allocation(state, options, fate, isinstance(request, AllocateSecondary))]
+    if not isinstance(fate, Move | Stuck) or is_pinned_by_storage(fate):
+        return []
+    if isinstance(request, Relocate):
+        request = as_evacuation(state.cluster, request)
+    if isinstance(request, Evacuate):
+        targets = targets_for(emptied_by(allocator.state, request), state, turn.instance)
+        return [_move(state, options, turn, home_group(state.cluster, turn.instance), targets, request.mode)]
+    groups = target_groups(allocator.state, request) if isinstance(request, ChangeGroup) else []
+    return _change_of_group(state, options, groups, turn)
+
+
+def trial_in(replay: Replay) -> Trial | None:
+    """None if there is no candidate at all."""
+    search = replay.search
+    if replay.route:
+        mover = Mover(search.state.columns, search.instance, search.restrictions, search.options.ignore_soft_errors)
+        trial = try_route(mover, replay.route, next(iter(replay.targets.values())))
+        return trial if all(trial.candidates.shape) else None
+    candidates = open_candidates(replay.within)
+    return try_limits(replay.within, candidates) if candidates else None
+
+
+def ranking_in(replay: Replay, trial: Trial) -> Iterator[Scored]:
+    return ranked_candidates(replay.within, replay.within.baseline, trial)
+
+
+def guard_in(replay: Replay) -> Guard:
+    return guard_for(replay.within, replay.within.baseline)
+
+
+def members_of(replay: Replay) -> list[str]:
+    layout = replay.search.state.columns.layout
+    return [layout.names[at] for at in layout.members.get(replay.group.name, ())]
+
+
+def pinned(replay: Replay, role: Role, node: str) -> Replay:
+    """The same, with `role` given to `node`."""
+    others = Restriction(frozenset(members_of(replay)) - {node}, f"not {node}", roles=(role,))
+    return replace(replay, search=replace(replay.search, restrictions=(*replay.search.restrictions, others)))
+
+
+def _allocation(state: State, options: Options, fate: Allocation | Survey, secondary_only: bool = False) -> Decision:
+    survey, winner = (fate.survey, fate.placement) if isinstance(fate, Allocation) else (fate, None)
+    results: list[Placement | NoFit] = [either(result) for result in survey.results]
+    groups = [result.group for result in results]
+    if secondary_only:
+        search = search_for_secondary(state, survey.instance.name, options)
+    else:
+        named = groups[0].name if survey.named_group else None
+        search = search_for(state, Allocate(survey.instance, survey.node_count, named), options, groups)
+    # A feature may have narrowed the search, and a second pass may have overlooked old damage.
+    lenient = winner is None or winner.lone_node or winner.pinned or bool(winner.stranded)
+    search = replace(search, restrictions=survey.restrictions, dedicated=survey.dedicated, lenient=lenient)
+    return Decision("allocate", tuple(_in_group(search, result) for result in results), winner.nodes if winner else ())
+
+
+def _in_group(search: Search, result: Placement | NoFit) -> Replay:
+    replay = Replay(search, result.group, {}, result)
+    if search.primary:
+        return replace(replay, targets={"secondary": [name for name in members_of(replay) if name != search.primary]})
+    usable = usable_nodes(search.state.columns, result.group.name)
+    return replace(replay, targets=dict.fromkeys(ROLES[: search.node_count], usable))
+
+
+def _change_of_group(state: State, options: Options, groups: Sequence[Group], turn: Turn) -> list[Decision]:
+    choice = either(choose_group(groups, options, state, turn.instance))
+    if isinstance(choice, Stuck):
+        return [replace(_allocation(state, options, choice.survey), purpose="choose-group")] if choice.survey else []
+    group = choice.placement.group.name
+    move = _move(state, within_group(options), turn, group, usable_nodes(state.columns, group), "all")
+    return [replace(_allocation(state, options, choice), purpose="choose-group"), move]
+
+
+def _move(state: State, options: Options, turn: Turn, group: str, targets: Sequence[str], mode: EvacMode) -> Decision:
+    """A move is scored over its group, without the instance on its old nodes, and N+1 judges all moves together."""
+    instance, route = turn.instance, route_for(state, turn.instance, mode).unwrap()
+    lifted = replace(state, columns=without_instance(state.columns, instance))
+    search = search_for(lifted, Allocate(instance, instance.node_count, group), replace(options, check_n1=False))
+    gaining = in_question(route, instance, targets)
+    replay = Replay(replace(search, dedicated=False), search.groups[0], gaining, route=route)
+    passed_over = turn.fate.passed_over if isinstance(turn.fate, Move) else None
+    return Decision("move", (replace(replay, passed_over=passed_over),), turn.nodes)

@@ -1,1 +1,0 @@
-"""Bytes to values, and values to words."""

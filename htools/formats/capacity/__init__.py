@@ -1,1 +1,0 @@
-"""Sizes, nodes and what-ifs, as a planner gives them."""

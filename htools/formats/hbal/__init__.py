@@ -1,1 +1,0 @@
-"""The words, tables and script of Ganeti's hbal."""

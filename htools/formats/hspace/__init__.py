@@ -1,1 +1,0 @@
-"""The sizes that Ganeti's `hspace` takes, and the reports that it prints."""

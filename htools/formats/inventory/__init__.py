@@ -1,1 +1,0 @@
-"""Lists of nodes and instances, from spreadsheets or from records, with no Ganeti behind them."""

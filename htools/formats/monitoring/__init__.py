@@ -1,1 +1,0 @@
-"""A cluster's health, for monitoring systems."""

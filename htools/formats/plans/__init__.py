@@ -1,1 +1,0 @@
-"""Plans of moves: what a user may ask of one, and how it is shown."""

@@ -1,0 +1,80 @@
+"""What the flags that `hail`, `hspace` and `hbal` share with Ganeti's do, such as -t, -p, -S and --help-completion."""
+
+import argparse
+import sys
+
+from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.node_table import FIELDS, node_table
+from htools.ganeti.simulate import simulated_cluster
+from htools.kernel.state import State
+from htools.model.cluster import Cluster
+from htools.model.limits import MAX_FIGURE, MIN_RATIO
+from htools.model.words import unknown
+from htools.shell.command import or_fail, print_warning, write_output
+from htools.shell.flags import CommandParser
+from htools.shell.loader import load_cluster
+
+# What the shell offers for a flag's value, in the words of Ganeti's completion script.
+COMPLETIONS = {
+    "FILE": "file",
+    "DB": "file",
+    "SOCKET": "file",
+    "DIR": "dir",
+    "ADDRESS": "host",
+    "NODE": "onenode",
+    "NODE,...": "manynodes",
+    "GROUP": "onegroup",
+    "INSTANCE,...": "manyinstances",
+    "N": "integer",
+    "MIB": "integer",
+    "RATIO": "float",
+    "SCORE": "float",
+    "SCRIPT": "none",
+    "FIELDS": "none",
+    "PREFIX": "none",
+    "None": "none",
+}
+
+
+def ratio(text: str) -> float:
+    if not MIN_RATIO <= float(text) <= MAX_FIGURE:
+        raise argparse.ArgumentTypeError(f"{text} is not a ratio above 0, from {MIN_RATIO} to {MAX_FIGURE}")
+    return float(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def offline_cluster(args: argparse.Namespace) -> Cluster:
+    """What -t or --simulate asked for. Neither names a hypervisor, so the figures for host memory stand."""
+    return or_fail(simulated_cluster(args.simulate)) if args.simulate else load_cluster(args.text_data, 0)
+
+
+def print_nodes(fields: str | None, title: str, state: State, group: str | None = None) -> None:
+    if fields is not None:
+        print(f"\n{title} status:\n{node_table(state, fields, group)}", file=sys.stderr)
+
+
+def warn_of_fields(fields: str | None) -> None:
+    """As in Ganeti, a field that does not exist is no error."""
+    for name in (fields or "").removeprefix("+").split(","):
+        if name and name not in FIELDS:
+            print_warning(f"-p: {unknown('field', name, FIELDS)}")
+
+
+def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster) -> None:
+    if prefix is None:
+        return
+    path = f"{prefix}.{suffix}"
+    write_output(path, or_fail(write_dump(cluster)))
+    print(f"The cluster state {moment} has been written to file '{path}'", file=sys.stderr)
+
+
+def print_completions(parser: CommandParser) -> None:
+    for action in sorted(parser.arguments, key=lambda action: not action.option_strings):
+        offered = COMPLETIONS.get(str(action.metavar), "string")
+        offered = f"choices={','.join(action.choices)}" if action.choices else offered
+        print(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")

@@ -1,0 +1,1 @@
+"""Ganeti's `hail`: the iallocator plugin."""

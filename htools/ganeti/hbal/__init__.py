@@ -1,0 +1,1 @@
+"""Ganeti's `hbal`, with its flags and output."""

@@ -1,0 +1,116 @@
+"""The flags of Ganeti's hbal, and its exit statuses for them: 2 for an unknown flag, 1 for a wrong value."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import isfinite
+from typing import Any
+
+from htools.ganeti.flags import fraction, ratio
+from htools.model.words import listing
+from htools.plans.hbal import HbalFlags
+from htools.shell.command import command_parser, fail
+from htools.shell.flags import CommandParser, add_ganeti_flags, add_live_flag
+from htools.shell.loader import add_host_memory_flag, add_reservation_flags
+
+DEFAULTS = HbalFlags()
+
+
+def hbal_parser() -> CommandParser:
+    parser = command_parser(
+        "htools hbal",
+        "Balance one node group as Ganeti's hbal does, but within N+1, the cluster's rules and reservations.",
+        "htools hbal -t examples/datacenter.data -G main -l 3 -C",
+    )
+    flag = parser.add_argument
+    add_live_flag(parser, parser)
+    flag("-I", "--ialloc-src", metavar="FILE", help="read an iallocator message")
+    flag("-m", "--master", dest="rapi", metavar="ADDRESS", help="the same as --rapi; or file://DIR for saved replies")
+    add_ganeti_flags(parser, parser, simulation=False)
+    flag("--save-cluster", dest="save", metavar="PREFIX", help="the same as --save")
+    flag("-q", "--quiet", action="count", default=0, help="say less")
+    described = "print the commands, or write them as a script: -C, or -CFILE"
+    flag("-C", "--print-commands", nargs="?", const="-", metavar="SCRIPT", help=described)
+    flag("--print-instances", action="store_true", help="print the instances on stderr, before and after")
+    _add_search_flags(parser)
+    _add_load_flags(parser)
+    flag("-X", "--exec", action="store_true", help="carry the moves out, without asking; needs -L")
+    flag("--first-job-group", action="store_true", help="let -C and -X cover only the first set of jobs")
+    flag("--reason", metavar="TEXT", help="for the reason trail of the jobs")
+    _add_choice(parser, "--priority", ("low", "normal", "high"), help="of the jobs")
+    add_host_memory_flag(parser)
+    add_reservation_flags(parser)
+    parser.set_defaults(restrict_allocation_to=None)
+    return parser
+
+
+def _add_search_flags(parser: CommandParser) -> None:
+    flag, valued = parser.add_argument, partial(_add_valued, parser)
+    flag("-G", "--group", metavar="GROUP", help="by name or UUID; needed if several have nodes")
+    flag("-O", "--offline", action="append", default=[], metavar="NODE", help="move instances off it; may be repeated")
+    valued(_limit, "-l", "--max-length", metavar="N", help="make at most this many moves")
+    described = "stop this near to the best possible score (default: %(default)s)"
+    valued(_score, "-e", "--min-score", default=DEFAULTS.min_score, metavar="SCORE", help=described)
+    described = "what a move must gain, once the score is down to --min-gain-limit (default: %(default)s)"
+    valued(_score, "-g", "--min-gain", default=DEFAULTS.min_gain, metavar="SCORE", help=described)
+    valued(_score, "--min-gain-limit", default=DEFAULTS.min_gain_limit, metavar="SCORE", help="default: %(default)s")
+    valued(ratio, "--max-cpu", metavar="RATIO", help="vCPUs per CPU, in place of the policy's ratio")
+    valued(fraction, "--min-disk", default=0.0, metavar="RATIO", help="the share of each node's disk to keep free")
+    flag("--no-disk-moves", action="store_true", help="only migrate")
+    flag("--no-instance-moves", action="store_true", help="only replace secondaries")
+    flag("-E", "--evac-mode", action="store_true", help="move only the instances on offline and drained nodes")
+    described = "let a move that copies disks migrate only once, and only off an offline or drained node"
+    flag("--restricted-migration", action="store_true", help=described)
+    flag("--ignore-soft-errors", action="store_true", help="let only memory, disk, spindles and the rules stop a move")
+    flag("--no-capacity-checks", action="store_true", help="make Ganeti's very moves, even those that cost N+1")
+    listed = partial(flag, type=_names, action="extend", default=[])
+    listed("--select-instances", metavar="INSTANCE,...", help="move only these")
+    listed("--exclude-instances", metavar="INSTANCE,...", help="leave these where they are")
+    described = "keep apart the instances that share a tag PREFIX:..."
+    listed("--exclusion-tags", metavar="PREFIX,...", help=described)
+
+
+def _add_load_flags(parser: CommandParser) -> None:
+    flag = parser.add_argument
+    flag("-U", "--dynu-file", metavar="FILE", help="the instances' loads, in lines of NAME CPU MEMORY DISK NETWORK")
+    flag("--ignore-dynu", action="store_true", help="count every instance as idle; cancels -U and --mond")
+    described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
+    _add_choice(parser, "--mond", ("yes", "no"), nargs="?", const="yes", default="no", help=described)
+    flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")
+    flag("--mond-data", metavar="FILE", help="with --mond, read the daemons' reports from this file")
+    flag("--exit-on-missing-mond-data", action="store_true", help="with --mond, fail if a report is missing")
+
+
+def _add_valued(parser: CommandParser, read: Callable[[str], object], *names: str, **settings: Any) -> None:
+    def checked(text: str) -> object:
+        try:
+            return read(text)
+        except argparse.ArgumentTypeError as error:
+            fail(f"{names[-1]}: {error}")
+        except ValueError:
+            fail(f"{names[-1]}: {text!r} is not a {'whole ' * (read is _limit)}number")
+
+    parser.add_argument(*names, type=checked, **settings)
+
+
+def _add_choice(parser: CommandParser, name: str, choices: Sequence[str], **settings: Any) -> None:
+    def chosen(text: str) -> str:
+        if text not in choices:
+            raise argparse.ArgumentTypeError(f"the choices are {listing(choices)}, not {text!r}")
+        return text
+
+    _add_valued(parser, chosen, name, choices=choices, **settings)
+
+
+def _limit(text: str) -> int | None:
+    return None if int(text) < 0 else int(text)
+
+
+def _score(text: str) -> float:
+    if not isfinite(float(text)):
+        raise ValueError(text)
+    return float(text)
+
+
+def _names(text: str) -> list[str]:
+    return [name for name in map(str.strip, text.split(",")) if name]

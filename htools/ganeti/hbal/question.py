@@ -1,0 +1,123 @@
+"""What hbal is asked, and what it says of a group before it moves anything."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from returns.result import Failure, Result, Success
+
+from htools.allocator.moves.routes import MoveKind
+from htools.kernel.figures import NodeFigures, node_figures
+from htools.kernel.score import RESERVED_TOTAL
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, by_name, home_group, in_order
+from htools.model.faults import collected
+from htools.model.instance import Instance
+from htools.model.names import full_name
+from htools.model.status import stands_by
+from htools.model.values import BadInput, replace
+from htools.model.words import listing, unknown
+from htools.plans.plan import Bounds
+from htools.plans.search import group_score
+
+
+class GroupReview(Struct, frozen=True):
+    name: str
+    nodes: tuple[NodeFigures, ...]
+    # Those whose primary is in the group.
+    instances: tuple[Instance, ...]
+    # The usable nodes that are short of their failover reserve, and how many instances have a role on them.
+    bad_nodes: tuple[str, ...]
+    bad_instances: int
+    score: float
+    # The part of the score that Ganeti expects to remain, since DRBD must keep some memory in reserve.
+    optimum: float
+
+
+def with_exclusion_prefixes(cluster: Cluster, prefixes: Sequence[str]) -> Cluster:
+    """Unlike the cluster's tag, Ganeti's flag wants a colon after the prefix."""
+    return replace(cluster, tags=(*cluster.tags, *(f"htools:iextags:{prefix}:" for prefix in prefixes)))
+
+
+def chosen_group(cluster: Cluster, word: str | None) -> Result[str, BadInput]:
+    """`word` is a name or a UUID. It may be left out if only one group has nodes."""
+    groups = in_order(cluster.groups)
+    if word is not None:
+        named = [each for each in groups if word in (each.name, each.uuid)]
+        return Success(named[0].name) if named else Failure(BadInput(unknown("group", word, cluster.groups)))
+    inhabited = {node.group for node in cluster.nodes.values()}
+    names = [group.name for group in groups if group.name in inhabited]
+    if len(names) > 1:
+        return Failure(BadInput(f"Found multiple node groups: {listing(names, len(names))}; choose one with -G"))
+    return Success(names[0])
+
+
+def fixed_instances(
+    cluster: Cluster, selected: Sequence[str], excluded: Sequence[str]
+) -> Result[frozenset[str], BadInput]:
+    """If none is selected, all are."""
+    everyone = frozenset(cluster.instances)
+    return Result.do(
+        everyone.difference(free or everyone).union(held)
+        for free in collected(full_name("instance", name, everyone) for name in selected)
+        for held in collected(full_name("instance", name, everyone) for name in excluded)
+    )
+
+
+def allowed_kinds(disk_moves: bool, instance_moves: bool) -> tuple[MoveKind, ...]:
+    return tuple(kind for kind in Bounds().kinds if (disk_moves or "r" not in kind) and (instance_moves or kind == "r"))
+
+
+def review_of(state: State, group: str) -> GroupReview:
+    nodes = tuple(each for each in node_figures(state) if each.node.group == group)
+    members, everyone = {each.node.name for each in nodes}, in_order(state.cluster.instances)
+    bad = tuple(each.node.name for each in nodes if each.node.usable and each.short_of_reserve)
+    present = [each for each in everyone if not each.forthcoming]
+    mirrored = (each for each in present if stands_by(each) and members.intersection(each.nodes[1:]))
+    return GroupReview(
+        name=group,
+        nodes=nodes,
+        instances=tuple(each for each in everyone if each.nodes[0] in members),
+        bad_nodes=bad,
+        bad_instances=sum(any(node in bad for node in each.nodes) for each in present),
+        score=group_score(state, group),
+        optimum=_optimum([each.node.total_memory_mib for each in nodes], sum(each.memory_mib for each in mirrored)),
+    )
+
+
+def policy_fault(figures: NodeFigures) -> str | None:
+    """As one of Ganeti's failure modes."""
+    node, policy = figures.node, figures.policy
+    if figures.used["spindle-use"] > policy.spindle_ratio * node.total_spindles:
+        return "FailDisk"
+    return "FailCPU" if figures.free["vcpus"] < 0 else None
+
+
+def split_instances(cluster: Cluster) -> list[str]:
+    instances = in_order(cluster.instances)
+    return [each.name for each in instances if len({cluster.nodes[node].group for node in each.nodes}) > 1]
+
+
+def group_alone(cluster: Cluster, group: str) -> Cluster:
+    """Its nodes and instances. A secondary in another group comes along, or the result could not be read again."""
+    instances = [each for each in cluster.instances.values() if home_group(cluster, each) == group]
+    hosts = {node for each in instances for node in each.nodes}
+    nodes = (node for node in cluster.nodes.values() if node.group == group or node.name in hosts)
+    return replace(cluster, nodes=by_name(nodes), instances=by_name(instances))
+
+
+def _optimum(node_memories_mib: Sequence[int], mirrored_mib: int) -> float:
+    """By how much the share of memory in use would rise if the largest node failed."""
+    total = sum(node_memories_mib)
+    left = total - max(node_memories_mib, default=0)
+    return RESERVED_TOTAL * (mirrored_mib / left - mirrored_mib / total) if left > 0 else 0.0
+
+
+def in_order_of_names(cluster: Cluster) -> Cluster:
+    """As the master lists instances to Ganeti's hbal, with inst2 before inst10. The order settles ties."""
+
+    def by_number(instance: Instance) -> list[str | int]:
+        return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", instance.name))]
+
+    listed = sorted(cluster.instances.values(), key=by_number)
+    return replace(cluster, instances=by_name(replace(each, order=at) for at, each in enumerate(listed)))

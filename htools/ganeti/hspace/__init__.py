@@ -1,0 +1,1 @@
+"""Ganeti's `hspace`: fill a cluster with instances of one size."""

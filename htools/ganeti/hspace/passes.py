@@ -1,0 +1,149 @@
+"""hspace's two passes, tiered and standard, each from the cluster as it is."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from msgspec import Struct
+from returns.curry import partial
+from returns.result import Failure, Result, Success
+
+from htools.allocator.answer import allocator_for
+from htools.allocator.search import groups_with_nodes
+from htools.ganeti.hspace.filling import Filled, Rules, fill, is_redundant
+from htools.ganeti.hspace.question import Question, as_asked
+from htools.ganeti.hspace.sizes import AllocSize, Kind, instance_of, size_of
+from htools.ganeti.hspace.tiers import fill_in_tiers
+from htools.kernel.columns import usable_nodes
+from htools.kernel.figures import NodeFigures, node_figures
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, is_allocable
+from htools.model.fail_modes import failure_counts
+from htools.model.instance import LOCAL_STORAGE
+from htools.model.limits import MAX_INSTANCES
+from htools.model.options import Options
+from htools.model.refusals import Miss
+from htools.model.values import BadInput, replace
+
+
+class Damage(Struct, frozen=True):
+    """What is wrong before anything is placed."""
+
+    # Those that could not take over from one of their peers.
+    nodes: tuple[str, ...]
+    # Those that could not lose some node.
+    groups: tuple[str, ...]
+
+
+class AllocPass(Struct, frozen=True):
+    first_size: AllocSize
+    after: State
+    placed: tuple[tuple[str, AllocSize], ...]
+    misses: tuple[Miss, ...]
+    # By Ganeti's failure modes, the most frequent first.
+    failures: tuple[tuple[str, int], ...]
+
+    @property
+    def main_failure(self) -> str:
+        return self.failures[0][0]
+
+    @property
+    def tiers(self) -> list[tuple[AllocSize, int]]:
+        """Each size, in the order of placement, with its count."""
+        return [(size, len(list(run))) for size, run in groupby(size for _, size in self.placed)]
+
+
+class Space(Struct, frozen=True):
+    before: State
+    kind: Kind
+    damage: Damage
+    tiered: AllocPass
+    standard: AllocPass
+
+
+def measure_space(cluster: Cluster, question: Question) -> Result[Space, BadInput]:
+    if question.template is None and not cluster.policy.templates:
+        return Failure(BadInput("the cluster's policy allows no disk template; give --disk-template"))
+    if question.tiered is None and not cluster.policy.ranges:
+        return Failure(BadInput("the cluster's policy has no range of sizes; give --tiered-alloc"))
+    return as_asked(cluster, question).bind(partial(_both_passes, question))
+
+
+def _both_passes(question: Question, cluster: Cluster) -> Result[Space, BadInput]:
+    state, policy = allocator_for(cluster, Options()).state, cluster.policy
+    spindle_use = policy.standard.spindles if question.spindle_use is None else question.spindle_use
+    kind, damage = Kind(question.template or policy.templates[0], spindle_use), _damage(state)
+    standard = question.standard or size_of(policy.standard)
+    tiers = [question.tiered] if question.tiered else [size_of(each.most) for each in policy.ranges]
+    rules = _rules(state, question, kind, damage)
+    if damage.nodes and not question.accept_existing_errors and not (question.independent_groups and rules.groups):
+        stopped = AllocPass(standard, state, (), (), (("FailN1", 1),))
+        return Success(Space(state, kind, damage, replace(stopped, first_size=tiers[0]), stopped))
+    if fault := next(_faults(state, rules, [standard, *tiers], question.most), None):
+        return Failure(BadInput(fault))
+
+    tiered = Filled(state)
+    for size in tiers:
+        tiered = fill_in_tiers(rules, tiered, size, question.most)
+    filled = fill(rules, Filled(state), standard, question.most)
+    return Success(Space(state, kind, damage, _pass(tiers[0], tiered), _pass(standard, filled)))
+
+
+def _damage(state: State) -> Damage:
+    # A node that is merely full is flagged too, but with no peer to take over from it is no danger.
+    short = (each.node for each in node_figures(state) if each.short_of_reserve and each.reserved_memory_mib)
+    groups = (group.name for group in groups_with_nodes(state))
+    return Damage(
+        nodes=tuple(node.name for node in short if node.usable),
+        groups=tuple(group for group in groups if not is_redundant(state, group)),
+    )
+
+
+def _rules(state: State, question: Question, kind: Kind, damage: Damage) -> Rules:
+    set_aside = set(damage.groups) if question.independent_groups else set()
+    closed = set() if question.accept_existing_errors else {state.cluster.nodes[name].group for name in damage.nodes}
+    groups = [group for group in groups_with_nodes(state) if group.name not in set_aside]
+    allocable = (group for group in groups if is_allocable(group) and group.name not in closed)
+    guarded = tuple(group.name for group in groups) if question.check_n1 else ()
+    return Rules(
+        kind=kind,
+        groups=tuple(allocable),
+        guarded=guarded,
+        blocked=any(group in guarded for group in damage.groups),
+    )
+
+
+def _faults(state: State, rules: Rules, sizes: list[AllocSize], most: int | None) -> Iterator[str]:
+    hosts = [usable_nodes(state.columns, group.name) for group in rules.groups]
+    if not any(hosts):
+        yield "failure during allocation: No online nodes in any allocable group"
+    if max(map(len, hosts), default=0) < instance_of(rules.kind, sizes[0]).node_count:
+        yield "failure during allocation: Not enough online nodes; drbd needs two in one allocable group"
+    usable = {name for names in hosts for name in names}
+    figures = [each for each in node_figures(state) if each.node.name in usable]
+    capped = most is not None and most <= MAX_INSTANCES
+    for size in sizes:
+        if not size.memory_mib:
+            yield "an instance needs some memory: with a size of 0 there would be no end to the count"
+        elif not capped and sum(_rough_count(each, rules.kind, size) for each in figures) > MAX_INSTANCES:
+            yield f"more than the limit of {MAX_INSTANCES} instances may fit; give a larger size, or -l"
+
+
+def _rough_count(figures: NodeFigures, kind: Kind, size: AllocSize) -> float:
+    free, disk_mib = figures.free, size.disk_mib if kind.template in LOCAL_STORAGE else 0
+    needs = [(free["memory"], size.memory_mib), (free["vcpus"], size.vcpus), (free["disk"], disk_mib)]
+    return max(0, min(room / need for room, need in needs if need))
+
+
+def _pass(first_size: AllocSize, filled: Filled) -> AllocPass:
+    counts = failure_counts(filled.misses) | {"FailInternal": 0}
+    failures = sorted(counts.items(), key=lambda failure: -failure[1])
+    return AllocPass(first_size, _with_spindles_shared(filled), filled.placed, filled.misses, tuple(failures))
+
+
+def _with_spindles_shared(filled: Filled) -> State:
+    """Without exclusive storage, Ganeti reports no spindle as free on a node that has taken an instance."""
+    cluster = filled.state.cluster
+    hosts = {host for name, _ in filled.placed for host in cluster.instances[name].nodes}
+    shared = (node for node in cluster.nodes.values() if node.name in hosts and not node.exclusive_storage)
+    nodes = cluster.nodes.update({node.name: replace(node, free_spindles=0) for node in shared})
+    return replace(filled.state, cluster=replace(cluster, nodes=nodes))

@@ -1,0 +1,222 @@
+"""Reading an iallocator message into a cluster and a request."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+from returns.result import Failure, Result
+from toolz import unique
+
+from htools.ganeti.iallocator import wire
+from htools.model.cluster import Cluster, Group, Node
+from htools.model.instance import Disk, Instance, Status
+from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, repeats, too_many
+from htools.model.policy import Policy, Spec, SpecRange
+from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
+from htools.model.values import BadInput, replace
+from htools.shell.text import UnreadableError, with_choices
+
+Entry = TypeVar("Entry")
+Value = TypeVar("Value")
+
+# KVM's own figure for the host swings with the page cache, so Ganeti puts a fixed one in its place.
+STATIC_KVM_MEMORY_MIB = 4096
+STATUSES: dict[str | None, Status] = {"down": "ADMIN_down", "offline": "ADMIN_offline"}
+
+
+class Message(Struct, frozen=True):
+    cluster: Cluster
+    request: Request | None
+
+
+def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Result[Message, BadInput]:
+    try:
+        message = _decoded("message", _decoder(wire.WireMessage), text)
+        groups = _groups(message)
+        names = {group.uuid: group.name for group in groups}
+        host_memory_mib = static_kvm_memory_mib if message.enabled_hypervisors[:1] == ("kvm",) else 0
+        nodes, instances = _nodes(message, names, host_memory_mib), _instances(message)
+        request = _request(message.request, names)
+    except UnreadableError as error:
+        return Failure(BadInput(str(error)))
+    # As in Ganeti, only the groups' policies are read: older masters wrote the cluster's in another form.
+    cluster = checked_cluster(groups, nodes, instances, message.cluster_tags, Policy())
+    return cluster.map(lambda checked: Message(checked, request))
+
+
+def _decoder(kind: type[Entry]) -> "msgspec.json.Decoder[Entry]":
+    # Not strict, so that 4096.0 is an integer.
+    return msgspec.json.Decoder(kind, strict=False, dec_hook=wire.Key)
+
+
+def _decoded(place: str, decoder: "msgspec.json.Decoder[Entry]", source: Raw | str) -> Entry:
+    try:
+        return decoder.decode(source)
+    except msgspec.DecodeError as error:
+        raise UnreadableError(f"{place}: {_located(str(error), source)}") from None
+    except RecursionError:
+        raise UnreadableError(f"{place}: the JSON is nested too deeply, past the limit of about 1,000 levels") from None
+
+
+def _located(fault: str, source: Raw | str) -> str:
+    """msgspec's words, with the line of a syntax error, since editors do not count in bytes."""
+    at = re.search(r"\(byte (\d+)\)", fault)
+    if at is None or not isinstance(source, str):
+        return with_choices(fault.replace("`$.", "`"), wire.CHOICES)
+    line = 1 + source.encode().count(b"\n", 0, int(at[1]))
+    return fault.replace(at[0], f"(line {line}, byte {at[1]})")
+
+
+def _entries(
+    what: str, kind: type[Entry], raw: Mapping[wire.Key, Raw], limit: int, convert: Callable[[str, Entry, int], Value]
+) -> list[Value]:
+    if excess := too_many(f"{what}s", len(raw), limit):
+        raise UnreadableError(excess)
+    decoder = _decoder(kind)
+    return [
+        convert(key.name, _decoded(f"{what} '{key.name}'", decoder, entry), order)
+        for order, (key, entry) in enumerate(raw.items())
+    ]
+
+
+def _groups(message: wire.WireMessage) -> list[Group]:
+    def convert(uuid: str, group: wire.WireGroup, order: int) -> Group:
+        return Group(
+            group.name, uuid, group.alloc_policy, policy_from(group.ipolicy), group.networks, group.tags, order
+        )
+
+    groups = _entries("group", wire.WireGroup, message.nodegroups, MAX_NODES, convert)
+    _refuse_repeats("group", [group.uuid for group in groups])
+    # The UUID is what identifies a group here, so a name that comes again is told apart by it.
+    first_named = {group.name: group for group in reversed(groups)}
+    return [
+        each if first_named[each.name] is each else replace(each, name=f"{each.name}/{each.uuid}") for each in groups
+    ]
+
+
+def policy_from(policy: wire.WirePolicy) -> Policy:
+    ranges = tuple(SpecRange(_spec(each.min), _spec(each.max)) for each in policy.minmax)
+    return Policy(ranges, _spec(policy.std), policy.disk_templates, policy.vcpu_ratio, policy.spindle_ratio)
+
+
+def _spec(spec: wire.WireSpec) -> Spec:
+    return Spec(spec.memory_size, spec.cpu_count, spec.disk_size, spec.disk_count, spec.nic_count, spec.spindle_use)
+
+
+def _nodes(message: wire.WireMessage, group_names: Mapping[str, str], host_memory_mib: int) -> list[Node]:
+    def convert(name: str, node: wire.WireNode, order: int) -> Node:
+        vm_capable, exclusive = node.vm_capable is not False, node.ndparams.exclusive_storage
+
+        def stated(record: object, key: str) -> int:
+            if (value := getattr(record, key)) is None:
+                raise UnreadableError(f"node '{name}': Object missing required field `{key}`")
+            return int(value)
+
+        def figure(key: str) -> int:
+            return stated(node, key) if vm_capable and not node.offline else 0
+
+        return Node(
+            name=name,
+            group=group_names.get(node.group, node.group),
+            total_memory_mib=figure("total_memory"),
+            free_memory_mib=figure("free_memory"),
+            total_disk_mib=figure("total_disk"),
+            free_disk_mib=figure("free_disk"),
+            total_cpus=figure("total_cpus"),
+            host_memory_mib=host_memory_mib or figure("reserved_memory"),
+            host_cpus=figure("reserved_cpus"),
+            total_spindles=figure("total_spindles") if exclusive else stated(node.ndparams, "spindle_count"),
+            free_spindles=figure("free_spindles"),
+            exclusive_storage=exclusive,
+            offline=node.offline,
+            drained=node.drained,
+            vm_capable=vm_capable,
+            tags=node.tags,
+            order=order,
+        )
+
+    return _entries("node", wire.WireNode, message.nodes, MAX_NODES, convert)
+
+
+def _instance_reader() -> Callable[[str, wire.WireInstance, tuple[str, ...], int], Instance]:
+    """Most instances have the same disks and networks as some other, so each kind is converted once."""
+
+    @cache
+    def disks_of(disks: tuple[wire.WireDisk, ...]) -> tuple[Disk, ...]:
+        return tuple(Disk(disk.size, disk.spindles) for disk in disks)
+
+    @cache
+    def networks_of(nics: tuple[wire.Nic, ...]) -> tuple[str, ...]:
+        return tuple(nic.network for nic in nics if nic.network is not None)
+
+    def read(name: str, entry: wire.WireInstance, nodes: tuple[str, ...], order: int) -> Instance:
+        return Instance(
+            name,
+            entry.memory,
+            entry.vcpus,
+            entry.disk_space_total,
+            disks_of(entry.disks),
+            entry.disk_template,
+            nodes,
+            entry.tags,
+            networks_of(entry.nics),
+            entry.spindle_use,
+            STATUSES.get(entry.admin_state, "running"),
+            entry.forthcoming is True,
+            order,
+        )
+
+    return read
+
+
+def _instances(message: wire.WireMessage) -> list[Instance]:
+    read = _instance_reader()
+
+    def convert(name: str, entry: wire.PlacedInstance, order: int) -> Instance:
+        return read(name, entry, entry.nodes[:2], order)
+
+    return _entries("instance", wire.PlacedInstance, message.instances, MAX_INSTANCES, convert)
+
+
+def _request(raw: Raw, group_names: Mapping[str, str]) -> Request | None:
+    kinds: Any = wire.Request | None
+    match request := _decoded("request", _decoder(kinds), raw):
+        case wire.WireAllocate():
+            return _allocation(request, None)
+        case wire.WireMultiAllocate():
+            return _batch(request)
+        case wire.WireAllocateSecondary():
+            return AllocateSecondary(request.name)
+        case wire.WireRelocate():
+            return Relocate(request.name, request.required_nodes, request.relocate_from)
+        case wire.WireEvacuate():
+            return Evacuate(tuple(unique(request.instances)), request.evac_mode)
+        case wire.WireChangeGroup():
+            targets = tuple(group_names.get(group, group) for group in request.target_groups)
+            return ChangeGroup(tuple(unique(request.instances)), targets)
+    return None
+
+
+def _allocation(entry: wire.NewInstance, default_group: str | None) -> Allocate:
+    instance = _instance_reader()(entry.name, entry, (), 0)
+    if instance.template == "drbd" and entry.required_nodes == 1:
+        raise UnreadableError(f"requested instance '{entry.name}': drbd needs `required_nodes` 2, not 1")
+    return Allocate(instance, entry.required_nodes, entry.group_name or default_group, entry.restrict_to_nodes)
+
+
+def _batch(request: wire.WireMultiAllocate) -> MultiAllocate:
+    named, whole = _decoder(wire.Named), _decoder(wire.NewInstance)
+    names = [_decoded("requested instance", named, raw).name for raw in request.instances]
+    entries = [
+        _decoded(f"requested instance '{name}'", whole, raw) for name, raw in zip(names, request.instances, strict=True)
+    ]
+    _refuse_repeats("requested instance", names)
+    return MultiAllocate(tuple(_allocation(entry, request.group_name) for entry in entries))
+
+
+def _refuse_repeats(what: str, names: list[str]) -> None:
+    if fault := next(repeats(what, names), None):
+        raise UnreadableError(fault)

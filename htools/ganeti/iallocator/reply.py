@@ -1,0 +1,104 @@
+"""An answer as the reply that Ganeti's master expects."""
+
+from msgspec import Struct
+
+from htools.allocator.answer import Answer
+from htools.allocator.report.phrases import listing
+from htools.allocator.report.reasons import VERDICTS, warnings_of, why_denied, why_refused, why_stuck
+from htools.ganeti.iallocator.tally import describe_solution, describe_stuck, describe_survey
+from htools.ganeti.steps import Opcode, opcode
+from htools.model.cluster import Cluster
+from htools.model.instance import Instance
+from htools.model.outcomes import Allocation, Batch, Denied, Moves, Step, Stuck, Survey
+from htools.model.requests import AllocateSecondary, MultiAllocate, Relocate
+
+MOST_LEFT_OUT = 50
+
+
+class Reply(Struct, frozen=True):
+    success: bool
+    info: str
+    result: object
+
+
+def reply_to(answer: Answer) -> Reply:
+    text, result = _wording_and_result(answer)
+    parts = [text, *filter(None, [answer.note]), *(f"Warning: {warning}" for warning in warnings_of(answer))]
+    info = f"Request {'successful' if answer.success else 'failed'}: {'; '.join(parts)}"
+    return Reply(answer.success, as_ascii(info), result if answer.success else [])
+
+
+def as_ascii(text: str) -> str:
+    """Anything else crashes Ganeti's client."""
+    return text.encode("ascii", "backslashreplace").decode()
+
+
+def _wording_and_result(answer: Answer) -> tuple[str, object]:
+    cluster, request = answer.after.cluster, answer.request
+    match outcome := answer.outcome:
+        case Denied():
+            return why_denied(cluster, outcome), []
+        case Survey() if isinstance(request, AllocateSecondary):
+            return f"{why_refused(cluster, outcome)}; {describe_solution(outcome.no_fits[0])}", []
+        case Survey():
+            return _refusal(cluster, outcome), []
+        case Allocation() if isinstance(request, AllocateSecondary):
+            return describe_solution(outcome.placement), outcome.placement.nodes[1]
+        case Allocation():
+            selected = "" if outcome.survey.named_group else f"Selected group: {outcome.placement.group.name}, "
+            return selected + describe_survey(outcome.survey), list(outcome.placement.nodes)
+        case Batch():
+            return _batch_text(answer, outcome), _batch_result(answer, outcome)
+        case Moves() if isinstance(request, Relocate):
+            if outcome.stuck:
+                return f"{request.instance} cannot move: {_stuck_reason(cluster, outcome.stuck[0])}", []
+            return "success", [outcome.moved[0].steps[0].node]
+        case Moves():
+            counts = f"{len(outcome.stuck)} instances failed to move and {len(outcome.moved)} were moved successfully"
+            return counts, _moves_result(cluster, outcome)
+
+
+def _refusal(cluster: Cluster, survey: Survey, verdict: str = "") -> str:
+    return "; ".join(filter(None, [why_refused(cluster, survey), verdict, describe_survey(survey)]))
+
+
+def _batch_text(answer: Answer, batch: Batch) -> str:
+    counts = f"{len(batch.refused)} instances failed to allocate and {len(batch.placed)} were allocated successfully"
+    if not batch.refused:
+        return counts
+    first, cluster, verdict = batch.refused[0], answer.after.cluster, VERDICTS[batch.verdict]
+    names = listing((survey.instance.name for survey in batch.refused), MOST_LEFT_OUT)
+    total = len(batch.refused) + len(batch.placed)
+    left_out = f"{names} ({len(batch.refused)} of {total}) did not fit. For {first.instance.name}, "
+    if answer.success:
+        return "; ".join(filter(None, [counts, f"Warning: {left_out}{why_refused(cluster, first)}", verdict]))
+    return left_out + _refusal(cluster, first, verdict)
+
+
+def _batch_result(answer: Answer, batch: Batch) -> object:
+    """In the order of the request, whichever order placed them."""
+    asked = answer.request.allocations if isinstance(answer.request, MultiAllocate) else ()
+    names = [allocation.instance.name for allocation in asked]
+    nodes = {each.survey.instance.name: list(each.placement.nodes) for each in batch.placed}
+    return [[[name, nodes[name]] for name in names if name in nodes], [name for name in names if name not in nodes]]
+
+
+def _stuck_reason(cluster: Cluster, stuck: Stuck) -> str:
+    return as_ascii(f"{why_stuck(cluster, stuck)}; {describe_stuck(stuck)}")
+
+
+def _moves_result(cluster: Cluster, moves: Moves) -> object:
+    return [
+        [[move.instance.name, move.group, list(move.nodes)] for move in moves.moved],
+        [[stuck.instance.name, _stuck_reason(cluster, stuck)] for stuck in moves.stuck],
+        [[_opcode(move.instance, step) for step in move.steps] for move in moves.moved],
+    ]
+
+
+def _opcode(instance: Instance, step: Step) -> Opcode:
+    """As Ganeti's hail has it. The master knows whether the instance runs, and fails it over if it does not."""
+    if step.action == "replace-secondary":
+        return opcode("replace-disks", instance.name, step.node)
+    if instance.forthcoming:
+        return opcode("failover", instance.name, step.node)
+    return opcode("migrate", instance.name, step.node) | {"allow_failover": True, "ignore_hvversions": True}

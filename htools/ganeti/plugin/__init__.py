@@ -1,0 +1,1 @@
+"""Installing `hail` as a master's allocator, and checking that installation."""

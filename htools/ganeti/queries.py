@@ -1,0 +1,282 @@
+"""The master's queries that describe a cluster, and their answers. LUXI wraps each in an envelope; RAPI does not."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct, field
+from returns.result import Failure, Result, Success
+
+from htools.ganeti.iallocator import wire
+from htools.ganeti.iallocator.message import STATUSES, policy_from
+from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node
+from htools.model.instance import LOCAL_STORAGE, Disk, Instance, Mirror, Status, Template
+from htools.model.limits import checked_cluster
+from htools.model.values import BadInput, NodeDown, replace
+from htools.shell.text import UnreadableError
+
+Record = TypeVar("Record")
+
+END_OF_MESSAGE = b"\x03"
+# Each cell of an answer has a status. Any other than this one means that there is no value.
+HAS_VALUE = 0
+
+
+class ClusterInfo(Struct):
+    tags: tuple[str, ...]
+    ipolicy: wire.WirePolicy
+    master: str
+    default_hypervisor: str
+    enabled_disk_templates: tuple[str, ...] = ()
+    volume_group_name: str | None = None
+
+
+class GroupRecord(Struct):
+    name: wire.Name
+    uuid: str
+    alloc_policy: AllocPolicy
+    ipolicy: wire.WirePolicy
+    tags: tuple[str, ...]
+
+
+class NetworkRecord(Struct):
+    name: str
+    uuid: str
+    # For each group that it is connected to: the group's name, then the settings of the NICs there.
+    connections: tuple[tuple[str, ...], ...] = field(name="group_list")
+
+
+class NodeRecord(Struct, kw_only=True):
+    """A node that is down has no live figures, and one with only shared storage has none for disks."""
+
+    name: wire.Name
+    group: str = field(name="group.uuid")
+    offline: bool
+    drained: bool
+    vm_capable: bool
+    tags: tuple[str, ...]
+    spindle_count: wire.Size = field(name="ndp/spindle_count")
+    exclusive_storage: bool = field(name="ndp/exclusive_storage")
+    cpu_speed: wire.Speed = field(name="ndp/cpu_speed", default=1.0)
+    total_memory: wire.Size | None = field(name="mtotal", default=None)
+    host_memory: wire.Size = field(name="mnode", default=0)
+    free_memory: wire.Balance = field(name="mfree", default=0)
+    total_disk: wire.Size = field(name="dtotal", default=0)
+    free_disk: wire.Balance = field(name="dfree", default=0)
+    total_cpus: wire.Size = field(name="ctotal", default=0)
+    host_cpus: wire.Size = field(name="cnos", default=0)
+    total_spindles: wire.Size = field(name="sptotal", default=0)
+    free_spindles: wire.Balance = field(name="spfree", default=0)
+
+
+class InstanceRecord(Struct, kw_only=True):
+    """A forthcoming instance may have no name yet, and no node."""
+
+    name: str = ""
+    uuid: str
+    memory: wire.Size = field(name="be/maxmem")
+    vcpus: wire.Size = field(name="be/vcpus")
+    spindle_use: wire.Size = field(name="be/spindle_use")
+    auto_balance: bool = field(name="be/auto_balance")
+    always_failover: bool = field(name="be/always_failover", default=False)
+    disk_usage: wire.Size
+    disk_template: Template
+    disk_sizes: tuple[wire.Size, ...] = field(name="disk.sizes")
+    disk_spindles: tuple[wire.Size | None, ...] = field(name="disk.spindles")
+    status: Status
+    admin_state: str = "up"
+    disks_active: bool | None = None
+    networks: tuple[str | None, ...] = field(name="nic.networks")
+    primary: str = field(name="pnode", default="")
+    secondaries: tuple[str, ...] = field(name="snodes", default=())
+    tags: tuple[str, ...]
+    forthcoming: bool = False
+
+
+class LuxiReply(Struct):
+    success: bool
+    result: Raw
+
+
+class Table(Struct):
+    data: list[list[tuple[int, Any]]]
+
+
+def _field_names(kind: type) -> list[str]:
+    return [each.encode_name for each in msgspec.structs.fields(kind)]
+
+
+def question(method: str, *args: object) -> bytes:
+    return msgspec.json.encode({"method": method, "args": args}) + END_OF_MESSAGE
+
+
+QUERIED_FIELDS = {
+    "group": _field_names(GroupRecord),
+    "network": _field_names(NetworkRecord),
+    "node": _field_names(NodeRecord),
+    "instance": _field_names(InstanceRecord),
+}
+QUESTIONS = (
+    question("QueryClusterInfo"),
+    *(question("Query", what, fields, None) for what, fields in QUERIED_FIELDS.items()),
+)
+
+
+def result_of(kind: type[Record], reply: bytes) -> Result[Record, BadInput]:
+    """What a LUXI reply holds."""
+    try:
+        return Success(_decoded(kind, _opened(reply)))
+    except UnreadableError as error:
+        return Failure(BadInput(str(error)))
+
+
+def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
+    """`replies` answers `QUESTIONS`, one for one."""
+    try:
+        return read_results([_opened(reply) for reply in replies], static_kvm_memory_mib)
+    except UnreadableError as error:
+        return Failure(BadInput(str(error)))
+
+
+def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
+    """The cluster's settings, then a table for each of `QUERIED_FIELDS`."""
+    cluster_reply, group_reply, network_reply, node_reply, instance_reply = results
+    try:
+        info = _decoded(ClusterInfo, cluster_reply)
+        networks = _records("network", NetworkRecord, network_reply)
+        groups = [
+            _group(each, order, networks) for order, each in enumerate(_records("group", GroupRecord, group_reply))
+        ]
+        names = {group.uuid: group.name for group in groups}
+        host_memory_mib = static_kvm_memory_mib if info.default_hypervisor == "kvm" else 0
+        hosts = _records("node", NodeRecord, node_reply)
+        if silent := [
+            host.name for host in hosts if host.total_memory is None and host.vm_capable and not host.offline
+        ]:
+            remedy = f"if it is down, say so with `gnt-node modify --offline=yes {silent[0]}`"
+            others = f" (nor do {len(silent) - 1} more)" * (len(silent) > 1)
+            return Failure(NodeDown(f"node '{silent[0]}' does not answer the master{others}; {remedy}"))
+        nodes = [_node(host, order, names, info.master, host_memory_mib) for order, host in enumerate(hosts)]
+        placed = (each for each in _records("instance", InstanceRecord, instance_reply) if each.primary)
+        # A query lists them by name, but an allocator's request by UUID, and the greedy N+1 check goes by the order.
+        instances = [_instance(each, order) for order, each in enumerate(sorted(placed, key=lambda each: each.uuid))]
+    except UnreadableError as error:
+        return Failure(BadInput(str(error)))
+    if unread := _unread_volume_group(info):
+        nodes = _less_their_volumes(nodes, instances)
+    named = tuple(Network(each.name, each.uuid) for each in networks)
+    cluster = checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
+    return cluster.map(lambda checked: replace(checked, networks=named, unread_volume_group=unread))
+
+
+def _less_their_volumes(nodes: Sequence[Node], instances: Sequence[Instance]) -> list[Node]:
+    """A file system's free space does not fall as volumes are made, so at least those are taken off its size."""
+    used_mib = Counter[str]()
+    for instance in instances:
+        if instance.template in LOCAL_STORAGE and not instance.forthcoming:
+            used_mib.update(dict.fromkeys(instance.nodes, instance.disk_mib))
+    return [
+        replace(node, free_disk_mib=max(0, min(node.free_disk_mib, node.total_disk_mib - used_mib[node.name])))
+        for node in nodes
+    ]
+
+
+def _unread_volume_group(info: ClusterInfo) -> str | None:
+    """A query gives the disk figures of the first enabled template that has any."""
+    local = [template for template in info.enabled_disk_templates if template in LOCAL_STORAGE or template == "file"]
+    return info.volume_group_name if len(local) > 1 and local[0] == "file" else None
+
+
+def _opened(data: bytes) -> bytes:
+    reply = _decoded(LuxiReply, data)
+    if not reply.success:
+        raise UnreadableError(f"the master refused the query: {_decoded(object, bytes(reply.result))!s:.300}")
+    return bytes(reply.result)
+
+
+def _decoded(kind: type[Record], data: bytes) -> Record:
+    try:
+        return msgspec.json.decode(data, type=kind, strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableError(f"the answer is not that of a Ganeti master: {error}") from None
+
+
+def _records(what: str, kind: type[Record], data: bytes) -> list[Record]:
+    names = _field_names(kind)
+    return [_record(what, kind, dict(zip(names, row, strict=False))) for row in _decoded(Table, data).data]
+
+
+def _record(what: str, kind: type[Record], cells: Mapping[str, tuple[int, Any]]) -> Record:
+    values = {name: value for name, (status, value) in cells.items() if status == HAS_VALUE and value is not None}
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UnreadableError(f"{what} '{values.get('name', '?')}': {error}") from None
+
+
+def _group(record: GroupRecord, order: int, networks: Sequence[NetworkRecord]) -> Group:
+    connected = tuple(each.uuid for each in networks if any(link[:1] == (record.name,) for link in each.connections))
+    policy = policy_from(record.ipolicy)
+    return Group(record.name, record.uuid, record.alloc_policy, policy, connected, record.tags, order)
+
+
+def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master: str, host_memory_mib: int) -> Node:
+    return Node(
+        name=record.name,
+        group=group_names.get(record.group, record.group),
+        total_memory_mib=record.total_memory or 0,
+        free_memory_mib=record.free_memory,
+        total_disk_mib=record.total_disk,
+        free_disk_mib=record.free_disk,
+        total_cpus=record.total_cpus,
+        host_memory_mib=host_memory_mib or record.host_memory,
+        host_cpus=record.host_cpus,
+        total_spindles=record.total_spindles if record.exclusive_storage else record.spindle_count,
+        free_spindles=record.free_spindles,
+        exclusive_storage=record.exclusive_storage,
+        offline=record.offline,
+        drained=record.drained,
+        vm_capable=record.vm_capable,
+        tags=record.tags,
+        cpu_speed=record.cpu_speed,
+        master=record.name == master,
+        order=order,
+    )
+
+
+def _status(record: InstanceRecord) -> Status:
+    """Of an instance on a dead node, `status` tells only that the node is dead, and not whether it was shut down."""
+    if record.status == "ERROR_nodeoffline":
+        return STATUSES.get(record.admin_state, record.status)
+    return record.status
+
+
+def _mirror(record: InstanceRecord) -> Mirror | None:
+    if record.disk_template != "drbd" or not record.secondaries or record.forthcoming or record.disks_active is None:
+        return None
+    if record.disks_active:
+        return Mirror(seen=False)
+    # With its primary gone there is no way to find out, and no other copy to move from.
+    return None if record.status == "ERROR_nodeoffline" else Mirror(secondary="inactive")
+
+
+def _instance(record: InstanceRecord, order: int) -> Instance:
+    return Instance(
+        name=record.name or record.uuid,
+        memory_mib=record.memory,
+        vcpus=record.vcpus,
+        disk_mib=record.disk_usage,
+        disks=tuple(map(Disk, record.disk_sizes, record.disk_spindles)),
+        template=record.disk_template,
+        nodes=(record.primary, *record.secondaries[:1]),
+        tags=record.tags,
+        networks=tuple(filter(None, record.networks)),
+        spindle_use=record.spindle_use,
+        status=_status(record),
+        forthcoming=record.forthcoming,
+        order=order,
+        auto_balance=record.auto_balance,
+        always_failover=record.always_failover,
+        mirror=_mirror(record),
+    )

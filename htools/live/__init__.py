@@ -1,1 +1,0 @@
-"""Asking a running cluster: the master over LUXI or RAPI, and the monitoring daemons."""

@@ -1,1 +1,0 @@
-"""Capacity planning: what-ifs on a cluster, and what the allocator would then place."""

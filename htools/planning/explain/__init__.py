@@ -1,1 +1,0 @@
-"""Why an answer is what it is: the steps of the allocator retraced, and what would turn a refusal round."""

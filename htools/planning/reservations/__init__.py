@@ -1,1 +1,0 @@
-"""Reservations on a Ganeti cluster: what they close, what breaks them, when there is room, and how to clear them."""

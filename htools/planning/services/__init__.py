@@ -1,1 +1,0 @@
-"""Replicated VMs on a Ganeti cluster, planned by the clone engine and placed by the allocator."""

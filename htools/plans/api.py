@@ -1,0 +1,240 @@
+"""The public functions that plan moves, and the plan that they give."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from toolz import unique
+
+from htools.allocator.report.phrases import printable
+from htools.capacity.api.library import ready_for
+from htools.capacity.api.results import InputError, notebook_view, or_raise
+from htools.capacity.demand import Size
+from htools.capacity.sizes import Figure
+from htools.kernel.state import move_instance, state_of
+from htools.model.cluster import Cluster
+from htools.model.mirror import once_synced
+from htools.model.requests import MultiAllocate
+from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
+from htools.plans.goals import balance_plan, repair_plan, room_plan
+from htools.plans.plan import MovePlan
+from htools.plans.report.goals import balance_report, repair_report, room_report
+from htools.plans.report.page import plan_page
+from htools.plans.report.roll import RollViews, Wave, roll_page, roll_text, roll_views
+from htools.plans.report.roll_script import roll_script
+from htools.plans.report.summary import PlanReport, extent_of
+from htools.plans.report.text import plan_script, plan_text
+from htools.plans.roll.plan import plan_roll
+from htools.reservations.api import inspections_for
+from htools.shell.tables import Row
+
+
+class Plan(Struct, frozen=True):
+    """`commands` lead to `cluster`. Unless it is a `success`, `undone` says what is left, why, and what to do."""
+
+    success: bool
+    cluster: Cluster
+    commands: tuple[str, ...]
+    traffic_mib: int
+    score_before: float
+    score_after: float
+    violations_before: tuple[str, ...]
+    violations_after: tuple[str, ...]
+    undone: tuple[str, ...]
+    warnings: tuple[str, ...]
+    # Only from `make_room`: the nodes that the allocator then gives each new instance, or its reason to refuse.
+    placements: dict[str, tuple[str, ...]]
+    refusal: str | None
+    _report: PlanReport
+
+    def rows(self) -> list[Row]:
+        """One a move, in order."""
+        return [
+            {"instance": move.instance, "group": move.group}
+            | _roles("old_", move.old_nodes)
+            | _roles("", move.new_nodes)
+            | {"traffic_mib": move.traffic_mib, "score": move.score, "gain": move.gain, "reason": move.reason}
+            for move in self._report.moves
+        ]
+
+    def node_rows(self) -> list[Row]:
+        """One for each node of the groups that the plan covers, with its figures before and after."""
+        report, changing = self._report, ("primaries", "free_memory_mib", "reserve_mib", "free_disk_mib")
+        return [
+            {"node": name, **asdict(label)}
+            | {key: getattr(report.before.nodes[name], key) for key in ("memory_mib", "disk_mib")}
+            | {
+                f"{key}_{when}": getattr(snapshot.nodes[name], key)
+                for key in changing
+                for when, snapshot in (("before", report.before), ("after", report.after))
+            }
+            for name, label in report.nodes.items()
+        ]
+
+    def script(self) -> str:
+        """What `--script` prints."""
+        return plan_script(self._report) + "\n"
+
+    def html(self) -> str:
+        """The page that `--html` writes."""
+        return plan_page(self._report)
+
+    def __str__(self) -> str:
+        return plan_text(self._report)
+
+    def __repr__(self) -> str:
+        violations = f"violations {len(self.violations_before)} to {len(self.violations_after)}"
+        figures = f"score {self.score_before:.3f} to {self.score_after:.3f}, {violations}"
+        return f"<Plan: {extent_of(self._report.moves)}; {figures}{'' if self.success else '; goal not reached'}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self, self.rows(), *filter(None, [self.refusal]), *self.undone, *self.warnings)
+
+
+# The class has another name because `htools.clones.Plan` has this one.
+
+
+def balance(
+    cluster: Cluster,
+    *,
+    groups: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    max_moves: int | None = None,
+    max_traffic: Figure | None = None,
+    check_n1: bool = True,
+) -> Plan:
+    """The moves that lower Ganeti's score the most for their traffic. The instances in `exclude` stay."""
+    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
+    plan = balance_plan(allocator := ready_for("cluster", check_n1)(cluster), bounds)
+    return plan_of(cluster, plan, balance_report(allocator, plan, bounds, inspections_for(cluster)))
+
+
+def repair(
+    cluster: Cluster,
+    *,
+    groups: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    max_moves: int | None = None,
+    max_traffic: Figure | None = None,
+    check_n1: bool = True,
+    accept_stale: Iterable[str] = (),
+) -> Plan:
+    """The moves that mend what `htools check` reports and clear offline nodes, by moving few instances.
+
+    The instances in `accept_stale` leave a dead primary even for a copy that may be stale.
+    """
+    cluster = or_raise(with_stale_accepted(cluster, accept_stale))
+    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
+    allocator, inspections = ready_for("cluster", check_n1)(cluster), inspections_for(cluster)
+    plan = repair_plan(allocator, bounds, inspections)
+    return plan_of(cluster, plan, repair_report(allocator, plan, bounds, inspections))
+
+
+def make_room(
+    cluster: Cluster,
+    *sizes: Size,
+    groups: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    max_moves: int | None = None,
+    max_traffic: Figure | None = None,
+    check_n1: bool = True,
+) -> Plan:
+    """The fewest moves after which `hail` accepts one instance of each size. The plan does not add them."""
+    if not sizes or not all(isinstance(size, Size) for size in sizes):
+        raise InputError("make_room takes one or more of what htools.size(...) returns, each as an argument")
+    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
+    requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
+    plan = room_plan(allocator := ready_for("cluster", check_n1, MultiAllocate(requests))(cluster), bounds, requests)
+    return plan_of(cluster, plan, room_report(allocator, plan, bounds, requests, inspections_for(cluster)))
+
+
+def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
+    return Plan(
+        success=report.success,
+        cluster=with_moves(cluster, plan),
+        commands=report.commands,
+        traffic_mib=report.traffic_mib,
+        score_before=report.before.score,
+        score_after=report.after.score,
+        violations_before=tuple(each.text for each in report.before.violations),
+        violations_after=tuple(each.text for each in report.after.violations),
+        undone=tuple(each.text for each in report.undone),
+        warnings=report.warnings,
+        placements=dict(report.placements),
+        refusal=report.refusal,
+        _report=report,
+    )
+
+
+def with_moves(cluster: Cluster, plan: MovePlan) -> Cluster:
+    """Made on the caller's cluster. The plan's own has what the hooks prepared, which a later call must do afresh."""
+    state = state_of(cluster)
+    for name in unique(each.move.instance.name for each in plan.moves):
+        moved = plan.after.cluster.instances[name]
+        state = move_instance(state, moved, moved.nodes)
+    return state.cluster
+
+
+def _roles(prefix: str, nodes: tuple[str, ...]) -> Row:
+    return {f"{prefix}primary": nodes[0], f"{prefix}secondary": nodes[1] if len(nodes) > 1 else None}
+
+
+class Roll(Struct, frozen=True):
+    """The `waves` lead to `cluster`. Unless it is a `success`, nodes are `left_out` for what is `stuck` there."""
+
+    success: bool
+    cluster: Cluster
+    waves: tuple[Wave, ...]
+    stuck: dict[str, str]
+    left_out: tuple[str, ...]
+    traffic_mib: int
+    warnings: tuple[str, ...]
+    _views: RollViews
+
+    def rows(self) -> list[Row]:
+        """One for each node that is in a wave, in order."""
+        return [
+            {"wave": number, "node": name, "group": self.cluster.nodes[name].group}
+            for number, wave in enumerate(self.waves, 1)
+            for name in wave.nodes
+        ]
+
+    def script(self) -> str:
+        """What `--script` prints."""
+        return roll_script(self._views.report) + "\n"
+
+    def html(self) -> str:
+        """The page that `--html` writes."""
+        return roll_page(self._views)
+
+    def __str__(self) -> str:
+        return roll_text(self._views)
+
+    def __repr__(self) -> str:
+        return printable(f"<Roll: {self._views.report.headline}>")
+
+    def _repr_html_(self) -> str:
+        stuck = (f"{name} cannot move: {why}" for name, why in self.stuck.items())
+        return notebook_view(self, self.rows(), *stuck, *self.warnings)
+
+
+def roll(
+    cluster: Cluster,
+    *,
+    groups: Iterable[str] = (),
+    nodes: Iterable[str] | None = None,
+    node_tags: Iterable[str] | None = None,
+    max_wave: int | None = None,
+    exclude: Iterable[str] = (),
+    stop_unmovable: bool = False,
+) -> Roll:
+    """Waves of nodes that can be down together, each with the commands before and after it."""
+    bounds = or_raise(bounds_from(cluster, groups, exclude, None, None))
+    rolling = or_raise(rolling_from(cluster, bounds, nodes, node_tags, max_wave, stop_unmovable))
+    allocator = ready_for("cluster", True)(once_synced(cluster))
+    planned = plan_roll(allocator.state, allocator.options, bounds, rolling)
+    views = roll_views(allocator, planned, bounds)
+    report, after = views.report, with_moves(cluster, planned.plan)
+    return Roll(
+        report.success, after, report.waves, report.stuck, report.left_out, report.traffic_mib, report.warnings, views
+    )

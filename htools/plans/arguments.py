@@ -1,0 +1,156 @@
+"""Which nodes a roll is to cover, as a user gives them in Python or on the command line."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from returns.result import Result, Success
+
+from htools.capacity.changes import group_fault
+from htools.capacity.demand import Size, request_for
+from htools.capacity.sizes import Figure, connected, names_from, optional
+from htools.model.cluster import Cluster, in_order
+from htools.model.faults import collected, unless
+from htools.model.mirror import STALE, with_mirrors
+from htools.model.names import full_name, unused_names
+from htools.model.requests import Allocate
+from htools.model.status import is_cut_off
+from htools.model.values import BadInput, replace
+from htools.plans.plan import Bounds
+from htools.plans.roll.plan import Rolling
+from htools.shell.units import read_count, read_size
+
+
+def rolling_from(
+    cluster: Cluster,
+    bounds: Bounds,
+    nodes: Iterable[str] | None,
+    tags: Iterable[str] | None,
+    max_wave: Figure | None,
+    stop_unmovable: bool,
+) -> Result[Rolling, BadInput]:
+    """The nodes that are up, in one of the groups, among `nodes`, and with one of `tags`, as far as those are given."""
+    return Result.do(
+        rolling
+        for words in _choice("nodes", nodes)
+        for named in collected(full_name("node", word, cluster.nodes) for word in words)
+        for wanted in _choice("node tags", tags)
+        for most in optional(read_count, "the most nodes in a wave", max_wave)
+        for rolling in _checked(
+            cluster, named, wanted, Rolling(_chosen(cluster, bounds, named, wanted), most, stop_unmovable)
+        )
+    )
+
+
+def _choice(what: str, names: Iterable[str] | None) -> Result[tuple[str, ...], BadInput]:
+    """A list that came out empty, as from an unset shell variable, must not have the whole cluster rebooted."""
+    if names is None:
+        return Success(())
+    fault = f"the list of {what} is empty; leave it out to take every node"
+    return names_from(names).bind(lambda words: unless([] if words else [fault], words))
+
+
+def _chosen(cluster: Cluster, bounds: Bounds, named: Sequence[str], tags: Sequence[str]) -> tuple[str, ...]:
+    return tuple(
+        node.name
+        for node in in_order(cluster.nodes)
+        if not node.offline
+        and (bounds.groups is None or node.group in bounds.groups)
+        and (not named or node.name in named)
+        and (not tags or not set(tags).isdisjoint(node.tags))
+    )
+
+
+def _checked(
+    cluster: Cluster, named: Sequence[str], tags: Sequence[str], rolling: Rolling
+) -> Result[Rolling, BadInput]:
+    return unless(_faults(cluster, named, tags, rolling), rolling)
+
+
+def _faults(cluster: Cluster, named: Sequence[str], tags: Sequence[str], rolling: Rolling) -> Iterator[str]:
+    if rolling.most_nodes == 0:
+        yield "the most nodes in a wave must be at least 1"
+    in_use = {tag for node in cluster.nodes.itervalues() for tag in node.tags}
+    yield from (f"no node has the tag {tag}" for tag in tags if tag not in in_use)
+    for name in (name for name in named if name not in rolling.nodes):
+        yield f"{name} is offline" if cluster.nodes[name].offline else f"{name} is outside the groups or tags given"
+    if not rolling.nodes:
+        yield "no node that is up is among those chosen"
+
+
+def bounds_from(
+    cluster: Cluster,
+    groups: Iterable[str],
+    excluded: Iterable[str],
+    max_moves: Figure | None,
+    max_traffic: Figure | None,
+) -> Result[Bounds, BadInput]:
+    """No `groups` means all. A group may be given by its UUID, and an instance without its domain."""
+    return Result.do(
+        Bounds(groups=known or None, fixed=frozenset(fixed), max_moves=moves, max_traffic_mib=traffic_mib)
+        for words in names_from(groups)
+        for known in collected(_group_called(cluster, word) for word in words)
+        for names in names_from(excluded)
+        for fixed in collected(full_name("instance", name, cluster.instances) for name in names)
+        for moves in optional(read_count, "the most moves", max_moves)
+        for traffic_mib in optional(read_size, "the most traffic", max_traffic)
+    )
+
+
+def with_stale_accepted(cluster: Cluster, names: Iterable[str]) -> Result[Cluster, BadInput]:
+    """Consent counts only where the primary is dead and the secondary may be stale."""
+
+    def accepted(known: Iterable[str]) -> Cluster:
+        cut_off = (cluster.instances[name] for name in known if is_cut_off(cluster, cluster.instances[name]))
+        stale = {
+            instance.name: replace(instance.mirror, accepted=True)
+            for instance in cut_off
+            if instance.mirror and instance.mirror.secondary in STALE
+        }
+        return with_mirrors(cluster, stale)
+
+    return Result.do(
+        accepted(known)
+        for words in names_from(names)
+        for known in collected(full_name("instance", word, cluster.instances) for word in words)
+    )
+
+
+def requests_for(cluster: Cluster, sizes: Sequence[Size]) -> Result[tuple[Allocate, ...], BadInput]:
+    """One instance of each size."""
+    return Result.do(
+        tuple(map(request_for, ready, _names_for(cluster, sizes)))
+        for known in unless((group_fault(cluster, size.group) for size in sizes if size.group is not None), sizes)
+        for ready in collected(connected(cluster, size) for size in known)
+    )
+
+
+def confined(cluster: Cluster, bounds: Bounds, requests: Sequence[Allocate]) -> Result[tuple[Allocate, ...], BadInput]:
+    """Whoever names groups wants the room there, even if another group has some."""
+    groups = bounds.groups or ()
+    inside = [node.name for node in in_order(cluster.nodes) if node.group in groups]
+
+    def confine(request: Allocate) -> Allocate:
+        if not groups or request.group is not None:
+            return request
+        if len(set(groups)) == 1:
+            return replace(request, group=groups[0])
+        allowed = inside if request.only_nodes is None else [name for name in request.only_nodes if name in inside]
+        return replace(request, only_nodes=tuple(allowed))
+
+    outside = (each for each in requests if groups and each.group not in (None, *groups))
+    faults = (f"{each.instance.name} asks for group {each.group}, which the plan does not cover" for each in outside)
+    return unless(faults, tuple(map(confine, requests)))
+
+
+def _names_for(cluster: Cluster, sizes: Sequence[Size]) -> Iterator[str]:
+    """A size's own name will do if it is one word, and free."""
+    taken = set(cluster.instances)
+    for size in sizes:
+        is_fit = " " not in size.name and size.name not in taken
+        taken.add(name := size.name if is_fit else next(unused_names(taken, "new")))
+        yield name
+
+
+def _group_called(cluster: Cluster, word: str) -> Result[str, BadInput]:
+    by_uuid = {group.uuid: group.name for group in in_order(cluster.groups)}
+    name = word if word in cluster.groups else by_uuid.get(word, word)
+    return unless([group_fault(cluster, name)], name)

@@ -1,0 +1,193 @@
+"""`--apply` and `hbal -X`: the flags, the question, the signals and the exit status."""
+
+import argparse
+import os
+import signal
+import sys
+import syslog
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+from msgspec.structs import asdict
+from returns.result import Failure, Result, Success
+
+from htools.allocator.answer import Allocator
+from htools.allocator.report.phrases import counted, printable
+from htools.check.cli import inspector_from
+from htools.check.findings import Inspection
+from htools.ganeti.job_queue import lock_master
+from htools.ganeti.jobs import Motive
+from htools.model.requests import Request
+from htools.model.values import BadInput, replace
+from htools.plans.cli.output import show, write_page
+from htools.plans.executor import Executor, rebooted, unsent, wait_for_others
+from htools.plans.plan import Bounds, MovePlan
+from htools.plans.report.execution import Account, account_lines, reboots_text, unkept_promises
+from htools.plans.report.summary import PlanReport
+from htools.plans.report.text import plan_text
+from htools.shell.command import fail, misused, or_fail, print_json, print_warning
+from htools.shell.loader import cluster_for_moves
+
+Value = TypeVar("Value")
+# The live cluster, prepared as it was for the plan.
+Reading: TypeAlias = tuple[Allocator, Sequence[Inspection]]
+Planner: TypeAlias = Callable[[Allocator, Sequence[Inspection], Bounds], tuple[MovePlan, PlanReport]]
+
+INTERRUPTED = 130
+
+
+def add_apply_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("--apply", action="store_true", help="show the plan, ask, and carry it out; needs -L")
+    flag("--yes", action="store_true", help="with --apply, do not ask")
+
+
+@contextmanager
+def sole_mover(args: argparse.Namespace) -> Iterator[None]:
+    """Read, plan and apply within this, so that no plan is made on top of another's jobs."""
+    if not args.apply:
+        yield
+        return
+    if args.luxi is None:
+        misused("a plan can be carried out only with -L, on the master; neither a file nor RAPI takes jobs")
+    if getattr(args, "script", False):
+        misused("give either --script or --apply, not both: whoever ran the script would make each move again")
+    if not (args.yes or os.isatty(0)):
+        fail("there is no terminal to ask on; give --yes to carry out the plan without the question")
+    lock = or_fail(lock_master(args.luxi))
+    try:
+        or_fail(wait_for_others(args.luxi, (), partial(_say, args)))
+        yield
+    finally:
+        os.close(lock)
+
+
+def plan_and_apply(
+    args: argparse.Namespace,
+    reading: Reading,
+    bounds: Bounds,
+    planner: Planner,
+    command: str,
+    request: Request | None = None,
+    keep_going: bool = False,
+) -> int:
+    """Plan, `show`, and then do what `add_apply_flags` asked for. JSON comes last, since it holds the account."""
+    plan, report = planner(*reading, bounds)
+    if not args.apply:
+        return show(args, report)
+    if not args.json:
+        show(args, report)
+    else:
+        write_page(args, report)
+        print(plan_text(report), file=sys.stderr)
+
+    def read(now: argparse.Namespace) -> Reading:
+        return inspector_from(now, cluster_for_moves(now), request)
+
+    def problems(now: Reading) -> list[str]:
+        """The goal holds if a plan with no moves reaches it."""
+        left = planner(*now, replace(bounds, max_moves=0))[1]
+        if left.success:
+            return []
+        named = [undone.problem for undone in left.undone if undone.problem]
+        return named or [f"the allocator says: {left.refusal}" if left.refusal else left.headline]
+
+    account = apply_plan(args, plan, read, Motive("htools", command), problems if plan.success else None, keep_going)
+    if args.json:
+        print_json(asdict(report) | {"success": report.success and account.ending == "complete", "applied": account})
+    return exit_status(account) or int(not report.success)
+
+
+def apply_plan(
+    args: argparse.Namespace,
+    plan: MovePlan,
+    read: Callable[[argparse.Namespace], Reading],
+    motive: Motive,
+    problems: Callable[[Reading], Iterable[str]] | None = None,
+    keep_going: bool = False,
+) -> Account:
+    """The plan has been shown. `problems` says what is amiss with its goal, beyond where its instances are."""
+    if not plan.moves:
+        return Account("complete", None, ())
+    # A plan that could not be shown, as on a full disk, is not carried out.
+    sys.stdout.flush()
+
+    def read_by_the_clock(due: Sequence[str]) -> Result[Allocator, BadInput]:
+        return _without_exit(lambda: read(argparse.Namespace(**vars(args) | {"now": None, "due": due}))[0])
+
+    def unmet() -> list[str]:
+        now = read(args)
+        return [*unkept_promises(plan, now[0].state.cluster), *(problems(now) if problems else ())]
+
+    def told(account: Account) -> Account:
+        for line in account_lines(account, plan.success):
+            _say(args, line, is_error=account.ending != "complete")
+        return account
+
+    reboots = or_fail(rebooted(args.luxi, plan.before.cluster, [each.move for each in plan.moves]))
+    if objection := _lack_of_consent(args, plan, reboots):
+        return told(Account("declined", objection, unsent(plan)))
+    readers = read_by_the_clock, partial(_without_exit, unmet)
+    executor = Executor(args.luxi, plan, *readers, motive, partial(_say, args), reboots, keep_going)
+    with _signals_to(executor):
+        return told(executor.run())
+
+
+def exit_status(account: Account) -> int:
+    return {"complete": 0, "interrupted": INTERRUPTED, "abandoned": INTERRUPTED}.get(account.ending, 1)
+
+
+def _lack_of_consent(args: argparse.Namespace, plan: MovePlan, reboots: list[str]) -> str | None:
+    if args.yes:
+        ways_out = "agree to that on a terminal, with --apply and no --yes, or use --exclude-instances"
+        return f"{reboots_text(reboots)}; {ways_out}" if reboots else None
+    if reboots:
+        print_warning(reboots_text(reboots))
+    print(f"Carry out {counted(len(plan.moves), 'move')}? [y/N] ", end="", file=sys.stderr, flush=True)
+    return None if sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes") else "the plan was not agreed to"
+
+
+def _without_exit(read: Callable[[], Value]) -> Result[Value, BadInput]:
+    """Where `read` gives up, or cannot write a warning, an account is still owed."""
+    try:
+        return Success(read())
+    except SystemExit as gave_up:
+        return Failure(BadInput(str(gave_up.code).removeprefix("Error: ")))
+    except OSError as error:
+        return Failure(BadInput(str(error)))
+
+
+def _say(args: argparse.Namespace, line: str, is_error: bool = False) -> None:
+    """To the first place that takes it. A disk may fill, or a pipe or terminal go, while jobs must still be watched."""
+    for stream in (sys.stderr,) if is_error or getattr(args, "json", False) else (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            print(printable(line), file=stream, flush=True)
+            return
+    syslog.openlog("htools")
+    syslog.syslog(syslog.LOG_WARNING, printable(line))
+
+
+@contextmanager
+def _signals_to(executor: Executor) -> Iterator[None]:
+    def on_signal(number: int, _frame: object) -> None:
+        if number != signal.SIGINT:
+            # Both the kernel and the shell send SIGHUP, and the second must not cut the account short.
+            signal.signal(number, signal.SIG_IGN)
+        if executor.interrupted or number != signal.SIGINT:
+            raise KeyboardInterrupt
+        executor.interrupted = True
+        # `print` may be what was interrupted, and cannot be entered twice.
+        with suppress(OSError):
+            os.write(2, b"\nNothing more will be sent. Waiting for the jobs that run; Ctrl-C again leaves them.\n")
+
+    # Under nohup, a hangup stops nothing.
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) == on_signal:
+                signal.signal(number, handler)

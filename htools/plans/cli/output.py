@@ -1,0 +1,47 @@
+"""Showing a search while it runs, and its plan when it ends."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from htools.allocator.report.phrases import counted
+from htools.plans.report.page import plan_page
+from htools.plans.report.summary import PlanReport
+from htools.plans.report.text import plan_script, plan_text
+from htools.plans.search import Draft, Watch
+from htools.shell.command import print_json, write_output
+from htools.shell.visible import unguarded
+
+
+@contextmanager
+def watching() -> Iterator[Watch]:
+    """On a terminal, a line that counts the moves. No search knows in advance how many there will be."""
+    if not sys.stderr.isatty():
+        yield iter
+        return
+    from rich.console import Console  # for start-up: only a terminal needs rich
+
+    with Console(file=unguarded(sys.stderr)).status("Planning") as status:
+
+        def watch(drafts: Iterator[Draft]) -> Iterator[Draft]:
+            for draft in drafts:
+                status.update(f"Planning: {counted(len(draft.moves), 'move')} so far")
+                yield draft
+
+        yield watch
+
+
+def write_page(args: argparse.Namespace, report: PlanReport) -> None:
+    if args.html:
+        write_output(args.html, plan_page(report))
+
+
+def show(args: argparse.Namespace, report: PlanReport) -> int:
+    """What `add_output_flags` asked for. The result is the exit status."""
+    write_page(args, report)
+    if args.json:
+        print_json(report)
+    else:
+        print(plan_script(report) if args.script else plan_text(report))
+    return 0 if report.success else 1

@@ -1,0 +1,1 @@
+"""A plan as a table, JSON, a script and a web page."""

@@ -1,0 +1,56 @@
+"""An evacuation: why instances cannot leave, and how a script checks that the nodes are clear."""
+
+import shlex
+from collections.abc import Iterable
+
+from htools.allocator.report.reasons import why_stuck
+from htools.model.cluster import Cluster
+from htools.model.status import MEANINGS
+from htools.plans.plan import Bounds, MovePlan, Undone
+from htools.plans.report.words import what_fixes
+
+_STOPPED = "|".join(status for status, meaning in MEANINGS.items() if meaning.runs == "nowhere")
+
+# `gnt-instance list` asks only the nodes that have primaries. An instance that runs astray on a node which has just
+# been emptied therefore looks as if it had crashed, and it takes `gnt-cluster verify` to find it.
+CLEAR_FUNCTION = rf"""
+# check_clear running|all 'NODE ...' [INSTANCE ...]: fails if such an instance, other than these, is on those nodes.
+check_clear() {{
+    which=$1 cleared=$2
+    shift 2
+    rows=$(gnt-instance list --no-headers --separator=: -o status,pnode,snodes,name) || return 1
+    astray=
+    case $rows in *ERROR_down:*) astray=$(gnt-cluster verify 2>&1 | grep 'should not run on node') || true ;; esac
+    found=$(printf '%s\n' "$@" : "$rows" "$astray" | cleared=" $cleared " awk -F: -v which="$which" '
+        function held(node) {{ return node != "" && index(ENVIRON["cleared"], " " node " ") }}
+        $0 == ":" {{ listing = 1; next }}
+        !listing {{ allowed[$0]; next }}
+        /should not run on node/ {{ if ((n = split($0, words, " ")) && held(words[n])) print; next }}
+        $4 in allowed {{ next }}
+        held($2) && (which == "all" || $1 !~ /^({_STOPPED})$/) ||
+        held($3) && which == "all" ||
+        $1 == "ERROR_wrongnode" && ($3 == "" || held($3)) {{ print $4 " (" $1 ")" }}') || return 1
+    [ -z "$found" ] || {{ printf '%s\n' "These are on $cleared, or may be running there:" "$found" >&2; return 1; }}
+}}
+""".strip()
+
+
+def clear_check(nodes: Iterable[str], migrate_only: bool, allowed: Iterable[str] = ()) -> str:
+    """A line that fails unless the nodes are clear of all but the `allowed`. It needs `CLEAR_FUNCTION`."""
+    return shlex.join(["check_clear", "running" if migrate_only else "all", " ".join(nodes), *allowed])
+
+
+def stuck_reasons(plan: MovePlan, bounds: Bounds) -> dict[str, str]:
+    """By the instance's name."""
+    cluster = plan.after.cluster
+    return {undone.stuck.instance.name: reason_for(cluster, bounds, undone) for undone in plan.undone if undone.stuck}
+
+
+def reason_for(cluster: Cluster, bounds: Bounds, undone: Undone) -> str:
+    assert undone.stuck, "an evacuation names each instance"
+    if undone.obstacle == "fixed":
+        return "; ".join(what_fixes(cluster, bounds, undone.stuck.instance))
+    if undone.obstacle == "side-effects":
+        return "every way off its node breaks a rule in one of its steps"
+    by_hand = "; `gnt-instance move` copies them, with the instance stopped"
+    return why_stuck(cluster, undone.stuck) + by_hand * (undone.stuck.cause == "immovable")

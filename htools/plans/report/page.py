@@ -1,0 +1,104 @@
+"""A plan's report as one web page. It has no script, and draws with its own markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from htools.plans.report import chart
+from htools.plans.report.summary import NodeUse, PlanReport
+from htools.plans.report.text import NUMERIC, move_rows, sentences
+from htools.shell.page import paragraphs, titled_table, web_page
+from htools.shell.tables import Row, escape
+
+STYLE = """
+@media screen { .table { max-height: 85vh } th { position: sticky; top: 0 } }
+.nodes { width: 100% }
+.nodes td { vertical-align: middle; white-space: nowrap; padding: .25rem .6rem }
+.nodes th { padding: .3rem .6rem }
+.nodes td.bars { width: 26%; min-width: 6rem; padding-right: 0 }
+.bar { display: flex; height: .55rem; margin: 2px 0; background: #eceff2; overflow: hidden }
+.before { background: #a9b7c6 } .after { background: #35597f } .reserve { background: #f0cf9a }
+.key { display: inline-block; width: .8rem; height: .55rem; margin: 0 .3rem }
+.same { color: #6a7683 }
+.bar, .key { print-color-adjust: exact }
+td:nth-child(-n+4):not(:last-child) { white-space: nowrap }
+table:not(.nodes) td:last-child:not(.number) { min-width: 16rem }
+.prose td { white-space: normal !important }
+pre { background: #f4f6f8; padding: .6rem .8rem; overflow-x: auto }
+summary { margin-top: 2rem; font-weight: bold; cursor: pointer }
+"""
+KEY = (
+    '<p>The share in use<i class="key before"></i>before and<i class="key after"></i>after, with the memory that is'
+    '<i class="key reserve"></i>kept for DRBD failovers.</p>'
+)
+
+
+def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
+    """`sections` are markup, for what only one goal has. `formats.page.titled_table` makes one from rows."""
+    undone = [{"Problem": each.problem, "Cause": each.why, "Next step": each.next_step} for each in report.undone]
+    parts = [
+        *paragraphs(sentences(report), report.warnings),
+        _prose(titled_table("Left undone", _without_empty_columns(undone))),
+        *sections,
+        *(
+            ['<h2>Gain against traffic</h2><div class="table">', *chart.gain_chart(report.moves), "</div>"]
+            if report.moves
+            else []
+        ),
+        titled_table("Moves", move_rows(report.moves), NUMERIC),
+        titled_table("Violations after", [{"Violation": each.text} for each in report.after.violations]),
+        titled_table("Violations before", [{"Violation": each.text} for each in report.before.violations]),
+        *_node_table(report),
+        f"<details><summary>Commands</summary><pre>{_lines(report.commands)}</pre></details>" * bool(report.commands),
+    ]
+    return web_page("Plan", report.headline, filter(None, parts), STYLE + chart.STYLE)
+
+
+def _prose(table: str) -> str:
+    return table and f'<div class="prose">{table}</div>'
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(escape, lines))
+
+
+def _without_empty_columns(rows: Sequence[Row]) -> list[Row]:
+    filled = {head for row in rows for head, cell in row.items() if cell}
+    return [{head: cell for head, cell in row.items() if head in filled} for row in rows]
+
+
+def _node_table(report: PlanReport) -> Iterator[str]:
+    yield f'<h2>Nodes, before and after</h2>{KEY}<div class="table"><table class="nodes">'
+    yield '<tr><th>Node</th><th>Group</th><th class="number">Primaries</th>'
+    yield '<th colspan="2">Memory</th><th colspan="2">Disk</th></tr>'
+    for name, label in sorted(report.nodes.items(), key=lambda each: each[1].group):
+        before, after = report.before.nodes[name], report.after.nodes[name]
+        state = "" if label.state == "online" else f" <b>{label.state}</b>"
+        yield f"<tr><td>{escape(name)}{state}</td><td>{escape(label.group)}</td>"
+        yield _change(str(before.primaries), str(after.primaries))
+        yield _bars(_memory(before), _memory(after)) + _bars(_disk(before), _disk(after)) + "</tr>"
+    yield "</table></div>"
+
+
+def _memory(use: NodeUse) -> tuple[float, float] | None:
+    """The shares that are in use and in reserve; or None if the node reports no figures."""
+    return (1 - use.free_memory_mib / use.memory_mib, use.reserve_mib / use.memory_mib) if use.memory_mib else None
+
+
+def _disk(use: NodeUse) -> tuple[float, float] | None:
+    return (1 - use.free_disk_mib / use.disk_mib, 0) if use.disk_mib else None
+
+
+def _bars(before: tuple[float, float] | None, after: tuple[float, float] | None) -> str:
+    if before is None or after is None:
+        return '<td colspan="2" class="same">none reported</td>'
+    bars = (
+        f'<div class="bar"><i class="{when}" style="width:{max(0, used):.1%}"></i>'
+        f'<i class="reserve" style="width:{max(0, reserve):.1%}"></i></div>'
+        for when, (used, reserve) in (("before", before), ("after", after))
+    )
+    return f'<td class="bars">{"".join(bars)}</td>' + _change(f"{before[0]:.0%}", f"{after[0]:.0%}")
+
+
+def _change(before: str, after: str) -> str:
+    return (
+        f'<td class="number same">{before}</td>' if before == after else f'<td class="number">{before} → {after}</td>'
+    )

@@ -1,0 +1,188 @@
+"""A plan as one plain value, in words and numbers. The table, the script, the JSON and the page all show this."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from toolz import unique
+
+from htools.allocator.answer import Allocator
+from htools.allocator.moves.redundancy import n1_cost
+from htools.allocator.report.phrases import condition, counted, loss_clause, rounded_size
+from htools.check.findings import Inspection, findings_in
+from htools.check.report.findings import finding_text
+from htools.ganeti.script import warnings_about
+from htools.ganeti.steps import Operation, command_line, operations
+from htools.kernel.gauges import gauge_of
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, in_order
+from htools.model.values import replace
+from htools.model.violation import Violation
+from htools.plans.goals import is_within
+from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
+from htools.plans.report.words import purpose_text, undone_words
+from htools.plans.search import group_score
+
+
+class MoveReport(Struct, frozen=True):
+    """Nodes come primary first. `score` is its group's after the move, and `gain` is by how much that fell."""
+
+    instance: str
+    group: str
+    old_nodes: tuple[str, ...]
+    new_nodes: tuple[str, ...]
+    reason: str
+    steps: tuple[Operation, ...]
+    commands: tuple[str, ...]
+    traffic_mib: int
+    score: float
+    gain: float
+
+
+class UndoneReport(Struct, frozen=True):
+    obstacle: Obstacle
+    # What is left wrong, if this is about one violation; else empty.
+    problem: str
+    why: str
+    # Empty if there is nothing to do about it.
+    next_step: str
+
+    @property
+    def text(self) -> str:
+        """Without the last full stop."""
+        cause = f"{self.problem}. Cause: {self.why}" if self.problem else self.why
+        return f"{cause}. Next: {self.next_step}" if self.next_step else cause
+
+
+class ViolationReport(Struct, frozen=True):
+    kind: str
+    nodes: tuple[str, ...]
+    instances: tuple[str, ...]
+    text: str
+
+
+class NodeUse(Struct, frozen=True):
+    """Memory counts stopped instances too. `reserve_mib` is the free memory that DRBD failovers may need."""
+
+    primaries: int
+    memory_mib: int
+    free_memory_mib: int
+    reserve_mib: int
+    disk_mib: int
+    free_disk_mib: int
+
+
+class Snapshot(Struct, frozen=True):
+    """The groups that a plan covers, before or after it. `score` is the sum of theirs."""
+
+    score: float
+    group_scores: dict[str, float]
+    violations: tuple[ViolationReport, ...]
+    nodes: dict[str, NodeUse]
+
+
+class NodeLabel(Struct, frozen=True):
+    group: str
+    state: str
+
+
+class PlanReport(Struct, frozen=True, kw_only=True):
+    success: bool
+    # One sentence, without its full stop.
+    headline: str
+    commands: tuple[str, ...]
+    moves: tuple[MoveReport, ...]
+    traffic_mib: int
+    undone: tuple[UndoneReport, ...]
+    warnings: tuple[str, ...]
+    # For make-room: the nodes that the allocator then gives each new instance, or its reason to refuse.
+    placements: dict[str, tuple[str, ...]] = {}
+    refusal: str | None = None
+    nodes: dict[str, NodeLabel]
+    before: Snapshot
+    after: Snapshot
+
+
+def plan_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
+    """`more` is as for `findings_in`. The headline gives only the plan's extent: each goal has a better one."""
+    before = snapshot_of(allocator, plan.before, plan.groups, more)
+    after = snapshot_of(allocator, plan.after, plan.groups, more) if plan.moves else before
+    moves, cluster = tuple(_moves_of(plan, before)), plan.before.cluster
+    warnings = (warning for each in plan.moves for warning in warnings_about(cluster, each.move))
+    return PlanReport(
+        success=plan.success,
+        headline=extent_of(moves),
+        commands=tuple(command for move in moves for command in move.commands),
+        moves=moves,
+        traffic_mib=sum(move.traffic_mib for move in moves),
+        undone=tuple(_undone_report(plan, bounds, each) for each in plan.undone),
+        warnings=tuple(unique((*warnings, *_n1_warnings(plan)))),
+        nodes={name: NodeLabel(cluster.nodes[name].group, condition(cluster.nodes[name])) for name in before.nodes},
+        before=before,
+        after=after,
+    )
+
+
+def extent_of(moves: Sequence[MoveReport]) -> str:
+    """Such as "3 moves and 24 GiB of traffic"."""
+    traffic = rounded_size(sum(move.traffic_mib for move in moves))
+    return f"{counted(len(moves), 'move')} and {traffic} of traffic" if moves else "no moves"
+
+
+def snapshot_of(allocator: Allocator, state: State, groups: Sequence[str], more: Iterable[Inspection] = ()) -> Snapshot:
+    findings = findings_in(replace(allocator, state=state), more)
+    scores = {group: group_score(state, group) for group in groups}
+    return Snapshot(
+        score=sum(scores.values()),
+        group_scores=scores,
+        violations=tuple(_violation_report(state.cluster, each) for each in findings if is_within(state, groups, each)),
+        nodes={node.name: _use_of(state, node.name) for node in in_order(state.cluster.nodes) if node.group in scores},
+    )
+
+
+def _violation_report(cluster: Cluster, violation: Violation) -> ViolationReport:
+    return ViolationReport(violation.kind, violation.nodes, violation.instances, finding_text(cluster, violation))
+
+
+def _use_of(state: State, node: str) -> NodeUse:
+    gauge, hosted = gauge_of(state.columns, [node]), state.columns.primaries[state.columns.layout.position[node]]
+    if not state.cluster.nodes[node].total_memory_mib:
+        # A node that is down reports nothing, and what its instances give back is no measure of it.
+        return NodeUse(len(hosted), 0, 0, 0, 0, 0)
+    whole, free = gauge.capacity, gauge.free
+    return NodeUse(len(hosted), whole.memory_mib, free.memory_mib, gauge.reserve_mib, whole.disk_mib, free.disk_mib)
+
+
+def _moves_of(plan: MovePlan, before: Snapshot) -> Iterator[MoveReport]:
+    cluster, scores = plan.before.cluster, dict(before.group_scores)
+    for planned in plan.moves:
+        move, instance = planned.move, planned.move.instance
+        steps = tuple(operations(cluster, instance, move.steps))
+        yield MoveReport(
+            instance=instance.name,
+            group=move.group,
+            old_nodes=instance.nodes,
+            new_nodes=move.nodes,
+            reason=purpose_text(cluster, planned),
+            steps=steps,
+            commands=tuple(map(command_line, steps)),
+            traffic_mib=move.traffic_mib,
+            score=planned.score,
+            gain=scores.get(move.group, planned.score) - planned.score,
+        )
+        scores[move.group] = planned.score
+        # A reason speaks of the cluster as it is when the move's turn comes.
+        cluster = replace(cluster, instances=cluster.instances.set(instance.name, replace(instance, nodes=move.nodes)))
+
+
+def _undone_report(plan: MovePlan, bounds: Bounds, undone: Undone) -> UndoneReport:
+    return UndoneReport(undone.obstacle, *undone_words(plan, bounds, undone))
+
+
+def _n1_warnings(plan: MovePlan) -> Iterator[str]:
+    groups = sorted({planned.move.group for planned in plan.moves}) if plan.options.check_n1 else []
+    cost, nodes = n1_cost(plan.before.columns, plan.after.columns, groups), plan.after.cluster.nodes
+    for loss in cost.failures:
+        yield f"the plan makes one more failure fatal: {loss_clause(nodes[loss.node], loss.instance)}"
+    for loss in cost.stranded:
+        clause = loss_clause(nodes[loss.node], loss.instance)
+        yield f"the plan strands one more instance, on a node whose failure is fatal already: {clause}"

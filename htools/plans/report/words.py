@@ -1,0 +1,183 @@
+"""Why a move is made; and why something is left undone, with what to do next."""
+
+from collections.abc import Sequence
+from math import isinf
+
+from htools.allocator.report.phrases import condition, counted, listing, rounded_size
+from htools.allocator.report.reasons import PINS, down_in, why_stuck
+from htools.check.report.findings import finding_text
+from htools.check.report.mirrors import mirror_obstacle
+from htools.kernel.gauges import gauge_of
+from htools.model.cluster import Cluster, home_group, in_order
+from htools.model.instance import MOVABLE, Instance
+from htools.model.restriction import ROLES
+from htools.model.status import is_cut_off, why_pinned
+from htools.model.violation import Violation
+from htools.plans.plan import Bounds, MakesWay, MovePlan, PlannedMove, Undone
+
+MOVE_BY_HAND = "`gnt-instance move` copies local disks, with the instance stopped"
+ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
+A_REFUGE = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
+
+
+def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
+    purpose, move = planned.purpose, planned.move
+    if isinstance(purpose, Violation):
+        return problem_text(cluster, purpose)
+    if isinstance(purpose, MakesWay):
+        room = f"makes room on {purpose.node} for {purpose.instance}"
+        return f"{room}, should its own node fail" if purpose.refuge else room
+    old, new = move.instance.nodes, move.nodes
+    if purpose == "leave":
+        return f"leaves {old[0]}" if new[0] != old[0] else f"takes its mirror off {old[-1]}"
+    if purpose == "return":
+        return f"returns to {new[0]}"
+    left = [name for name in old if not cluster.nodes[name].usable and (name not in new or name == old[0] != new[0])]
+    if left:
+        return listing(f"{name} is {condition(cluster.nodes[name])}" for name in left)
+    if new[0] != old[0]:
+        return "evens out the primaries" if set(new) == set(old) or len(new) == 1 else "evens out primaries and disks"
+    return "evens out the mirrors"
+
+
+def problem_text(cluster: Cluster, violation: Violation) -> str:
+    """As `check` words it; but a plan has one violation for each instance on a node that is down, in either role."""
+    if violation.kind in ("mirror", "resync"):
+        return (mirror_obstacle(cluster, cluster.instances[violation.instances[0]]) or ("",))[0]
+    if violation.kind != "offline" or len(violation.instances) != 1:
+        return finding_text(cluster, violation)
+    instance = cluster.instances[violation.instances[0]]
+    held = [(role, node) for role, node in zip(ROLES, instance.nodes, strict=False) if node in violation.nodes]
+    copies = (f"{role} on {node}, which is {condition(cluster.nodes[node])}" for role, node in held)
+    return f"{instance.name} has its {', and its '.join(copies)}" if held else finding_text(cluster, violation)
+
+
+def undone_words(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, str, str]:
+    """The problem, why it stays, and the next step."""
+    problem = problem_text(plan.after.cluster, undone.violation) if undone.violation else ""
+    return problem, *_why_and_next(plan, bounds, undone)
+
+
+def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, str]:
+    cluster, groups = plan.after.cluster, (undone.group,) if undone.group else plan.groups
+    match undone.obstacle:
+        case "budget":
+            return _spent(plan, bounds), f"raise {_budget_flags(bounds)}, or plan again once these moves are made"
+        case "no-instances":
+            return f"{_groups_text(groups)} has no instances", ""
+        case "one-node":
+            return _too_few_nodes(cluster, groups), "add a node to the group, or bring one back"
+        case "fixed":
+            return _why_fixed(cluster, bounds, undone)
+        case "stuck":
+            assert undone.stuck, "the search says which instance is stuck"
+            if undone.stuck.cause == "mirror" and (obstacle := mirror_obstacle(cluster, undone.stuck.instance)):
+                is_told = undone.violation and undone.violation.kind in ("mirror", "resync")
+                return "no move that is open to the plan mends it" if is_told else obstacle[0], obstacle[1]
+            why = f"{undone.stuck.instance.name} cannot move: {why_stuck(cluster, undone.stuck)}"
+            return why, _way_out(cluster, undone.stuck.instance)
+        case "side-effects":
+            why = f"each move that would help breaks another rule, a limit or N+1; {_room_in(plan, groups)}"
+            return why, "free or add a node, or relax one of the rules that `htools check` then names"
+        case "not-a-placement":
+            return "no move bears on it", "correct the tag or the reservation"
+        case "too-full":
+            return f"the cluster is too full for any moves to help; {_room_in(plan, groups)}", ADD_NODES
+        case "too-large":
+            return (
+                "it would be refused even if every node were empty",
+                "change the request, or add a node that could take it",
+            )
+        case "gave-up":
+            flags = _budget_flags(bounds)
+            why = f"the search gave up{' within the budget' * bool(flags)}, though a plan may exist"
+            otherwise = A_REFUGE if undone.violation else ADD_NODES
+            return f"{why}; {_room_in(plan, groups)}", f"raise {flags}" if flags else otherwise
+
+
+def _way_out(cluster: Cluster, instance: Instance) -> str:
+    if len(instance.nodes) > 1 and is_cut_off(cluster, instance) and cluster.nodes[instance.nodes[1]].dead:
+        return f"bring {' or '.join(instance.nodes)} back, or restore {instance.name} from a backup"
+    if len(instance.nodes) > 1 and is_cut_off(cluster, instance):
+        primary, secondary = instance.nodes
+        if not cluster.nodes[secondary].usable:
+            return f"undrain its secondary with `gnt-node modify --drained=no {secondary}`, or bring {primary} back"
+        return f"make its secondary {secondary} fit to take it, as no other node has its disks; or bring {primary} back"
+    if instance.template in MOVABLE:
+        return "give it a node that will do, by adding, freeing or tagging one"
+    if is_cut_off(cluster, instance):
+        return f"bring {instance.nodes[0]} back, or restore {instance.name} from a backup"
+    return MOVE_BY_HAND
+
+
+def _groups_text(groups: Sequence[str]) -> str:
+    return f"group{'s' * (len(groups) > 1)} {listing(groups)}" if groups else "the cluster"
+
+
+def _budget_flags(bounds: Bounds) -> str:
+    given = {"--max-moves": bounds.max_moves, "--max-traffic": bounds.max_traffic_mib}
+    return " or ".join(flag for flag, most in given.items() if most is not None)
+
+
+def _spent(plan: MovePlan, bounds: Bounds) -> str:
+    traffic, spent = rounded_size(sum(each.move.traffic_mib for each in plan.moves)), []
+    if bounds.max_moves is not None:
+        spent.append(f"{len(plan.moves)} of {counted(bounds.max_moves, 'move')}")
+    if bounds.max_traffic_mib is not None:
+        spent.append(f"{traffic} of {rounded_size(bounds.max_traffic_mib)} of traffic")
+    return f"more moves would help, but the budget allows no more ({' and '.join(spent)} spent)"
+
+
+def _usable_in(cluster: Cluster, groups: Sequence[str]) -> list[str]:
+    return [node.name for node in in_order(cluster.nodes) if node.usable and node.group in groups]
+
+
+def _too_few_nodes(cluster: Cluster, groups: Sequence[str]) -> str:
+    counts = (
+        f"group {group} has {counted(len(_usable_in(cluster, [group])), 'usable node')}{down_in(cluster, group)}"
+        for group in groups
+    )
+    return f"a move takes two nodes, and {listing(counts) if groups else 'there is none'}"
+
+
+def _room_in(plan: MovePlan, groups: Sequence[str]) -> str:
+    columns, nodes = plan.after.columns, _usable_in(plan.after.cluster, groups)
+    free = gauge_of(columns, nodes).free
+    amounts = [f"{rounded_size(free.memory_mib)} of memory", f"{rounded_size(free.disk_mib)} of disk"]
+    amounts += [] if isinf(free.vcpus) else [counted(int(free.vcpus), "vCPU")]
+    amounts += (f"{count} {name}" for name, count in free.others.items())
+    room = f"{listing(amounts)} are free on the {counted(len(nodes), 'usable node')} of {_groups_text(groups)}"
+    sizes = [mib for node in nodes if (mib := gauge_of(columns, [node]).capacity.memory_mib) > 0]
+    if not plan.options.check_n1 or len(sizes) < 2:
+        return room
+    return f"{room}, and N+1 needs at least {rounded_size(min(sizes))} of memory to stay free"
+
+
+def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, str]:
+    violation, instances = undone.violation, in_order(cluster.instances)
+    if violation is None:
+        fixed = [each for each in instances if home_group(cluster, each) == undone.group]
+    elif violation.instances:
+        fixed = [cluster.instances[name] for name in violation.instances]
+    else:
+        fixed = [each for each in instances if not set(violation.nodes).isdisjoint(each.nodes)]
+    by_cause: dict[tuple[str, str], list[str]] = {}
+    for instance in fixed:
+        by_cause.setdefault(what_fixes(cluster, bounds, instance), []).append(instance.name)
+    if not by_cause:
+        return "there is no instance to move", "correct the node's tags or figures"
+    causes = "; ".join(f"{cause} for {listing(names, 3)}" for (cause, _), names in by_cause.items())
+    where = f" in group {undone.group}" if violation is None else " in question"
+    return f"no instance{where} may move: {causes}", "; ".join(next_step for _, next_step in by_cause)
+
+
+def what_fixes(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[str, str]:
+    if pin := why_pinned(cluster, instance):
+        return PINS[pin]
+    if instance.name in bounds.fixed:
+        return "--exclude-instances is given", "exclude fewer instances"
+    if obstacle := mirror_obstacle(cluster, instance):
+        return obstacle
+    if instance.template not in MOVABLE:
+        return "the disks are local", MOVE_BY_HAND
+    return "the two copies are in different groups", "`gnt-instance replace-disks -n` brings them into one group"

@@ -1,0 +1,1 @@
+"""Rolling reboots, in waves of nodes."""

@@ -1,1 +1,0 @@
-"""The API's results as the commands show them: JSON, CSV, terminal tables and a web page."""

@@ -1,0 +1,1 @@
+"""Reservations on a cluster: what they close, what breaks them, and when there is room."""

@@ -1,0 +1,1 @@
+"""Reservations for people, and as JSON."""

@@ -1,0 +1,1 @@
+"""scontrol's syntax: `Key=Value` words, host lists, times and durations."""

@@ -1,0 +1,205 @@
+"""The SQLite file: its tables and transactions, and putting it in place. Faults are exceptions until `explained`."""
+
+import fcntl
+import os
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from returns.functions import raise_exception
+from returns.result import Failure, Result, Success
+
+from htools.model.values import BadInput
+from htools.reservations.accounting import Event
+from htools.reservations.book import Book
+from htools.reservations.store.saved import READABLE_VERSIONS, VERSION, Saved, decode, encode_book, other_version
+
+Value = TypeVar("Value")
+
+APPLICATION_ID = int.from_bytes(b"htrv")
+LOCK_WAIT_SECONDS = 60
+
+# A new file starts as version 1, and takes the same migration as an old one.
+_SCHEMA = f"""
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = 1;
+    CREATE TABLE book (document BLOB NOT NULL, checksum INTEGER NOT NULL);
+    CREATE TABLE events (number INTEGER PRIMARY KEY, document BLOB NOT NULL, checksum INTEGER NOT NULL);
+"""
+FIRST_REVISION = "SELECT 0, printf('%08x', checksum), 0 FROM book"
+_MIGRATION = (
+    "CREATE TABLE revisions (number INTEGER PRIMARY KEY, id TEXT NOT NULL, time INTEGER NOT NULL)",
+    f"INSERT INTO revisions {FIRST_REVISION}",
+    f"PRAGMA user_version = {VERSION}",
+)
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+class UnusableError(Exception):
+    """Ends a transaction early. It leaves this module as a `BadInput`."""
+
+
+class DamagedError(UnusableError):
+    pass
+
+
+def backup_of(path: Path) -> Path:
+    return Path(f"{path}.backup")
+
+
+def exists(path: Path) -> bool:
+    """False only if the file is surely absent: one that is out of reach must not pass for "no reservations"."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def attempt(work: Callable[[], Value]) -> Result[Value, UnusableError]:
+    try:
+        return Success(work())
+    except OSError as error:
+        return Failure(UnusableError(error.strerror or str(error)))
+    except sqlite3.Error as error:
+        damaged = getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
+        return Failure((DamagedError if damaged else UnusableError)(str(error)))
+    except UnicodeError:
+        return Failure(DamagedError("its table definitions are not text"))
+    except UnusableError as error:
+        return Failure(error)
+
+
+class DamagedDatabase(BadInput, frozen=True):
+    """The file itself is at fault, and is not merely out of reach."""
+
+
+def _explanation(path: Path, error: UnusableError) -> BadInput:
+    if not isinstance(error, DamagedError):
+        return BadInput(f"cannot use the reservation database {path}: {error}")
+    remedy = f"; `htools reservation restore` brings back the state before the last change from {backup_of(path)}"
+    return DamagedDatabase(
+        f"the reservation database {path} is damaged: {error}{remedy if exists(backup_of(path)) else ''}"
+    )
+
+
+def explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
+    return attempt(work).alt(lambda error: _explanation(path, error))
+
+
+def check_format(database: sqlite3.Connection) -> None:
+    if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+        raise DamagedError("it is empty, or another program's")
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version not in READABLE_VERSIONS:
+        raise UnusableError(other_version(version))
+
+
+@contextmanager
+def transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
+    # Readers open for writing too, where they may: only so can they roll back what a killed writer left.
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    with closing(sqlite3.connect(address, uri=True, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
+        database.execute(begin)
+        check_format(database)
+        yield database
+
+
+def sealed(document: bytes) -> tuple[bytes, int]:
+    return document, zlib.crc32(document)
+
+
+def _unsealed(row: tuple[object, object], kind: type[Value]) -> Value:
+    document, checksum = row
+    if not isinstance(document, bytes) or zlib.crc32(document) != checksum:
+        raise DamagedError("its contents do not match their checksum")
+    return decode(document, kind).alt(lambda fault: raise_exception(DamagedError(fault.message))).unwrap()
+
+
+def book_in(database: sqlite3.Connection) -> Book:
+    rows = database.execute("SELECT document, checksum FROM book").fetchall()
+    if len(rows) != 1:
+        raise DamagedError("its reservations are missing")
+    return _unsealed(rows[0], Saved).book()
+
+
+def events_in(database: sqlite3.Connection) -> list[Event]:
+    return [_unsealed(row, Event) for row in database.execute("SELECT document, checksum FROM events ORDER BY number")]
+
+
+def whole(database: sqlite3.Connection) -> tuple[Book, bytes]:
+    return book_in(database), snapshot(database)
+
+
+def read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
+    with transaction(path, "BEGIN") as database:
+        return part(database)
+
+
+def write_whole(path: Path, contents: bytes, mode: int) -> None:
+    """All at once, or no file is left. The caller holds a lock, so the draft needs no name of its own."""
+    draft = Path(f"{path}.new")
+    draft.unlink(missing_ok=True)
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_lock(path: Path) -> Iterator[None]:
+    """For putting a file in place, which no lock on the file itself can guard."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def install(path: Path, contents: bytes, mode: int = 0o666) -> None:
+    """Put a database in place, whole, unless another writer got there first."""
+    with folder_lock(path):
+        if not exists(path):
+            # SQLite would play the journal of a former file back into this one.
+            Path(f"{path}-journal").unlink(missing_ok=True)
+            write_whole(path, contents, mode)
+
+
+def empty_database() -> bytes:
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+        database.executescript(_SCHEMA)
+        database.execute("INSERT INTO book VALUES (?, ?)", sealed(encode_book(Book())))
+        migrate(database)
+        return database.serialize()
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    if database.execute("PRAGMA user_version").fetchone() != (VERSION,):
+        for statement in _MIGRATION:
+            database.execute(statement)
+
+
+def snapshot(database: sqlite3.Connection) -> bytes:
+    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise DamagedError(" ".join(verdict.splitlines()))
+    return database.serialize()
+
+
+def commit(database: sqlite3.Connection, path: Path, before: bytes) -> None:
+    """The backup is replaced late, so that a file that cannot be written does not lose it."""
+    write_whole(backup_of(path), before, mode_of(path))
+    database.execute("COMMIT")
+
+
+def mode_of(path: Path) -> int:
+    return path.stat().st_mode & 0o777

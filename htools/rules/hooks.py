@@ -1,0 +1,120 @@
+"""The hooks that tags call for. For start-up time, the placement sets are imported only once their tags are met."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+from returns.curry import partial
+from returns.result import Failure, Result, Success
+from toolz import unique
+
+from htools.allocator.admission import groups_in_question, instances_in, moves_in_emergency
+from htools.allocator.hooks import Found, Hooks, anywhere
+from htools.kernel.state import State
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance
+from htools.model.names import short_names
+from htools.model.options import Options
+from htools.model.outcomes import Denied
+from htools.model.requests import Allocate, Evacuate, Request
+from htools.model.restriction import Restriction
+from htools.model.rule import Rule
+from htools.model.spelling import idle_tags
+from htools.model.tag_forms import TagFault, Tagged
+from htools.model.tag_index import Census, once_a_census
+from htools.model.tags import HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, SET_STEMS, WITH_HEAD
+from htools.rules.countable import countable_resources
+from htools.rules.host_memory import with_host_memory
+from htools.rules.replicas import REPLICA_LIMITS
+from htools.rules.require import REQUIREMENTS
+from htools.rules.tags import faults_bearing_on, faults_on
+
+
+def tag_hooks(cluster: Cluster) -> Hooks:
+    """Instances come and go, but the tags of the cluster, its groups and its nodes are looked through only once."""
+    nodes, groups = [node for node in in_order(cluster.nodes) if node.tags], in_order(cluster.groups)
+    site: list[Tagged] = [cluster, *groups, *nodes]
+    host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
+    bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
+    resources, equipment = countable_resources(nodes)
+    idle_on_site = cache(lambda named: list(idle_tags(site, named)))
+    in_set = Rule("rule", partial(_keep_in_set, sets), at_stake=_keep_with_family)
+    return Hooks(
+        prepare=(with_host_memory,) if host_memory else (),
+        admit=(partial(_admit, bad_nodes, sets), partial(_warn_of_idle_tags, _our_tags(site), idle_on_site)),
+        rules=(REQUIREMENTS, REPLICA_LIMITS, equipment, in_set),
+        resources=resources,
+        search=partial(_search, sets),
+    )
+
+
+def _any_tagged(stems: tuple[str, ...], holders: Iterable[Tagged]) -> bool:
+    return any(tag.startswith(stems) for holder in holders for tag in holder.tags)
+
+
+def _our_tags(holders: Iterable[Tagged]) -> frozenset[str]:
+    return frozenset(tag for holder in holders for tag in holder.tags if tag.startswith("htools:"))
+
+
+def _warn_of_idle_tags(
+    of_site: frozenset[str],
+    idle_on_site: Callable[[frozenset[str]], list[TagFault]],
+    cluster: Cluster,
+    request: Request,
+) -> Result[tuple[str, ...], Denied]:
+    """One warning for each tag, however many have it."""
+    tagged = [instance for instance in instances_in(cluster, request) if instance.tags]
+    faults = [*idle_on_site(_our_tags(tagged)), *(idle_tags(tagged, of_site) if tagged else ())]
+    return Success(tuple(map(str, unique(faults, key=lambda fault: fault.tag))))
+
+
+def _admit(
+    bad_nodes: tuple[str, ...], sets: bool, cluster: Cluster, request: Request
+) -> Result[tuple[str, ...], Denied]:
+    """A bad tag refuses the requests that it bears on, but an evacuation only warns."""
+    instances = instances_in(cluster, request)
+    faults: list[str] = []
+    if bad_nodes or _any_tagged(RULE_STEMS, instances):
+        groups = {group.name for group in groups_in_question(cluster, request)}
+        suspects = (cluster.nodes[name] for name in bad_nodes if name in cluster.nodes)
+        nodes = [node for node in suspects if node.usable and node.group in groups]
+        faults += map(str, faults_bearing_on(cluster, instances, nodes))
+    if sets or _any_tagged(SET_STEMS, instances):
+        from htools.rules.sets.hooks import set_faults
+
+        faults += set_faults(cluster, request, instances)
+    if faults and not isinstance(request, Evacuate) and not moves_in_emergency(cluster, request):
+        return Failure(Denied(faults[0]))
+    return Success(tuple(faults))
+
+
+def _keep_in_set(sets: bool, census: Census, instance: Instance) -> Iterable[Restriction]:
+    if not instance.nodes or not (sets or _any_tagged(SET_STEMS, [instance]) or _is_anchor(census, instance)):
+        return ()
+    from htools.rules.sets.staying import keep_in_set
+
+    return keep_in_set(census, instance)
+
+
+def _keep_with_family(census: Census, instance: Instance) -> Iterable[Restriction]:
+    if not (_any_tagged((WITH_HEAD,), [instance]) or _is_anchor(census, instance)):
+        return ()
+    from htools.rules.sets.staying import keep_with_family
+
+    return keep_with_family(census, instance)
+
+
+def _is_anchor(census: Census, instance: Instance) -> bool:
+    return bool(named := _named_as_anchors(census)) and not named.isdisjoint(short_names(instance.name))
+
+
+@once_a_census
+def _named_as_anchors(census: Census) -> frozenset[str]:
+    return frozenset(tag.removeprefix(f"{WITH_HEAD}:") for tag in census.bearers if tag.startswith(f"{WITH_HEAD}:"))
+
+
+def _search(sets: bool, state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
+    if sets or _any_tagged(SET_STEMS, (request.instance for request in requests)):
+        from htools.rules.sets.hooks import search_sets
+
+        return search_sets(state, requests, options)
+    return anywhere(state, requests, options)

@@ -1,0 +1,112 @@
+"""Building sets from the nodes' tags, and putting them in the order in which they are tried."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
+
+from msgspec import Struct
+from toolz import groupby
+
+from htools.kernel.bounds.room import free_vcpus_and_memory
+from htools.kernel.state import State
+from htools.model.cluster import AllocPolicy, Cluster, Group, Node, in_order
+from htools.model.tags import node_values
+from htools.model.words import listing
+from htools.rules.sets.tags import EXPLICIT
+
+HOST_KEY = "host"
+REST = '""'
+
+
+class SetSize(Struct, frozen=True, order=True):
+    """In PBS's order: the smallest set comes first and, among equals, the fullest."""
+
+    total_cpus: int
+    total_memory_mib: int
+    # Infinite under a policy that sets no vCPU ratio.
+    free_vcpus: float
+    free_memory_mib: int
+
+
+class PlacementSet(Struct, frozen=True):
+    """The nodes of one group that share a tag. With no `name`, it is a pool: every node of its groups."""
+
+    name: str | None
+    groups: tuple[Group, ...]
+    nodes: tuple[str, ...]
+    size: SetSize
+
+    @property
+    def title(self) -> str:
+        groups = f"group{'s' * (len(self.groups) > 1)} {listing(group.name for group in self.groups)}"
+        return f"placement set {self.name} of {groups}" if self.name else f"the whole of {groups}"
+
+
+class Stock(Struct, frozen=True):
+    """The nodes that sets are built from, by group, and what each has free."""
+
+    cluster: Cluster
+    members: Mapping[str, Sequence[Node]]
+    free: Mapping[str, tuple[float, int]]
+
+
+def stock_of(state: State) -> Stock:
+    return Stock(state.cluster, members_by_group(state.cluster), free_vcpus_and_memory(state.columns))
+
+
+def members_by_group(cluster: Cluster) -> dict[str, list[Node]]:
+    return groupby(lambda node: node.group, (node for node in in_order(cluster.nodes) if node.vm_capable))
+
+
+def set_names(cluster: Cluster, node: Node, key: str) -> list[str]:
+    """The sets that a node joins under one key: one for each value, or else the rest set."""
+    values = node_values(key, node.tags) or (() if EXPLICIT.head in cluster.tags else (REST,))
+    return [f"{key}={value}" for value in values]
+
+
+def nodes_by_set(cluster: Cluster, nodes: Sequence[Node], keys: Iterable[str]) -> dict[str, list[Node]]:
+    """In the order of creation: by key, then by the first node that has the value."""
+    members: dict[str, list[Node]] = {}
+    for key in keys:
+        for node in nodes:
+            for name in set_names(cluster, node, key):
+                members.setdefault(name, []).append(node)
+    return members
+
+
+def sets_in(stock: Stock, group: Group, keys: Iterable[str]) -> list[PlacementSet]:
+    members = nodes_by_set(stock.cluster, stock.members.get(group.name, ()), keys)
+    return [_measured(stock, name, [group], nodes) for name, nodes in members.items()]
+
+
+def pool_of(stock: Stock, groups: Sequence[Group]) -> PlacementSet:
+    return _measured(stock, None, groups, [node for group in groups for node in stock.members.get(group.name, ())])
+
+
+def host_sets(stock: Stock, groups: Sequence[Group]) -> list[PlacementSet]:
+    """A set for each machine, unsorted, in the groups where some machine holds several nodes."""
+    by_group = (sets_in(stock, group, [HOST_KEY]) for group in groups)
+    return [host for hosts in by_group if any(map(_is_shared_machine, hosts)) for host in hosts]
+
+
+def policy_rank(candidate: PlacementSet) -> int:
+    return get_args(AllocPolicy).index(candidate.groups[0].alloc_policy)
+
+
+def in_trying_order(candidates: Iterable[PlacementSet]) -> list[PlacementSet]:
+    """By allocation policy; then the sets by size, and after them the pool of the groups that have no keys."""
+    return sorted(candidates, key=lambda each: (policy_rank(each), each.name is None, each.size))
+
+
+def _is_shared_machine(host: PlacementSet) -> bool:
+    return len(host.nodes) > 1 and host.name != f"{HOST_KEY}={REST}"
+
+
+def _measured(stock: Stock, name: str | None, groups: Sequence[Group], nodes: Sequence[Node]) -> PlacementSet:
+    free = [stock.free[node.name] for node in nodes]
+    size = SetSize(
+        total_cpus=sum(node.total_cpus for node in nodes),
+        total_memory_mib=sum(node.total_memory_mib for node in nodes),
+        free_vcpus=sum(vcpus for vcpus, _ in free),
+        free_memory_mib=sum(memory_mib for _, memory_mib in free),
+    )
+    return PlacementSet(name, tuple(groups), tuple(node.name for node in nodes), size)

@@ -1,0 +1,1 @@
+"""What every command shares: flags, the cluster loader, tables, pages, files and warnings."""

@@ -1,0 +1,141 @@
+"""Sets of moves that may run side by side, and the check of a set against a cluster that has changed."""
+
+from itertools import combinations
+
+import pytest
+
+from htools.allocator.answer import allocator_for
+from htools.allocator.moves.single import move_along, mover_for
+from htools.kernel.state import add_instance, remove_instance, state_of
+from htools.model.cluster import in_order
+from htools.model.options import Options
+from htools.model.values import replace
+from htools.plans.goals import balance_plan, repair_plan
+from htools.plans.jobsets import job_sets, leg_sets
+from htools.plans.plan import Bounds
+from htools.plans.recheck import objection_to, start_of
+from htools.plans.search import finished, first_draft, with_move
+from tests.support.clusters import Dice, cluster, node, vm
+
+
+def shared(name, on, memory_gib=4, **fields):
+    return vm(name, memory_gib, template="rbd", on=[on], **fields)
+
+
+def plan_of(before, *moves, check_n1=True):
+    """Each move is an instance's name, then the node that it migrates to."""
+    allocator = allocator_for(before, Options(check_n1=check_n1))
+    draft = first = first_draft(allocator.state, allocator.options, Bounds())
+    for name, target in moves:
+        mover = mover_for(draft.state, draft.state.cluster.instances[name], draft.options)
+        draft = with_move(draft, move_along(mover, ("m",), (target,)), "m", "score")
+    return finished(first, draft, (), success=True)
+
+
+def names_in(plan):
+    return ["".join(each.move.instance.name for each in moves) for moves in job_sets(plan)]
+
+
+def objection(plan, now, count=1):
+    allocator, legs = allocator_for(now, Options()), [leg for legs in leg_sets(plan) for leg in legs]
+    return objection_to(start_of(plan, allocator.state, allocator.options), legs, count)
+
+
+def with_node(before, name, **fields):
+    return replace(before, nodes=before.nodes.set(name, replace(before.nodes[name], **fields)))
+
+
+def with_vm(before, instance):
+    return add_instance(state_of(before), instance, instance.nodes).cluster
+
+
+NODES = [node(name, tags=(f"rack:{rack}",)) for name, rack in zip("abcdef", "112233", strict=True)]
+THREE = cluster(NODES, [shared("x", "a"), shared("y", "c"), shared("z", "e")])
+
+
+def test_sets_are_cut_from_the_end_as_in_ganeti():
+    assert names_in(plan_of(THREE, ("x", "b"), ("y", "d"), ("z", "f"))) == ["xyz"]
+    assert names_in(plan_of(THREE, ("x", "b"), ("y", "d"), ("z", "a"))) == ["x", "yz"]
+
+
+def test_a_replica_enters_a_rack_only_after_the_other_has_left():
+    replicas = [shared(name, on, tags=("htools:clone:db",)) for name, on in ("xa", "yc")]
+    before = cluster(NODES, replicas, tags=["htools:clonemax:db:rack:1"])
+    assert names_in(plan_of(before, ("x", "e"), ("y", "b"))) == ["x", "y"]
+
+
+def test_an_anchor_and_its_follower_do_not_move_together():
+    before = cluster(NODES, [shared("x", "a"), shared("y", "c", tags=("htools:pset-with:x",))])
+    assert names_in(plan_of(before, ("x", "b"), ("y", "d"))) == ["x", "y"]
+
+
+def test_a_move_waits_for_the_one_that_clears_its_refuge():
+    nodes = [node("a", 40), node("b", 12), node("c", 40), node("d", 40)]
+    anchored = [shared("p", "a", 1), shared("x", "a", 10), shared("y", "c", 10), shared("big", "c", 29)]
+    # Only d can take in `big`, until x has left a.
+    before = cluster(nodes, [*anchored, shared("q", "d", 1)])
+    moves = ("x", "b"), ("y", "d")
+    assert names_in(plan_of(before, *moves)) == ["x", "y"]
+    assert names_in(plan_of(before, *moves, check_n1=False)) == ["xy"]
+
+
+@pytest.mark.parametrize(
+    ("now", "ground"),
+    [
+        (remove_instance(state_of(THREE), "x").cluster, "gone"),
+        (with_vm(THREE, shared("x", "f")), "moved"),
+        (with_vm(THREE, shared("x", "a", status="ADMIN_down")), "status"),
+        (with_node(THREE, "a", offline=True), "status"),
+        (with_vm(THREE, shared("x", "a", 8)), "changed"),
+        (with_vm(THREE, shared("x", "a", auto_balance=False)), "fixed"),
+        (with_node(THREE, "b", drained=True), "target"),
+        (replace(THREE, nodes=THREE.nodes.remove("b")), "target"),
+        (with_vm(THREE, shared("new", "b", 62)), "limits"),
+        (with_node(with_vm(THREE, shared("x", "a", tags=("htools:require:ssd",))), "a", tags=("ssd",)), "limits"),
+        (with_vm(THREE, shared("new", "b", 8)), None),
+        (with_node(THREE, "a", drained=True), None),
+    ],
+)
+def test_what_changed_meanwhile_is_named(now, ground):
+    found = objection(plan_of(THREE, ("x", "b")), now)
+    assert (found and found.ground) == ground
+
+
+def test_a_move_that_would_cost_n1_only_now_is_refused_unless_the_plan_has_no_such_check():
+    before = cluster([node("a", 64), node("b", 64), node("c", 16)], [shared("x", "c", 10)])
+    now = with_vm(before, shared("big", "a", 56))
+    assert objection(plan_of(before, ("x", "b")), now).ground == "n+1"
+    assert objection(plan_of(before, ("x", "b"), check_n1=False), now) is None
+
+
+def test_a_move_that_costs_n1_for_a_while_waits_for_the_move_that_wins_it_back():
+    before = cluster([node("a", 72), node("b", 64), node("c", 16)], [shared("x", "c", 10), shared("big", "a", 56)])
+    plan = plan_of(before, ("x", "b"), ("x", "c"))
+    assert objection(plan, before) is None
+    assert objection(plan, with_node(before, "c", drained=True)).node == "c"
+
+
+def test_a_node_that_is_drained_meanwhile_earns_no_right_to_break_a_limit():
+    before = cluster(NODES, [shared("x", "a", tags=("service:db",))], tags=["htools:iextags:service"])
+    now = with_node(with_vm(before, shared("twin", "b", tags=("service:db",))), "a", drained=True)
+    assert objection(plan_of(before, ("x", "b")), now).ground == "limits"
+    assert objection(plan_of(now, ("x", "b")), now) is None
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("planner", [balance_plan, repair_plan])
+def test_a_plan_of_the_search_passes_set_by_set_on_a_cluster_that_nothing_else_changes(planner, seed):
+    before = Dice(seed).cluster()
+    if seed % 2:
+        before = with_node(before, in_order(before.nodes)[0].name, offline=True)
+    allocator = allocator_for(before, Options())
+    plan = planner(allocator, Bounds(max_moves=8))
+    sets, draft = leg_sets(plan), first_draft(allocator.state, allocator.options, Bounds())
+    assert tuple(leg.planned for legs in sets for leg in legs) == plan.moves
+    for at, legs in enumerate(sets):
+        nodes = [{*leg.planned.move.nodes, *leg.planned.move.instance.nodes} for leg in legs]
+        assert all(one.isdisjoint(other) for one, other in combinations(nodes, 2))
+        remaining = [leg for later in sets[at:] for leg in later]
+        assert objection_to(start_of(plan, draft.state, plan.options), remaining, len(legs)) is None
+        for leg in legs:
+            draft = with_move(draft, leg.planned.move, leg.planned.kind, "score")

@@ -1,0 +1,59 @@
+"""The choice of a set, held against the plain batch allocator tried in each set, with no screen and no early end."""
+
+from htools.allocator.answer import allocator_for
+from htools.allocator.batch import try_batch
+from htools.kernel.state import remove_instance
+from htools.model.options import Options
+from htools.model.requests import MultiAllocate
+from htools.model.restriction import Restriction
+from htools.model.values import replace
+from htools.rules.report import set_report
+from htools.rules.sets.hooks import set_request_for
+from htools.rules.sets.review import review_sets
+from htools.rules.sets.trying import screened
+from tests.support.tagging import TagDice
+
+SEEDS = range(24)
+
+
+def placed_in(allocator, request, nodes):
+    """Where the batch goes if its primaries are kept to `nodes`; None unless all of it fits."""
+    outside = Restriction(frozenset(allocator.state.cluster.nodes) - set(nodes), "outside", ("primary",))
+    options = replace(allocator.options, restrict=(*allocator.options.restrict, lambda *_: (outside,)))
+    _, batch = try_batch(allocator.state, request.allocations, options)
+    return None if batch.refused else {each.survey.instance.name: each.placement.nodes for each in batch.placed}
+
+
+def without_instances(allocator):
+    state = allocator.state
+    for name in sorted(state.cluster.instances):
+        state = remove_instance(state, name)
+    return replace(allocator, state=state)
+
+
+def check_choice(seed):
+    dice = TagDice(seed)
+    options = Options(check_n1=seed % 4 == 0, ignore_soft_errors=seed % 7 == 0)
+    allocator = allocator_for(dice.tagged_cluster(set_chance=0.9), options)
+    request = MultiAllocate(dice.allocations(8))
+    reviewed = review_sets(allocator, request).unwrap()
+    report, candidates = set_report(reviewed), reviewed[1].choice.candidates
+    assert reviewed[0].success == (report.outcome in ("placed", "span"))
+
+    takers = [(each, placement) for each in report.sets if (placement := placed_in(allocator, request, each.nodes))]
+    shares = screened(set_request_for(allocator.state, request.allocations, allocator.options), candidates)
+    assert all(shares[report.sets.index(each)] >= 1 for each, _ in takers)
+    assert takers or all(each.verdict in ("busy", "unfit") for each in report.sets)
+    if takers:
+        first, placement = takers[0]
+        assert (report.outcome, report.chosen, report.placement) == ("placed", first.name, placement)
+    elif any(placed_in(without_instances(allocator), request, each.nodes) for each in report.sets if each.name):
+        assert report.outcome == "wait"
+    elif report.outcome == "span":
+        assert "htools:pset-nospan" not in allocator.state.cluster.tags
+        assert report.placement == placed_in(allocator, request, allocator.state.cluster.nodes)
+    return report.outcome
+
+
+def test_the_first_set_that_can_take_the_request_gets_it():
+    assert {check_choice(seed) for seed in SEEDS} == {"placed", "wait", "span", "never"}

@@ -1,0 +1,32 @@
+"""Sets that plainly cannot take a batch are never tried: each try may cost an N+1 check for every instance."""
+
+import pytest
+
+from htools.allocator.answer import allocator_for
+from htools.model.options import Options
+from htools.rules.sets.building import stock_of
+from htools.rules.sets.hooks import set_request_for
+from htools.rules.sets.job import candidates_for, job_of
+from htools.rules.sets.trying import screened
+from tests.rules.test_rules import new
+from tests.support.clusters import cluster, node, vm
+
+
+@pytest.mark.parametrize(
+    ("sizes_gib", "tag"),
+    [
+        ((33, 34, 35), "plain"),
+        ((30, 29, 28, 27, 15), "plain"),
+        ((1, 2, 4), "service:one"),
+        ((1, 2, 4), "htools:clone:db"),
+        ((33, 34), "htools:require:spare"),
+    ],
+)
+def test_the_small_rack_is_ruled_out_and_the_large_one_is_not(sizes_gib, tag):
+    nodes = [node(f"n{at}", tags=(f"rack:{rack}", "spare" if at else "other")) for at, rack in enumerate("aabbb")]
+    tags = ["htools:pset:rack", "htools:iextags:service", "htools:clonemax:db:node:1"]
+    allocator = allocator_for(cluster(nodes, tags=tags), Options())
+    state, requests = allocator.state, [new(vm(f"new{gib}", gib, template="rbd", tags=(tag,))) for gib in sizes_gib]
+    candidates = candidates_for(stock_of(state), job_of(state.cluster, requests))
+    small, large = screened(set_request_for(state, requests, allocator.options), candidates)
+    assert small < large == 1

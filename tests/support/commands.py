@@ -1,0 +1,21 @@
+"""Running the installed programs, as a user does."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parents[2]
+
+
+def run(program, *words, stdin="", env=None, cwd=ROOT):
+    return subprocess.run(
+        [BIN / program, *map(str, words)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        timeout=120,
+    )

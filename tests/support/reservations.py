@@ -1,0 +1,60 @@
+"""A small site, and reservations made with scontrol's words."""
+
+from pyrsistent import pmap
+from returns.pipeline import is_successful
+
+from htools.reservations import Book, Host, Job, Partition, Site, create, update
+from htools.reservations.scontrol.times import parse_time
+from htools.reservations.scontrol.words import UPDATE_KEYS, parse_words
+
+
+def at(text, zone="UTC"):
+    return parse_time(text if text[:4].isdigit() else f"2031-{text}", zone, 0).unwrap().instant
+
+
+NOW = at("03-01")
+MONDAY = "StartTime=2031-03-03T10:00 Duration=60 Users=ann"
+
+
+def site(*jobs, down=(), **fields):
+    """n1 to n4 are the default partition, n5 and n6 another. The even nodes have an ssd."""
+    names = [f"n{number}" for number in range(1, 7)]
+    features = [frozenset({"intel", "ssd"} if int(name[1]) % 2 == 0 else {"intel"}) for name in names]
+    usual = {
+        "hosts": tuple(Host(name, 8, tags, name not in down) for name, tags in zip(names, features, strict=True)),
+        "partitions": pmap({"batch": Partition(tuple(names[:4])), "accel": Partition(tuple(names[4:]))}),
+        "default_partition": "batch",
+        "licenses": pmap({"matlab": 10}),
+        "jobs": jobs,
+    }
+    return Site(**usual | fields)
+
+
+SITE = site()
+
+
+def running(name, *nodes, **fields):
+    return Job(name, "running", nodes=nodes, **fields)
+
+
+def request(words, where=SITE, now=NOW):
+    return parse_words(words.split(), UPDATE_KEYS, where.zone, now)
+
+
+def creating(book, words, where=SITE, now=NOW):
+    return request(words, where, now).bind(lambda asked: create(book, where, asked, now))
+
+
+def updating(book, words, where=SITE, now=NOW):
+    return request(words, where, now).bind(lambda asked: update(book, where, asked, now))
+
+
+def booked(*lines, where=SITE, now=NOW):
+    book = Book()
+    for words in lines:
+        book = creating(book, words, where, now).unwrap().book
+    return book
+
+
+def kind(outcome):
+    return "ok" if is_successful(outcome) else outcome.failure().kind
