@@ -6,7 +6,7 @@ from returns.result import Failure, Result, Success
 from htools.allocator.candidates import closed_in, guard_for, open_candidates, ranked_candidates, try_limits
 from htools.allocator.search import GroupSearch
 from htools.kernel.n1.guard import first_survivor
-from htools.kernel.trial import Candidates, Trial, misses_of
+from htools.kernel.trial import Candidates, Trial, fail_stats_of
 from htools.model.cluster import networks_lacking
 from htools.model.outcomes import GroupResult, NoFit, Placement
 from htools.model.restriction import ROLES, avoided_at
@@ -32,14 +32,14 @@ def best_survivor(within: GroupSearch, trial: Trial) -> GroupResult:
     """The best candidate within the limits that leaves the group N+1. Either way, the nearest misses are kept."""
     (search, group), baseline = within, within.baseline
     guard, ranking = guard_for(within, baseline), ranked_candidates(within, baseline, trial)
-    best, n1_misses = first_survivor(guard, search.instance, ranking, trial.passed)
-    misses = misses_of(search.state.columns, search.instance, trial) + n1_misses
+    best, n1_fail_stats = first_survivor(guard, search.instance, ranking, trial.passed)
+    fail_stats = fail_stats_of(search.state.columns, search.instance, trial) + n1_fail_stats
     if best is None:
-        return Failure(NoFit(group, "limits", misses, closed_in(within), search.lenient))
-    successes = trial.passed - sum(miss.count for miss in n1_misses)
+        return Failure(NoFit(group, "limits", fail_stats, closed_in(within), search.lenient))
+    successes = trial.passed - sum(stats.count for stats in n1_fail_stats)
     avoided = avoided_at(search.restrictions, best.nodes, ROLES[1:] if search.primary else ROLES)
     return Success(
         Placement(
-            group, best.nodes, best.score, successes, misses, avoided, guard.stranded, guard.lone_node, guard.pinned
+            group, best.nodes, best.score, successes, fail_stats, avoided, guard.stranded, guard.lone_node, guard.pinned
         )
     )

@@ -8,7 +8,7 @@ from returns.result import Failure, Result, Success
 from htools.allocator.search import GroupSearch, Search
 from htools.cluster import try_alloc
 from htools.model.cluster import is_allocable
-from htools.model.outcomes import Allocation, GroupResult, Placement, Survey
+from htools.model.outcomes import Allocation, GroupResult, GroupResults, Placement
 from htools.model.ranking import best_first
 
 
@@ -18,11 +18,11 @@ class Split(NamedTuple):
 
 
 class Shortlist(NamedTuple):
-    survey: Survey
+    group_results: GroupResults
     placements: list[Placement]
 
 
-def try_mg_alloc(search: Search) -> Result[Allocation, Survey]:
+def try_mg_alloc(search: Search) -> Result[Allocation, GroupResults]:
     """The best place for one instance, or how each group refused it."""
     return flow(search, split_cluster, try_each_group, filter_results, sort_results, select_best)
 
@@ -31,9 +31,9 @@ def split_cluster(search: Search) -> Split:
     return Split(search, [GroupSearch(search, group) for group in search.groups])
 
 
-def try_each_group(split: Split) -> Survey:
+def try_each_group(split: Split) -> GroupResults:
     search, results = split.search, results_in(split)
-    return Survey(
+    return GroupResults(
         search.instance, search.node_count, results, search.named_group, search.dedicated, search.restrictions
     )
 
@@ -42,22 +42,22 @@ def results_in(split: Split) -> tuple[GroupResult, ...]:
     if not split.search.options.winner_only:
         return tuple(map(try_alloc, split.groups))
     # For start-up time: `hail` reports on every group.
-    from htools.allocator.pruning import try_promising
+    from htools.allocator.pruning import try_with_pruning
 
-    return try_promising(*split)
+    return try_with_pruning(*split)
 
 
-def filter_results(survey: Survey) -> Shortlist:
+def filter_results(group_results: GroupResults) -> Shortlist:
     """The groups that have a solution and may be used."""
-    usable = [each for each in survey.placements if is_allocable(each.group, survey.named_group)]
-    return Shortlist(survey, usable)
+    usable = [each for each in group_results.placements if is_allocable(each.group, group_results.named_group)]
+    return Shortlist(group_results, usable)
 
 
 def sort_results(shortlist: Shortlist) -> Shortlist:
     """By allocation policy, then avoided nodes, then score."""
-    return Shortlist(shortlist.survey, best_first(shortlist.placements))
+    return Shortlist(shortlist.group_results, best_first(shortlist.placements))
 
 
-def select_best(shortlist: Shortlist) -> Result[Allocation, Survey]:
-    survey, placements = shortlist
-    return Success(Allocation(placements[0], survey)) if placements else Failure(survey)
+def select_best(shortlist: Shortlist) -> Result[Allocation, GroupResults]:
+    group_results, placements = shortlist
+    return Success(Allocation(placements[0], group_results)) if placements else Failure(group_results)

@@ -37,9 +37,9 @@ from tests.support.clusters import Dice, cluster, node, vm
 from tests.support.tagging import TagDice
 
 
-def away_from_the_basement(census, instance):
+def away_from_the_basement(tag_index, instance):
     if "precious" in instance.tags:
-        yield Restriction(census.nodes_tagged["basement"], "the basement may flood")
+        yield Restriction(tag_index.nodes_tagged["basement"], "the basement may flood")
 
 
 def test_a_new_rule_closes_nodes_and_shows_in_check_and_explain():

@@ -14,7 +14,7 @@ from htools.allocator.second_try import allocate
 from htools.kernel.state import State, state_of
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, Batch, Denied, Moves, Survey
+from htools.model.outcomes import Allocation, Batch, Denied, GroupResults, Moves
 from htools.model.requests import (
     Allocate,
     AllocateSecondary,
@@ -26,7 +26,7 @@ from htools.model.requests import (
 )
 from htools.model.values import either, replace
 
-Outcome: TypeAlias = Allocation | Survey | Batch | Moves | Denied
+Outcome: TypeAlias = Allocation | GroupResults | Batch | Moves | Denied
 
 
 class Allocator(Struct, frozen=True):
@@ -87,7 +87,7 @@ def admit(allocator: Allocator, request: Request) -> Result[tuple[str, ...], Den
     return verdict
 
 
-def _or_refusal(allocator: Allocator, request: Request, decided: Result[Answer, Denied | Survey]) -> Answer:
+def _or_refusal(allocator: Allocator, request: Request, decided: Result[Answer, Denied | GroupResults]) -> Answer:
     return either(decided.alt(lambda refusal: Answer(request, refusal, False, allocator.state)))
 
 

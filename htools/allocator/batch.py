@@ -10,7 +10,7 @@ from htools.allocator.second_try import allocate
 from htools.kernel.state import State, add_instance
 from htools.model.instance import Instance, largest_first
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, Batch, Survey
+from htools.model.outcomes import Allocation, Batch, GroupResults
 from htools.model.requests import Allocate
 from htools.model.values import partition
 
@@ -40,7 +40,7 @@ def try_batch(state: State, requests: Sequence[Allocate], options: Options, whol
     """If only the `whole` batch will do, each try ends at its first refusal."""
     request_for = {request.instance.name: request for request in requests}
 
-    def allocate_one(before: State, instance: Instance) -> Result[Allocation, Survey]:
+    def allocate_one(before: State, instance: Instance) -> Result[Allocation, GroupResults]:
         return allocate(search_for(before, request_for[instance.name], options))
 
     after, placed, refused, turns = in_best_order(state, [each.instance for each in requests], allocate_one, whole)

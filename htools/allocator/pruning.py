@@ -14,7 +14,7 @@ from htools.kernel.score import score_of
 from htools.kernel.state import State
 from htools.model.cluster import is_allocable
 from htools.model.options import Carried, Options
-from htools.model.outcomes import Allocation, GroupResult, NoFit, Placement, Score, Survey
+from htools.model.outcomes import Allocation, GroupResult, GroupResults, NoFit, Placement, Score
 from htools.model.ranking import POLICIES, compare
 from htools.model.requests import Allocate
 from htools.model.restriction import Restriction, closing
@@ -24,7 +24,7 @@ from htools.model.values import either, replace
 FEW_GROUPS = 2
 
 
-def try_promising(search: Search, groups: Sequence[GroupSearch]) -> tuple[GroupResult, ...]:
+def try_with_pruning(search: Search, groups: Sequence[GroupSearch]) -> tuple[GroupResult, ...]:
     """The winner is that of trying them all. If there is none, every group has its refusal."""
     known = _still_known(search.state, search.options, search.restrictions)
     results: dict[str, GroupResult] = {
@@ -51,7 +51,7 @@ def _still_known(
 ) -> Mapping[str, Placement | NoFit]:
     """Placement sets also search under other restrictions, in an emptied cluster, and without N+1."""
     known = options.carried
-    if known and known.census is state and known.check_n1 == options.check_n1:
+    if known and known.tag_index is state and known.check_n1 == options.check_n1:
         return known.results if known.restrictions == restrictions else {}
     return {}
 
@@ -79,18 +79,18 @@ def _promise(hope: Placement) -> tuple[int, Score, int]:
     return POLICIES.index(hope.group.alloc_policy), hope.score, -hope.group.order
 
 
-def learnt(state: State, request: Allocate, options: Options, survey: Survey) -> Carried:
-    """What `survey` adds to what was carried into it, as far as it outlasts a placement in another group."""
-    kept = dict(_still_known(state, options, survey.restrictions))
-    for result in map(either, survey.results):
+def learnt(state: State, request: Allocate, options: Options, group_results: GroupResults) -> Carried:
+    """What `group_results` adds to what was carried into it, as far as it outlasts a placement in another group."""
+    kept = dict(_still_known(state, options, group_results.restrictions))
+    for result in map(either, group_results.results):
         if result is not kept.get(name := result.group.name):
             kept.pop(name, None)
             if isinstance(result, NoFit) and result.failed_n1:
-                search = replace(search_for(state, request, options), restrictions=survey.restrictions)
+                search = replace(search_for(state, request, options), restrictions=group_results.restrictions)
                 if not _lasts(search, result):
                     continue
             kept[name] = result
-    return Carried(state, options.check_n1, survey.restrictions, kept)
+    return Carried(state, options.check_n1, group_results.restrictions, kept)
 
 
 def _lasts(search: Search, no_fit: NoFit) -> bool:
@@ -104,4 +104,6 @@ def _lasts(search: Search, no_fit: NoFit) -> bool:
 
 def carried_past(carried: Carried, allocation: Allocation, after: State) -> Carried:
     changed = allocation.placement.group.name
-    return replace(carried, census=after, results={name: it for name, it in carried.results.items() if name != changed})
+    return replace(
+        carried, tag_index=after, results={name: it for name, it in carried.results.items() if name != changed}
+    )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from htools.allocator.answer import Allocator
 from htools.allocator.search import search_for
 from htools.capacity.demand import Mix, request_for
-from htools.check.violations import fatal_failures
+from htools.check.violations import unsurvivable_failures
 from htools.kernel.columns import Columns, with_instance
 from htools.kernel.state import State
 from htools.model.cluster import home_group, residents_of
@@ -20,7 +20,7 @@ def counts_within_n1(allocator: Allocator, mix: Mix, full: State) -> Mapping[str
         return {}
 
     def is_redundant(columns: Columns, group: str) -> bool:
-        return not any(fatal_failures(columns, group, options.score_per_group))
+        return not any(unsurvivable_failures(columns, group, options.score_per_group))
 
     columns, taken, ends = before.columns, Counter[str](), dict[str, int]()
     for instance in residents_of(full.cluster)[len(before.cluster.instances) :]:

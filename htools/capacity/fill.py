@@ -25,7 +25,7 @@ from htools.model.values import BadInput, replace
 
 # Each instance takes a millisecond or more.
 MAX_COUNT = 250_000
-MOST_READINGS = 100
+MAX_READINGS = 100
 
 
 class Newcomer(Struct, frozen=True):
@@ -76,7 +76,7 @@ def attempts(allocator: Allocator, mix: Mix) -> Iterator[Newcomer]:
             yield Newcomer(size, request, answer(replace(allocator, state=state), request))
             return
         yield Newcomer(size, request, answered)
-        carried[size], state = learnt(state, request, options, allocation.survey), answered.after
+        carried[size], state = learnt(state, request, options, allocation.group_results), answered.after
         carried = {each: carried_past(known, allocation, state) for each, known in carried.items()}
 
 
@@ -105,7 +105,7 @@ def _tally(allocator: Allocator, mix: Mix, bound: int, tried: Iterable[Newcomer]
             by_size[attempt.size] += 1
             by_group[allocation.placement.group.name] += 1
             notable.setdefault(_kind_of_warning(attempt.answer, allocation), attempt.answer)
-            if count % (1 + bound // MOST_READINGS) == 0:
+            if count % (1 + bound // MAX_READINGS) == 0:
                 readings.append(_reading(count, attempt.answer.after))
     readings.append(_reading(by_size.total(), attempt.answer.after))
     return Fill(

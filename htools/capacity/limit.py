@@ -11,7 +11,7 @@ from htools.kernel.state import State, rebuilt, state_of
 from htools.model.cluster import by_name
 from htools.model.limits import MAX_FIGURE
 from htools.model.options import narrowed
-from htools.model.outcomes import NoFit, Survey
+from htools.model.outcomes import GroupResults, NoFit
 from htools.model.requests import Allocate, groups_open_to
 from htools.model.resources import Supply
 from htools.model.restriction import Restriction
@@ -32,7 +32,7 @@ SHUT_OUT: frozenset[Limit] = frozenset({"policy", "network", "unallocable"})
 
 def limits_by_group(allocator: Allocator, request: Allocate, refusal: Outcome) -> dict[str, Limit]:
     groups = [group.name for group in groups_with_nodes(allocator.state)]
-    if not isinstance(refusal, Survey):
+    if not isinstance(refusal, GroupResults):
         return dict.fromkeys(groups, "rules")
     no_fits = {each.group.name: each for each in (*refusal.no_fits, *_on_equipped_nodes(allocator, request))}
     tried = no_fits.keys() & {group.name for group in groups_open_to(allocator.state.cluster, request.group)}
@@ -44,7 +44,7 @@ def _on_equipped_nodes(allocator: Allocator, request: Allocate) -> list[NoFit]:
     others = allocator.state.node_names - equipped_for(allocator.state.columns, request.instance)
     options = narrowed(allocator.options, Restriction(others, "not equipped"))
     refusal = answer(replace(allocator, options=options), request).outcome if others else None
-    return [each for each in refusal.no_fits if each.cause == "limits"] if isinstance(refusal, Survey) else []
+    return [each for each in refusal.no_fits if each.cause == "limits"] if isinstance(refusal, GroupResults) else []
 
 
 def _main_cause(allocator: Allocator, request: Allocate, no_fit: NoFit) -> Limit:
@@ -54,9 +54,9 @@ def _main_cause(allocator: Allocator, request: Allocate, no_fit: NoFit) -> Limit
     if no_fit.cause == "nodes":
         return "rules" if no_fit.closed else "nodes"
     tally, in_group = Counter[Limit](), replace(request, group=no_fit.group.name)
-    for miss in no_fit.misses:
-        limit = COUNTED_AS.get(miss.nearest.rule, miss.nearest.rule)
-        tally[_short_in_an_outage(allocator, in_group) if limit == "n+1" else limit] += miss.count
+    for stats in no_fit.fail_stats:
+        limit = COUNTED_AS.get(stats.nearest.rule, stats.nearest.rule)
+        tally[_short_in_an_outage(allocator, in_group) if limit == "n+1" else limit] += stats.count
     return tally.most_common(1)[0][0]
 
 

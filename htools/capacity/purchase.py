@@ -26,7 +26,7 @@ from htools.model.values import BadInput, replace
 # A few nodes may bring nothing: DRBD needs two, N+1 a spare, and they may first have to make up for a shortfall.
 PATIENCE_NODES = 4
 # The instances that may be placed, over all tries, only to make sure that no smaller number will do.
-MOST_TO_MAKE_SURE = 10_000
+MAX_TO_MAKE_SURE = 10_000
 
 
 class Offer(Struct, frozen=True):
@@ -91,7 +91,7 @@ def _fewest(search: Shopping, bound: Callable[[int], int], offer: Callable[[int]
         return min(2 * nodes, nodes + max(ceil(lacking), nodes - least))
 
     too_few, enough = _bracket(search, lambda nodes: offer(nodes).placed, least, estimate)
-    if (enough - least) * min(search.count, offer(enough).placed) <= MOST_TO_MAKE_SURE:
+    if (enough - least) * min(search.count, offer(enough).placed) <= MAX_TO_MAKE_SURE:
         return next((each for each in map(offer, range(least, enough)) if not each.refusal), offer(enough))
     if offer(enough).refusal:
         return offer(enough)

@@ -11,10 +11,10 @@ from htools.kernel.n1.redundancy import stranded, unintended_losses
 from htools.kernel.n1.targets import pinned_instances
 from htools.kernel.score import scope_of
 from htools.kernel.state import State
-from htools.kernel.trial import misses_of
+from htools.kernel.trial import fail_stats_of
 from htools.model.cluster import in_order
 from htools.model.instance import Instance
-from htools.model.refusals import Miss
+from htools.model.refusals import FailStats
 from htools.model.violation import Violation
 
 
@@ -27,7 +27,9 @@ def instances_on_offline_nodes(state: State) -> Iterator[Violation]:
 def exceeded_limits(columns: Columns) -> Iterator[Violation]:
     for kind, find in (("reserve", short_reserves), ("overcommit", over_their_limits)):
         for excess in find(columns):
-            yield Violation(kind=kind, nodes=(excess.node,), size=excess.need - excess.room, misses=(Miss(1, excess),))
+            yield Violation(
+                kind=kind, nodes=(excess.node,), size=excess.need - excess.room, fail_stats=(FailStats(1, excess),)
+            )
 
 
 def shared_exclusion_tags(columns: Columns, among: Iterable[str] | None = None) -> Iterator[Violation]:
@@ -38,7 +40,7 @@ def shared_exclusion_tags(columns: Columns, among: Iterable[str] | None = None) 
                 yield Violation(kind="exclusion", nodes=nodes, instances=instances, size=len(instances) - 1, tag=tag)
 
 
-def fatal_failures(columns: Columns, group: str, score_per_group: bool = False) -> Iterator[Violation]:
+def unsurvivable_failures(columns: Columns, group: str, score_per_group: bool = False) -> Iterator[Violation]:
     """The failures that the group would not survive. An instance that is pinned to its node is meant to go down."""
     scope = scope_of(columns, group if score_per_group else None)
     left_over = groupby(lambda loss: loss.node, unintended_losses(columns, scope, group))
@@ -49,7 +51,7 @@ def fatal_failures(columns: Columns, group: str, score_per_group: bool = False) 
 
 
 def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> list[Violation]:
-    fatal = list(fatal_failures(columns, group, score_per_group))
+    fatal = list(unsurvivable_failures(columns, group, score_per_group))
     # With no second node in the group, that is all there is to say about each instance.
     alone = stranded(columns, group) if fatal and len(columns.layout.members[group]) > 1 else []
     pinned = (
@@ -60,8 +62,8 @@ def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> li
 
 
 def stranded_finding(columns: Columns, instance: Instance) -> Violation:
-    misses = misses_of(columns, instance, escape_trial(columns, instance))
-    return Violation(kind="stranded", nodes=instance.nodes, instances=(instance.name,), misses=misses)
+    fail_stats = fail_stats_of(columns, instance, escape_trial(columns, instance))
+    return Violation(kind="stranded", nodes=instance.nodes, instances=(instance.name,), fail_stats=fail_stats)
 
 
 def _names(instances: Iterable[Instance]) -> tuple[str, ...]:

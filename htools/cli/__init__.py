@@ -1,1 +1,1 @@
-"""The entry point. It has a package of its own since the launchers that are installed on masters import it from here."""
+"""The entry point, which the launchers that are installed on masters import from here."""

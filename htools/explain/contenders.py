@@ -19,7 +19,7 @@ from htools.model.values import replace
 
 RUNNERS_UP = 2
 # N+1 may turn most candidates away, and each try is a simulation.
-MOST_TRIES = 20
+MAX_TRIES = 20
 
 Margin: TypeAlias = Literal["won", "unallocable", "n+1"] | Criterion
 
@@ -36,14 +36,14 @@ def leaders_in(replay: Replay, trial: Trial, best: tuple[str, ...]) -> Iterator[
     """The candidate `best`, and those after it that also leave the group N+1."""
     guard, instance = guard_in(replay), replay.search.instance
     from_best = dropwhile(lambda scored: scored.nodes != best, ranking_in(replay, trial))
-    for scored in islice(from_best, MOST_TRIES):
+    for scored in islice(from_best, MAX_TRIES):
         if scored.nodes == best or n1_refusal(guard, instance, scored.nodes) is None:
             yield placement_of(replay, scored)
 
 
 def placement_of(replay: Replay, scored: Scored) -> Placement:
     shunned = avoided_at(replay.search.restrictions, scored.nodes, replay.targets)
-    return Placement(replay.group, scored.nodes, scored.score, successes=1, misses=(), avoided=shunned)
+    return Placement(replay.group, scored.nodes, scored.score, successes=1, fail_stats=(), avoided=shunned)
 
 
 def runners_up(others: list[Placement], named_group: bool) -> list[Placement]:

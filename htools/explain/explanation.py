@@ -63,7 +63,11 @@ def _explanation(allocator: Allocator, request: Request, instance: str | None, n
 
 def _urgency(turn: Turn) -> tuple[bool, bool, bool]:
     fate = turn.fate
-    is_blamed = isinstance(fate, Denied) and fate.survey is not None and fate.survey.instance.name == turn.instance.name
+    is_blamed = (
+        isinstance(fate, Denied)
+        and fate.group_results is not None
+        and fate.group_results.instance.name == turn.instance.name
+    )
     return bool(turn.nodes), is_pinned_by_storage(fate), not is_blamed
 
 

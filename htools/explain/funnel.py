@@ -12,7 +12,7 @@ from htools.kernel.sides import refusals_by_node
 from htools.kernel.trial import Trial
 from htools.model.cluster import Group, Node
 from htools.model.outcomes import NoFit
-from htools.model.refusals import Miss, NodeRefusal
+from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import Reason, Restriction, Role, avoided, bearing_on
 from htools.model.values import replace
 
@@ -52,15 +52,15 @@ class Funnel(Struct, frozen=True):
     # The nodes, or pairs, that are within every limit.
     candidates: int
     # Those that N+1 then turned away. It tries the best first, and stops at the first that it lets through.
-    n1_miss: Miss | None
+    n1_miss: FailStats | None
     n1_broken_already: bool
     # For a move, N+1 judged the request's moves together.
     is_move: bool
 
 
 def funnel_of(replay: Replay, trial: Trial | None) -> Funnel:
-    misses = replay.result.misses if replay.result else ()
-    n1_miss = next((miss for miss in misses if miss.nearest.rule == "n+1"), None)
+    fail_stats = replay.result.fail_stats if replay.result else ()
+    n1_miss = next((stats for stats in fail_stats if stats.nearest.rule == "n+1"), None)
     return Funnel(
         group=replay.group,
         node_count=len(members_of(replay)),

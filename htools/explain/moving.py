@@ -12,7 +12,7 @@ from htools.plans.goals import room_plan
 from htools.plans.plan import Bounds
 
 # An explanation should come at once, and `make-room` is there to search at length.
-MOST_MOVES, MOST_GROUPS, MOST_NODES, EFFORT = 3, 2, 250, 0.125
+MAX_MOVES, MAX_GROUPS, MAX_NODES, EFFORT = 3, 2, 250, 0.125
 
 
 def room_ideas(scenario: Scenario, groups: Sequence[Group], new: Sequence[str]) -> Iterator[tuple[MoveInstance, ...]]:
@@ -22,9 +22,9 @@ def room_ideas(scenario: Scenario, groups: Sequence[Group], new: Sequence[str]) 
     cluster, members = allocator.state.cluster, allocator.state.columns.layout.members
     named = (each.group for each in requests if each.group is None or each.group in cluster.groups)
     allowed = {group.name for name in named for group in groups_open_to(cluster, name)}
-    small = (each.name for each in groups if each.name in allowed and 1 < len(members.get(each.name, ())) <= MOST_NODES)
-    for group in islice(small, MOST_GROUPS):
-        bounds = Bounds(groups=(group,), fixed=frozenset(new), max_moves=MOST_MOVES, effort=EFFORT)
+    small = (each.name for each in groups if each.name in allowed and 1 < len(members.get(each.name, ())) <= MAX_NODES)
+    for group in islice(small, MAX_GROUPS):
+        bounds = Bounds(groups=(group,), fixed=frozenset(new), max_moves=MAX_MOVES, effort=EFFORT)
         plan = room_plan(allocator, bounds, [replace(each, group=each.group or group) for each in requests])
         if plan.success and plan.moves:
             yield tuple(MoveInstance(each.move.instance.name, each.move.nodes) for each in plan.moves)

@@ -40,11 +40,11 @@ from htools.model.tags import LICENSE_TAG, RULE_STEMS, SET_STEMS, tags_with
 from htools.model.values import replace
 
 # Every try is an allocation, so on a large cluster only the likeliest few are made.
-MOST_GROUPS = 3
-MOST_DRAINED = 3
-MOST_RANGES = 4
-MOST_TAGS = 16
-MOST_NEW_NODES = 4
+MAX_GROUPS = 3
+MAX_DRAINED = 3
+MAX_RANGES = 4
+MAX_TAGS = 16
+MAX_NEW_NODES = 4
 # Instances times candidates.
 LARGE_REQUEST = 5_000_000
 
@@ -127,7 +127,7 @@ def _request_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
     singles: list[Change] = list(_tag_drops(problem))
     if isinstance(request, Allocate):
         policies = [group.policy for group in problem.groups]
-        ranges = list(islice(unique(allowed for policy in policies for allowed in policy.ranges), MOST_RANGES))
+        ranges = list(islice(unique(allowed for policy in policies for allowed in policy.ranges), MAX_RANGES))
         yield from resizings(problem.instance, ranges, fits)
         singles += [*_wish_drops(request), *_other_templates(problem.instance, policies)]
     yield from ((change,) for change in singles if fits((change,)))
@@ -138,8 +138,10 @@ def _tag_drops(problem: Problem) -> Iterator[DropTag]:
     instance, layout = problem.instance, problem.whole.allocator.state.columns.layout
     yield from (DropTag((instance.name,), tag) for tag in exclusion_tags(layout, instance))
     for tag in sorted(tags_with(("htools:",), instance.tags)):
-        bearers = [each.instance.name for each in allocations_in(problem.whole.request) if tag in each.instance.tags]
-        yield DropTag(tuple(bearers or [instance.name]), tag)
+        tagged_instances = [
+            each.instance.name for each in allocations_in(problem.whole.request) if tag in each.instance.tags
+        ]
+        yield DropTag(tuple(tagged_instances or [instance.name]), tag)
 
 
 def _wish_drops(request: Allocate) -> Iterator[DropWish]:
@@ -159,14 +161,14 @@ def _other_templates(instance: Instance, policies: Sequence[Policy]) -> list[Use
 
 def _cluster_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
     cluster, attempt = problem.whole.allocator.state.cluster, partial(_attempt, problem)
-    drained = islice((node for group in problem.groups for node in drained_in(cluster, group)), MOST_DRAINED)
+    drained = islice((node for group in problem.groups for node in drained_in(cluster, group)), MAX_DRAINED)
     undrainings = ((Undrain(node.name),) for node in drained)
     yield from islice(filter(partial(_fits, problem), undrainings), 1)
     refused = attempt(())
     if isinstance(refused.fate, Denied):
-        suspects = sorted(tags_with((*RULE_STEMS, *SET_STEMS, LICENSE_TAG), cluster.tags))[:MOST_TAGS]
+        suspects = sorted(tags_with((*RULE_STEMS, *SET_STEMS, LICENSE_TAG), cluster.tags))[:MAX_TAGS]
         yield from filter(partial(_fits, problem), ((DropClusterTag(tag),) for tag in suspects))
-    repairs = [repairs_in(cluster, group, refused, attempt) for group in problem.groups[:MOST_GROUPS]]
+    repairs = [repairs_in(cluster, group, refused, attempt) for group in problem.groups[:MAX_GROUPS]]
     yield from sorted(filter(None, repairs), key=len)[:1]
 
 
@@ -177,10 +179,10 @@ def _some_moves(problem: Problem) -> Remedy | None:
 
 def _more_nodes(problem: Problem) -> Remedy | None:
     """The fewest new nodes that leave out as little as any number up to the limit does."""
-    models = (_largest_node(problem.whole.allocator.state.cluster, group) for group in problem.groups[:MOST_GROUPS])
-    like = next((name for name in models if name and _fits(problem, [AddNodes(name, MOST_NEW_NODES)])), None)
+    models = (_largest_node(problem.whole.allocator.state.cluster, group) for group in problem.groups[:MAX_GROUPS])
+    like = next((name for name in models if name and _fits(problem, [AddNodes(name, MAX_NEW_NODES)])), None)
     found: list[Remedy] = []
-    for count in range(1, MOST_NEW_NODES + 1):
+    for count in range(1, MAX_NEW_NODES + 1):
         if like and (remedy := _confirmed(problem, (AddNodes(like, count),))):
             found.append(remedy)
             if not remedy.left_out:

@@ -20,21 +20,21 @@ from htools.explain.changes import (
 from htools.explain.turns import Fate, Turn
 from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
-from htools.model.outcomes import NoFit, Stuck, Survey
+from htools.model.outcomes import GroupResults, NoFit, Stuck
 from htools.model.refusals import NodeRefusal
 from htools.model.tags import received_migration_tags, tag_scheme, tags_with
 from htools.model.values import replace, without_one
 
 Attempt: TypeAlias = Callable[[Sequence[Change]], Turn]
 
-MOST_REPAIRS = 8
+MAX_REPAIRS = 8
 GIB = 1024
 
 
 def repairs_in(cluster: Cluster, group: Group, turn: Turn, attempt: Attempt) -> tuple[Change, ...]:
     """Changes after which `attempt` places the instance, or none if a few will not do."""
     changes: tuple[Change, ...] = ()
-    for _ in range(MOST_REPAIRS):
+    for _ in range(MAX_REPAIRS):
         repair = _next_repair(cluster, group, turn)
         if repair is None or (repair in changes and not isinstance(repair, Enlarge | SetRatio)):
             break
@@ -85,15 +85,15 @@ def _next_repair(cluster: Cluster, group: Group, turn: Turn) -> Change | None:
     if refused.cause == "network":
         return Connect(group.name, tuple(sorted(set(turn.instance.networks) - set(group.networks))))
     # The last limit is the one that stopped the candidates which got furthest.
-    repairs = (_repair_of(cluster, group, turn.instance, miss.nearest) for miss in reversed(refused.misses))
+    repairs = (_repair_of(cluster, group, turn.instance, stats.nearest) for stats in reversed(refused.fail_stats))
     return next((repair for repair in repairs if repair), None)
 
 
 def _refusal_in(group: Group, fate: Fate) -> NoFit | Stuck | None:
-    if isinstance(fate, Stuck) and fate.survey is None:
+    if isinstance(fate, Stuck) and fate.group_results is None:
         return fate
-    survey = fate.survey if isinstance(fate, Stuck) else fate
-    no_fits = survey.no_fits if isinstance(survey, Survey) else ()
+    group_results = fate.group_results if isinstance(fate, Stuck) else fate
+    no_fits = group_results.no_fits if isinstance(group_results, GroupResults) else ()
     return next((no_fit for no_fit in no_fits if no_fit.group.name == group.name), None)
 
 

@@ -23,8 +23,8 @@ from htools.kernel.state import State
 from htools.kernel.trial import Trial
 from htools.model.cluster import Group, home_group
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, Move, NoFit, Placement, Scored, Stuck, Survey
-from htools.model.refusals import Miss
+from htools.model.outcomes import Allocation, GroupResults, Move, NoFit, Placement, Scored, Stuck
+from htools.model.refusals import FailStats
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, EvacMode, Evacuate, Relocate, Request
 from htools.model.restriction import ROLES, Restriction, Role
 from htools.model.values import either, replace
@@ -41,7 +41,7 @@ class Replay(Struct, frozen=True):
     result: Placement | NoFit | None = None
     route: Route = ()
     # The candidates of a move that were passed over for N+1.
-    passed_over: Miss | None = None
+    passed_over: FailStats | None = None
 
     @property
     def within(self) -> GroupSearch:
@@ -60,7 +60,7 @@ class Decision(Struct, frozen=True):
 def decisions_of(allocator: Allocator, request: Request, state: State, turn: Turn) -> list[Decision]:
     """`state` is the cluster as the instance met it, after the turns before its own."""
     fate, options = turn.fate, allocator.options
-    if isinstance(fate, Allocation | Survey):
+    if isinstance(fate, Allocation | GroupResults):
         return [_allocation(state, options, fate, isinstance(request, AllocateSecondary))]
     if not isinstance(fate, Move | Stuck) or is_pinned_by_storage(fate):
         return []
@@ -103,18 +103,22 @@ def pinned(replay: Replay, role: Role, node: str) -> Replay:
     return replace(replay, search=replace(replay.search, restrictions=(*replay.search.restrictions, others)))
 
 
-def _allocation(state: State, options: Options, fate: Allocation | Survey, secondary_only: bool = False) -> Decision:
-    survey, winner = (fate.survey, fate.placement) if isinstance(fate, Allocation) else (fate, None)
-    results: list[Placement | NoFit] = [either(result) for result in survey.results]
+def _allocation(
+    state: State, options: Options, fate: Allocation | GroupResults, secondary_only: bool = False
+) -> Decision:
+    group_results, winner = (fate.group_results, fate.placement) if isinstance(fate, Allocation) else (fate, None)
+    results: list[Placement | NoFit] = [either(result) for result in group_results.results]
     groups = [result.group for result in results]
     if secondary_only:
-        search = search_for_secondary(state, survey.instance.name, options)
+        search = search_for_secondary(state, group_results.instance.name, options)
     else:
-        named = groups[0].name if survey.named_group else None
-        search = search_for(state, Allocate(survey.instance, survey.node_count, named), options, groups)
+        named = groups[0].name if group_results.named_group else None
+        search = search_for(state, Allocate(group_results.instance, group_results.node_count, named), options, groups)
     # A feature may have narrowed the search, and a second pass may have overlooked old damage.
     lenient = winner is None or winner.lone_node or winner.pinned or bool(winner.stranded)
-    search = replace(search, restrictions=survey.restrictions, dedicated=survey.dedicated, lenient=lenient)
+    search = replace(
+        search, restrictions=group_results.restrictions, dedicated=group_results.dedicated, lenient=lenient
+    )
     return Decision("allocate", tuple(_in_group(search, result) for result in results), winner.nodes if winner else ())
 
 
@@ -129,7 +133,11 @@ def _in_group(search: Search, result: Placement | NoFit) -> Replay:
 def _change_of_group(state: State, options: Options, groups: Sequence[Group], turn: Turn) -> list[Decision]:
     choice = either(choose_group(groups, options, state, turn.instance))
     if isinstance(choice, Stuck):
-        return [replace(_allocation(state, options, choice.survey), purpose="choose-group")] if choice.survey else []
+        return (
+            [replace(_allocation(state, options, choice.group_results), purpose="choose-group")]
+            if choice.group_results
+            else []
+        )
     group = choice.placement.group.name
     move = _move(state, within_group(options), turn, group, usable_nodes(state.columns, group), "all")
     return [replace(_allocation(state, options, choice), purpose="choose-group"), move]

@@ -48,7 +48,9 @@ def _standing(replay: Replay, role: Role, node: str, winner: Placement | None) -
     trial = trial_in(narrowed)
     if cuts or trial is None:
         return Standing(role, cuts)
-    best, misses = first_survivor(guard_in(replay), replay.search.instance, ranking_in(narrowed, trial), trial.passed)
+    best, fail_stats = first_survivor(
+        guard_in(replay), replay.search.instance, ranking_in(narrowed, trial), trial.passed
+    )
     if best is None:
-        return Standing(role, n1_refusal=misses[0].nearest if misses else None)
+        return Standing(role, n1_refusal=fail_stats[0].nearest if fail_stats else None)
     return Standing(role, best=contender_of(replay, placement_of(replay, best), winner))

@@ -9,10 +9,10 @@ from htools.allocator.admission import allocations_in, instances_in, instances_m
 from htools.allocator.answer import Answer
 from htools.kernel.state import State, add_instance
 from htools.model.instance import Instance
-from htools.model.outcomes import Allocation, Batch, Denied, Move, Moves, Stuck, Survey
+from htools.model.outcomes import Allocation, Batch, Denied, GroupResults, Move, Moves, Stuck
 from htools.model.requests import Request
 
-Fate: TypeAlias = Allocation | Survey | Move | Stuck | Denied
+Fate: TypeAlias = Allocation | GroupResults | Move | Stuck | Denied
 
 
 class Turn(Struct, frozen=True):
@@ -55,10 +55,10 @@ def state_after(state: State, turns: Iterable[Turn]) -> State:
     return state
 
 
-def _in_order(names: tuple[str, ...], fates: Iterable[Allocation | Survey | Move | Stuck]) -> list[Turn]:
+def _in_order(names: tuple[str, ...], fates: Iterable[Allocation | GroupResults | Move | Stuck]) -> list[Turn]:
     place = {name: number for number, name in enumerate(names)}
     return sorted(map(_turn, fates), key=lambda turn: place.get(turn.instance.name, len(place)))
 
 
-def _turn(fate: Allocation | Survey | Move | Stuck) -> Turn:
+def _turn(fate: Allocation | GroupResults | Move | Stuck) -> Turn:
     return Turn(fate.instance, fate, fate.nodes if isinstance(fate, Allocation | Move) else ())

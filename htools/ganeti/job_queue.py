@@ -13,7 +13,6 @@ from htools.ganeti.jobs import (
     FINISHED,
     DetailedJob,
     ListedJob,
-    Opcode,
     TrailedJob,
     WatchedJob,
     in_the_way,
@@ -22,6 +21,7 @@ from htools.ganeti.jobs import (
 )
 from htools.ganeti.luxi import HINTS, LATER_ANSWER_S, ask
 from htools.ganeti.queries import Table, question, result_of
+from htools.ganeti.steps import Opcode
 from htools.model.values import BadInput
 
 Row = TypeVar("Row", bound=Struct)

@@ -33,7 +33,7 @@ SUBJECTS = (
 MARK = "htools:apply"
 
 
-class Motive(Struct, frozen=True):
+class ReasonTrail(Struct, frozen=True):
     """Who sends jobs and why, for their reason trail."""
 
     source: str
@@ -75,10 +75,10 @@ def verbs_of(cluster: Cluster, move: Move) -> list[str]:
     return [step.verb for step in operations(cluster, move.instance, move.steps)]
 
 
-def job_of_move(cluster: Cluster, move: Move, motive: Motive, mark: str, now_ns: int) -> list[Opcode]:
+def job_of_move(cluster: Cluster, move: Move, reason_trail: ReasonTrail, mark: str, now_ns: int) -> list[Opcode]:
     """One opcode for each command that a script would have. Ganeti drops the rest of a job once one has failed."""
-    common: Opcode = {"reason": [(motive.source, motive.reason, now_ns), (MARK, mark, now_ns)]}
-    common |= {"priority": PRIORITIES[motive.priority]} if motive.priority else {}
+    common: Opcode = {"reason": [(reason_trail.source, reason_trail.reason, now_ns), (MARK, mark, now_ns)]}
+    common |= {"priority": PRIORITIES[reason_trail.priority]} if reason_trail.priority else {}
     steps = operations(cluster, move.instance, move.steps)
     return [opcode(step.verb, step.instance, step.target) | common for step in steps]
 

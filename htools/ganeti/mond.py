@@ -77,7 +77,7 @@ Figures = TypeVar("Figures")
 PORT = 1815
 # One wait covers all the nodes, and grows a little with their number.
 WAIT_S, WAIT_PER_NODE_S = 3.0, 0.005
-MOST_AT_ONCE = 64
+MAX_AT_ONCE = 64
 MAX_REPORT_BYTES = 1 << 20
 
 
@@ -118,7 +118,7 @@ def _fetch_all(nodes: Sequence[str], path: str) -> dict[str, Result[bytes, BadIn
 
     # A name lookup has no time-out. Unlike a pool's threads, these do not keep the process from ending.
     waiting = iter(nodes)
-    workers = [Thread(target=work, args=(waiting,), daemon=True) for _ in nodes[:MOST_AT_ONCE]]
+    workers = [Thread(target=work, args=(waiting,), daemon=True) for _ in nodes[:MAX_AT_ONCE]]
     for worker in workers:
         worker.start()
     for worker in workers:

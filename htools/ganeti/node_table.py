@@ -19,7 +19,7 @@ DEFAULT_FIELDS = (
     "cload,mload,dload,nload"
 )
 UNKNOWN = "<unknown field>"
-MOST_MISSING_MEMORY_MIB, MOST_MISSING_DISK_MIB = 512, 1024
+MAX_MISSING_MEMORY_MIB, MAX_MISSING_DISK_MIB = 512, 1024
 
 
 class Row(NamedTuple):
@@ -141,7 +141,7 @@ def inconsistencies(state: State) -> str:
         f"  - node {printable(each.node.name)} is missing {each.missing_memory_mib} MB ram "
         f"and {each.missing_disk_mib // 1024} GB disk\n"
         for each in reversed(node_figures(state))
-        if each.missing_memory_mib > MOST_MISSING_MEMORY_MIB or each.missing_disk_mib > MOST_MISSING_DISK_MIB
+        if each.missing_memory_mib > MAX_MISSING_MEMORY_MIB or each.missing_disk_mib > MAX_MISSING_DISK_MIB
     ]
     return f"Warning: cluster has inconsistent data:\n{''.join(lines)}\n" if lines else ""
 

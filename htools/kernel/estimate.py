@@ -13,7 +13,7 @@ from toolz import groupby
 from htools.kernel.arrays import Floats, Mask, Positions
 from htools.kernel.columns import Columns, desired_locations, fails_reserve, short_of_reserve
 from htools.kernel.exclusion import exclusion_tags, without_holder
-from htools.kernel.instance_batch import PRIMARY, SECONDARY, TARGET, Ending, Roster, part_of
+from htools.kernel.instance_batch import PRIMARY, SECONDARY, TARGET, Ending, InstanceBatch, part_of
 from htools.kernel.layout import location_faults, positions
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, next_largest_reserve
 from htools.kernel.rows import INSTANCES
@@ -41,35 +41,43 @@ Shift = tuple[Positions, Floats]
 class Movers(NamedTuple):
     """Instances down, and targets across."""
 
-    roster: Roster
+    instance_batch: InstanceBatch
     # By PRIMARY, SECONDARY and TARGET: the nodes, and what a primary takes there.
     places: tuple[Positions, ...]
     taken: list[Floats]
 
 
 def most_promising(
-    columns: Columns, baseline: Baseline, roster: Roster, targets: Sequence[str], least_gain: float
+    columns: Columns, baseline: Baseline, instance_batch: InstanceBatch, targets: Sequence[str], least_gain: float
 ) -> Iterator[tuple[float, int, int]]:
     """Best first, what an instance's ending may be worth, with the number of each, wherever it may gain enough."""
     across, step = positions(columns.layout, targets)[None, :], max(1, BLOCK // 2 // len(targets))
-    everyone = range(len(roster.instances))
-    blocks = [part_of(roster, everyone[at : at + step]) for at in everyone[::step]] if everyone[step:] else [roster]
+    everyone = range(len(instance_batch.instances))
+    blocks = (
+        [part_of(instance_batch, everyone[at : at + step]) for at in everyone[::step]]
+        if everyone[step:]
+        else [instance_batch]
+    )
     gains = np.hstack([_gains(columns, baseline, _movers(columns, block, across)) for block in blocks]) + SLACK
     endings, instances = (gains >= least_gain).nonzero()
-    worths = gains[endings, instances] * roster.rates[endings, instances, 0]
+    worths = gains[endings, instances] * instance_batch.rates[endings, instances, 0]
     order = np.argsort(-worths, kind="stable")
     return zip(worths[order].tolist(), instances[order].tolist(), endings[order].tolist(), strict=True)
 
 
-def _movers(columns: Columns, roster: Roster, targets: Positions) -> Movers:
-    places, exclusive, (plain, whole) = (*roster.hosts, targets), columns.hardware.exclusive_storage, roster.taken
+def _movers(columns: Columns, instance_batch: InstanceBatch, targets: Positions) -> Movers:
+    places, exclusive, (plain, whole) = (
+        (*instance_batch.hosts, targets),
+        columns.hardware.exclusive_storage,
+        instance_batch.taken,
+    )
     taken = [np.where(exclusive[nodes], whole, plain) for nodes in places] if exclusive.any() else [plain] * 3
-    return Movers(roster, places, taken)
+    return Movers(instance_batch, places, taken)
 
 
 def _gains(columns: Columns, baseline: Baseline, movers: Movers) -> Floats:
     rows, (primaries, secondaries, targets) = columns.rows, movers.places
-    start: Ending = (PRIMARY, SECONDARY)[: len(movers.roster.endings[0])]
+    start: Ending = (PRIMARY, SECONDARY)[: len(movers.instance_batch.endings[0])]
     scale = columns.hardware.share_per_unit * baseline.scope.counted
     excluded = _exclusion_costs(columns, baseline, movers)
     parts = [_distinct(baseline, scale, movers, part) for part in (rows.balanced_by_primary, rows.balanced_by_both)]
@@ -93,12 +101,12 @@ def _gains(columns: Columns, baseline: Baseline, movers: Movers) -> Floats:
         return least
 
     before, without = _penalties(columns, baseline, movers, excluded, start), _reserve_without(columns, movers)
-    return -np.array([change(ending) for ending in movers.roster.endings])
+    return -np.array([change(ending) for ending in movers.instance_batch.endings])
 
 
 def _distinct(baseline: Baseline, scale: Floats, movers: Movers, part: slice) -> tuple[list[int], Baseline]:
     """One of each set of rows that are alike, with the weight of all. What is planned is mostly what is there now."""
-    taken = movers.roster.taken
+    taken = movers.instance_batch.taken
     likeness = (baseline.centred, scale, taken[0], taken[1])
     alike = groupby(lambda row: tuple(each[row].tobytes() for each in likeness), range(len(scale))[part]).values()
     firsts, weights = [rows[0] for rows in alike], baseline.weights.tolist()
@@ -110,7 +118,7 @@ def _distinct(baseline: Baseline, scale: Floats, movers: Movers, part: slice) ->
 
 def _lacks_room(columns: Columns, movers: Movers, of_disks: bool, place: int) -> Mask:
     """Only the plainest limits, which in a full group rule out most of what would gain."""
-    needs, lacks = movers.roster.needs, np.zeros((1, 1), bool)
+    needs, lacks = movers.instance_batch.needs, np.zeros((1, 1), bool)
     for row in (needs.max(axis=(1, 2)) > columns.tightest[: len(needs)]).nonzero()[0].tolist():
         if columns.rows.measures[row][0].mirrored == of_disks:
             lacks = lacks | (needs[row] > columns.free[row][movers.places[place]])
@@ -135,7 +143,7 @@ def _spread_change(baseline: Baseline, rows: slice, one: Shift, other: Shift) ->
 
 def _exclusion_costs(columns: Columns, baseline: Baseline, movers: Movers) -> Floats | None:
     """For each instance, what its exclusion tags would cost on each node."""
-    layout, instances = columns.layout, movers.roster.instances
+    layout, instances = columns.layout, movers.instance_batch.instances
     if not columns.holders:
         return None
     costs, everywhere = np.zeros((len(instances), len(layout.names))), np.arange(len(layout.names))
@@ -160,7 +168,7 @@ def _penalties(
         total = total + excluded[np.arange(len(excluded))[:, None], hosts[0]]
     if layout.has_locations:
         primaries, *secondaries = np.broadcast_arrays(*hosts, present)[:-1]
-        faults, instances = np.zeros(primaries.shape), movers.roster.instances
+        faults, instances = np.zeros(primaries.shape), movers.instance_batch.instances
         for desired, alike in groupby(lambda at: desired_locations(layout, instances[at]), range(len(present))).items():
             mirrors = secondaries[0][alike] if secondaries else None
             faults[alike] = location_faults(layout, desired, primaries[alike], mirrors)
@@ -173,7 +181,7 @@ def _reserve_without(columns: Columns, movers: Movers) -> Floats:
     (primaries, secondaries, _), reserved = movers.places, columns.reserved_memory
     runner_up = next_largest_reserve(columns.mirrors, reserved)
     own, whole = mirrored(columns.mirrors, STANDBY_MEMORY, primaries, secondaries), reserved[secondaries]
-    return np.where(own == whole, np.maximum(own - movers.roster.standby_memory, runner_up[secondaries]), whole)
+    return np.where(own == whole, np.maximum(own - movers.instance_batch.standby_memory, runner_up[secondaries]), whole)
 
 
 def _reserve_change(
@@ -187,11 +195,11 @@ def _reserve_change(
     if len(ending) > 1:
         mirror, scale = ending[1], columns.hardware.per_memory_mib * counted
         for_primary = mirrored(columns.mirrors, STANDBY_MEMORY, places[ending[0]], places[mirror])
-        reserves[mirror] = np.maximum(reserves[mirror], for_primary + movers.roster.standby_memory)
+        reserves[mirror] = np.maximum(reserves[mirror], for_primary + movers.instance_batch.standby_memory)
         changed = (SECONDARY, PRIMARY if mirror == SECONDARY else mirror)
         one, other = ((places[at], ((reserves[at] - was[at]) * scale[places[at]])[None]) for at in changed)
         change = _spread_change(baseline, RESERVED, one, other) + RESERVED_TOTAL * (one[1] + other[1])[0]
-    if columns.tightest_beyond_reserve > max(taken[memory].max(), movers.roster.standby_memory.max()):
+    if columns.tightest_beyond_reserve > max(taken[memory].max(), movers.instance_batch.standby_memory.max()):
         return change
     short = short_of_reserve(columns)
     for at in (PRIMARY, SECONDARY, TARGET) if len(ending) > 1 else (PRIMARY, TARGET):

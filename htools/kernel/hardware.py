@@ -25,7 +25,7 @@ class Hardware(Struct, frozen=True):
     exclusive_storage: Mask
     usable: Mask
     # The failover targets. The master starts nothing on a node that is drained.
-    refuge: Mask
+    failover_target: Mask
     # For a request on shared storage, the master reports no disk on any node.
     disk_known: bool
 
@@ -51,6 +51,6 @@ def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], u
         guest_memory_mib=frozen(np.array([node.total_memory_mib - node.host_memory_mib for node in nodes], float)),
         exclusive_storage=frozen(np.array([node.exclusive_storage for node in nodes], bool)),
         usable=frozen(np.array([node.usable for node in nodes], bool)),
-        refuge=frozen(np.array([node.usable and node.refuge for node in nodes], bool)),
+        failover_target=frozen(np.array([node.usable and node.failover_target for node in nodes], bool)),
         disk_known=any(node.total_disk_mib for node in nodes),
     )

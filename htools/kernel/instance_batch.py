@@ -21,7 +21,7 @@ Ending: TypeAlias = tuple[int, ...]
 PRIMARY, SECONDARY, TARGET = range(3)
 
 
-class Roster(Struct, frozen=True):
+class InstanceBatch(Struct, frozen=True):
     """Instances run along the last axis but one of each array, which leaves the last for targets."""
 
     instances: tuple[Instance, ...]
@@ -36,17 +36,17 @@ class Roster(Struct, frozen=True):
     rates: Floats
 
 
-def roster_of(
+def instance_batch_of(
     columns: Columns,
     instances: Sequence[Instance],
     endings: Sequence[Ending],
     rates: Sequence[Sequence[float]],
     ignore_soft_errors: bool,
-) -> Roster:
+) -> InstanceBatch:
     rows, hosts = columns.rows, _hosts(columns, instances)
     forced = (~columns.hardware.usable[hosts].all(axis=0).ravel() | ignore_soft_errors).tolist()
     taken = [[footprint(rows, each, "primary", exclusive) for each in instances] for exclusive in (False, True)]
-    return Roster(
+    return InstanceBatch(
         instances=tuple(instances),
         endings=tuple(endings),
         hosts=hosts,
@@ -57,15 +57,19 @@ def roster_of(
     )
 
 
-def part_of(roster: Roster, chosen: Sequence[int]) -> Roster:
-    arrays = {name: getattr(roster, name).take(chosen, -2) for name in Roster.__struct_fields__[2:]}
-    return replace(roster, instances=tuple(roster.instances[at] for at in chosen), **arrays)
+def part_of(instance_batch: InstanceBatch, chosen: Sequence[int]) -> InstanceBatch:
+    arrays = {name: getattr(instance_batch, name).take(chosen, -2) for name in InstanceBatch.__struct_fields__[2:]}
+    return replace(instance_batch, instances=tuple(instance_batch.instances[at] for at in chosen), **arrays)
 
 
-def with_moved(columns: Columns, roster: Roster, at: int, moved: Instance) -> Roster:
-    hosts = roster.hosts.copy()
+def with_moved(columns: Columns, instance_batch: InstanceBatch, at: int, moved: Instance) -> InstanceBatch:
+    hosts = instance_batch.hosts.copy()
     hosts[:, at] = _hosts(columns, [moved])[:, 0]
-    return replace(roster, instances=(*roster.instances[:at], moved, *roster.instances[at + 1 :]), hosts=hosts)
+    return replace(
+        instance_batch,
+        instances=(*instance_batch.instances[:at], moved, *instance_batch.instances[at + 1 :]),
+        hosts=hosts,
+    )
 
 
 def _hosts(columns: Columns, instances: Sequence[Instance]) -> Positions:

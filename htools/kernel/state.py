@@ -12,11 +12,11 @@ from htools.kernel.rows import Rows
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.resources import Resource
-from htools.model.tag_index import Census, census_of, with_bearers
+from htools.model.tag_index import TagIndex, tag_index_of, with_tagged_instances
 from htools.model.values import replace
 
 
-class State(Census, frozen=True):
+class State(TagIndex, frozen=True):
     columns: Columns
     next_order: int
 
@@ -25,7 +25,7 @@ def state_of(cluster: Cluster, extras: tuple[Resource, ...] = ()) -> State:
     """`extras` are the resources that count besides those built in."""
     columns = columns_of(cluster, extras)
     next_order = 1 + max((hosted[0].order for hosted in columns.primaries if hosted), default=-1)
-    return State(**asdict(census_of(cluster, concat(columns.primaries))), columns=columns, next_order=next_order)
+    return State(**asdict(tag_index_of(cluster, concat(columns.primaries))), columns=columns, next_order=next_order)
 
 
 def rebuilt(state: State, cluster: Cluster) -> State:
@@ -65,7 +65,7 @@ def with_additions(state: State, placed: Sequence[Instance], columns: Columns) -
     return replace(
         state,
         cluster=replace(cluster, instances=instances),
-        bearers=with_bearers(state.bearers, placed, present=True),
+        tagged_instances=with_tagged_instances(state.tagged_instances, placed, present=True),
         columns=columns,
         next_order=state.next_order + len(placed),
     )
@@ -75,8 +75,8 @@ def remove_instance(state: State, name: str) -> State:
     instance = state.cluster.instances[name]
     columns = without_instance(state.columns, instance)
     cluster = replace(_charged(state, columns, instance.nodes), instances=state.cluster.instances.remove(name))
-    bearers = with_bearers(state.bearers, [instance], present=False)
-    return replace(state, cluster=cluster, bearers=bearers, columns=columns)
+    tagged_instances = with_tagged_instances(state.tagged_instances, [instance], present=False)
+    return replace(state, cluster=cluster, tagged_instances=tagged_instances, columns=columns)
 
 
 def recharged(rows: Rows, nodes: Iterable[Node], taken: Floats) -> Iterator[Node]:

@@ -25,7 +25,9 @@ def could_ever_hold(columns: Columns, groups: Sequence[str], more: Sequence[Inst
         members = columns.layout.members[group]
         usable = members[columns.hardware.usable[members]]
         spare = columns.free[:, usable].sum(axis=1) if not more else columns.free[:, usable].clip(min=0).sum(axis=1)
-        hosts = members[columns.hardware.refuge[members] & (columns.hardware.capacity[rows.memory, members] > 0)]
+        hosts = members[
+            columns.hardware.failover_target[members] & (columns.hardware.capacity[rows.memory, members] > 0)
+        ]
         guarded = options.check_n1 and len(usable) > 1 and len(hosts) and not has_exclusive_storage(columns, group)
         if guarded and not (
             pinned_instances(columns, group) or any(would_be_pinned(columns, group, each) for each in more)

@@ -12,7 +12,7 @@ from htools.kernel.layout import positions
 from htools.kernel.limits import Check, Need
 from htools.model.instance import Instance
 from htools.model.ranking import TIE
-from htools.model.refusals import Miss, NodeRefusal
+from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import Restriction, Role
 
 PASSED, SAME_NODE = -1, -2
@@ -121,15 +121,15 @@ def best_of_each_row(scores: Floats) -> Positions:
     return best
 
 
-def misses_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[Miss, ...]:
-    misses = []
+def fail_stats_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[FailStats, ...]:
+    fail_stats = []
     for number, check in enumerate(trial.checks):
         stopped = trial.verdicts == number
         if count := int(np.count_nonzero(stopped)):
             closeness = stopped if check.room is None else np.where(stopped, check.room, -np.inf)
             nearest = divmod(int(closeness.argmax()), stopped.shape[1])
-            misses.append(Miss(count, _refusal(columns, instance, check, nearest)))
-    return tuple(misses)
+            fail_stats.append(FailStats(count, _refusal(columns, instance, check, nearest)))
+    return tuple(fail_stats)
 
 
 def refusals_of(columns: Columns, instance: Instance, trial: Trial) -> tuple[NodeRefusal, ...]:

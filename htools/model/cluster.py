@@ -38,7 +38,7 @@ class Node(Struct, frozen=True, gc=False):
     cpu_speed: float = 1.0
     master: bool = False
     # Whether the N+1 check may count on it to take in the instances of a failed node.
-    refuge: bool = True
+    failover_target: bool = True
     # Its place in the input. A tie goes to the later node.
     order: int = 0
     # The measured CPU load that its instances do not account for.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from htools.model.refusals import Miss, NodeRefusal
+from htools.model.refusals import FailStats, NodeRefusal
 
 # In the order in which Ganeti lists them.
 FAIL_MODES = ("FailMem", "FailDisk", "FailCPU", "FailN1", "FailTags", "FailMig", "FailDiskCount", "FailSpindles")
@@ -30,9 +30,9 @@ def fail_mode(refusal: NodeRefusal) -> str:
     return MODE_OF[refusal.breach.measure if refusal.breach else refusal.rule]
 
 
-def failure_counts(misses: Iterable[Miss]) -> dict[str, int]:
+def failure_counts(fail_stats: Iterable[FailStats]) -> dict[str, int]:
     """How many candidates each mode turned away."""
     counts = dict.fromkeys(FAIL_MODES, 0)
-    for miss in misses:
-        counts[fail_mode(miss.nearest)] += miss.count
+    for stats in fail_stats:
+        counts[fail_mode(stats.nearest)] += stats.count
     return counts

@@ -9,14 +9,14 @@ from htools.model.instance import Instance
 from htools.model.outcomes import NoFit, Placement
 from htools.model.restriction import Restrict, Restriction
 from htools.model.rule import Rule
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.model.values import replace
 
 
 class Carried(Struct, frozen=True):
     """How groups fared with an instance just like the next. It holds for this very census, and on these terms."""
 
-    census: Census
+    tag_index: TagIndex
     check_n1: bool
     restrictions: tuple[Restriction, ...]
     results: Mapping[str, Placement | NoFit]
@@ -46,8 +46,8 @@ def narrowed(options: Options, *restrictions: Restriction) -> Options:
     return replace(options, restrict=(*options.restrict, lambda *_: restrictions))
 
 
-def restrictions_on(options: Options, census: Census, instance: Instance) -> tuple[Restriction, ...]:
+def restrictions_on(options: Options, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
     return (
-        *(each for restrict in options.restrict for each in restrict(census.cluster, instance)),
-        *(each for rule in options.rules for each in rule.restrict(census, instance)),
+        *(each for restrict in options.restrict for each in restrict(tag_index.cluster, instance)),
+        *(each for rule in options.rules for each in rule.restrict(tag_index, instance)),
     )

@@ -8,7 +8,7 @@ from returns.result import Result
 
 from htools.model.cluster import Group
 from htools.model.instance import Instance
-from htools.model.refusals import Loss, Miss, NodeRefusal
+from htools.model.refusals import FailStats, Loss, NodeRefusal
 from htools.model.resources import DISK, MEMORY, taken_now
 from htools.model.restriction import Restriction
 from htools.model.values import partition
@@ -29,7 +29,7 @@ class Placement(Struct, frozen=True):
     nodes: tuple[str, ...]
     score: Score
     successes: int
-    misses: tuple[Miss, ...]
+    fail_stats: tuple[FailStats, ...]
     avoided: tuple[Restriction, ...] = ()
     # What the N+1 check had to overlook: instances that cannot leave their node, or that there is no second node.
     stranded: tuple[str, ...] = ()
@@ -43,20 +43,20 @@ class NoFit(Struct, frozen=True):
 
     group: Group
     cause: Literal["network", "nodes", "limits"]
-    misses: tuple[Miss, ...] = ()
+    fail_stats: tuple[FailStats, ...] = ()
     closed: tuple[Restriction, ...] = ()
     # It stands even if N+1 overlooks old damage.
     lenient: bool = False
 
     @property
     def failed_n1(self) -> bool:
-        return any(miss.nearest.rule == "n+1" for miss in self.misses)
+        return any(stats.nearest.rule == "n+1" for stats in self.fail_stats)
 
 
 GroupResult: TypeAlias = Result[Placement, NoFit]
 
 
-class Survey(Struct, frozen=True):
+class GroupResults(Struct, frozen=True):
     """How each group fared with one instance. As a failure, none that may be used had a place for it."""
 
     instance: Instance
@@ -77,11 +77,11 @@ class Survey(Struct, frozen=True):
 
 class Allocation(Struct, frozen=True):
     placement: Placement
-    survey: Survey
+    group_results: GroupResults
 
     @property
     def instance(self) -> Instance:
-        return self.survey.instance
+        return self.group_results.instance
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -90,7 +90,7 @@ class Allocation(Struct, frozen=True):
 
 class Batch(Struct, frozen=True):
     placed: tuple[Allocation, ...]
-    refused: tuple[Survey, ...]
+    refused: tuple[GroupResults, ...]
     # The instances' names, in the order in which they were tried.
     turns: tuple[str, ...] = ()
     # If some are refused, what the exact search made of the whole batch: proof that it cannot fit, or only no way.
@@ -124,7 +124,7 @@ class Move(Struct, frozen=True):
     # The stopped and forthcoming instances on its new primary, if the move leaves too little memory to start them all.
     squeezed: tuple[str, ...] = ()
     # The better candidates that were passed over for N+1, with a failure that the best scores would not survive.
-    passed_over: Miss | None = None
+    passed_over: FailStats | None = None
 
     @property
     def traffic_mib(self) -> int:
@@ -141,11 +141,11 @@ class Stuck(Struct, frozen=True):
 
     instance: Instance
     cause: Literal["immovable", "no-secondary", "mirror", "pinned", "group", "nodes", "limits"]
-    misses: tuple[Miss, ...] = ()
+    fail_stats: tuple[FailStats, ...] = ()
     closed: tuple[Restriction, ...] = ()
     # Each node's refusal, when the move chooses just one node.
     refusals: tuple[NodeRefusal, ...] = ()
-    survey: Survey | None = None
+    group_results: GroupResults | None = None
 
 
 class Moves(Struct, frozen=True):
@@ -167,4 +167,4 @@ class Denied(Struct, frozen=True):
 
     reason: str
     # If `reason` is about one set of nodes: how they refused the first instance that did not fit.
-    survey: Survey | None = None
+    group_results: GroupResults | None = None

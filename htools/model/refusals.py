@@ -49,7 +49,7 @@ class NodeRefusal(Struct, frozen=True, omit_defaults=True):
     unit: Unit | None = None
 
 
-class Miss(Struct, frozen=True):
+class FailStats(Struct, frozen=True):
     """The candidates that one rule turned away: how many, and the one that came nearest."""
 
     count: int

@@ -8,7 +8,7 @@ from toolz import unique
 from htools.model.cluster import residents_of
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.model.values import replace
 from htools.model.violation import Violation
 
@@ -25,31 +25,35 @@ class Rule(Struct, frozen=True):
     # Of its violations.
     kind: str
     # An instance that exists is in the census too, on the nodes that it has now.
-    restrict: Callable[[Census, Instance], Iterable[Restriction]]
+    restrict: Callable[[TagIndex, Instance], Iterable[Restriction]]
     # For a rule that closes nodes as they fill. Exact packing obeys it anyway, but with these it need not find out.
-    quotas: Callable[[Census, Instance], Iterable[Quota]] = lambda *_: ()
+    quotas: Callable[[TagIndex, Instance], Iterable[Quota]] = lambda *_: ()
     # Where `restrict` is slow: the part of it that an instance may be breaking on the nodes that it has.
-    at_stake: Callable[[Census, Instance], Iterable[Restriction]] | None = None
+    at_stake: Callable[[TagIndex, Instance], Iterable[Restriction]] | None = None
 
 
-class Trespass(Struct, frozen=True):
+class RuleViolation(Struct, frozen=True):
     instance: Instance
     restriction: Restriction
     nodes: tuple[str, ...]
     roles: tuple[Role, ...]
 
 
-def violations_of(rule: Rule, census: Census) -> Iterator[Violation]:
-    cases: dict[object, list[Trespass]] = {}
-    for instance in residents_of(census.cluster):
-        for trespass in trespasses((rule.at_stake or rule.restrict)(census, instance), instance, instance.nodes):
-            alike = cases.setdefault(_case(trespass), [])
+def violations_of(rule: Rule, tag_index: TagIndex) -> Iterator[Violation]:
+    cases: dict[object, list[RuleViolation]] = {}
+    for instance in residents_of(tag_index.cluster):
+        for rule_violation in rule_violations(
+            (rule.at_stake or rule.restrict)(tag_index, instance), instance, instance.nodes
+        ):
+            alike = cases.setdefault(_case(rule_violation), [])
             # The first speaks for all. Each may name all the others, which is too much to keep.
-            alike.append(replace(trespass, restriction=alike[0].restriction) if alike else trespass)
+            alike.append(replace(rule_violation, restriction=alike[0].restriction) if alike else rule_violation)
     return (_violation(rule, alike) for alike in cases.values())
 
 
-def trespasses(restrictions: Iterable[Restriction], instance: Instance, nodes: tuple[str, ...]) -> Iterator[Trespass]:
+def rule_violations(
+    restrictions: Iterable[Restriction], instance: Instance, nodes: tuple[str, ...]
+) -> Iterator[RuleViolation]:
     """The binding restrictions that `instance` would break on `nodes`."""
     for each in restrictions:
         if each.is_binding and not each.nodes.isdisjoint(nodes):
@@ -59,17 +63,17 @@ def trespasses(restrictions: Iterable[Restriction], instance: Instance, nodes: t
                 if role in each.roles and node in each.nodes
             }
             if met:
-                yield Trespass(instance, each, tuple(met.values()), tuple(met))
+                yield RuleViolation(instance, each, tuple(met.values()), tuple(met))
 
 
-def _case(trespass: Trespass) -> object:
-    reason = trespass.restriction.reason
-    if trespass.restriction.quota and isinstance(reason, Reason):
+def _case(rule_violation: RuleViolation) -> object:
+    reason = rule_violation.restriction.reason
+    if rule_violation.restriction.quota and isinstance(reason, Reason):
         return reason.tag, reason.place
-    return trespass.instance.name, reason, trespass.roles
+    return rule_violation.instance.name, reason, rule_violation.roles
 
 
-def _violation(rule: Rule, alike: Sequence[Trespass]) -> Violation:
+def _violation(rule: Rule, alike: Sequence[RuleViolation]) -> Violation:
     restriction = alike[0].restriction
     reason = restriction.reason if isinstance(restriction.reason, Reason) else Reason("other", place=restriction.reason)
     ordered = sorted(alike, key=lambda each: (each.instance.name != reason.place, each.instance.name))

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from htools.model.refusals import Miss
+from htools.model.refusals import FailStats
 from htools.model.restriction import Reason
 
 Severity: TypeAlias = Literal["critical", "warning"]
@@ -40,7 +40,7 @@ class Violation(Struct, frozen=True, kw_only=True):
     reason: Reason | str = ""
     tag: str = ""
     # The limits in question, with their numbers.
-    misses: tuple[Miss, ...] = ()
+    fail_stats: tuple[FailStats, ...] = ()
 
     @property
     def is_intended(self) -> bool:

@@ -3,11 +3,11 @@
 from bisect import bisect
 from collections.abc import Iterable
 
-MOST_NAMES = 5
+MAX_NAMES = 5
 # An error lists all the known names up to this many, and otherwise the nearest few.
-MOST_OFFERED, NEAREST = 16, 3
+MAX_OFFERED, NEAREST = 16, 3
 # Comparing two names is slow, so only so many on each side in the alphabet are compared, by so many letters.
-MOST_COMPARED, LONGEST_COMPARED = 1000, 100
+MAX_COMPARED, LONGEST_COMPARED = 1000, 100
 
 
 def printable(line: str) -> str:
@@ -15,7 +15,7 @@ def printable(line: str) -> str:
     return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
-def listing(names: Iterable[str], most: int = MOST_NAMES) -> str:
+def listing(names: Iterable[str], most: int = MAX_NAMES) -> str:
     *others, last = names
     if len(others) >= most:
         others, last = others[:most], f"{len(others) + 1 - most} more"
@@ -30,11 +30,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 def offer(kinds: str, name: str, known: Iterable[str]) -> str:
     """The clause that ends an error about `name`: all the known `kinds`, or the nearest if there are many."""
     names = sorted(set(known))
-    if len(names) > MOST_OFFERED:
+    if len(names) > MAX_OFFERED:
         return f"the nearest of the {len(names)} {kinds} are {listing(map(printable, _nearest(name, names)))}"
     if len(names) == 1:
         return f"there is only {printable(names[0])}"
-    return f"the {kinds} are {listing(map(printable, names), MOST_OFFERED)}" if names else f"there are no {kinds}"
+    return f"the {kinds} are {listing(map(printable, names), MAX_OFFERED)}" if names else f"there are no {kinds}"
 
 
 def _nearest(name: str, in_order: list[str]) -> list[str]:
@@ -44,4 +44,4 @@ def _nearest(name: str, in_order: list[str]) -> list[str]:
         return SequenceMatcher(None, name[:LONGEST_COMPARED].lower(), other[:LONGEST_COMPARED].lower()).ratio()
 
     at = bisect(in_order, name)
-    return sorted(in_order[max(0, at - MOST_COMPARED) : at + MOST_COMPARED], key=likeness, reverse=True)[:NEAREST]
+    return sorted(in_order[max(0, at - MAX_COMPARED) : at + MAX_COMPARED], key=likeness, reverse=True)[:NEAREST]

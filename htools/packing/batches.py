@@ -16,7 +16,7 @@ from htools.kernel.state import State
 from htools.model.cluster import is_allocable
 from htools.model.instance import Instance
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, Batch, Survey
+from htools.model.outcomes import Allocation, Batch, GroupResults
 from htools.model.requests import Allocate
 from htools.model.values import partition, replace
 from htools.packing.lots import Judge, OpenPlaces
@@ -43,14 +43,14 @@ def pack_batch(
     return after, replace(batch, verdict="impossible" if impossible else "not-found") if batch.refused else batch
 
 
-def judge_of(state: State, requests: Sequence[Allocate], options: Options) -> Judge[Allocation, Survey]:
+def judge_of(state: State, requests: Sequence[Allocate], options: Options) -> Judge[Allocation, GroupResults]:
     request_for = {request.instance.name: request for request in requests}
 
     def likeness(instance: Instance) -> Hashable:
         unnamed = replace(instance, name="", order=0, tags=tuple(sorted(instance.tags)))
         return replace(request_for[instance.name], instance=unnamed)
 
-    def decide(state: State, instance: Instance, options: Options) -> Result[Allocation, Survey]:
+    def decide(state: State, instance: Instance, options: Options) -> Result[Allocation, GroupResults]:
         return allocate(search_for(state, request_for[instance.name], options))
 
     return Judge(state, options, likeness, partial(_openings, request_for), decide)
@@ -69,7 +69,7 @@ def _openings(
             yield OpenPlaces(try_limits(within, candidates), search.restrictions, last_resort, check_n1)
 
 
-def _is_hopeless(judge: Judge[Allocation, Survey], instances: Sequence[Instance]) -> bool:
+def _is_hopeless(judge: Judge[Allocation, GroupResults], instances: Sequence[Instance]) -> bool:
     """By arithmetic alone: the nodes together lack the room, or some instance has no place even on its own."""
     state, options = judge.before, judge.options
     usable = list(concat(state.columns.layout.usable_members.values()))

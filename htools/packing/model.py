@@ -12,7 +12,7 @@ from msgspec import Struct
 from toolz import groupby
 
 from htools.kernel.bounds.capacity import guards_of, outages_under, pool_of, taken_from_pool
-from htools.kernel.bounds.failover import bulk_of, can_fail_over, refuges_under
+from htools.kernel.bounds.failover import bulk_of, can_fail_over, failover_targets_under
 from htools.kernel.bounds.linear import ANY, standbys
 from htools.kernel.n1.guard import Guard
 from htools.kernel.n1.targets import would_be_pinned
@@ -159,7 +159,7 @@ def _survivable(
     for tag in (None, *sorted(required.union(guard.columns.confinement.displaced))):
         confined = [each for each in primaries if tag is None or tag in required_tags(each.lot.sample.tags)]
         yield survivable(
-            guard.columns.rows, (guard.group, tag), refuges_under(guard, tag), confined, loads, hosts, caution
+            guard.columns.rows, (guard.group, tag), failover_targets_under(guard, tag), confined, loads, hosts, caution
         )
 
 

@@ -17,7 +17,7 @@ from htools.packing.model import Goal
 
 # About so many nodes, or pairs, are open to the lots of one round.
 PLACES, PAIRS = 2_500, 600
-MOST_NEW_LOTS, MOST_NEWCOMERS = 4, 100
+MAX_NEW_LOTS, MAX_NEWCOMERS = 4, 100
 # Every so many nodes, one is chosen for a newcomer to go to; the others are to take what is in its way.
 NODES_FOR_A_TARGET = 8
 
@@ -37,7 +37,7 @@ def neighbourhood(
     dice = Random(len(done) * 1000 + idle)
     # Asking for less leaves slack, which the N+1 check may want; and on a small cluster it makes the rounds differ.
     modest = idle % 2
-    newcomers = (left if goal == "in-order" else _some_lots(judge, left, dice))[: 1 if modest else MOST_NEWCOMERS]
+    newcomers = (left if goal == "in-order" else _some_lots(judge, left, dice))[: 1 if modest else MAX_NEWCOMERS]
     most_nodes = dice.randint(3, max(3, len(state.node_names))) if modest else None
     on_node = groupby(lambda each: each.nodes[0], done)
     lots: set[Hashable] = set(map(judge.likeness, newcomers))
@@ -62,7 +62,7 @@ def neighbourhood(
 def _some_lots(judge: Judge[Done, Failed], left: Sequence[Instance], dice: Random) -> list[Instance]:
     """A lot is chosen the more often, the more of it is left out."""
     lots = groupby(judge.likeness, dice.sample(left, len(left)))
-    return list(concat(alike[: MOST_NEWCOMERS // MOST_NEW_LOTS] for alike in list(lots.values())[:MOST_NEW_LOTS]))
+    return list(concat(alike[: MAX_NEWCOMERS // MAX_NEW_LOTS] for alike in list(lots.values())[:MAX_NEW_LOTS]))
 
 
 def _promising(judge: Judge[Done, Failed], state: State, instance: Instance, dice: Random) -> Iterator[str]:

@@ -11,13 +11,13 @@ from typing import NamedTuple, TypeAlias
 
 from toolz import groupby, unique
 
-from htools.kernel.bounds.failover import Bulk, Refuges, bulk_of
+from htools.kernel.bounds.failover import Bulk, FailoverTargets, bulk_of
 from htools.kernel.rows import Rows
 from htools.packing.limits import Loads
 from htools.packing.lots import InRole
 from htools.packing.program import Inequality, Variable, at_most
 
-MOST_BULKS = 8
+MAX_BULKS = 8
 # A small instance's share of a hole is rounded up to such parts.
 PARTS = 16
 # A group's nodes, or only those with a tag.
@@ -38,18 +38,24 @@ class Survivable(NamedTuple):
 
 
 def survivable(
-    rows: Rows, pool: Pool, refuges: Refuges, primaries: Sequence[InRole], loads: Loads, hosts: set[int], caution: int
+    rows: Rows,
+    pool: Pool,
+    failover_targets: FailoverTargets,
+    primaries: Sequence[InRole],
+    loads: Loads,
+    hosts: set[int],
+    caution: int,
 ) -> Survivable:
     """`primaries` are those of this pool, and `hosts` the nodes whose room the model may change."""
     closed = Survivable({}, [at_most(dict.fromkeys(primaries, 1), 0)])
-    if refuges.broken:
+    if failover_targets.broken:
         return closed
     new = {bulk_of(rows, each.lot.sample) for each in primaries if each.lot.sample.template != "drbd"}
     upper: dict[Variable, float] = {}
     inequalities: list[Inequality] = []
     on_node = groupby(lambda each: each.node, primaries)
-    for bulk in _bulks(new, refuges.displaced):
-        today = {node: _times(room, bulk) for node, room in refuges.room.items()}
+    for bulk in _bulks(new, failover_targets.displaced):
+        today = {node: _times(room, bulk) for node, room in failover_targets.room.items()}
         if (in_all := sum(today.values())) == inf:
             continue
         holes = {node: Holes(pool, bulk, node) for node, count in today.items() if node in hosts and count}
@@ -57,9 +63,9 @@ def survivable(
         upper |= {total: changing} | {each: today[node] for node, each in holes.items()}
         inequalities += [
             at_most({total: 1, **dict.fromkeys(holes.values(), -1)}, 0),
-            *_dug(rows, refuges, holes, loads),
+            *_dug(rows, failover_targets, holes, loads),
         ]
-        for failed, leaving in refuges.leaving.items():
+        for failed, leaving in failover_targets.leaving.items():
             filled = sum(count * _parts_filled(each, bulk, caution) for each, count in leaving.items())
             if filled > PARTS * (in_all - today.get(failed, 0)):
                 return closed
@@ -75,16 +81,18 @@ def survivable(
 
 def _bulks(new: Set[Bulk], present: Set[Bulk]) -> Iterator[Bulk]:
     """The largest of each. And the least of each resource on its own, which a larger bulk may hold several times."""
-    chosen = [*sorted(new, reverse=True)[:MOST_BULKS], *sorted(present - new, reverse=True)[:MOST_BULKS]]
+    chosen = [*sorted(new, reverse=True)[:MAX_BULKS], *sorted(present - new, reverse=True)[:MAX_BULKS]]
     least = [min(filter(None, amounts), default=0) for amounts in zip(*new, strict=True)]
     alone = (tuple(amount * (at == only) for at, amount in enumerate(least)) for only in range(len(least)))
     return unique(filter(any, [*chosen, *alone]))
 
 
-def _dug(rows: Rows, refuges: Refuges, holes: Mapping[int, Holes], loads: Loads) -> Iterator[Inequality]:
+def _dug(
+    rows: Rows, failover_targets: FailoverTargets, holes: Mapping[int, Holes], loads: Loads
+) -> Iterator[Inequality]:
     """The holes are in what the new instances leave of a node."""
     for node, each in holes.items():
-        for row, amount, room in zip(rows.hard_rows, each.bulk, refuges.room[node], strict=True):
+        for row, amount, room in zip(rows.hard_rows, each.bulk, failover_targets.room[node], strict=True):
             if amount:
                 yield at_most({**loads.get((node, row), {}), each: amount}, room)
 

@@ -11,7 +11,7 @@ from htools.allocator.batch import Done, Failed, carry_out
 from htools.kernel.state import State
 from htools.model.instance import largest_first
 from htools.model.options import narrowed
-from htools.model.outcomes import Survey
+from htools.model.outcomes import GroupResults
 from htools.model.restriction import ROLES, Reason, Restriction
 from htools.model.values import replace
 from htools.packing.lots import Count, Judge
@@ -19,7 +19,7 @@ from htools.packing.model import PackingQuestion, most_placed, program_for
 
 # One proposal under each, until one is accepted.
 CAUTIONS = (0, 1, 2, 4)
-MOST_BRANCHES = 5_000
+MAX_BRANCHES = 5_000
 
 
 class Accepted(NamedTuple, Generic[Done]):
@@ -44,7 +44,7 @@ def propose(
 
     reviews: list[Accepted[Done]] = []
     most, spent, to_beat = inf, 0.0, sum(start.values())
-    branches = min(MOST_BRANCHES, 1 + work // max(1, sum(len(lot.places) for lot in question.lots)))
+    branches = min(MAX_BRANCHES, 1 + work // max(1, sum(len(lot.places) for lot in question.lots)))
     for caution in CAUTIONS:
         program = program_for(question := replace(question, caution=caution))
         known: dict[Hashable, int] = {each: start.get(each, 0) for each in program.upper if isinstance(each, Count)}
@@ -99,5 +99,5 @@ def _only(state: State, hosts: Iterable[int]) -> list[Restriction]:
 
 
 def _is_for_n1(refusal: object) -> bool:
-    no_fits = refusal.no_fits if isinstance(refusal, Survey) else ()
-    return any(miss.nearest.rule == "n+1" for no_fit in no_fits for miss in no_fit.misses)
+    no_fits = refusal.no_fits if isinstance(refusal, GroupResults) else ()
+    return any(stats.nearest.rule == "n+1" for no_fit in no_fits for stats in no_fit.fail_stats)

@@ -19,13 +19,13 @@ from htools.packing.neighbourhood import neighbourhood
 from htools.packing.proposal import Accepted, bound_on, propose
 
 # The nodes or pairs that are open to the lots of one model.
-MOST_PLACES = 6_000
+MAX_PLACES = 6_000
 # Pairs are much harder than nodes, and the best placement harder than any.
-MOST_PAIRS: dict[Goal, int] = {"all": 3_000, "most": 800, "in-order": 800}
+MAX_PAIRS: dict[Goal, int] = {"all": 3_000, "most": 800, "in-order": 800}
 # The search in parts ends after so many rounds in a row that gained nothing,
 PATIENCE_ROUNDS = 16
 # or once the allocator has reviewed so many places, and two more for each instance. These limits need no clock.
-MOST_REVIEWED = 5_000
+MAX_REVIEWED = 5_000
 # The solver's branches for one proposal, times the places in the model.
 WORK, WORK_IN_PART = 1_000_000, 20_000
 INSTANCES_FOR_A_SECOND = 500
@@ -50,7 +50,7 @@ def packed(
 ) -> Packing[Done]:
     """At least as many of `instances` as the greedy placement, which has `done` and ends in `after`."""
     seconds = judge.options.packing_seconds + len(instances) // INSTANCES_FOR_A_SECOND
-    greedy = Packing(after, done, len(instances), seconds, MOST_REVIEWED + 2 * len(instances))
+    greedy = Packing(after, done, len(instances), seconds, MAX_REVIEWED + 2 * len(instances))
     best = _as_a_whole(judge, instances, goal, greedy)
     idle, least_of_use = 0, len(instances) if goal == "all" else 0
     while best.most >= max(len(best.done) + 1, least_of_use) and idle < PATIENCE_ROUNDS and best.can_go_on:
@@ -80,12 +80,12 @@ def _as_a_whole(
     judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done]
 ) -> Packing[Done]:
     optional = {"all": (), "most": instances, "in-order": instances[len(best.done) :]}[goal]
-    lots = lots_of(judge, judge.before, instances, MOST_PLACES)
+    lots = lots_of(judge, judge.before, instances, MAX_PLACES)
     question = partial(PackingQuestion, judge.before, judge.options)
-    if lots is not None and sum(len(lot.places) for lot in lots if lot.sample.node_count > 1) <= MOST_PAIRS[goal]:
+    if lots is not None and sum(len(lot.places) for lot in lots if lot.sample.node_count > 1) <= MAX_PAIRS[goal]:
         # Some time is kept for the search in parts.
         found = _improved(judge, best, best.done, question(lots, goal, optional), 0.7, WORK)
-    elif halves := lots_of(judge, judge.before, instances, MOST_PLACES, in_halves=True):
+    elif halves := lots_of(judge, judge.before, instances, MAX_PLACES, in_halves=True):
         most, spent = bound_on(question(halves, goal, optional), 0.3 * best.seconds)
         found = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
     else:
@@ -103,7 +103,7 @@ def _in_part(
     judge = replace(judge, options=narrowed(judge.options, *near.restrictions))
     state, lifted = _undone(judge, best.after, near.lifted), {each.instance.name for each in near.lifted}
     asked = [*(each for each in instances if each.name in lifted), *near.newcomers]
-    if not (lots := lots_of(judge, state, asked, MOST_PLACES)):
+    if not (lots := lots_of(judge, state, asked, MAX_PLACES)):
         return best
     question = PackingQuestion(state, judge.options, lots, goal, near.newcomers)
     return _improved(judge, best, near.lifted, question, 1, WORK_IN_PART)._replace(most=best.most)

@@ -24,7 +24,7 @@ from htools.ganeti.job_queue import (
 )
 from htools.ganeti.jobs import (
     FINISHED,
-    Motive,
+    ReasonTrail,
     WatchedJob,
     error_of,
     has_not_started,
@@ -40,14 +40,22 @@ from htools.model.status import should_run
 from htools.model.values import BadInput, either, replace
 from htools.plans.jobsets import leg_sets
 from htools.plans.plan import MovePlan
-from htools.plans.recheck import objection_to, start_of
-from htools.plans.report.execution import Account, Ending, Fate, MoveJob, job_line, objection_text, reboots_text
+from htools.plans.recheck import failed_precondition, start_of
+from htools.plans.report.execution import (
+    Ending,
+    ExecutionReport,
+    Fate,
+    MoveJob,
+    job_line,
+    precondition_text,
+    reboots_text,
+)
 
 Value = TypeVar("Value")
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 2.0
 # Long enough for ganeti-luxid to be restarted.
-PATIENCE_S = 30.0
+TIMEOUT_S = 30.0
 REMINDER_S = 60.0
 INTERRUPTED = "interrupted, so nothing more was sent"
 UNFINISHED: tuple[Fate, ...] = ("queued", "running")
@@ -128,12 +136,19 @@ class Executor:
         plan: MovePlan,
         read: Callable[[Sequence[str]], Result[Allocator, BadInput]],
         unmet: Callable[[], Result[list[str], BadInput]],
-        motive: Motive,
+        reason_trail: ReasonTrail,
         say: Callable[[str], None],
         may_reboot: Collection[str] = (),
         keep_going: bool = False,
     ) -> None:
-        self.path, self.plan, self.read, self.unmet, self.motive, self.say = path, plan, read, unmet, motive, say
+        self.path, self.plan, self.read, self.unmet, self.reason_trail, self.say = (
+            path,
+            plan,
+            read,
+            unmet,
+            reason_trail,
+            say,
+        )
         self.may_reboot, self.keep_going, self.run_id = may_reboot, keep_going, uuid.uuid4()
         self.jobs, self.sets, self.cluster = list(unsent(plan)), leg_sets(plan), plan.before.cluster
         self.legs = [leg for legs in self.sets for leg in legs]
@@ -142,18 +157,18 @@ class Executor:
         # Once this is set, the jobs that have started are waited for, and no other is.
         self.interrupted = False
 
-    def run(self) -> Account:
+    def run(self) -> ExecutionReport:
         try:
             self._run_sets()
             self._verify()
-            return Account("complete", None, tuple(self.jobs))
+            return ExecutionReport("complete", None, tuple(self.jobs))
         except StoppedError as stop:
             ending, why = stop.ending, stop.why
         except KeyboardInterrupt:
             ending, why = "abandoned", "stopped at once; jobs that have started go on"
         with suppress(KeyboardInterrupt, StoppedError):
             self._leave_nothing_queued()
-        return Account(ending, why, tuple(self.jobs))
+        return ExecutionReport(ending, why, tuple(self.jobs))
 
     def _run_sets(self) -> None:
         end = 0
@@ -189,11 +204,13 @@ class Executor:
         return feasible
 
     def _feasible(self, now: Allocator, due: Sequence[int], end: int) -> list[int]:
-        draft, failed = start_of(self.plan, now.state, now.options), self._instances("failed")
+        partial_plan, failed = start_of(self.plan, now.state, now.options), self._instances("failed")
 
         def objection(first: Sequence[int], rest: Sequence[int]) -> str | None:
-            found = objection_to(draft, [*(self.legs[at] for at in (*first, *rest)), *self.legs[end:]], len(first))
-            return objection_text(now.state.cluster, found) if found else None
+            found = failed_precondition(
+                partial_plan, [*(self.legs[at] for at in (*first, *rest)), *self.legs[end:]], len(first)
+            )
+            return precondition_text(now.state.cluster, found) if found else None
 
         if not failed:
             if why := objection(due, ()):
@@ -239,7 +256,9 @@ class Executor:
     def _send(self, at: int) -> bool:
         job = self.jobs[at]
         mark = f"run {self.run_id}, move {at + 1} of {len(self.jobs)}" + f", after job {job.job_id}" * bool(job.job_id)
-        opcodes = job_of_move(self.plan.before.cluster, self.plan.moves[at].move, self.motive, mark, time.time_ns())
+        opcodes = job_of_move(
+            self.plan.before.cluster, self.plan.moves[at].move, self.reason_trail, mark, time.time_ns()
+        )
         self.jobs[at] = job = MoveJob(job.instance, job.commands, "unknown")
         outcome: int | Unconfirmed | None = either(submit(self.path, opcodes))
         if isinstance(outcome, Unconfirmed):
@@ -258,7 +277,7 @@ class Executor:
     def _look_for(self, mark: str) -> int | None:
         """A master that is slow may yet queue the job, so its absence proves nothing."""
         for waited_s in rounds():
-            if (found := find_job(self.path, mark).value_or(None)) is not None or waited_s > PATIENCE_S:
+            if (found := find_job(self.path, mark).value_or(None)) is not None or waited_s > TIMEOUT_S:
                 break
         return found
 
@@ -331,7 +350,7 @@ class Executor:
     def _patiently(self, query: Callable[[], Result[Value, BadInput]]) -> Value:
         """Unlike a job, a query may be repeated. The patience counts from its first failure."""
         retries = rounds()
-        while not is_successful(outcome := query()) and next(retries) <= PATIENCE_S:
+        while not is_successful(outcome := query()) and next(retries) <= TIMEOUT_S:
             pass
         return self._known(outcome)
 

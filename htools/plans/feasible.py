@@ -19,13 +19,13 @@ from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
 from htools.model.values import replace
 from htools.plans.plan import Purpose
-from htools.plans.search import Draft, with_move, within_budget
+from htools.plans.search import PartialPlan, with_move, within_budget
 
 # Nothing is copied from a dead primary, and an instance that had to be restarted is spared a migration on top.
 OFF_A_DEAD_NODE: tuple[MoveKind, ...] = ("m", "f", "fr")
 
 
-class LawfulMove(NamedTuple):
+class FeasibleMove(NamedTuple):
     mover: Mover
     kind: MoveKind
     nodes: tuple[str, ...]
@@ -37,34 +37,36 @@ class LawfulMove(NamedTuple):
     stranded: int
 
 
-def is_free_to_move(draft: Draft, instance: Instance) -> bool:
+def is_free_to_move(partial_plan: PartialPlan, instance: Instance) -> bool:
     """Whether its state and the bounds allow any move, if only to a new secondary."""
-    cluster = draft.state.cluster
+    cluster = partial_plan.state.cluster
     in_one_group = cluster.nodes[instance.nodes[0]].group == cluster.nodes[instance.nodes[-1]].group
     is_loose = not why_pinned(cluster, instance) or may_replace_secondary(cluster, instance)
-    return is_loose and instance.name not in draft.bounds.fixed and in_one_group
+    return is_loose and instance.name not in partial_plan.bounds.fixed and in_one_group
 
 
-def kinds_open_to(draft: Draft, instance: Instance) -> list[MoveKind]:
+def kinds_open_to(partial_plan: PartialPlan, instance: Instance) -> list[MoveKind]:
     """Those that its storage, its state, its mirror, the bounds and what is left of the budget allow."""
     kinds = (
-        [kind for kind in kinds_for(instance) if kind in draft.bounds.kinds] if is_free_to_move(draft, instance) else []
+        [kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds]
+        if is_free_to_move(partial_plan, instance)
+        else []
     )
-    if is_cut_off(draft.state.cluster, instance):
+    if is_cut_off(partial_plan.state.cluster, instance):
         kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
-    elif instance.name in draft.restarted or why_pinned(draft.state.cluster, instance):
+    elif instance.name in partial_plan.restarted or why_pinned(partial_plan.state.cluster, instance):
         kinds = [kind for kind in kinds if kind == "r"]
     elif has_crashed(instance):
         # A failover starts an instance that has crashed, and a second would reboot it.
         kinds = [kind for kind in kinds if kind != "frf"]
     kinds = [kind for kind in kinds if mirror_allows(instance, kind)]
-    if draft.bounds.max_traffic_mib is None:
+    if partial_plan.bounds.max_traffic_mib is None:
         return kinds
-    return [kind for kind in kinds if within_budget(draft, 0, traffic_by_kind(draft, instance)[kind])]
+    return [kind for kind in kinds if within_budget(partial_plan, 0, traffic_by_kind(partial_plan, instance)[kind])]
 
 
-def traffic_by_kind(draft: Draft, instance: Instance) -> dict[MoveKind, int]:
-    return _traffic_by_kind(draft.state.columns.rows, instance)
+def traffic_by_kind(partial_plan: PartialPlan, instance: Instance) -> dict[MoveKind, int]:
+    return _traffic_by_kind(partial_plan.state.columns.rows, instance)
 
 
 @by_shape
@@ -72,20 +74,23 @@ def _traffic_by_kind(_: Rows, instance: Instance, /) -> dict[MoveKind, int]:
     return {kind: traffic_mib(instance, actions_of(kind)) for kind in kinds_for(instance)}
 
 
-def lawful_moves(
-    draft: Draft,
+def feasible_moves(
+    partial_plan: PartialPlan,
     instance: Instance,
     order: Callable[[ScoredMove, int], Any],
     kinds: Sequence[MoveKind] | None = None,
     forced: bool = False,
-) -> Iterator[LawfulMove]:
+) -> Iterator[FeasibleMove]:
     """Lazily, by `order` of each move and its traffic. Only if `forced` does anything yield off a down node."""
-    state, kinds = draft.state, [kind for kind in kinds_open_to(draft, instance) if kinds is None or kind in kinds]
+    state, kinds = (
+        partial_plan.state,
+        [kind for kind in kinds_open_to(partial_plan, instance) if kinds is None or kind in kinds],
+    )
     if not kinds:
         return
-    group, traffic = home_group(state.cluster, instance), traffic_by_kind(draft, instance)
-    mover = replace(mover_for(state, instance, draft.options), strict=not forced)
-    footing_on = cache(lambda nodes: _footing(draft, mover.restrictions, nodes))
+    group, traffic = home_group(state.cluster, instance), traffic_by_kind(partial_plan, instance)
+    mover = replace(mover_for(state, instance, partial_plan.options), strict=not forced)
+    footing_on = cache(lambda nodes: _footing(partial_plan, mover.restrictions, nodes))
     start = footing_on(instance.nodes)
     scored = _scored(mover, group, kinds, usable_nodes(state.columns, group))
     for kind, nodes, score in sorted(scored, key=lambda each: order(each, traffic[each.kind])):
@@ -95,7 +100,9 @@ def lawful_moves(
         footings = map(footing_on, stops(kind, instance.nodes, new) if mover.restrictions else ())
         if all(_is_no_worse(before, after, may_yield) for before, after in pairwise(footings)):
             breaches, shunned = end.breaches.total() - start.breaches.total(), end.shunned - start.shunned
-            yield LawfulMove(mover, kind, nodes, score, traffic[kind], breaches, shunned, end.stranded - start.stranded)
+            yield FeasibleMove(
+                mover, kind, nodes, score, traffic[kind], breaches, shunned, end.stranded - start.stranded
+            )
 
 
 def _scored(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequence[str]) -> list[ScoredMove]:
@@ -107,12 +114,12 @@ def _scored(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequen
     return staying + scored_moves(started, group, [kind for kind in kinds if kind != "r"], targets)
 
 
-def taking(draft: Draft, lawful: LawfulMove, purpose: Purpose) -> Draft:
-    return with_move(draft, move_along(lawful.mover, (lawful.kind,), lawful.nodes), lawful.kind, purpose)
+def taking(partial_plan: PartialPlan, feasible: FeasibleMove, purpose: Purpose) -> PartialPlan:
+    return with_move(partial_plan, move_along(feasible.mover, (feasible.kind,), feasible.nodes), feasible.kind, purpose)
 
 
-def is_on_down_node(draft: Draft, instance: Instance) -> bool:
-    return not all(draft.state.cluster.nodes[name].usable for name in instance.nodes)
+def is_on_down_node(partial_plan: PartialPlan, instance: Instance) -> bool:
+    return not all(partial_plan.state.cluster.nodes[name].usable for name in instance.nodes)
 
 
 class Footing(NamedTuple):
@@ -124,10 +131,10 @@ class Footing(NamedTuple):
     stranded: int
 
 
-def _footing(draft: Draft, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Footing:
+def _footing(partial_plan: PartialPlan, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Footing:
     roles: list[tuple[Role, str]] = list(zip(ROLES, nodes, strict=False))
     met = [each for role, node in roles for each in restrictions if node in each.nodes and role in each.roles]
-    down = [not draft.state.cluster.nodes[node].usable for node in nodes]
+    down = [not partial_plan.state.cluster.nodes[node].usable for node in nodes]
     return Footing(
         breaches=Counter(_rule_of(each) for each in met if each.is_binding),
         closed=Counter(_rule_of(each) for each in met if each.closed),

@@ -13,20 +13,28 @@ from htools.allocator.moves.every import DRBD_KINDS, kinds_for
 from htools.allocator.moves.routes import MoveKind, stops
 from htools.kernel.columns import usable_nodes
 from htools.kernel.estimate import SLACK, most_promising
-from htools.kernel.instance_batch import PRIMARY, SECONDARY, TARGET, Roster, part_of, roster_of, with_moved
+from htools.kernel.instance_batch import (
+    PRIMARY,
+    SECONDARY,
+    TARGET,
+    InstanceBatch,
+    instance_batch_of,
+    part_of,
+    with_moved,
+)
 from htools.kernel.score import baseline_of, scope_of
 from htools.model.instance import Instance
 from htools.model.values import replace
-from htools.plans.feasible import LawfulMove, is_free_to_move, traffic_by_kind
-from htools.plans.search import Draft
+from htools.plans.feasible import FeasibleMove, is_free_to_move, traffic_by_kind
+from htools.plans.search import PartialPlan
 
 # The instances of one group that may move, by the kinds of move that they may make.
-Rosters: TypeAlias = Mapping[tuple[MoveKind, ...], Roster]
+InstanceBatches: TypeAlias = Mapping[tuple[MoveKind, ...], InstanceBatch]
 # An instance's moves of one kind, best first, each after its worth.
-MovesOf: TypeAlias = Callable[[Instance, MoveKind], Iterator[tuple[float, LawfulMove]]]
+MovesOf: TypeAlias = Callable[[Instance, MoveKind], Iterator[tuple[float, FeasibleMove]]]
 
 
-class Prospect(NamedTuple):
+class GainBound(NamedTuple):
     """No move of that kind is worth more. One that is within `slack` of it is worth as much, but for rounding."""
 
     worth: float
@@ -35,98 +43,112 @@ class Prospect(NamedTuple):
     kind: MoveKind
 
 
-def instances_in(draft: Draft, group: str) -> list[Instance]:
-    columns = draft.state.columns
+def instances_in(partial_plan: PartialPlan, group: str) -> list[Instance]:
+    columns = partial_plan.state.columns
     return [instance for at in columns.layout.members[group].tolist() for instance in columns.primaries[at]]
 
 
-def rosters_of(
-    draft: Draft, instances: Iterable[Instance], rate: Callable[[int], float], among: Container[MoveKind] | None = None
-) -> Rosters:
+def instance_batches_of(
+    partial_plan: PartialPlan,
+    instances: Iterable[Instance],
+    rate: Callable[[int], float],
+    among: Container[MoveKind] | None = None,
+) -> InstanceBatches:
     """`rate` is what a gain of 1 is worth at so much traffic."""
 
     def kinds_of(instance: Instance) -> tuple[MoveKind, ...]:
-        allowed = (kind for kind in kinds_for(instance) if kind in draft.bounds.kinds)
+        allowed = (kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds)
         return tuple(kind for kind in allowed if among is None or kind in among)
 
-    def roster(kinds: Sequence[MoveKind], alike: Sequence[Instance]) -> Roster:
+    def instance_batch(kinds: Sequence[MoveKind], alike: Sequence[Instance]) -> InstanceBatch:
         endings = [stops(kind, (PRIMARY, SECONDARY)[: alike[0].node_count], repeat(TARGET))[-1] for kind in kinds]
-        rates = [[rate(traffic_by_kind(draft, each)[kind]) for kind in kinds] for each in alike]
-        return roster_of(draft.state.columns, alike, endings, rates, draft.options.ignore_soft_errors)
+        rates = [[rate(traffic_by_kind(partial_plan, each)[kind]) for kind in kinds] for each in alike]
+        return instance_batch_of(
+            partial_plan.state.columns, alike, endings, rates, partial_plan.options.ignore_soft_errors
+        )
 
-    movable = sorted((each for each in instances if is_free_to_move(draft, each)), key=_place)
-    return {kinds: roster(kinds, alike) for kinds, alike in groupby(kinds_of, movable).items() if kinds}
-
-
-def after_move(rosters: Rosters, draft: Draft) -> Rosters:
-    """With the latest move of `draft` made."""
-    moved = draft.state.cluster.instances[draft.moves[-1].move.instance.name]
-
-    def updated(roster: Roster) -> Roster:
-        at = bisect_left(roster.instances, _place(moved), key=_place)
-        is_here = at < len(roster.instances) and roster.instances[at].name == moved.name
-        return with_moved(draft.state.columns, roster, at, moved) if is_here else roster
-
-    return {kinds: updated(roster) for kinds, roster in rosters.items()}
+    movable = sorted((each for each in instances if is_free_to_move(partial_plan, each)), key=_place)
+    return {kinds: instance_batch(kinds, alike) for kinds, alike in groupby(kinds_of, movable).items() if kinds}
 
 
-def only(rosters: Rosters, names: Container[str]) -> Rosters:
+def after_move(instance_batches: InstanceBatches, partial_plan: PartialPlan) -> InstanceBatches:
+    """With the latest move of `partial_plan` made."""
+    moved = partial_plan.state.cluster.instances[partial_plan.moves[-1].move.instance.name]
+
+    def updated(instance_batch: InstanceBatch) -> InstanceBatch:
+        at = bisect_left(instance_batch.instances, _place(moved), key=_place)
+        is_here = at < len(instance_batch.instances) and instance_batch.instances[at].name == moved.name
+        return with_moved(partial_plan.state.columns, instance_batch, at, moved) if is_here else instance_batch
+
+    return {kinds: updated(instance_batch) for kinds, instance_batch in instance_batches.items()}
+
+
+def only(instance_batches: InstanceBatches, names: Container[str]) -> InstanceBatches:
     chosen = {
-        kinds: [at for at, each in enumerate(roster.instances) if each.name in names]
-        for kinds, roster in rosters.items()
+        kinds: [at for at, each in enumerate(instance_batch.instances) if each.name in names]
+        for kinds, instance_batch in instance_batches.items()
     }
-    return {kinds: part_of(rosters[kinds], some) for kinds, some in chosen.items() if some}
+    return {kinds: part_of(instance_batches[kinds], some) for kinds, some in chosen.items() if some}
 
 
-def prospects(draft: Draft, group: str, rosters: Rosters, least_gain: float) -> Iterator[Prospect]:
+def gain_bounds(
+    partial_plan: PartialPlan, group: str, instance_batches: InstanceBatches, least_gain: float
+) -> Iterator[GainBound]:
     """Those that might gain enough, the most promising first."""
-    columns = draft.state.columns
+    columns = partial_plan.state.columns
     targets, baseline = usable_nodes(columns, group), baseline_of(columns, scope_of(columns, group))
 
-    def of_one(kinds: Sequence[MoveKind], roster: Roster) -> Iterator[Prospect]:
-        for worth, instance, ending in most_promising(columns, baseline, roster, targets, least_gain):
-            yield Prospect(
-                worth, 2 * SLACK * float(roster.rates[ending, instance, 0]), roster.instances[instance], kinds[ending]
+    def of_one(kinds: Sequence[MoveKind], instance_batch: InstanceBatch) -> Iterator[GainBound]:
+        for worth, instance, ending in most_promising(columns, baseline, instance_batch, targets, least_gain):
+            yield GainBound(
+                worth,
+                2 * SLACK * float(instance_batch.rates[ending, instance, 0]),
+                instance_batch.instances[instance],
+                kinds[ending],
             )
 
-    return merge(*(of_one(*each) for each in rosters.items() if targets), key=lambda each: -each.worth)
+    return merge(*(of_one(*each) for each in instance_batches.items() if targets), key=lambda each: -each.worth)
 
 
-def best_first(promising: Iterator[Prospect], moves_of: MovesOf) -> Iterator[tuple[float, LawfulMove]]:
+def best_first(promising: Iterator[GainBound], moves_of: MovesOf) -> Iterator[tuple[float, FeasibleMove]]:
     """As in Ganeti, a tie goes to the earlier instance, and then to the earlier target."""
-    queue: list[tuple[tuple[float, int, str, int, int], LawfulMove, Iterator[tuple[float, LawfulMove]]]] = []
-    prospect = latest = next(promising, None)
-    while prospect or queue:
-        if prospect and latest and (not queue or _may_beat(prospect, latest, -queue[0][0][0], queue[0][1])):
-            moves, latest, prospect = moves_of(prospect.instance, prospect.kind), prospect, next(promising, None)
+    queue: list[tuple[tuple[float, int, str, int, int], FeasibleMove, Iterator[tuple[float, FeasibleMove]]]] = []
+    gain_bound = latest = next(promising, None)
+    while gain_bound or queue:
+        if gain_bound and latest and (not queue or _may_beat(gain_bound, latest, -queue[0][0][0], queue[0][1])):
+            moves, latest, gain_bound = (
+                moves_of(gain_bound.instance, gain_bound.kind),
+                gain_bound,
+                next(promising, None),
+            )
         else:
-            rank, lawful, moves = heappop(queue)
-            yield -rank[0], lawful
+            rank, feasible, moves = heappop(queue)
+            yield -rank[0], feasible
         if head := next(moves, None):
             heappush(queue, ((-head[0], *_turn(head[1])), head[1], moves))
 
 
-def rescuing_if_need_be(proposals: Iterable[tuple[LawfulMove, Draft]]) -> Iterator[Draft]:
+def rescuing_if_need_be(proposals: Iterable[tuple[FeasibleMove, PartialPlan]]) -> Iterator[PartialPlan]:
     """The drafts, for the search. A move off a down node may cost N+1, but only once its like have been refused."""
     for rescues, alike in runs(proposals, key=lambda proposal: proposal[0].stranded < 0):
         refused = []
-        for _, draft in alike:
-            yield draft
-            refused += [draft] * rescues
-        yield from (replace(draft, urgent=True) for draft in refused)
+        for _, partial_plan in alike:
+            yield partial_plan
+            refused += [partial_plan] * rescues
+        yield from (replace(partial_plan, urgent=True) for partial_plan in refused)
 
 
-def _may_beat(prospect: Prospect, latest: Prospect, worth: float, best: LawfulMove) -> bool:
+def _may_beat(gain_bound: GainBound, latest: GainBound, worth: float, best: FeasibleMove) -> bool:
     """Instances that are alike promise just the same. If the first has kept that promise, the others can only tie."""
-    is_alike = prospect.worth == latest.worth and _place(prospect.instance) > _place(best.mover.instance)
-    return prospect.worth - prospect.slack * is_alike >= worth
+    is_alike = gain_bound.worth == latest.worth and _place(gain_bound.instance) > _place(best.mover.instance)
+    return gain_bound.worth - gain_bound.slack * is_alike >= worth
 
 
 def _place(instance: Instance) -> tuple[int, str]:
     return instance.order, instance.name
 
 
-def _turn(lawful: LawfulMove) -> tuple[int, str, int, int]:
-    instance, position = lawful.mover.instance, lawful.mover.columns.layout.position
-    target = max((position[node] for node in lawful.nodes if node not in instance.nodes), default=-1)
-    return *_place(instance), target, ("m", *DRBD_KINDS).index(lawful.kind)
+def _turn(feasible: FeasibleMove) -> tuple[int, str, int, int]:
+    instance, position = feasible.mover.instance, feasible.mover.columns.layout.position
+    target = max((position[node] for node in feasible.nodes if node not in instance.nodes), default=-1)
+    return *_place(instance), target, ("m", *DRBD_KINDS).index(feasible.kind)

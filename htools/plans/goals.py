@@ -9,7 +9,7 @@ from htools.allocator.answer import Allocator, Answer, answer
 from htools.check.findings import Inspection, findings_in
 from htools.kernel.state import State
 from htools.model.options import Options
-from htools.model.outcomes import Batch, Denied, Survey
+from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.values import replace
 from htools.model.violation import Violation
@@ -18,7 +18,7 @@ from htools.plans.hbal import HbalFlags, as_hbal
 from htools.plans.leftovers import why_left
 from htools.plans.plan import Bounds, MovePlan, Undone
 from htools.plans.repair import on_offline_nodes, repaired
-from htools.plans.search import Watch, finished, first_draft, pursue
+from htools.plans.search import Watch, empty_plan, finished, pursue
 from htools.rules.host_memory import squeezed_hosts
 
 
@@ -28,13 +28,13 @@ def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = iter) -> M
 
 def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = iter) -> MovePlan:
     """`bounds` names one group that has nodes."""
-    first = first_draft(allocator.state, allocator.options, bounds)
+    first = empty_plan(allocator.state, allocator.options, bounds)
     return finished(first, pursue(first, partial(as_hbal, flags), watch), (), success=True)
 
 
 def repair_plan(allocator: Allocator, bounds: Bounds, more: Iterable[Inspection] = (), watch: Watch = iter) -> MovePlan:
     """`more` is as for `findings_in`. No move mends what they find, but the plan names it."""
-    first = first_draft(allocator.state, allocator.options, bounds)
+    first = empty_plan(allocator.state, allocator.options, bounds)
     last = repaired(squeezed_hosts, first, watch)
     unbounded = replace(last, bounds=replace(bounds, max_moves=None, max_traffic_mib=None))
     out_of_budget = unbounded.bounds != bounds and repaired(squeezed_hosts, unbounded, iter).moves != last.moves
@@ -67,7 +67,7 @@ def is_within(state: State, groups: Sequence[str], violation: Violation) -> bool
 
 def _ask(
     allocator: Allocator, state: State, options: Options, requests: Sequence[Allocate]
-) -> Result[State, Survey | Denied]:
+) -> Result[State, GroupResults | Denied]:
     answered = asked_for_all(replace(allocator, state=state, options=options), requests)
     outcome = answered.outcome
     if isinstance(outcome, Batch) and outcome.refused:

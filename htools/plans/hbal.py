@@ -10,9 +10,17 @@ from returns.curry import partial
 from htools.allocator.moves.routes import MoveKind
 from htools.model.instance import Instance
 from htools.model.values import replace
-from htools.plans.feasible import LawfulMove, is_on_down_node, lawful_moves, taking
-from htools.plans.gains import Rosters, after_move, best_first, instances_in, prospects, rescuing_if_need_be, rosters_of
-from htools.plans.search import Draft, group_score, within_budget
+from htools.plans.feasible import FeasibleMove, feasible_moves, is_on_down_node, taking
+from htools.plans.gains import (
+    InstanceBatches,
+    after_move,
+    best_first,
+    gain_bounds,
+    instance_batches_of,
+    instances_in,
+    rescuing_if_need_be,
+)
+from htools.plans.search import PartialPlan, group_score, within_budget
 from htools.plans.stopped import sparing_the_stopped
 
 # Scores that agree to so many digits are tied, and a gain must show in them.
@@ -34,42 +42,51 @@ class HbalFlags(Struct, frozen=True, kw_only=True):
     restricted_migration: bool = False
 
 
-def as_hbal(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
+def as_hbal(flags: HbalFlags, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
     """For one group. The best rescue may cost N+1 for a while, if the best moves that follow it win that back."""
-    proposals = _proposals(flags, draft)
+    proposals = _proposals(flags, partial_plan)
     if (best := next(proposals, None)) is None:
         return
-    drafts = rescuing_if_need_be(chain([best], proposals))
-    yield next(drafts)
+    partial_plans = rescuing_if_need_be(chain([best], proposals))
+    yield next(partial_plans)
     if best[0].stranded < 0:
         yield from islice(_best_moves_after(flags, best[1]), MAX_LOOKAHEAD)
-    yield from drafts
+    yield from partial_plans
 
 
-def _best_moves_after(flags: HbalFlags, draft: Draft) -> Iterator[Draft]:
+def _best_moves_after(flags: HbalFlags, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
     """Ever longer drafts, by the score alone."""
-    while best := next(_proposals(flags, draft), None):
-        yield (draft := best[1])
+    while best := next(_proposals(flags, partial_plan), None):
+        yield (partial_plan := best[1])
 
 
-def _proposals(flags: HbalFlags, draft: Draft) -> Iterator[tuple[LawfulMove, Draft]]:
+def _proposals(flags: HbalFlags, partial_plan: PartialPlan) -> Iterator[tuple[FeasibleMove, PartialPlan]]:
     """The moves that lower the score, best first, each with the draft that it leads to."""
-    (group,) = draft.groups
-    score = draft.moves[-1].score if draft.moves else group_score(draft.state, group)
-    if score <= flags.min_score or not within_budget(draft, 1, 0):
+    (group,) = partial_plan.groups
+    score = partial_plan.moves[-1].score if partial_plan.moves else group_score(partial_plan.state, group)
+    if score <= flags.min_score or not within_budget(partial_plan, 1, 0):
         return
     least_gain = max(10**-DIGITS, 0 if score > flags.min_gain_limit else flags.min_gain)
     # Which instances are in question, and which moves they have, changes only as they leave nodes that are down.
-    is_settled = draft.notes is not None and not is_on_down_node(draft, draft.moves[-1].move.instance)
-    rosters = after_move(draft.notes, draft) if is_settled else _rosters(flags, draft, group)
-    promising = prospects(draft, group, rosters, least_gain)
-    moves = (lawful for _, lawful in best_first(promising, partial(_moves_of, flags, draft, score, least_gain)))
-    worth_trying = islice(_few_alike(moves), MAX_TRIES) if draft.options.check_n1 else moves
-    taken = ((lawful, replace(taking(draft, lawful, "score"), notes=rosters)) for lawful in worth_trying)
+    is_settled = partial_plan.notes is not None and not is_on_down_node(
+        partial_plan, partial_plan.moves[-1].move.instance
+    )
+    instance_batches = (
+        after_move(partial_plan.notes, partial_plan) if is_settled else _rosters(flags, partial_plan, group)
+    )
+    promising = gain_bounds(partial_plan, group, instance_batches, least_gain)
+    moves = (
+        feasible for _, feasible in best_first(promising, partial(_moves_of, flags, partial_plan, score, least_gain))
+    )
+    worth_trying = islice(_few_alike(moves), MAX_TRIES) if partial_plan.options.check_n1 else moves
+    taken = (
+        (feasible, replace(taking(partial_plan, feasible, "score"), notes=instance_batches))
+        for feasible in worth_trying
+    )
     yield from ((move, longer) for move, longer in taken if longer.moves[-1].score < score - 10**-DIGITS)
 
 
-def _few_alike(moves: Iterable[LawfulMove]) -> Iterator[LawfulMove]:
+def _few_alike(moves: Iterable[FeasibleMove]) -> Iterator[FeasibleMove]:
     """If the room on a node is what keeps the group N+1, every instance of a size is refused there in turn."""
     tries: Counter[object] = Counter()
     for move in moves:
@@ -79,30 +96,36 @@ def _few_alike(moves: Iterable[LawfulMove]) -> Iterator[LawfulMove]:
             yield move
 
 
-def _rosters(flags: HbalFlags, draft: Draft, group: str) -> Rosters:
-    instances = [each for each in instances_in(draft, group) if _is_in_question(flags, draft, each)]
-    kinds = {kind for each in instances for kind in _kinds(flags, draft, each)}
-    return rosters_of(draft, instances, lambda _: 1, kinds)
+def _rosters(flags: HbalFlags, partial_plan: PartialPlan, group: str) -> InstanceBatches:
+    instances = [each for each in instances_in(partial_plan, group) if _is_in_question(flags, partial_plan, each)]
+    kinds = {kind for each in instances for kind in _kinds(flags, partial_plan, each)}
+    return instance_batches_of(partial_plan, instances, lambda _: 1, kinds)
 
 
-def _is_in_question(flags: HbalFlags, draft: Draft, instance: Instance) -> bool:
+def _is_in_question(flags: HbalFlags, partial_plan: PartialPlan, instance: Instance) -> bool:
     """Ganeti's hbal never moves a diskless instance, though its evacuation does."""
-    return instance.template != "diskless" and (not flags.evac_mode or is_on_down_node(draft, instance))
+    return instance.template != "diskless" and (not flags.evac_mode or is_on_down_node(partial_plan, instance))
 
 
 def _moves_of(
-    flags: HbalFlags, draft: Draft, score: float, least_gain: float, instance: Instance, kind: MoveKind
-) -> Iterator[tuple[float, LawfulMove]]:
-    allowed = _kinds(flags, draft, instance)
-    moves = lawful_moves(draft, instance, lambda move, _: round(move.score, DIGITS), [kind] * (kind in allowed), True)
-    for lawful in sparing_the_stopped(draft, instance, moves, allowed) if draft.options.check_n1 else moves:
-        if score - lawful.score < least_gain:
+    flags: HbalFlags, partial_plan: PartialPlan, score: float, least_gain: float, instance: Instance, kind: MoveKind
+) -> Iterator[tuple[float, FeasibleMove]]:
+    allowed = _kinds(flags, partial_plan, instance)
+    moves = feasible_moves(
+        partial_plan, instance, lambda move, _: round(move.score, DIGITS), [kind] * (kind in allowed), True
+    )
+    for feasible in (
+        sparing_the_stopped(partial_plan, instance, moves, allowed) if partial_plan.options.check_n1 else moves
+    ):
+        if score - feasible.score < least_gain:
             return
-        if lawful.shunned <= 0 or lawful.stranded < 0:
-            yield score - round(lawful.score, DIGITS), lawful
+        if feasible.shunned <= 0 or feasible.stranded < 0:
+            yield score - round(feasible.score, DIGITS), feasible
 
 
-def _kinds(flags: HbalFlags, draft: Draft, instance: Instance) -> tuple[MoveKind, ...]:
+def _kinds(flags: HbalFlags, partial_plan: PartialPlan, instance: Instance) -> tuple[MoveKind, ...]:
     if not flags.restricted_migration:
-        return draft.bounds.kinds
-    return ("m", "f", "r") if draft.state.cluster.nodes[instance.nodes[0]].usable else ("m", "f", "r", "rf", "fr")
+        return partial_plan.bounds.kinds
+    return (
+        ("m", "f", "r") if partial_plan.state.cluster.nodes[instance.nodes[0]].usable else ("m", "f", "r", "rf", "fr")
+    )

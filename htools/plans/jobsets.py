@@ -4,10 +4,10 @@ from returns.pipeline import is_successful
 
 from htools.model.names import short_names
 from htools.model.outcomes import Move
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.model.tags import WITH_HEAD, tags_with
 from htools.plans.plan import MovePlan, PlannedMove
-from htools.plans.recheck import Leg, replayed, retaken
+from htools.plans.recheck import PlanStep, replayed, retaken
 
 # Where an instance with such a tag may go hangs on where the others with that tag are.
 BINDING_HEADS = ("htools:clone:", f"{WITH_HEAD}:")
@@ -18,13 +18,13 @@ def job_sets(plan: MovePlan) -> list[tuple[PlannedMove, ...]]:
     return [tuple(leg.planned for leg in legs) for legs in leg_sets(plan)]
 
 
-def leg_sets(plan: MovePlan) -> list[list[Leg]]:
+def leg_sets(plan: MovePlan) -> list[list[PlanStep]]:
     """Any job of a set may fail, or finish first. So a move joins one only if it holds without the others."""
-    sets: list[list[Leg]] = []
+    sets: list[list[PlanStep]] = []
     start, cuts = None, _cuts(plan)
-    for at, (draft, leg) in enumerate(replayed(plan)):
+    for at, (partial_plan, leg) in enumerate(replayed(plan)):
         if start is None or at in cuts or not is_successful(retaken(start, leg)):
-            start = draft
+            start = partial_plan
             sets.append([])
         sets[-1].append(leg)
     return sets
@@ -42,8 +42,8 @@ def _cuts(plan: MovePlan) -> set[int]:
     return cuts
 
 
-def _claims(census: Census, move: Move) -> frozenset[str]:
+def _claims(tag_index: TagIndex, move: Move) -> frozenset[str]:
     """Its nodes, and the tags that tie it to other instances, as one of them or as their anchor."""
     instance = move.instance
-    as_anchor = (tag for name in short_names(instance.name) if census.tagged(tag := f"{WITH_HEAD}:{name}"))
+    as_anchor = (tag for name in short_names(instance.name) if tag_index.tagged(tag := f"{WITH_HEAD}:{name}"))
     return tags_with(BINDING_HEADS, instance.tags).union(as_anchor, instance.nodes, move.nodes)

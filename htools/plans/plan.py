@@ -25,11 +25,11 @@ class Bounds(Struct, frozen=True, kw_only=True):
 
 
 class MakesWay(Struct, frozen=True):
-    """The move clears `node` for `instance`: to hold it, or as its `refuge` if its own node should fail."""
+    """The move clears `node` for `instance`: to hold it, or as its `failover_target` if its own node should fail."""
 
     node: str
     instance: str
-    refuge: bool = False
+    failover_target: bool = False
 
 
 # What a move is for: to lower the score, to leave a node or return to it, to mend something, or to make way.

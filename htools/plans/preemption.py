@@ -18,24 +18,24 @@ from htools.model.instance import Instance
 from htools.model.refusals import NodeRefusal
 from htools.model.resources import BUILT_IN, Resource, taken_now
 from htools.model.restriction import Role
-from htools.plans.feasible import kinds_open_to, lawful_moves, taking
+from htools.plans.feasible import feasible_moves, kinds_open_to, taking
 from htools.plans.plan import MakesWay
-from htools.plans.search import Draft
+from htools.plans.search import PartialPlan
 
 # For one node, the sets of residents that are considered; and for one resident, the new homes.
-MOST_SETS, MOST_HOMES = 60, 8
+MAX_SETS, MAX_HOMES = 60, 8
 
 # A search yields None for each bit of work that finds nothing, so that its caller can limit the effort.
-Tries: TypeAlias = Iterator[Draft | None]
+Tries: TypeAlias = Iterator[PartialPlan | None]
 
 
 class Want(NamedTuple):
-    """Room on a node. As a `refuge` in a failure, only the hard limits count."""
+    """Room on a node. As a `failover_target` in a failure, only the hard limits count."""
 
     instance: Instance
     node: str
     role: Role = "primary"
-    refuge: bool = False
+    failover_target: bool = False
 
 
 class Eviction(NamedTuple):
@@ -46,10 +46,10 @@ class Eviction(NamedTuple):
 
 
 def clearings(
-    draft: Draft, wants: Sequence[Want], count: int, spared: frozenset[str]
-) -> Iterator[tuple[Want, Draft] | None]:
+    partial_plan: PartialPlan, wants: Sequence[Want], count: int, spared: frozenset[str]
+) -> Iterator[tuple[Want, PartialPlan] | None]:
     """For each of `wants` that takes just `count` moves, the cheapest way. Nothing goes to the nodes `spared`."""
-    evictions = [each for want in wants for each in islice(_evictions(draft, want, count), MOST_SETS)]
+    evictions = [each for want in wants for each in islice(_evictions(partial_plan, want, count), MAX_SETS)]
     met: set[Want] = set()
     homeless: set[tuple[str, str]] = set()
     for eviction in sorted(evictions, key=_cost):
@@ -57,9 +57,9 @@ def clearings(
         if want in met or any((want.node, each.name) in homeless for each in eviction.leaving):
             continue
         tries = 0
-        for cleared in _rehoused(draft, eviction, eviction.leaving, spared | {want.node}):
+        for cleared in _rehoused(partial_plan, eviction, eviction.leaving, spared | {want.node}):
             tries += 1
-            if cleared and not refusals_of(cleared.state, want, draft.options.ignore_soft_errors):
+            if cleared and not refusals_of(cleared.state, want, partial_plan.options.ignore_soft_errors):
                 met.add(want)
                 yield want, cleared
                 break
@@ -72,7 +72,7 @@ def refusals_of(state: State, want: Want, forced: bool) -> tuple[NodeRefusal, ..
     instance, columns = want.instance, state.columns
     if instance.nodes:
         columns = without_instance(columns, state.cluster.instances[instance.name])
-    node, forced = down(columns, [want.node]), forced or want.refuge
+    node, forced = down(columns, [want.node]), forced or want.failover_target
     if want.role == "primary":
         return every_refusal(columns, instance, primary_checks(columns, instance, node, forced))
     primary = down(columns, instance.nodes[:1] or [want.node])
@@ -83,9 +83,9 @@ def _cost(eviction: Eviction) -> int:
     return sum(each.memory_mib + each.disk_mib * eviction.whole for each in eviction.leaving)
 
 
-def _evictions(draft: Draft, want: Want, count: int) -> Iterator[Eviction]:
-    state, columns = draft.state, draft.state.columns
-    refusals = refusals_of(state, want, draft.options.ignore_soft_errors)
+def _evictions(partial_plan: PartialPlan, want: Want, count: int) -> Iterator[Eviction]:
+    state, columns = partial_plan.state, partial_plan.state.columns
+    refusals = refusals_of(state, want, partial_plan.options.ignore_soft_errors)
     table = {each.name: each for each in BUILT_IN + columns.rows.extras}
     short = [(table[each.rule], each) for each in refusals if each.unit]
     if not refusals or any(isinf(refusal.need) for _, refusal in short):
@@ -106,7 +106,7 @@ def _evictions(draft: Draft, want: Want, count: int) -> Iterator[Eviction]:
 
     lacking = [refusal.need - refusal.room + resource.keeps_spare for resource, refusal in short]
     lacking.append(sum(relief(each)[-1] for each in residents))
-    movable = (each for each in residents if kinds_open_to(draft, each))
+    movable = (each for each in residents if kinds_open_to(partial_plan, each))
     alike = groupby(lambda each: (relief(each), columns.rows.shape_of(each), each.tags, each.nodes), movable)
     classes = sorted(
         ((key[0], each) for key, each in alike.items() if any(key[0])), key=lambda each: each[0], reverse=True
@@ -135,12 +135,14 @@ def _enough(
         yield from ((first, *more) for more in _enough(rest, left, count - 1))
 
 
-def _rehoused(draft: Draft, eviction: Eviction, leaving: Sequence[Instance], spared: frozenset[str]) -> Tries:
+def _rehoused(
+    partial_plan: PartialPlan, eviction: Eviction, leaving: Sequence[Instance], spared: frozenset[str]
+) -> Tries:
     """Each way to move them all. The fullest node that will do comes first, which keeps the roomy ones roomy."""
     if not leaving:
-        yield draft
+        yield partial_plan
         return
-    want, instance, nodes = eviction.want, leaving[0], draft.state.cluster.nodes
+    want, instance, nodes = eviction.want, leaving[0], partial_plan.state.cluster.nodes
 
     def tightest(move: ScoredMove, traffic_mib: int) -> tuple[int, int, float]:
         return traffic_mib, nodes[move.nodes[0]].free_memory_mib, move.score
@@ -149,16 +151,22 @@ def _rehoused(draft: Draft, eviction: Eviction, leaving: Sequence[Instance], spa
         gaining = {hosts[0]} - {instance.nodes[0]} | set(hosts) - set(instance.nodes)
         return want.node not in hosts[: 1 + eviction.whole] and spared.isdisjoint(gaining)
 
-    homes = list(islice((each for each in lawful_moves(draft, instance, tightest) if helps(each.nodes)), MOST_HOMES))
+    homes = list(
+        islice((each for each in feasible_moves(partial_plan, instance, tightest) if helps(each.nodes)), MAX_HOMES)
+    )
     yield None
     for home in sorted(homes, key=lambda each: each.shunned > 0):
-        moved = taking(draft, home, MakesWay(want.node, want.instance.name, want.refuge))
+        moved = taking(partial_plan, home, MakesWay(want.node, want.instance.name, want.failover_target))
         yield from _rehoused(moved, eviction, leaving[1:], spared)
 
 
-def refuges_for(state: State, instance: Instance, failed: str) -> list[Want]:
+def targets_for_eviction(state: State, instance: Instance, failed: str) -> list[Want]:
     """The room that would save `instance` if that node failed."""
     if len(instance.nodes) > 1:
-        return [Want(instance, instance.nodes[1], refuge=True)]
+        return [Want(instance, instance.nodes[1], failover_target=True)]
     peers = state.columns.layout.usable_members[state.cluster.nodes[failed].group]
-    return [Want(instance, name, refuge=True) for name in peers if name != failed and state.cluster.nodes[name].refuge]
+    return [
+        Want(instance, name, failover_target=True)
+        for name in peers
+        if name != failed and state.cluster.nodes[name].failover_target
+    ]

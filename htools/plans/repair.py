@@ -8,7 +8,7 @@ from returns.curry import partial
 from toolz import concat, groupby, unique
 
 from htools.allocator.moves.routes import MoveKind
-from htools.check.violations import fatal_failures, stranded_finding
+from htools.check.violations import stranded_finding, unsurvivable_failures
 from htools.kernel.columns import usable_nodes
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
@@ -23,19 +23,19 @@ from htools.model.status import should_run
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.plans.damage import OF_REDUNDANCY, Inspect, on_nodes, relief_from
-from htools.plans.feasible import LawfulMove, kinds_open_to, lawful_moves, taking
+from htools.plans.feasible import FeasibleMove, feasible_moves, kinds_open_to, taking
 from htools.plans.plan import MakesWay
-from htools.plans.preemption import Want, clearings, refuges_for
-from htools.plans.search import Draft, Watch, pursue, search, within_budget
+from htools.plans.preemption import Want, clearings, targets_for_eviction
+from htools.plans.search import PartialPlan, Watch, pursue, search, within_budget
 from htools.plans.stopped import sparing_the_stopped
 
 MIGRATIONS: tuple[MoveKind, ...] = ("m", "f")
 # For one violation: the instances that are tried, the targets for each kind of move, and the moves to clear a node.
-MOST_SUSPECTS, MOST_TARGETS, MOST_CLEARED = 24, 3, 3
+MAX_SUSPECTS, MAX_TARGETS, MAX_CLEARED = 24, 3, 3
 # The residents that may be tried to clear a node for one violation.
 EFFORT = 300
 # Each try at a fatal failure is a simulation, so a group is given up after so many of them have defied it.
-MOST_FATAL_TRIED = 6
+MAX_FATAL_TRIED = 6
 
 
 class Task(NamedTuple):
@@ -43,51 +43,51 @@ class Task(NamedTuple):
     kinds: tuple[MoveKind, ...] | None = None
 
 
-def repaired(inspect: Inspect, first: Draft, watch: Watch) -> Draft:
+def repaired(inspect: Inspect, first: PartialPlan, watch: Watch) -> PartialPlan:
     """Where a failure stays fatal, single instances may yet be saved from it; and that may open other ways."""
     kept = _mended(inspect, first, watch)
     saved = pursue(kept, partial(_save_stranded, inspect), watch)
     return kept if len(saved.moves) == len(kept.moves) else repaired(inspect, saved, watch)
 
 
-def _mended(inspect: Inspect, first: Draft, watch: Watch) -> Draft:
+def _mended(inspect: Inspect, first: PartialPlan, watch: Watch) -> PartialPlan:
     """Moves that only made a fatal failure less so are left out at the end: they would mend nothing."""
     kept = first
-    for draft in watch(search(first, partial(mend, inspect))):
-        purpose = draft.moves[-1].purpose
+    for partial_plan in watch(search(first, partial(mend, inspect))):
+        purpose = partial_plan.moves[-1].purpose
         is_for_n1 = isinstance(purpose, MakesWay) or (isinstance(purpose, Violation) and purpose.kind == "n+1")
-        if not is_for_n1 or _failures(draft) < _failures(kept):
-            kept = draft
+        if not is_for_n1 or _failures(partial_plan) < _failures(kept):
+            kept = partial_plan
     return kept
 
 
-def _failures(draft: Draft) -> int:
-    return sum(exposure.failures for exposure in draft.exposure.values())
+def _failures(partial_plan: PartialPlan) -> int:
+    return sum(exposure.failures for exposure in partial_plan.exposure.values())
 
 
-def mend(inspect: Inspect, draft: Draft) -> Iterator[Draft]:
+def mend(inspect: Inspect, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
     """The goal."""
-    return _in_turn(inspect, draft, chain(_urgent_tasks(inspect, draft), _fatal_tasks(draft)))
+    return _in_turn(inspect, partial_plan, chain(_urgent_tasks(inspect, partial_plan), _fatal_tasks(partial_plan)))
 
 
-def _save_stranded(inspect: Inspect, draft: Draft) -> Iterator[Draft]:
-    columns, nodes = draft.state.columns, draft.state.cluster.nodes
+def _save_stranded(inspect: Inspect, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
+    columns, nodes = partial_plan.state.columns, partial_plan.state.cluster.nodes
     each_group = (
-        islice((each for each in stranded(columns, group) if not nodes[each.nodes[0]].offline), MOST_FATAL_TRIED)
-        for group in _could_be_n1(draft)
+        islice((each for each in stranded(columns, group) if not nodes[each.nodes[0]].offline), MAX_FATAL_TRIED)
+        for group in _could_be_n1(partial_plan)
     )
-    return _in_turn(inspect, draft, (Task(stranded_finding(columns, each)) for each in concat(each_group)))
+    return _in_turn(inspect, partial_plan, (Task(stranded_finding(columns, each)) for each in concat(each_group)))
 
 
-def _in_turn(inspect: Inspect, draft: Draft, tasks: Iterable[Task]) -> Iterator[Draft]:
+def _in_turn(inspect: Inspect, partial_plan: PartialPlan, tasks: Iterable[Task]) -> Iterator[PartialPlan]:
     """A task that has failed once waits until all others have had their turn."""
-    if not within_budget(draft, 1, 0):
+    if not within_budget(partial_plan, 1, 0):
         return
-    failed: frozenset[Task] = draft.notes or frozenset()
+    failed: frozenset[Task] = partial_plan.notes or frozenset()
     waiting = []
 
-    def ways(task: Task) -> Iterator[Draft]:
-        return (replace(longer, notes=failed) for longer in mendings(inspect, draft, task))
+    def ways(task: Task) -> Iterator[PartialPlan]:
+        return (replace(longer, notes=failed) for longer in mendings(inspect, partial_plan, task))
 
     for task in tasks:
         if task in failed:
@@ -99,10 +99,10 @@ def _in_turn(inspect: Inspect, draft: Draft, tasks: Iterable[Task]) -> Iterator[
         yield from ways(task)
 
 
-def on_offline_nodes(draft: Draft) -> list[Violation]:
+def on_offline_nodes(partial_plan: PartialPlan) -> list[Violation]:
     """One for each instance that has a copy there: those that should be running first, and then the largest."""
-    cluster = draft.state.cluster
-    offline = {node.name for node in cluster.nodes.itervalues() if node.offline and node.group in draft.groups}
+    cluster = partial_plan.state.cluster
+    offline = {node.name for node in cluster.nodes.itervalues() if node.offline and node.group in partial_plan.groups}
     hit = [each for each in in_order(cluster.instances) if not offline.isdisjoint(each.nodes)] if offline else []
     # A mirrored instance has only one place to fail over to, so it chooses first.
     hit.sort(key=lambda each: (not should_run(each), each.template != "drbd", largest_first(each)))
@@ -116,9 +116,9 @@ def group_of(state: State, violation: Violation) -> str | None:
     return state.cluster.nodes[violation.nodes[0]].group if violation.nodes else None
 
 
-def suspects(draft: Draft, violation: Violation) -> list[Instance]:
+def suspects(partial_plan: PartialPlan, violation: Violation) -> list[Instance]:
     """The instances whose move could lessen it."""
-    instances = draft.state.cluster.instances
+    instances = partial_plan.state.cluster.instances
     named = [instances[name] for name in violation.instances]
     if named and violation.kind != "n+1":
         return named
@@ -128,9 +128,9 @@ def suspects(draft: Draft, violation: Violation) -> list[Instance]:
     return [*named, *sorted(residents, key=lambda each: (each.nodes[0] not in nodes, largest_first(each)))]
 
 
-def _urgent_tasks(inspect: Inspect, draft: Draft) -> Iterator[Task]:
+def _urgent_tasks(inspect: Inspect, partial_plan: PartialPlan) -> Iterator[Task]:
     """What should be running gets the room first. Failovers take seconds, so they precede resyncs of hours."""
-    state, offline = draft.state, on_offline_nodes(draft)
+    state, offline = partial_plan.state, on_offline_nodes(partial_plan)
     hit = {violation: state.cluster.instances[violation.instances[0]] for violation in offline}
     lost = [violation for violation in offline if hit[violation].nodes[0] in violation.nodes]
     down = [violation for violation in lost if should_run(hit[violation])]
@@ -141,92 +141,101 @@ def _urgent_tasks(inspect: Inspect, draft: Draft) -> Iterator[Task]:
     for violation in bad_mirrors(state.cluster):
         mirror = state.cluster.instances[violation.instances[0]].mirror
         # Any other bad half needs only to be reconnected, which copies far less.
-        if mirror and mirror.secondary == "failed" and group_of(state, violation) in draft.groups:
+        if mirror and mirror.secondary == "failed" and group_of(state, violation) in partial_plan.groups:
             yield Task(violation, ("r",))
-    broken = (violation for rule in draft.options.rules for violation in violations_of(rule, state))
+    broken = (violation for rule in partial_plan.options.rules for violation in violations_of(rule, state))
     for violation in chain(broken, on_nodes(inspect, state)):
-        if any(state.cluster.nodes[node].group in draft.groups for node in violation.nodes):
+        if any(state.cluster.nodes[node].group in partial_plan.groups for node in violation.nodes):
             yield Task(violation)
 
 
-def _fatal_tasks(draft: Draft) -> Iterator[Task]:
-    for group in _could_be_n1(draft):
-        yield from map(Task, islice(fatal_failures(draft.state.columns, group), MOST_FATAL_TRIED))
+def _fatal_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
+    for group in _could_be_n1(partial_plan):
+        yield from map(Task, islice(unsurvivable_failures(partial_plan.state.columns, group), MAX_FATAL_TRIED))
 
 
-def _could_be_n1(draft: Draft) -> Iterator[str]:
+def _could_be_n1(partial_plan: PartialPlan) -> Iterator[str]:
     """The groups that are not, and have the room in total."""
-    failing = (group for group in draft.groups if any(draft.exposure.get(group, ())))
-    return (group for group in failing if could_ever_hold(draft.state.columns, [group], (), draft.options))
+    failing = (group for group in partial_plan.groups if any(partial_plan.exposure.get(group, ())))
+    return (
+        group for group in failing if could_ever_hold(partial_plan.state.columns, [group], (), partial_plan.options)
+    )
 
 
-def mendings(inspect: Inspect, draft: Draft, task: Task) -> Iterator[Draft]:
+def mendings(inspect: Inspect, partial_plan: PartialPlan, task: Task) -> Iterator[PartialPlan]:
     """The ways to lessen one violation: by one move; after clearing a node; and, off an offline node, by force."""
-    violation, rows = task.violation, draft.state.columns.rows
-    movable = (each for each in suspects(draft, violation) if kinds_open_to(draft, each))
+    violation, rows = task.violation, partial_plan.state.columns.rows
+    movable = (each for each in suspects(partial_plan, violation) if kinds_open_to(partial_plan, each))
     unlike = unique(movable, key=lambda each: (rows.shape_of(each), each.tags, each.nodes))
-    instances = list(islice(unlike, MOST_SUSPECTS))
-    direct = _by_one_move(inspect, draft, task, instances, forced=False)
+    instances = list(islice(unlike, MAX_SUSPECTS))
+    direct = _by_one_move(inspect, partial_plan, task, instances, forced=False)
     yield from direct
     is_urgent = violation.kind == "offline"
     yield from (replace(each, urgent=True) for each in direct if is_urgent)
     if not task.kinds:
-        yield from (replace(each, urgent=is_urgent) for each in _after_clearing(inspect, draft, task, instances))
+        yield from (replace(each, urgent=is_urgent) for each in _after_clearing(inspect, partial_plan, task, instances))
     if is_urgent and not task.kinds:
-        yield from (replace(each, urgent=True) for each in _by_one_move(inspect, draft, task, instances, forced=True))
+        yield from (
+            replace(each, urgent=True) for each in _by_one_move(inspect, partial_plan, task, instances, forced=True)
+        )
 
 
 def _by_one_move(
-    inspect: Inspect, draft: Draft, task: Task, instances: Sequence[Instance], forced: bool
-) -> list[Draft]:
+    inspect: Inspect, partial_plan: PartialPlan, task: Task, instances: Sequence[Instance], forced: bool
+) -> list[PartialPlan]:
     """Those that mend the most first; then those of instances that have moved already; then the cheapest."""
-    violation, moved = task.violation, {each.move.instance.name for each in draft.moves}
-    relief_in, ranked = relief_from(inspect, draft, violation, instances, forced), []
+    violation, moved = task.violation, {each.move.instance.name for each in partial_plan.moves}
+    relief_in, ranked = relief_from(inspect, partial_plan, violation, instances, forced), []
     for instance in instances:
-        moves = lawful_moves(draft, instance, lambda move, _: move.score, task.kinds, forced)
-        helpful = filter(partial(_may_help, violation), sparing_the_stopped(draft, instance, moves, task.kinds))
+        moves = feasible_moves(partial_plan, instance, lambda move, _: move.score, task.kinds, forced)
+        helpful = filter(partial(_may_help, violation), sparing_the_stopped(partial_plan, instance, moves, task.kinds))
         by_effect = groupby(lambda each: (each.kind, each.breaches, each.shunned, each.stranded), helpful)
-        for lawful in concat(alike[:MOST_TARGETS] for alike in by_effect.values()):
-            after = taking(draft, lawful, violation)
+        for feasible in concat(alike[:MAX_TARGETS] for alike in by_effect.values()):
+            after = taking(partial_plan, feasible, violation)
             if (relief := relief_in(after)) is not None:
-                relief -= lawful.breaches + lawful.stranded * (violation.kind == "offline")
-                cost = instance.name not in moved, lawful.shunned > 0, lawful.traffic_mib, lawful.score
+                relief -= feasible.breaches + feasible.stranded * (violation.kind == "offline")
+                cost = instance.name not in moved, feasible.shunned > 0, feasible.traffic_mib, feasible.score
                 ranked.append((-round(relief, 6), cost, after))
     return [after for *_, after in sorted(ranked, key=lambda each: each[:2])]
 
 
-def _may_help(violation: Violation, lawful: LawfulMove) -> bool:
+def _may_help(violation: Violation, feasible: FeasibleMove) -> bool:
     if violation.kind == "offline":
-        return lawful.stranded < 0
-    return lawful.breaches < 0 if _is_of_a_rule(violation) else True
+        return feasible.stranded < 0
+    return feasible.breaches < 0 if _is_of_a_rule(violation) else True
 
 
 def _is_of_a_rule(violation: Violation) -> bool:
     return bool(violation.instances and violation.reason)
 
 
-def _after_clearing(inspect: Inspect, draft: Draft, task: Task, instances: Sequence[Instance]) -> Iterator[Draft]:
+def _after_clearing(
+    inspect: Inspect, partial_plan: PartialPlan, task: Task, instances: Sequence[Instance]
+) -> Iterator[PartialPlan]:
     violation = task.violation
-    wants, relief_in = list(_wants(draft, violation, instances)), relief_from(inspect, draft, violation, (), False)
+    wants, relief_in = (
+        list(_wants(partial_plan, violation, instances)),
+        relief_from(inspect, partial_plan, violation, (), False),
+    )
     spared = frozenset(violation.nodes if violation.kind == "n+1" else ())
-    every = (found for count in range(1, MOST_CLEARED + 1) for found in clearings(draft, wants, count, spared))
-    for want, cleared in islice(filter(None, islice(every, EFFORT)), MOST_SUSPECTS):
-        if not want.refuge:
+    every = (found for count in range(1, MAX_CLEARED + 1) for found in clearings(partial_plan, wants, count, spared))
+    for want, cleared in islice(filter(None, islice(every, EFFORT)), MAX_SUSPECTS):
+        if not want.failover_target:
             yield from _by_one_move(inspect, cleared, task, [want.instance], forced=False)
         elif relief_in(cleared):
             yield cleared
 
 
-def _wants(draft: Draft, violation: Violation, instances: Sequence[Instance]) -> Iterator[Want]:
-    state = draft.state
+def _wants(partial_plan: PartialPlan, violation: Violation, instances: Sequence[Instance]) -> Iterator[Want]:
+    state = partial_plan.state
     if violation.kind in OF_REDUNDANCY:
         largest = min((state.cluster.instances[name] for name in violation.instances), key=largest_first)
-        yield from refuges_for(state, largest, violation.nodes[0])
+        yield from targets_for_eviction(state, largest, violation.nodes[0])
         return
-    for instance in instances[:MOST_TARGETS]:
+    for instance in instances[:MAX_TARGETS]:
         restrictions = [
             replace(each, closed=each.closed or each.is_binding)
-            for each in restrictions_on(draft.options, state, instance)
+            for each in restrictions_on(partial_plan.options, state, instance)
         ]
         hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
         for role, node in zip(ROLES, instance.nodes, strict=False):

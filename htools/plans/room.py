@@ -16,17 +16,17 @@ from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import home_group, in_order, is_allocable
 from htools.model.instance import largest_first
 from htools.model.options import Options
-from htools.model.outcomes import Denied, Survey
+from htools.model.outcomes import Denied, GroupResults
 from htools.model.requests import Allocate, groups_open_to
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.values import either, replace
-from htools.plans.feasible import lawful_moves, taking
+from htools.plans.feasible import feasible_moves, taking
 from htools.plans.plan import Bounds, MakesWay, MovePlan, Obstacle, Undone
-from htools.plans.preemption import Tries, Want, clearings, refuges_for
-from htools.plans.search import Draft, Watch, finished, first_draft, harmless, search, with_move
+from htools.plans.preemption import Tries, Want, clearings, targets_for_eviction
+from htools.plans.search import PartialPlan, Watch, empty_plan, finished, keeps_n1, search, with_move
 
 # The cluster with the instances placed, or the allocator's refusal.
-Ask: TypeAlias = Callable[[State, Options, Sequence[Allocate]], Result[State, Survey | Denied]]
+Ask: TypeAlias = Callable[[State, Options, Sequence[Allocate]], Result[State, GroupResults | Denied]]
 
 # The most moves for one instance, in the order in which they are tried. Up to four, none is left out.
 DEPTHS = (1, 2, 3, 4, 8, 24)
@@ -39,10 +39,10 @@ BREADTH = 4
 def make_room(
     state: State, options: Options, bounds: Bounds, ask: Ask, requests: Sequence[Allocate], watch: Watch = iter
 ) -> MovePlan:
-    first = first_draft(state, options, bounds)
+    first = empty_plan(state, options, bounds)
 
-    def accepts(draft: Draft) -> bool:
-        return isinstance(either(ask(draft.state, options, requests)), State)
+    def accepts(partial_plan: PartialPlan) -> bool:
+        return isinstance(either(ask(partial_plan.state, options, requests)), State)
 
     if accepts(first):
         return finished(first, first, (), success=True)
@@ -51,79 +51,88 @@ def make_room(
     by_size = sorted(requests, key=lambda request: largest_first(request.instance))
     *_, held = (first, *watch(_holding_each(first, ask, by_size)))
     # Replayed without the instances that held the room meanwhile.
-    last = harmless(
-        first, reduce(lambda draft, each: with_move(draft, each.move, each.kind, each.purpose), held.moves, first)
+    last = keeps_n1(
+        first,
+        reduce(
+            lambda partial_plan, each: with_move(partial_plan, each.move, each.kind, each.purpose), held.moves, first
+        ),
     )
     if last and accepts(last):
         return finished(first, last, (), success=True)
     return finished(first, first, [Undone("gave-up")], success=False)
 
 
-def _hopeless(draft: Draft, ask: Ask, requests: Sequence[Allocate]) -> Obstacle | None:
-    state, empty, unguarded = draft.state, emptied(draft.state), replace(draft.options, check_n1=False)
+def _hopeless(partial_plan: PartialPlan, ask: Ask, requests: Sequence[Allocate]) -> Obstacle | None:
+    state, empty, unguarded = (
+        partial_plan.state,
+        emptied(partial_plan.state),
+        replace(partial_plan.options, check_n1=False),
+    )
     wanted = {
         group.name
         for request in requests
         for group in groups_open_to(state.cluster, request.group if request.group in state.cluster.groups else None)
     }
-    groups = [name for name in draft.groups if name in wanted]
+    groups = [name for name in partial_plan.groups if name in wanted]
     if any(not isinstance(either(ask(empty, unguarded, [each])), State) for each in requests):
         return "too-large"
     if all(len(usable_nodes(state.columns, name)) < 2 for name in groups):
         return "one-node"
-    instances, options = [request.instance for request in requests], draft.options
+    instances, options = [request.instance for request in requests], partial_plan.options
     each_fits = all(
         any(could_ever_hold(state.columns, [name], [each], options) for name in groups) for each in instances
     )
     return None if each_fits and could_ever_hold(state.columns, groups, instances, options) else "too-full"
 
 
-def _holding_each(draft: Draft, ask: Ask, requests: Sequence[Allocate]) -> Iterator[Draft]:
+def _holding_each(partial_plan: PartialPlan, ask: Ask, requests: Sequence[Allocate]) -> Iterator[PartialPlan]:
     """Room for one after another. Each is placed, and stays, so that the next does not take its room."""
     for request in requests:
-        found = next(search(draft, partial(_room_for, ask, request)), None)
+        found = next(search(partial_plan, partial(_room_for, ask, request)), None)
         if found is None:
             return
         yield (
-            draft := replace(found, bounds=replace(found.bounds, fixed=found.bounds.fixed | {request.instance.name}))
+            partial_plan := replace(
+                found, bounds=replace(found.bounds, fixed=found.bounds.fixed | {request.instance.name})
+            )
         )
 
 
-def _room_for(ask: Ask, request: Allocate, draft: Draft) -> Iterator[Draft]:
-    most = draft.bounds.max_moves
-    depths = dict.fromkeys(each if most is None else min(each, most - len(draft.moves)) for each in DEPTHS)
-    aimed = (_placed_within(ask, request, draft, depth, frozenset()) for depth in depths)
-    for tries in chain(aimed, [_placed_after_any_move(ask, request, draft)] if any(depths) else []):
-        yield from filter(None, islice(tries, int(EFFORT * draft.bounds.effort)))
+def _room_for(ask: Ask, request: Allocate, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
+    most = partial_plan.bounds.max_moves
+    depths = dict.fromkeys(each if most is None else min(each, most - len(partial_plan.moves)) for each in DEPTHS)
+    aimed = (_placed_within(ask, request, partial_plan, depth, frozenset()) for depth in depths)
+    for tries in chain(aimed, [_placed_after_any_move(ask, request, partial_plan)] if any(depths) else []):
+        yield from filter(None, islice(tries, int(EFFORT * partial_plan.bounds.effort)))
 
 
-def _placed_after_any_move(ask: Ask, request: Allocate, draft: Draft) -> Tries:
+def _placed_after_any_move(ask: Ask, request: Allocate, partial_plan: PartialPlan) -> Tries:
     """For what clearing a node cannot do, such as to free a rack of a replica, or to shift a reserve."""
-    cluster, new = draft.state.cluster, request.instance
-    residents = [each for each in in_order(cluster.instances) if home_group(cluster, each) in draft.groups]
+    cluster, new = partial_plan.state.cluster, request.instance
+    residents = [each for each in in_order(cluster.instances) if home_group(cluster, each) in partial_plan.groups]
     for unrelated in (False, True):
         some = sorted(
             (each for each in residents if set(each.tags).isdisjoint(new.tags) == unrelated), key=largest_first
         )
-        for lawful in interleave(lawful_moves(draft, each, lambda move, _: move.score) for each in some):
+        for feasible in interleave(feasible_moves(partial_plan, each, lambda move, _: move.score) for each in some):
             yield from repeat(None, COST_OF_ASKING)
-            verdict = either(ask(taking(draft, lawful, "score").state, draft.options, [request]))
+            verdict = either(ask(taking(partial_plan, feasible, "score").state, partial_plan.options, [request]))
             if isinstance(verdict, State):
                 purpose = MakesWay(verdict.cluster.instances[new.name].nodes[0], new.name)
-                yield replace(taking(draft, lawful, purpose), state=verdict)
+                yield replace(taking(partial_plan, feasible, purpose), state=verdict)
 
 
-def _placed_within(ask: Ask, request: Allocate, draft: Draft, depth: int, spared: frozenset[str]) -> Tries:
-    verdict = either(ask(draft.state, draft.options, [request]))
+def _placed_within(ask: Ask, request: Allocate, partial_plan: PartialPlan, depth: int, spared: frozenset[str]) -> Tries:
+    verdict = either(ask(partial_plan.state, partial_plan.options, [request]))
     yield from repeat(None, COST_OF_ASKING)
     if isinstance(verdict, State):
-        yield replace(draft, state=verdict)
+        yield replace(partial_plan, state=verdict)
         return
-    survey = verdict.survey if isinstance(verdict, Denied) else verdict
-    wants, homes = _wants(draft, survey) if survey and depth else ([], frozenset[str]())
+    group_results = verdict.group_results if isinstance(verdict, Denied) else verdict
+    wants, homes = _wants(partial_plan, group_results) if group_results and depth else ([], frozenset[str]())
     for count in range(1, depth + 1):
         breadth = BREADTH
-        for found in clearings(draft, wants, count, spared | homes):
+        for found in clearings(partial_plan, wants, count, spared | homes):
             if found is None:
                 yield None
                 continue
@@ -133,21 +142,21 @@ def _placed_within(ask: Ask, request: Allocate, draft: Draft, depth: int, spared
                 break
 
 
-def _wants(draft: Draft, survey: Survey) -> tuple[list[Want], frozenset[str]]:
+def _wants(partial_plan: PartialPlan, group_results: GroupResults) -> tuple[list[Want], frozenset[str]]:
     """Where more room could help, and the nodes that have room already and should keep it."""
-    state, instance = draft.state, survey.instance
+    state, instance = partial_plan.state, group_results.instance
     wants: list[Want] = []
     homes = set()
-    for no_fit in survey.no_fits:
-        group, last = no_fit.group, no_fit.misses[-1].nearest if no_fit.misses else None
-        is_open = group.name in draft.groups and is_allocable(group, survey.named_group)
+    for no_fit in group_results.no_fits:
+        group, last = no_fit.group, no_fit.fail_stats[-1].nearest if no_fit.fail_stats else None
+        is_open = group.name in partial_plan.groups and is_allocable(group, group_results.named_group)
         if not is_open or last is None or last.rule == "policy":
             continue
         if last.rule == "n+1":
             homes.add(last.node)
             left_over = instance if last.instance == instance.name else state.cluster.instances[last.instance]
-            wants += refuges_for(state, left_over, last.source)
-        for role in ROLES[: 1 + (survey.node_count > 1 and (last.rule == "n+1" or last.role == "secondary"))]:
-            hosts = open_nodes(survey.restrictions, role, usable_nodes(state.columns, group.name))
+            wants += targets_for_eviction(state, left_over, last.source)
+        for role in ROLES[: 1 + (group_results.node_count > 1 and (last.rule == "n+1" or last.role == "secondary"))]:
+            hosts = open_nodes(group_results.restrictions, role, usable_nodes(state.columns, group.name))
             wants += (Want(instance, name, role) for name in hosts)
     return wants, frozenset(homes)

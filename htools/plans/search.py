@@ -19,7 +19,7 @@ from htools.model.values import replace
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Purpose, Undone
 
 
-class Draft(Struct, frozen=True):
+class PartialPlan(Struct, frozen=True):
     """A plan in the making."""
 
     state: State
@@ -38,28 +38,28 @@ class Draft(Struct, frozen=True):
     notes: Any = None
 
 
-Goal: TypeAlias = Callable[[Draft], Iterable[Draft]]
+Goal: TypeAlias = Callable[[PartialPlan], Iterable[PartialPlan]]
 # Passes the drafts on. A shell may show progress meanwhile.
-Watch: TypeAlias = Callable[[Iterator[Draft]], Iterable[Draft]]
+Watch: TypeAlias = Callable[[Iterator[PartialPlan]], Iterable[PartialPlan]]
 
 
-def first_draft(state: State, options: Options, bounds: Bounds) -> Draft:
+def empty_plan(state: State, options: Options, bounds: Bounds) -> PartialPlan:
     groups = tuple(name for name in state.columns.layout.members if bounds.groups is None or name in bounds.groups)
     exposure = pmap({name: exposure_of(state.columns, name) for name in groups if options.check_n1})
-    return Draft(state, options, bounds, groups, exposure)
+    return PartialPlan(state, options, bounds, groups, exposure)
 
 
-def search(draft: Draft, goal: Goal) -> Iterator[Draft]:
+def search(partial_plan: PartialPlan, goal: Goal) -> Iterator[PartialPlan]:
     """Each draft on the way to the goal."""
-    while longer := next(filter(None, (harmless(draft, each) for each in goal(draft))), None):
-        yield (draft := longer)
+    while longer := next(filter(None, (keeps_n1(partial_plan, each) for each in goal(partial_plan))), None):
+        yield (partial_plan := longer)
 
 
-def pursue(draft: Draft, goal: Goal, watch: Watch = iter) -> Draft:
-    return reduce(lambda _, latest: latest, watch(search(draft, goal)), draft)
+def pursue(partial_plan: PartialPlan, goal: Goal, watch: Watch = iter) -> PartialPlan:
+    return reduce(lambda _, latest: latest, watch(search(partial_plan, goal)), partial_plan)
 
 
-def harmless(before: Draft, after: Draft) -> Draft | None:
+def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
     """`after`, unless it is over the budget, or makes N+1 worse."""
     if not within_budget(after, 0, 0):
         return None
@@ -73,23 +73,27 @@ def harmless(before: Draft, after: Draft) -> Draft | None:
     return replace(after, exposure=exposure, urgent=False)
 
 
-def within_budget(draft: Draft, more_moves: int, more_traffic_mib: int) -> bool:
+def within_budget(partial_plan: PartialPlan, more_moves: int, more_traffic_mib: int) -> bool:
     spent = (
-        (len(draft.moves) + more_moves, draft.bounds.max_moves),
-        (draft.traffic_mib + more_traffic_mib, draft.bounds.max_traffic_mib),
+        (len(partial_plan.moves) + more_moves, partial_plan.bounds.max_moves),
+        (partial_plan.traffic_mib + more_traffic_mib, partial_plan.bounds.max_traffic_mib),
     )
     return all(most is None or amount <= most for amount, most in spent)
 
 
-def with_move(draft: Draft, move: Move, kind: MoveKind, purpose: Purpose) -> Draft:
-    instance, restarted = move.instance, draft.restarted
-    if move.nodes[0] != instance.nodes[0] and is_restarted_by_failover(draft.state.cluster, instance):
+def with_move(partial_plan: PartialPlan, move: Move, kind: MoveKind, purpose: Purpose) -> PartialPlan:
+    instance, restarted = move.instance, partial_plan.restarted
+    if move.nodes[0] != instance.nodes[0] and is_restarted_by_failover(partial_plan.state.cluster, instance):
         restarted |= {instance.name}
         instance = replace(instance, status="running")
-    after = move_instance(draft.state, after_a_move(instance), move.nodes)
-    moves = (*draft.moves, PlannedMove(move, kind, purpose, group_score(after, move.group)))
+    after = move_instance(partial_plan.state, after_a_move(instance), move.nodes)
+    moves = (*partial_plan.moves, PlannedMove(move, kind, purpose, group_score(after, move.group)))
     return replace(
-        draft, state=after, moves=moves, traffic_mib=draft.traffic_mib + move.traffic_mib, restarted=restarted
+        partial_plan,
+        state=after,
+        moves=moves,
+        traffic_mib=partial_plan.traffic_mib + move.traffic_mib,
+        restarted=restarted,
     )
 
 
@@ -97,5 +101,5 @@ def group_score(state: State, group: str) -> float:
     return score_of(state.columns, baseline_of(state.columns, scope_of(state.columns, group)))
 
 
-def finished(first: Draft, last: Draft, undone: Sequence[Undone], success: bool) -> MovePlan:
+def finished(first: PartialPlan, last: PartialPlan, undone: Sequence[Undone], success: bool) -> MovePlan:
     return MovePlan(first.state, last.state, first.options, first.groups, last.moves, tuple(undone), success)

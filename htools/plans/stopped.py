@@ -6,21 +6,24 @@ from functools import cache
 from htools.allocator.moves.routes import MoveKind
 from htools.allocator.moves.single import squeezed_by
 from htools.model.instance import Instance
-from htools.plans.feasible import LawfulMove, lawful_moves
-from htools.plans.search import Draft
+from htools.plans.feasible import FeasibleMove, feasible_moves
+from htools.plans.search import PartialPlan
 
 
 def sparing_the_stopped(
-    draft: Draft, instance: Instance, moves: Iterable[LawfulMove], kinds: Sequence[MoveKind] | None = None
-) -> Iterator[LawfulMove]:
+    partial_plan: PartialPlan,
+    instance: Instance,
+    moves: Iterable[FeasibleMove],
+    kinds: Sequence[MoveKind] | None = None,
+) -> Iterator[FeasibleMove]:
     """`moves`, less those that take such memory while the instance has another way of those `kinds` off a down node."""
 
-    def squeezes(move: LawfulMove) -> bool:
+    def squeezes(move: FeasibleMove) -> bool:
         return bool(squeezed_by(move.mover, move.nodes[0]))
 
     @cache
     def has_other_way(stranded: int) -> bool:
-        ways = lawful_moves(draft, instance, lambda move, _: move.score, kinds, forced=True)
+        ways = feasible_moves(partial_plan, instance, lambda move, _: move.score, kinds, forced=True)
         return any(way.stranded <= stranded and not squeezes(way) for way in ways)
 
     return (move for move in moves if move.stranded >= 0 or not squeezes(move) or not has_other_way(move.stranded))

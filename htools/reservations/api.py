@@ -87,7 +87,9 @@ def hooks_for(cluster: Cluster, request: Request | None = None) -> Hooks:
 
 def _without_earlier_maintenance(cluster: Cluster) -> Cluster:
     """A result's cluster has its nodes under maintenance marked, which holds only for that request and time."""
-    marked = {node.name: replace(node, refuge=True) for node in cluster.nodes.values() if not node.refuge}
+    marked = {
+        node.name: replace(node, failover_target=True) for node in cluster.nodes.values() if not node.failover_target
+    }
     return replace(cluster, nodes=cluster.nodes.update(marked)) if marked else cluster
 
 

@@ -19,7 +19,7 @@ LAST_ID = 9999
 MAX_RESERVATIONS = 100_000
 TOO_MANY = Refusal("not_supported", f"there can be at most {MAX_RESERVATIONS} reservations")
 
-_MOST_DAYS_FILED = 8  # what lasts longer, or repeats, is filed once, under `None`
+_MAX_DAYS_FILED = 8  # what lasts longer, or repeats, is filed once, under `None`
 
 
 class _Filed(Struct, frozen=True, gc=False):
@@ -48,7 +48,7 @@ def _days(span: Window) -> range:
 def _filings(reservation: Reservation) -> list[tuple[int | None, _Filed]]:
     extent = reservation.schedule.extent
     days, filed = _days(extent), _Filed(extent.start, extent.end, reservation)
-    return [(day, filed) for day in days] if len(days) <= _MOST_DAYS_FILED else [(None, filed)]
+    return [(day, filed) for day in days] if len(days) <= _MAX_DAYS_FILED else [(None, filed)]
 
 
 def book_of(reservations: Sequence[Reservation], counter: int, maintenance: frozenset[str] = frozenset()) -> Book:

@@ -15,29 +15,31 @@ from htools.reservations.site import Site
 from htools.reservations.upkeep import advance
 
 
-def _set_identity(edit: Edit, draft: Reservation) -> Edited:
+def _set_identity(edit: Edit, partial_plan: Reservation) -> Edited:
     """The next free id, and without a name one made of the first owner and that id."""
     book = edit.book
     if len(book.reservations) >= MAX_RESERVATIONS:
         return Failure(TOO_MANY)
-    if not draft.name:
-        owner = draft.owners[0].removeprefix("-")[: MAX_NAME_LENGTH - 16]
+    if not partial_plan.name:
+        owner = partial_plan.owners[0].removeprefix("-")[: MAX_NAME_LENGTH - 16]
         number = next(number for number in free_ids(book) if f"{owner}_{number}" not in book.reservations)
-        return Success(replace(draft, name=f"{owner}_{number}", id=number))
-    if not is_name(draft.name):
+        return Success(replace(partial_plan, name=f"{owner}_{number}", id=number))
+    if not is_name(partial_plan.name):
         return Failure(
             Refusal(
-                "invalid_reservation", f"not a name of 1 to {MAX_NAME_LENGTH} printable characters", names=(draft.name,)
+                "invalid_reservation",
+                f"not a name of 1 to {MAX_NAME_LENGTH} printable characters",
+                names=(partial_plan.name,),
             )
         )
-    if draft.name in book.reservations:
-        return Failure(Refusal("invalid_reservation", "the name is taken", names=(draft.name,)))
-    return Success(replace(draft, id=next(free_ids(book))))
+    if partial_plan.name in book.reservations:
+        return Failure(Refusal("invalid_reservation", "the name is taken", names=(partial_plan.name,)))
+    return Success(replace(partial_plan, id=next(free_ids(book))))
 
 
-def _record_default_partition(edit: Edit, draft: Reservation) -> Edited:
-    picks = edit.request.node_count and draft.partition is None
-    return Success(replace(draft, partition=edit.site.default_partition) if picks else draft)
+def _record_default_partition(edit: Edit, partial_plan: Reservation) -> Edited:
+    picks = edit.request.node_count and partial_plan.partition is None
+    return Success(replace(partial_plan, partition=edit.site.default_partition) if picks else partial_plan)
 
 
 WINDOW_STEPS: tuple[Step, ...] = (edits.set_times, edits.set_flags, edits.check_period, edits.set_partition)
@@ -56,7 +58,7 @@ def _edited(steps: tuple[Step, ...], edit: Edit, reservation: Reservation) -> Ed
     return through((partial(step, edit) for step in (*steps, owners.check_associations)), reservation)
 
 
-def draft(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now: int) -> Edited:
+def partial_plan(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now: int) -> Edited:
     """A new reservation after the given steps, not yet in the book."""
     if request.skip:
         return Failure(Refusal("not_supported", "only an existing reservation can skip an occurrence"))
@@ -92,7 +94,7 @@ def outage(site: Site, request: Request, now: int) -> Edited:
     nothing = Refusal("invalid_node", "no node matches all that was given")
     return Result.do(
         replace(maintenance, nodes=nodes)
-        for maintenance in draft(WINDOW_STEPS, Book(), site, timed, now)
+        for maintenance in partial_plan(WINDOW_STEPS, Book(), site, timed, now)
         for nodes in edits.nodes_matching(site, request).bind(lambda met: Success(met) if met else Failure(nothing))
     )
 
@@ -104,7 +106,7 @@ def create(book: Book, site: Site, request: Request, now: int) -> Result[Change,
         change = accounting.add(replace(book, counter=reservation.id), site, reservation, now)
         return mark_maintenance(site, now, change) if "MAINT" in reservation.flags else change
 
-    return draft(_CREATE_STEPS, book, site, request, now).map(enter)
+    return partial_plan(_CREATE_STEPS, book, site, request, now).map(enter)
 
 
 def _skip(site: Site, name: str, now: int, change: Change) -> Result[Change, Refusal]:

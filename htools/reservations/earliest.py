@@ -10,7 +10,7 @@ from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
 from htools.reservations.book import Book, holds_in, listed
-from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, draft
+from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, partial_plan
 from htools.reservations.clock import FOREVER, LAST_INSTANT, at_instant
 from htools.reservations.coincidence import telling_spans
 from htools.reservations.jobs import licenses_fit, run_from, usable_nodes
@@ -102,7 +102,7 @@ def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edite
 
     def attempt_in(book: Book, site: Site, start: int) -> Edited:
         moved = replace(request, start=at_instant(start, site.zone))
-        return draft((*WINDOW_STEPS, *CLAIM_STEPS), book, site, moved, now)
+        return partial_plan((*WINDOW_STEPS, *CLAIM_STEPS), book, site, moved, now)
 
     def one_off(reservation: Reservation) -> Edited:
         if reservation.schedule.repeat:

@@ -12,7 +12,7 @@ from htools.model.resources import Resource, Supply
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tag_forms import TagForm
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.rules.tags import HAS, USES, stated_amounts
 
 
@@ -48,12 +48,14 @@ def with_amounts(form: TagForm, tags: Iterable[str], amounts: Mapping[str, int])
     return (*(tag for tag in tags if not tag.startswith(tuple(heads))), *(f"{head}{n}" for head, n in heads.items()))
 
 
-def _restrictions(equipped: Mapping[str, frozenset[str]], census: Census, instance: Instance) -> Iterator[Restriction]:
+def _restrictions(
+    equipped: Mapping[str, frozenset[str]], tag_index: TagIndex, instance: Instance
+) -> Iterator[Restriction]:
     """Memory and vCPUs that go to other instances leave a node's GPUs stranded, so those keep away where they can."""
     used = {name: amount for name, amount in amounts_in(USES, instance.tags).items() if amount}
     for name in sorted(used.keys() - equipped.keys()):
         tag = f"{USES.head}:{name}:{used[name]}"
-        yield Restriction(census.node_names, Reason("uses", tag, name), ("primary",))
+        yield Restriction(tag_index.node_names, Reason("uses", tag, name), ("primary",))
     for name, nodes in equipped.items():
         if name not in used and nodes:
             yield Restriction(nodes, Reason("stranding", place=name), ("primary",), closed=False, quiet=True)

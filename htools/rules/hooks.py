@@ -20,7 +20,7 @@ from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.spelling import idle_tags
 from htools.model.tag_forms import TagFault, Tagged
-from htools.model.tag_index import Census, once_a_census
+from htools.model.tag_index import TagIndex, cached_per_index
 from htools.model.tags import HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, SET_STEMS, WITH_HEAD
 from htools.rules.countable import countable_resources
 from htools.rules.host_memory import with_host_memory
@@ -87,29 +87,31 @@ def _admit(
     return Success(tuple(faults))
 
 
-def _keep_in_set(sets: bool, census: Census, instance: Instance) -> Iterable[Restriction]:
-    if not instance.nodes or not (sets or _any_tagged(SET_STEMS, [instance]) or _is_anchor(census, instance)):
+def _keep_in_set(sets: bool, tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
+    if not instance.nodes or not (sets or _any_tagged(SET_STEMS, [instance]) or _is_anchor(tag_index, instance)):
         return ()
     from htools.rules.sets.staying import keep_in_set
 
-    return keep_in_set(census, instance)
+    return keep_in_set(tag_index, instance)
 
 
-def _keep_with_family(census: Census, instance: Instance) -> Iterable[Restriction]:
-    if not (_any_tagged((WITH_HEAD,), [instance]) or _is_anchor(census, instance)):
+def _keep_with_family(tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
+    if not (_any_tagged((WITH_HEAD,), [instance]) or _is_anchor(tag_index, instance)):
         return ()
     from htools.rules.sets.staying import keep_with_family
 
-    return keep_with_family(census, instance)
+    return keep_with_family(tag_index, instance)
 
 
-def _is_anchor(census: Census, instance: Instance) -> bool:
-    return bool(named := _named_as_anchors(census)) and not named.isdisjoint(short_names(instance.name))
+def _is_anchor(tag_index: TagIndex, instance: Instance) -> bool:
+    return bool(named := _named_as_anchors(tag_index)) and not named.isdisjoint(short_names(instance.name))
 
 
-@once_a_census
-def _named_as_anchors(census: Census) -> frozenset[str]:
-    return frozenset(tag.removeprefix(f"{WITH_HEAD}:") for tag in census.bearers if tag.startswith(f"{WITH_HEAD}:"))
+@cached_per_index
+def _named_as_anchors(tag_index: TagIndex) -> frozenset[str]:
+    return frozenset(
+        tag.removeprefix(f"{WITH_HEAD}:") for tag in tag_index.tagged_instances if tag.startswith(f"{WITH_HEAD}:")
+    )
 
 
 def _search(sets: bool, state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:

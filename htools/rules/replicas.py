@@ -7,7 +7,7 @@ from htools.model.cluster import Node
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.rule import Quota, Rule
-from htools.model.tag_index import Census, once_a_census
+from htools.model.tag_index import TagIndex, cached_per_index
 from htools.model.tags import node_values
 from htools.model.values import replace
 from htools.rules.tags import CloneLimit, clone_limits, clones_of
@@ -28,61 +28,68 @@ def domains_of(node: Node, key: str) -> frozenset[str]:
 
 
 def share_within_limits(
-    census: Census, instances: Sequence[Instance], node_sets: Sequence[Sequence[str]]
+    tag_index: TagIndex, instances: Sequence[Instance], node_sets: Sequence[Sequence[str]]
 ) -> list[float]:
     """For each set of nodes, a bound on the share of the new `instances` that the limits would let onto it."""
     shares = [1.0] * len(node_sets)
-    for limit in clone_limits(census.cluster):
+    for limit in clone_limits(tag_index.cluster):
         if asked := sum(limit.replica_tag in instance.tags for instance in instances):
-            primaries = _occupants(census, limit, PRIMARY)
+            primaries = _occupants(tag_index, limit, PRIMARY)
             for at, names in enumerate(node_sets):
-                domains = {domain for name in names for domain in domains_of(census.cluster.nodes[name], limit.key)}
+                domains = {domain for name in names for domain in domains_of(tag_index.cluster.nodes[name], limit.key)}
                 places = sum(max(0, limit.most - len(primaries.get(domain, ()))) for domain in domains)
                 shares[at] = min(shares[at], places / asked)
     return shares
 
 
-def _limits_on(census: Census, instance: Instance) -> Iterator[CloneLimit]:
-    return (limit for clone in clones_of(instance) for limit in clone_limits(census.cluster) if limit.clone == clone)
+def _limits_on(tag_index: TagIndex, instance: Instance) -> Iterator[CloneLimit]:
+    return (limit for clone in clones_of(instance) for limit in clone_limits(tag_index.cluster) if limit.clone == clone)
 
 
-def _replica_limits(census: Census, instance: Instance) -> Iterator[Restriction]:
+def _replica_limits(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
     """Closed where the primaries reach the limit, and avoided where a failover could make them."""
-    for limit in _limits_on(census, instance):
-        for domain in _occupants(census, limit, BOTH_ROLES):
-            if len(names := _others(census, instance, limit, domain, BOTH_ROLES)) >= limit.most:
-                yield from _if_full(census, instance, limit, domain)
+    for limit in _limits_on(tag_index, instance):
+        for domain in _occupants(tag_index, limit, BOTH_ROLES):
+            if len(names := _others(tag_index, instance, limit, domain, BOTH_ROLES)) >= limit.most:
+                yield from _if_full(tag_index, instance, limit, domain)
                 crowded = Reason("clonemax-mirrors", limit.tag, domain, tuple(dict.fromkeys(names)))
-                yield Restriction(_members(census, limit.key, domain), crowded, _roles_to_fill(instance), closed=False)
+                yield Restriction(
+                    _members(tag_index, limit.key, domain), crowded, _roles_to_fill(instance), closed=False
+                )
 
 
-def _at_home(census: Census, instance: Instance) -> Iterator[Restriction]:
-    for limit in _limits_on(census, instance):
-        for domain in sorted(_own_domains(census, instance, limit)):
-            yield from _if_full(census, instance, limit, domain)
+def _at_home(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
+    for limit in _limits_on(tag_index, instance):
+        for domain in sorted(_own_domains(tag_index, instance, limit)):
+            yield from _if_full(tag_index, instance, limit, domain)
 
 
-def _quotas(census: Census, instance: Instance) -> Iterator[Quota]:
+def _quotas(tag_index: TagIndex, instance: Instance) -> Iterator[Quota]:
     """Only of new replicas, since the limit may yield to one that moves."""
-    for limit in () if instance.nodes else _limits_on(census, instance):
-        running = _occupants(census, limit, PRIMARY)
-        for domain in sorted({each for node in census.cluster.nodes.values() for each in domains_of(node, limit.key)}):
+    for limit in () if instance.nodes else _limits_on(tag_index, instance):
+        running = _occupants(tag_index, limit, PRIMARY)
+        for domain in sorted(
+            {each for node in tag_index.cluster.nodes.values() for each in domains_of(node, limit.key)}
+        ):
             left = max(0, limit.most - len(running.get(domain, ())))
-            yield Quota((limit.tag, domain), _members(census, limit.key, domain), left)
+            yield Quota((limit.tag, domain), _members(tag_index, limit.key, domain), left)
 
 
-def _if_full(census: Census, instance: Instance, limit: CloneLimit, domain: str) -> Iterator[Restriction]:
+def _if_full(tag_index: TagIndex, instance: Instance, limit: CloneLimit, domain: str) -> Iterator[Restriction]:
     """Off a dead node the limit yields: if one instance is stuck, the master moves none of that node's."""
-    if len(running := _others(census, instance, limit, domain, PRIMARY)) >= limit.most:
-        nodes, reason = _members(census, limit.key, domain), Reason("clonemax", limit.tag, domain, running, limit.most)
+    if len(running := _others(tag_index, instance, limit, domain, PRIMARY)) >= limit.most:
+        nodes, reason = (
+            _members(tag_index, limit.key, domain),
+            Reason("clonemax", limit.tag, domain, running, limit.most),
+        )
         # A move within a domain adds nothing to it, even if the domain is over the limit already.
-        stays = domain in _own_domains(census, instance, limit)
+        stays = domain in _own_domains(tag_index, instance, limit)
         kept = Restriction(nodes, reason, ("primary",), quiet=stays, steers=not stays, binds=True, quota=limit.most)
-        yield replace(kept, closed=not (stays or any(census.cluster.nodes[name].dead for name in instance.nodes)))
+        yield replace(kept, closed=not (stays or any(tag_index.cluster.nodes[name].dead for name in instance.nodes)))
 
 
-def _own_domains(census: Census, instance: Instance, limit: CloneLimit) -> frozenset[str]:
-    return domains_of(census.cluster.nodes[instance.nodes[0]], limit.key) if instance.nodes else frozenset()
+def _own_domains(tag_index: TagIndex, instance: Instance, limit: CloneLimit) -> frozenset[str]:
+    return domains_of(tag_index.cluster.nodes[instance.nodes[0]], limit.key) if instance.nodes else frozenset()
 
 
 def _roles_to_fill(instance: Instance) -> tuple[Role, ...]:
@@ -90,32 +97,32 @@ def _roles_to_fill(instance: Instance) -> tuple[Role, ...]:
     return ("secondary",) if 0 < len(instance.nodes) < instance.node_count else ROLES
 
 
-def _others(census: Census, instance: Instance, limit: CloneLimit, domain: str, roles: int) -> tuple[str, ...]:
-    names = _occupants(census, limit, roles).get(domain, ())
+def _others(tag_index: TagIndex, instance: Instance, limit: CloneLimit, domain: str, roles: int) -> tuple[str, ...]:
+    names = _occupants(tag_index, limit, roles).get(domain, ())
     # They are in order, and a name may be there twice.
     return names[: bisect_left(names, instance.name)] + names[bisect_right(names, instance.name) :]
 
 
-@once_a_census
-def _occupants(census: Census, limit: CloneLimit, roles: int) -> Mapping[str, tuple[str, ...]]:
+@cached_per_index
+def _occupants(tag_index: TagIndex, limit: CloneLimit, roles: int) -> Mapping[str, tuple[str, ...]]:
     """By domain, a replica's name for each of its `roles` that is there.
 
     Stopped and forthcoming replicas count too, since they start without asking the allocator.
     """
     occupants: dict[str, list[str]] = {}
-    for replica in census.tagged(limit.replica_tag):
+    for replica in tag_index.tagged(limit.replica_tag):
         for node in replica.nodes[:roles]:
-            for domain in sorted(domains_of(census.cluster.nodes[node], limit.key)):
+            for domain in sorted(domains_of(tag_index.cluster.nodes[node], limit.key)):
                 occupants.setdefault(domain, []).append(replica.name)
     return {domain: tuple(names) for domain, names in occupants.items()}
 
 
-def _members(census: Census, key: str, domain: str) -> frozenset[str]:
+def _members(tag_index: TagIndex, key: str, domain: str) -> frozenset[str]:
     if key != "node" and domain.startswith(f"{key}:"):
-        return census.nodes_tagged[domain]
-    if domain in census.node_names:
+        return tag_index.nodes_tagged[domain]
+    if domain in tag_index.node_names:
         return frozenset({domain})
-    return census.nodes_without(key)
+    return tag_index.nodes_without(key)
 
 
 REPLICA_LIMITS = Rule("rule", _replica_limits, _quotas, _at_home)

@@ -9,7 +9,7 @@ from htools.allocator.answer import Answer
 from htools.allocator.report.phrases import printable, size
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
 from htools.model.cluster import Cluster
-from htools.model.outcomes import Batch, Denied, Survey
+from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.rules.sets.building import PlacementSet
 from htools.rules.sets.choosing import Verdict
 from htools.rules.sets.verdicts import Judged, Review, SetVerdict
@@ -97,7 +97,7 @@ def _reason(answer: Answer, summary: str) -> str:
     cluster, outcome = answer.after.cluster, answer.outcome
     if isinstance(outcome, Denied):
         return why_denied(cluster, outcome)
-    refused = outcome.refused if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, Survey) else ()
+    refused = outcome.refused if isinstance(outcome, Batch) else (outcome,) if isinstance(outcome, GroupResults) else ()
     return f"{summary}. For {refused[0].instance.name}, {why_refused(cluster, refused[0])}" if refused else summary
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction
 from htools.model.rule import Rule
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.model.tags import required_tags
 from htools.rules.tags import REQUIRE
 
 
-def _requirements(census: Census, instance: Instance) -> Iterator[Restriction]:
+def _requirements(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
     """A role that is on a wrong node already gets no worse on another, so there the wrong nodes are only avoided."""
     for tag in required_tags(instance.tags):
-        lacking = census.node_names.difference(census.nodes_tagged.get(tag, ()))
+        lacking = tag_index.node_names.difference(tag_index.nodes_tagged.get(tag, ()))
         reason = Reason("require", f"{REQUIRE.head}:{tag}", tag)
         astray = [role for role, node in zip(ROLES, instance.nodes, strict=False) if node in lacking]
         if held := tuple(role for role in ROLES if role not in astray):

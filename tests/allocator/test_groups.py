@@ -30,7 +30,9 @@ def placed(on, instance, group=None, **options):
 
 def nearest_misses(on, instance, **options):
     return [
-        miss.nearest for each in allocate(on, instance, **options).failure().results for miss in each.failure().misses
+        stats.nearest
+        for each in allocate(on, instance, **options).failure().results
+        for stats in each.failure().fail_stats
     ]
 
 
@@ -63,7 +65,7 @@ def test_a_group_without_the_network_is_dropped():
     wired = cluster(TWO_GROUPS, groups=[group("a", networks=("net",)), group("b")])
     allocation = allocate(wired, vm("new", networks=("net",))).unwrap()
     assert allocation.placement.group.name == "a"
-    assert allocation.survey.results[1].failure().cause == "network"
+    assert allocation.group_results.results[1].failure().cause == "network"
 
 
 def test_scoring_each_group_alone_ignores_the_other_groups():
@@ -75,14 +77,14 @@ def test_scoring_each_group_alone_ignores_the_other_groups():
 
 
 def test_an_exact_fit_is_refused_with_the_numbers():
-    (miss,) = nearest_misses(cluster([node("n1", 32), node("n2", 48)]), vm("new", 48, template="rbd"))
-    assert (miss.rule, miss.node, miss.need, miss.room) == ("memory", "n2", 48 * GIB, 48 * GIB)
+    (stats,) = nearest_misses(cluster([node("n1", 32), node("n2", 48)]), vm("new", 48, template="rbd"))
+    assert (stats.rule, stats.node, stats.need, stats.room) == ("memory", "n2", 48 * GIB, 48 * GIB)
 
 
 def test_a_stopped_instance_leaves_its_memory_only_to_a_forced_placement():
     resting = cluster([node("n1")], [vm("old", 60, template="rbd", on=["n1"], status="ADMIN_down")])
-    (miss,) = nearest_misses(resting, vm("new", 8, template="rbd"), check_n1=False)
-    assert (miss.rule, miss.planned, miss.room) == ("memory", True, 4 * GIB)
+    (stats,) = nearest_misses(resting, vm("new", 8, template="rbd"), check_n1=False)
+    assert (stats.rule, stats.planned, stats.room) == ("memory", True, 4 * GIB)
     assert placed(resting, vm("new", 8, template="rbd"), check_n1=False, ignore_soft_errors=True).nodes == ("n1",)
 
 
@@ -104,8 +106,8 @@ def test_exclusion_tags_keep_primaries_apart_and_name_the_holder():
     holders = [vm(f"db{at}", template="rbd", on=[f"n{at}"], tags=("svc:db",)) for at in (1, 2, 3)]
     new = vm("new", template="rbd", tags=("svc:db",))
     assert placed(cluster(THREE, holders[1:], tags=["htools:iextags:svc"]), new).nodes == ("n1",)
-    (miss,) = nearest_misses(cluster(THREE, holders, tags=["htools:iextags:svc"]), new)
-    assert (miss.rule, miss.tag, miss.instance) == ("exclusion", "svc:db", "db1")
+    (stats,) = nearest_misses(cluster(THREE, holders, tags=["htools:iextags:svc"]), new)
+    assert (stats.rule, stats.tag, stats.instance) == ("exclusion", "svc:db", "db1")
 
 
 def test_a_pair_spans_locations_and_honours_the_desired_one():
@@ -125,9 +127,9 @@ def test_exclusive_storage_fills_the_fullest_node():
 def test_n1_refuses_a_group_that_is_too_full_and_names_the_failure():
     full = cluster(THREE, [vm(f"old{at}{half}", 20, template="rbd", on=[f"n{at}"]) for at in "123" for half in "ab"])
     assert is_successful(allocate(full, vm("new", 2, template="rbd")))
-    (miss,) = nearest_misses(full, vm("new", 8, template="rbd"))
-    assert miss.rule == "n+1"
-    assert miss.source in full.nodes
+    (stats,) = nearest_misses(full, vm("new", 8, template="rbd"))
+    assert stats.rule == "n+1"
+    assert stats.source in full.nodes
     assert is_successful(allocate(full, vm("new", 8, template="rbd"), check_n1=False))
 
 
@@ -179,4 +181,4 @@ def test_n1_in_a_large_group_looks_beyond_the_roomiest_nodes():
     hosts = [node(f"thin{at}", 128, 100) for at in range(60)] + [node("thick1", 32), node("thick2", 32)]
     wide = cluster(hosts, [vm("old", 4, 400, "plain", on=["thick1"])])
     assert placed(wide, vm("new", 4, 400, "plain")).nodes == ("thick2",)
-    assert [miss.rule for miss in nearest_misses(wide, vm("new", 4, 700, "plain"))] == ["disk", "n+1"]
+    assert [stats.rule for stats in nearest_misses(wide, vm("new", 4, 700, "plain"))] == ["disk", "n+1"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from htools.ganeti.jobs import DetailedJob, Motive, WatchedJob, error_of, in_the_way, job_of_move, names_at_stake
+from htools.ganeti.jobs import DetailedJob, ReasonTrail, WatchedJob, error_of, in_the_way, job_of_move, names_at_stake
 from htools.model.outcomes import Move, Step
 from tests.support.clusters import cluster, node, vm
 
@@ -35,7 +35,7 @@ def test_a_migration_may_not_fall_back_on_a_failover(status, offline, operations
     instance = vm("x", on="ab", status=status)
     move = Move(instance, "a", ("b", "c"), (Step("migrate"), Step("replace-secondary", "c")))
     before = cluster([node("a", offline=offline), node("b"), node("c")], [instance])
-    job = job_of_move(before, move, Motive("hbal", "why", "low"), "mark", 1)
+    job = job_of_move(before, move, ReasonTrail("hbal", "why", "low"), "mark", 1)
     assert [each["OP_ID"].removeprefix("OP_INSTANCE_") for each in job] == operations
     assert not any(each.get("allow_failover") or each.get("ignore_consistency") for each in job)
     assert [each["priority"] for each in job] == [10, 10]

@@ -102,8 +102,8 @@ def test_a_countable_resource_is_packed_like_any_other():
 
 
 def test_a_rule_that_the_model_does_not_know_still_binds():
-    def two_on_a(census, _):
-        if sum(each.nodes == ("a",) for each in census.cluster.instances.values()) >= 2:
+    def two_on_a(tag_index, _):
+        if sum(each.nodes == ("a",) for each in tag_index.cluster.instances.values()) >= 2:
             yield Restriction(frozenset("a"), "full")
 
     for site in TWO, cluster([node("b", 52), node("a", 52)]):

@@ -91,7 +91,7 @@ def test_a_packed_count_is_lawful_and_no_other_placement_beats_its_bound(seed, c
     allocator, mix = allocator_for(drawn, Options(check_n1=check_n1)), mix_of(weights)
     greedy = fill(allocator, mix).unwrap()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(search.MOST_PAIRS, "in-order", 0 if in_halves else 800)
+        patch.setitem(search.MAX_PAIRS, "in-order", 0 if in_halves else 800)
         packed = pack_fill(allocator, mix, greedy)
     assert packed.one_by_one <= len(packed.placement) <= packed.filled.bound <= greedy.bound
     assert count_at_random(allocator, weights, random.Random(seed)) <= packed.filled.bound

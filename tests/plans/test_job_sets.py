@@ -13,8 +13,8 @@ from htools.model.values import replace
 from htools.plans.goals import balance_plan, repair_plan
 from htools.plans.jobsets import job_sets, leg_sets
 from htools.plans.plan import Bounds
-from htools.plans.recheck import objection_to, start_of
-from htools.plans.search import finished, first_draft, with_move
+from htools.plans.recheck import failed_precondition, start_of
+from htools.plans.search import empty_plan, finished, with_move
 from tests.support.clusters import Dice, cluster, node, vm
 
 
@@ -25,11 +25,11 @@ def shared(name, on, memory_gib=4, **fields):
 def plan_of(before, *moves, check_n1=True):
     """Each move is an instance's name, then the node that it migrates to."""
     allocator = allocator_for(before, Options(check_n1=check_n1))
-    draft = first = first_draft(allocator.state, allocator.options, Bounds())
+    partial_plan = first = empty_plan(allocator.state, allocator.options, Bounds())
     for name, target in moves:
-        mover = mover_for(draft.state, draft.state.cluster.instances[name], draft.options)
-        draft = with_move(draft, move_along(mover, ("m",), (target,)), "m", "score")
-    return finished(first, draft, (), success=True)
+        mover = mover_for(partial_plan.state, partial_plan.state.cluster.instances[name], partial_plan.options)
+        partial_plan = with_move(partial_plan, move_along(mover, ("m",), (target,)), "m", "score")
+    return finished(first, partial_plan, (), success=True)
 
 
 def names_in(plan):
@@ -38,7 +38,7 @@ def names_in(plan):
 
 def objection(plan, now, count=1):
     allocator, legs = allocator_for(now, Options()), [leg for legs in leg_sets(plan) for leg in legs]
-    return objection_to(start_of(plan, allocator.state, allocator.options), legs, count)
+    return failed_precondition(start_of(plan, allocator.state, allocator.options), legs, count)
 
 
 def with_node(before, name, **fields):
@@ -130,12 +130,12 @@ def test_a_plan_of_the_search_passes_set_by_set_on_a_cluster_that_nothing_else_c
         before = with_node(before, in_order(before.nodes)[0].name, offline=True)
     allocator = allocator_for(before, Options())
     plan = planner(allocator, Bounds(max_moves=8))
-    sets, draft = leg_sets(plan), first_draft(allocator.state, allocator.options, Bounds())
+    sets, partial_plan = leg_sets(plan), empty_plan(allocator.state, allocator.options, Bounds())
     assert tuple(leg.planned for legs in sets for leg in legs) == plan.moves
     for at, legs in enumerate(sets):
         nodes = [{*leg.planned.move.nodes, *leg.planned.move.instance.nodes} for leg in legs]
         assert all(one.isdisjoint(other) for one, other in combinations(nodes, 2))
         remaining = [leg for later in sets[at:] for leg in later]
-        assert objection_to(start_of(plan, draft.state, plan.options), remaining, len(legs)) is None
+        assert failed_precondition(start_of(plan, partial_plan.state, plan.options), remaining, len(legs)) is None
         for leg in legs:
-            draft = with_move(draft, leg.planned.move, leg.planned.kind, "score")
+            partial_plan = with_move(partial_plan, leg.planned.move, leg.planned.kind, "score")

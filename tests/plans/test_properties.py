@@ -13,12 +13,12 @@ from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.requests import MultiAllocate
 from htools.model.values import replace
-from htools.plans.feasible import lawful_moves
-from htools.plans.gains import prospects, rosters_of
+from htools.plans.feasible import feasible_moves
+from htools.plans.gains import gain_bounds, instance_batches_of
 from htools.plans.goals import balance_plan, hbal_plan, repair_plan, room_plan
 from htools.plans.hbal import HbalFlags
 from htools.plans.plan import Bounds
-from htools.plans.search import first_draft, group_score
+from htools.plans.search import empty_plan, group_score
 from tests.allocator.test_properties import as_values
 from tests.support.clusters import Dice
 from tests.support.tagging import TagDice
@@ -29,13 +29,13 @@ seeds = st.integers(0, 10**6)
 @settings(max_examples=40)
 @given(seeds)
 def test_the_estimate_never_promises_less_than_a_move_gains(seed):
-    draft = first_draft(state_of(Dice(seed).cluster(most_groups=1)), Options(check_n1=False), Bounds())
-    before, instances = group_score(draft.state, "a"), in_order(draft.state.cluster.instances)
-    found = prospects(draft, "a", rosters_of(draft, instances, lambda _: 1), least_gain=-1000)
+    partial_plan = empty_plan(state_of(Dice(seed).cluster(most_groups=1)), Options(check_n1=False), Bounds())
+    before, instances = group_score(partial_plan.state, "a"), in_order(partial_plan.state.cluster.instances)
+    found = gain_bounds(partial_plan, "a", instance_batches_of(partial_plan, instances, lambda _: 1), least_gain=-1000)
     promises = {(each.instance.name, each.kind): each.worth for each in found}
     for instance in instances[:6]:
-        for lawful in lawful_moves(draft, instance, lambda *_: 0, forced=True):
-            assert before - lawful.score <= promises[instance.name, lawful.kind]
+        for feasible in feasible_moves(partial_plan, instance, lambda *_: 0, forced=True):
+            assert before - feasible.score <= promises[instance.name, feasible.kind]
 
 
 def sizes(allocator, state):

@@ -171,7 +171,9 @@ def test_the_earliest_start_is_the_earliest(book, since, minutes, count, matlab)
 @given(*searches, st.integers(2, 4))
 def test_the_earliest_window_is_the_earliest_and_can_be_created(book, since, minutes, count):
     words = f"NodeCnt={count} Duration={minutes}"
-    found = earliest_window(book, SITE, request(words).unwrap(), since).map(lambda draft: draft.schedule.start)
+    found = earliest_window(book, SITE, request(words).unwrap(), since).map(
+        lambda partial_plan: partial_plan.schedule.start
+    )
     batch = SITE.partitions["batch"].nodes
     assert found.value_or(None) == first_start(book, since, minutes, lambda met: len(free_of(met, batch)) >= count)
     if is_successful(found):

@@ -1,4 +1,4 @@
-"""Damaged input for the dump, the sizes and --simulate. `python -m tests.support.fuzz_dumps SECONDS` runs it for long."""
+"""Damaged input for dumps, sizes and --simulate. `python -m tests.support.fuzz_dumps SECONDS` runs it for long."""
 
 import math
 import random

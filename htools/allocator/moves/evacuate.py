@@ -18,7 +18,7 @@ from htools.kernel.state import State
 from htools.model.cluster import Group, home_group
 from htools.model.instance import Instance
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, Move, Moves, Stuck, Survey
+from htools.model.outcomes import Allocation, GroupResults, Move, Moves, Stuck
 from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate, groups_wanted
 from htools.model.values import replace
 
@@ -112,8 +112,8 @@ def choose_group(
 ) -> Result[Allocation, Stuck]:
     """The group that a new instance of that size would go to, by the ordinary score."""
 
-    def no_group(survey: Survey) -> Stuck:
-        return Stuck(instance, "group", survey=survey)
+    def no_group(group_results: GroupResults) -> Stuck:
+        return Stuck(instance, "group", group_results=group_results)
 
     search = search_for(state, Allocate(instance, instance.node_count), options, groups)
     return allocate(replace(search, dedicated=False)).alt(no_group)

@@ -84,5 +84,5 @@ def count_unless_worse(columns: Columns, groups: Iterable[str], allowed: int) ->
 
 
 def without_failover_to(columns: Columns, nodes: Container[str]) -> Columns:
-    refuge = columns.hardware.refuge & [name not in nodes for name in columns.layout.names]
-    return replace(columns, hardware=replace(columns.hardware, refuge=refuge))
+    failover_target = columns.hardware.failover_target & [name not in nodes for name in columns.layout.names]
+    return replace(columns, hardware=replace(columns.hardware, failover_target=failover_target))

@@ -24,7 +24,7 @@ from htools.kernel.columns import Columns, without_instance
 from htools.kernel.state import State, with_instance_in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Move, Moves, Stuck
-from htools.model.refusals import Loss, Miss, NodeRefusal
+from htools.model.refusals import FailStats, Loss, NodeRefusal
 from htools.model.values import either, replace
 
 # An instance's moves that are within the limits, best first. There is at least one.
@@ -172,4 +172,4 @@ def _with_move(columns: Columns, move: Move) -> Columns:
 
 def _passing_over(move: Move, rank: int, spared: Loss) -> Move:
     refusal = NodeRefusal("n+1", move.nodes[0], source=spared.node, instance=spared.instance)
-    return replace(move, passed_over=Miss(rank, refusal)) if rank else move
+    return replace(move, passed_over=FailStats(rank, refusal)) if rank else move

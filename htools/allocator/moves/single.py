@@ -9,7 +9,7 @@ from htools.kernel.columns import without_instance
 from htools.kernel.limits import falls_short, primary_checks, secondary_checks
 from htools.kernel.score import baseline_of, scope_of, score_changes
 from htools.kernel.state import State
-from htools.kernel.trial import down, every_refusal, misses_of, nodes_at, ranked, refusals_of
+from htools.kernel.trial import down, every_refusal, fail_stats_of, nodes_at, ranked, refusals_of
 from htools.model.instance import MOVABLE, Instance
 from htools.model.mirror import mirror_allows
 from htools.model.options import Options, restrictions_on
@@ -51,10 +51,10 @@ def ranked_moves(mover: Mover, group: str, targets: Sequence[str], route: Route)
         return Failure(Stuck(mover.instance, "mirror"))
     columns, instance, trial = mover.columns, mover.instance, try_route(mover, route, targets)
     if not trial.passed:
-        misses, gaining = misses_of(columns, instance, trial), in_question(route, instance, targets)
+        fail_stats, gaining = fail_stats_of(columns, instance, trial), in_question(route, instance, targets)
         closed = bearing_on(closing(mover.restrictions), **{str(role): nodes for role, nodes in gaining.items()})
         refusals = refusals_of(columns, instance, trial) if len(gaining) == 1 else ()
-        return Failure(Stuck(instance, "limits" if misses else "nodes", misses, closed, refusals))
+        return Failure(Stuck(instance, "limits" if fail_stats else "nodes", fail_stats, closed, refusals))
     baseline, candidates = baseline_of(columns, scope_of(columns, group)), trial.candidates
     scores = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
     cells = ranked(columns, trial, scores, avoided(mover.restrictions))

@@ -20,15 +20,15 @@ from htools.allocator.report.rule_words import reason_text
 from htools.check.report.mirrors import mirror_obstacle
 from htools.model.cluster import Cluster, Node, home_group, in_order, is_allocable
 from htools.model.instance import Instance
-from htools.model.outcomes import Allocation, Denied, Move, Moves, NoFit, Stuck, Survey
-from htools.model.refusals import Miss, NodeRefusal
+from htools.model.outcomes import Allocation, Denied, GroupResults, Move, Moves, NoFit, Stuck
+from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes
 from htools.model.status import Pin, why_pinned
 from htools.model.tags import required_tags
 from htools.model.values import replace
 
-MOST_OTHER_CAUSES = 3
-MOST_STRANDED = 20
+MAX_OTHER_CAUSES = 3
+MAX_STRANDED = 20
 # What the exact search made of a batch.
 VERDICTS = {
     "impossible": "no placement exists for the whole batch",
@@ -54,27 +54,32 @@ PINS: dict[Pin, tuple[str, str]] = {
 }
 
 
-def why_refused(cluster: Cluster, survey: Survey) -> str:
-    no_fits = survey.no_fits
-    tried = [each for each in no_fits if is_allocable(each.group, survey.named_group)]
+def why_refused(cluster: Cluster, group_results: GroupResults) -> str:
+    no_fits = group_results.no_fits
+    tried = [each for each in no_fits if is_allocable(each.group, group_results.named_group)]
     closed = _merged([restriction for each in tried for restriction in each.closed])
-    misses = [each.misses for each in tried if each.misses]
-    where = f" in group {tried[0].group.name}" if survey.named_group and tried else ""
-    causes = _limit_clauses(cluster, survey.instance, misses, where, bool(closed) or len(misses) < len(survey.results))
-    causes += _other_policies(cluster, misses)
+    fail_stats = [each.fail_stats for each in tried if each.fail_stats]
+    where = f" in group {tried[0].group.name}" if group_results.named_group and tried else ""
+    causes = _limit_clauses(
+        cluster, group_results.instance, fail_stats, where, bool(closed) or len(fail_stats) < len(group_results.results)
+    )
+    causes += _other_policies(cluster, fail_stats)
     causes += map(restriction_clause, closed)
     causes += _open_but_down(
-        cluster, {each.group.name for each in tried if each.closed}, [*survey.restrictions, *closed]
+        cluster, {each.group.name for each in tried if each.closed}, [*group_results.restrictions, *closed]
     )
-    causes += [_group_clause(cluster, survey, each) for each in tried if each.cause != "limits" and not each.closed]
-    causes += _unallocable_with_room(survey)
+    causes += [
+        _group_clause(cluster, group_results, each) for each in tried if each.cause != "limits" and not each.closed
+    ]
+    causes += _unallocable_with_room(group_results)
     return _sentences(causes or ["every group in question is unallocable" if no_fits else "there is no node to try"])
 
 
 def why_denied(cluster: Cluster, denied: Denied) -> str:
-    if denied.survey is None:
+    if denied.group_results is None:
         return denied.reason
-    return f"{denied.reason}. For {denied.survey.instance.name} in that set, {why_refused(cluster, denied.survey)}"
+    refusal = denied.group_results
+    return f"{denied.reason}. For {refusal.instance.name} in that set, {why_refused(cluster, refusal)}"
 
 
 def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
@@ -87,29 +92,29 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
         return "; ".join(PINS[pin])
     if stuck.cause == "mirror":
         return "; ".join(mirror_obstacle(cluster, instance) or ())
-    if stuck.survey:
+    if stuck.group_results:
         return (
-            why_refused(cluster, stuck.survey)
-            if stuck.survey.results
+            why_refused(cluster, stuck.group_results)
+            if stuck.group_results.results
             else "there is no other group with nodes to move to"
         )
-    causes = _limit_clauses(cluster, instance, [stuck.misses], "", bool(stuck.closed))
+    causes = _limit_clauses(cluster, instance, [stuck.fail_stats], "", bool(stuck.closed))
     causes += map(restriction_clause, _merged(stuck.closed))
     group = home_group(cluster, instance)
     shortage = f"group {group} has too few other nodes that are usable and not being emptied{down_in(cluster, group)}"
     return _sentences(causes or [shortage])
 
 
-def why_stranded(cluster: Cluster, instance: Instance, misses: tuple[Miss, ...]) -> str:
+def why_stranded(cluster: Cluster, instance: Instance, fail_stats: tuple[FailStats, ...]) -> str:
     """Why `instance` could not leave its primary if that failed."""
     primary, secondary = (cluster.nodes[instance.nodes[at]] for at in (0, -1))
     required = [tag for tag in required_tags(instance.tags) if tag in primary.tags]
     if instance.template != "drbd":
         where = f" tagged {listing(required)} in its group" if required else " in its group"
-        causes = _limit_clauses(cluster, instance, [misses], where, some_barred=False)
+        causes = _limit_clauses(cluster, instance, [fail_stats], where, some_barred=False)
         return _sentences(causes or [f"no other node{where} may take instances in{down_in(cluster, primary.group)}"])
-    if misses:
-        return f"it cannot fail over, because {refusal_clause(cluster, instance, misses[0].nearest)}"
+    if fail_stats:
+        return f"it cannot fail over, because {refusal_clause(cluster, instance, fail_stats[0].nearest)}"
     if not secondary.usable:
         return f"its secondary {secondary.name} is {condition(secondary)}"
     if lacking := [tag for tag in required if tag not in secondary.tags]:
@@ -137,7 +142,7 @@ def warnings_of(answer: Answer) -> list[str]:
 
 def _sentences(causes: Sequence[str]) -> str:
     first, *others = causes
-    return f"{first}. Also, {', and '.join(others[:MOST_OTHER_CAUSES])}" if others else first
+    return f"{first}. Also, {', and '.join(others[:MAX_OTHER_CAUSES])}" if others else first
 
 
 def _merged(restrictions: Sequence[Restriction]) -> list[Restriction]:
@@ -146,13 +151,17 @@ def _merged(restrictions: Sequence[Restriction]) -> list[Restriction]:
 
 
 def _limit_clauses(
-    cluster: Cluster, instance: Instance, misses_by_group: Sequence[tuple[Miss, ...]], where: str, some_barred: bool
+    cluster: Cluster,
+    instance: Instance,
+    misses_by_group: Sequence[tuple[FailStats, ...]],
+    where: str,
+    some_barred: bool,
 ) -> list[str]:
     """One clause a rule. The rule that stopped the candidates which got furthest is the true cause, and comes first.
 
     `where` follows the word "node". With `some_barred`, there are nodes that were never held to the limits.
     """
-    refusals = [miss.nearest for misses in misses_by_group for miss in reversed(misses)]
+    refusals = [stats.nearest for fail_stats in misses_by_group for stats in reversed(fail_stats)]
     by_rule = groupby(lambda refusal: refusal.rule, sorted(refusals, key=_progress, reverse=True))
     nearest = [max(alike, key=lambda refusal: (_progress(refusal), refusal.room)) for alike in by_rule.values()]
     if not nearest:
@@ -171,15 +180,17 @@ def _scope(cluster: Cluster, instance: Instance) -> str:
     return "usable " if any(node.drained for node in cluster.nodes.itervalues()) else ""
 
 
-def _other_policies(cluster: Cluster, misses_by_group: Sequence[tuple[Miss, ...]]) -> list[str]:
+def _other_policies(cluster: Cluster, misses_by_group: Sequence[tuple[FailStats, ...]]) -> list[str]:
     """The clause about the policy names the first group whose policy refuses, but there may be more."""
-    refusals = (miss.nearest for misses in misses_by_group for miss in misses if miss.nearest.rule == "policy")
+    refusals = (
+        stats.nearest for fail_stats in misses_by_group for stats in fail_stats if stats.nearest.rule == "policy"
+    )
     others = list(unique(cluster.nodes[refusal.node].group for refusal in refusals))[1:]
     return [f"it is outside the policy of group{'s' * (len(others) > 1)} {listing(others)}"] if others else []
 
 
-def _unallocable_with_room(survey: Survey) -> list[str]:
-    names = [each.group.name for each in survey.placements]
+def _unallocable_with_room(group_results: GroupResults) -> list[str]:
+    names = [each.group.name for each in group_results.placements]
     if len(names) > 1:
         return [f"groups {listing(names)} have room, but their allocation policy is unallocable"]
     return [f"group {name} has room, but its allocation policy is unallocable" for name in names]
@@ -211,10 +222,10 @@ def _headline(cluster: Cluster, instance: Instance, refusal: NodeRefusal, subjec
     return clause
 
 
-def _group_clause(cluster: Cluster, survey: Survey, no_fit: NoFit) -> str:
+def _group_clause(cluster: Cluster, group_results: GroupResults, no_fit: NoFit) -> str:
     group = no_fit.group.name
     if no_fit.cause == "network":
-        return f"group {group} is not connected to {missing_networks(no_fit.group, survey.instance)}"
+        return f"group {group} is not connected to {missing_networks(no_fit.group, group_results.instance)}"
     has_one = any(node.group == group and node.usable for node in cluster.nodes.itervalues())
     shortage = "only one usable node, and DRBD needs two" if has_one else "no usable node"
     return f"group {group} has {shortage}{down_in(cluster, group)}"
@@ -239,7 +250,7 @@ def _n1_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
     if placement.lone_node:
         yield f"group {placement.group.name} has only one usable node, so it cannot be N+1"
     if placement.stranded:
-        names = listing(placement.stranded, MOST_STRANDED)
+        names = listing(placement.stranded, MAX_STRANDED)
         yield f"group {placement.group.name} is not N+1: {names} already could not leave a failed node"
 
 
@@ -252,7 +263,7 @@ def _avoidance_warnings(instance: Instance, avoided: tuple[Restriction, ...]) ->
 
 def _allocation_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
     yield from _n1_warnings(cluster, allocation)
-    yield from _avoidance_warnings(allocation.survey.instance, allocation.placement.avoided)
+    yield from _avoidance_warnings(allocation.group_results.instance, allocation.placement.avoided)
 
 
 def _n1_cost_warnings(cluster: Cluster, moves: Moves) -> Iterator[str]:
@@ -268,7 +279,7 @@ def move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
         yield from _n1_warnings(cluster, move.choice)
     yield from _avoidance_warnings(move.instance, move.avoided)
     if move.squeezed:
-        which = f"{'all of ' * (len(move.squeezed) > 1)}{listing(move.squeezed, MOST_STRANDED)}"
+        which = f"{'all of ' * (len(move.squeezed) > 1)}{listing(move.squeezed, MAX_STRANDED)}"
         yield f"the move of {move.instance.name} leaves {move.nodes[0]} too little memory to start {which}"
     # A node that lacks the memory also lacks the reserve; once is enough.
     for refusal in unique(move.overrode, key=lambda each: (each.node, each.rule == "exclusion")):

@@ -19,13 +19,13 @@ from htools.check.report.findings import finding_text
 from htools.kernel.gauges import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
-from htools.model.outcomes import Batch, Denied, Survey
+from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.model.values import replace
 from htools.rules.countable import amounts_in
 from htools.rules.tags import HAS, USES
 from htools.shell.tables import Row
 
-MOST_WARNINGS = 20
+MAX_WARNINGS = 20
 NOTEBOOK_ROWS = 60
 
 
@@ -72,13 +72,13 @@ def allotment_of(
     cluster, resources, distinct = state.cluster, resources_in(state.cluster), list(warnings)
     names = [each.size.name for each in listed]
     alike = groupby(lambda size: replace(size, name=""), (each.size for each in listed if each.size.name in reasons))
-    excess = [f"and {len(distinct) - MOST_WARNINGS} more warnings"] * (len(distinct) > MOST_WARNINGS)
+    excess = [f"and {len(distinct) - MAX_WARNINGS} more warnings"] * (len(distinct) > MAX_WARNINGS)
     return Allotment(
         placed={name: cluster.instances[name].nodes for name in names if name not in reasons},
         left_out={name: reasons[name] for name in names if name in reasons},
         unmet={sizes[0]: len(sizes) for sizes in alike.values()},
         resources=tuple(resources),
-        warnings=(*notes, *distinct[:MOST_WARNINGS], *excess),
+        warnings=(*notes, *distinct[:MAX_WARNINGS], *excess),
         cluster=cluster,
         _rows=tuple(_row(cluster, resources, each, reasons.get(each.size.name)) for each in listed),
         _node_rows=tuple(_node_rows(state, resources)),
@@ -100,8 +100,12 @@ def _refusals(answered: Answer) -> Iterator[tuple[str, str]]:
     if isinstance(outcome, Denied):
         reason = why_denied(cluster, outcome)
         yield from ((each.instance.name, reason) for each in allocations_in(answered.request))
-    surveys = outcome.refused if isinstance(outcome, Batch) else [outcome] if isinstance(outcome, Survey) else []
-    yield from ((survey.instance.name, why_refused(cluster, survey)) for survey in surveys)
+    all_group_results = (
+        outcome.refused if isinstance(outcome, Batch) else [outcome] if isinstance(outcome, GroupResults) else []
+    )
+    yield from (
+        (group_results.instance.name, why_refused(cluster, group_results)) for group_results in all_group_results
+    )
 
 
 def _row(cluster: Cluster, resources: Sequence[str], listed: Listed, reason: str | None) -> Row:

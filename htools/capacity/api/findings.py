@@ -20,7 +20,7 @@ from htools.kernel.gauges import Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
-from htools.model.outcomes import Allocation, Denied, Stuck, Survey
+from htools.model.outcomes import Allocation, Denied, GroupResults, Stuck
 from htools.model.values import replace
 from htools.rules.countable import amounts_in
 from htools.rules.tags import HAS
@@ -33,7 +33,7 @@ OWN_COLUMNS = ("node", "group", "state", "memory_mib", "disk_mib", "reserve_mib"
 def placement_of(answered: Answer) -> Result[Placed, Refused]:
     if not isinstance(allocation := answered.outcome, Allocation):
         return Failure(Refused(_why_not(answered)))
-    name, place = allocation.survey.instance.name, allocation.placement
+    name, place = allocation.group_results.instance.name, allocation.placement
     return Success(
         Placed(name, place.nodes, place.group.name, place.score, _warnings([answered]), answered.after.cluster)
     )
@@ -96,13 +96,13 @@ def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
 
 def _why_not(refusal: Answer) -> str:
     outcome = refusal.outcome
-    assert isinstance(outcome, Survey | Denied), "one instance is refused in no other way"
+    assert isinstance(outcome, GroupResults | Denied), "one instance is refused in no other way"
     return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
 
 
 def _main_reason(filled: Fill, group: str) -> str:
     reason = _why_full(filled, group)
-    of_one_group = len(filled.by_group) > 1 and isinstance(filled.refused.answer.outcome, Survey)
+    of_one_group = len(filled.by_group) > 1 and isinstance(filled.refused.answer.outcome, GroupResults)
     return f"in group {group}, {reason}" if of_one_group and f"group {group} " not in reason else reason
 
 
@@ -110,9 +110,9 @@ def _why_full(filled: Fill, group: str) -> str:
     refusal = filled.refused.answer
     if filled.limits[group] == "unallocable":
         return "the size names another group" if filled.refused.size.group else "the allocation policy is unallocable"
-    if isinstance(survey := refusal.outcome, Survey):
-        own = tuple(Failure(each) for each in survey.no_fits if each.group.name == group)
-        return why_refused(refusal.after.cluster, replace(survey, results=own))
+    if isinstance(group_results := refusal.outcome, GroupResults):
+        own = tuple(Failure(each) for each in group_results.no_fits if each.group.name == group)
+        return why_refused(refusal.after.cluster, replace(group_results, results=own))
     return _why_not(refusal)
 
 

@@ -21,7 +21,7 @@ MAX_COLUMNS = 200
 # A spreadsheet may save all its 1,048,576 rows and 16,384 columns, though they are empty.
 MAX_LINES, MAX_LINE_LENGTH = 1_100_000, 100_000
 # The header is among so many lines.
-MOST_TITLE_LINES = 100
+MAX_TITLE_LINES = 100
 SEPARATORS = ",;\t|"
 SIZED = ("memory", "disk")
 UNIT_IN_HEAD = r"(?i)(.*?)[\s_(\[-]++(?:in )?([mgt]i?b)[)\]]?"
@@ -80,9 +80,9 @@ def sheet_of_csv(form: SheetForm, source: str, data: bytes) -> Sheet:
     lines = io.StringIO(text, newline="").readlines()
     if excess := too_many("characters in one line", max(map(len, lines), default=0), MAX_LINE_LENGTH):
         raise UnreadableError(f"{source}: {excess}")
-    tries = [(_cells(line, each), at, each) for at, line in enumerate(lines[:MOST_TITLE_LINES]) for each in SEPARATORS]
+    tries = [(_cells(line, each), at, each) for at, line in enumerate(lines[:MAX_TITLE_LINES]) for each in SEPARATORS]
     if not any(cell for cells, _, _ in tries for cell in cells):
-        raise UnreadableError(f"{source} is empty, or its first {MOST_TITLE_LINES} lines are")
+        raise UnreadableError(f"{source} is empty, or its first {MAX_TITLE_LINES} lines are")
     header, titles, separator = min(tries, key=lambda tried: (len(_missing(form, tried[0])), not any(tried[0])))
     return _sheet(form, source, header, _rows(source, lines[titles + 1 :], titles + 1, separator))
 

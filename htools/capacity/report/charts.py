@@ -23,9 +23,9 @@ RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
 IN_USE, ADDED, RESERVED, LEFT = "#35597f", "#7fb2dd", "#f0cf9a", "#e3e6ea"
 WIDTH_INCHES = 10
 # Each is one more panel across.
-MOST_COUNTABLE = 3
+MAX_COUNTABLE = 3
 # With more, the nodes are drawn as one unlabelled band, and the groups have no legend.
-MOST_NAMED_NODES, MOST_NAMED_GROUPS = 60, 10
+MAX_NAMED_NODES, MAX_NAMED_GROUPS = 60, 10
 STYLE: dict[Any, object] = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -48,7 +48,7 @@ class Chart(Struct, frozen=True):
 
 def charts_of(report: CapacityReport) -> Iterator[Chart]:
     main = report.main
-    resources = RESOURCES | {name: _label(name, 20) for name in countable_in(main.capacity)[:MOST_COUNTABLE]}
+    resources = RESOURCES | {name: _label(name, 20) for name in countable_in(main.capacity)[:MAX_COUNTABLE]}
     if len(report.scenarios) > 1:
         yield _chart("Scenarios side by side", lambda: _scenarios(report.scenarios))
     if nodes := [row for row in main.capacity.node_rows() if row["state"] == "online"]:
@@ -104,14 +104,14 @@ def _headroom(readings: Sequence[Reading], resources: Mapping[str, str]) -> Figu
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(axis="y", color=LEFT)
-    if len(groups) <= MOST_NAMED_GROUPS:
+    if len(groups) <= MAX_NAMED_GROUPS:
         figure.legend(panels[0].lines, [_label(group, 20) for group in groups], loc="outside upper right", ncols=5)
     return figure
 
 
 def _node_use(nodes: Sequence[Row], resources: Mapping[str, str]) -> Figure:
     nodes = sorted(nodes, key=lambda node: node["group"])
-    figure = Figure(figsize=(WIDTH_INCHES, 1.1 + 0.2 * min(len(nodes), MOST_NAMED_NODES)))
+    figure = Figure(figsize=(WIDTH_INCHES, 1.1 + 0.2 * min(len(nodes), MAX_NAMED_NODES)))
     panels = figure.subplots(1, len(resources), sharey=True)
     for axes, (resource, title) in zip(panels, resources.items(), strict=True):
         _bars(axes, [1.0 if node[resource] else 0.0 for node in nodes], LEFT, "left unusable")
@@ -121,7 +121,7 @@ def _node_use(nodes: Sequence[Row], resources: Mapping[str, str]) -> Figure:
         _bars(axes, [_taken(node, resource, "free") for node in nodes], IN_USE, "in use now")
         axes.set(title=title, xlim=(0, 1), ylim=(len(nodes) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-    if len(nodes) <= MOST_NAMED_NODES:
+    if len(nodes) <= MAX_NAMED_NODES:
         panels[0].set_yticks(range(len(nodes)), [f"{_label(n['node'])} ({_label(n['group'], 20)})" for n in nodes])
     else:
         panels[0].set_ylabel(f"{len(nodes)} nodes, by group")
@@ -130,7 +130,7 @@ def _node_use(nodes: Sequence[Row], resources: Mapping[str, str]) -> Figure:
 
 
 def _bars(axes: Axes, shares: Sequence[float], color: str, label: str) -> None:
-    if len(shares) <= MOST_NAMED_NODES:
+    if len(shares) <= MAX_NAMED_NODES:
         axes.barh(range(len(shares)), shares, color=color, label=label)
     else:
         edges = [at - 0.5 for at in range(len(shares) + 1)]

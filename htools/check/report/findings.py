@@ -13,7 +13,7 @@ from htools.model.restriction import Reason
 from htools.model.values import replace
 from htools.model.violation import Violation
 
-MOST_OF_A_KIND = 20
+MAX_OF_A_KIND = 20
 # A kind that is not here is its own heading.
 HEADINGS = {
     "offline": "Instances on offline nodes",
@@ -42,10 +42,10 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
         return finding.reason
     node = cluster.nodes[finding.nodes[0]]
     if finding.kind == "reserve":
-        need, room = need_and_room(finding.misses[0].nearest)
+        need, room = need_and_room(finding.fail_stats[0].nearest)
         return f"{node.name} has {room} of memory free but needs {need} to take over from a peer"
     if finding.kind == "overcommit":
-        excess = finding.misses[0].nearest
+        excess = finding.fail_stats[0].nearest
         need, room = need_and_room(excess)
         has = f"{room} {supply(replace(excess, planned=False), excess.room)}"
         later = " once the stopped and forthcoming ones run" if excess.planned else ""
@@ -58,7 +58,7 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
             return f"{node.name} is the only usable node of group {node.group}; its failure would take {instances} down"
         case "stranded":
             instance = cluster.instances[finding.instances[0]]
-            return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.misses)}"
+            return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.fail_stats)}"
         case "pinned":
             return pinned_clause(instances, node)
         case "mirror" | "resync":
@@ -92,7 +92,7 @@ def check_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
 
 def _section(cluster: Cluster, kind: str, findings: Sequence[Violation]) -> Iterator[str]:
     yield f"{HEADINGS.get(kind, kind.capitalize())}:"
-    yield from (f"  {finding_text(cluster, finding)}" for finding in findings[:MOST_OF_A_KIND])
-    if len(findings) > MOST_OF_A_KIND:
-        yield f"  and {len(findings) - MOST_OF_A_KIND} more, which --json lists"
+    yield from (f"  {finding_text(cluster, finding)}" for finding in findings[:MAX_OF_A_KIND])
+    if len(findings) > MAX_OF_A_KIND:
+        yield f"  and {len(findings) - MAX_OF_A_KIND} more, which --json lists"
     yield ""

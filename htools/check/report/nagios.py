@@ -9,7 +9,7 @@ from htools.model.values import BadInput, NodeDown
 from htools.model.words import printable
 
 # NRPE 2 passes on 1,024 bytes, and the performance data come last.
-MOST_TEXT = 300
+MAX_TEXT = 300
 
 
 class PluginStatus(IntEnum):
@@ -45,7 +45,7 @@ def failure_output(fault: BadInput) -> tuple[PluginStatus, str]:
 def _headline(status: PluginStatus, text: str) -> str:
     """A bar would start the performance data."""
     shown = printable(text).replace("|", "/")
-    return f"HTOOLS {status.name} - {shown if len(shown) <= MOST_TEXT else shown[: MOST_TEXT - 3] + '...'}"
+    return f"HTOOLS {status.name} - {shown if len(shown) <= MAX_TEXT else shown[: MAX_TEXT - 3] + '...'}"
 
 
 def _label(name: str) -> str:

@@ -18,7 +18,6 @@ from htools.clones.services.spec import PROMOTED_TAG
 from htools.ganeti.script import (
     MOVE_FUNCTIONS,
     comment,
-    gnt_instance,
     goal_checks,
     guarded_lines,
     move_commands,
@@ -27,9 +26,9 @@ from htools.ganeti.script import (
     place_check,
     script_lines,
 )
-from htools.ganeti.steps import operations
+from htools.ganeti.steps import gnt_instance, operations
 from htools.model.cluster import Cluster
-from htools.model.outcomes import Denied, Stuck, Survey
+from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.status import MEANINGS
 
 # The engine's scores mean nothing to a Ganeti operator: here they only tell usable nodes from drained ones.
@@ -143,8 +142,8 @@ def _reason(cluster: Cluster, cause: Cause) -> str:
             return f"no replica of {service} can run, and it must be up first"
         case Parked(node):
             return f"it is stopped, and {node} cannot take it back"
-        case Survey() as survey:
-            return why_refused(cluster, survey)
+        case GroupResults() as group_results:
+            return why_refused(cluster, group_results)
         case Stuck() as stuck:
             return f"it cannot move: {why_stuck(cluster, stuck)}"
         case Denied(reason):

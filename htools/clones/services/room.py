@@ -18,7 +18,7 @@ from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, home_group
 from htools.model.instance import Instance
 from htools.model.options import narrowed
-from htools.model.outcomes import Denied, Moves, NoFit, Stuck, Survey
+from htools.model.outcomes import Denied, GroupResults, Moves, NoFit, Stuck
 from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
 from htools.model.status import may_run, why_pinned
@@ -45,7 +45,7 @@ class Parked(Struct, frozen=True):
     node: str
 
 
-Obstacle: TypeAlias = Crowded | Waiting | Parked | Survey | Stuck | Denied
+Obstacle: TypeAlias = Crowded | Waiting | Parked | GroupResults | Stuck | Denied
 
 
 class GanetiRoom(Struct, frozen=True):
@@ -146,7 +146,7 @@ def _with_closed(allocator: Allocator, *restrictions: Restriction) -> Allocator:
 def _asked(allocator: Allocator, request: Allocate | Evacuate) -> Result[Answer, Obstacle]:
     answered = answer(allocator, request)
     outcome = answered.outcome
-    if isinstance(outcome, Survey | Denied):
+    if isinstance(outcome, GroupResults | Denied):
         return Failure(outcome)
     return Failure(outcome.stuck[0]) if isinstance(outcome, Moves) and outcome.stuck else Success(answered)
 
@@ -169,7 +169,7 @@ def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
     def on_own(no_fit: NoFit) -> NoFit:
         return replace(no_fit, closed=bearing_on(no_fit.closed, primary=replica.nodes[:1], secondary=replica.nodes[1:]))
 
-    if not isinstance(obstacle, Survey):
+    if not isinstance(obstacle, GroupResults):
         return obstacle
     return replace(obstacle, results=tuple(result.alt(on_own) for result in obstacle.results))
 

@@ -15,9 +15,9 @@ from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Placement
 
-MOST_FUNNELS = 3
-MOST_GROUP_LINES = 10
-MOST_RESTRICTIONS = 5
+MAX_FUNNELS = 3
+MAX_GROUP_LINES = 10
+MAX_RESTRICTIONS = 5
 LABEL_WIDTH = 19
 
 
@@ -41,12 +41,12 @@ def choice_lines(cluster: Cluster, instance: Instance, choice: Choice, node: Nod
 def _group_paragraphs(
     cluster: Cluster, instance: Instance, reports: Sequence[GroupReport], winner: Placement | None
 ) -> Iterator[list[str]]:
-    for report in reports[:MOST_FUNNELS]:
+    for report in reports[:MAX_FUNNELS]:
         yield list(_funnel_lines(cluster, instance, report, winner))
-    others = reports[MOST_FUNNELS:]
-    lines = [f"{_title(report.funnel)}: {_gist(report, winner)}" for report in others[:MOST_GROUP_LINES]]
-    if len(others) > MOST_GROUP_LINES:
-        lines.append(f"and {counted(len(others) - MOST_GROUP_LINES, 'more group')}, which --json lists")
+    others = reports[MAX_FUNNELS:]
+    lines = [f"{_title(report.funnel)}: {_gist(report, winner)}" for report in others[:MAX_GROUP_LINES]]
+    if len(others) > MAX_GROUP_LINES:
+        lines.append(f"and {counted(len(others) - MAX_GROUP_LINES, 'more group')}, which --json lists")
     yield lines
 
 
@@ -106,7 +106,7 @@ def _pairs_text(funnel: Funnel) -> str:
 def _side_lines(cluster: Cluster, instance: Instance, side: Side) -> Iterator[str]:
     # A feature may close each node for a reason of its own, and they must not crowd out the limits.
     closures = [cut for cut in side.cuts if cut.cause == "closed"]
-    folded = closures[MOST_RESTRICTIONS:]
+    folded = closures[MAX_RESTRICTIONS:]
     for cut in side.cuts:
         if cut not in folded:
             yield from _rows(-len(cut.nodes), cut_label(cut), *cut_lines(cluster, instance, cut))
@@ -114,7 +114,7 @@ def _side_lines(cluster: Cluster, instance: Instance, side: Side) -> Iterator[st
             others = f"for {counted(len(folded), 'other reason')}, which --json lists"
             yield from _rows(-_node_count(folded), "closed", others)
     yield from _rows(len(side.left), "left", listing(side.left, 3) if side.left else "")
-    for restriction in side.avoided[:MOST_RESTRICTIONS]:
+    for restriction in side.avoided[:MAX_RESTRICTIONS]:
         names = listing(sorted(restriction.nodes), 3)
         yield from _rows(len(restriction.nodes), "of them avoided", reason_text(restriction.reason), names)
 

@@ -17,7 +17,7 @@ from htools.model.cluster import Cluster
 from htools.model.outcomes import Batch, Denied, Move, Moves, Step
 from htools.model.requests import ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 
-MOST_LISTED = 10
+MAX_LISTED = 10
 WIDTH = 120
 
 
@@ -51,8 +51,8 @@ def _overview(explanation: Explanation) -> Iterator[str]:
     )
     rows = [(f"left out: {_names(alike)}: {reason}", len(alike)) for reason, alike in by_reason.items()]
     rows += ((f"{turn.instance.name}: {', '.join(turn.nodes)}", 1) for turn in turns if turn.nodes)
-    yield from (f"  {text}" for text, _ in rows[:MOST_LISTED])
-    if unlisted := sum(count for _, count in rows[MOST_LISTED:]):
+    yield from (f"  {text}" for text, _ in rows[:MAX_LISTED])
+    if unlisted := sum(count for _, count in rows[MAX_LISTED:]):
         yield f"  and {unlisted} more, which --json lists"
     batch = explanation.answer.outcome if isinstance(explanation.answer.outcome, Batch) else Batch((), ())
     if batch.packed:

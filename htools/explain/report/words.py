@@ -21,7 +21,7 @@ from htools.explain.standing import NodeReport, Standing
 from htools.explain.turns import Turn, is_pinned_by_storage
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
-from htools.model.outcomes import Denied, Placement, Score, Stuck, Survey
+from htools.model.outcomes import Denied, GroupResults, Placement, Score, Stuck
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 
@@ -77,8 +77,8 @@ def why_left_out(cluster: Cluster, turn: Turn) -> str | None:
     match turn.fate:
         case Denied() as denied:
             return why_denied(cluster, denied)
-        case Survey() as survey:
-            return why_refused(cluster, survey)
+        case GroupResults() as group_results:
+            return why_refused(cluster, group_results)
         case Stuck() as stuck:
             return why_stuck(cluster, stuck)
     return None

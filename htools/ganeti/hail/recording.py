@@ -11,7 +11,7 @@ import msgspec
 from htools.ganeti.iallocator.reply import Reply
 from htools.shell.warnings import warn
 
-MOST_RECORDS = 100
+MAX_RECORDS = 100
 REQUEST, REPLY, UNFINISHED = ".request.json", ".reply.json", ".part"
 # Only files with such a name are ever removed.
 RECORD_FILE = re.compile(r"(\d{8}T\d{6}_\d{6}Z-\d+)\.(request|reply)\.json(\.part)?")
@@ -28,7 +28,7 @@ def record_request(folder: Path, data: bytes) -> Path | None:
     record = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S_%fZ}-{os.getpid()}"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _keep_latest(folder, MOST_RECORDS - 1)
+        _keep_latest(folder, MAX_RECORDS - 1)
         _write_whole(Path(f"{record}{REQUEST}"), data)
     except OSError as error:
         warn(f"cannot record the request in {folder}: {error.strerror}")

@@ -11,7 +11,7 @@ from toolz import unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import loss_clause
-from htools.check.violations import fatal_failures, instances_on_offline_nodes
+from htools.check.violations import instances_on_offline_nodes, unsurvivable_failures
 from htools.ganeti.flags import print_completions, print_nodes, save_cluster, warn_of_fields
 from htools.ganeti.hbal import report
 from htools.ganeti.hbal.flags import hbal_parser
@@ -36,7 +36,7 @@ from htools.plans.goals import hbal_plan
 from htools.plans.hbal import HbalFlags
 from htools.plans.jobsets import job_sets
 from htools.plans.plan import Bounds, MovePlan, PlannedMove
-from htools.plans.search import Draft, Watch
+from htools.plans.search import PartialPlan, Watch
 from htools.shell.command import fail, or_fail, print_warning, write_output
 
 
@@ -149,14 +149,14 @@ def _progress() -> AbstractContextManager[Watch]:
 
 
 def _printed_as_found(
-    wording: Callable[[int, PlannedMove], str], out: TextIO, watch: Watch, drafts: Iterator[Draft]
-) -> Iterator[Draft]:
+    wording: Callable[[int, PlannedMove], str], out: TextIO, watch: Watch, partial_plans: Iterator[PartialPlan]
+) -> Iterator[PartialPlan]:
     printed = 0
-    for draft in watch(drafts):
-        for number, move in enumerate(draft.moves[printed:], printed + 1):
+    for partial_plan in watch(partial_plans):
+        for number, move in enumerate(partial_plan.moves[printed:], printed + 1):
             print(printable(wording(number, move)), file=out, flush=True)
-        printed = len(draft.moves)
-        yield draft
+        printed = len(partial_plan.moves)
+        yield partial_plan
 
 
 def _describe_plan(args: argparse.Namespace, loaded: Cluster, review: GroupReview, plan: MovePlan) -> None:
@@ -200,7 +200,7 @@ def _warn_of_what_is_left(state: State, review: GroupReview, moved: bool) -> Non
     # Of bad nodes that stay as they are, Ganeti's own line has told already.
     if not review.nodes or (review.bad_nodes and not moved):
         return
-    if fatal := list(fatal_failures(state.columns, review.name)):
+    if fatal := list(unsurvivable_failures(state.columns, review.name)):
         example = loss_clause(state.cluster.nodes[fatal[0].nodes[0]], listing(fatal[0].instances))
         verdict = "will not be N+1 after these moves" if moved else "is not N+1"
         print_warning(f"group {review.name} {verdict}: {example}; see `htools check` and `htools repair`")

@@ -3,7 +3,7 @@
 import argparse
 
 from htools.ganeti.hbal.source import allocator_as_asked, cluster_at_source
-from htools.ganeti.jobs import Motive
+from htools.ganeti.jobs import ReasonTrail
 from htools.model.values import replace
 from htools.plans.cli.apply import Reading, apply_plan, sole_mover
 from htools.plans.jobsets import job_sets
@@ -21,7 +21,7 @@ def carry_out(args: argparse.Namespace, plan: MovePlan) -> int:
     if args.first_job_group:
         plan = replace(plan, moves=job_sets(plan)[0])
     reason = f"hbal {__version__} called" if args.reason is None else args.reason
-    return STATUSES.get(apply_plan(args, plan, _as_it_is_now, Motive("hbal", reason, args.priority)).ending, 1)
+    return STATUSES.get(apply_plan(args, plan, _as_it_is_now, ReasonTrail("hbal", reason, args.priority)).ending, 1)
 
 
 def _as_it_is_now(args: argparse.Namespace) -> Reading:

@@ -19,8 +19,8 @@ from htools.model.cluster import Group
 from htools.model.instance import Instance
 from htools.model.names import unused_names
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, Survey
-from htools.model.refusals import Miss, NodeRefusal
+from htools.model.outcomes import Allocation, GroupResults
+from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.requests import Allocate
 from htools.model.values import either, replace
 
@@ -48,14 +48,14 @@ class Fit(Struct, frozen=True):
     """`nodes` is empty if the instance fits nowhere."""
 
     nodes: tuple[str, ...]
-    misses: tuple[Miss, ...]
+    fail_stats: tuple[FailStats, ...]
 
 
 class Filled(Struct, frozen=True):
     state: State
     placed: tuple[tuple[str, AllocSize], ...] = ()
     # What stood in the way of one more.
-    misses: tuple[Miss, ...] = ()
+    fail_stats: tuple[FailStats, ...] = ()
 
 
 def is_redundant(state: State, group: str) -> bool:
@@ -78,12 +78,14 @@ def _bench(rules: Rules, state: State) -> Testbed:
 
 def attempt(bench: Testbed, instance: Instance) -> Fit:
     outcome = answer(Allocator(bench.state, bench.options, NO_HOOKS), Allocate(instance, instance.node_count)).outcome
-    survey = outcome.survey if isinstance(outcome, Allocation) else outcome
-    assert isinstance(survey, Survey), "without hooks nothing is denied"
-    misses = [miss for result in survey.results for miss in either(result).misses]
+    group_results = outcome.group_results if isinstance(outcome, Allocation) else outcome
+    assert isinstance(group_results, GroupResults), "without hooks nothing is denied"
+    fail_stats = [stats for result in group_results.results for stats in either(result).fail_stats]
     if bench.blocked:
-        misses += (Miss(each.successes, NodeRefusal("n+1", each.nodes[0])) for each in survey.placements)
-    return Fit(outcome.nodes if isinstance(outcome, Allocation) and not bench.blocked else (), tuple(misses))
+        fail_stats += (
+            FailStats(each.successes, NodeRefusal("n+1", each.nodes[0])) for each in group_results.placements
+        )
+    return Fit(outcome.nodes if isinstance(outcome, Allocation) and not bench.blocked else (), tuple(fail_stats))
 
 
 def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Filled:
@@ -100,7 +102,7 @@ def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Fil
         # A series stops at the first setback; the allocator proper finds a runner-up, or the reasons.
         tried = attempt(replace(bench, state=state), instance)
         if not tried.nodes or len(placed) == most:
-            return Filled(state, tuple(placed), tried.misses)
+            return Filled(state, tuple(placed), tried.fail_stats)
         name = next(unused_names(state.cluster.instances, "new-", len(placed)))
         bench = replace(bench, state=add_instance(state, replace(instance, name=name), tried.nodes))
         placed.append((name, size))

@@ -65,7 +65,7 @@ def _damage_notes(space: Space) -> Iterator[str]:
 
 
 def _outside_policy(space: Space, name: str, done: AllocPass) -> Iterator[str]:
-    refusals = [miss.nearest for miss in done.misses]
+    refusals = [stats.nearest for stats in done.fail_stats]
     if not done.placed and refusals and all(refusal.rule == "policy" for refusal in refusals):
         clause = refusal_clause(space.before.cluster, instance_of(space.kind, done.first_size), refusals[0])
         yield f"no {name} instance can be placed: {clause}"

@@ -21,7 +21,7 @@ from htools.model.fail_modes import failure_counts
 from htools.model.instance import LOCAL_STORAGE
 from htools.model.limits import MAX_INSTANCES
 from htools.model.options import Options
-from htools.model.refusals import Miss
+from htools.model.refusals import FailStats
 from htools.model.values import BadInput, replace
 
 
@@ -38,7 +38,7 @@ class AllocPass(Struct, frozen=True):
     first_size: AllocSize
     after: State
     placed: tuple[tuple[str, AllocSize], ...]
-    misses: tuple[Miss, ...]
+    fail_stats: tuple[FailStats, ...]
     # By Ganeti's failure modes, the most frequent first.
     failures: tuple[tuple[str, int], ...]
 
@@ -135,9 +135,9 @@ def _rough_count(figures: NodeFigures, kind: Kind, size: AllocSize) -> float:
 
 
 def _pass(first_size: AllocSize, filled: Filled) -> AllocPass:
-    counts = failure_counts(filled.misses) | {"FailInternal": 0}
+    counts = failure_counts(filled.fail_stats) | {"FailInternal": 0}
     failures = sorted(counts.items(), key=lambda failure: -failure[1])
-    return AllocPass(first_size, _with_spindles_shared(filled), filled.placed, filled.misses, tuple(failures))
+    return AllocPass(first_size, _with_spindles_shared(filled), filled.placed, filled.fail_stats, tuple(failures))
 
 
 def _with_spindles_shared(filled: Filled) -> State:

@@ -45,7 +45,7 @@ def _trying(rules: Rules, bench: Testbed) -> Try:
 
 def _modes(tried: Fit) -> list[str]:
     """The most frequent first; of two that tie, the later in Ganeti's list."""
-    counts = failure_counts(tried.misses)
+    counts = failure_counts(tried.fail_stats)
     return sorted(counts, key=counts.__getitem__)[::-1]
 
 
@@ -65,7 +65,7 @@ def _shrunk_alone(rules: Rules, tries: Try, size: AllocSize, mode: str) -> Alloc
     while mode in DIMENSIONS and steps_above(size, DIMENSIONS[mode], 0):
         if tries(size).nodes:
             return size
-        if not failure_counts(tries(size).misses)[mode]:
+        if not failure_counts(tries(size).fail_stats)[mode]:
             break
         size = shrunk(_end_of_stretch(rules, tries, size, mode), DIMENSIONS[mode], 1)
     return None
@@ -73,8 +73,8 @@ def _shrunk_alone(rules: Rules, tries: Try, size: AllocSize, mode: str) -> Alloc
 
 def _end_of_stretch(rules: Rules, tries: Try, size: AllocSize, mode: str) -> AllocSize:
     """Nothing changes before the size meets a bound of a policy, or the room of the nearest node that refused it."""
-    dimension, misses = DIMENSIONS[mode], tries(size).misses
-    refusals = [miss.nearest for miss in misses]
+    dimension, fail_stats = DIMENSIONS[mode], tries(size).fail_stats
+    refusals = [stats.nearest for stats in fail_stats]
     rooms = [each.room for each in refusals if each.rule in SIZED_RULES and fail_mode(each) == mode]
     steps = steps_above(size, dimension, max([0, *rooms, *_bounds_within(rules, size, dimension)]))
     if any(each.rule == "n+1" for each in refusals):
@@ -87,7 +87,7 @@ def _steps_alike(tries: Try, size: AllocSize, dimension: Dimension, most: int) -
 
     def differs(steps: int) -> bool:
         tried = tries(shrunk(size, dimension, steps))
-        return bool(tried.nodes) or failure_counts(tried.misses) != failure_counts(tries(size).misses)
+        return bool(tried.nodes) or failure_counts(tried.fail_stats) != failure_counts(tries(size).fail_stats)
 
     return bisect_left(range(1, most), True, key=differs) if differs(most) else most
 

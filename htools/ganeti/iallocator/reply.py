@@ -9,10 +9,10 @@ from htools.ganeti.iallocator.tally import describe_solution, describe_stuck, de
 from htools.ganeti.steps import Opcode, opcode
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
-from htools.model.outcomes import Allocation, Batch, Denied, Moves, Step, Stuck, Survey
+from htools.model.outcomes import Allocation, Batch, Denied, GroupResults, Moves, Step, Stuck
 from htools.model.requests import AllocateSecondary, MultiAllocate, Relocate
 
-MOST_LEFT_OUT = 50
+MAX_LEFT_OUT = 50
 
 
 class Reply(Struct, frozen=True):
@@ -38,15 +38,15 @@ def _wording_and_result(answer: Answer) -> tuple[str, object]:
     match outcome := answer.outcome:
         case Denied():
             return why_denied(cluster, outcome), []
-        case Survey() if isinstance(request, AllocateSecondary):
+        case GroupResults() if isinstance(request, AllocateSecondary):
             return f"{why_refused(cluster, outcome)}; {describe_solution(outcome.no_fits[0])}", []
-        case Survey():
+        case GroupResults():
             return _refusal(cluster, outcome), []
         case Allocation() if isinstance(request, AllocateSecondary):
             return describe_solution(outcome.placement), outcome.placement.nodes[1]
         case Allocation():
-            selected = "" if outcome.survey.named_group else f"Selected group: {outcome.placement.group.name}, "
-            return selected + describe_survey(outcome.survey), list(outcome.placement.nodes)
+            selected = "" if outcome.group_results.named_group else f"Selected group: {outcome.placement.group.name}, "
+            return selected + describe_survey(outcome.group_results), list(outcome.placement.nodes)
         case Batch():
             return _batch_text(answer, outcome), _batch_result(answer, outcome)
         case Moves() if isinstance(request, Relocate):
@@ -58,8 +58,8 @@ def _wording_and_result(answer: Answer) -> tuple[str, object]:
             return counts, _moves_result(cluster, outcome)
 
 
-def _refusal(cluster: Cluster, survey: Survey, verdict: str = "") -> str:
-    return "; ".join(filter(None, [why_refused(cluster, survey), verdict, describe_survey(survey)]))
+def _refusal(cluster: Cluster, group_results: GroupResults, verdict: str = "") -> str:
+    return "; ".join(filter(None, [why_refused(cluster, group_results), verdict, describe_survey(group_results)]))
 
 
 def _batch_text(answer: Answer, batch: Batch) -> str:
@@ -67,7 +67,7 @@ def _batch_text(answer: Answer, batch: Batch) -> str:
     if not batch.refused:
         return counts
     first, cluster, verdict = batch.refused[0], answer.after.cluster, VERDICTS[batch.verdict]
-    names = listing((survey.instance.name for survey in batch.refused), MOST_LEFT_OUT)
+    names = listing((group_results.instance.name for group_results in batch.refused), MAX_LEFT_OUT)
     total = len(batch.refused) + len(batch.placed)
     left_out = f"{names} ({len(batch.refused)} of {total}) did not fit. For {first.instance.name}, "
     if answer.success:
@@ -79,7 +79,7 @@ def _batch_result(answer: Answer, batch: Batch) -> object:
     """In the order of the request, whichever order placed them."""
     asked = answer.request.allocations if isinstance(answer.request, MultiAllocate) else ()
     names = [allocation.instance.name for allocation in asked]
-    nodes = {each.survey.instance.name: list(each.placement.nodes) for each in batch.placed}
+    nodes = {each.group_results.instance.name: list(each.placement.nodes) for each in batch.placed}
     return [[[name, nodes[name]] for name in names if name in nodes], [name for name in names if name not in nodes]]
 
 

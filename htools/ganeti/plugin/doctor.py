@@ -48,7 +48,7 @@ from htools.version import __version__
 MASTER_FILE = Path("/var/lib/ganeti/ssconf_master_node")
 # Ganeti's hail refuses these, and the cluster's parameters go to every allocator.
 OUR_FLAGS = ("record", "partial", "reservations", "now")
-LEAST_FREE_MIB = 100
+MIN_FREE_MIB = 100
 
 
 class Diagnosis(NamedTuple):
@@ -229,7 +229,7 @@ def of_records(folder: Path | None, name: str, flags: Sequence[str]) -> Diagnosi
         )
     if not os.access(nearest, os.W_OK | os.X_OK):
         return Diagnosis("FAULT", f"records: cannot write in {nearest}", shlex.join(["findmnt", "-T", str(nearest)]))
-    if shutil.disk_usage(nearest).free < LEAST_FREE_MIB << 20:
-        text = f"records: less than {LEAST_FREE_MIB} MiB is free in {nearest}"
+    if shutil.disk_usage(nearest).free < MIN_FREE_MIB << 20:
+        text = f"records: less than {MIN_FREE_MIB} MiB is free in {nearest}"
         return Diagnosis("FAULT", text, shlex.join(["df", "-h", str(nearest)]))
     return Diagnosis("ok", f"records: kept in {folder}")

@@ -23,7 +23,7 @@ from htools.model.instance import Instance
 Bulk: TypeAlias = tuple[int, ...]
 
 
-class Refuges(Struct, frozen=True):
+class FailoverTargets(Struct, frozen=True):
     # Whether some failover is impossible already, so that the group takes nothing.
     broken: bool
     # By node.
@@ -40,7 +40,7 @@ def bulk_of(rows: Rows, instance: Instance, /) -> Bulk:
     return tuple((displaced + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]).astype(int).tolist())
 
 
-def refuges_under(guard: Guard, tag: str | None = None) -> Refuges:
+def failover_targets_under(guard: Guard, tag: str | None = None) -> FailoverTargets:
     """With a `tag`, only the instances that it confines, and the nodes that have it."""
     columns = guard.columns
     rows, layout, members = columns.rows, columns.layout, columns.layout.members[guard.group]
@@ -49,9 +49,11 @@ def refuges_under(guard: Guard, tag: str | None = None) -> Refuges:
         stays_in_group = layout.group_of[layout.position[instance.nodes[-1]]].name == guard.group
         return stays_in_group and (tag is None or tag in binding_tags(layout, instance))
 
-    targets = columns.hardware.refuge if tag is None else columns.hardware.refuge & has_tag(layout, tag)
+    targets = (
+        columns.hardware.failover_target if tag is None else columns.hardware.failover_target & has_tag(layout, tag)
+    )
     hosted = {node: list(filter(counts, columns.primaries[node])) for node in members.tolist()}
-    return Refuges(
+    return FailoverTargets(
         broken=bool(failover_fails(columns)[members].any()),
         room={node: _room_on(columns, node) for node in members[targets[members]].tolist()},
         leaving={node: Counter(bulk_of(rows, each) for each in instances) for node, instances in hosted.items()},

@@ -27,7 +27,7 @@ from htools.model.values import replace
 
 LEADERS = 4
 # A group with more pairs to score than this keeps a rough floor.
-MOST_PAIRS_A_NODE = 8
+MAX_PAIRS_A_NODE = 8
 # Above every score. Infinity would not survive subtraction.
 BARRED = 1e30
 # A variance below this may be all rounding, which a square root would blow up.
@@ -96,7 +96,7 @@ def _of_pairs(
     partners = np.minimum(beaten - starts[groups], open_secondaries) * (first < BARRED)
     rough = first[starts] + second[starts]
     # A rough floor will do for a group that is behind two others even so.
-    left_rough = (rough > np.sort(marks)[:2].max()) | (np.add.reduceat(partners, starts) > MOST_PAIRS_A_NODE * sizes)
+    left_rough = (rough > np.sort(marks)[:2].max()) | (np.add.reduceat(partners, starts) > MAX_PAIRS_A_NODE * sizes)
     return np.where(left_rough, rough, np.minimum(marks, lowest(partners * ~left_rough[groups])))
 
 

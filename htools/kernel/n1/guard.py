@@ -10,7 +10,7 @@ from htools.kernel.n1.shortcut import failover_fails, overloaded
 from htools.kernel.score import Scope
 from htools.model.instance import Instance, is_rebuilt, must_leave
 from htools.model.outcomes import Scored
-from htools.model.refusals import Miss, NodeRefusal
+from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.values import replace
 
 
@@ -50,7 +50,7 @@ def n1_refusal(
 
 def first_survivor(
     guard: Guard, instance: Instance, ranking: Iterable[Scored], count: int
-) -> tuple[Scored | None, tuple[Miss, ...]]:
+) -> tuple[Scored | None, tuple[FailStats, ...]]:
     """The first of `count` candidates that leaves the group N+1, and the ones before it that do not."""
     first: NodeRefusal | None = None
     # The failure that ruled out the last candidate is the likeliest to rule out the next.
@@ -60,11 +60,11 @@ def first_survivor(
             continue
         refusal = n1_refusal(guard, instance, candidate.nodes, suspect)
         if refusal is None:
-            return candidate, (Miss(turned_down, first),) if first else ()
+            return candidate, (FailStats(turned_down, first),) if first else ()
         if refusal.source != suspect and is_hopeless(guard.columns, refusal.source):
-            return None, (Miss(count, refusal),)
+            return None, (FailStats(count, refusal),)
         first, suspect = first or refusal, refusal.source
-    return None, (Miss(count, first),) if first else ()
+    return None, (FailStats(count, first),) if first else ()
 
 
 def refusal_lasts(guard: Guard, instance: Instance, refused: Iterable[tuple[str, ...]]) -> bool:

@@ -11,10 +11,10 @@ from htools.model.instance import Instance, is_rebuilt, must_leave
 from htools.model.tags import required_tags
 
 
-def refuges_of(columns: Columns, failed: int) -> Positions:
+def failover_targets_of(columns: Columns, failed: int) -> Positions:
     members = columns.layout.members[columns.layout.group_of[failed].name]
-    refuges: Positions = members[failover_targets(columns, np.array(failed), members)]
-    return refuges
+    targets: Positions = members[failover_targets(columns, np.array(failed), members)]
+    return targets
 
 
 def leaving(columns: Columns, failed: int) -> list[Instance]:

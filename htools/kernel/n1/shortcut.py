@@ -7,7 +7,7 @@ from htools.kernel.columns import Columns
 from htools.kernel.layout import can_migrate
 from htools.kernel.limits import falls_short
 from htools.kernel.mirrors import FAILOVER_NEEDS, FAILOVERS, mirrored, pairs_of
-from htools.kernel.n1.outage import leaving, refuges_of
+from htools.kernel.n1.outage import failover_targets_of, leaving
 from htools.kernel.n1.targets import failover_targets, may_take_any
 from htools.kernel.rows import DISPLACED, footprint
 from htools.kernel.score import BLOCK
@@ -101,7 +101,7 @@ def overloaded(columns: Columns, failed: int) -> bool:
             for instance in leaving(columns, failed)
         ]
     )
-    rooms = room_after_failovers(columns, np.array([[failed]]), refuges_of(columns, failed)[None, :])[:, 0]
+    rooms = room_after_failovers(columns, np.array([[failed]]), failover_targets_of(columns, failed)[None, :])[:, 0]
     for sizes, room in zip(needs.T[rows.displaced], rooms, strict=False):
         for size in set(sizes.tolist()) - {0}:
             large, roomy = sizes[sizes >= size], room[room >= size]

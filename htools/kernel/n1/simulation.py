@@ -38,7 +38,7 @@ from htools.model.tags import required_tags
 from htools.model.values import replace
 
 # So many failures times nodes are simulated together, which keeps the work in the processor's cache.
-MOST_CELLS = 4096
+MAX_CELLS = 4096
 
 
 class Failovers(Struct, frozen=True):
@@ -65,7 +65,7 @@ class Copies(Struct, frozen=True):
 
 def left_over(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Instance]:
     """The instances that find no new home, for one failed node after another. A rebuilt one is scored over `scope`."""
-    step = max(1, MOST_CELLS // len(columns.layout.members[group]))
+    step = max(1, MAX_CELLS // len(columns.layout.members[group]))
     for start in range(0, len(failed), step):
         yield from _side_by_side(columns, scope, group, failed[start : start + step])
 

@@ -15,7 +15,7 @@ from htools.model.tags import required_tags
 
 def failover_targets(columns: Columns, failed: Positions, nodes: Positions, required: Iterable[str] = ()) -> Mask:
     """Whether each of `nodes` is up, takes instances, and has those `required` tags that the failed node has."""
-    targets: Mask = columns.hardware.refuge[nodes] & (nodes != failed)
+    targets: Mask = columns.hardware.failover_target[nodes] & (nodes != failed)
     for tag in required:
         tagged = has_tag(columns.layout, tag)
         targets &= tagged[nodes] | ~tagged[failed]
@@ -83,5 +83,5 @@ def would_be_pinned(columns: Columns, group: str, instance: Instance) -> bool:
     if not instance.tags or instance.template == "drbd":
         return False
     members = columns.layout.members[group]
-    allowed = equipped(columns, instance, members[columns.hardware.refuge[members]])
+    allowed = equipped(columns, instance, members[columns.hardware.failover_target[members]])
     return int(allowed.sum()) == 1 < len(allowed)

@@ -18,13 +18,13 @@ from htools.allocator.report.phrases import counted, printable
 from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
 from htools.ganeti.job_queue import lock_master
-from htools.ganeti.jobs import Motive
+from htools.ganeti.jobs import ReasonTrail
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace
 from htools.plans.cli.output import show, write_page
 from htools.plans.executor import Executor, rebooted, unsent, wait_for_others
 from htools.plans.plan import Bounds, MovePlan
-from htools.plans.report.execution import Account, account_lines, reboots_text, unkept_promises
+from htools.plans.report.execution import ExecutionReport, account_lines, reboots_text, unkept_promises
 from htools.plans.report.summary import PlanReport
 from htools.plans.report.text import plan_text
 from htools.shell.command import fail, misused, or_fail, print_json, print_warning
@@ -94,7 +94,9 @@ def plan_and_apply(
         named = [undone.problem for undone in left.undone if undone.problem]
         return named or [f"the allocator says: {left.refusal}" if left.refusal else left.headline]
 
-    account = apply_plan(args, plan, read, Motive("htools", command), problems if plan.success else None, keep_going)
+    account = apply_plan(
+        args, plan, read, ReasonTrail("htools", command), problems if plan.success else None, keep_going
+    )
     if args.json:
         print_json(asdict(report) | {"success": report.success and account.ending == "complete", "applied": account})
     return exit_status(account) or int(not report.success)
@@ -104,13 +106,13 @@ def apply_plan(
     args: argparse.Namespace,
     plan: MovePlan,
     read: Callable[[argparse.Namespace], Reading],
-    motive: Motive,
+    reason_trail: ReasonTrail,
     problems: Callable[[Reading], Iterable[str]] | None = None,
     keep_going: bool = False,
-) -> Account:
+) -> ExecutionReport:
     """The plan has been shown. `problems` says what is amiss with its goal, beyond where its instances are."""
     if not plan.moves:
-        return Account("complete", None, ())
+        return ExecutionReport("complete", None, ())
     # A plan that could not be shown, as on a full disk, is not carried out.
     sys.stdout.flush()
 
@@ -121,21 +123,21 @@ def apply_plan(
         now = read(args)
         return [*unkept_promises(plan, now[0].state.cluster), *(problems(now) if problems else ())]
 
-    def told(account: Account) -> Account:
+    def told(account: ExecutionReport) -> ExecutionReport:
         for line in account_lines(account, plan.success):
             _say(args, line, is_error=account.ending != "complete")
         return account
 
     reboots = or_fail(rebooted(args.luxi, plan.before.cluster, [each.move for each in plan.moves]))
     if objection := _lack_of_consent(args, plan, reboots):
-        return told(Account("declined", objection, unsent(plan)))
+        return told(ExecutionReport("declined", objection, unsent(plan)))
     readers = read_by_the_clock, partial(_without_exit, unmet)
-    executor = Executor(args.luxi, plan, *readers, motive, partial(_say, args), reboots, keep_going)
+    executor = Executor(args.luxi, plan, *readers, reason_trail, partial(_say, args), reboots, keep_going)
     with _signals_to(executor):
         return told(executor.run())
 
 
-def exit_status(account: Account) -> int:
+def exit_status(account: ExecutionReport) -> int:
     return {"complete": 0, "interrupted": INTERRUPTED, "abandoned": INTERRUPTED}.get(account.ending, 1)
 
 

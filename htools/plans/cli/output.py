@@ -9,7 +9,7 @@ from htools.allocator.report.phrases import counted
 from htools.plans.report.page import plan_page
 from htools.plans.report.summary import PlanReport
 from htools.plans.report.text import plan_script, plan_text
-from htools.plans.search import Draft, Watch
+from htools.plans.search import PartialPlan, Watch
 from htools.shell.command import print_json, write_output
 from htools.shell.visible import unguarded
 
@@ -24,10 +24,10 @@ def watching() -> Iterator[Watch]:
 
     with Console(file=unguarded(sys.stderr)).status("Planning") as status:
 
-        def watch(drafts: Iterator[Draft]) -> Iterator[Draft]:
-            for draft in drafts:
-                status.update(f"Planning: {counted(len(draft.moves), 'move')} so far")
-                yield draft
+        def watch(partial_plans: Iterator[PartialPlan]) -> Iterator[PartialPlan]:
+            for partial_plan in partial_plans:
+                status.update(f"Planning: {counted(len(partial_plan.moves), 'move')} so far")
+                yield partial_plan
 
         yield watch
 

@@ -15,7 +15,7 @@ svg polyline { fill: none; stroke: #35597f; stroke-width: 2 }
 """
 # The chart, and the edges of its plot.
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 960, 270, 70, 930, 14, 225
-MOST_STEPS, MOST_DOTS = 6, 200
+MAX_STEPS, MAX_DOTS = 6, 200
 
 
 def gain_chart(moves: Sequence[MoveReport]) -> Iterator[str]:
@@ -37,7 +37,7 @@ def gain_chart(moves: Sequence[MoveReport]) -> Iterator[str]:
     yield f'<text x="{(LEFT + RIGHT) / 2}" y="{HEIGHT - 6}" text-anchor="middle">traffic so far, {unit}</text>'
     yield f'<text transform="translate(14 {(TOP + BOTTOM) / 2}) rotate(-90)" text-anchor="middle">fall in score</text>'
     yield f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}"/>'
-    for number, move in enumerate(moves if len(moves) <= MOST_DOTS else (), 1):
+    for number, move in enumerate(moves if len(moves) <= MAX_DOTS else (), 1):
         x, y = points[number]
         note = f"{number}. {move.instance}: {gains[number]:.3f} for {rounded_size(traffic[number])}"
         yield f'<circle cx="{x}" cy="{y}" r="3.5"><title>{escape(note)}</title></circle>'
@@ -46,7 +46,7 @@ def gain_chart(moves: Sequence[MoveReport]) -> Iterator[str]:
 
 def _ticks(lowest: float, highest: float) -> list[float]:
     """Round numbers, at least two, from below `lowest` to above `highest`."""
-    least_step = max(highest - lowest, 1e-3) / MOST_STEPS
+    least_step = max(highest - lowest, 1e-3) / MAX_STEPS
     power = 10.0 ** floor(log10(least_step))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least_step)
     first = floor(lowest / step)

@@ -11,7 +11,7 @@ from htools.allocator.report.reasons import PINS, why_stuck
 from htools.model.cluster import Cluster
 from htools.model.status import runs_on_primary, should_run, why_pinned
 from htools.plans.plan import MovePlan
-from htools.plans.recheck import Objection
+from htools.plans.recheck import FailedPrecondition
 
 Fate: TypeAlias = Literal[
     "done",
@@ -54,7 +54,7 @@ class MoveJob(Struct, frozen=True):
     error: str | None = None
 
 
-class Account(Struct, frozen=True):
+class ExecutionReport(Struct, frozen=True):
     ending: Ending
     why: str | None
     jobs: tuple[MoveJob, ...]
@@ -67,7 +67,7 @@ def job_line(job: MoveJob) -> str:
     return printable(f"{number}{' && '.join(job.commands)}{steps}{f': {job.error}' if job.error else ''}")
 
 
-def account_lines(account: Account, reaches_goal: bool) -> Iterator[str]:
+def account_lines(account: ExecutionReport, reaches_goal: bool) -> Iterator[str]:
     """`reaches_goal` is what the plan promised."""
     if account.ending == "complete":
         moves = counted(len(account.jobs), "move")
@@ -104,12 +104,12 @@ def unkept_promises(plan: MovePlan, cluster: Cluster) -> Iterator[str]:
             yield f"{name} should be running, but is {found.status}"
 
 
-def objection_text(cluster: Cluster, objection: Objection) -> str:
+def precondition_text(cluster: Cluster, objection: FailedPrecondition) -> str:
     name = objection.instance.name
     return f"the cluster has changed, and {name} cannot move as planned: {_ground_text(cluster, objection)}"
 
 
-def _ground_text(cluster: Cluster, objection: Objection) -> str:
+def _ground_text(cluster: Cluster, objection: FailedPrecondition) -> str:
     planned, found = objection.instance, objection.found
     if found is None:
         return "it is gone"

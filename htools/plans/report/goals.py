@@ -87,8 +87,8 @@ def _why_not(answered: Answer) -> str | None:
         return why_denied(cluster, outcome)
     if not (isinstance(outcome, Batch) and outcome.refused):
         return None
-    survey, is_alone = outcome.refused[0], len(outcome.refused) + len(outcome.placed) == 1
-    return f"for {survey.instance.name}, " * (not is_alone) + why_refused(cluster, survey)
+    group_results, is_alone = outcome.refused[0], len(outcome.refused) + len(outcome.placed) == 1
+    return f"for {group_results.instance.name}, " * (not is_alone) + why_refused(cluster, group_results)
 
 
 def _why_never(allocator: Allocator, requests: Sequence[Allocate]) -> str:

@@ -22,7 +22,7 @@ from htools.plans.plan import Bounds, PlannedMove
 from htools.plans.report.evacuation import stuck_reasons
 from htools.plans.report.page import plan_page
 from htools.plans.report.summary import MoveReport, PlanReport, Snapshot, UndoneReport, plan_report
-from htools.plans.report.text import MOST_UNDONE, NUMERIC, move_rows, sentences, shared_domain
+from htools.plans.report.text import MAX_UNDONE, NUMERIC, move_rows, sentences, shared_domain
 from htools.plans.roll.plan import PlannedWave, RollPlan, minority_of, runs_from_its_secondary
 from htools.shell.page import titled_table
 from htools.shell.tables import Row, text_table
@@ -187,7 +187,7 @@ def _remarks(roll: RollPlan) -> Iterator[str]:
             if is_awaited and (obstacle := mirror_obstacle(before, instance)):
                 yield f"wave {number} cannot start while {'; '.join(obstacle)}"
         for stuck in (each.stuck for each in wave.copied if each.stuck):
-            why = why_stuck(before, stuck) if stuck.misses or stuck.closed else "the others take the room"
+            why = why_stuck(before, stuck) if stuck.fail_stats or stuck.closed else "the others take the room"
             yield f"wave {number} copies the disks of {stuck.instance.name}, which cannot go to its secondary: {why}"
 
 
@@ -211,8 +211,8 @@ def wave_rows(views: RollViews) -> list[Row]:
 
 def _at_most(lines: Sequence[str], lead: str) -> list[str]:
     return [
-        *lines[:MOST_UNDONE],
-        *[f"{lead}and {len(lines) - MOST_UNDONE} more, which --json lists"] * (len(lines) > MOST_UNDONE),
+        *lines[:MAX_UNDONE],
+        *[f"{lead}and {len(lines) - MAX_UNDONE} more, which --json lists"] * (len(lines) > MAX_UNDONE),
     ]
 
 

@@ -9,7 +9,7 @@ from htools.plans.report.summary import MoveReport, PlanReport, UndoneReport
 from htools.shell.tables import Row, text_table
 
 NUMERIC = ("#", "Traffic", "Score")
-MOST_UNDONE = 20
+MAX_UNDONE = 20
 
 
 def plan_text(report: PlanReport) -> str:
@@ -23,11 +23,11 @@ def plan_text(report: PlanReport) -> str:
 
 
 def _undone_lines(undone: Sequence[UndoneReport]) -> Iterator[str]:
-    for each in undone[:MOST_UNDONE]:
+    for each in undone[:MAX_UNDONE]:
         yield from (f"  {each.problem}", f"    Cause: {each.why}") if each.problem else (f"  {each.why}",)
         yield from (f"    Next: {each.next_step}",) if each.next_step else ()
-    if len(undone) > MOST_UNDONE:
-        yield f"  and {len(undone) - MOST_UNDONE} more, which --json lists"
+    if len(undone) > MAX_UNDONE:
+        yield f"  and {len(undone) - MAX_UNDONE} more, which --json lists"
 
 
 def plan_script(report: PlanReport) -> str:

@@ -26,7 +26,7 @@ def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
         return problem_text(cluster, purpose)
     if isinstance(purpose, MakesWay):
         room = f"makes room on {purpose.node} for {purpose.instance}"
-        return f"{room}, should its own node fail" if purpose.refuge else room
+        return f"{room}, should its own node fail" if purpose.failover_target else room
     old, new = move.instance.nodes, move.nodes
     if purpose == "leave":
         return f"leaves {old[0]}" if new[0] != old[0] else f"takes its mirror off {old[-1]}"

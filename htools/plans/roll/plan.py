@@ -18,7 +18,7 @@ from htools.plans.feasible import kinds_open_to
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Undone
 from htools.plans.roll.trip import during_a_wave, round_trip, running_on, way_out
 from htools.plans.roll.waves import crowding_of, replica_sets, waves_for
-from htools.plans.search import Draft, Watch, first_draft
+from htools.plans.search import PartialPlan, Watch, empty_plan
 
 
 class Rolling(Struct, frozen=True):
@@ -51,9 +51,9 @@ class RollPlan(Struct, frozen=True):
 
 
 class Progress(Struct, frozen=True):
-    """`draft` is the cluster between two waves, with no moves."""
+    """`partial_plan` is the cluster between two waves, with no moves."""
 
-    draft: Draft
+    partial_plan: PartialPlan
     # As given, for the moves that outlast a wave.
     options: Options
     # The waves to come, as arithmetic would have them.
@@ -66,7 +66,7 @@ class Progress(Struct, frozen=True):
 
 
 def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, watch: Watch = iter) -> RollPlan:
-    first, cluster, chosen = first_draft(state, during_a_wave(options), bounds), state.cluster, frozenset(rolling.nodes)
+    first, cluster, chosen = empty_plan(state, during_a_wave(options), bounds), state.cluster, frozenset(rolling.nodes)
     running = (instance for instance in residents_of(cluster) if is_in_the_way(cluster, chosen, True, instance))
     fixed = (instance for instance in running if not {"m", "f", "rf"}.intersection(kinds_open_to(first, instance)))
     progress = _knowing(Progress(first, options), {instance.name: _why_alone(first, instance) for instance in fixed})
@@ -81,7 +81,7 @@ def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, 
     rolled = {name for wave in progress.waves for name in wave.nodes}
     left_out = {name: blockers[name] for name in rolling.nodes if name not in rolled}
     undone = tuple(progress.staying.values())
-    plan = MovePlan(state, progress.draft.state, options, first.groups, moves, undone, success=not left_out)
+    plan = MovePlan(state, progress.partial_plan.state, options, first.groups, moves, undone, success=not left_out)
     return RollPlan(plan, progress.waves, left_out)
 
 
@@ -96,27 +96,27 @@ def runs_from_its_secondary(instance: Instance) -> bool:
     return may_run(instance) and half is not None and half[0] == instance.nodes[0]
 
 
-def _why_alone(draft: Draft, instance: Instance) -> Undone:
-    return why_left(way_out(draft.state, instance.nodes[:1], ()), draft, instance)
+def _why_alone(partial_plan: PartialPlan, instance: Instance) -> Undone:
+    return why_left(way_out(partial_plan.state, instance.nodes[:1], ()), partial_plan, instance)
 
 
 def _stuck_alone(progress: Progress, node: str, watch: Watch) -> dict[str, Undone]:
     """The instances that cannot leave `node` even when it is the only one to go down."""
-    evacuation = way_out(progress.draft.state, [node], progress.staying)
-    away = evacuate(evacuation, progress.draft, watch)
+    evacuation = way_out(progress.partial_plan.state, [node], progress.staying)
+    away = evacuate(evacuation, progress.partial_plan, watch)
     return {instance.name: why_left(evacuation, away, instance) for instance in remaining(evacuation, away)}
 
 
 def _knowing(progress: Progress, found: Mapping[str, Undone]) -> Progress:
     """These stay even where moving them would make way for another."""
-    draft = progress.draft
-    bounds = replace(draft.bounds, fixed=draft.bounds.fixed.union(found))
-    return replace(progress, draft=replace(draft, bounds=bounds), staying={**progress.staying, **found})
+    partial_plan = progress.partial_plan
+    bounds = replace(partial_plan.bounds, fixed=partial_plan.bounds.fixed.union(found))
+    return replace(progress, partial_plan=replace(partial_plan, bounds=bounds), staying={**progress.staying, **found})
 
 
 def _blockers(rolling: Rolling, progress: Progress) -> dict[str, list[Instance]]:
     """For each node that cannot go down, the instances that stay there and may not be stopped."""
-    state, cluster = progress.draft.state, progress.draft.state.cluster
+    state, cluster = progress.partial_plan.state, progress.partial_plan.state.cluster
     staying = [cluster.instances[name] for name in progress.staying]
     together = (groupby(lambda vm: vm.nodes[0], replicas).values() for replicas in replica_sets(state, staying))
     crowded = {replica.name for by_node in together for here in by_node if len(here) > 1 for replica in here}
@@ -132,19 +132,19 @@ def _blockers(rolling: Rolling, progress: Progress) -> dict[str, list[Instance]]
 
 
 def _sketched(rolling: Rolling, progress: Progress, pending: Sequence[str]) -> Progress:
-    state, wanted = progress.draft.state, set(pending).difference(_blockers(rolling, progress))
+    state, wanted = progress.partial_plan.state, set(pending).difference(_blockers(rolling, progress))
     # The master is the last node of the last wave.
     is_master = {name: state.cluster.nodes[name].master for name in rolling.nodes if name in wanted}
     if not (nodes := sorted(is_master, key=is_master.__getitem__)):
         return replace(progress, sketch=())
     most_nodes = rolling.most_nodes or max(1, minority_of(state.cluster))
-    waves = waves_for(crowding_of(state, progress.draft.options, nodes, progress.staying, most_nodes), nodes)
+    waves = waves_for(crowding_of(state, progress.partial_plan.options, nodes, progress.staying, most_nodes), nodes)
     return replace(progress, sketch=sorted(waves, key=lambda wave: (is_master[wave[-1]], -len(wave), wave)))
 
 
 def _advanced(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
     """One wave further; or wiser, by more instances that cannot move. Each group puts off only its own nodes."""
-    start, (sketched, *later), hosts = progress.draft, progress.sketch, progress.draft.state.cluster.nodes
+    start, (sketched, *later), hosts = progress.partial_plan, progress.sketch, progress.partial_plan.state.cluster.nodes
     pending, away, put_off = [name for wave in progress.sketch for name in wave], start, set[str]()
     by_group = groupby(lambda name: hosts[name].group, sketched).values()
     for part in sorted(by_group, key=lambda names: hosts[names[-1]].master):
@@ -164,13 +164,13 @@ def _advanced(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
     away, home = round_trip(start, away, nodes, progress.staying, progress.options, watch)
     copied = tuple(_why_alone(start, planned.move.instance) for planned in away.moves if planned.kind == "rf")
     wave = PlannedWave(nodes, away.moves, tuple(running_on(away.state, nodes)), home.moves, copied, away.state)
-    progress = replace(progress, draft=replace(home, moves=()), sketch=later, waves=(*progress.waves, wave))
+    progress = replace(progress, partial_plan=replace(home, moves=()), sketch=later, waves=(*progress.waves, wave))
     return _sketched(rolling, progress, [name for name in pending if name not in nodes]) if put_off else progress
 
 
 def _ever_fewer(
-    start: Draft, nodes: Sequence[str], staying: Mapping[str, Undone], watch: Watch
-) -> Iterator[tuple[Sequence[str], Draft, list[Instance]]]:
+    start: PartialPlan, nodes: Sequence[str], staying: Mapping[str, Undone], watch: Watch
+) -> Iterator[tuple[Sequence[str], PartialPlan, list[Instance]]]:
     """Tries with fewer and fewer of `nodes`, down to none: the nodes, their evacuation, and what it leaves there."""
     fewest = 1
     while True:

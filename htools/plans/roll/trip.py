@@ -20,13 +20,13 @@ from htools.model.outcomes import Move
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.status import may_run
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.model.values import replace
 from htools.plans.evacuation import Evacuation, evacuate, least_choice_first, remaining
-from htools.plans.feasible import lawful_moves, taking
+from htools.plans.feasible import feasible_moves, taking
 from htools.plans.plan import PlannedMove
 from htools.plans.repair import MIGRATIONS
-from htools.plans.search import Draft, Watch, first_draft, with_move
+from htools.plans.search import PartialPlan, Watch, empty_plan, with_move
 
 
 def during_a_wave(options: Options) -> Options:
@@ -35,7 +35,7 @@ def during_a_wave(options: Options) -> Options:
     return replace(options, check_n1=False, ignore_soft_errors=True, rules=(*options.rules, *kept))
 
 
-def _exclusion_tags(state: Census, instance: Instance) -> Iterator[Restriction]:
+def _exclusion_tags(state: TagIndex, instance: Instance) -> Iterator[Restriction]:
     assert isinstance(state, State), "a plan's rules are given its state"
     columns = state.columns
     for tag in exclusion_tags(columns.layout, instance):
@@ -44,7 +44,7 @@ def _exclusion_tags(state: Census, instance: Instance) -> Iterator[Restriction]:
             yield Restriction(nodes, f"another instance there has the exclusion tag {tag}", ("primary",), binds=False)
 
 
-def _promised_disk(state: Census, instance: Instance) -> Iterator[Restriction]:
+def _promised_disk(state: TagIndex, instance: Instance) -> Iterator[Restriction]:
     """A new mirror may outlast the wave, and a forthcoming instance may be created during it."""
     assert isinstance(state, State), "a plan's rules are given its state"
     if instance.template != "drbd":
@@ -70,15 +70,15 @@ def way_out(state: State, nodes: Sequence[str], staying: Container[str]) -> Evac
 
 
 def round_trip(
-    start: Draft, away: Draft, nodes: Sequence[str], staying: Container[str], options: Options, watch: Watch
-) -> tuple[Draft, Draft]:
+    start: PartialPlan, away: PartialPlan, nodes: Sequence[str], staying: Container[str], options: Options, watch: Watch
+) -> tuple[PartialPlan, PartialPlan]:
     """`away` and its way home. If some cannot return, they choose again, first and under `options`, to keep N+1."""
     home, groups = _way_home(start, away, frozenset(nodes), watch), {planned.move.group for planned in away.moves}
     ends = home.state.cluster.instances
     for_good = [vm for vm in running_on(start.state, nodes, staying) if ends[vm.name].nodes[0] != vm.nodes[0]]
     if not for_good or not _is_worse(home.state, start.state, groups):
         return away, home
-    strict = first_draft(start.state, replace(options, rules=start.options.rules), start.bounds)
+    strict = empty_plan(start.state, replace(options, rules=start.options.rules), start.bounds)
     lasting = replace(way_out(start.state, nodes, staying), leaving=least_choice_first(for_good))
     again = replace(evacuate(lasting, strict, watch), options=start.options, exposure=start.exposure)
     for part in groupby(lambda name: start.state.cluster.nodes[name].group, nodes).values():
@@ -89,10 +89,10 @@ def round_trip(
     return (away, home) if _is_worse(better.state, home.state, groups) else (again, better)
 
 
-def _way_home(start: Draft, away: Draft, nodes: Container[str], watch: Watch) -> Draft:
+def _way_home(start: PartialPlan, away: PartialPlan, nodes: Container[str], watch: Watch) -> PartialPlan:
     """The way out backwards. A new mirror is kept, which saves a second copy, unless it leaves anything worse."""
 
-    def back(mirrors_too: bool) -> Draft:
+    def back(mirrors_too: bool) -> PartialPlan:
         first = replace(away, moves=())
         return reduce(lambda _, latest: latest, watch(_retraced(away.moves, nodes, mirrors_too, first)), first)
 
@@ -113,22 +113,22 @@ def _excess(state: State) -> Counter[object]:
 
 
 def _retraced(
-    moves: Sequence[PlannedMove], emptied: Container[str], mirrors_too: bool, draft: Draft
-) -> Iterator[Draft]:
+    moves: Sequence[PlannedMove], emptied: Container[str], mirrors_too: bool, partial_plan: PartialPlan
+) -> Iterator[PartialPlan]:
     """The draft after each of `moves` that can be undone, from the last to the first."""
     for planned in reversed(moves):
-        instance, old = draft.state.cluster.instances[planned.move.instance.name], planned.move.instance.nodes
+        instance, old = partial_plan.state.cluster.instances[planned.move.instance.name], planned.move.instance.nodes
         ways: list[tuple[MoveKind, tuple[str, ...]]] = [("fr", old)] * (planned.kind == "rf" and mirrors_too)
         ways.append(("m", old) if planned.kind == "m" else ("f", instance.nodes[::-1]))
-        returned = partial(_returned, draft, instance, emptied)
+        returned = partial(_returned, partial_plan, instance, emptied)
         if home := next(filter(None, (returned(kind, nodes) for kind, nodes in ways if nodes[0] == old[0])), None):
-            yield (draft := home)
+            yield (partial_plan := home)
 
 
 def _returned(
-    draft: Draft, instance: Instance, emptied: Container[str], kind: MoveKind, nodes: tuple[str, ...]
-) -> Draft | None:
-    state, home = draft.state, draft.state.cluster.nodes[nodes[0]]
+    partial_plan: PartialPlan, instance: Instance, emptied: Container[str], kind: MoveKind, nodes: tuple[str, ...]
+) -> PartialPlan | None:
+    state, home = partial_plan.state, partial_plan.state.cluster.nodes[nodes[0]]
     # Most instances need only memory of an emptied node, and then the return needs no trial.
     if (
         kind in MIGRATIONS
@@ -137,8 +137,10 @@ def _returned(
         and home.free_memory_mib >= instance.memory_mib
         and not any(resource.takes(instance, home.exclusive_storage) for resource in state.columns.rows.extras)
         and not state.columns.layout.scheme.migration
-        and all(rule.nodes.isdisjoint(nodes) for rule in restrictions_on(draft.options, state, instance))
+        and all(rule.nodes.isdisjoint(nodes) for rule in restrictions_on(partial_plan.options, state, instance))
     ):
-        return with_move(draft, Move(instance, home.group, nodes, steps_to((kind,), instance, nodes)), kind, "return")
-    first = next(lawful_moves(draft, instance, lambda move, _: move.nodes != nodes, (kind,)), None)
-    return taking(draft, first, "return") if first and first.nodes == nodes else None
+        return with_move(
+            partial_plan, Move(instance, home.group, nodes, steps_to((kind,), instance, nodes)), kind, "return"
+        )
+    first = next(feasible_moves(partial_plan, instance, lambda move, _: move.nodes != nodes, (kind,)), None)
+    return taking(partial_plan, first, "return") if first and first.nodes == nodes else None

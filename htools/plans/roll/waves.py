@@ -17,9 +17,9 @@ from htools.model.tags import tags_with
 from htools.plans.roll.trip import running_on
 
 # Besides the memory itself, the slots for so many of the commonest sizes are counted.
-MOST_SIZES = 6
+MAX_SIZES = 6
 # Each shuffle of the waves is a chance to lose one. Larger clusters get fewer shuffles.
-SHUFFLED_NODES, MOST_SHUFFLES = 4000, 100
+SHUFFLED_NODES, MAX_SHUFFLES = 4000, 100
 
 
 class Crowding(NamedTuple):
@@ -89,7 +89,7 @@ def _pools(state: State, options: Options, leaving: Sequence[Instance]) -> Itera
     )
     for targets, instances in by_places.items():
         sizes = Counter(each.memory_mib for each in instances if each.memory_mib and len(targets) > 1)
-        for slot in (1, *(size for size, _ in sizes.most_common(MOST_SIZES))):
+        for slot in (1, *(size for size, _ in sizes.most_common(MAX_SIZES))):
             demands = Counter({name: free[name] // slot for name in targets})
             room = demands.total()
             for each in instances:
@@ -102,7 +102,7 @@ def waves_for(crowding: Crowding, nodes: Sequence[str]) -> list[list[str]]:
     """As few as can be found, and then as even as can be. Each keeps the order of `nodes`."""
     waves, dice = _by_saturation(crowding, nodes), Random(0)
     # First fit, wave after wave in any order, never needs more waves, and often fewer.
-    for _ in range(min(MOST_SHUFFLES, SHUFFLED_NODES // len(nodes)) if len(waves) > 2 else 0):
+    for _ in range(min(MAX_SHUFFLES, SHUFFLED_NODES // len(nodes)) if len(waves) > 2 else 0):
         dice.shuffle(waves)
         waves = _first_fit(crowding, (name for wave in waves for name in sorted(wave.nodes)))
     _even_out(crowding, waves)

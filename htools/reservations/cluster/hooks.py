@@ -16,7 +16,7 @@ from htools.model.outcomes import Denied
 from htools.model.requests import Evacuate, Request
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.model.values import replace
 from htools.reservations.access import is_member
 from htools.reservations.book import Book, holds_in, maintenance_nodes
@@ -77,7 +77,9 @@ def _without_maintenance_refuge(reserved: Reserved, request: Request | None, clu
     """Whoever does the maintenance may count on its nodes, or could place nothing there."""
     away = maintenance_nodes(reserved.book, reserved.now).difference(_shared_home(reserved, request))
     held = (cluster.nodes[name] for name in away if name in cluster.nodes)
-    return replace(cluster, nodes=cluster.nodes.update({node.name: replace(node, refuge=False) for node in held}))
+    return replace(
+        cluster, nodes=cluster.nodes.update({node.name: replace(node, failover_target=False) for node in held})
+    )
 
 
 def _licenses_fit(reserved: Reserved, site: Site, job: Job, start: int) -> Result[Job, Refusal]:
@@ -181,26 +183,26 @@ def _held_by_others(reserved: Reserved, job: Job, emergency: bool) -> tuple[Rest
     )
 
 
-def _kept_in(reserved: Reserved, census: Census, instance: Instance) -> tuple[Restriction, ...]:
+def _kept_in(reserved: Reserved, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
     """A member is confined while its reservation lasts. FLEX and MAGNETIC only prefer the reserved nodes."""
     job = reserved.job(instance)
     own = own_hold(reserved, job)
     if own and confines(own.reservation):
-        outside = census.node_names.difference(own.reservation.nodes)
+        outside = tag_index.node_names.difference(own.reservation.nodes)
         reason = Reason("own-reservation", place=reserved.text(own))
-        return (Restriction(outside, reason, closed=not is_emergency(census.cluster, instance), binds=True),)
+        return (Restriction(outside, reason, closed=not is_emergency(tag_index.cluster, instance), binds=True),)
     homes = [own.reservation] if own else attracting(reserved.book, reserved.site, job, reserved.now)
     preferred = [node for home in homes if "ANY_NODES" not in home.flags for node in home.nodes]
     if not preferred:
         return ()
     reason = Reason("preferred-reservation", place=homes[0].name)
-    return (Restriction(census.node_names.difference(preferred), reason, closed=False, quiet=True),)
+    return (Restriction(tag_index.node_names.difference(preferred), reason, closed=False, quiet=True),)
 
 
 def _kept_out(
-    reserved: Reserved, others: Callable[[Job, bool], tuple[Restriction, ...]], census: Census, instance: Instance
+    reserved: Reserved, others: Callable[[Job, bool], tuple[Restriction, ...]], tag_index: TagIndex, instance: Instance
 ) -> tuple[Restriction, ...]:
     # Each new instance is admitted again here, since those before it in a batch may have taken the last licence.
-    if not instance.nodes and (reason := _why_not_admitted(reserved, census.cluster, instance)):
-        return (Restriction(census.node_names, reason),)
-    return others(_anonymous(reserved.job(instance)), is_emergency(census.cluster, instance))
+    if not instance.nodes and (reason := _why_not_admitted(reserved, tag_index.cluster, instance)):
+        return (Restriction(tag_index.node_names, reason),)
+    return others(_anonymous(reserved.job(instance)), is_emergency(tag_index.cluster, instance))

@@ -12,7 +12,7 @@ from htools.model.cluster import in_order
 from htools.model.refusals import Loss
 from htools.plans.evacuation import Evacuation, evacuate, is_in_the_way, least_choice_first, remaining, why_left
 from htools.plans.plan import Bounds, MovePlan
-from htools.plans.search import Draft, Watch, finished, first_draft
+from htools.plans.search import PartialPlan, Watch, empty_plan, finished
 from htools.reservations.access import is_member
 from htools.reservations.cluster.hooks import Reserved
 from htools.reservations.records import Hold
@@ -50,7 +50,7 @@ def vacate(
     allowed = tuple(sorted({instance.name for instance in present}.difference(leaving)))
     elsewhere = tuple(group for group in groups_with_nodes(state) if group.name in to_groups)
     evacuation = Evacuation(held, leaving, migrate_only, elsewhere)
-    first = first_draft(state, allocator.options, Bounds())
+    first = empty_plan(state, allocator.options, Bounds())
     last = evacuate(evacuation, first, watch)
     stuck = [why_left(evacuation, last, instance) for instance in remaining(evacuation, last)]
     plan = finished(first, last, stuck, success=not stuck)
@@ -59,7 +59,7 @@ def vacate(
     return Clearance(hold, migrate_only, plan, tuple(sorted(members)), allowed, at_risk, _newly_fatal(first, last))
 
 
-def _newly_fatal(first: Draft, last: Draft) -> tuple[Loss, ...]:
+def _newly_fatal(first: PartialPlan, last: PartialPlan) -> tuple[Loss, ...]:
     touched = sorted({planned.move.group for planned in last.moves}.intersection(first.exposure))
     return n1_cost(first.state.columns, last.state.columns, touched).failures
 

@@ -16,7 +16,7 @@ from htools.reservations.scontrol.hostlist import compress
 from htools.reservations.scontrol.times import duration_text
 from htools.reservations.wording import hold_text, time_text
 
-MOST_COLUMNS = 64
+MAX_COLUMNS = 64
 MAX_DAYS = 366
 
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, WEEK)
@@ -31,7 +31,7 @@ def _columns(span: Window, zone: str) -> list[Window]:
     def starts(step: int) -> range:
         return range(span.start - (span.start + utc_offset(span.start, zone)) % min(step, DAY), span.end, step)
 
-    step = next(step for step in _STEPS if len(starts(step)) <= MOST_COLUMNS)
+    step = next(step for step in _STEPS if len(starts(step)) <= MAX_COLUMNS)
     return [Window(start, start + step) for start in starts(step)]
 
 

@@ -19,14 +19,14 @@ from htools.reservations.store.history import History, Revision, adopt, read_his
 
 Answers: TypeAlias = Mapping[str, Result[PeerAnswer, BadInput]]
 
-MOST_AT_ONCE = 10
+MAX_AT_ONCE = 10
 # Stands for them all, if they cannot be listed.
 _UNLISTED = "the master candidates"
 
 
 def _on_each(nodes: Sequence[str], ask: Callable[[str], Result[PeerAnswer, BadInput]]) -> Answers:
     """At once, so that a node that hangs does not hold up the rest."""
-    with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+    with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
         return dict(zip(nodes, pool.map(ask, nodes), strict=True))
 
 

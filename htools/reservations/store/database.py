@@ -141,16 +141,16 @@ def read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
 
 def write_whole(path: Path, contents: bytes, mode: int) -> None:
     """All at once, or no file is left. The caller holds a lock, so the draft needs no name of its own."""
-    draft = Path(f"{path}.new")
-    draft.unlink(missing_ok=True)
+    partial_plan = Path(f"{path}.new")
+    partial_plan.unlink(missing_ok=True)
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with os.fdopen(os.open(partial_plan, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(contents)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        partial_plan.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        partial_plan.unlink(missing_ok=True)
 
 
 @contextmanager

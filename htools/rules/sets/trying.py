@@ -14,19 +14,19 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.options import Options, narrowed, restrictions_on
-from htools.model.outcomes import Batch, NoFit, Survey
+from htools.model.outcomes import Batch, GroupResults, NoFit
 from htools.model.requests import Allocate
 from htools.model.restriction import Reason, Restriction, bearing_on, open_nodes
 from htools.model.rule import Rule
-from htools.model.tag_index import Census
+from htools.model.tag_index import TagIndex
 from htools.model.values import replace
 from htools.packing.fallback import with_packing
 from htools.rules.sets.building import PlacementSet
 
-MOST_PACKED_SETS = 8
+MAX_PACKED_SETS = 8
 
 # For each set of nodes, the share of the instances that some rule would let onto it at best.
-Bound: TypeAlias = Callable[[Census, Sequence[Instance], Sequence[Sequence[str]]], list[float]]
+Bound: TypeAlias = Callable[[TagIndex, Sequence[Instance], Sequence[Sequence[str]]], list[float]]
 
 
 class SetRequest(Struct, frozen=True):
@@ -54,8 +54,8 @@ def when_empty(asked: SetRequest) -> SetRequest:
     return replace(asked, state=emptied(asked.state), options=options)
 
 
-def _lasting(options: Options, census: Census, instance: Instance) -> tuple[Restriction, ...]:
-    return tuple(each for each in restrictions_on(options, census, instance) if each.lasting)
+def _lasting(options: Options, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
+    return tuple(each for each in restrictions_on(options, tag_index, instance) if each.lasting)
 
 
 def screened(asked: SetRequest, candidates: Sequence[PlacementSet]) -> list[float]:
@@ -103,8 +103,8 @@ def attempt_in(asked: SetRequest, candidate: PlacementSet) -> Attempt:
 def packed_takers(asked: SetRequest, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:
     """As `takers`, by exact search. Only the first few that may have the room are tried, and they share the time."""
     roomy = [each for each, share in zip(candidates, screened(asked, candidates), strict=True) if share >= 1]
-    for candidate in roomy[:MOST_PACKED_SETS]:
-        seconds = asked.options.packing_seconds / min(len(roomy), MOST_PACKED_SETS)
+    for candidate in roomy[:MAX_PACKED_SETS]:
+        seconds = asked.options.packing_seconds / min(len(roomy), MAX_PACKED_SETS)
         options = replace(_confined(asked, candidate), partial=False, packing_seconds=seconds)
         greedy = try_batch(asked.state, asked.requests, options, whole=True)
         if (attempt := Attempt(*with_packing(asked.state, asked.requests, options, greedy))).fits:
@@ -121,12 +121,12 @@ def _confined(asked: SetRequest, candidate: PlacementSet) -> Options:
     return narrowed(asked.options, Restriction(others, _outside(candidate), ("primary",)))
 
 
-def refusal_in(candidate: PlacementSet, attempt: Attempt) -> Survey:
+def refusal_in(candidate: PlacementSet, attempt: Attempt) -> GroupResults:
     """What stopped a failed attempt, as if the set were all that there is."""
-    (survey,) = attempt.batch.refused
-    seen_from = partial(_seen_from, attempt.after.cluster, candidate, survey.instance)
-    inside = [seen_from(no_fit) for no_fit in survey.no_fits if no_fit.group in candidate.groups]
-    return replace(survey, results=tuple(map(Failure, inside)))
+    (group_results,) = attempt.batch.refused
+    seen_from = partial(_seen_from, attempt.after.cluster, candidate, group_results.instance)
+    inside = [seen_from(no_fit) for no_fit in group_results.no_fits if no_fit.group in candidate.groups]
+    return replace(group_results, results=tuple(map(Failure, inside)))
 
 
 def _seen_from(cluster: Cluster, candidate: PlacementSet, instance: Instance, no_fit: NoFit) -> NoFit:

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from htools.model.outcomes import Survey
+from htools.model.outcomes import GroupResults
 from htools.rules.sets.building import PlacementSet, host_sets, pool_of, stock_of
 from htools.rules.sets.choosing import SetChoice, choose
 from htools.rules.sets.job import job_of
@@ -22,7 +22,7 @@ class Judged(Struct, frozen=True):
     candidate: PlacementSet
     verdict: SetVerdict
     placed: int
-    refusal: Survey | None = None
+    refusal: GroupResults | None = None
 
 
 class Review(Struct, frozen=True):

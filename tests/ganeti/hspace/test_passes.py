@@ -92,7 +92,7 @@ def test_a_question_with_no_answer_is_refused(found, asked, cause):
 def step_by_step(rules, filled, size):
     """Tiered allocation with no jumps: every size on the way is tried."""
     filled = fill(rules, filled, size, None)
-    counts = failure_counts(filled.misses)
+    counts = failure_counts(filled.fail_stats)
     modes = sorted(counts, key=counts.get)[::-1]
     if modes[0] in DIMENSIONS and steps_above(size, DIMENSIONS[modes[0]], 0):
         deeper = step_by_step(rules, filled, shrunk(size, DIMENSIONS[modes[0]], 1))
@@ -105,7 +105,7 @@ def step_by_step(rules, filled, size):
             tried = attempt(bench, instance_of(rules.kind, smaller))
             if tried.nodes:
                 return step_by_step(rules, filled, smaller)
-            if not failure_counts(tried.misses)[mode]:
+            if not failure_counts(tried.fail_stats)[mode]:
                 break
     return filled
 

@@ -21,7 +21,7 @@ def placed_in(allocator, request, nodes):
     outside = Restriction(frozenset(allocator.state.cluster.nodes) - set(nodes), "outside", ("primary",))
     options = replace(allocator.options, restrict=(*allocator.options.restrict, lambda *_: (outside,)))
     _, batch = try_batch(allocator.state, request.allocations, options)
-    return None if batch.refused else {each.survey.instance.name: each.placement.nodes for each in batch.placed}
+    return None if batch.refused else {each.group_results.instance.name: each.placement.nodes for each in batch.placed}
 
 
 def without_instances(allocator):
