@@ -49,23 +49,22 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from htools.allocator.api import Placed, Refused, allocate, load, size
     from htools.capacity.api.allotment import Allotment
     from htools.capacity.api.inventory import from_records, place, save
     from htools.capacity.api.library import (
         add_nodes,
-        allocate,
         capacity,
-        load,
         lose,
         new_cluster,
         nodes_to_buy,
         set_ratios,
-        size,
         survival,
         sweep,
     )
-    from htools.capacity.api.results import Capacity, InputError, Placed, Purchase, Refused, Survival, Sweep
+    from htools.capacity.api.results import Capacity, Purchase, Survival, Sweep
     from htools.capacity.demand import Size
+    from htools.errors import InputError
     from htools.model.cluster import Cluster
     from htools.plans.api import Plan, Roll, balance, make_room, repair, roll
     from htools.reservations.api import set_reservations
@@ -76,7 +75,13 @@ else:
             raise AttributeError(f"module 'htools' has no attribute {name!r}")
         modules = map(
             import_module,
-            ("htools.capacity.api.library", "htools.capacity.api.inventory", "htools.plans.api"),
+            (
+                "htools.errors",
+                "htools.allocator.api",
+                "htools.capacity.api.library",
+                "htools.capacity.api.inventory",
+                "htools.plans.api",
+            ),
         )
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 

@@ -6,11 +6,12 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from toolz import unique
 
+from htools.allocator.api import ready_for
 from htools.allocator.report.phrases import printable
-from htools.capacity.api.library import ready_for
-from htools.capacity.api.results import InputError, notebook_view, or_raise
+from htools.capacity.api.results import notebook_view
 from htools.capacity.demand import Size
 from htools.capacity.sizes import Figure
+from htools.errors import InputError, or_raise
 from htools.kernel.state import move_instance, state_of
 from htools.model.cluster import Cluster
 from htools.model.mirror import once_synced

@@ -11,8 +11,8 @@ from returns.curry import partial
 
 from htools.allocator.admission import allocations_in
 from htools.allocator.hooks import NO_HOOKS, Hooks
-from htools.capacity.api.results import InputError, or_raise
 from htools.check.findings import Inspection
+from htools.errors import InputError, or_raise
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with

@@ -1,6 +1,6 @@
 """An outcome in plain sentences: the true cause of a refusal, and the warnings that go with a success."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from toolz import groupby, unique
 
@@ -285,3 +285,13 @@ def move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
     for refusal in unique(move.overrode, key=lambda each: (each.node, each.rule == "exclusion")):
         if cluster.nodes[refusal.node].usable:
             yield f"the move of {move.instance.name} is forced: {refusal_clause(cluster, move.instance, refusal)}"
+
+
+def why_not_placed(refusal: Answer) -> str:
+    outcome = refusal.outcome
+    assert isinstance(outcome, GroupResults | Denied), "one instance is refused in no other way"
+    return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
+
+
+def distinct_warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
+    return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))

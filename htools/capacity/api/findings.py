@@ -1,15 +1,14 @@
 """What the planning found, as results with words and rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from math import isinf
 
-from returns.result import Failure, Result, Success
-from toolz import groupby, merge_with, unique
+from returns.result import Failure
+from toolz import groupby, merge_with
 
-from htools.allocator.answer import Answer
 from htools.allocator.report.phrases import condition, counted, listing, size
-from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
-from htools.capacity.api.results import Capacity, Placed, Purchase, Refused, Survival
+from htools.allocator.report.reasons import distinct_warnings, why_not_placed, why_refused, why_stuck
+from htools.capacity.api.results import Capacity, Purchase, Survival
 from htools.capacity.fill import Fill, main_group
 from htools.capacity.loss import Aftermath, obstacles
 from htools.capacity.packed import PackedFill
@@ -20,7 +19,7 @@ from htools.kernel.gauges import Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
-from htools.model.outcomes import Allocation, Denied, GroupResults, Stuck
+from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.values import replace
 from htools.rules.countable import amounts_in
 from htools.rules.tags import HAS
@@ -28,15 +27,6 @@ from htools.shell.tables import Row
 
 # A resource of such a name would overwrite them.
 OWN_COLUMNS = ("node", "group", "state", "memory_mib", "disk_mib", "reserve_mib")
-
-
-def placement_of(answered: Answer) -> Result[Placed, Refused]:
-    if not isinstance(allocation := answered.outcome, Allocation):
-        return Failure(Refused(_why_not(answered)))
-    name, place = allocation.group_results.instance.name, allocation.placement
-    return Success(
-        Placed(name, place.nodes, place.group.name, place.score, _warnings([answered]), answered.after.cluster)
-    )
 
 
 def capacity_of(filled: Fill) -> Capacity:
@@ -53,11 +43,11 @@ def capacity_of(filled: Fill) -> Capacity:
         count=sum(filled.by_size.values()),
         bound=filled.bound,
         limit="nodes" if group is None else filled.limits[group],
-        reason=_why_not(filled.refused.answer) if group is None else culprit + _main_reason(filled, group),
+        reason=why_not_placed(filled.refused.answer) if group is None else culprit + _main_reason(filled, group),
         by_size={size.name: count for size, count in filled.by_size.items()},
         by_group=dict(filled.by_group),
         unusable=amount_columns("", unusable),
-        warnings=(*_warnings(filled.notable), *_past_n1(filled)),
+        warnings=(*distinct_warnings(filled.notable), *_past_n1(filled)),
         cluster=full.cluster,
         _group_rows=tuple(_group_row(filled, group) for group in filled.by_group),
         _node_rows=tuple(_node_row(filled.before, full, node) for node in in_order(full.cluster.nodes)),
@@ -77,7 +67,7 @@ def survival_of(aftermath: Aftermath) -> Survival:
         lost=tuple(row["instance"] for row in rows if row["fate"] == "lost"),
         restarted=tuple(row["instance"] for row in rows if row["primary"] not in (None, row["old_primary"])),
         unmirrored=tuple(row["instance"] for row in rows if row["fate"] == "unmirrored"),
-        warnings=(*_warnings(aftermath.answers), *_state_left(aftermath)),
+        warnings=(*distinct_warnings(aftermath.answers), *_state_left(aftermath)),
         cluster=cluster,
         _rows=rows,
     )
@@ -90,14 +80,8 @@ def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
     hardware += f" in group {node.group}"
     if offer.refusal is None:
         return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
-    reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {_why_not(offer.refusal)}"
+    reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {why_not_placed(offer.refusal)}"
     return Purchase(count, None, hardware, reason, cluster)
-
-
-def _why_not(refusal: Answer) -> str:
-    outcome = refusal.outcome
-    assert isinstance(outcome, GroupResults | Denied), "one instance is refused in no other way"
-    return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
 
 
 def _main_reason(filled: Fill, group: str) -> str:
@@ -113,11 +97,7 @@ def _why_full(filled: Fill, group: str) -> str:
     if isinstance(group_results := refusal.outcome, GroupResults):
         own = tuple(Failure(each) for each in group_results.no_fits if each.group.name == group)
         return why_refused(refusal.after.cluster, replace(group_results, results=own))
-    return _why_not(refusal)
-
-
-def _warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
-    return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))
+    return why_not_placed(refusal)
 
 
 def _past_n1(filled: Fill) -> Iterator[str]:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from htools.allocator.answer import allocator_for
+from htools.allocator.api import ScoreOver, local_path, ready_for
 from htools.capacity.api.allotment import Allotment, allotment_of
-from htools.capacity.api.library import ScoreOver, local_path, ready_for
-from htools.capacity.api.results import InputError, or_raise
 from htools.capacity.fill import unwatched
 from htools.capacity.inventory import reader
 from htools.capacity.inventory.placing import Progress, all_at_once, one_by_one, with_running
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv, sheet_of_records
 from htools.capacity.sizes import Figure, names_from, read_ratio
+from htools.errors import InputError, or_raise
 from htools.ganeti.dump.writer import write_dump
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster

@@ -6,42 +6,14 @@ from math import floor
 from typing import Generic, TypeVar
 
 from msgspec import Struct
-from returns.pipeline import is_successful
-from returns.result import Result
 
-from htools.allocator.report.phrases import counted, listing, printable
+from htools.allocator.report.phrases import counted, printable
 from htools.capacity.limit import Limit
+from htools.errors import InputError
 from htools.model.cluster import Cluster
-from htools.model.outcomes import Score
-from htools.model.values import BadInput
 from htools.shell.tables import Row, aligned, escape, html_table
 
-Value = TypeVar("Value")
 Key = TypeVar("Key", bound=Hashable)
-
-
-class InputError(ValueError):
-    """A question that cannot be answered as it was put. The message names the cause."""
-
-
-class Placed(Struct, frozen=True):
-    """Where an instance goes, primary first, and the `cluster` with it there."""
-
-    name: str
-    nodes: tuple[str, ...]
-    group: str
-    score: Score
-    warnings: tuple[str, ...]
-    cluster: Cluster
-
-    def __repr__(self) -> str:
-        return printable(f"<Placed: {self.name} on {listing(self.nodes)} in group {self.group}>")
-
-
-class Refused(Struct, frozen=True):
-    """Why an instance has no place, in the words of `hail`."""
-
-    reason: str
 
 
 class Capacity(Struct, frozen=True):
@@ -161,9 +133,3 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
 def notebook_view(result: object, rows: Sequence[Row], *remarks: str) -> str:
     paragraphs = "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
     return f"<p><b>{escape(repr(result)[1:-1])}</b></p>{paragraphs}{html_table(rows)}"
-
-
-def or_raise(outcome: Result[Value, BadInput]) -> Value:
-    if not is_successful(outcome):
-        raise InputError(printable(outcome.failure().message))
-    return outcome.unwrap()

@@ -13,7 +13,7 @@ from returns.curry import partial
 from htools.allocator.answer import Allocator
 from htools.capacity.api.findings import capacity_of, packed_capacity_of, purchase_of, survival_of
 from htools.capacity.api.library import one_of_each
-from htools.capacity.api.results import Capacity, InputError
+from htools.capacity.api.results import Capacity
 from htools.capacity.changes import NodeSpec, model_node, suited_to
 from htools.capacity.demand import Mix
 from htools.capacity.fill import fill
@@ -38,6 +38,7 @@ from htools.capacity.sizes import (
     what_if_from,
 )
 from htools.check.cli import inspector_from
+from htools.errors import InputError
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
 from htools.model.cluster import Cluster
 from htools.model.values import replace

@@ -6,10 +6,10 @@ from functools import partial
 
 from htools.capacity.api.allotment import Allotment
 from htools.capacity.api.inventory import VCPU_RATIO, empty_cluster, place_sheet
-from htools.capacity.api.results import InputError
 from htools.capacity.inventory.reader import INSTANCES, NODES, shared_columns, sheet_warnings
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv
 from htools.capacity.report.inventory import allotment_json, allotment_text
+from htools.errors import InputError
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.values import replace
 from htools.shell.command import command_parser, fail, misused, print_json, print_warning, read_input
