@@ -22,7 +22,7 @@ def switched(tag, condition, **values):
 
 
 def test_the_manual_has_the_whole_table():
-    lines = (ROOT / "docs/clones-settings.md").read_text().splitlines()
+    lines = (ROOT / "docs/clones-reference.md").read_text().partition("## Pacemaker's settings")[2].splitlines()
     rows = [[re.findall("`(.*?)`", cell) for cell in line.split("|")[1:-1]] for line in lines if line.startswith("| ")]
     bearings = ("honoured", "without bearing", "refused")
     shown = [
