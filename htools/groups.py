@@ -8,8 +8,7 @@ from returns.result import Failure, Result, Success
 from htools.allocator.search import GroupSearch, Search
 from htools.cluster import try_alloc
 from htools.model.cluster import is_allocable
-from htools.model.outcomes import Allocation, GroupResult, GroupResults, Placement
-from htools.model.ranking import best_first
+from htools.model.outcomes import Allocation, GroupResult, GroupResults, Placement, best_first
 
 
 class Split(NamedTuple):

@@ -6,6 +6,7 @@ from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster, Group, home_group, in_order
 from htools.model.instance import MOVABLE, Instance
+from htools.model.names import offer
 from htools.model.outcomes import Denied
 from htools.model.requests import (
     Allocate,
@@ -19,7 +20,6 @@ from htools.model.requests import (
     groups_wanted,
 )
 from htools.model.values import BadInput
-from htools.model.words import offer
 
 
 def allocations_in(request: Request) -> tuple[Allocate, ...]:

@@ -9,13 +9,12 @@ from htools.allocator.candidates import guard_for, ranked_candidates, try_limits
 from htools.allocator.search import GroupSearch, Search, search_for
 from htools.cluster import candidates_in, try_alloc
 from htools.kernel.bounds.score import least_changes
-from htools.kernel.n1.guard import refusal_lasts
+from htools.kernel.n1.redundancy import refusal_lasts
 from htools.kernel.score import score_of
 from htools.kernel.state import State
 from htools.model.cluster import is_allocable
 from htools.model.options import Carried, Options
-from htools.model.outcomes import Allocation, GroupResult, GroupResults, NoFit, Placement, Score
-from htools.model.ranking import POLICIES, compare
+from htools.model.outcomes import POLICIES, Allocation, GroupResult, GroupResults, NoFit, Placement, Score, compare
 from htools.model.requests import Allocate
 from htools.model.restriction import Restriction, closing
 from htools.model.values import either, replace

@@ -7,14 +7,21 @@ from pyrsistent import pmap
 from returns.result import Failure, Result, Success
 
 from htools.capacity.demand import Mix, request_for
-from htools.model.cluster import Cluster, Group, Node, by_name, in_order, is_allocable
-from htools.model.faults import unless
-from htools.model.limits import MAX_GROUP_NODES, checked_cluster, too_many
-from htools.model.names import full_name, unused_names
+from htools.model.cluster import (
+    MAX_GROUP_NODES,
+    Cluster,
+    Group,
+    Node,
+    by_name,
+    checked_cluster,
+    in_order,
+    is_allocable,
+    too_many,
+)
+from htools.model.names import full_name, offer, unused_names
 from htools.model.policy import Policy
 from htools.model.tags import required_tags
-from htools.model.values import BadInput, replace
-from htools.model.words import offer
+from htools.model.values import BadInput, replace, unless
 from htools.rules.countable import amounts_in, with_amounts
 from htools.rules.host_memory import host_memory_mib
 from htools.rules.tags import HAS, USES

@@ -15,7 +15,7 @@ from htools.capacity.dedicated import counts_within_n1
 from htools.capacity.demand import Mix, Size, arrivals, request_for
 from htools.capacity.limit import SHUT_OUT, Limit, limits_by_group
 from htools.kernel.columns import usable_nodes
-from htools.kernel.gauges import Gauge, gauge_of
+from htools.kernel.figures import Gauge, gauge_of
 from htools.kernel.state import State
 from htools.model.names import unused_names
 from htools.model.options import Carried

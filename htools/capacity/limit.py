@@ -6,10 +6,9 @@ from typing import Any, TypeAlias
 
 from htools.allocator.answer import Allocator, Outcome, answer
 from htools.allocator.search import groups_with_nodes
-from htools.kernel.gauges import equipped_for
+from htools.kernel.figures import equipped_for
 from htools.kernel.state import State, rebuilt, state_of
-from htools.model.cluster import by_name
-from htools.model.limits import MAX_FIGURE
+from htools.model.cluster import MAX_FIGURE, by_name
 from htools.model.options import narrowed
 from htools.model.outcomes import GroupResults, NoFit
 from htools.model.requests import Allocate, groups_open_to

@@ -11,14 +11,12 @@ from htools.allocator.answer import Allocator, Answer, answer
 from htools.check.findings import findings_in
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, in_order
-from htools.model.faults import collected
 from htools.model.instance import Instance
-from htools.model.names import full_names
+from htools.model.names import full_names, listing, offer
 from htools.model.outcomes import Denied, Moves, Stuck
 from htools.model.requests import EvacMode, Evacuate
-from htools.model.values import BadInput, replace
+from htools.model.values import BadInput, collected, replace
 from htools.model.violation import Violation
-from htools.model.words import listing, offer
 from htools.packing.restarts import pack_restarts
 
 # Makes a cluster ready for requests, with whatever options and hooks the caller has.

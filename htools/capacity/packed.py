@@ -14,7 +14,7 @@ from htools.capacity.demand import Mix, Size, arrivals, request_for
 from htools.capacity.fill import Fill, Newcomer, Reading
 from htools.capacity.limit import limits_by_group
 from htools.kernel.columns import usable_nodes
-from htools.kernel.gauges import gauge_of
+from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.names import unused_names

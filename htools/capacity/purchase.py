@@ -19,8 +19,7 @@ from htools.capacity.changes import NodeSpec, blank_node, with_nodes_like
 from htools.capacity.demand import Mix
 from htools.capacity.fill import MAX_COUNT, Watch, attempts, unwatched
 from htools.capacity.loss import Ready
-from htools.model.cluster import Cluster, Node
-from htools.model.limits import MAX_GROUP_NODES, MAX_NODES, too_many
+from htools.model.cluster import MAX_GROUP_NODES, MAX_NODES, Cluster, Node, too_many
 from htools.model.values import BadInput, replace
 
 # A few nodes may bring nothing: DRBD needs two, N+1 a spare, and they may first have to make up for a shortfall.

@@ -12,13 +12,10 @@ from htools.allocator.report import phrases
 from htools.capacity.changes import NodeSpec, group_fault
 from htools.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
 from htools.capacity.scenario import WhatIf
-from htools.model.cluster import Cluster
-from htools.model.faults import collected, unless
+from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, networks_meant
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
-from htools.model.limits import MAX_FIGURE, MIN_RATIO
-from htools.model.names import networks_meant
-from htools.model.values import BadInput, replace
-from htools.model.words import offer, unknown
+from htools.model.names import offer, unknown
+from htools.model.values import BadInput, collected, replace, unless
 from htools.rules.countable import amounts_in, with_amounts
 from htools.rules.tags import HAS, TAKEN, USES
 from htools.shell.units import read_count, read_size

@@ -10,9 +10,8 @@ from htools.check.violations import (
     redundancy_faults,
     shared_exclusion_tags,
 )
-from htools.model.mirror import bad_mirrors
 from htools.model.rule import violations_of
-from htools.model.status import on_wrong_nodes
+from htools.model.status import bad_mirrors, on_wrong_nodes
 from htools.model.violation import Violation
 from htools.rules.faults import unusable_tags
 from htools.rules.host_memory import squeezed_hosts

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from toolz import groupby
 
 from htools.kernel.columns import Columns, usable_nodes
-from htools.kernel.excess import over_their_limits, short_reserves
-from htools.kernel.n1.outage import escape_trial
+from htools.kernel.figures import over_their_limits, short_reserves
 from htools.kernel.n1.redundancy import stranded, unintended_losses
-from htools.kernel.n1.targets import pinned_instances
+from htools.kernel.n1.targets import escape_trial, pinned_instances
 from htools.kernel.score import scope_of
 from htools.kernel.state import State
 from htools.kernel.trial import fail_stats_of

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import NoReturn
 
-from htools.model.words import printable
+from htools.model.names import printable
 from htools.shell.addresses import hide_account, hide_url_account
 from htools.shell.visible import VisibleStream
 from htools.version import __version__

@@ -17,8 +17,7 @@ from htools.explain.contenders import (
 from htools.explain.funnel import Funnel, funnel_of
 from htools.explain.replay import Decision, Replay, trial_in
 from htools.kernel.trial import Trial
-from htools.model.outcomes import Placement, Scored
-from htools.model.ranking import best_first
+from htools.model.outcomes import Placement, Scored, best_first
 
 
 class GroupReport(Struct, frozen=True):

@@ -8,12 +8,11 @@ from msgspec import Struct
 
 from htools.explain.replay import Replay, guard_in, ranking_in, trial_in
 from htools.kernel.columns import with_instance
-from htools.kernel.n1.guard import n1_refusal
+from htools.kernel.n1.redundancy import n1_refusal
 from htools.kernel.score import score_terms, terms_over
 from htools.kernel.trial import Trial
 from htools.model.cluster import is_allocable
-from htools.model.outcomes import Placement, Scored
-from htools.model.ranking import Criterion, best_first, compare
+from htools.model.outcomes import Criterion, Placement, Scored, best_first, compare
 from htools.model.restriction import avoided_at
 from htools.model.values import replace
 

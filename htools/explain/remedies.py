@@ -30,7 +30,7 @@ from htools.explain.moving import room_ideas
 from htools.explain.repairs import drained_in, repairs_in
 from htools.explain.resizing import resizings
 from htools.explain.turns import Turn, left_out, names_in, state_after, turns_of
-from htools.kernel.exclusion import exclusion_tags
+from htools.kernel.tags import exclusion_tags
 from htools.model.cluster import Cluster, Group, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Denied

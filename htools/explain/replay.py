@@ -18,7 +18,7 @@ from htools.allocator.moves.single import route_for
 from htools.allocator.search import GroupSearch, Search, search_for
 from htools.explain.turns import Turn, is_pinned_by_storage
 from htools.kernel.columns import usable_nodes, without_instance
-from htools.kernel.n1.guard import Guard
+from htools.kernel.n1.redundancy import Guard
 from htools.kernel.state import State
 from htools.kernel.trial import Trial
 from htools.model.cluster import Group, home_group

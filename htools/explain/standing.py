@@ -8,7 +8,7 @@ from htools.explain.choices import Choice
 from htools.explain.contenders import Contender, contender_of, placement_of
 from htools.explain.funnel import Cut, cuts_in, only
 from htools.explain.replay import Replay, guard_in, pinned, ranking_in, trial_in
-from htools.kernel.n1.guard import first_survivor
+from htools.kernel.n1.redundancy import first_survivor
 from htools.model.cluster import Node
 from htools.model.outcomes import Placement
 from htools.model.refusals import NodeRefusal

@@ -11,9 +11,9 @@ from htools.ganeti.luxi import live_cluster
 from htools.ganeti.query_jobs import locked_names, run_queries
 from htools.model.cluster import Cluster, home_group, in_order, residents_of
 from htools.model.instance import DiskFault, Instance, Mirror
-from htools.model.mirror import with_mirrors
+from htools.model.names import listing
+from htools.model.status import with_mirrors
 from htools.model.values import BadInput, replace
-from htools.model.words import listing
 
 # Ganeti's `ldisk_status`. Its 3 is any other state than these, such as Inconsistent or Outdated.
 LOCAL_DISK: dict[int | None, DiskFault | None] = {1: None, 2: "syncing", 4: "failed"}

@@ -7,9 +7,8 @@ from htools.ganeti.dump.writer import write_dump
 from htools.ganeti.node_table import FIELDS, node_table
 from htools.ganeti.simulate import simulated_cluster
 from htools.kernel.state import State
-from htools.model.cluster import Cluster
-from htools.model.limits import MAX_FIGURE, MIN_RATIO
-from htools.model.words import unknown
+from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster
+from htools.model.names import unknown
 from htools.shell.command import or_fail, print_warning, write_output
 from htools.shell.flags import CommandParser
 from htools.shell.loader import load_cluster

@@ -15,10 +15,9 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.ganeti.loads import monitored_nodes, with_instance_loads, with_node_loads
-from htools.model.cluster import Cluster
-from htools.model.limits import MAX_FIGURE
+from htools.model.cluster import MAX_FIGURE, Cluster
+from htools.model.names import listing
 from htools.model.values import BadInput
-from htools.model.words import listing
 
 Data = TypeVar("Data")
 CpuLoad = Annotated[float, Meta(ge=0, le=MAX_FIGURE)]

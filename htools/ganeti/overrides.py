@@ -7,9 +7,8 @@ from returns.result import Result
 
 from htools.capacity.changes import with_ratios
 from htools.model.cluster import Cluster, Node, by_name
-from htools.model.faults import collected
 from htools.model.names import full_name
-from htools.model.values import BadInput, replace
+from htools.model.values import BadInput, collected, replace
 
 
 def with_overrides(

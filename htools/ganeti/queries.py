@@ -10,9 +10,8 @@ from returns.result import Failure, Result, Success
 
 from htools.ganeti.iallocator import wire
 from htools.ganeti.iallocator.message import STATUSES, policy_from
-from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node
+from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node, checked_cluster
 from htools.model.instance import LOCAL_STORAGE, Disk, Instance, Mirror, Status, Template
-from htools.model.limits import checked_cluster
 from htools.model.values import BadInput, NodeDown, replace
 from htools.shell.text import UnreadableError
 

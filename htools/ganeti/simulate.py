@@ -6,12 +6,10 @@ from typing import get_args
 
 from returns.result import Failure, Result
 
-from htools.model.cluster import AllocPolicy, Cluster, Group, Node
-from htools.model.faults import collected
-from htools.model.limits import MAX_NODES, checked_cluster, too_many
+from htools.model.cluster import MAX_NODES, AllocPolicy, Cluster, Group, Node, checked_cluster, too_many
+from htools.model.names import offer
 from htools.model.policy import Policy
-from htools.model.values import BadInput, replace
-from htools.model.words import offer
+from htools.model.values import BadInput, collected, replace
 from htools.shell.units import read_count, read_size
 
 SYNTAX = "POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES[,EXCLUSIVE]]"

@@ -5,9 +5,8 @@ from operator import attrgetter
 import numpy as np
 
 from htools.kernel.arrays import Floats, Positions
-from htools.kernel.bounds.copies import copies_within
 from htools.kernel.columns import Columns
-from htools.kernel.limits import needs_of
+from htools.kernel.limits import copies_within, needs_of
 from htools.kernel.rows import Rows
 from htools.kernel.score import footprints, reserved_after
 from htools.model.instance import Instance

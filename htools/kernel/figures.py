@@ -1,14 +1,22 @@
 """Each node's figures as Ganeti's tools report them, in plain numbers."""
 
-from math import isinf
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
+from math import inf, isinf
 
+import numpy as np
 from msgspec import Struct
 
-from htools.kernel.columns import short_of_reserve
+from htools.kernel.arrays import Floats
+from htools.kernel.columns import Columns, free_when_all_run, short_of_reserve
+from htools.kernel.layout import positions
 from htools.kernel.rows import INSTANCES, PRIMARIES
 from htools.kernel.state import State
 from htools.model.cluster import Node
+from htools.model.instance import Instance
 from htools.model.policy import Policy
+from htools.model.refusals import NodeRefusal
+from htools.model.resources import DISK, MEMORY, SPINDLE_USE, VCPUS, Resource, asked
 
 
 class NodeFigures(Struct, frozen=True):
@@ -71,3 +79,78 @@ def node_figures(state: State) -> list[NodeFigures]:
 def share(part: float, whole: float) -> float:
     """Of nothing there is no share: an offline node has no totals."""
     return part / whole if whole else 0.0
+
+
+class Amounts(Struct, frozen=True):
+    """`vcpus` is infinite where the policy sets no ratio."""
+
+    memory_mib: int
+    disk_mib: int
+    vcpus: float
+    # Of each resource that is not built in, by name.
+    others: Mapping[str, int] = {}
+
+
+class Gauge(Struct, frozen=True):
+    # What instances could take if there were none.
+    capacity: Amounts
+    free: Amounts
+    # The part of the free memory that is kept for DRBD failovers.
+    reserve_mib: int
+
+
+def gauge_of(columns: Columns, nodes: Iterable[str]) -> Gauge:
+    """The sum over `nodes`. Memory and vCPUs that stopped and forthcoming instances will need are not free."""
+    at, rows = positions(columns.layout, nodes), columns.rows
+    largest = columns.hardware.capacity.max(axis=1, initial=0)
+    others = [each for each in rows.extras if each.planned and largest[rows.now[each.name]] < inf]
+    pooled, names = (MEMORY, DISK, VCPUS, *others), [each.name for each in others]
+    capacity = [columns.hardware.capacity[rows.now[each.name], at].clip(min=0) for each in pooled]
+    free = [free_when_all_run(columns, each)[at] for each in pooled]
+    reserve_mib = int(columns.reserved_memory[at].clip(max=free[0]).sum())
+    return Gauge(_summed(names, *capacity), _summed(names, *free), reserve_mib)
+
+
+def equipped_for(columns: Columns, instance: Instance) -> frozenset[str]:
+    """The nodes that have, free or not, what `instance` asks of each resource that is not built in."""
+    enough = np.ones(len(columns.layout.names), bool)
+    for each in columns.rows.extras:
+        enough &= columns.hardware.capacity[columns.rows.now[each.name]] >= (asked(each, instance) or 0)
+    return frozenset(compress(columns.layout.names, enough))
+
+
+def _summed(names: Iterable[str], memory: Floats, disk: Floats, vcpus: Floats, *others: Floats) -> Amounts:
+    by_name = {name: int(amounts.sum()) for name, amounts in zip(names, others, strict=True)}
+    return Amounts(int(memory.sum()), int(disk.sum()), float(vcpus.sum()), by_name)
+
+
+def short_reserves(columns: Columns) -> Iterator[NodeRefusal]:
+    """Unlike the N+1 simulation, a reserve also counts the stopped instances that are mirrored on a node."""
+    short = short_of_reserve(columns) & columns.hardware.usable & (columns.reserved_memory > 0)
+    for at in short.nonzero()[0].tolist():
+        need, room = float(columns.reserved_memory[at]), float(columns.free[columns.rows.memory, at])
+        yield NodeRefusal(MEMORY.name, columns.layout.names[at], "secondary", need, room, unit=MEMORY.unit)
+
+
+def over_their_limits(columns: Columns) -> Iterator[NodeRefusal]:
+    """`need` is what a node's instances take, and `room` its limit."""
+    running = list(_past(columns, MEMORY))
+    yield from running
+    # An instance starts without asking the allocator, so the memory of a stopped one is given out already.
+    listed = {each.node for each in running}
+    yield from (each for each in _past(columns, MEMORY, planned=True) if each.node not in listed)
+    for resource in (VCPUS, SPINDLE_USE, *columns.rows.extras):
+        yield from _past(columns, resource)
+
+
+def _past(columns: Columns, resource: Resource, planned: bool = False) -> Iterator[NodeRefusal]:
+    row, names = (columns.rows.planned if planned else columns.rows.now)[resource.name], columns.layout.names
+    # The master's figure for free memory leaves out that of stopped instances, which would then count twice.
+    used, limit = (
+        columns.used[row],
+        columns.hardware.guest_memory_mib if resource is MEMORY else columns.hardware.capacity[row],
+    )
+    for at in ((used > limit.clip(min=0)) & columns.hardware.usable).nonzero()[0].tolist():
+        yield NodeRefusal(
+            resource.name, names[at], "primary", float(used[at]), float(limit[at]), planned, unit=resource.unit
+        )

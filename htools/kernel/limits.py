@@ -3,6 +3,7 @@
 An instance is checked against columns that do not hold it. A *forced* placement skips the soft limits.
 """
 
+from collections.abc import Iterable
 from math import inf
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Mask, Positions
 from htools.kernel.columns import Columns, fails_reserve
-from htools.kernel.exclusion import clashes_on_nodes, exclusion_tags
 from htools.kernel.layout import can_migrate
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored
 from htools.kernel.rows import Rows, by_shape
+from htools.kernel.tags import clashes_on_nodes, exclusion_tags
 from htools.model.instance import Instance
 from htools.model.policy import Breach, Policy, policy_breach
 from htools.model.refusals import Bar
@@ -136,3 +137,27 @@ def migration_check(columns: Columns, sources: Positions, nodes: Positions) -> C
 
 def usable_check(columns: Columns, nodes: Positions, role: Role = "primary") -> Check:
     return Check("unusable", role, nodes, ~columns.hardware.usable[nodes])
+
+
+def times_within(resource: Resource, need: float, room: Floats) -> Floats:
+    if not 0 < need < inf:
+        return np.where(falls_short(resource, room, need), 0.0, inf)
+    times: Floats = np.ceil(room / need) - 1 if resource.keeps_spare else np.floor(room / need)
+    return times.clip(min=0)
+
+
+def copies_within(needs: Iterable[Need], free: Floats, reserved: Floats) -> Floats:
+    """On nodes with that much `free` in each row, and that much memory `reserved`."""
+    copies = np.full(free.shape[1:], inf)
+    for resource, row, amount, _ in needs:
+        room = beyond_reserve(free[row], reserved, reserved) if resource is RESERVE else free[row]
+        copies = np.minimum(copies, times_within(resource, amount, room))
+    return copies
+
+
+def primary_copies(columns: Columns, instance: Instance, nodes: Positions, forced: bool) -> Floats:
+    now, planned = needs_of(columns.rows, instance, "primary", forced)
+    copies = copies_within(now + planned, columns.free.take(nodes, 1), columns.reserved_memory[nodes])
+    for check in [] if forced else exclusion_checks(columns, instance, nodes):
+        copies = np.minimum(copies, ~check.broken)
+    return copies

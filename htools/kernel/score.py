@@ -5,16 +5,16 @@ from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Mask, Positions
 from htools.kernel.columns import Columns, desired_locations, fails_reserve, short_of_reserve
-from htools.kernel.exclusion import (
+from htools.kernel.layout import location_faults
+from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, mirrored_amounts
+from htools.kernel.rows import INSTANCES, PRIMARIES, footprint
+from htools.kernel.tags import (
     clashes_in_locations,
     clashes_on_nodes,
     exclusion_tags,
     repeats_in_locations,
     repeats_on_nodes,
 )
-from htools.kernel.layout import location_faults
-from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, mirrored_amounts
-from htools.kernel.rows import INSTANCES, PRIMARIES, footprint
 from htools.model.instance import Instance
 from htools.model.restriction import Role
 

@@ -12,7 +12,7 @@ from htools.kernel.state import State, with_additions
 from htools.kernel.trial import Candidates, candidates_of, nodes_at, ranked, trial_of
 from htools.model.cluster import Group
 from htools.model.instance import Instance
-from htools.model.ranking import TIE
+from htools.model.outcomes import TIE
 from htools.model.values import replace
 
 

@@ -6,13 +6,12 @@ from msgspec.structs import asdict
 from toolz import concat
 
 from htools.kernel.arrays import Floats
-from htools.kernel.build import columns_of
-from htools.kernel.columns import Columns, with_instance, without_instance
+from htools.kernel.columns import Columns, columns_of, with_instance, without_instance
 from htools.kernel.rows import Rows
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.resources import Resource
-from htools.model.tag_index import TagIndex, tag_index_of, with_tagged_instances
+from htools.model.tags import TagIndex, tag_index_of, with_tagged_instances
 from htools.model.values import replace
 
 

@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions
 from htools.kernel.columns import Columns
-from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.layout import positions
 from htools.kernel.limits import Check, Need
+from htools.kernel.tags import exclusion_tags
 from htools.model.instance import Instance
-from htools.model.ranking import TIE
+from htools.model.outcomes import TIE
 from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import Restriction, Role
 

@@ -1,13 +1,55 @@
 """Names as people type them, and names for what a what-if makes up."""
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from bisect import bisect
+from collections.abc import Collection, Container, Iterable, Iterator
 from itertools import accumulate, count
 
 from returns.result import Failure, Result, Success
 
-from htools.model.cluster import Cluster, network_uuids
 from htools.model.values import BadInput
-from htools.model.words import listing, offer, unknown
+
+MAX_NAMES = 5
+# An error lists all the known names up to this many, and otherwise the nearest few.
+MAX_OFFERED, NEAREST = 16, 3
+# Comparing two names is slow, so only so many on each side in the alphabet are compared, by so many letters.
+MAX_COMPARED, LONGEST_COMPARED = 1000, 100
+
+
+def printable(line: str) -> str:
+    """Names and tags come from the input, and must not steer the terminal."""
+    return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+
+
+def listing(names: Iterable[str], most: int = MAX_NAMES) -> str:
+    *others, last = names
+    if len(others) >= most:
+        others, last = others[:most], f"{len(others) + 1 - most} more"
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """As in: unknown node 'n9'; the nodes are n1 and n2."""
+    return f"unknown {kind} {name!r}; {offer(f'{kind}s', name, known)}"
+
+
+def offer(kinds: str, name: str, known: Iterable[str]) -> str:
+    """The clause that ends an error about `name`: all the known `kinds`, or the nearest if there are many."""
+    names = sorted(set(known))
+    if len(names) > MAX_OFFERED:
+        return f"the nearest of the {len(names)} {kinds} are {listing(map(printable, _nearest(name, names)))}"
+    if len(names) == 1:
+        return f"there is only {printable(names[0])}"
+    return f"the {kinds} are {listing(map(printable, names), MAX_OFFERED)}" if names else f"there are no {kinds}"
+
+
+def _nearest(name: str, in_order: list[str]) -> list[str]:
+    from difflib import SequenceMatcher  # for start-up: only an error needs it
+
+    def likeness(other: str) -> float:
+        return SequenceMatcher(None, name[:LONGEST_COMPARED].lower(), other[:LONGEST_COMPARED].lower()).ratio()
+
+    at = bisect(in_order, name)
+    return sorted(in_order[max(0, at - MAX_COMPARED) : at + MAX_COMPARED], key=likeness, reverse=True)[:NEAREST]
 
 
 def full_names(name: str, known: Collection[str]) -> list[str]:
@@ -29,15 +71,6 @@ def full_name(kind: str, name: str, known: Collection[str], owner: str = "the cl
     if not matches:
         return Failure(BadInput(f"{owner} has no {kind} {name!r}; {offer(f'{kind}s', name, known)}"))
     return Success(matches[0])
-
-
-def networks_meant(cluster: Cluster, words: Sequence[str]) -> Result[tuple[str, ...], BadInput]:
-    """The UUIDs of networks that are given by name or by UUID."""
-    uuids = network_uuids(cluster)
-    if strange := [word for word in words if word not in uuids]:
-        hint = " (a file has only UUIDs, which `gnt-network list -o +uuid` shows)" * (cluster.networks is None)
-        return Failure(BadInput(unknown("network", strange[0], uuids) + hint))
-    return Success(tuple(uuids[word] for word in words))
 
 
 def unused_names(taken: Container[str], stem: str, first: int = 1) -> Iterator[str]:

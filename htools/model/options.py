@@ -9,7 +9,7 @@ from htools.model.instance import Instance
 from htools.model.outcomes import NoFit, Placement
 from htools.model.restriction import Restrict, Restriction
 from htools.model.rule import Rule
-from htools.model.tag_index import TagIndex
+from htools.model.tags import TagIndex
 from htools.model.values import replace
 
 

@@ -8,7 +8,7 @@ from toolz import unique
 from htools.model.cluster import residents_of
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
-from htools.model.tag_index import TagIndex
+from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.model.violation import Violation
 

@@ -1,9 +1,10 @@
 """What every frozen record shares: a checked `replace`, and the failure for input that makes no sense."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
+from returns.iterables import Fold
 from returns.result import Failure, Result, Success
 
 if TYPE_CHECKING:
@@ -40,3 +41,17 @@ def partition(results: Sequence[Result[Item, Error]]) -> tuple[list[Item], list[
 
 def either(result: Result[Item, Error]) -> Item | Error:
     return result.unwrap() if isinstance(result, Success) else result.failure()
+
+
+Value = TypeVar("Value")
+
+
+def collected(results: Iterable[Result[Value, BadInput]]) -> Result[tuple[Value, ...], BadInput]:
+    """All the values, or the first failure."""
+    return Fold.collect(results, Success(()))
+
+
+def unless(faults: Iterable[str | None], value: Value) -> Result[Value, BadInput]:
+    """`value`, or the first fault. The later ones are not looked for, so each may count on those before it."""
+    fault = next(filter(None, faults), None)
+    return Failure(BadInput(fault)) if fault else Success(value)

@@ -8,8 +8,8 @@ from toolz import concat, groupby
 
 from htools.kernel.bounds.linear import ANY, Standby, charges_on, kept_for, kept_on, room_in
 from htools.kernel.columns import Columns, usable_nodes
-from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.state import State
+from htools.kernel.tags import exclusion_tags
 from htools.model.options import Options
 from htools.model.restriction import ROLES
 from htools.packing.lots import Count, InRole, Lot

@@ -12,9 +12,8 @@ from msgspec import Struct
 from toolz import groupby
 
 from htools.kernel.bounds.capacity import guards_of, outages_under, pool_of, taken_from_pool
-from htools.kernel.bounds.failover import bulk_of, can_fail_over, failover_targets_under
-from htools.kernel.bounds.linear import ANY, standbys
-from htools.kernel.n1.guard import Guard
+from htools.kernel.bounds.linear import ANY, bulk_of, can_fail_over, failover_targets_under, standbys
+from htools.kernel.n1.redundancy import Guard
 from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.state import State
 from htools.model.instance import Instance

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from toolz import groupby, unique
 
-from htools.kernel.bounds.failover import Bulk, FailoverTargets, bulk_of
+from htools.kernel.bounds.linear import Bulk, FailoverTargets, bulk_of
 from htools.kernel.rows import Rows
 from htools.packing.limits import Loads
 from htools.packing.lots import InRole

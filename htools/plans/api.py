@@ -14,8 +14,8 @@ from htools.capacity.sizes import Figure
 from htools.errors import InputError, or_raise
 from htools.kernel.state import move_instance, state_of
 from htools.model.cluster import Cluster
-from htools.model.mirror import once_synced
 from htools.model.requests import MultiAllocate
+from htools.model.status import once_synced
 from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
 from htools.plans.goals import balance_plan, repair_plan, room_plan
 from htools.plans.plan import MovePlan

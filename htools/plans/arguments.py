@@ -8,12 +8,10 @@ from htools.capacity.changes import group_fault
 from htools.capacity.demand import Size, request_for
 from htools.capacity.sizes import Figure, connected, names_from, optional
 from htools.model.cluster import Cluster, in_order
-from htools.model.faults import collected, unless
-from htools.model.mirror import STALE, with_mirrors
 from htools.model.names import full_name, unused_names
 from htools.model.requests import Allocate
-from htools.model.status import is_cut_off
-from htools.model.values import BadInput, replace
+from htools.model.status import STALE, is_cut_off, with_mirrors
+from htools.model.values import BadInput, collected, replace, unless
 from htools.plans.plan import Bounds
 from htools.plans.roll.plan import Rolling
 from htools.shell.units import read_count, read_size

@@ -9,8 +9,7 @@ from toolz import unique
 
 from htools.allocator.moves.every import ScoredMove, kinds_for
 from htools.allocator.moves.routes import MoveKind
-from htools.kernel.build import columns_by_group
-from htools.kernel.columns import Columns, usable_nodes, with_instance
+from htools.kernel.columns import Columns, columns_by_group, usable_nodes, with_instance
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options

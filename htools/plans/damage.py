@@ -6,9 +6,9 @@ from itertools import chain
 from typing import TypeAlias
 
 from htools.check.violations import exceeded_limits, shared_exclusion_tags, unsurvivable_failures
-from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
+from htools.kernel.tags import exclusion_tags
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.violation import Violation

@@ -13,10 +13,9 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import Rows, by_shape
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
-from htools.model.mirror import mirror_allows
 from htools.model.outcomes import traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
-from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
+from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, mirror_allows, why_pinned
 from htools.model.values import replace
 from htools.plans.plan import Purpose
 from htools.plans.search import PartialPlan, with_move, within_budget

@@ -12,13 +12,14 @@ from toolz import groupby
 from htools.allocator.moves.every import DRBD_KINDS, kinds_for
 from htools.allocator.moves.routes import MoveKind, stops
 from htools.kernel.columns import usable_nodes
-from htools.kernel.estimate import SLACK, most_promising
-from htools.kernel.instance_batch import (
+from htools.kernel.estimate import (
     PRIMARY,
     SECONDARY,
+    SLACK,
     TARGET,
     InstanceBatch,
     instance_batch_of,
+    most_promising,
     part_of,
     with_moved,
 )

@@ -4,8 +4,7 @@ from returns.pipeline import is_successful
 
 from htools.model.names import short_names
 from htools.model.outcomes import Move
-from htools.model.tag_index import TagIndex
-from htools.model.tags import WITH_HEAD, tags_with
+from htools.model.tags import WITH_HEAD, TagIndex, tags_with
 from htools.plans.plan import MovePlan, PlannedMove
 from htools.plans.recheck import PlanStep, replayed, retaken
 

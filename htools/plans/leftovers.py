@@ -3,13 +3,12 @@
 from htools.allocator.moves.every import kinds_for
 from htools.allocator.moves.routes import Route
 from htools.allocator.moves.single import best_move, mover_for
+from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
-from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
-from htools.model.mirror import mirror_allows
 from htools.model.outcomes import Stuck
-from htools.model.status import is_cut_off
+from htools.model.status import is_cut_off, mirror_allows
 from htools.model.values import either, replace
 from htools.model.violation import Violation
 from htools.plans.damage import OF_REDUNDANCY

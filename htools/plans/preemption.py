@@ -9,9 +9,9 @@ from toolz import groupby
 
 from htools.allocator.moves.every import ScoredMove
 from htools.kernel.columns import without_instance
-from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.limits import primary_checks, secondary_checks
 from htools.kernel.state import State
+from htools.kernel.tags import exclusion_tags
 from htools.kernel.trial import down, every_refusal
 from htools.model.cluster import in_order
 from htools.model.instance import Instance

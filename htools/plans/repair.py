@@ -9,17 +9,16 @@ from toolz import concat, groupby, unique
 
 from htools.allocator.moves.routes import MoveKind
 from htools.check.violations import stranded_finding, unsurvivable_failures
+from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
-from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import home_group, in_order
 from htools.model.instance import Instance, largest_first
-from htools.model.mirror import bad_mirrors
 from htools.model.options import restrictions_on
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.rule import violations_of
-from htools.model.status import should_run
+from htools.model.status import bad_mirrors, should_run
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.plans.damage import OF_REDUNDANCY, Inspect, on_nodes, relief_from

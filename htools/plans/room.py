@@ -9,10 +9,10 @@ from returns.curry import partial
 from returns.result import Result
 from toolz import interleave
 
+from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.bounds.room import emptied
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
-from htools.kernel.totals import could_ever_hold
 from htools.model.cluster import home_group, in_order, is_allocable
 from htools.model.instance import largest_first
 from htools.model.options import Options

@@ -11,10 +11,9 @@ from htools.allocator.moves.redundancy import Exposure, exposure_of, exposure_un
 from htools.allocator.moves.routes import MoveKind
 from htools.kernel.score import baseline_of, scope_of, score_of
 from htools.kernel.state import State, move_instance
-from htools.model.mirror import after_a_move
 from htools.model.options import Options
 from htools.model.outcomes import Move
-from htools.model.status import is_restarted_by_failover
+from htools.model.status import after_a_move, is_restarted_by_failover
 from htools.model.values import replace
 from htools.plans.plan import Bounds, MovePlan, PlannedMove, Purpose, Undone
 

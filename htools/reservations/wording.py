@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from htools.model.words import listing, offer
+from htools.model.names import listing, offer
 from htools.reservations.clock import local
 from htools.reservations.records import MAX_NAME_LENGTH, Hold, Refusal
 

@@ -12,7 +12,7 @@ from htools.model.resources import Resource, Supply
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tag_forms import TagForm
-from htools.model.tag_index import TagIndex
+from htools.model.tags import TagIndex
 from htools.rules.tags import HAS, USES, stated_amounts
 
 

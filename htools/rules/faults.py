@@ -6,8 +6,7 @@ from toolz import groupby
 
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
-from htools.model.spelling import idle_tags
-from htools.model.tag_forms import TagFault, Tagged, everything_tagged, holder_name
+from htools.model.tag_forms import TagFault, Tagged, everything_tagged, holder_name, idle_tags
 from htools.model.violation import Violation
 from htools.rules import tags as rule_tags
 from htools.rules.sets import tags as set_tags

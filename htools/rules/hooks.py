@@ -18,10 +18,16 @@ from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, Evacuate, Request
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
-from htools.model.spelling import idle_tags
-from htools.model.tag_forms import TagFault, Tagged
-from htools.model.tag_index import TagIndex, cached_per_index
-from htools.model.tags import HOST_MEMORY_STEM, NODE_RULE_STEMS, RULE_STEMS, SET_STEMS, WITH_HEAD
+from htools.model.tag_forms import TagFault, Tagged, idle_tags
+from htools.model.tags import (
+    HOST_MEMORY_STEM,
+    NODE_RULE_STEMS,
+    RULE_STEMS,
+    SET_STEMS,
+    WITH_HEAD,
+    TagIndex,
+    cached_per_index,
+)
 from htools.rules.countable import countable_resources
 from htools.rules.host_memory import with_host_memory
 from htools.rules.replicas import REPLICA_LIMITS

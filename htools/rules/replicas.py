@@ -7,8 +7,7 @@ from htools.model.cluster import Node
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.rule import Quota, Rule
-from htools.model.tag_index import TagIndex, cached_per_index
-from htools.model.tags import node_values
+from htools.model.tags import TagIndex, cached_per_index, node_values
 from htools.model.values import replace
 from htools.rules.tags import CloneLimit, clone_limits, clones_of
 

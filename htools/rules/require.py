@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction
 from htools.model.rule import Rule
-from htools.model.tag_index import TagIndex
-from htools.model.tags import required_tags
+from htools.model.tags import TagIndex, required_tags
 from htools.rules.tags import REQUIRE
 
 

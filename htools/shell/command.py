@@ -10,9 +10,9 @@ import msgspec
 from returns.pipeline import is_successful
 from returns.result import Result
 
-from htools.model.limits import MAX_FIGURE
+from htools.model.cluster import MAX_FIGURE
+from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.model.words import printable
 from htools.shell.addresses import hide_account
 from htools.shell.flags import CommandParser, as_path
 

@@ -15,12 +15,12 @@ from htools.allocator.hooks import NO_HOOKS, Hooks
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
+from htools.model.names import offer
 from htools.model.options import Options
 from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
 from htools.model.values import BadInput, NodeDown, either, replace
-from htools.model.words import offer
 from htools.shell.addresses import hide_account
 from htools.shell.command import NodeDownExit, fail, misused, or_fail, print_warning, read_input, whole_number
 from htools.shell.flags import DEFAULT_RESERVATIONS, add_live_flag, as_path, is_live

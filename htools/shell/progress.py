@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from htools.model.words import printable
+from htools.model.names import printable
 from htools.shell.visible import unguarded
 
 Item = TypeVar("Item")

@@ -6,7 +6,7 @@ import io
 from collections.abc import Container, Sequence
 from typing import Any, TypeAlias
 
-from htools.model.words import printable
+from htools.model.names import printable
 
 Row: TypeAlias = dict[str, Any]
 # A spreadsheet would run a cell that starts with one of these.

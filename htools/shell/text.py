@@ -7,8 +7,8 @@ from typing import TypeVar
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
+from htools.model.names import offer
 from htools.model.values import BadInput
-from htools.model.words import offer
 
 Value = TypeVar("Value")
 

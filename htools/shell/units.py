@@ -4,7 +4,7 @@ import re
 
 from returns.result import Failure, Result, Success
 
-from htools.model.limits import MAX_FIGURE
+from htools.model.cluster import MAX_FIGURE
 from htools.model.values import BadInput
 
 MIB = 2**20

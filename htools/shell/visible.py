@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TextIO
 
-from htools.model.words import printable
+from htools.model.names import printable
 
 
 class VisibleStream:

@@ -3,7 +3,7 @@
 import sys
 
 from htools.ganeti.iallocator.reply import as_ascii
-from htools.model.words import printable
+from htools.model.names import printable
 
 
 def warn(warning: str) -> None:

@@ -7,7 +7,7 @@ import pytest
 import htools
 from htools.ganeti.disks import FOR_A_CHECK, Effort, cluster_with_storage, with_mirrors_seen
 from htools.ganeti.luxi import live_cluster
-from htools.model.mirror import bad_half, once_synced
+from htools.model.status import bad_half, once_synced
 from tests.ganeti.test_luxi import as_master
 from tests.ganeti.test_rapi import account, as_rapi, pems, rapi, send  # noqa: F401
 from tests.support.commands import run

@@ -19,7 +19,7 @@ from htools.ganeti.hspace.question import Question
 from htools.ganeti.hspace.sizes import AllocSize, read_alloc
 from htools.ganeti.node_table import FIELDS, node_table
 from htools.ganeti.simulate import simulated_cluster
-from htools.model.limits import MAX_FIGURE
+from htools.model.cluster import MAX_FIGURE
 from tests.support.clusters import Dice
 
 ODD_WORDS = (

@@ -1,7 +1,7 @@
 """The N+1 simulation as Ganeti runs it, one failure and one instance at a time: the oracle for the kernel's."""
 
 from htools.kernel.columns import with_instance, without_instance
-from htools.kernel.n1.outage import escape_trial, leaving
+from htools.kernel.n1.targets import escape_trial, leaving
 from htools.kernel.score import baseline_of, scope_of, score_changes
 from htools.kernel.trial import nodes_at, ranked
 from htools.model.instance import is_rebuilt

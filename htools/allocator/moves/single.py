@@ -11,13 +11,13 @@ from htools.kernel.score import baseline_of, scope_of, score_changes
 from htools.kernel.state import State
 from htools.kernel.trial import down, every_refusal, fail_stats_of, nodes_at, ranked, refusals_of
 from htools.model.instance import MOVABLE, Instance
-from htools.model.mirror import mirror_allows
 from htools.model.options import Options, restrictions_on
 from htools.model.outcomes import Move, Stuck
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import EvacMode
 from htools.model.resources import MEMORY, is_held_now, is_needed_for_failover
 from htools.model.restriction import Role, avoided, avoided_at, bearing_on, closing
+from htools.model.status import mirror_allows
 
 DRBD_ROUTES: dict[EvacMode, Route] = {"primary-only": ("f",), "secondary-only": ("r",), "all": ("r", "f", "r")}
 

@@ -5,11 +5,10 @@ from math import isinf
 from htools.allocator.report.rule_words import reason_text
 from htools.model.cluster import Cluster, Group, Node, networks_lacking
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.policy import Measure
 from htools.model.refusals import NodeRefusal, Unit
 from htools.model.restriction import Restriction
-from htools.model.words import listing as listing
-from htools.model.words import printable as printable
 
 POLICY_UNITS: dict[Measure, str] = {
     "memory": "of memory",

@@ -1,9 +1,9 @@
 """The sentences for each key of a `Reason`: why nodes are closed, and what is wrong if an instance is there."""
 
 from htools.model.cluster import Cluster
+from htools.model.names import listing
 from htools.model.restriction import ROLES, Reason
 from htools.model.violation import Violation
-from htools.model.words import listing
 
 # Each completes "NODE is closed: ...".
 WHY_CLOSED = {

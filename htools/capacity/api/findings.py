@@ -15,7 +15,7 @@ from htools.capacity.packed import PackedFill
 from htools.capacity.purchase import Offer
 from htools.check.health import NOT_REDUNDANT
 from htools.check.report.findings import finding_text
-from htools.kernel.gauges import Amounts, gauge_of
+from htools.kernel.figures import Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance

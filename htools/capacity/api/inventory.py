@@ -19,10 +19,10 @@ from htools.errors import InputError, or_raise
 from htools.ganeti.dump.writer import write_dump
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
+from htools.model.names import printable, unknown
 from htools.model.options import Options
 from htools.model.policy import Policy
 from htools.model.requests import MultiAllocate
-from htools.model.words import printable, unknown
 from htools.shell.files import write_whole
 from htools.shell.text import UnreadableError
 from htools.shell.units import read_size

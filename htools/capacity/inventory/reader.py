@@ -10,13 +10,11 @@ from htools.capacity.inventory.cells import count_in, is_bare, is_blank, is_nume
 from htools.capacity.inventory.placing import Listed
 from htools.capacity.inventory.sheet import Sheet, SheetForm, SheetRow
 from htools.capacity.sizes import read_template
-from htools.model.cluster import Cluster, Group, Node
+from htools.model.cluster import MAX_NODES, Cluster, Group, Node, checked_cluster, too_many
 from htools.model.instance import LOCAL_STORAGE, Template
-from htools.model.limits import MAX_NODES, checked_cluster, too_many
-from htools.model.names import full_name
+from htools.model.names import full_name, listing, unknown
 from htools.model.policy import Policy
 from htools.model.values import BadInput
-from htools.model.words import listing, unknown
 from htools.rules.countable import amounts_in
 from htools.rules.tags import HAS, TAKEN, USES, stated_amounts
 from htools.shell.text import UnreadableError, or_unreadable

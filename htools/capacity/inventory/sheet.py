@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from toolz import concat, unique
 
-from htools.model.limits import too_many
+from htools.model.cluster import too_many
+from htools.model.names import listing
 from htools.model.values import replace
-from htools.model.words import listing
 from htools.shell.text import UnreadableError, as_text
 
 MAX_SHEET_MIB = 32

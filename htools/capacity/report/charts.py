@@ -16,7 +16,7 @@ from msgspec import Struct
 from htools.allocator.report.phrases import printable
 from htools.capacity.fill import Reading
 from htools.capacity.report.capacity import CapacityReport, ScenarioResult, countable_in
-from htools.kernel.gauges import Amounts, Gauge
+from htools.kernel.figures import Amounts, Gauge
 from htools.shell.tables import Row
 
 RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from htools.model.cluster import Cluster
 from htools.model.instance import DiskFault, Instance
-from htools.model.mirror import STALE, bad_half, is_unseen
-from htools.model.status import is_cut_off
+from htools.model.status import STALE, bad_half, is_cut_off, is_unseen
 
 FAULTS: dict[DiskFault, str] = {
     "failed": "has failed",

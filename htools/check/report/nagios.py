@@ -5,8 +5,8 @@ from enum import IntEnum
 
 from htools.check.health import Health
 from htools.check.report.findings import finding_text, verdict_text
+from htools.model.names import printable
 from htools.model.values import BadInput, NodeDown
-from htools.model.words import printable
 
 # NRPE 2 passes on 1,024 bytes, and the performance data come last.
 MAX_TEXT = 300

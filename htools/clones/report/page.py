@@ -10,7 +10,7 @@ from htools.allocator.report.phrases import counted
 from htools.clones.plan import Action, Outcome, Plan
 from htools.clones.report.plan import Wording, blocked_lines, fencing_lines, label, reason_of
 from htools.clones.resources import Role
-from htools.model.words import printable
+from htools.model.names import printable
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; margin: 2rem auto; padding: 0 1rem;

@@ -14,14 +14,12 @@ from htools.clones.scenario import Location, Node, Order, Scenario
 from htools.clones.services.room import GanetiRoom, is_running
 from htools.clones.services.spec import PROMOTED_TAG, Service, is_replica
 from htools.kernel.state import add_instance
-from htools.model.cluster import Cluster, in_order
-from htools.model.faults import collected, unless
+from htools.model.cluster import Cluster, in_order, networks_meant
 from htools.model.instance import Instance
-from htools.model.names import networks_meant, unused_names
+from htools.model.names import offer, unused_names
 from htools.model.outcomes import Moves, Step
 from htools.model.tags import tags_with
-from htools.model.values import BadInput, replace
-from htools.model.words import offer
+from htools.model.values import BadInput, collected, replace, unless
 
 # A usable node outscores a drained one by more than stickiness, so a replica leaves a drained node if it can.
 USABLE_SCORE, STICKINESS = 10, 1

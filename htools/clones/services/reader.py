@@ -13,11 +13,10 @@ from toolz import frequencies
 
 from htools.clones.services.spec import PROMOTED_TAG, Service
 from htools.clones.validation import MAX_CLONE_MAX
-from htools.model.faults import unless
+from htools.model.cluster import MAX_FIGURE
 from htools.model.instance import TEMPLATES, Disk, Instance, Template, disk_needed_mib
-from htools.model.limits import MAX_FIGURE
-from htools.model.values import BadInput, replace
-from htools.model.words import offer, unknown
+from htools.model.names import offer, unknown
+from htools.model.values import BadInput, replace, unless
 from htools.rules.tags import CLONE
 from htools.shell.text import as_text, with_choices
 

@@ -10,13 +10,12 @@ from returns.result import Failure, Result
 
 from htools.ganeti.dump.rows import CHOICES, DumpRow, GroupRow, InstanceRow, NodeRow, PolicyRow, SpecRow, converted
 from htools.ganeti.dump.sections import Line, Section, columns_of, is_cut_short, numbered_lines, sections_of
-from htools.model.cluster import Cluster, Group, Node
+from htools.model.cluster import MAX_INSTANCES, MAX_NODES, Cluster, Group, Node, checked_cluster, too_many
 from htools.model.instance import Disk, Instance, Template
-from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, too_many
+from htools.model.names import offer, unknown
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.status import runs_on_primary
 from htools.model.values import BadInput, replace
-from htools.model.words import offer, unknown
 from htools.shell.text import UnreadableError
 
 Kind = TypeVar("Kind", bound=DumpRow)

@@ -30,8 +30,8 @@ from htools.ganeti.node_table import inconsistencies
 from htools.ganeti.script import warnings_about
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
+from htools.model.names import listing, printable
 from htools.model.values import replace
-from htools.model.words import listing, printable
 from htools.plans.goals import hbal_plan
 from htools.plans.hbal import HbalFlags
 from htools.plans.jobsets import job_sets

@@ -7,7 +7,7 @@ from math import isfinite
 from typing import Any
 
 from htools.ganeti.flags import fraction, ratio
-from htools.model.words import listing
+from htools.model.names import listing
 from htools.plans.hbal import HbalFlags
 from htools.shell.command import command_parser, fail
 from htools.shell.flags import CommandParser, add_ganeti_flags, add_live_flag

@@ -11,12 +11,10 @@ from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.score import RESERVED_TOTAL
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, by_name, home_group, in_order
-from htools.model.faults import collected
 from htools.model.instance import Instance
-from htools.model.names import full_name
+from htools.model.names import full_name, listing, unknown
 from htools.model.status import stands_by
-from htools.model.values import BadInput, replace
-from htools.model.words import listing, unknown
+from htools.model.values import BadInput, collected, replace
 from htools.plans.plan import Bounds
 from htools.plans.search import group_score
 

@@ -9,9 +9,9 @@ from htools.kernel.figures import NodeFigures
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
+from htools.model.names import printable
 from htools.model.resources import LOADS, MEMORY, SPINDLE_USE, STORAGE, VCPUS
 from htools.model.status import runs_on_primary
-from htools.model.words import printable
 from htools.plans.plan import PlannedMove
 
 # Each term of the score in Ganeti's order: its name there, its name here, and its weight.

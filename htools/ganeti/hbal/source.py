@@ -12,8 +12,8 @@ from htools.ganeti.hbal.utilisation import read_utilisation
 from htools.ganeti.loads import with_stated_loads, without_loads
 from htools.ganeti.overrides import with_overrides
 from htools.model.cluster import Cluster
+from htools.model.names import listing
 from htools.model.values import BadInput
-from htools.model.words import listing
 from htools.shell.command import fail, or_fail, print_warning, read_input
 from htools.shell.loader import allocator_for_moves, cluster_for_moves, with_reservations_in_reach
 

@@ -2,10 +2,9 @@
 
 from returns.result import Failure, Result, Success
 
-from htools.model.faults import collected
+from htools.model.cluster import MAX_FIGURE
 from htools.model.instance import Load
-from htools.model.limits import MAX_FIGURE
-from htools.model.values import BadInput
+from htools.model.values import BadInput, collected
 from htools.shell.text import as_text
 
 FORM = f"give a name, then the CPU, memory, disk and network load, each from 0 to {MAX_FIGURE}"

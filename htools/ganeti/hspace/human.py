@@ -8,7 +8,7 @@ from htools.ganeti.hspace.sizes import AllocSize, instance_of
 from htools.ganeti.hspace.totals import Totals, totals_of
 from htools.ganeti.node_table import aligned
 from htools.kernel.figures import share
-from htools.model.words import listing
+from htools.model.names import listing
 
 
 def human_report(space: Space) -> str:

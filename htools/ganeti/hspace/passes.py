@@ -16,12 +16,10 @@ from htools.ganeti.hspace.tiers import fill_in_tiers
 from htools.kernel.columns import usable_nodes
 from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.state import State
-from htools.model.cluster import Cluster, is_allocable
-from htools.model.fail_modes import failure_counts
+from htools.model.cluster import MAX_INSTANCES, Cluster, is_allocable
 from htools.model.instance import LOCAL_STORAGE
-from htools.model.limits import MAX_INSTANCES
 from htools.model.options import Options
-from htools.model.refusals import FailStats
+from htools.model.refusals import FailStats, failure_counts
 from htools.model.values import BadInput, replace
 
 

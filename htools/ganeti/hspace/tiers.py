@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from htools.ganeti.hspace.filling import Filled, Fit, Rules, Testbed, attempt, fill, filling_bench, guarded_bench
 from htools.ganeti.hspace.sizes import DIMENSIONS, AllocSize, Dimension, instance_of, shrunk, steps_above
-from htools.model.fail_modes import fail_mode, failure_counts
+from htools.model.refusals import fail_mode, failure_counts
 
 Try: TypeAlias = Callable[[AllocSize], Fit]
 

@@ -11,9 +11,8 @@ from returns.result import Failure, Result
 from toolz import unique
 
 from htools.ganeti.iallocator import wire
-from htools.model.cluster import Cluster, Group, Node
+from htools.model.cluster import MAX_INSTANCES, MAX_NODES, Cluster, Group, Node, checked_cluster, repeats, too_many
 from htools.model.instance import Disk, Instance, Status
-from htools.model.limits import MAX_INSTANCES, MAX_NODES, checked_cluster, repeats, too_many
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 from htools.model.values import BadInput, replace

@@ -1,8 +1,7 @@
 """Ganeti's own words for an outcome, which scripts parse."""
 
-from htools.model.fail_modes import fail_mode, failure_counts
 from htools.model.outcomes import GroupResults, NoFit, Placement, Stuck
-from htools.model.refusals import FailStats
+from htools.model.refusals import FailStats, fail_mode, failure_counts
 from htools.model.values import either
 
 

@@ -4,9 +4,8 @@ from typing import Annotated, get_args
 
 from msgspec import Meta, Raw, Struct
 
-from htools.model.cluster import AllocPolicy
+from htools.model.cluster import MAX_FIGURE, MIN_RATIO, AllocPolicy
 from htools.model.instance import Template
-from htools.model.limits import MAX_FIGURE, MIN_RATIO
 from htools.model.requests import EvacMode
 
 Size = Annotated[int, Meta(ge=0, le=MAX_FIGURE)]

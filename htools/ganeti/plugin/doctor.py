@@ -35,9 +35,9 @@ from htools.ganeti.plugin.launcher import (
     launcher_name,
 )
 from htools.model.cluster import Cluster
+from htools.model.names import printable
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
-from htools.model.words import printable
 from htools.reservations import store
 from htools.reservations.store.copies import copy_faults
 from htools.reservations.store.database import DamagedDatabase

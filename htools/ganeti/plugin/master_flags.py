@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from returns.curry import partial
 from returns.result import Result, Success
 
+from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.model.words import printable
 from htools.shell.command import or_fail
 from htools.shell.flags import is_live
 

@@ -6,14 +6,13 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions
-from htools.kernel.bounds.copies import copies_within, primary_copies, times_within
 from htools.kernel.columns import Columns, has_exclusive_storage, short_of_reserve, usable_nodes
 from htools.kernel.layout import positions
-from htools.kernel.limits import needs_of, policy_checks
+from htools.kernel.limits import copies_within, needs_of, policy_checks, primary_copies, times_within
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
-from htools.kernel.n1.guard import Guard, overlooking_damage
+from htools.kernel.n1.redundancy import Guard, overlooking_damage
 from htools.kernel.n1.shortcut import room_after_failovers
-from htools.kernel.n1.targets import equipped
+from htools.kernel.n1.targets import equipped, pinned_instances, would_be_pinned
 from htools.kernel.rows import footprint
 from htools.kernel.score import scope_of
 from htools.model.cluster import Group
@@ -136,3 +135,31 @@ def _outage(columns: Columns, failed: int, others: Positions) -> Outage:
     spare = (room.sum(axis=1) - columns.used[rows.displaced, failed]).clip(min=0)
     # A DRBD instance takes disk on the failed node too, and needs none anew.
     return Outage(others, room, np.where([each.mirrored for each in rows.hard], np.inf, spare))
+
+
+def could_ever_hold(columns: Columns, groups: Sequence[str], more: Sequence[Instance], options: Options) -> bool:
+    """If not, no moves within the groups make room for `more`; or, with none given, make the groups N+1."""
+    rows = columns.rows
+    needed = sum(
+        (footprint(rows, each, role, False) for each in more for role in ROLES[: each.node_count]),
+        np.zeros(len(columns.free)),
+    )
+    limited = rows.hard_rows if options.ignore_soft_errors or not more else list(rows.now.values())
+    room = np.zeros(len(columns.free))
+    for group in groups:
+        members = columns.layout.members[group]
+        usable = members[columns.hardware.usable[members]]
+        spare = columns.free[:, usable].sum(axis=1) if not more else columns.free[:, usable].clip(min=0).sum(axis=1)
+        hosts = members[
+            columns.hardware.failover_target[members] & (columns.hardware.capacity[rows.memory, members] > 0)
+        ]
+        guarded = options.check_n1 and len(usable) > 1 and len(hosts) and not has_exclusive_storage(columns, group)
+        if guarded and not (
+            pinned_instances(columns, group) or any(would_be_pinned(columns, group, each) for each in more)
+        ):
+            # Whichever node fails, the others must hold everything.
+            spare[rows.memory] = (
+                columns.free[rows.memory, hosts].sum() - columns.hardware.capacity[rows.memory, hosts].min()
+            )
+        room += spare.clip(min=0) if more else spare
+    return bool((room >= needed)[limited if more else [rows.memory]].all())

@@ -8,12 +8,11 @@ from pyrsistent import pmap
 from toolz import concat, frequencies, groupby
 
 from htools.kernel.arrays import Floats
-from htools.kernel.bounds.copies import primary_copies, times_within
 from htools.kernel.columns import Columns, free_when_all_run
-from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.layout import positions
-from htools.kernel.limits import needs_of
+from htools.kernel.limits import needs_of, primary_copies, times_within
 from htools.kernel.state import State, rebuilt, recharged
+from htools.kernel.tags import exclusion_tags
 from htools.model.cluster import by_name, in_order
 from htools.model.instance import Instance
 from htools.model.resources import MEMORY, RESERVE, VCPUS, Resource

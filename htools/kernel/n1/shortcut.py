@@ -7,8 +7,7 @@ from htools.kernel.columns import Columns
 from htools.kernel.layout import can_migrate
 from htools.kernel.limits import falls_short
 from htools.kernel.mirrors import FAILOVER_NEEDS, FAILOVERS, mirrored, pairs_of
-from htools.kernel.n1.outage import failover_targets_of, leaving
-from htools.kernel.n1.targets import failover_targets, may_take_any
+from htools.kernel.n1.targets import failover_targets, failover_targets_of, leaving, may_take_any
 from htools.kernel.rows import DISPLACED, footprint
 from htools.kernel.score import BLOCK
 from htools.model.instance import LOCAL_STORAGE

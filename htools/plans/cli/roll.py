@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from htools.check.cli import inspector_from
-from htools.model.mirror import once_synced
+from htools.model.status import once_synced
 from htools.plans.arguments import bounds_from, rolling_from
 from htools.plans.cli.flags import add_output_flags, listed
 from htools.plans.cli.output import watching

@@ -14,8 +14,7 @@ from htools.check.report.mirrors import mirror_obstacle
 from htools.ganeti.steps import Operation, command_line, gnt_instance
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
-from htools.model.mirror import bad_half
-from htools.model.status import doubt_about, may_run, should_run
+from htools.model.status import bad_half, doubt_about, may_run, should_run
 from htools.model.values import replace
 from htools.plans.damage import OF_REDUNDANCY
 from htools.plans.plan import Bounds, PlannedMove

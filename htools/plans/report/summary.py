@@ -12,7 +12,7 @@ from htools.check.findings import Inspection, findings_in
 from htools.check.report.findings import finding_text
 from htools.ganeti.script import warnings_about
 from htools.ganeti.steps import Operation, command_line, operations
-from htools.kernel.gauges import gauge_of
+from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.values import replace

@@ -7,7 +7,7 @@ from htools.allocator.report.phrases import condition, counted, listing, rounded
 from htools.allocator.report.reasons import PINS, down_in, why_stuck
 from htools.check.report.findings import finding_text
 from htools.check.report.mirrors import mirror_obstacle
-from htools.kernel.gauges import gauge_of
+from htools.kernel.figures import gauge_of
 from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.instance import MOVABLE, Instance
 from htools.model.restriction import ROLES

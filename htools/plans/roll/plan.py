@@ -9,9 +9,8 @@ from toolz import groupby
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, residents_of
 from htools.model.instance import Instance
-from htools.model.mirror import bad_half
 from htools.model.options import Options
-from htools.model.status import doubt_about, may_run, may_run_on
+from htools.model.status import bad_half, doubt_about, may_run, may_run_on
 from htools.model.values import replace
 from htools.plans.evacuation import evacuate, fit_in_sum, is_in_the_way, remaining, why_left
 from htools.plans.feasible import kinds_open_to

@@ -10,9 +10,9 @@ from toolz import groupby
 from htools.allocator.moves.redundancy import exposure_of
 from htools.allocator.moves.routes import MoveKind, steps_to
 from htools.check.violations import exceeded_limits
-from htools.kernel.exclusion import exclusion_tags
 from htools.kernel.limits import needs_of, room_checks
 from htools.kernel.state import State
+from htools.kernel.tags import exclusion_tags
 from htools.kernel.trial import down
 from htools.model.instance import Instance
 from htools.model.options import Options, restrictions_on
@@ -20,7 +20,7 @@ from htools.model.outcomes import Move
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.status import may_run
-from htools.model.tag_index import TagIndex
+from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.plans.evacuation import Evacuation, evacuate, least_choice_first, remaining
 from htools.plans.feasible import feasible_moves, taking

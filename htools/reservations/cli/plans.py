@@ -10,10 +10,9 @@ from htools.allocator.report.reasons import warnings_of
 from htools.capacity.demand import mix_of, request_for
 from htools.capacity.sizes import connected, read_weighted_size, resources_known
 from htools.ganeti.iallocator.reply import reply_to
-from htools.model.names import unused_names
+from htools.model.names import printable, unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import replace
-from htools.model.words import printable
 from htools.plans.arguments import bounds_from
 from htools.plans.cli.output import watching, write_page
 from htools.plans.report.text import plan_text

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from htools.allocator.answer import Allocator
 from htools.model.cluster import Cluster, in_order
+from htools.model.names import listing
 from htools.model.values import either
 from htools.model.violation import Violation
-from htools.model.words import listing
 from htools.reservations.book import listed
 from htools.reservations.cluster.hooks import Reserved
 from htools.reservations.cluster.site import cluster_tag_faults, instance_tag_faults

@@ -16,7 +16,7 @@ from htools.model.outcomes import Denied
 from htools.model.requests import Evacuate, Request
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
-from htools.model.tag_index import TagIndex
+from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.reservations.access import is_member
 from htools.reservations.book import Book, holds_in, maintenance_nodes

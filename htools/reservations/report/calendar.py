@@ -8,7 +8,7 @@ from textwrap import wrap
 
 from toolz import groupby
 
-from htools.model.words import printable
+from htools.model.names import printable
 from htools.reservations.clock import DAY, HOUR, MINUTE, WEEK, local, utc_offset
 from htools.reservations.records import Hold
 from htools.reservations.schedule import Window, first_window_in, windows_in

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
-from htools.model.words import printable
+from htools.model.names import printable
 from htools.reservations.accounting import Event
 from htools.reservations.records import Reservation
 from htools.reservations.schedule import has_ended, is_active, next_window

@@ -9,8 +9,8 @@ from toolz import groupby
 from htools.kernel.bounds.room import free_vcpus_and_memory
 from htools.kernel.state import State
 from htools.model.cluster import AllocPolicy, Cluster, Group, Node, in_order
+from htools.model.names import listing
 from htools.model.tags import node_values
-from htools.model.words import listing
 from htools.rules.sets.tags import EXPLICIT
 
 HOST_KEY = "host"

@@ -7,11 +7,10 @@ from toolz import groupby, unique
 
 from htools.model.cluster import Cluster, Group, by_first_label, first_label, in_order, namesakes_in
 from htools.model.instance import Instance
-from htools.model.names import full_names, short_names
+from htools.model.names import full_names, listing, offer, short_names
 from htools.model.requests import Allocate, groups_open_to
 from htools.model.tag_forms import TagFault, holder_name
 from htools.model.tags import RESERVATION_TAG, tags_with
-from htools.model.words import listing, offer
 from htools.rules.sets.building import PlacementSet, Stock, in_trying_order, pool_of, sets_in
 from htools.rules.sets.tags import KEY, anchor_names, keys_in, keys_on, with_tag
 

@@ -6,8 +6,7 @@ from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.names import short_names
 from htools.model.restriction import Reason, Restriction
-from htools.model.tag_index import TagIndex, cached_per_index
-from htools.model.tags import node_values
+from htools.model.tags import TagIndex, cached_per_index, node_values
 from htools.rules.sets.building import set_names
 from htools.rules.sets.job import anchors_of, is_in_reservation, own_keys
 from htools.rules.sets.tags import keys_in, tag_for, with_tag

@@ -18,7 +18,7 @@ from htools.model.outcomes import Batch, GroupResults, NoFit
 from htools.model.requests import Allocate
 from htools.model.restriction import Reason, Restriction, bearing_on, open_nodes
 from htools.model.rule import Rule
-from htools.model.tag_index import TagIndex
+from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.packing.fallback import with_packing
 from htools.rules.sets.building import PlacementSet

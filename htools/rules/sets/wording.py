@@ -1,7 +1,7 @@
 """A choice in plain words: which set, or what stands in the way and the way out."""
 
 from htools.model.cluster import Cluster
-from htools.model.words import listing
+from htools.model.names import listing
 from htools.rules.sets.choosing import SetChoice
 from htools.rules.sets.tags import EXPLICIT, KEY, NO_SPAN, tag_for
 

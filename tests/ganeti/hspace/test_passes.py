@@ -9,8 +9,8 @@ from htools.ganeti.hspace.sizes import DIMENSIONS, AllocSize, Kind, instance_of,
 from htools.ganeti.hspace.tiers import fill_in_tiers
 from htools.kernel.state import state_of
 from htools.model.cluster import in_order
-from htools.model.fail_modes import failure_counts
 from htools.model.policy import Policy, Spec, SpecRange
+from htools.model.refusals import failure_counts
 from htools.model.values import replace
 from tests.support.clusters import GIB, ROOMY, cluster, group, node, vm
 
