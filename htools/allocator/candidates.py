@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from htools.allocator.search import GroupSearch
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import policy_checks, primary_checks, secondary_checks, usable_check
-from htools.kernel.n1.redundancy import Guard, overlooking_damage
+from htools.kernel.n1.redundancy import Guard, ignoring_stranded
 from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.score import Baseline, score_changes, score_of
 from htools.kernel.trial import Candidates, Trial, candidates_of, nodes_at, ranked, trial_of
@@ -60,7 +60,7 @@ def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
     guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted)
     if not (wanted and search.lenient):
         return guard
-    return replace(overlooking_damage(guard), pinned=would_be_pinned(guard.columns, group.name, search.instance))
+    return replace(ignoring_stranded(guard), pinned=would_be_pinned(guard.columns, group.name, search.instance))
 
 
 def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:

@@ -9,7 +9,7 @@ from htools.capacity.demand import Mix, request_for
 from htools.check.violations import unsurvivable_failures
 from htools.kernel.columns import Columns, with_instance
 from htools.kernel.state import State
-from htools.model.cluster import home_group, residents_of
+from htools.model.cluster import home_group, instances_in
 
 
 def counts_within_n1(allocator: Allocator, mix: Mix, full: State) -> Mapping[str, int]:
@@ -23,7 +23,7 @@ def counts_within_n1(allocator: Allocator, mix: Mix, full: State) -> Mapping[str
         return not any(unsurvivable_failures(columns, group, options.score_per_group))
 
     columns, taken, ends = before.columns, Counter[str](), dict[str, int]()
-    for instance in residents_of(full.cluster)[len(before.cluster.instances) :]:
+    for instance in instances_in(full.cluster)[len(before.cluster.instances) :]:
         columns, group = with_instance(columns, instance), home_group(full.cluster, instance)
         if group not in ends and not is_redundant(columns, group):
             ends[group] = taken[group]

@@ -7,7 +7,7 @@ from toolz import groupby
 from htools.kernel.columns import Columns, usable_nodes
 from htools.kernel.figures import over_their_limits, short_reserves
 from htools.kernel.n1.redundancy import stranded, unintended_losses
-from htools.kernel.n1.targets import escape_trial, pinned_instances
+from htools.kernel.n1.targets import failover_trial, pinned_instances
 from htools.kernel.score import scope_of
 from htools.kernel.state import State
 from htools.kernel.trial import fail_stats_of
@@ -61,7 +61,7 @@ def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> li
 
 
 def stranded_finding(columns: Columns, instance: Instance) -> Violation:
-    fail_stats = fail_stats_of(columns, instance, escape_trial(columns, instance))
+    fail_stats = fail_stats_of(columns, instance, failover_trial(columns, instance))
     return Violation(kind="stranded", nodes=instance.nodes, instances=(instance.name,), fail_stats=fail_stats)
 
 

@@ -9,7 +9,7 @@ from returns.result import Result
 
 from htools.ganeti.luxi import live_cluster
 from htools.ganeti.query_jobs import locked_names, run_queries
-from htools.model.cluster import Cluster, home_group, in_order, residents_of
+from htools.model.cluster import Cluster, home_group, in_order, instances_in
 from htools.model.instance import DiskFault, Instance, Mirror
 from htools.model.names import listing
 from htools.model.status import with_mirrors
@@ -152,7 +152,7 @@ def with_mirrors_seen(
     if not active:
         return cluster, []
     locked, deadline = locked_names(path), time.monotonic() + effort.timeout_s
-    busy = {home_group(cluster, instance) for instance in residents_of(cluster) if instance.name in locked}
+    busy = {home_group(cluster, instance) for instance in instances_in(cluster) if instance.name in locked}
     busy |= {node.group for node in in_order(cluster.nodes) if node.name in locked}
     is_few = len(active) <= effort.max_routine
     in_doubt = (instance for instance in active if not is_few or cluster.nodes[instance.nodes[0]].offline)
@@ -177,7 +177,7 @@ def with_mirrors_seen(
 
 
 def active_mirrors(cluster: Cluster) -> list[Instance]:
-    return [instance for instance in residents_of(cluster) if instance.mirror and not instance.mirror.seen]
+    return [instance for instance in instances_in(cluster) if instance.mirror and not instance.mirror.seen]
 
 
 def worth_asking(

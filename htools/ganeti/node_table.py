@@ -11,7 +11,7 @@ from htools.kernel.figures import NodeFigures, node_figures, share
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
-from htools.model.status import stands_by
+from htools.model.status import needs_reserve
 from htools.model.tags import tag_scheme, tags_with
 
 DEFAULT_FIELDS = (
@@ -67,7 +67,7 @@ def _peers(row: Row) -> str:
     kept: Counter[int] = Counter()
     for instance in row.secondaries:
         if not instance.forthcoming:
-            kept[row.cluster.nodes[instance.nodes[0]].order] += instance.memory_mib * stands_by(instance)
+            kept[row.cluster.nodes[instance.nodes[0]].order] += instance.memory_mib * needs_reserve(instance)
     return f"[{','.join(f'({peer},{mib})' for peer, mib in kept.most_common())}]"
 
 

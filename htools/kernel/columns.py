@@ -27,7 +27,7 @@ from htools.kernel.tags import (
     with_holder,
     without_holder,
 )
-from htools.model.cluster import Cluster, by_name, in_order, residents_of
+from htools.model.cluster import Cluster, by_name, in_order, instances_in
 from htools.model.instance import Instance, is_displaced, is_rebuilt, must_leave
 from htools.model.policy import Policy, policy_breach
 from htools.model.resources import Resource
@@ -173,7 +173,7 @@ def _with_largest(columns: Columns, node: int, exclusive: bool, hosted: tuple[In
 
 
 def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
-    nodes, instances = in_order(cluster.nodes), residents_of(cluster)[::-1]
+    nodes, instances = in_order(cluster.nodes), instances_in(cluster)[::-1]
     rows, layout, count = rows_of(extras), layout_of(cluster, nodes), len(nodes)
     exclusive = np.array([node.exclusive_storage for node in nodes], np.intp)
     primaries, secondaries = _hosts(layout, instances)

@@ -21,7 +21,7 @@ from htools.model.policy import Breach, Policy, policy_breach
 from htools.model.refusals import Bar
 from htools.model.resources import BUILT_IN, RESERVE, Resource, asked, is_held_now, is_needed_for_failover
 from htools.model.restriction import Role
-from htools.model.status import stands_by
+from htools.model.status import needs_reserve
 
 
 class Need(NamedTuple):
@@ -57,7 +57,7 @@ def needs_of(rows: Rows, instance: Instance, role: Role, forced: bool, /) -> tup
         taken, now = [], [(each, amount) for each, amount in now if each.limit == "hard"]
     elif role == "secondary":
         kept = [(each, asked(each, instance)) for each in table if is_needed_for_failover(each)]
-        taken = now = taken + [(each, amount and amount * stands_by(instance)) for each, amount in kept]
+        taken = now = taken + [(each, amount and amount * needs_reserve(instance)) for each, amount in kept]
     return _needs(rows.now, [] if instance.forthcoming else now, False), _needs(rows.planned, taken, True)
 
 

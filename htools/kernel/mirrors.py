@@ -7,7 +7,7 @@ from htools.kernel.arrays import Floats, Positions, frozen
 from htools.kernel.rows import Rows, by_shape
 from htools.model.instance import Instance, must_leave
 from htools.model.resources import taken_now
-from htools.model.status import stands_by
+from htools.model.status import needs_reserve
 
 # The rows of the amounts. The last are what the failovers would take of each resource with a hard limit.
 STANDBY_MEMORY, FAILOVERS, FAILOVER_NEEDS = 0, 1, slice(2, None)
@@ -22,7 +22,7 @@ class Mirrors(Struct, frozen=True):
 
 @by_shape
 def mirrored_amounts(rows: Rows, instance: Instance, /) -> Floats:
-    standby = instance.memory_mib * (stands_by(instance) and not instance.forthcoming)
+    standby = instance.memory_mib * (needs_reserve(instance) and not instance.forthcoming)
     fails_over = instance.template == "drbd" and must_leave(instance)
     needs = (taken_now(each, instance) * (fails_over and not each.mirrored) for each in rows.hard)
     return frozen(np.array([standby, fails_over, *needs], float))

@@ -117,12 +117,12 @@ def home_group(cluster: Cluster, instance: Instance) -> str:
     return cluster.nodes[instance.nodes[0]].group
 
 
-def residents_of(cluster: Cluster) -> Sequence[Instance]:
+def instances_in(cluster: Cluster) -> Sequence[Instance]:
     """Its instances in order. A large map is slow to go through, so that is done once."""
     return cluster._residents
 
 
-def with_residents(cluster: Cluster, instances: Iterable[Instance]) -> Cluster:
+def with_instances(cluster: Cluster, instances: Iterable[Instance]) -> Cluster:
     """With these as its instances. They need never be read back from the map."""
     residents = sorted(instances, key=attrgetter("order"))
     filled = replace(cluster, instances=by_name(residents))
@@ -130,7 +130,7 @@ def with_residents(cluster: Cluster, instances: Iterable[Instance]) -> Cluster:
     return filled
 
 
-def namesakes_in(cluster: Cluster, name: str) -> Sequence[str]:
+def instances_named_like(cluster: Cluster, name: str) -> Sequence[str]:
     """The names of its instances that begin with the same label as `name`."""
     return cluster._namesakes.get(first_label(name), ())
 
@@ -186,7 +186,7 @@ def checked_cluster(
     fault = next(_faults(groups, nodes, instances), None)
     if fault:
         return Failure(BadInput(fault))
-    return Success(with_residents(Cluster(by_name(groups), by_name(nodes), by_name([]), tags, policy), instances))
+    return Success(with_instances(Cluster(by_name(groups), by_name(nodes), by_name([]), tags, policy), instances))
 
 
 def too_many(what: str, count: int, limit: int) -> str | None:

@@ -10,7 +10,7 @@ from htools.model.cluster import Node
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.policy import Policy
 from htools.model.refusals import Unit
-from htools.model.status import is_parked, may_run
+from htools.model.status import is_admin_offline, may_run
 from htools.model.values import replace
 
 
@@ -88,7 +88,7 @@ def _vcpus(node: Node, policy: Policy, _: float) -> Supply:
 
 
 def _active_vcpus(instance: Instance) -> int:
-    return 0 if is_parked(instance) else instance.vcpus
+    return 0 if is_admin_offline(instance) else instance.vcpus
 
 
 def _if_local(instance: Instance, amount: float) -> float | None:

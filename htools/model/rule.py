@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from msgspec import Struct
 from toolz import unique
 
-from htools.model.cluster import residents_of
+from htools.model.cluster import instances_in
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.tags import TagIndex
@@ -41,7 +41,7 @@ class RuleViolation(Struct, frozen=True):
 
 def violations_of(rule: Rule, tag_index: TagIndex) -> Iterator[Violation]:
     cases: dict[object, list[RuleViolation]] = {}
-    for instance in residents_of(tag_index.cluster):
+    for instance in instances_in(tag_index.cluster):
         for rule_violation in rule_violations(
             (rule.at_stake or rule.restrict)(tag_index, instance), instance, instance.nodes
         ):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
-from htools.model.cluster import Cluster, in_order, residents_of
+from htools.model.cluster import Cluster, in_order, instances_in
 from htools.model.instance import DiskFault, Instance, Mirror, Status
 from htools.model.values import replace
 from htools.model.violation import Violation
@@ -53,14 +53,14 @@ def has_crashed(instance: Instance) -> bool:
     return should_run(instance) and not may_run(instance)
 
 
-def is_parked(instance: Instance) -> bool:
+def is_admin_offline(instance: Instance) -> bool:
     """Whether the operator has taken it offline, so that nothing is kept ready for it."""
     return not MEANINGS[instance.status].uses_vcpus
 
 
-def stands_by(instance: Instance) -> bool:
+def needs_reserve(instance: Instance) -> bool:
     """Whether its secondary keeps room to take it over."""
-    return instance.auto_balance and not is_parked(instance)
+    return instance.auto_balance and not is_admin_offline(instance)
 
 
 def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
@@ -84,7 +84,7 @@ def may_run_on(cluster: Cluster, instance: Instance) -> tuple[str, ...]:
     return tuple(node.name for node in in_order(cluster.nodes) if node.vm_capable and not node.dead)
 
 
-def doubt_about(cluster: Cluster, instance: Instance) -> Pin | None:
+def why_location_unknown(cluster: Cluster, instance: Instance) -> Pin | None:
     """Why nobody can say where it runs, if so. Any move could then start it twice, or take its disks from under it."""
     runs = MEANINGS[instance.status].runs
     if instance.forthcoming or runs not in ("elsewhere", "unknown"):
@@ -94,7 +94,7 @@ def doubt_about(cluster: Cluster, instance: Instance) -> Pin | None:
 
 def why_pinned(cluster: Cluster, instance: Instance) -> Pin | None:
     """Why no plan may give it another primary. No setting keeps an instance on a dead node."""
-    if doubt := doubt_about(cluster, instance):
+    if doubt := why_location_unknown(cluster, instance):
         return doubt
     if is_cut_off(cluster, instance):
         return None
@@ -105,14 +105,14 @@ def why_pinned(cluster: Cluster, instance: Instance) -> Pin | None:
 
 def may_replace_secondary(cluster: Cluster, instance: Instance) -> bool:
     """Whether a plan may copy its disks to a new secondary, which even some pinned instances allow."""
-    if instance.template != "drbd" or is_cut_off(cluster, instance) or doubt_about(cluster, instance):
+    if instance.template != "drbd" or is_cut_off(cluster, instance) or why_location_unknown(cluster, instance):
         return False
     return instance.auto_balance or cluster.nodes[instance.nodes[-1]].dead
 
 
 def on_wrong_nodes(cluster: Cluster) -> Iterator[Violation]:
-    for instance in residents_of(cluster):
-        if doubt_about(cluster, instance) == "wrong-node":
+    for instance in instances_in(cluster):
+        if why_location_unknown(cluster, instance) == "wrong-node":
             yield Violation(kind="wrong-node", nodes=instance.nodes[:1], instances=(instance.name,))
 
 
@@ -154,7 +154,7 @@ def once_synced(cluster: Cluster) -> Cluster:
 
     synced = {
         instance.name: replace(mirror, primary=left(mirror.primary), secondary=left(mirror.secondary))
-        for instance in residents_of(cluster)
+        for instance in instances_in(cluster)
         if (mirror := instance.mirror) and "syncing" in (mirror.primary, mirror.secondary)
     }
     return with_mirrors(cluster, synced)
@@ -168,7 +168,7 @@ def bad_half(instance: Instance) -> tuple[str, DiskFault] | None:
 
 
 def bad_mirrors(cluster: Cluster) -> Iterator[Violation]:
-    for instance in residents_of(cluster):
+    for instance in instances_in(cluster):
         if instance.mirror and (half := bad_half(instance)):
             kind = "resync" if half[1] == "syncing" else "mirror"
             yield Violation(kind=kind, nodes=half[:1], instances=(instance.name,))

@@ -104,7 +104,7 @@ KEY_FIELDS: dict[str, tuple[int, Level]] = {
 }
 
 
-def idle_tags(holders: Sequence[Tagged], others: frozenset[str] = frozenset()) -> Iterator[TagFault]:
+def ineffective_tags(holders: Sequence[Tagged], others: frozenset[str] = frozenset()) -> Iterator[TagFault]:
     """The prefixes that count are those which the tags of `holders` name, and the `others`."""
     keys = dict(_keys_named_by({tag for holder in holders for tag in holder.tags} | others))
     by_lower_case = {(level, key.lower()): key for level, key in keys}

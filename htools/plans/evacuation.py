@@ -23,7 +23,7 @@ from htools.model.instance import Instance, largest_first
 from htools.model.options import narrowed, restrictions_on
 from htools.model.outcomes import Move, Stuck
 from htools.model.restriction import Restriction, Role, open_nodes
-from htools.model.status import doubt_about, may_run_on, why_pinned
+from htools.model.status import may_run_on, why_location_unknown, why_pinned
 from htools.model.values import replace
 from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move, is_on_down_node, kinds_open_to, taking
 from htools.plans.plan import Undone
@@ -106,7 +106,7 @@ def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch = iter) ->
 def why_left(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> Undone:
     """Why `instance` cannot leave, once `partial_plan` has moved all that can."""
     state, group = partial_plan.state, home_group(partial_plan.state.cluster, instance)
-    if not kinds_for(instance) and not doubt_about(state.cluster, instance):
+    if not kinds_for(instance) and not why_location_unknown(state.cluster, instance):
         return Undone("stuck", group=group, stuck=Stuck(instance, "immovable"))
     on_its_primary = instance.nodes[0] in evacuation.nodes
     if (on_its_primary and why_pinned(state.cluster, instance)) or not is_free_to_move(partial_plan, instance):

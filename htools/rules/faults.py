@@ -6,7 +6,7 @@ from toolz import groupby
 
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
-from htools.model.tag_forms import TagFault, Tagged, everything_tagged, holder_name, idle_tags
+from htools.model.tag_forms import TagFault, Tagged, everything_tagged, holder_name, ineffective_tags
 from htools.model.violation import Violation
 from htools.rules import tags as rule_tags
 from htools.rules.sets import tags as set_tags
@@ -15,7 +15,7 @@ from htools.rules.sets.job import request_faults
 
 def unusable_tags(cluster: Cluster) -> Iterator[Violation]:
     holders = everything_tagged(cluster)
-    idle = groupby(lambda fault: fault.holder, idle_tags(holders))
+    idle = groupby(lambda fault: fault.holder, ineffective_tags(holders))
     hint = True
     for holder in holders:
         nodes = (holder.name,) if isinstance(holder, Node) else ()

@@ -18,7 +18,7 @@ from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, Evacuate, Request
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
-from htools.model.tag_forms import TagFault, Tagged, idle_tags
+from htools.model.tag_forms import TagFault, Tagged, ineffective_tags
 from htools.model.tags import (
     HOST_MEMORY_STEM,
     NODE_RULE_STEMS,
@@ -42,7 +42,7 @@ def tag_hooks(cluster: Cluster) -> Hooks:
     host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
     bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
     resources, equipment = countable_resources(nodes)
-    idle_on_site = cache(lambda named: list(idle_tags(site, named)))
+    idle_on_site = cache(lambda named: list(ineffective_tags(site, named)))
     in_set = Rule("rule", partial(_keep_in_set, sets), at_stake=_keep_with_family)
     return Hooks(
         prepare=(with_host_memory,) if host_memory else (),
@@ -69,7 +69,7 @@ def _warn_of_idle_tags(
 ) -> Result[tuple[str, ...], Denied]:
     """One warning for each tag, however many have it."""
     tagged = [instance for instance in instances_in(cluster, request) if instance.tags]
-    faults = [*idle_on_site(_our_tags(tagged)), *(idle_tags(tagged, of_site) if tagged else ())]
+    faults = [*idle_on_site(_our_tags(tagged)), *(ineffective_tags(tagged, of_site) if tagged else ())]
     return Success(tuple(map(str, unique(faults, key=lambda fault: fault.tag))))
 
 

@@ -9,7 +9,7 @@ from htools.check.findings import findings_in
 from htools.check.health import health_of
 from htools.check.report.findings import finding_text
 from htools.check.report.nagios import PluginStatus, plugin_output
-from htools.kernel.n1.redundancy import is_hopeless
+from htools.kernel.n1.redundancy import is_never_survivable
 from htools.kernel.state import state_of
 from htools.model.options import Options
 from htools.model.requests import Allocate, MultiAllocate
@@ -162,4 +162,4 @@ def test_shared_instances_are_not_hopeless_for_want_of_spindles():
     hosts = [node(name, exclusive_storage=True, free_spindles=3) for name in ("n1", "n2")]
     site = cluster(hosts, [shared(f"vm{at}", 1, host) for at, host in enumerate(("n1", "n1", "n2", "n2"))])
     assert not found(site)
-    assert not is_hopeless(state_of(site).columns, "n1")
+    assert not is_never_survivable(state_of(site).columns, "n1")

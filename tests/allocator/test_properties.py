@@ -13,7 +13,7 @@ from htools.allocator.answer import allocator_for, answer
 from htools.allocator.batch import carry_out
 from htools.allocator.search import search_for
 from htools.allocator.second_try import allocate
-from htools.kernel.n1.redundancy import is_hopeless, losses
+from htools.kernel.n1.redundancy import is_never_survivable, losses
 from htools.kernel.score import baseline_of, scope_of, score_changes, score_terms
 from htools.kernel.series import place_series
 from htools.kernel.state import add_instance, remove_instance, state_of
@@ -136,7 +136,7 @@ def test_the_n1_shortcut_equals_the_plain_simulation(seed):
 def test_a_hopeless_failure_stays_fatal_after_any_placement(seed):
     hopeless = set()
     for state in list(filled(Dice(seed, require=seed % 2), 24))[::6]:
-        hopeless |= {name for name in state.cluster.nodes if is_hopeless(state.columns, name)}
+        hopeless |= {name for name in state.cluster.nodes if is_never_survivable(state.columns, name)}
         assert hopeless <= simulated_failures(state.columns)
 
 

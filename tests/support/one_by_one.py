@@ -1,7 +1,7 @@
 """The N+1 simulation as Ganeti runs it, one failure and one instance at a time: the oracle for the kernel's."""
 
 from htools.kernel.columns import with_instance, without_instance
-from htools.kernel.n1.targets import escape_trial, leaving
+from htools.kernel.n1.targets import failover_trial, leaving
 from htools.kernel.score import baseline_of, scope_of, score_changes
 from htools.kernel.trial import nodes_at, ranked
 from htools.model.instance import is_rebuilt
@@ -13,7 +13,7 @@ def after_failure(columns, scope, failed):
     lost = []
     own_group = scope_of(columns, columns.layout.group_of[failed].name)
     for instance in leaving(columns, failed):
-        trial = escape_trial(columns, instance)
+        trial = failover_trial(columns, instance)
         if not trial.passed:
             lost.append(instance)
         elif instance.template == "drbd":

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from htools.model.instance import Instance
-from htools.model.status import is_parked
+from htools.model.status import is_admin_offline
 from htools.rules.tags import CLONE
 
 PROMOTED_TAG = "htools:role:promoted"
@@ -33,4 +33,4 @@ class Service(Struct, frozen=True, kw_only=True):
 
 def is_replica(service: Service, instance: Instance) -> bool:
     """One that is marked offline, or only forthcoming, cannot be started, and so does not count."""
-    return service.tag in instance.tags and not is_parked(instance) and not instance.forthcoming
+    return service.tag in instance.tags and not is_admin_offline(instance) and not instance.forthcoming

@@ -13,7 +13,7 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster, by_name, home_group, in_order
 from htools.model.instance import Instance
 from htools.model.names import full_name, listing, unknown
-from htools.model.status import stands_by
+from htools.model.status import needs_reserve
 from htools.model.values import BadInput, collected, replace
 from htools.plans.plan import Bounds
 from htools.plans.search import group_score
@@ -71,7 +71,7 @@ def review_of(state: State, group: str) -> GroupReview:
     members, everyone = {each.node.name for each in nodes}, in_order(state.cluster.instances)
     bad = tuple(each.node.name for each in nodes if each.node.usable and each.short_of_reserve)
     present = [each for each in everyone if not each.forthcoming]
-    mirrored = (each for each in present if stands_by(each) and members.intersection(each.nodes[1:]))
+    mirrored = (each for each in present if needs_reserve(each) and members.intersection(each.nodes[1:]))
     return GroupReview(
         name=group,
         nodes=nodes,

@@ -10,7 +10,7 @@ from htools.kernel.columns import Columns, has_exclusive_storage, short_of_reser
 from htools.kernel.layout import positions
 from htools.kernel.limits import copies_within, needs_of, policy_checks, primary_copies, times_within
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
-from htools.kernel.n1.redundancy import Guard, overlooking_damage
+from htools.kernel.n1.redundancy import Guard, ignoring_stranded
 from htools.kernel.n1.shortcut import room_after_failovers
 from htools.kernel.n1.targets import equipped, pinned_instances, would_be_pinned
 from htools.kernel.rows import footprint
@@ -20,7 +20,7 @@ from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.resources import RESERVE
 from htools.model.restriction import ROLES
-from htools.model.status import stands_by
+from htools.model.status import needs_reserve
 
 WEIGHT_BITS = 24
 
@@ -57,7 +57,7 @@ def most_on_nodes(
     copies = copies_within(on_storage, columns.free[:, hosts], columns.reserved_memory[hosts])
     # An instance has two copies, and at most one of them is on the roomiest node.
     on_disks = min(as_primary, float(copies.sum() // 2), float(copies.sum() - copies.max(initial=0)))
-    if forced or not on_disks or not stands_by(instance):
+    if forced or not on_disks or not needs_reserve(instance):
         return on_disks
     memory = columns.free[columns.rows.memory, hosts]
     # A node that is already short of its reserve is not held to it.
@@ -118,7 +118,7 @@ def taken_from_pool(columns: Columns, instance: Instance) -> list[float]:
 def guards_of(columns: Columns, group: str, options: Options) -> Iterator[Guard]:
     """The N+1 check, if the group is sure to be held to one, without the damage that it may overlook."""
     if options.check_n1 and not has_exclusive_storage(columns, group):
-        guard = overlooking_damage(Guard(columns, scope_of(columns, group), group))
+        guard = ignoring_stranded(Guard(columns, scope_of(columns, group), group))
         yield from [guard] * guard.active
 
 

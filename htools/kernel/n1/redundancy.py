@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
 from htools.kernel.n1.shortcut import failing_pairs, failover_fails, overloaded, unproven
-from htools.kernel.n1.targets import escape_trial, leaving, pinned_instances
+from htools.kernel.n1.targets import failover_trial, leaving, pinned_instances
 from htools.kernel.score import Scope
 from htools.model.instance import Instance, is_rebuilt, must_leave
 from htools.model.outcomes import Scored
@@ -40,7 +40,7 @@ def unintended_losses(columns: Columns, scope: Scope, group: str) -> Iterator[Lo
     return (loss for loss in losses(columns, scope, group) if loss.instance not in pinned())
 
 
-def is_hopeless(columns: Columns, node: str) -> bool:
+def is_never_survivable(columns: Columns, node: str) -> bool:
     """Whether the failure of `node` cannot be survived now, and so cannot be after any further placement."""
     failed = columns.layout.position[node]
     return bool(failover_fails(columns)[failed]) or overloaded(columns, failed) or any(_stuck(columns, [failed]))
@@ -54,14 +54,14 @@ def stranded(columns: Columns, group: str) -> list[Instance]:
     ]
 
 
-def old_damage(columns: Columns, group: str) -> list[Instance]:
+def ignorable_stranded(columns: Columns, group: str) -> list[Instance]:
     """The instances that could not leave even if the other nodes were empty, or could not be rebuilt on their own.
 
     The rest are only short of room, which a new instance would make worse.
     """
     stuck = list(_stuck(columns, sorted(doubtful_in(columns, group))))
     empty = replace(columns, free=columns.hardware.capacity)
-    return [instance for instance in stuck if is_rebuilt(instance) or not escape_trial(empty, instance).passed]
+    return [instance for instance in stuck if is_rebuilt(instance) or not failover_trial(empty, instance).passed]
 
 
 def _stuck(columns: Columns, failed: Sequence[int]) -> Iterator[Instance]:
@@ -74,7 +74,7 @@ def _stuck(columns: Columns, failed: Sequence[int]) -> Iterator[Instance]:
             if instance.template != "drbd" or instance.nodes in failing or columns.confinement.blocked[node]:
                 kind = columns.rows.shape_of(instance), instance.nodes, required_tags(instance.tags)
                 if kind not in escapes:
-                    escapes[kind] = bool(escape_trial(columns, instance).passed)
+                    escapes[kind] = bool(failover_trial(columns, instance).passed)
                 if not escapes[kind]:
                     yield instance
 
@@ -91,12 +91,12 @@ class Guard(Struct, frozen=True):
     pinned: bool = False
 
 
-def overlooking_damage(guard: Guard) -> Guard:
-    """The `old_damage` keeps its room but need not move, and a group with one usable node is exempt."""
+def ignoring_stranded(guard: Guard) -> Guard:
+    """The `ignorable_stranded` keeps its room but need not move, and a group with one usable node is exempt."""
     columns = guard.columns
     if len(usable_nodes(columns, guard.group)) == 1:
         return replace(guard, active=False, lone_node=True)
-    overlooked = old_damage(columns, guard.group)
+    overlooked = ignorable_stranded(columns, guard.group)
     for instance in overlooked:
         columns = with_instance(without_instance(columns, instance), replace(instance, anchored=True))
     return replace(guard, columns=columns, stranded=tuple(sorted(instance.name for instance in overlooked)))
@@ -126,7 +126,7 @@ def first_survivor(
         refusal = n1_refusal(guard, instance, candidate.nodes, suspect)
         if refusal is None:
             return candidate, (FailStats(turned_down, first),) if first else ()
-        if refusal.source != suspect and is_hopeless(guard.columns, refusal.source):
+        if refusal.source != suspect and is_never_survivable(guard.columns, refusal.source):
             return None, (FailStats(count, refusal),)
         first, suspect = first or refusal, refusal.source
     return None, (FailStats(count, first),) if first else ()

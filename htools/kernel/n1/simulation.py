@@ -16,7 +16,7 @@ from htools.kernel.columns import Columns
 from htools.kernel.layout import positions
 from htools.kernel.limits import falls_short
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, mirrored_amounts, reserved_for_others
-from htools.kernel.n1.targets import escape_needs, leaving, may_take
+from htools.kernel.n1.targets import failover_needs, leaving, may_take
 from htools.kernel.rows import INSTANCES, Rows, footprint, shapes_of
 from htools.kernel.score import (
     Baseline,
@@ -52,7 +52,7 @@ class Queues(Struct, frozen=True):
 def queues_of(columns: Columns, waiting: Sequence[Sequence[Instance]]) -> Queues:
     rows, instances = columns.rows, list(concat(waiting))
     shapes, samples = shapes_of(rows, instances)
-    asked = [{need.row: need.amount for need in escape_needs(columns, sample)} for sample in samples]
+    asked = [{need.row: need.amount for need in failover_needs(columns, sample)} for sample in samples]
     needs = np.array([[amounts.get(row, -np.inf) for amounts in asked] for row in rows.hard_rows], float)
     return Queues(instances, np.array([len(queue) for queue in waiting]), shapes, samples, needs)
 

@@ -105,19 +105,19 @@ def _turn(instance: Instance) -> tuple[int, int]:
     return (0, 0) if instance.template == "drbd" else (1, 0)
 
 
-def escape_needs(columns: Columns, instance: Instance) -> list[Need]:
+def failover_needs(columns: Columns, instance: Instance) -> list[Need]:
     """What it needs of its new primary. This asks about room alone: soft limits yield."""
     needs, _ = needs_of(columns.rows, instance, "primary", True)
     brings_disks = instance.template != "drbd" and columns.hardware.disk_known
     return [need for need in needs if brings_disks or not need.resource.mirrored]
 
 
-def escape_trial(columns: Columns, instance: Instance) -> Trial:
+def failover_trial(columns: Columns, instance: Instance) -> Trial:
     """Where `instance` could go if its primary failed, and it were the only one to leave."""
     layout = columns.layout
     failed, *secondary = (layout.position[name] for name in instance.nodes)
     peers = np.array(secondary) if instance.template == "drbd" else layout.members[layout.group_of[failed].name]
     nodes = peers[failover_targets(columns, np.array(failed), peers, required_tags(instance.tags))][:, None]
     checks = entry_checks(columns, instance, np.array([[failed]]), nodes)
-    checks += room_checks(columns, "primary", nodes, escape_needs(columns, instance))
+    checks += room_checks(columns, "primary", nodes, failover_needs(columns, instance))
     return trial_of(Candidates(nodes, None), checks)

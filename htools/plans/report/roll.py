@@ -14,7 +14,7 @@ from htools.check.report.mirrors import mirror_obstacle
 from htools.ganeti.steps import Operation, command_line, gnt_instance
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
-from htools.model.status import bad_half, doubt_about, may_run, should_run
+from htools.model.status import bad_half, may_run, should_run, why_location_unknown
 from htools.model.values import replace
 from htools.plans.damage import OF_REDUNDANCY
 from htools.plans.plan import Bounds, PlannedMove
@@ -140,7 +140,7 @@ def _dead_half(cluster: Cluster, instance: Instance) -> str | None:
 def _outages(roll: RollPlan) -> Iterator[str]:
     cluster = roll.plan.before.cluster
     for node, instances in roll.left_out.items():
-        if doubtful := [instance.name for instance in instances if doubt_about(cluster, instance)]:
+        if doubtful := [instance.name for instance in instances if why_location_unknown(cluster, instance)]:
             yield f"{node} is in no wave, since {listing(doubtful)} may be running there"
         elif dependent := [vm.name for vm in instances if runs_from_its_secondary(vm) and vm.nodes[1] == node]:
             yield f"{node} is in no wave, since it has the only good copy of {listing(dependent)}"

@@ -7,10 +7,10 @@ from msgspec import Struct
 from toolz import groupby
 
 from htools.kernel.state import State
-from htools.model.cluster import Cluster, residents_of
+from htools.model.cluster import Cluster, instances_in
 from htools.model.instance import Instance
 from htools.model.options import Options
-from htools.model.status import bad_half, doubt_about, may_run, may_run_on
+from htools.model.status import bad_half, may_run, may_run_on, why_location_unknown
 from htools.model.values import replace
 from htools.plans.evacuation import evacuate, fit_in_sum, is_in_the_way, remaining, why_left
 from htools.plans.feasible import kinds_open_to
@@ -66,7 +66,7 @@ class Progress(Struct, frozen=True):
 
 def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, watch: Watch = iter) -> RollPlan:
     first, cluster, chosen = empty_plan(state, during_a_wave(options), bounds), state.cluster, frozenset(rolling.nodes)
-    running = (instance for instance in residents_of(cluster) if is_in_the_way(cluster, chosen, True, instance))
+    running = (instance for instance in instances_in(cluster) if is_in_the_way(cluster, chosen, True, instance))
     fixed = (instance for instance in running if not {"m", "f", "rf"}.intersection(kinds_open_to(first, instance)))
     progress = _knowing(Progress(first, options), {instance.name: _why_alone(first, instance) for instance in fixed})
     for node in rolling.nodes:
@@ -122,10 +122,10 @@ def _blockers(rolling: Rolling, progress: Progress) -> dict[str, list[Instance]]
     blockers: dict[str, list[Instance]] = {}
     for instance in staying:
         # A shutdown goes to the primary, which is no use if the instance runs elsewhere or the node does not answer.
-        if not rolling.stop_unmovable or instance.name in crowded or doubt_about(cluster, instance):
+        if not rolling.stop_unmovable or instance.name in crowded or why_location_unknown(cluster, instance):
             for node in may_run_on(cluster, instance):
                 blockers.setdefault(node, []).append(instance)
-    for instance in filter(runs_from_its_secondary, residents_of(cluster)):
+    for instance in filter(runs_from_its_secondary, instances_in(cluster)):
         blockers.setdefault(instance.nodes[1], []).append(instance)
     return blockers
 

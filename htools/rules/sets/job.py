@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from toolz import groupby, unique
 
-from htools.model.cluster import Cluster, Group, by_first_label, first_label, in_order, namesakes_in
+from htools.model.cluster import Cluster, Group, by_first_label, first_label, in_order, instances_named_like
 from htools.model.instance import Instance
 from htools.model.names import full_names, listing, offer, short_names
 from htools.model.requests import Allocate, groups_open_to
@@ -55,7 +55,7 @@ def _meant(cluster: Cluster, asked: Mapping[str, list[str]], name: str) -> list[
     """The instances, in the cluster or the request, that the name in a tag may stand for."""
     if name in cluster.instances:
         return [name]
-    return full_names(name, {*asked.get(first_label(name), ()), *namesakes_in(cluster, name)})
+    return full_names(name, {*asked.get(first_label(name), ()), *instances_named_like(cluster, name)})
 
 
 def own_keys(instances: Sequence[Instance], anchors: Sequence[Instance]) -> tuple[str, ...]:
