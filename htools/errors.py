@@ -5,7 +5,7 @@ from typing import TypeVar
 from returns.pipeline import is_successful
 from returns.result import Result
 
-from htools.allocator.report.phrases import printable
+from htools.model.names import printable
 from htools.model.values import BadInput
 
 Value = TypeVar("Value")

@@ -11,7 +11,6 @@ from msgspec import Struct
 from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator, Answer, allocator_for, answer
-from htools.allocator.report.phrases import listing, printable
 from htools.allocator.report.reasons import distinct_warnings, why_not_placed
 from htools.capacity import sizes as figures
 from htools.capacity.demand import Size, request_for
@@ -20,7 +19,7 @@ from htools.errors import InputError, or_raise
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
-from htools.model.names import unused_names
+from htools.model.names import listing, printable, unused_names
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Score
 from htools.model.requests import Request

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from htools.allocator.report.phrases import printable
 from htools.explain.explanation import Explanation, explain
 from htools.explain.report.document import explanation_json
 from htools.explain.report.text import explanation_text
@@ -18,7 +17,7 @@ from htools.ganeti.iallocator.reply import Reply, reply_to
 from htools.ganeti.plugin.launcher import hail_arguments, record_folder
 from htools.ganeti.plugin.master_flags import ANSWER_FLAGS, master_flags, with_master_flags
 from htools.model.cluster import Cluster
-from htools.model.names import unused_names
+from htools.model.names import printable, unused_names
 from htools.model.requests import Request
 from htools.shell.addresses import hide_account
 from htools.shell.command import command_parser, fail, misused, or_fail, print_json, print_warning

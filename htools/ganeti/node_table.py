@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from toolz import groupby
 
-from htools.allocator.report.phrases import printable
 from htools.kernel.figures import NodeFigures, node_figures, share
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
+from htools.model.names import printable
 from htools.model.status import needs_reserve
 from htools.model.tags import tag_scheme, tags_with
 

@@ -6,12 +6,12 @@ from typing import Literal
 
 from toolz import groupby, unique
 
-from htools.allocator.report.phrases import printable
 from htools.allocator.report.reasons import move_warnings
 from htools.check.report.mirrors import mirror_warnings
 from htools.ganeti.steps import Operation, command_line, operations
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
+from htools.model.names import printable
 from htools.model.outcomes import Move, Step
 from htools.model.status import MEANINGS, may_run
 from htools.model.values import replace

@@ -7,13 +7,13 @@ from msgspec.structs import asdict
 from toolz import unique
 
 from htools.allocator.api import ready_for
-from htools.allocator.report.phrases import printable
 from htools.capacity.api.results import notebook_view
 from htools.capacity.demand import Size
 from htools.capacity.sizes import Figure
 from htools.errors import InputError, or_raise
 from htools.kernel.state import move_instance, state_of
 from htools.model.cluster import Cluster
+from htools.model.names import printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
 from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted

@@ -11,7 +11,7 @@ from returns.pipeline import is_successful
 from returns.result import Result, Success
 
 from htools.allocator.answer import Allocator
-from htools.allocator.report.phrases import counted, listing
+from htools.allocator.report.phrases import counted
 from htools.ganeti.job_queue import (
     CANCEL_ANSWER_S,
     Unconfirmed,
@@ -35,6 +35,7 @@ from htools.ganeti.jobs import (
 )
 from htools.ganeti.script import move_commands
 from htools.model.cluster import Cluster
+from htools.model.names import listing
 from htools.model.outcomes import Move
 from htools.model.status import should_run
 from htools.model.values import BadInput, either, replace

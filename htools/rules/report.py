@@ -6,9 +6,10 @@ from math import isinf
 from msgspec import Struct
 
 from htools.allocator.answer import Answer
-from htools.allocator.report.phrases import printable, size
+from htools.allocator.report.phrases import size
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
 from htools.model.cluster import Cluster
+from htools.model.names import printable
 from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.rules.sets.building import PlacementSet
 from htools.rules.sets.choosing import Verdict

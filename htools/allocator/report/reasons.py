@@ -8,7 +8,6 @@ from htools.allocator.answer import Answer
 from htools.allocator.report.phrases import (
     condition,
     has_amounts,
-    listing,
     loss_clause,
     missing_networks,
     need_and_room,
@@ -20,6 +19,7 @@ from htools.allocator.report.rule_words import reason_text
 from htools.check.report.mirrors import mirror_obstacle
 from htools.model.cluster import Cluster, Node, home_group, in_order, is_allocable
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.outcomes import Allocation, Denied, GroupResults, Move, Moves, NoFit, Stuck
 from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes

@@ -7,7 +7,7 @@ from toolz import groupby
 
 from htools.allocator.admission import allocations_in
 from htools.allocator.answer import Allocator, Answer
-from htools.allocator.report.phrases import counted, listing
+from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
 from htools.capacity.api.findings import amount_columns
 from htools.capacity.api.results import notebook_view
@@ -19,6 +19,7 @@ from htools.check.report.findings import finding_text
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
+from htools.model.names import listing
 from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.model.values import replace
 from htools.rules.countable import amounts_in

@@ -6,7 +6,7 @@ from math import isinf
 from returns.result import Failure
 from toolz import groupby, merge_with
 
-from htools.allocator.report.phrases import condition, counted, listing, size
+from htools.allocator.report.phrases import condition, counted, size
 from htools.allocator.report.reasons import distinct_warnings, why_not_placed, why_refused, why_stuck
 from htools.capacity.api.results import Capacity, Purchase, Survival
 from htools.capacity.fill import Fill, main_group
@@ -19,6 +19,7 @@ from htools.kernel.figures import Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.values import replace
 from htools.rules.countable import amounts_in

@@ -7,10 +7,11 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from htools.allocator.report.phrases import counted, printable
+from htools.allocator.report.phrases import counted
 from htools.capacity.limit import Limit
 from htools.errors import InputError
 from htools.model.cluster import Cluster
+from htools.model.names import printable
 from htools.shell.tables import Row, aligned, escape, html_table
 
 Key = TypeVar("Key", bound=Hashable)

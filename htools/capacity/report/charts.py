@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from msgspec import Struct
 
-from htools.allocator.report.phrases import printable
 from htools.capacity.fill import Reading
 from htools.capacity.report.capacity import CapacityReport, ScenarioResult, countable_in
 from htools.kernel.figures import Amounts, Gauge
+from htools.model.names import printable
 from htools.shell.tables import Row
 
 RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from htools.allocator.report.phrases import counted, listing, printable, size
+from htools.allocator.report.phrases import counted, size
 from htools.capacity.api.allotment import Allotment
 from htools.ganeti.node_table import aligned
+from htools.model.names import listing, printable
 from htools.shell.tables import Row
 
 

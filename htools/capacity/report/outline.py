@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
-from htools.allocator.report.phrases import counted, listing
+from htools.allocator.report.phrases import counted
 from htools.capacity.api.results import Capacity, Purchase, Survival
 from htools.capacity.report.capacity import CapacityReport, ScenarioResult, countable_in
+from htools.model.names import listing
 from htools.shell.tables import Row
 
 MIB_IN_GIB = 1024

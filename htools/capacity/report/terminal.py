@@ -7,9 +7,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from htools.allocator.report.phrases import printable
 from htools.capacity.report import outline
 from htools.capacity.report.capacity import CapacityReport, warnings_in
+from htools.model.names import printable
 
 
 def renderables(report: CapacityReport) -> Iterator[RenderableType]:

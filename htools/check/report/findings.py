@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from toolz import groupby
 
-from htools.allocator.report.phrases import counted, listing, loss_clause, need_and_room, printable, supply
+from htools.allocator.report.phrases import counted, loss_clause, need_and_room, supply
 from htools.allocator.report.reasons import pinned_clause, why_stranded
 from htools.allocator.report.rule_words import broken_rule_text
 from htools.check.report.mirrors import mirror_obstacle
 from htools.model.cluster import Cluster
+from htools.model.names import listing, printable
 from htools.model.restriction import Reason
 from htools.model.values import replace
 from htools.model.violation import Violation

@@ -1,9 +1,10 @@
 """A suggested change in words."""
 
-from htools.allocator.report.phrases import amount, counted, listing, policy_amount
+from htools.allocator.report.phrases import amount, counted, policy_amount
 from htools.explain import changes
 from htools.explain.remedies import Remedy
 from htools.explain.report.words import nodes_text
+from htools.model.names import listing
 
 FLAG_ADVICE = {
     "--ignore-soft-errors": "give --ignore-soft-errors, which lets only memory, disk and spindles stop it",

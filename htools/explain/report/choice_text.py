@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from toolz import groupby, valmap
 
-from htools.allocator.report.phrases import counted, listing
+from htools.allocator.report.phrases import counted
 from htools.allocator.report.rule_words import reason_text
 from htools.explain.choices import Choice, GroupReport
 from htools.explain.contenders import Contender
@@ -13,6 +13,7 @@ from htools.explain.report.words import cut_label, cut_lines, margin_text, n1_li
 from htools.explain.standing import NodeReport
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.outcomes import Placement
 
 MAX_FUNNELS = 3

@@ -5,7 +5,7 @@ from textwrap import fill
 
 from toolz import groupby
 
-from htools.allocator.report.phrases import counted, listing, printable
+from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import VERDICTS, warnings_of
 from htools.explain.explanation import Detail, Explanation
 from htools.explain.report.advice import change_text, result_text
@@ -14,6 +14,7 @@ from htools.explain.report.words import instance_text, nodes_text, standing_text
 from htools.explain.standing import NodeReport
 from htools.explain.turns import Turn, is_pinned_by_storage, left_out, names_in
 from htools.model.cluster import Cluster
+from htools.model.names import listing, printable
 from htools.model.outcomes import Batch, Denied, Move, Moves, Step
 from htools.model.requests import ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 

@@ -6,7 +6,6 @@ from htools.allocator.report.phrases import (
     condition,
     counted,
     has_amounts,
-    listing,
     missing_networks,
     need_and_room,
     refusal_clause,
@@ -21,6 +20,7 @@ from htools.explain.standing import NodeReport, Standing
 from htools.explain.turns import Turn, is_pinned_by_storage
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.outcomes import Denied, GroupResults, Placement, Score, Stuck
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request

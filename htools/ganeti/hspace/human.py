@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from htools.allocator.report.phrases import printable, refusal_clause
+from htools.allocator.report.phrases import refusal_clause
 from htools.ganeti.hspace.passes import AllocPass, Space
 from htools.ganeti.hspace.sizes import AllocSize, instance_of
 from htools.ganeti.hspace.totals import Totals, totals_of
 from htools.ganeti.node_table import aligned
 from htools.kernel.figures import share
-from htools.model.names import listing
+from htools.model.names import listing, printable
 
 
 def human_report(space: Space) -> str:

@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 from htools.allocator.answer import Answer
-from htools.allocator.report.phrases import listing
 from htools.allocator.report.reasons import VERDICTS, warnings_of, why_denied, why_refused, why_stuck
 from htools.ganeti.iallocator.tally import describe_solution, describe_stuck, describe_survey
 from htools.ganeti.steps import Opcode, opcode
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.outcomes import Allocation, Batch, Denied, GroupResults, Moves, Step, Stuck
 from htools.model.requests import AllocateSecondary, MultiAllocate, Relocate
 

@@ -14,11 +14,12 @@ from msgspec.structs import asdict
 from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator
-from htools.allocator.report.phrases import counted, printable
+from htools.allocator.report.phrases import counted
 from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
 from htools.ganeti.job_queue import lock_master
 from htools.ganeti.jobs import ReasonTrail
+from htools.model.names import printable
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace
 from htools.plans.cli.output import show, write_page

@@ -6,9 +6,10 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from htools.allocator.report.phrases import condition, counted, listing, printable, restriction_clause
+from htools.allocator.report.phrases import condition, counted, restriction_clause
 from htools.allocator.report.reasons import PINS, why_stuck
 from htools.model.cluster import Cluster
+from htools.model.names import listing, printable
 from htools.model.status import runs_on_primary, should_run, why_pinned
 from htools.plans.plan import MovePlan
 from htools.plans.recheck import FailedPrecondition

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from toolz import unique
 
 from htools.allocator.answer import Allocator, Answer
-from htools.allocator.report.phrases import condition, counted, listing, rounded_size
+from htools.allocator.report.phrases import condition, counted, rounded_size
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
 from htools.check.findings import Inspection
 from htools.kernel.bounds.room import emptied
 from htools.model.cluster import in_order
+from htools.model.names import listing
 from htools.model.outcomes import Batch, Denied
 from htools.model.requests import Allocate
 from htools.model.values import replace

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from htools.allocator.report.phrases import counted, listing, printable, rounded_size
+from htools.allocator.report.phrases import counted, rounded_size
 from htools.ganeti.script import MOVE_FUNCTIONS, comment, goal_checks, guarded_lines, script_lines
+from htools.model.names import listing, printable
 from htools.plans.report.summary import MoveReport, PlanReport, UndoneReport
 from htools.shell.tables import Row, text_table
 

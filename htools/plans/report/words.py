@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from math import isinf
 
-from htools.allocator.report.phrases import condition, counted, listing, rounded_size
+from htools.allocator.report.phrases import condition, counted, rounded_size
 from htools.allocator.report.reasons import PINS, down_in, why_stuck
 from htools.check.report.findings import finding_text
 from htools.check.report.mirrors import mirror_obstacle
 from htools.kernel.figures import gauge_of
 from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.instance import MOVABLE, Instance
+from htools.model.names import listing
 from htools.model.restriction import ROLES
 from htools.model.status import is_cut_off, why_pinned
 from htools.model.violation import Violation

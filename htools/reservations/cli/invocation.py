@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from returns.result import Result
 
-from htools.allocator.report.phrases import printable
 from htools.ganeti.plugin.master_flags import master_database
 from htools.model.cluster import Cluster
+from htools.model.names import printable
 from htools.reservations import store
 from htools.reservations.book import Book
 from htools.reservations.cluster.hooks import Reserved, reserved_at

@@ -6,10 +6,11 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.allocator.answer import Allocator
-from htools.allocator.report.phrases import listing, loss_clause
+from htools.allocator.report.phrases import loss_clause
 from htools.ganeti.script import MOVE_FUNCTIONS, comment, guarded_lines, script_lines, warnings_about
 from htools.ganeti.steps import Operation, command_line, operations
 from htools.model.cluster import Cluster, home_group
+from htools.model.names import listing
 from htools.model.outcomes import Move
 from htools.model.values import replace
 from htools.plans.plan import Bounds
