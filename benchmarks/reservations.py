@@ -20,9 +20,8 @@ from htools.model.values import replace
 from htools.reservations import Book, Request, Site, at_instant, create, store
 from htools.reservations.accounting import Change
 from htools.reservations.book import holds_in
-from htools.reservations.clock import DAY, HOUR
 from htools.reservations.cluster.site import site_of
-from htools.reservations.schedule import second_at
+from htools.reservations.schedule import DAY, HOUR, second_at
 from tests.support.messages import allocate, message
 
 NOW = 1_930_003_200  # 2031-02-28, at midnight

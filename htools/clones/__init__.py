@@ -4,8 +4,18 @@
 """
 
 from htools.clones.plan import Plan, make_plan
-from htools.clones.resources import Clone, Group, Primitive, bundle, numbered
-from htools.clones.scenario import Colocation, Location, Node, Order, Scenario
+from htools.clones.scenario import (
+    Clone,
+    Colocation,
+    Group,
+    Location,
+    Node,
+    Order,
+    Primitive,
+    Scenario,
+    bundle,
+    numbered,
+)
 from htools.clones.scores import INFINITY
 
 __all__ = [

@@ -7,12 +7,11 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from htools.clones.cib.dates import parse_date
 from htools.clones.cib.reader import MAX_CIB_MIB, plan_cib
+from htools.clones.cib.rules import parse_date
 from htools.clones.plan import Plan
 from htools.clones.report.page import plan_page
-from htools.clones.report.plan import Wording, plan_dot, plan_json, plan_text
-from htools.clones.report.words import in_words
+from htools.clones.report.plan import Wording, in_words, plan_dot, plan_json, plan_text
 from htools.model.values import replace
 from htools.shell.command import (
     command_parser,

@@ -10,16 +10,12 @@ from returns.result import Result
 
 from htools.clones.actions.fencing import is_implied
 from htools.clones.actions.graph import TransitionGraph, build_graph
-from htools.clones.actions.logic import Act
 from htools.clones.actions.notifications import Lists
-from htools.clones.actions.transition import PHASES, transition_to
-from htools.clones.causes import Cause
+from htools.clones.actions.transition import PHASES, Act, transition_to
 from htools.clones.placement.assign import assign_all
 from htools.clones.placement.state import Assignment, Boundless, Room, initial_state
-from htools.clones.resources import Clone, Primitive, Resource, Role, primitives
-from htools.clones.scenario import CloneScenario
-from htools.clones.validation import checked_working_set
-from htools.clones.working_set import WorkingSet
+from htools.clones.scenario import Cause, Clone, Primitive, Resource, Role, Scenario, primitives
+from htools.clones.working_set import WorkingSet, checked_working_set
 from htools.model.values import BadInput
 
 
@@ -81,7 +77,7 @@ class Plan(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-def make_plan(scenario: CloneScenario, room: Room | None = None) -> Result[Plan, BadInput]:
+def make_plan(scenario: Scenario, room: Room | None = None) -> Result[Plan, BadInput]:
     """Assign nodes and roles, then work out the actions. `room` may refuse nodes and break ties between them."""
     return flow(
         checked_working_set(scenario),

@@ -1,14 +1,241 @@
-"""The engine's whole input: nodes, resources and the constraints between them."""
+"""The scheduler's input: nodes, resources with their present state, and constraints; and the reasons that it gives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from pyrsistent import pmap
+from toolz import concat
 
-from htools.clones.causes import Cause
-from htools.clones.resources import Resource, Role
 from htools.clones.scores import Table
+from htools.model.values import replace
+
+Kind: TypeAlias = Literal[
+    # For a node.
+    "current",
+    "only-node",
+    "best-score",
+    "tie",
+    "unmanaged",
+    # Against one.
+    "outscored",
+    "unavailable",
+    "location",
+    "opt-in",
+    "colocation",
+    "dependent",
+    "total-max",
+    "node-max",
+    "orphan",
+    "target-role",
+    "no-room",
+    "capacity",
+    "joint-capacity",
+    # For a role.
+    "rank",
+    "promoted-later",
+    # For or against an action.
+    "placement",
+    "failure",
+    "parameters",
+    "multiple-active",
+    "unknown-state",
+    "order",
+    "group",
+    "no-partner",
+    "too-few",
+    "no-quorum",
+    "unprobed",
+    "blocked",
+    "nowhere",
+    "loop",
+    "pending",
+    "migration",
+    "no-migration",
+    "aborted-migration",
+    "dangling",
+    "unfenced",
+    "fenced",
+    # For or against fencing a node, or unfencing it.
+    "unseen",
+    "lost",
+    "controller-lost",
+    "rejected",
+    "terminate",
+    "pending-timeout",
+    "failed-action",
+    "still-active",
+    "never-unfenced",
+    "device-changed",
+    "no-device",
+    "nothing-managed",
+]
+
+
+class Cause(Struct, frozen=True):
+    """`subject` is the constraint, resource or node state that the kind speaks of; `number` is a score or a limit."""
+
+    kind: Kind
+    subject: str = ""
+    number: int = 0
+    node: str = ""
+    # What a `Room` has to say about its refusal. The engine only passes it on.
+    detail: object = None
+
+
+Role: TypeAlias = Literal["Stopped", "Started", "Unpromoted", "Promoted"]
+
+
+class Primitive(Struct, frozen=True):
+    """One thing that an agent runs. In a clone, `name` is that of the copy (`db:0`) and `resource` is shared (`db`)."""
+
+    name: str
+    resource: str
+    priority: int = 0
+    stickiness: int = 0
+    # The highest role that it may take.
+    ceiling: Role = "Promoted"
+    # Whether the member before it in a group moves for its sake.
+    critical: bool = True
+    managed: bool = True
+    needs_quorum: bool = True
+    promotion_scores: Table = pmap()
+
+    running_on: tuple[str, ...] = ()
+    promoted: bool = False
+    # The nodes on which its state is known, so that they need no probe.
+    known_on: frozenset[str] = frozenset()
+    failed: bool = False
+    # What a failure, or a change of its parameters, calls for. A blocked resource waits for an operator.
+    # `start` is for one that only a failed migration may have left on its node: it is started with no stop.
+    remedy: Literal["restart", "demote", "reload", "block", "start"] | None = None
+    # It runs, but the configuration has no place for it.
+    orphan: bool = False
+
+    # Whether it waits until every unclean node is fenced, and until its own node is unfenced.
+    needs_fencing: bool = True
+    needs_unfencing: bool = False
+    is_fence_device: bool = False
+    # What it takes of a node's capacity.
+    utilization: Mapping[str, int] = pmap()
+    allow_migrate: bool = False
+    # The target of a live migration that is half done. It runs on both nodes, and the source comes first.
+    migrating_to: str | None = None
+    # The nodes that it has migrated away from, and where a stop must still clean up.
+    dangling_on: tuple[str, ...] = ()
+    start_pending: bool = False
+
+
+class Group(Struct, frozen=True):
+    name: str
+    resource: str
+    members: tuple[Primitive, ...]
+    priority: int = 0
+    stickiness: int = 0
+    ordered: bool = True
+    colocated: bool = True
+
+
+Instance: TypeAlias = Primitive | Group
+
+
+class Clone(Struct, frozen=True):
+    """A collective. Its `instances` are in the order of their numbers, orphans last."""
+
+    name: str
+    instances: tuple[Instance, ...]
+    total_max: int
+    node_max: int = 1
+    # How many instances must be able to run before anything that is ordered after the clone may.
+    total_min: int = 0
+    unique: bool = False
+    promotable: bool = False
+    promoted_max: int = 1
+    promoted_node_max: int = 1
+    notify: bool = False
+    ordered: bool = False
+    interleave: bool = False
+    priority: int = 0
+    stickiness: int = 0
+    managed: bool = True
+    is_bundle: bool = False
+
+    @property
+    def resource(self) -> str:
+        return self.name
+
+
+Resource: TypeAlias = Primitive | Group | Clone
+
+
+def children(resource: Resource) -> tuple[Instance, ...]:
+    if isinstance(resource, Primitive):
+        return ()
+    return resource.members if isinstance(resource, Group) else resource.instances
+
+
+def family(resource: Resource) -> Iterator[Resource]:
+    """The resource and everything inside it."""
+    yield resource
+    for child in children(resource):
+        yield from family(child)
+
+
+def primitives(resource: Resource) -> tuple[Primitive, ...]:
+    return (resource,) if isinstance(resource, Primitive) else tuple(concat(map(primitives, children(resource))))
+
+
+def active_nodes(resource: Resource) -> tuple[str, ...]:
+    if isinstance(resource, Primitive):
+        return resource.running_on
+    return tuple(dict.fromkeys(node for part in primitives(resource) for node in part.running_on))
+
+
+def current_node(instance: Instance) -> str | None:
+    return next(iter(active_nodes(instance)), None)
+
+
+def has_failed(instance: Instance) -> bool:
+    return any(part.failed for part in primitives(instance))
+
+
+def is_blocked(resource: Resource) -> bool:
+    return any(part.remedy == "block" for part in primitives(resource))
+
+
+def is_orphan(instance: Instance) -> bool:
+    return any(part.orphan for part in primitives(instance))
+
+
+def numbered(template: Instance, number: int, orphan: bool = False) -> Instance:
+    """The copy of a primitive or group that has this number in a clone."""
+
+    def copy(part: Primitive) -> Primitive:
+        return replace(part, name=f"{part.resource}:{number}", orphan=orphan)
+
+    if isinstance(template, Primitive):
+        return copy(template)
+    return replace(template, name=f"{template.resource}:{number}", members=tuple(map(copy, template.members)))
+
+
+def bundle(name: str, replicas: Sequence[Primitive], count: int, per_host: int = 1, promoted_max: int = 0) -> Clone:
+    """Replicas as a plain collective: `count` of them run, at most `per_host` on a node."""
+    return Clone(
+        name,
+        tuple(replicas),
+        total_max=count,
+        node_max=per_host,
+        unique=per_host > 1,
+        promotable=promoted_max > 0,
+        promoted_max=promoted_max,
+        is_bundle=True,
+    )
+
+
+def representative(resource: Resource) -> Resource:
+    """A group speaks through its first member, on which the others depend."""
+    return resource.members[0] if isinstance(resource, Group) else resource
+
 
 Task: TypeAlias = Literal["start", "stop", "promote", "demote"]
 Discovery: TypeAlias = Literal["always", "never", "exclusive"]
@@ -17,7 +244,7 @@ QuorumPolicy: TypeAlias = Literal["stop", "freeze", "demote"]
 PlacementStrategy: TypeAlias = Literal["default", "utilization", "balanced", "minimal"]
 
 
-class ClusterNode(Struct, frozen=True):
+class Node(Struct, frozen=True):
     """Only an `online` node takes resources. An `offline` or `joining` one cannot even act."""
 
     name: str
@@ -79,8 +306,8 @@ class Fencing(Struct, frozen=True):
     concurrent: bool = True
 
 
-class CloneScenario(Struct, frozen=True):
-    nodes: tuple[ClusterNode, ...]
+class Scenario(Struct, frozen=True):
+    nodes: tuple[Node, ...]
     resources: tuple[Resource, ...]
     locations: tuple[Location, ...] = ()
     colocations: tuple[Colocation, ...] = ()
@@ -92,8 +319,3 @@ class CloneScenario(Struct, frozen=True):
     without_quorum: QuorumPolicy | None = None
     fencing: Fencing | None = None
     placement_strategy: PlacementStrategy = "default"
-
-
-# The names under which the library exports them, and pickles hold them.
-Node = ClusterNode
-Scenario = CloneScenario

@@ -1,26 +1,42 @@
-"""A scenario indexed for look-up: who contains whom, and which constraints each resource has, its own or inherited."""
+"""Validate a scenario, and index it: each resource's parent, and its constraints, its own or inherited."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
+from returns.result import Failure, Result, Success
 from toolz import concat, groupby, valmap
 
-from htools.clones.causes import Cause
-from htools.clones.resources import Clone, Primitive, Resource, ResourceGroup, Role, active_nodes, children, family
-from htools.clones.scenario import CloneScenario, ClusterNode, Colocation, Location
+from htools.clones.scenario import (
+    Cause,
+    Clone,
+    Colocation,
+    Group,
+    Location,
+    Node,
+    Primitive,
+    Resource,
+    Role,
+    Scenario,
+    active_nodes,
+    children,
+    family,
+    primitives,
+    representative,
+)
 from htools.clones.scores import INFINITY
-from htools.model.values import replace
+from htools.model.values import BadInput, replace
 
 Constraint = TypeVar("Constraint")
-ToMember: TypeAlias = Callable[[Sequence[Constraint], ResourceGroup, int], Sequence[Constraint]]
+ToMember: TypeAlias = Callable[[Sequence[Constraint], Group, int], Sequence[Constraint]]
 
 
 class WorkingSet(Struct, frozen=True):
-    scenario: CloneScenario
-    nodes: Mapping[str, ClusterNode]
+    scenario: Scenario
+    nodes: Mapping[str, Node]
     available: frozenset[str]
     resources: Mapping[str, Resource]
     primitives: Sequence[Primitive]
@@ -55,13 +71,11 @@ class WorkingSet(Struct, frozen=True):
         return self.domains[colocation.node_attribute][node]
 
 
-def working_set(scenario: CloneScenario) -> WorkingSet:
+def working_set(scenario: Scenario) -> WorkingSet:
     resources = {each.name: each for top in scenario.resources for each in family(top)}
     parents = {child.name: parent for parent in resources.values() for child in children(parent)}
     colocations = [each for each in scenario.colocations if each.score]
-    colocations += [
-        link for each in resources.values() if isinstance(each, ResourceGroup) for link in _member_links(each)
-    ]
+    colocations += [link for each in resources.values() if isinstance(each, Group) for link in _member_links(each)]
     heeded = [each for each in colocations if each.influence or not active_nodes(resources[each.primary])]
     own, tops = groupby(lambda each: each.dependent, colocations), scenario.resources
     primaries = _handed_down(tops, own, partial(_member_primaries, own))
@@ -82,7 +96,7 @@ def working_set(scenario: CloneScenario) -> WorkingSet:
     )
 
 
-def _domains(nodes: Sequence[ClusterNode], attribute: str | None) -> Mapping[str, Sequence[str]]:
+def _domains(nodes: Sequence[Node], attribute: str | None) -> Mapping[str, Sequence[str]]:
     """The nodes that lack the attribute are alike too."""
     if attribute is None:
         return {node.name: (node.name,) for node in nodes}
@@ -91,7 +105,7 @@ def _domains(nodes: Sequence[ClusterNode], attribute: str | None) -> Mapping[str
     return {node.name: members[values.get(node.name)] for node in nodes}
 
 
-def _member_links(group: ResourceGroup) -> Iterator[Colocation]:
+def _member_links(group: Group) -> Iterator[Colocation]:
     for earlier, later in pairwise(group.members if group.colocated else ()):
         yield Colocation(group.resource, later.name, earlier.name, INFINITY, influence=later.critical)
 
@@ -104,23 +118,23 @@ def _handed_down(
     for parent in concat(map(family, tops)):
         for position, child in enumerate(children(parent)):
             inherited = found[parent.name]
-            inherited = to_member(inherited, parent, position) if isinstance(parent, ResourceGroup) else inherited
+            inherited = to_member(inherited, parent, position) if isinstance(parent, Group) else inherited
             found[child.name] = [*inherited, *own[child.name]] if child.name in own else inherited
     return found
 
 
-def _member_locations(locations: Sequence[Location], group: ResourceGroup, position: int) -> Sequence[Location]:
+def _member_locations(locations: Sequence[Location], group: Group, position: int) -> Sequence[Location]:
     """The first member alone scores, or the group's score would count once for each."""
     admitting = [replace(each, scores=dict.fromkeys(each.scores, 0)) for each in locations]
     return admitting if group.colocated and position else locations
 
 
-def _member_dependents(colocations: Sequence[Colocation], group: ResourceGroup, position: int) -> Sequence[Colocation]:
+def _member_dependents(colocations: Sequence[Colocation], group: Group, position: int) -> Sequence[Colocation]:
     return colocations if position == len(group.members) - 1 else ()
 
 
 def _member_primaries(
-    own: Mapping[str, Sequence[Colocation]], colocations: Sequence[Colocation], group: ResourceGroup, position: int
+    own: Mapping[str, Sequence[Colocation]], colocations: Sequence[Colocation], group: Group, position: int
 ) -> Sequence[Colocation]:
     """The first member chooses for them all, so it heeds the primaries of the group and of the later members."""
     if not group.colocated:
@@ -138,4 +152,94 @@ def _precedence(other: Resource) -> tuple[int, int, str]:
     """Colocations apply in the order of the resources at their other ends."""
     if isinstance(other, Clone):
         return -other.priority, -4 if other.is_bundle else -2 - other.promotable, other.name
-    return -other.priority, -isinstance(other, ResourceGroup), other.name
+    return -other.priority, -isinstance(other, Group), other.name
+
+
+MAX_CLONE_MAX = 2_000
+MAX_PRIMITIVES = 50_000
+# Each primitive has a score on each node.
+MAX_SCORES = 2_000_000
+MAX_CHAIN_LENGTH = 100
+# A resource takes in the scores of another once for each chain of colocations between them.
+MAX_CHAINS = 200_000
+MAX_PROBES = 100_000
+# Each is told about all the others.
+MAX_NOTIFIED = 500
+
+
+def checked_working_set(scenario: Scenario) -> Result[WorkingSet, BadInput]:
+    fault = next(_faults(scenario), None)
+    return Failure(BadInput(fault)) if fault else _untangled(working_set(scenario))
+
+
+def size_faults(primitive_count: int, node_count: int) -> Iterator[str]:
+    """Readers ask this before they make the instances."""
+    if primitive_count > MAX_PRIMITIVES:
+        yield f"there are more instances than the limit of {MAX_PRIMITIVES:,}"
+    if primitive_count * node_count > MAX_SCORES:
+        yield f"{primitive_count:,} instances times {node_count:,} nodes is more than the limit of {MAX_SCORES:,}"
+
+
+def _faults(scenario: Scenario) -> Iterator[str]:
+    resources = [each for top in scenario.resources for each in family(top)]
+    parts = [each for each in resources if isinstance(each, Primitive)]
+    yield from size_faults(len(parts), len(scenario.nodes))
+    yield from _excesses(scenario, resources)
+    yield from (f"two nodes are named {name}" for name in _repeated(node.name for node in scenario.nodes))
+    yield from (f"two resources are named {name}" for name in _repeated(each.name for each in resources))
+    yield from (f"group {each.name} is empty" for each in resources if isinstance(each, Group) and not each.members)
+    nodes, names = {node.name for node in scenario.nodes}, {each.name for each in resources}
+    for part in parts:
+        seen_on = (*part.running_on, *part.dangling_on)
+        yield from (f"{part.name} runs on the unknown node {node}" for node in seen_on if node not in nodes)
+        if part.migrating_to and part.running_on[1:] != (part.migrating_to,):
+            yield f"{part.name} is migrating, so it must run on its source and then on {part.migrating_to}"
+    for location in scenario.locations:
+        yield from (f"{location.id} names the unknown node {node}" for node in location.scores if node not in nodes)
+    for constraint, named in _references(scenario):
+        yield from (f"{constraint} names the unknown resource {name}" for name in named if name not in names)
+    yield from (f"{order.id} has no first resource" for order in scenario.orders if not order.first)
+
+
+def _excesses(scenario: Scenario, resources: Sequence[Resource]) -> Iterator[str]:
+    for each in resources:
+        if isinstance(each, Group) and len(each.members) > MAX_CHAIN_LENGTH:
+            yield f"group {each.name} has more members than the limit of {MAX_CHAIN_LENGTH}"
+        if isinstance(each, Clone) and each.notify and len(primitives(each)) > MAX_NOTIFIED:
+            yield f"{each.name} notifies more instances than the limit of {MAX_NOTIFIED}"
+    # An anonymous clone is probed only once a node.
+    distinct = (each for each in scenario.resources if not isinstance(each, Clone) or each.unique)
+    probes = sum(len(scenario.nodes) - len(part.known_on) for each in distinct for part in primitives(each))
+    if scenario.probes and probes > MAX_PROBES:
+        yield f"{probes:,} probes are due, which is more than the limit of {MAX_PROBES:,}"
+
+
+def _references(scenario: Scenario) -> Iterator[tuple[str, Iterable[str]]]:
+    yield from ((each.id, [each.resource]) for each in scenario.locations)
+    yield from ((each.id, [each.dependent, each.primary]) for each in scenario.colocations)
+    yield from ((each.id, [*each.first, each.then]) for each in scenario.orders)
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _untangled(cluster: WorkingSet) -> Result[WorkingSet, BadInput]:
+    """Walk the chains of colocations as placement will, and give up as soon as there are too many."""
+    walked = 0
+    for top in cluster.scenario.resources:
+        pending: list[tuple[str, ...]] = [(part.name,) for part in primitives(top)] or [(top.name,)]
+        while pending:
+            chain = pending.pop()
+            walked += 1
+            if len(chain) > MAX_CHAIN_LENGTH:
+                return Failure(
+                    BadInput(f"the chain of colocations with {top.name} is longer than the limit of {MAX_CHAIN_LENGTH}")
+                )
+            if walked > MAX_CHAINS:
+                return Failure(
+                    BadInput(f"the colocations form more chains than the limit of {MAX_CHAINS:,}, at {top.name}")
+                )
+            onward = (representative(cluster.resources[each.dependent]).name for each in cluster.dependents[chain[-1]])
+            pending += [(*chain, name) for name in onward if name not in chain]
+    return Success(cluster)

@@ -15,7 +15,7 @@ from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput
-from htools.reservations.store.history import Revision
+from htools.reservations.store import Revision
 from htools.reservations.store.saved import decode
 
 CANDIDATES = Path("/var/lib/ganeti/ssconf_master_candidates")

@@ -3,7 +3,6 @@
 from htools.reservations.accounting import announce
 from htools.reservations.book import Book
 from htools.reservations.changes import create, delete, update
-from htools.reservations.clock import at_instant
 from htools.reservations.earliest import earliest_start
 from htools.reservations.jobs import (
     attracting,
@@ -17,6 +16,7 @@ from htools.reservations.jobs import (
 )
 from htools.reservations.records import Refusal
 from htools.reservations.request import Request
+from htools.reservations.schedule import at_instant
 from htools.reservations.site import Host, Job, Partition, Site
 from htools.reservations.upkeep import tick
 

@@ -5,11 +5,10 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from htools.model.values import replace
-from htools.reservations.access import associations_of
 from htools.reservations.book import Book, drop, listed, maintenance_nodes, put
-from htools.reservations.clock import in_range
+from htools.reservations.jobs import associations_of
 from htools.reservations.records import Reservation
-from htools.reservations.schedule import is_active, skipped
+from htools.reservations.schedule import in_range, is_active, skipped
 from htools.reservations.site import Association, Site, cpu_total, in_order
 
 EventKind: TypeAlias = Literal["added", "modified", "removed", "node_down"]

@@ -10,9 +10,8 @@ from returns.result import Failure, Result, Success
 from toolz import concat, valmap
 
 from htools.model.values import replace
-from htools.reservations.clock import DAY
 from htools.reservations.records import Hold, Refusal, Reservation
-from htools.reservations.schedule import Window, first_window_in, second_at
+from htools.reservations.schedule import DAY, Window, first_window_in, second_at
 from htools.reservations.site import indexed
 
 LAST_ID = 9999

@@ -1,16 +1,40 @@
-"""Create, update and delete. Each gives a new book or a refusal, so a change is all or nothing by construction."""
+"""Create, update, delete and restore. Each returns a new book or a refusal, so a change is all or nothing."""
+
+from collections.abc import Sequence
+from itertools import islice
 
 from returns.curry import partial
+from returns.iterables import Fold
 from returns.result import Failure, Result, Success
+from toolz import frequencies
 
 from htools.model.values import replace
-from htools.reservations import accounting, conflicts, edits, owners
+from htools.reservations import accounting, conflicts, edits
 from htools.reservations.accounting import Change, mark_maintenance
-from htools.reservations.book import MAX_RESERVATIONS, TOO_MANY, Book, find, free_ids
-from htools.reservations.clock import MINUTE, at_instant
-from htools.reservations.records import DRAFT_ID, MAX_NAME_LENGTH, Refusal, Reservation, is_name
+from htools.reservations.book import MAX_RESERVATIONS, TOO_MANY, Book, book_of, find, free_ids, listed
+from htools.reservations.conflicts import check_overlap, double_booked
+from htools.reservations.records import (
+    DRAFT_ID,
+    MAX_COUNT,
+    MAX_NAME_LENGTH,
+    Refusal,
+    Reservation,
+    is_comment,
+    is_name,
+    unsigned,
+)
 from htools.reservations.request import OUT_OF_RANGE, Edit, Edited, Request, Step, through
-from htools.reservations.schedule import starting
+from htools.reservations.schedule import (
+    DAY,
+    LAST_INSTANT,
+    MINUTE,
+    Schedule,
+    at_instant,
+    fits_period,
+    in_range,
+    is_zone,
+    starting,
+)
 from htools.reservations.site import Site
 from htools.reservations.upkeep import advance
 
@@ -45,17 +69,17 @@ def _record_default_partition(edit: Edit, partial_plan: Reservation) -> Edited:
 WINDOW_STEPS: tuple[Step, ...] = (edits.set_times, edits.set_flags, edits.check_period, edits.set_partition)
 _NODE_STEPS = (edits.set_nodes, edits.set_count, edits.check_contents, conflicts.check_overlap, conflicts.check_jobs)
 CLAIM_STEPS = (edits.set_licenses, conflicts.check_license_peak, _record_default_partition, *_NODE_STEPS)
-_USER_STEPS = (owners.set_users, owners.check_owned)
-_CREATE_STEPS = (*WINDOW_STEPS, owners.set_accounts, *_USER_STEPS, *CLAIM_STEPS, edits.set_comment, _set_identity)
+_USER_STEPS = (edits.set_users, edits.check_owned)
+_CREATE_STEPS = (*WINDOW_STEPS, edits.set_accounts, *_USER_STEPS, *CLAIM_STEPS, edits.set_comment, _set_identity)
 # Slurm's order, which decides the error when a request has several faults.
 _UPDATE_STEPS = (
-    *(edits.set_flags, edits.set_partition, owners.set_accounts, edits.set_licenses, edits.clear_features),
+    *(edits.set_flags, edits.set_partition, edits.set_accounts, edits.set_licenses, edits.clear_features),
     *(*_USER_STEPS, edits.set_times, edits.check_period, *_NODE_STEPS, conflicts.check_license_peak, edits.set_comment),
 )
 
 
 def _edited(steps: tuple[Step, ...], edit: Edit, reservation: Reservation) -> Edited:
-    return through((partial(step, edit) for step in (*steps, owners.check_associations)), reservation)
+    return through((partial(step, edit) for step in (*steps, edits.check_associations)), reservation)
 
 
 def partial_plan(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now: int) -> Edited:
@@ -160,3 +184,72 @@ def delete(book: Book, site: Site, name: str | None, now: int) -> Result[Change,
         return Success(accounting.remove(book, site, old, now))
 
     return find(book, name).bind(remove).map(partial(mark_maintenance, site, now))
+
+
+def _is_sound(schedule: Schedule) -> bool:
+    first = schedule.first
+    return (
+        0 <= first.instant <= schedule.start < schedule.window.end < LAST_INSTANT
+        and abs(first.wall - first.instant) <= DAY
+        and fits_period(schedule)
+    )
+
+
+def _flaw(reservation: Reservation) -> str | None:
+    """Why no sequence of changes could have made this record."""
+    features = (name for _, name in reservation.features)
+    names = (reservation.name, *unsigned(reservation.owners), *reservation.nodes, *reservation.licenses)
+    instants = (reservation.effective_start, reservation.idle_since or 0)
+    minutes = [each for each in (reservation.duration_minutes, reservation.purge_minutes) if each is not None]
+    counts = (reservation.id, reservation.serial + 1, reservation.cpus + 1, *reservation.licenses.values())
+    lists = (reservation.users, reservation.accounts, reservation.groups)
+    checks = {
+        "a name is empty, too long or unprintable": all(map(is_name, (*names, *features))),
+        "its time zone is unknown": is_zone(reservation.schedule.zone),
+        "its window is impossible": _is_sound(reservation.schedule) and all(map(in_range, instants)),
+        "a duration is out of range": all(0 < each * MINUTE < LAST_INSTANT for each in minutes),
+        "a number is out of range": all(0 < count <= MAX_COUNT for count in counts),
+        "it has no users, accounts or groups": bool(reservation.owners),
+        "a list both admits and denies": all(len({name.startswith("-") for name in each}) < 2 for each in lists),
+        "its comment is too long or unprintable": is_comment(reservation.comment),
+        "it lists a node twice": len(set(reservation.nodes)) == len(reservation.nodes),
+    }
+    return next((flaw for flaw, holds in checks.items() if not holds), None)
+
+
+def _malformed(reservations: Sequence[Reservation], counter: int) -> Refusal | None:
+    if len(reservations) > MAX_RESERVATIONS:
+        return TOO_MANY
+    if not 0 <= counter <= MAX_COUNT:
+        return Refusal("invalid_reservation", "the id counter is out of range")
+    names = frequencies(reservation.name for reservation in reservations)
+    ids = frequencies(reservation.id for reservation in reservations)
+    for reservation in reservations:
+        repeated = names[reservation.name] > 1 or ids[reservation.id] > 1
+        if flaw := "its name or id is used twice" if repeated else _flaw(reservation):
+            return Refusal("invalid_reservation", flaw, names=(reservation.name,))
+    return None
+
+
+def replacing(old: Book, site: Site, new: Book, now: int) -> Change:
+    """Accounting hears only of the reservations that differ."""
+    gone = [each for each in listed(old) if new.reservations.get(each.name) != each]
+    come = [each for each in listed(new) if old.reservations.get(each.name) != each]
+    removals = (accounting.removed(site, each, now) for each in gone)
+    additions = (accounting.added(site, each, now) for each in come)
+    return Change(replace(new, maintenance=old.maintenance), (*removals, *additions))
+
+
+def restore(
+    book: Book, site: Site, reservations: Sequence[Reservation], counter: int, now: int
+) -> Result[Change, Refusal]:
+    """These reservations in place of the book's, all or none. What the site no longer has is no reason to refuse."""
+    if refusal := _malformed(reservations, counter):
+        return Failure(refusal)
+    edit = Edit(book_of(reservations, counter), site, Request(), now)
+
+    def apart(suspect: Reservation) -> Edited:
+        return check_overlap(edit, suspect).alt(lambda refusal: replace(refusal, names=(suspect.name,)))
+
+    checks = map(apart, islice(double_booked(reservations, now), 1))
+    return Fold.collect(checks, Success(())).map(lambda _: replacing(book, site, edit.book, now))

@@ -11,12 +11,11 @@ from returns.result import Failure, Result, Success
 from htools.model.values import replace
 from htools.reservations.book import Book, holds_in, listed
 from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, partial_plan
-from htools.reservations.clock import FOREVER, LAST_INSTANT, at_instant
-from htools.reservations.coincidence import telling_spans
+from htools.reservations.conflicts import telling_spans
 from htools.reservations.jobs import licenses_fit, run_from, usable_nodes
 from htools.reservations.records import Refusal, Reservation
 from htools.reservations.request import Edited, Request
-from htools.reservations.schedule import PERIODS, Window, first_window_in
+from htools.reservations.schedule import FOREVER, LAST_INSTANT, PERIODS, Window, at_instant, first_window_in
 from htools.reservations.site import Job, Site
 
 Found = TypeVar("Found")

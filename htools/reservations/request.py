@@ -8,8 +8,8 @@ from msgspec import Struct
 from returns.result import Result, Success
 
 from htools.reservations.book import Book
-from htools.reservations.clock import MINUTE, Moment
 from htools.reservations.records import Features, Licenses, Refusal, Reservation
+from htools.reservations.schedule import MINUTE, Moment
 from htools.reservations.site import Site
 
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from pyrsistent import PMap, pmap
 from toolz import groupby, valmap
 
-from htools.reservations.clock import UNLIMITED_MINUTES
 from htools.reservations.records import NO_LICENSES, Licenses, unsigned
+from htools.reservations.schedule import UNLIMITED_MINUTES
 
 Association: TypeAlias = tuple[str, str]  # a user, and an account that the user may charge
 Key = TypeVar("Key")

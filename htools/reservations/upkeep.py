@@ -8,12 +8,10 @@ from htools.model.values import replace
 from htools.reservations import accounting
 from htools.reservations.accounting import Change, Event
 from htools.reservations.book import Book, drop, listed, put
-from htools.reservations.clock import MINUTE, in_range
-from htools.reservations.conflicts import collisions
+from htools.reservations.conflicts import collisions, pick
 from htools.reservations.jobs import is_overrunning
-from htools.reservations.picking import pick
 from htools.reservations.records import Reservation
-from htools.reservations.schedule import caught_up, has_ended, is_active
+from htools.reservations.schedule import MINUTE, caught_up, has_ended, in_range, is_active
 from htools.reservations.site import Site, unknown_among
 from htools.reservations.wording import some_of
 

@@ -1,11 +1,11 @@
-"""Occurrences and refusals in words, the same for every command and for `hail`."""
+"""Text for times, occurrences and refusals, the same for every command and for `hail`."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 from htools.model.names import listing, offer
-from htools.reservations.clock import local
 from htools.reservations.records import MAX_NAME_LENGTH, Hold, Refusal
+from htools.reservations.schedule import local
 
 _PLURALS = {
     "invalid_account": "accounts",

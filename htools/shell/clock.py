@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from returns.result import Result
 
-from htools.reservations.clock import is_zone
 from htools.reservations.records import Refusal
+from htools.reservations.schedule import is_zone
 from htools.reservations.scontrol.times import parse_time
 from htools.reservations.wording import refusal_text
 from htools.shell.command import fail, print_warning

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from htools.clones.cib.digests import digest
+from htools.clones.cib.definitions import digest
 from tests.support.cibs import (
     CRASHED,
     NOW,

@@ -1,6 +1,6 @@
 import pytest
 
-from htools.clones.cib.digests import digest
+from htools.clones.cib.definitions import digest
 from tests.support.cibs import CRASHED, NOW, STARTED, cib, clone, entry, node, on_fail, planned, prefer, primitive
 from tests.support.scenarios import homes, steps, waits_for
 

@@ -12,9 +12,8 @@ from returns.pipeline import is_successful
 from htools.allocator.answer import allocator_for
 from htools.clones.cib.reader import plan_cib
 from htools.clones.report.page import plan_page
-from htools.clones.report.plan import plan_dot, plan_text
+from htools.clones.report.plan import in_words, plan_dot, plan_text
 from htools.clones.report.services import services_text
-from htools.clones.report.words import in_words
 from htools.clones.services.plan import plan_services
 from htools.clones.services.reader import read_services
 from htools.ganeti.formats import read_cluster

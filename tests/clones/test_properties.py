@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from htools.clones import Clone, make_plan
-from htools.clones.resources import primitives
+from htools.clones.scenario import primitives
 from tests.support.scenarios import clone, homes, nodes, plan, random_scenario, steps
 
 seeds = st.integers(0, 10**9)

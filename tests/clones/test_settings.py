@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from htools.clones.cib.options import OLD_NAMES, SETTINGS
+from htools.clones.cib.cluster import OLD_NAMES, SETTINGS
 from tests.support.cibs import CRASHED, STARTED, cib, clone, node, pairs, planned, primitive, refusal
 from tests.support.commands import ROOT
 from tests.support.scenarios import homes, steps

@@ -4,8 +4,8 @@ from pyrsistent import pmap
 from htools import reservations
 from htools.model.values import replace
 from htools.reservations import Book, Job, announce, delete
-from htools.reservations.access import visible_to
 from htools.reservations.book import listed
+from htools.reservations.jobs import visible_to
 from tests.support.reservations import MONDAY, NOW, SITE, at, booked, creating, kind, running, site, updating
 
 A = f"Name=a {MONDAY}"

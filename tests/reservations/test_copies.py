@@ -14,8 +14,7 @@ from returns.result import Success
 from htools.ganeti import peers
 from htools.reservations import store
 from htools.reservations.cli import main
-from htools.reservations.store import copies
-from htools.reservations.store.history import adopt, read_history
+from htools.reservations.store import adopt, copies, read_history
 from tests.reservations.test_store import DAMAGE, VERSION_1, kill_a_writer, names_in, nth, write
 from tests.support.clusters import cluster, node
 

@@ -14,8 +14,8 @@ from returns.pipeline import is_successful
 from htools.model.values import replace
 from htools.reservations import Book, Job, delete, earliest_start, tick
 from htools.reservations.book import book_of, listed
+from htools.reservations.changes import restore
 from htools.reservations.earliest import earliest_window
-from htools.reservations.restoring import restore
 from htools.reservations.store.saved import encode_book, parse_export
 from tests.support.reservations import SITE, at, booked, creating, kind, request, site, updating
 

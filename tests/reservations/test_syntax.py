@@ -3,8 +3,8 @@ import random
 import pytest
 
 from htools.reservations.scontrol.hostlist import compress, expand
+from htools.reservations.scontrol.parser import CREATE_KEYS, parse_words
 from htools.reservations.scontrol.times import parse_duration, parse_time
-from htools.reservations.scontrol.words import CREATE_KEYS, parse_words
 from htools.reservations.wording import time_text
 from tests.support.fuzz_reservations import TARGETS
 from tests.support.reservations import at, kind, request

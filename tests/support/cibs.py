@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from htools.clones.cib.digests import digest
+from htools.clones.cib.definitions import digest
 from htools.clones.cib.reader import plan_cib
 
 NOW = 1_700_000_000

@@ -4,8 +4,8 @@ from pyrsistent import pmap
 from returns.pipeline import is_successful
 
 from htools.reservations import Book, Host, Job, Partition, Site, create, update
+from htools.reservations.scontrol.parser import UPDATE_KEYS, parse_words
 from htools.reservations.scontrol.times import parse_time
-from htools.reservations.scontrol.words import UPDATE_KEYS, parse_words
 
 
 def at(text, zone="UTC"):

@@ -3,7 +3,7 @@
 import random
 
 from htools.clones import INFINITY, Clone, Colocation, Group, Location, Node, Order, Primitive, Scenario, make_plan
-from htools.clones.resources import numbered
+from htools.clones.scenario import numbered
 from htools.model.values import replace
 
 

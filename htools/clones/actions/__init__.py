@@ -1,1 +1,1 @@
-"""What must happen, and in which order."""
+"""The transition graph: which actions run, and in which order."""

@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from htools.clones.actions.logic import Act, Chain, Clause, blocked, given, if_any, required
-from htools.clones.actions.transition import UPWARD, Transition, against_fencing
-from htools.clones.causes import Cause
-from htools.clones.resources import Clone, Primitive, primitives
+from htools.clones.actions.transition import (
+    UPWARD,
+    Act,
+    Chain,
+    Clause,
+    Transition,
+    against_fencing,
+    blocked,
+    given,
+    if_any,
+    required,
+)
+from htools.clones.scenario import Cause, Clone, Primitive, primitives
 
 
 def fence(node: str) -> Act:

@@ -10,16 +10,19 @@ from msgspec import Struct
 from toolz import concat, keyfilter
 
 from htools.clones.actions.fencing import fencing_clauses, unfencing_clauses
-from htools.clones.actions.lifecycle import lifecycle
-from htools.clones.actions.load import load_clauses, without_swap_loops
-from htools.clones.actions.logic import Act, Chain, Clause, Fact, Implication, closure
-from htools.clones.actions.migration import awaited, carried_out, migration_clauses
+from htools.clones.actions.lifecycle import due_probes, lifecycle, probe_clauses
 from htools.clones.actions.notifications import NotifyRound, round_chains, rounds
-from htools.clones.actions.ordering import colocation_clauses, order_clauses
-from htools.clones.actions.probes import due_probes, probe_clauses
-from htools.clones.actions.transition import Transition
-from htools.clones.causes import Cause
-from htools.clones.resources import Clone, Resource
+from htools.clones.actions.ordering import (
+    awaited,
+    carried_out,
+    colocation_clauses,
+    load_clauses,
+    migration_clauses,
+    order_clauses,
+    without_swap_loops,
+)
+from htools.clones.actions.transition import Act, Chain, Clause, Fact, Implication, Transition, closure
+from htools.clones.scenario import Cause, Clone, Resource
 
 Waits: TypeAlias = Mapping[Act, Collection[Act]]
 

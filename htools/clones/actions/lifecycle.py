@@ -1,14 +1,35 @@
-"""The rules inside one resource: how a primitive gets to its node, and how groups and clones frame their parts."""
+"""The rules within one resource: probes, a primitive's stop and start, and the milestones of groups and clones."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from htools.clones.actions.fencing import is_implied
-from htools.clones.actions.logic import Act, Chain, Clause, blocked, given, if_all, if_any, required
-from htools.clones.actions.transition import PHASES, UPWARD, Transition
-from htools.clones.causes import Cause
-from htools.clones.resources import Clone, Instance, Primitive, Resource, ResourceGroup, children
-from htools.clones.scenario import Task
+from htools.clones.actions.transition import (
+    PHASES,
+    UPWARD,
+    Act,
+    Chain,
+    Clause,
+    Transition,
+    blocked,
+    given,
+    if_all,
+    if_any,
+    required,
+)
+from htools.clones.placement.state import exclusive_nodes
+from htools.clones.scenario import (
+    Cause,
+    Clone,
+    Group,
+    Instance,
+    Primitive,
+    Resource,
+    Task,
+    active_nodes,
+    children,
+    primitives,
+)
 
 
 def lifecycle(transition: Transition, resource: Resource) -> Iterator[Clause]:
@@ -87,7 +108,7 @@ def _restart(transition: Transition, part: Primitive) -> Iterator[Clause]:
         yield from if_any(blocked(*starts), blocked(*promotes))
 
 
-def _frame(transition: Transition, parent: ResourceGroup | Clone, task: Task) -> Iterator[Clause]:
+def _frame(transition: Transition, parent: Group | Clone, task: Task) -> Iterator[Clause]:
     """A phase's two milestones are required if any part's action is, and those actions come between them."""
     begin, end = Act(task, parent.name), Act(PHASES[task], parent.name)
     parts: Sequence[Instance] = children(parent) if task in UPWARD else children(parent)[::-1]
@@ -110,7 +131,7 @@ def _clone_phase(transition: Transition, clone: Clone, task: Task) -> Iterator[C
     yield from if_any(blocked(begin), blocked(end))
 
 
-def _group_phase(transition: Transition, group: ResourceGroup, task: Task) -> Iterator[Clause]:
+def _group_phase(transition: Transition, group: Group, task: Task) -> Iterator[Clause]:
     """A group gets only as far as its least able member."""
     acts = [act for member in group.members for act in transition.begins(member, task)]
     yield from if_any(blocked(Act(task, group.name), *acts), blocked(Act(PHASES[task], group.name)))
@@ -125,3 +146,47 @@ def _group_phase(transition: Transition, group: ResourceGroup, task: Task) -> It
             waiting = transition.work(earlier, "stop" if earlier.running_on else "start")
             for stop in stops:
                 yield from if_all([*required(stop), *blocked(stop)], blocked(*waiting), Cause("group", later.name))
+
+
+def due_probes(transition: Transition, top: Resource) -> list[Act]:
+    nodes = [name for name, node in transition.cluster.nodes.items() if node.state != "offline" and not node.unclean]
+    unknown = _unknown(transition, top, nodes) if transition.cluster.scenario.probes else ()
+    sought = ((part, node) for part, node in unknown if not part.orphan and _is_sought(transition, part, node))
+    return [Act("probe", part.name, node) for part, node in sought]
+
+
+def probe_clauses(transition: Transition, top: Resource, probes: Sequence[Act]) -> Iterator[Clause]:
+    """A probe comes before anything else that its resource does, and one that cannot run holds back a first start."""
+    followers = [act for task in PHASES for act in transition.begins(top, task)]
+    unreachable: dict[str, Cause] = {}
+    for probe in probes:
+        yield from given(required(probe), Cause("unknown-state"))
+        departure = transition.migrations.get(probe.subject, ())[:1]
+        yield from (Chain([probe, follower]) for follower in (*followers, *departure))
+        if probe.node and not transition.cluster.can_act(probe.node):
+            yield from given(blocked(probe), transition.cluster.unavailability(probe.node))
+            unreachable[top.name if isinstance(top, Clone) else probe.subject] = Cause("unprobed", node=probe.node)
+    for name, cause in unreachable.items():
+        held = transition.cluster.resources[name]
+        for each in (each for each in (held, *children(held)) if not active_nodes(each)):
+            yield from given(blocked(*transition.openings(each, "start")), cause)
+
+
+def _unknown(transition: Transition, top: Resource, nodes: Sequence[str]) -> Iterator[tuple[Primitive, str]]:
+    if not isinstance(top, Clone) or top.unique:
+        return ((part, node) for part in primitives(top) for node in nodes if node not in part.known_on)
+    if not top.instances:
+        return iter(())
+    # Anonymous instances are all alike, so one of them speaks for each node.
+    probed: dict[str | None, Instance] = {transition.state.node_of(each): each for each in reversed(top.instances)}
+    probed |= {node: each for each in reversed(top.instances) for part in primitives(each) for node in part.known_on}
+    known = {(part.resource, node) for part in primitives(top) for node in part.known_on}
+    asked = ((part, node) for node in nodes for part in primitives(probed.get(node, top.instances[0])))
+    return ((part, node) for part, node in asked if (part.resource, node) not in known)
+
+
+def _is_sought(transition: Transition, part: Primitive, node: str) -> bool:
+    locations = transition.cluster.locations[part.name]
+    if (only := exclusive_nodes(locations)) is not None:
+        return node in only
+    return not any(location.discovery == "never" and node in location.scores for location in locations)

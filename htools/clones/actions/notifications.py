@@ -6,11 +6,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from htools.clones.actions.logic import Act, Chain
-from htools.clones.actions.transition import PHASES, Transition
-from htools.clones.causes import Cause
-from htools.clones.resources import Clone, Primitive, primitives
-from htools.clones.scenario import Task
+from htools.clones.actions.transition import PHASES, Act, Chain, Transition
+from htools.clones.scenario import Cause, Clone, Primitive, Task, primitives
 
 
 class Party(Struct, frozen=True):

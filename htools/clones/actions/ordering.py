@@ -1,28 +1,106 @@
-"""The rules between resources: orders, interleaved or not, and what colocations mean for actions."""
+"""The rules between resources: order constraints, colocations, live migration, and waiting for capacity."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise, product
 
 from htools.clones.actions.fencing import is_implied
-from htools.clones.actions.logic import Act, Chain, Clause, Fact, Implication, blocked, given, if_all, if_any, required
-from htools.clones.actions.migration import equivalents, held_by
-from htools.clones.actions.transition import UPWARD, Transition
-from htools.clones.causes import Cause
-from htools.clones.resources import (
+from htools.clones.actions.transition import (
+    UPWARD,
+    Act,
+    Chain,
+    Clause,
+    Fact,
+    Implication,
+    Transition,
+    blocked,
+    given,
+    if_all,
+    if_any,
+    required,
+)
+from htools.clones.scenario import (
+    Cause,
     Clone,
+    Colocation,
+    Group,
+    Order,
     Primitive,
     Resource,
-    ResourceGroup,
     Role,
+    Task,
     active_nodes,
     children,
     current_node,
     is_blocked,
     primitives,
 )
-from htools.clones.scenario import Colocation, Order, Task
 from htools.clones.scores import INFINITY
 from htools.model.values import replace
+
+
+def migration_clauses(transition: Transition) -> Iterator[Clause]:
+    for name, steps in transition.migrations.items():
+        stops, starts = (transition.acts[name][task] for task in ("stop", "start"))
+        yield Chain([*steps, *stops, *starts])
+        yield from if_any(blocked(*stops, *starts), blocked(*steps))
+    for group in transition.cluster.resources.values() if transition.migrations else ():
+        for earlier, later in pairwise(group.members if isinstance(group, Group) and group.ordered else ()):
+            yield from held_by(transition, earlier, "stop", later)
+            yield from equivalents(transition, earlier, "start", later, "start")
+            yield from equivalents(transition, later, "stop", earlier, "stop")
+
+
+def held_by(transition: Transition, support: Resource, task: Task, dependent: Resource) -> Iterator[Clause]:
+    """A resource cannot migrate if its support goes down, unless that migrates too or is a clone that stays up."""
+    if not (steps := transition.migrations.get(dependent.name)):
+        return
+    if isinstance(support, Clone) and not (task == "stop" and _restarts_instance(transition, support)):
+        return
+    its_own: list[Fact] = blocked(*transition.migrations.get(support.name, ()))
+    for act in transition.begins(support, task):
+        yield from if_all([*its_own, *required(act)], blocked(*steps), Cause("no-migration", support.name))
+
+
+def _restarts_instance(transition: Transition, clone: Clone) -> bool:
+    def restarts(part: Primitive) -> bool:
+        home = transition.state.assignments[part.name].node
+        return bool(part.running_on and home) and (part.running_on != (home,) or part.remedy == "restart")
+
+    return any(restarts(part) for part in primitives(clone) if part.managed)
+
+
+def equivalents(
+    transition: Transition, first: Resource, first_task: Task, then: Resource, then_task: Task
+) -> Iterator[Chain]:
+    """What the start or the stop of a migrating resource waits for, its first step waits for too."""
+    steps, rises = transition.migrations.get(then.name), then_task == "start"
+    if not steps or then_task not in ("start", "stop") or rises != (first_task in UPWARD):
+        return
+    # A migration that is half done has no need to wait for a start any more.
+    if steps[0].task == "migrate_to" or not rises:
+        yield from (Chain([end, steps[0]]) for end in transition.ends(first, first_task))
+
+
+def carried_out(
+    transition: Transition, happening: Collection[Act], facts: Collection[Fact]
+) -> dict[str, Sequence[Act]]:
+    """The migrations that nothing stands in the way of."""
+    return {
+        name: steps
+        for name, steps in transition.migrations.items()
+        if transition.acts[name]["start"][0] in happening and ("blocked", steps[0]) not in facts
+    }
+
+
+def awaited(migrating: Mapping[str, Sequence[Act]], earlier: Act, later: Act, is_advisory: bool) -> Act | None:
+    """One migration waits for another to arrive, and not for the stop that comes after that."""
+    if earlier.subject not in migrating:
+        return earlier
+    is_step = later.task in ("migrate_to", "migrate_from")
+    if earlier.task == "stop" and (is_step or is_advisory):
+        return None
+    return migrating[earlier.subject][-1] if earlier.task == "start" and is_step else earlier
+
 
 _OPPOSITE: Mapping[Task, Task] = {"start": "stop", "stop": "start", "promote": "demote", "demote": "promote"}
 
@@ -106,7 +184,7 @@ def _triggers(transition: Transition, order: Order, first: Resource, then: Resou
     node = None
     if isinstance(then, Primitive):
         node = next((act.node for act in transition.work(then, order.then_task)), None)
-    elif isinstance(then, ResourceGroup) and order.then_task == "start":
+    elif isinstance(then, Group) and order.then_task == "start":
         node = transition.state.node_of(then)
     if isinstance(first, Clone) and node:
         return [act for act in transition.work(first, order.first_task) if act.node == node]
@@ -166,3 +244,40 @@ def _make_way(
     for departure, arrival in product(departures, arrivals):
         if departure.node == arrival.node or None in (departure.node, arrival.node):
             yield Chain([departure, arrival])
+
+
+def load_stopped(node: str | None) -> Act:
+    return Act("load-stopped", node or "")
+
+
+def load_clauses(transition: Transition) -> Iterator[Clause]:
+    if transition.cluster.scenario.placement_strategy == "default":
+        return
+    for part in (each for each in transition.cluster.primitives if each.utilization and each.managed):
+        for stop in transition.work(part, "stop"):
+            yield from if_any(required(stop), required(load_stopped(stop.node)))
+            yield Chain([stop, load_stopped(stop.node)])
+        for start in transition.work(part, "start"):
+            departure = [step for step in transition.migrations.get(part.name, ()) if step.task == "migrate_to"]
+            yield from (Chain([load_stopped(start.node), act]) for act in (start, *departure))
+
+
+def without_swap_loops(
+    waits: Mapping[Act, Collection[Act]], migrating: Mapping[str, Sequence[Act]]
+) -> Mapping[Act, Collection[Act]]:
+    """Resources that migrate into each other's places would wait for ever, so the last does not wait for room."""
+    eased = dict(waits)
+    for departure, *_, arrival in (steps for steps in reversed([*migrating.values()]) if len(steps) > 1):
+        room = load_stopped(arrival.node)
+        if room in eased[departure] and _waits_for(eased, room, departure):
+            eased[departure] = [act for act in eased[departure] if act != room]
+    return eased
+
+
+def _waits_for(waits: Mapping[Act, Collection[Act]], later: Act, earlier: Act) -> bool:
+    seen, pending = {later}, [later]
+    while pending and earlier not in seen:
+        found = set(waits[pending.pop()]) - seen
+        seen |= found
+        pending += found
+    return earlier in seen

@@ -1,6 +1,7 @@
-"""Locations, colocations and orders. Resource sets are taken apart into pairs."""
+"""Read locations, colocations and orders. Resource sets are expanded into pairs, and node health into locations."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import combinations, pairwise, product
 from typing import Literal, TypeAlias, get_args
 from xml.etree.ElementTree import Element
@@ -8,13 +9,12 @@ from xml.etree.ElementTree import Element
 from msgspec import Struct
 from toolz import concat
 
+from htools.clones.cib.cluster import CibCluster
 from htools.clones.cib.definitions import Configured, Definitions, read_role
-from htools.clones.cib.document import CibError, constraint_score, describe, flag, one_of, required, score
-from htools.clones.cib.nodes import CibCluster
+from htools.clones.cib.document import CibError, Values, constraint_score, describe, flag, one_of, required, score
 from htools.clones.cib.rules import matches
-from htools.clones.resources import Clone, Role, family
-from htools.clones.scenario import ClusterNode, Colocation, Discovery, Location, Order, Task
-from htools.clones.scores import Table
+from htools.clones.scenario import Clone, Colocation, Discovery, Location, Node, Order, Role, Task, family
+from htools.clones.scores import INFINITY, Table, add
 
 # Sets can pair each of their resources with each other.
 MAX_IN_SETS = 300
@@ -99,7 +99,7 @@ def _preferences(constraint: Element, role: Role | None, cluster: CibCluster) ->
             yield read_role(rule, "role"), {name: points for name, points in scores.items() if points is not None}
 
 
-def _rule_score(rule: Element, host: ClusterNode) -> int | None:
+def _rule_score(rule: Element, host: Node) -> int | None:
     if "score-attribute" not in rule.attrib:
         return constraint_score(rule)
     value = host.attributes.get(required(rule, "score-attribute"))
@@ -165,3 +165,29 @@ def _plain_side(constraint: Element, key: str, targets: Targets) -> ResourceSet:
     role = read_role(constraint, "role" if constraint.tag == "rsc_location" else f"{key}-role")
     task = one_of(constraint, f"{key}-action", _TASKS, one_of(constraint, "first-action", _TASKS, "start"))
     return ResourceSet(_named(constraint, required(constraint, key), targets), role, task)
+
+
+def health_locations(cluster: CibCluster, names: Sequence[str], definitions: Definitions) -> Iterator[Location]:
+    strategy = cluster.options["node-health-strategy"]
+    if strategy == "none":
+        return
+    base = score(cluster.options.get("node-health-base")) if strategy == "progressive" else 0
+    colours = _colours(strategy, cluster.options)
+    health = {name: reduce(add, _indicators(node.attributes, colours), base) for name, node in cluster.nodes.items()}
+    for name in names:
+        is_exempt = flag(definitions[name].meta.get("allow-unhealthy-nodes"))
+        scores = {node: points for node, points in health.items() if points > 0 or (points < 0 and not is_exempt)}
+        if scores:
+            yield Location("node health", name, scores)
+
+
+def _colours(strategy: str, options: Values) -> Mapping[str, int]:
+    fixed = {"red": -INFINITY, "yellow": -INFINITY if strategy == "only-green" else 0, "green": 0}
+    if strategy in ("migrate-on-red", "only-green"):
+        return fixed
+    return {colour: score(options.get(f"node-health-{colour}", str(usual))) for colour, usual in fixed.items()}
+
+
+def _indicators(attributes: Values, colours: Mapping[str, int]) -> Iterator[int]:
+    shown = (value for name, value in attributes.items() if name.startswith("#health"))
+    return (colours.get(value.lower(), score(value)) for value in shown)

@@ -1,34 +1,156 @@
-"""What one resource's history on one node comes to."""
+"""Replay one resource's operation history on one node, to find its role, failures and migrations."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import cmp_to_key, partial, reduce
 from itertools import takewhile
 from typing import Literal
 from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
-from htools.clones.cib.definitions import ResourceDefinition, read_role
-from htools.clones.cib.digests import Remedy, remedy_for_change
-from htools.clones.cib.document import CibError, agent_of, flag, milliseconds
-from htools.clones.cib.entries import (
-    BAD_ARGUMENTS,
-    CANCELLED,
-    FAILED_PROMOTED,
-    NO_AGENT,
-    NOT_CONFIGURED,
-    NOT_INSTALLED,
-    NOT_RUNNING,
-    PENDING,
-    PROMOTED,
-    HistoryEntry,
-    read_entries,
-)
-from htools.clones.cib.migrations import MigrationState, read_migration
-from htools.clones.cib.nodes import CibCluster
+from htools.clones.cib.cluster import CibCluster
+from htools.clones.cib.definitions import Remedy, ResourceDefinition, read_role, remedy_for_change
+from htools.clones.cib.document import CibError, agent_of, flag, integer, milliseconds
 from htools.clones.cib.rules import RuleInput, values
-from htools.clones.resources import Role
+from htools.clones.scenario import Role
 from htools.model.values import replace
+
+RUNNING, NOT_RUNNING, PROMOTED, FAILED_PROMOTED = 0, 7, 8, 9
+_DEGRADED = {190: RUNNING, 191: PROMOTED}
+BAD_ARGUMENTS, _UNIMPLEMENTED, _NO_PERMISSION, NOT_INSTALLED, NOT_CONFIGURED = 2, 3, 4, 5, 6
+# Results that rule out the node.
+_HARD_ERRORS = (BAD_ARGUMENTS, _NO_PERMISSION, NOT_INSTALLED)
+PENDING, DONE, CANCELLED, _ERROR, NO_AGENT = -1, 0, 1, 4, 7
+_TASKS = ("start", "stop", "promote", "demote", "monitor", "asyncmon", "migrate_to", "migrate_from")
+
+
+class HistoryEntry(Struct, frozen=True):
+    element: Element
+    task: str
+    interval_ms: int
+    status: int
+    result: int
+    expected: int
+
+    @property
+    def changed_at(self) -> int:
+        return integer(self.element.get("last-rc-change"), -1)
+
+    @property
+    def is_probe(self) -> bool:
+        return self.task == "monitor" and self.interval_ms == 0
+
+    @property
+    def is_hard_error(self) -> bool:
+        """An agent that merely lacks a recurring action can still run here."""
+        return self.result in _HARD_ERRORS or (self.result == _UNIMPLEMENTED and self.interval_ms == 0)
+
+    @property
+    def has_failed(self) -> bool:
+        if self.status not in (DONE, _ERROR):
+            return self.status != PENDING
+        if self.is_probe:
+            return self.result not in (RUNNING, NOT_RUNNING, PROMOTED)
+        return self.result != self.expected
+
+
+def read_entries(history: Element) -> list[HistoryEntry]:
+    """Those that bear on the resource's state, oldest first."""
+    entries = (_entry(each) for each in history.iterfind("lrm_rsc_op") if each.get("operation") in _TASKS)
+    return sorted(entries, key=cmp_to_key(compare_age))
+
+
+def _entry(element: Element) -> HistoryEntry:
+    key = element.get("transition-key", "").split(":")
+    result = integer(element.get("rc-code"))
+    result = _DEGRADED.get(result, result)
+    expected = integer(key[2]) if len(key) > 2 else RUNNING
+    status, interval = integer(element.get("op-status")), integer(element.get("interval"))
+    return HistoryEntry(element, element.get("operation", ""), interval, status, result, expected)
+
+
+def compare_age(left: HistoryEntry, right: HistoryEntry) -> int:
+    """Positive if the left one is newer. Call ids hold within a node, and an action under way has none yet."""
+    calls = [integer(each.element.get("call-id"), -1) for each in (left, right)]
+    is_open = [call < 0 for call in calls]
+    if not any(is_open):
+        by_call = calls[0] - calls[1] if left.element.get("on_node") == right.element.get("on_node") else 0
+        return by_call or (left.changed_at - right.changed_at if min(left.changed_at, right.changed_at) >= 0 else 0)
+    (mine, my_controller), (theirs, their_controller) = _transition(left), _transition(right)
+    return 0 if all(is_open) else (mine - theirs if my_controller == their_controller else 0) or is_open[0] - is_open[1]
+
+
+def _transition(entry: HistoryEntry) -> tuple[int, str]:
+    """The number of the plan that asked for the action, and the controller that counts those numbers."""
+    _, number, _, controller, *_ = f"{entry.element.get('transition-key', '')}:::".split(":")
+    return integer(number), controller
+
+
+_NO_RESULT = 193
+
+
+class MigrationState(Struct, frozen=True):
+    """What a migration adds to the history that records it."""
+
+    # The other node, if the resource may be running there.
+    also_on: str | None = None
+    # It has left this node, and can still arrive on the other.
+    is_partial: bool = False
+    # Where it does not run, but must be stopped all the same.
+    dangling_on: str | None = None
+    has_failed: bool = False
+
+
+def read_migration(cluster: CibCluster, name: str, node: str, entry: HistoryEntry) -> MigrationState | None:
+    """None if the entry says nothing, because later ones have overtaken it."""
+    is_departure = entry.task == "migrate_to"
+    other = entry.element.get("migrate_target" if is_departure else "migrate_source", "")
+    if not other:
+        return None
+    here, there = _entries(cluster, name, node), _entries(cluster, name, other)
+    task, key = ("migrate_from", "migrate_source") if is_departure else ("migrate_to", "migrate_target")
+    halves = [each for each in there if each.task == task and each.element.get(key) == node]
+    is_up = other in cluster.nodes and cluster.nodes[other].state != "offline"
+    is_known = any(each.result != _NO_RESULT for each in there)
+    has_moved_on = _has_acted_since(here, entry)
+    if entry.has_failed:
+        half = next((each for each in reversed(halves) if _is_success(each)), entry)
+        if is_known and not _has_changed_since(there, half):
+            return MigrationState(also_on=other if is_up else None)
+        return MigrationState(dangling_on=node if is_departure and not has_moved_on else None)
+
+    arrival = halves[-1] if halves else None
+    is_overtaken = _has_changed_since(there, arrival or entry)
+    if has_moved_on and (arrival or is_overtaken):
+        return None
+    if arrival and _is_success(arrival):
+        return MigrationState(dangling_on=node)
+    is_awaited = arrival is None or arrival.status == PENDING
+    if is_awaited and is_up and not is_known:
+        # A probe must first say whether it got there.
+        return MigrationState()
+    if is_up and not is_overtaken:
+        return MigrationState(also_on=other, is_partial=is_awaited and cluster.nodes[node].state != "offline")
+    return MigrationState(has_failed=not (is_awaited and has_moved_on))
+
+
+def _entries(cluster: CibCluster, name: str, node: str) -> Sequence[HistoryEntry]:
+    return next((read_entries(each) for each in cluster.histories.get(node, ()) if each.get("id") == name), ())
+
+
+def _is_success(entry: HistoryEntry) -> bool:
+    return entry.status == DONE and entry.result == RUNNING
+
+
+def _has_acted_since(entries: Sequence[HistoryEntry], since: HistoryEntry) -> bool:
+    acts = (each for each in entries if each.task in ("start", "stop", "migrate_to", "migrate_from"))
+    return any(compare_age(each, since) > 0 for each in acts)
+
+
+def _has_changed_since(entries: Sequence[HistoryEntry], since: HistoryEntry) -> bool:
+    absences = (each for each in entries if (each.task, each.status, each.result) == ("monitor", DONE, NOT_RUNNING))
+    return _has_acted_since(entries, since) or any(compare_age(each, since) > 0 for each in absences)
+
 
 # The values of `on-fail`, from the mildest to the most drastic.
 _POLICIES = ("ignore", "demote", "restart", "migrate", "block", "stop", "standby", "fence")

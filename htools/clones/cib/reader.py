@@ -8,16 +8,21 @@ from xml.etree.ElementTree import Element
 from returns.result import Failure, Result
 from toolz import concat, dissoc
 
-from htools.clones.cib.constraints import is_between_tags, read_colocations, read_locations, read_orders, read_targets
+from htools.clones.cib.cluster import check_attributes, read_cluster, read_options
+from htools.clones.cib.constraints import (
+    health_locations,
+    is_between_tags,
+    read_colocations,
+    read_locations,
+    read_orders,
+    read_targets,
+)
 from htools.clones.cib.definitions import read_definitions, read_resources
 from htools.clones.cib.document import CibError, describe, flag, integer, parse, unsupported
-from htools.clones.cib.health import health_locations
-from htools.clones.cib.nodes import read_cluster
-from htools.clones.cib.options import check_attributes, read_options
 from htools.clones.cib.rules import RuleInput
 from htools.clones.cib.status import read_status
 from htools.clones.plan import Plan, make_plan
-from htools.clones.scenario import CloneScenario, PlacementStrategy
+from htools.clones.scenario import PlacementStrategy, Scenario
 from htools.model.values import BadInput, replace
 
 MAX_CIB_MIB = 64
@@ -55,7 +60,7 @@ def _constraints(root: Element, tag: str) -> list[Element]:
     return found
 
 
-def _scenario(root: Element, now: datetime) -> tuple[CloneScenario, tuple[str, ...]]:
+def _scenario(root: Element, now: datetime) -> tuple[Scenario, tuple[str, ...]]:
     options, definitions = read_options(root, RuleInput(now)), read_definitions(root, now)
     cluster = read_cluster(root, options.settings, now)
     _, locations, colocations, orders = (

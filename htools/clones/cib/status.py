@@ -1,22 +1,201 @@
-"""Joining the configured resources with their histories: what runs where and how it has fared."""
+"""Join the configured resources with their histories: instance numbers, present state, fail counts and unfencing."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+import math
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import count
+from typing import TypeAlias
 
 from msgspec import Struct
 from toolz import concat, groupby, unique
 
-from htools.clones.causes import Cause
-from htools.clones.cib.definitions import Configured, Definitions, ResourceDefinition, read_primitive
-from htools.clones.cib.document import flag, required, score, unsupported
-from htools.clones.cib.failures import FailCount, fail_counts, failure_bans, forgiven_until, threshold_bans
-from htools.clones.cib.history import HistoryContext, read_history
-from htools.clones.cib.nodes import CibCluster
-from htools.clones.cib.numbering import NodeHistory, number_histories, split_number
-from htools.clones.cib.unfencing import with_unfencing
-from htools.clones.resources import Clone, Instance, Primitive, Resource, ResourceGroup, numbered, primitives
-from htools.clones.scenario import CloneScenario, ClusterNode
-from htools.clones.scores import Table
+from htools.clones.cib.cluster import CibCluster
+from htools.clones.cib.definitions import (
+    Configured,
+    Definitions,
+    ResourceDefinition,
+    is_monitored_differently,
+    read_primitive,
+    was_unfenced_as,
+)
+from htools.clones.cib.document import flag, integer, required, score, seconds, unsupported
+from htools.clones.cib.history import HistoryContext, ResourceState, read_history
+from htools.clones.cib.rules import RuleInput
+from htools.clones.scenario import (
+    Cause,
+    Clone,
+    Group,
+    Instance,
+    Location,
+    Node,
+    Primitive,
+    Resource,
+    Scenario,
+    numbered,
+    primitives,
+)
+from htools.clones.scores import INFINITY, Table, clamp
 from htools.model.values import replace
+
+
+class NodeHistory(Struct, frozen=True):
+    """One history. `name` is as the node has it, perhaps with an instance number, and `resource` is without."""
+
+    node: str
+    name: str
+    resource: str
+    record: ResourceState
+
+
+# The histories of each instance, by its number.
+Numbered: TypeAlias = Mapping[int, Sequence[NodeHistory]]
+
+
+def split_number(name: str, configured: Container[str] = ()) -> tuple[str, int | None]:
+    parts = re.fullmatch(r"(.+):([0-9]{1,9})", name)
+    return (parts[1], int(parts[2])) if parts and name not in configured else (name, None)
+
+
+def number_histories(clone: Clone, histories: Sequence[NodeHistory], written_off: Container[NodeHistory]) -> Numbered:
+    """Numbers from `clone-max` on are those of orphans."""
+    return _by_own_numbers(clone, histories) if clone.unique else _afresh(clone, histories, written_off)
+
+
+def _by_own_numbers(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
+    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
+    numbers = [split_number(history.name)[1] for history in histories]
+    # A history with no number dates from when the clone was anonymous.
+    spare = count(max([clone.total_max, *(number + 1 for number in numbers if number is not None)]))
+    for history, number in zip(histories, numbers, strict=True):
+        numbered[next(spare) if number is None else number].append(history)
+    return numbered
+
+
+def _afresh(clone: Clone, histories: Sequence[NodeHistory], written_off: Container[NodeHistory]) -> Numbered:
+    """A node's histories go to the instance already active there, or else to the lowest that is not yet active."""
+    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
+    residents: dict[str, int] = {}
+    running: set[tuple[str, str]] = set()
+    spare = count(clone.total_max)
+    for history in histories:
+        node, is_active = history.node, history.record.is_active
+        if history in written_off:
+            numbered[next(spare)].append(history)
+            continue
+        is_second_copy = (history.resource, node) in running
+        if not is_active and is_second_copy:
+            continue
+        if is_second_copy:
+            number = next(spare)
+        elif node in residents:
+            number = residents[node]
+        elif len(residents) < clone.total_max:
+            number = len(residents)
+        else:
+            number = next(spare)
+        if is_active:
+            residents.setdefault(node, number)
+            running.add((history.resource, node))
+        numbered[number].append(history)
+    return numbered
+
+
+class FailCount(Struct, frozen=True):
+    count: int = 0
+    latest: int = 0
+
+
+def _account(owners: Mapping[str, Resource], name: str) -> str:
+    """The name under which a history's failures are counted. Only a unique instance has a count of its own."""
+    resource = split_number(name, owners)[0]
+    owner = owners.get(resource)
+    return name if isinstance(owner, Clone) and owner.unique else resource
+
+
+def fail_counts(host: Node, owners: Mapping[str, Resource]) -> Mapping[str, FailCount]:
+    """The node's fail counts by account, each summed over the operations."""
+    found: dict[str, FailCount] = {}
+    for attribute, value in host.attributes.items():
+        if parts := re.match(r"(fail-count|last-failure)-([^#]+)", attribute):
+            account = _account(owners, parts[2])
+            known = found.get(account, FailCount())
+            if parts[1] == "fail-count":
+                found[account] = replace(known, count=clamp(known.count + score(value)))
+            else:
+                found[account] = replace(known, latest=max(known.latest, integer(value)))
+    return found
+
+
+def forgiven_until(cluster: CibCluster, definition: ResourceDefinition, failures: FailCount) -> float:
+    """Failures on a node expire together, once the last of them is older than the `failure-timeout`."""
+    timeout = seconds(definition.meta.get("failure-timeout"))
+    cutoff = cluster.now.timestamp() - timeout
+    can_expire = timeout > 0 and not any(each.get("on-fail") == "block" for each in definition.operations)
+    is_recent = failures.count > 0 and not 0 < failures.latest < cutoff
+    return cutoff if can_expire and not is_recent else -math.inf
+
+
+def _banned(owners: Mapping[str, Resource], name: str) -> str | None:
+    """What answers for the failures in a history: the whole clone if it is anonymous, or else the primitive."""
+    resource, number = split_number(name, owners)
+    owner = owners.get(resource)
+    if not isinstance(owner, Clone):
+        return resource if owner else None
+    if not owner.unique:
+        return owner.name
+    return f"{resource}:{number}" if number is not None and number < owner.total_max else None
+
+
+def failure_bans(
+    cluster: CibCluster, owners: Mapping[str, Resource], histories: Sequence[NodeHistory]
+) -> Iterator[Location]:
+    for each in histories:
+        if each.record.ban and (banned := _banned(owners, each.name)):
+            nodes = [each.node] if each.record.ban == "node" else cluster.nodes
+            yield Location(f"failure of {each.resource} on {each.node}", banned, dict.fromkeys(nodes, -INFINITY))
+
+
+def threshold_bans(
+    cluster: CibCluster, definitions: Definitions, owners: Mapping[str, Resource], histories: Sequence[NodeHistory]
+) -> Iterator[Location]:
+    cleared = {(each.node, _account(owners, each.name)) for each in histories if each.record.is_excused}
+    for node, host in cluster.nodes.items():
+        for account, known in fail_counts(host, owners).items():
+            definition = definitions.get(split_number(account)[0], ResourceDefinition())
+            threshold = score(definition.meta.get("migration-threshold", "INFINITY"))
+            is_forgiven = (node, account) in cleared or forgiven_until(cluster, definition, known) > -math.inf
+            if 0 < threshold <= known.count and not is_forgiven and (banned := _banned(owners, account)):
+                yield Location(f"migration-threshold of {account}", banned, {node: -INFINITY})
+
+
+def with_unfencing(
+    cluster: CibCluster,
+    definitions: Definitions,
+    devices: Sequence[Primitive],
+    node: Node,
+    histories: Sequence[NodeHistory],
+) -> Node:
+    """Mark a node that is due. A device that has changed while it runs there is reason enough to unfence it."""
+    if not cluster.unfences:
+        return node
+    given, names = cluster.on(node.name), {device.resource for device in devices}
+    # Pacemaker looks for changed parameters only on these nodes.
+    for history in histories if node.state in ("online", "maintenance") else ():
+        if history.resource in names and _has_changed(history, definitions[history.resource], given):
+            return replace(node, unfence=Cause("device-changed", history.resource), unfence_anyway=True)
+    for device in devices:
+        definition = definitions[device.resource]
+        unfences = "unfencing" in (definition.meta.get("provides"), definition.meta.get("requires"))
+        if unfences and not was_unfenced_as(device.name, definition, given):
+            return replace(node, unfence=Cause("device-changed", device.resource))
+    return replace(node, unfence=Cause("never-unfenced")) if node.attributes.get("#node-unfenced", "0") == "0" else node
+
+
+def _has_changed(history: NodeHistory, definition: ResourceDefinition, given: RuleInput) -> bool:
+    monitors = (monitor.element for monitor in history.record.monitors)
+    return bool(history.record.change) or any(is_monitored_differently(entry, definition, given) for entry in monitors)
+
 
 _REMOVED = ResourceDefinition()
 
@@ -31,7 +210,7 @@ class StatusContext(Struct, frozen=True):
     promotion_scores: Mapping[str, Table]
 
 
-def read_status(cluster: CibCluster, configured: Sequence[Configured], definitions: Definitions) -> CloneScenario:
+def read_status(cluster: CibCluster, configured: Sequence[Configured], definitions: Definitions) -> Scenario:
     """The scenario, with no constraints but the bans that failures have earned."""
     parts = {part.resource: part for each in configured for part in primitives(each.template)}
     owners = {part.resource: each.resource for each in configured for part in primitives(each.template)}
@@ -46,12 +225,12 @@ def read_status(cluster: CibCluster, configured: Sequence[Configured], definitio
     bans = (*failure_bans(cluster, owners, histories), *threshold_bans(cluster, definitions, owners, histories))
     devices = [part for each in configured for part in primitives(each.resource) if part.is_fence_device]
     nodes = (with_unfencing(cluster, definitions, devices, node, own) for node, own in reports)
-    return CloneScenario(tuple(nodes), tuple(resources), bans)
+    return Scenario(tuple(nodes), tuple(resources), bans)
 
 
 def _with_verdict(
-    context: StatusContext, node: ClusterNode, histories: Iterable[NodeHistory]
-) -> tuple[ClusterNode, Sequence[NodeHistory]]:
+    context: StatusContext, node: Node, histories: Iterable[NodeHistory]
+) -> tuple[Node, Sequence[NodeHistory]]:
     """What the node's histories mean for the node itself. Once it is unclean, fencing settles all further failures."""
     heeded = []
     for each in histories:
@@ -69,11 +248,11 @@ def _with_verdict(
     return node, heeded
 
 
-def _in_maintenance(node: ClusterNode) -> bool:
+def _in_maintenance(node: Node) -> bool:
     return flag(node.attributes.get("maintenance"))
 
 
-def _histories(context: StatusContext, host: ClusterNode) -> Iterator[NodeHistory]:
+def _histories(context: StatusContext, host: Node) -> Iterator[NodeHistory]:
     cluster, parts, failures = context.cluster, context.parts, fail_counts(host, context.owners)
     for history in cluster.histories[host.name]:
         name = required(history, "id")
@@ -126,7 +305,7 @@ def _fill(
             part = replace(part, promotion_scores=_scores_of(context, part, own, clone))
         return _with_state(context, part, own)
 
-    if not isinstance(instance, ResourceGroup):
+    if not isinstance(instance, Group):
         return fill(instance)
     members = tuple(map(fill, instance.members))
     if any(each.remedy == "block" and len(each.running_on) > 1 for each in members):

@@ -1,20 +1,38 @@
-"""Giving every resource a node and a role, primaries before their dependents."""
+"""Assign every resource a node and a role, primaries before their dependents."""
 
+from collections.abc import Sequence
 from functools import reduce
 
-from htools.clones.causes import Cause
-from htools.clones.placement.colocated_scores import MergeMode, add_colocated_scores
-from htools.clones.placement.instance_order import precedence
-from htools.clones.placement.instances import distribute
-from htools.clones.placement.node_choice import NO_TERMS, AttemptTerms, choose_node
-from htools.clones.placement.primaries import follow, followed
-from htools.clones.placement.promotion import choose_roles, favour_promotable
-from htools.clones.placement.resource_order import resource_order
+from htools.clones.placement.colocation import MergeMode, add_colocated_scores, follow, followed
+from htools.clones.placement.instances import choose_roles, distribute, favour_promotable, precedence
+from htools.clones.placement.node_choice import NO_TERMS, AttemptTerms, choose_node, ranked_nodes, within_capacity
 from htools.clones.placement.state import PlacementState
-from htools.clones.placement.utilization import within_capacity
-from htools.clones.resources import Clone, Primitive, Resource, ResourceGroup, is_blocked
-from htools.clones.scores import confine, is_mandatory
+from htools.clones.scenario import Cause, Clone, Group, Primitive, Resource, active_nodes, is_blocked
+from htools.clones.scores import INFINITY, Table, confine, has_usable, is_mandatory
 from htools.model.values import replace
+
+
+def resource_order(state: PlacementState) -> Sequence[Resource]:
+    """By priority. Where capacity can run out, ties go to the higher score on the current node, then on any."""
+    cluster = state.cluster
+    if cluster.scenario.placement_strategy == "default":
+        return sorted(cluster.scenario.resources, key=lambda each: -each.priority)
+    nodes = sorted(ranked_nodes(state, cluster.nodes, None), key=lambda node: node not in cluster.available)
+
+    def claim(resource: Resource) -> list[int]:
+        table, current = _with_primaries(state, resource), next(iter(active_nodes(resource)), "")
+        return [-resource.priority, *(-table.get(node, -INFINITY) for node in (current, *nodes))]
+
+    return sorted(cluster.scenario.resources, key=claim)
+
+
+def _with_primaries(state: PlacementState, resource: Resource) -> Table:
+    """A group's last member depends on all the others, and so gathers their scores."""
+    last = resource.members[-1] if isinstance(resource, Group) else resource
+    table, mode = state.tables[last.name], MergeMode(towards_primaries=True, path=frozenset({last.name}))
+    for each in state.cluster.primaries[last.name] if has_usable(table, state.cluster.available) else ():
+        table = add_colocated_scores(state, table, each.primary, each, mode)
+    return table
 
 
 def assign_all(state: PlacementState) -> PlacementState:
@@ -31,7 +49,7 @@ def _assign(state: PlacementState, resource: Resource, terms: AttemptTerms = NO_
     entered = replace(state, busy=state.busy | {resource.name})
     if isinstance(resource, Primitive):
         assigned = _assign_primitive(entered, resource, terms)
-    elif isinstance(resource, ResourceGroup):
+    elif isinstance(resource, Group):
         assigned = _assign_group(entered, resource, terms)
     else:
         assigned = _assign_clone(entered, resource)
@@ -61,7 +79,7 @@ def _assign_primitive(state: PlacementState, primitive: Primitive, terms: Attemp
     return choose_node(state, primitive, trail, terms.preferred or roomiest)
 
 
-def _assign_group(state: PlacementState, group: ResourceGroup, terms: AttemptTerms) -> PlacementState:
+def _assign_group(state: PlacementState, group: Group, terms: AttemptTerms) -> PlacementState:
     for member in group.members:
         state = _assign(state, member, terms)
     return replace(state, sorted_children=state.sorted_children.set(group.name, group.members))

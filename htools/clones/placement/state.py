@@ -7,9 +7,7 @@ from msgspec import Struct
 from pyrsistent import PMap, pmap
 from returns.result import Result, Success
 
-from htools.clones.causes import Cause
-from htools.clones.resources import Instance, Primitive, Resource, Role, primitives
-from htools.clones.scenario import Location
+from htools.clones.scenario import Cause, Instance, Location, Primitive, Resource, Role, primitives
 from htools.clones.scores import INFINITY, Table, add
 from htools.clones.working_set import WorkingSet
 from htools.model.values import replace

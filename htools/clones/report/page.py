@@ -9,7 +9,7 @@ from toolz import groupby
 from htools.allocator.report.phrases import counted
 from htools.clones.plan import Action, Outcome, Plan
 from htools.clones.report.plan import Wording, blocked_lines, fencing_lines, label, reason_of
-from htools.clones.resources import Role
+from htools.clones.scenario import Role
 from htools.model.names import printable
 
 _STYLE = """

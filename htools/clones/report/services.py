@@ -9,12 +9,10 @@ from toolz import unique
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
 from htools.check.report.mirrors import mirror_warnings
-from htools.clones.causes import Cause, Kind
-from htools.clones.report.plan import Wording, outcome_table, plan_json
-from htools.clones.report.words import in_words
+from htools.clones.report.plan import Wording, in_words, outcome_table, plan_json
+from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
-from htools.clones.services.room import Crowded, Parked, Waiting
-from htools.clones.services.spec import PROMOTED_TAG
+from htools.clones.services.room import PROMOTED_TAG, Crowded, Parked, Waiting
 from htools.ganeti.script import (
     MOVE_FUNCTIONS,
     comment,

@@ -9,10 +9,8 @@ from returns.result import Result, Success
 
 from htools.allocator.answer import Allocator, Answer
 from htools.clones.plan import Outcome, Plan, make_plan
-from htools.clones.resources import Clone, Primitive, bundle
-from htools.clones.scenario import Location, Node, Order, Scenario
-from htools.clones.services.room import GanetiRoom, is_running
-from htools.clones.services.spec import PROMOTED_TAG, Service, is_replica
+from htools.clones.scenario import Clone, Location, Node, Order, Primitive, Scenario, bundle
+from htools.clones.services.room import PROMOTED_TAG, GanetiRoom, Service, is_replica, is_running
 from htools.kernel.state import add_instance
 from htools.model.cluster import Cluster, in_order, networks_meant
 from htools.model.instance import Instance

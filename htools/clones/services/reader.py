@@ -11,8 +11,8 @@ from msgspec import Meta, Struct, field
 from returns.result import Failure, Result, Success
 from toolz import frequencies
 
-from htools.clones.services.spec import PROMOTED_TAG, Service
-from htools.clones.validation import MAX_CLONE_MAX
+from htools.clones.services.room import PROMOTED_TAG, Service
+from htools.clones.working_set import MAX_CLONE_MAX
 from htools.model.cluster import MAX_FIGURE
 from htools.model.instance import TEMPLATES, Disk, Instance, Template, disk_needed_mib
 from htools.model.names import offer, unknown

@@ -1,4 +1,4 @@
-"""A Ganeti cluster as the clone engine's `Room`: the allocator says where a replica fits, and breaks the ties."""
+"""Services, and a Ganeti cluster as the scheduler's `Room`: the allocator says where a replica fits."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -10,10 +10,8 @@ from returns.result import Failure, Result, Success
 from toolz import frequencies
 
 from htools.allocator.answer import Allocator, Answer, answer
-from htools.clones.causes import Cause
 from htools.clones.placement.state import Room
-from htools.clones.resources import Primitive
-from htools.clones.services.spec import Service
+from htools.clones.scenario import Cause, Primitive
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, home_group
 from htools.model.instance import Instance
@@ -21,9 +19,37 @@ from htools.model.options import narrowed
 from htools.model.outcomes import Denied, GroupResults, Moves, NoFit, Stuck
 from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
-from htools.model.status import may_run, why_pinned
+from htools.model.status import is_admin_offline, may_run, why_pinned
 from htools.model.values import replace
 from htools.rules.replicas import domains_of
+from htools.rules.tags import CLONE
+
+PROMOTED_TAG = "htools:role:promoted"
+
+
+class Service(Struct, frozen=True, kw_only=True):
+    name: str
+    count: int
+    # The most replicas for each `node`, and for each value of any other node tag prefix, such as `rack`.
+    limits: Mapping[str, int]
+    promoted: int = 0
+    # The services that must be up first.
+    after: tuple[str, ...] = ()
+    is_bundle: bool = False
+    # What a new replica is made from. Its name and its clone tag are still to be given.
+    pattern: Instance
+    os: str
+    group: str | None = None
+    dns_domain: str | None = None
+
+    @property
+    def tag(self) -> str:
+        return f"{CLONE.head}:{self.name}"
+
+
+def is_replica(service: Service, instance: Instance) -> bool:
+    """One that is marked offline, or only forthcoming, cannot be started, and so does not count."""
+    return service.tag in instance.tags and not is_admin_offline(instance) and not instance.forthcoming
 
 
 class Crowded(Struct, frozen=True):

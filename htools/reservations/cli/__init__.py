@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
-from htools.reservations.cli import changes, copies, plans, views
+from htools.reservations.cli import changes, plans, views
+from htools.reservations.cli import changes as copies
 from htools.reservations.cli.invocation import Invocation
 from htools.shell.command import command_parser, or_fail
 from htools.shell.flags import DEFAULT_RESERVATIONS, add_live_flag

@@ -19,7 +19,7 @@ from htools.reservations.cluster.site import cluster_tag_faults, site_of
 from htools.reservations.loader import read_book_of, warn_of_absence
 from htools.reservations.records import Refusal
 from htools.reservations.request import Request
-from htools.reservations.scontrol.words import parse_words
+from htools.reservations.scontrol.parser import parse_words
 from htools.reservations.site import Site
 from htools.reservations.upkeep import Notice, notice_text
 from htools.shell.clock import local_zone, or_refuse, read_time

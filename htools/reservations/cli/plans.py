@@ -19,7 +19,6 @@ from htools.plans.report.text import plan_text
 from htools.reservations.book import find
 from htools.reservations.changes import outage
 from htools.reservations.cli.invocation import Invocation, warn, warn_of
-from htools.reservations.clock import in_range
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks
 from htools.reservations.cluster.opening import earliest_placement
 from htools.reservations.cluster.vacate import vacate as plan_vacating
@@ -29,8 +28,9 @@ from htools.reservations.loader import mistyped
 from htools.reservations.records import Refusal, Reservation
 from htools.reservations.report.vacate import as_plan_report, clearance_report, clearance_script, stuck_lines
 from htools.reservations.request import Request
+from htools.reservations.schedule import in_range
 from htools.reservations.scontrol.hostlist import compress
-from htools.reservations.scontrol.words import CLAIM_KEYS, WINDOW_KEYS
+from htools.reservations.scontrol.parser import CLAIM_KEYS, WINDOW_KEYS
 from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
 from htools.shell.clock import with_way_out

@@ -3,16 +3,22 @@
 import msgspec
 
 from htools.reservations import store
-from htools.reservations.access import visible_to
 from htools.reservations.book import Book, book_of, find, holds_in, listed
 from htools.reservations.cli.invocation import Invocation, warn_of
-from htools.reservations.clock import DAY, WEEK, in_range
 from htools.reservations.edits import nodes_matching
-from htools.reservations.report.calendar import MAX_DAYS, calendar_entries, calendar_text
-from htools.reservations.report.entries import event_entry, event_text, reservation_entry, reservation_text
+from htools.reservations.jobs import visible_to
+from htools.reservations.report.show import (
+    MAX_DAYS,
+    calendar_entries,
+    calendar_text,
+    event_entry,
+    event_text,
+    reservation_entry,
+    reservation_text,
+)
 from htools.reservations.request import Request
-from htools.reservations.schedule import Window
-from htools.reservations.scontrol.words import WINDOW_KEYS
+from htools.reservations.schedule import DAY, WEEK, Window, in_range
+from htools.reservations.scontrol.parser import WINDOW_KEYS
 from htools.reservations.store.saved import encode_book
 from htools.reservations.upkeep import vanished
 from htools.shell.command import fail, or_fail, print_json

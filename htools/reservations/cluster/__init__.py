@@ -1,1 +1,1 @@
-"""Reservations on a cluster: what they close, what breaks them, and when there is room."""
+"""Reservations on a Ganeti cluster: allocation, checks, the earliest placement, and vacating nodes."""

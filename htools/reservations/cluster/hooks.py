@@ -1,4 +1,4 @@
-"""Reservations as the allocator's hooks: who is admitted, and which nodes are closed, avoided or no refuge."""
+"""Reservations as the allocator's hooks: who is admitted, and which nodes are closed, avoided or no failover target."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -18,13 +18,11 @@ from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tags import TagIndex
 from htools.model.values import replace
-from htools.reservations.access import is_member
 from htools.reservations.book import Book, holds_in, maintenance_nodes
-from htools.reservations.clock import DAY, FOREVER
 from htools.reservations.cluster.site import instance_tag_faults, job_of, license_tag_faults, licensed_jobs, site_with
-from htools.reservations.jobs import attracting, can_start, closures, confines, licenses_fit
+from htools.reservations.jobs import attracting, can_start, closures, confines, is_member, licenses_fit
 from htools.reservations.records import NO_LICENSES, Hold, Refusal
-from htools.reservations.schedule import Window, first_window_in, second_at
+from htools.reservations.schedule import DAY, FOREVER, Window, first_window_in, second_at
 from htools.reservations.site import Job, Site
 from htools.reservations.upkeep import follow_partitions
 from htools.reservations.wording import hold_text, refusal_text

@@ -11,15 +11,13 @@ from htools.kernel.state import remove_instance, state_of
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate
 from htools.model.values import replace
-from htools.reservations.access import is_member
 from htools.reservations.book import maintenance_nodes
-from htools.reservations.clock import LAST_INSTANT
 from htools.reservations.cluster.hooks import Reserved, foreign_holds, reservation_hooks
 from htools.reservations.cluster.site import UNTIL_TAG, site_of
 from htools.reservations.earliest import search_forward
-from htools.reservations.jobs import can_start, licenses_fit
+from htools.reservations.jobs import can_start, is_member, licenses_fit
 from htools.reservations.records import Refusal, Reservation
-from htools.reservations.schedule import Window, is_active
+from htools.reservations.schedule import LAST_INSTANT, Window, is_active
 from htools.reservations.site import Job, Site
 
 

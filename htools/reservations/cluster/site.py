@@ -10,8 +10,8 @@ from htools.model.cluster import Cluster, in_order
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.names import offer
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, tag_values
-from htools.reservations.clock import read_timestamp
 from htools.reservations.records import Licenses, Reservation
+from htools.reservations.schedule import read_timestamp
 from htools.reservations.site import Host, Job, Partition, Site
 
 USER_TAG = "htools:user:"

@@ -13,8 +13,8 @@ from htools.model.refusals import Loss
 from htools.plans.evacuation import Evacuation, evacuate, is_in_the_way, least_choice_first, remaining, why_left
 from htools.plans.plan import Bounds, MovePlan
 from htools.plans.search import PartialPlan, Watch, empty_plan, finished
-from htools.reservations.access import is_member
 from htools.reservations.cluster.hooks import Reserved
+from htools.reservations.jobs import is_member
 from htools.reservations.records import Hold
 
 

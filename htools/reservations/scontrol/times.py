@@ -6,7 +6,8 @@ from itertools import count
 
 from returns.result import Failure, Result, Success
 
-from htools.reservations.clock import (
+from htools.reservations.records import Refusal
+from htools.reservations.schedule import (
     DAY,
     HOUR,
     MINUTE,
@@ -21,7 +22,6 @@ from htools.reservations.clock import (
     wall_of,
     weekday,
 )
-from htools.reservations.records import Refusal
 
 _UNITS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK}
 _NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}

@@ -1,54 +1,250 @@
 """The reservations on disk: one SQLite file, in which every change is one transaction.
 
-The book is one value and is stored as one, under a checksum, because SQLite notices damage to its own structure
-but not to what is kept in it. The file only ever appears complete, so even an empty file counts as damaged.
+The book is one value and is stored as one, under a checksum, because SQLite notices corruption of its own structure but
+not of what is kept in it. The file only ever appears complete, so even an empty file counts as corrupt.
+
+Every change adds a revision with a random id. A copy is older than another if its last revision is among the other's. A
+count alone would not do: two masters that each made a change would have the same.
 """
 
+import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from returns.result import Failure, Result
+from returns.functions import raise_exception
+from returns.result import Failure, Result, Success
 
 from htools.model.values import BadInput
 from htools.reservations.accounting import Change, Event
 from htools.reservations.book import Book
-from htools.reservations.store import database as db
-from htools.reservations.store.database import backup_of, exists
-from htools.reservations.store.saved import encode, encode_book
-
-__all__ = ["backup_of", "exists", "read_book", "read_events", "read_snapshot", "recover", "transact"]
+from htools.reservations.store.saved import (
+    READABLE_VERSIONS,
+    VERSION,
+    Saved,
+    decode,
+    encode,
+    encode_book,
+    other_version,
+)
 
 Value = TypeVar("Value")
+
+APPLICATION_ID = int.from_bytes(b"htrv")
+LOCK_WAIT_SECONDS = 60
+
+# A new file starts as version 1, and takes the same migration as an old one.
+_SCHEMA = f"""
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = 1;
+    CREATE TABLE book (document BLOB NOT NULL, checksum INTEGER NOT NULL);
+    CREATE TABLE events (number INTEGER PRIMARY KEY, document BLOB NOT NULL, checksum INTEGER NOT NULL);
+"""
+FIRST_REVISION = "SELECT 0, printf('%08x', checksum), 0 FROM book"
+_MIGRATION = (
+    "CREATE TABLE revisions (number INTEGER PRIMARY KEY, id TEXT NOT NULL, time INTEGER NOT NULL)",
+    f"INSERT INTO revisions {FIRST_REVISION}",
+    f"PRAGMA user_version = {VERSION}",
+)
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+class UnusableError(Exception):
+    """Ends a transaction early. It leaves this module as a `BadInput`."""
+
+
+class DamagedError(UnusableError):
+    pass
+
+
+def backup_of(path: Path) -> Path:
+    return Path(f"{path}.backup")
+
+
+def exists(path: Path) -> bool:
+    """False only if the file is surely absent: one that is out of reach must not pass for "no reservations"."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def attempt(work: Callable[[], Value]) -> Result[Value, UnusableError]:
+    try:
+        return Success(work())
+    except OSError as error:
+        return Failure(UnusableError(error.strerror or str(error)))
+    except sqlite3.Error as error:
+        damaged = getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
+        return Failure((DamagedError if damaged else UnusableError)(str(error)))
+    except UnicodeError:
+        return Failure(DamagedError("its table definitions are not text"))
+    except UnusableError as error:
+        return Failure(error)
+
+
+class DamagedDatabase(BadInput, frozen=True):
+    """The file itself is at fault, and is not merely out of reach."""
+
+
+def _explanation(path: Path, error: UnusableError) -> BadInput:
+    if not isinstance(error, DamagedError):
+        return BadInput(f"cannot use the reservation database {path}: {error}")
+    remedy = f"; `htools reservation restore` brings back the state before the last change from {backup_of(path)}"
+    return DamagedDatabase(
+        f"the reservation database {path} is damaged: {error}{remedy if exists(backup_of(path)) else ''}"
+    )
+
+
+def explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
+    return attempt(work).alt(lambda error: _explanation(path, error))
+
+
+def check_format(database: sqlite3.Connection) -> None:
+    if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+        raise DamagedError("it is empty, or another program's")
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version not in READABLE_VERSIONS:
+        raise UnusableError(other_version(version))
+
+
+@contextmanager
+def transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
+    # Readers open for writing too, where they may: only so can they roll back what a killed writer left.
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    with closing(sqlite3.connect(address, uri=True, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
+        database.execute(begin)
+        check_format(database)
+        yield database
+
+
+def sealed(document: bytes) -> tuple[bytes, int]:
+    return document, zlib.crc32(document)
+
+
+def _unsealed(row: tuple[object, object], kind: type[Value]) -> Value:
+    document, checksum = row
+    if not isinstance(document, bytes) or zlib.crc32(document) != checksum:
+        raise DamagedError("its contents do not match their checksum")
+    return decode(document, kind).alt(lambda fault: raise_exception(DamagedError(fault.message))).unwrap()
+
+
+def book_in(database: sqlite3.Connection) -> Book:
+    rows = database.execute("SELECT document, checksum FROM book").fetchall()
+    if len(rows) != 1:
+        raise DamagedError("its reservations are missing")
+    return _unsealed(rows[0], Saved).book()
+
+
+def events_in(database: sqlite3.Connection) -> list[Event]:
+    return [_unsealed(row, Event) for row in database.execute("SELECT document, checksum FROM events ORDER BY number")]
+
+
+def whole(database: sqlite3.Connection) -> tuple[Book, bytes]:
+    return book_in(database), snapshot(database)
+
+
+def read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
+    with transaction(path, "BEGIN") as database:
+        return part(database)
+
+
+def write_whole(path: Path, contents: bytes, mode: int) -> None:
+    """All at once, or no file is left. The caller holds a lock, so the draft needs no name of its own."""
+    partial_plan = Path(f"{path}.new")
+    partial_plan.unlink(missing_ok=True)
+    try:
+        with os.fdopen(os.open(partial_plan, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        partial_plan.replace(path)
+    finally:
+        partial_plan.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_lock(path: Path) -> Iterator[None]:
+    """For putting a file in place, which no lock on the file itself can guard."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def install(path: Path, contents: bytes, mode: int = 0o666) -> None:
+    """Put a database in place, whole, unless another writer got there first."""
+    with folder_lock(path):
+        if not exists(path):
+            # SQLite would play the journal of a former file back into this one.
+            Path(f"{path}-journal").unlink(missing_ok=True)
+            write_whole(path, contents, mode)
+
+
+def empty_database() -> bytes:
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+        database.executescript(_SCHEMA)
+        database.execute("INSERT INTO book VALUES (?, ?)", sealed(encode_book(Book())))
+        migrate(database)
+        return database.serialize()
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    if database.execute("PRAGMA user_version").fetchone() != (VERSION,):
+        for statement in _MIGRATION:
+            database.execute(statement)
+
+
+def snapshot(database: sqlite3.Connection) -> bytes:
+    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise DamagedError(" ".join(verdict.splitlines()))
+    return database.serialize()
+
+
+def commit(database: sqlite3.Connection, path: Path, before: bytes) -> None:
+    """The backup is replaced late, so that a file that cannot be written does not lose it."""
+    write_whole(backup_of(path), before, mode_of(path))
+    database.execute("COMMIT")
+
+
+def mode_of(path: Path) -> int:
+    return path.stat().st_mode & 0o777
 
 
 def read_book(path: Path) -> Result[Book, BadInput]:
     """With no file there are no reservations."""
-    return db.explained(path, lambda: db.read(path, db.book_in) if exists(path) else Book())
+    return explained(path, lambda: read(path, book_in) if exists(path) else Book())
 
 
 def read_events(path: Path) -> Result[list[Event], BadInput]:
-    return db.explained(path, lambda: db.read(path, db.events_in) if exists(path) else [])
+    return explained(path, lambda: read(path, events_in) if exists(path) else [])
 
 
 def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
     """The book, and the whole file as it is between two changes."""
     absent = BadInput(f"there is no reservation database at {path}")
-    return db.explained(path, lambda: db.read(path, db.whole)) if exists(path) else Failure(absent)
+    return explained(path, lambda: read(path, whole)) if exists(path) else Failure(absent)
 
 
 def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
-    before = db.snapshot(database)
-    db.migrate(database)
+    before = snapshot(database)
+    migrate(database)
     database.execute("INSERT INTO revisions (id, time) VALUES (?, ?)", (os.urandom(8).hex(), int(time.time())))
-    database.execute("UPDATE book SET document = ?, checksum = ?", db.sealed(encode_book(change.book)))
-    events = [db.sealed(encode(event)) for event in change.events]
+    database.execute("UPDATE book SET document = ?, checksum = ?", sealed(encode_book(change.book)))
+    events = [sealed(encode(event)) for event in change.events]
     database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
-    db.commit(database, path, before)
+    commit(database, path, before)
 
 
 def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) -> Result[Value, BadInput]:
@@ -65,15 +261,15 @@ def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) 
             change, answer = decide(Book())
             if change is None or not alters(Book(), change):
                 return answer
-            db.install(path, db.empty_database())
-        with db.transaction(path, "BEGIN IMMEDIATE") as database:
-            book = db.book_in(database)
+            install(path, empty_database())
+        with transaction(path, "BEGIN IMMEDIATE") as database:
+            book = book_in(database)
             change, answer = decide(book)
             if change is not None and alters(book, change):
                 _commit(database, path, change)
             return answer
 
-    return db.explained(path, write)
+    return explained(path, write)
 
 
 def recover(path: Path, contents: bytes, mode: int) -> Result[Path | None, BadInput]:
@@ -81,13 +277,89 @@ def recover(path: Path, contents: bytes, mode: int) -> Result[Path | None, BadIn
 
     def work() -> Path | None:
         aside = None
-        with db.folder_lock(path):
-            if exists(path) and isinstance(
-                db.attempt(lambda: db.read(path, db.whole)).swap().value_or(None), db.DamagedError
-            ):
+        with folder_lock(path):
+            if exists(path) and isinstance(attempt(lambda: read(path, whole)).swap().value_or(None), DamagedError):
                 names = (Path(f"{path}.damaged.{number}") for number in count(1))
                 aside = path.rename(next(name for name in names if not exists(name)))
-        db.install(path, contents, mode)
+        install(path, contents, mode)
         return aside
 
-    return db.explained(path, work)
+    return explained(path, work)
+
+
+class Revision(NamedTuple):
+    number: int
+    id: str
+
+
+History = tuple[Revision, ...]
+
+
+def _history_in(database: sqlite3.Connection) -> History:
+    """A version 1 file has the one revision that its migration will give it."""
+    old = database.execute("PRAGMA user_version").fetchone() == (1,)
+    rows = database.execute(FIRST_REVISION if old else "SELECT number, id FROM revisions ORDER BY number")
+    history = tuple(Revision(number, name) for number, name, *_ in rows)
+    if not history:
+        raise DamagedError("its revisions are missing")
+    return history
+
+
+def _checked_history(database: sqlite3.Connection) -> History:
+    whole(database)
+    return _history_in(database)
+
+
+def read_history(path: Path) -> Result[History, BadInput]:
+    """Empty if there is no file. A damaged file must not pass for current."""
+    return explained(path, lambda: read(path, _checked_history) if exists(path) else ())
+
+
+@contextmanager
+def _opened(contents: bytes) -> Iterator[sqlite3.Connection]:
+    """A snapshot in the present format, checked whole, since it may have been cut short on its way."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as source:
+
+        def load() -> None:
+            source.deserialize(contents or b"empty")
+            check_format(source)
+            _checked_history(source), events_in(source)
+            migrate(source)
+
+        if fault := attempt(load).swap().value_or(None):
+            raise UnusableError(f"the copy that came cannot be used: {fault}")
+        yield source
+
+
+def _overwrite(database: sqlite3.Connection, path: Path, source: sqlite3.Connection, before: bytes) -> None:
+    """Row by row in one transaction, so that readers and other writers need no lock but SQLite's."""
+    migrate(database)
+    for table, columns in (("book", "?, ?"), ("events", "?, ?, ?"), ("revisions", "?, ?, ?")):
+        database.execute(f"DELETE FROM {table}")
+        database.executemany(f"INSERT INTO {table} VALUES ({columns})", source.execute(f"SELECT * FROM {table}"))
+    commit(database, path, before)
+
+
+def adopt(path: Path, contents: bytes, mode: int, force: bool = False) -> Result[Revision, BadInput]:
+    """Take in a snapshot if it has every change that the file has, and give the file's last revision afterwards.
+
+    `force` takes it regardless, and keeps a file that would lose changes or is damaged under another name.
+    """
+
+    def work() -> Revision:
+        with _opened(contents) as source:
+            offered = _history_in(source)
+            if force:
+                recover(path, contents, mode)
+            install(path, contents, mode)
+            with transaction(path, "BEGIN IMMEDIATE") as database:
+                last = _checked_history(database)[-1]
+                if last == offered[-1] or not (force or last in offered):
+                    return last
+                before = snapshot(database)
+                if last not in offered:
+                    write_whole(Path(f"{path}.superseded.{last.id}"), before, mode)
+                _overwrite(database, path, source, before)
+                return offered[-1]
+
+    return explained(path, work)

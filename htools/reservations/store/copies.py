@@ -14,8 +14,7 @@ from htools.ganeti.peers import PeerAnswer, ask_peer, hand_over, other_candidate
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput
 from htools.reservations import store
-from htools.reservations.store import database as db
-from htools.reservations.store.history import History, Revision, adopt, read_history
+from htools.reservations.store import History, Revision, adopt, read_history
 
 Answers: TypeAlias = Mapping[str, Result[PeerAnswer, BadInput]]
 
@@ -46,14 +45,14 @@ def _fetched_as(path: Path, node: str) -> Path:
 
 def _take_from(node: str, path: Path, answer: PeerAnswer) -> Result[bool, BadInput]:
     """A copy that has gone its own way is kept beside the database, for an operator to compare."""
-    mode = db.mode_of(path) if store.exists(path) else 0o666
+    mode = store.mode_of(path) if store.exists(path) else 0o666
 
     def settle(last: Revision) -> bool:
         if answer.revision not in read_history(path).value_or(()):
-            db.write_whole(_fetched_as(path, node), answer.contents, mode)
+            store.write_whole(_fetched_as(path, node), answer.contents, mode)
         return last == answer.revision
 
-    return adopt(path, answer.contents, mode).bind(lambda last: db.explained(path, partial(settle, last)))
+    return adopt(path, answer.contents, mode).bind(lambda last: store.explained(path, partial(settle, last)))
 
 
 def catch_up(path: Path, answers: Answers) -> list[str]:
@@ -73,7 +72,7 @@ def catch_up(path: Path, answers: Answers) -> list[str]:
 def _send(path: Path, nodes: Sequence[str], force: bool, contents: bytes) -> Answers:
     file = Path(f"{path.absolute()}.sent.{os.urandom(4).hex()}")
     try:
-        db.write_whole(file, contents, db.mode_of(path))
+        store.write_whole(file, contents, store.mode_of(path))
     except OSError as error:
         unsent = BadInput(f"the master cannot write a snapshot to send, in {file.parent}: {error.strerror}")
         return dict.fromkeys(nodes, Result.from_failure(unsent))
@@ -123,7 +122,7 @@ def distribute(path: Path, answers: Answers, force: bool = False) -> list[str]:
         return Result.do(
             faults
             for _, contents in store.read_snapshot(path)
-            for sent in db.explained(path, partial(_send, path, nodes, force, contents))
+            for sent in store.explained(path, partial(_send, path, nodes, force, contents))
             for faults in _faults(path, history[-1], {**answers, **sent})
         )
 
