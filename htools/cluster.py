@@ -3,8 +3,7 @@
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.allocator.candidates import closed_in, guard_for, open_candidates, ranked_candidates, try_limits
-from htools.allocator.search import GroupSearch
+from htools.allocator.search import GroupSearch, closed_in, guard_for, open_candidates, ranked_candidates, try_limits
 from htools.kernel.n1.redundancy import first_survivor
 from htools.kernel.trial import Candidates, Trial, fail_stats_of
 from htools.model.cluster import networks_lacking

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from returns.curry import partial
 from returns.pipeline import flow
 from returns.result import Failure, Result, Success
 
@@ -9,6 +10,7 @@ from htools.allocator.search import GroupSearch, Search
 from htools.cluster import try_alloc
 from htools.model.cluster import is_allocable
 from htools.model.outcomes import Allocation, GroupResult, GroupResults, Placement, best_first
+from htools.model.values import either, replace
 
 
 class Split(NamedTuple):
@@ -60,3 +62,15 @@ def sort_results(shortlist: Shortlist) -> Shortlist:
 def select_best(shortlist: Shortlist) -> Result[Allocation, GroupResults]:
     group_results, placements = shortlist
     return Success(Allocation(placements[0], group_results)) if placements else Failure(group_results)
+
+
+def allocate(search: Search) -> Result[Allocation, GroupResults]:
+    found = try_mg_alloc(search)
+    return found if search.options.equal_groups else found.lash(partial(_despite_damage, replace(search, lenient=True)))
+
+
+def _despite_damage(lenient: Search, refused: GroupResults) -> Result[Allocation, GroupResults]:
+    again = [GroupSearch(lenient, no_fit.group) for no_fit in refused.no_fits if no_fit.failed_n1]
+    retried = {either(result).group.name: result for result in results_in(Split(lenient, again))}
+    results = tuple(retried.get(either(result).group.name, result) for result in refused.results)
+    return flow(replace(refused, results=results), filter_results, sort_results, select_best)

@@ -12,8 +12,7 @@ import htools
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.batch import carry_out
 from htools.allocator.hooks import Hooks
-from htools.allocator.moves.every import kinds_for, scored_moves
-from htools.allocator.moves.single import move_along, mover_for
+from htools.allocator.moves.routes import kinds_for, move_along, mover_for, scored_moves
 from htools.capacity.demand import Size, mix_of
 from htools.capacity.fill import fill
 from htools.check.findings import findings_in

@@ -10,7 +10,7 @@ from returns.result import Result
 from htools.allocator.admission import allocations_in, as_evacuation, is_supported
 from htools.allocator.batch import carry_out
 from htools.allocator.hooks import NO_HOOKS, Found, Hooks, anywhere
-from htools.allocator.second_try import allocate
+from htools.groups import allocate
 from htools.kernel.state import State, state_of
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.options import Options
@@ -101,7 +101,7 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
         return _allocate(allocator, request, allocations_in(request))
     # For start-up time: most requests move nothing.
     from htools.allocator.moves.evacuate import change_group, evacuate
-    from htools.allocator.moves.secondary import search_for_secondary
+    from htools.allocator.search import search_for_secondary
 
     state, options = allocator.state, allocator.options
     match request:

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from returns.result import Failure, Result
 
 from htools.allocator.search import search_for
-from htools.allocator.second_try import allocate
+from htools.groups import allocate
 from htools.kernel.state import State, add_instance
 from htools.model.instance import Instance, largest_first
 from htools.model.options import Options

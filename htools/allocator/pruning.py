@@ -5,8 +5,7 @@ from math import inf
 
 from returns.result import Failure
 
-from htools.allocator.candidates import guard_for, ranked_candidates, try_limits
-from htools.allocator.search import GroupSearch, Search, search_for
+from htools.allocator.search import GroupSearch, Search, guard_for, ranked_candidates, search_for, try_limits
 from htools.cluster import candidates_in, try_alloc
 from htools.kernel.bounds.score import least_changes
 from htools.kernel.n1.redundancy import refusal_lasts

@@ -1,18 +1,23 @@
 """One instance looking for a place: all that is the same in every group."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from htools.kernel.columns import has_exclusive_storage
-from htools.kernel.score import Baseline, baseline_of, scope_of
-from htools.kernel.state import State
-from htools.model.cluster import Group, is_allocable
+from htools.kernel.columns import has_exclusive_storage, usable_nodes
+from htools.kernel.limits import policy_checks, primary_checks, secondary_checks, usable_check
+from htools.kernel.n1.redundancy import Guard, ignoring_stranded
+from htools.kernel.n1.targets import would_be_pinned
+from htools.kernel.score import Baseline, baseline_of, scope_of, score_changes, score_of
+from htools.kernel.state import State, remove_instance
+from htools.kernel.trial import Candidates, Trial, candidates_of, nodes_at, ranked, trial_of
+from htools.model.cluster import Group, home_group, is_allocable
 from htools.model.instance import Instance
 from htools.model.options import Options, restrictions_on
+from htools.model.outcomes import Scored
 from htools.model.requests import Allocate
-from htools.model.restriction import Restriction, only_on
+from htools.model.restriction import Restriction, avoided, bearing_on, closing, only_on, open_nodes
 from htools.model.values import replace
 
 
@@ -69,3 +74,74 @@ def search_for(state: State, request: Allocate, options: Options, among: Sequenc
 
 def groups_with_nodes(state: State) -> list[Group]:
     return [state.cluster.groups[name] for name in state.columns.layout.members]
+
+
+def open_candidates(within: GroupSearch) -> Candidates | None:
+    """Every open node, or every ordered pair of them."""
+    search, hosts = within.search, _hosts(within)
+    primaries = [search.primary] if search.primary else open_nodes(search.restrictions, "primary", hosts)
+    secondaries = open_nodes(search.restrictions, "secondary", hosts) if search.node_count == 2 else None
+    if primaries and (secondaries is None or (secondaries and len({*primaries[:2], *secondaries[:2]}) > 1)):
+        return candidates_of(search.state.columns, primaries, secondaries)
+    return None
+
+
+def try_limits(within: GroupSearch, candidates: Candidates) -> Trial:
+    (search, group), primaries = within, candidates.primaries
+    columns, instance, forced = search.state.columns, search.instance, search.options.ignore_soft_errors
+    checks = policy_checks(columns, group.policy, instance, primaries)
+    checks += primary_checks(columns, instance, primaries, forced)
+    if candidates.secondaries is not None:
+        checks += secondary_checks(columns, instance, primaries, candidates.secondaries, forced)
+        checks += [usable_check(columns, candidates.secondaries, "secondary")] if search.primary else []
+    return trial_of(candidates, checks)
+
+
+def ranked_candidates(within: GroupSearch, baseline: Baseline, trial: Trial) -> Iterator[Scored]:
+    """The candidates that are within the limits, best first."""
+    if not trial.passed:
+        return
+    search, group = within
+    columns, instance, candidates = search.state.columns, search.instance, trial.candidates
+    if search.dedicated:
+        from htools.kernel.dedicated import as_ranks, lost_allocations  # for start-up time
+
+        lost = lost_allocations(columns, group.policy, instance, candidates.primaries, candidates.secondaries)
+        for cell in ranked(columns, trial, as_ranks(lost), avoided(search.restrictions)):
+            yield Scored(nodes_at(columns, candidates, cell), tuple(int(part[cell]) for part in lost))
+    else:
+        changes = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
+        before = score_of(columns, baseline)
+        for cell in ranked(columns, trial, changes, avoided(search.restrictions)):
+            yield Scored(nodes_at(columns, candidates, cell), max(0.0, before + float(changes[cell])))
+
+
+def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
+    search, group = within
+    wanted = search.options.check_n1 and not search.dedicated
+    guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted)
+    if not (wanted and search.lenient):
+        return guard
+    return replace(ignoring_stranded(guard), pinned=would_be_pinned(guard.columns, group.name, search.instance))
+
+
+def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:
+    search, hosts = within.search, _hosts(within)
+    primaries, secondaries = () if search.primary else hosts, hosts if search.node_count == 2 else ()
+    return bearing_on(closing(search.restrictions), primary=primaries, secondary=secondaries)
+
+
+def _hosts(within: GroupSearch) -> Sequence[str]:
+    columns = within.search.state.columns
+    if within.search.primary:
+        # For a new secondary Ganeti's tally counts the nodes that are down too. The master would refuse them.
+        return [columns.layout.names[at] for at in columns.layout.members[within.group.name]]
+    return usable_nodes(columns, within.group.name)
+
+
+def search_for_secondary(state: State, name: str, options: Options) -> Search:
+    """The instance is taken off its node and allocated anew, with the primary fixed."""
+    cluster, instance = state.cluster, replace(state.cluster.instances[name], template="drbd")
+    home = cluster.groups[home_group(cluster, instance)]
+    search = search_for(remove_instance(state, name), Allocate(instance, 2), options, [home])
+    return replace(search, named_group=True, dedicated=False, primary=instance.nodes[0])

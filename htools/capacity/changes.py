@@ -22,8 +22,7 @@ from htools.model.names import full_name, offer, unused_names
 from htools.model.policy import Policy
 from htools.model.tags import required_tags
 from htools.model.values import BadInput, replace, unless
-from htools.rules.countable import amounts_in, with_amounts
-from htools.rules.host_memory import host_memory_mib
+from htools.rules.resources import amounts_in, host_memory_mib, with_amounts
 from htools.rules.tags import HAS, USES
 
 

@@ -16,7 +16,7 @@ from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, networks_meant
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
 from htools.model.names import offer, unknown
 from htools.model.values import BadInput, collected, replace, unless
-from htools.rules.countable import amounts_in, with_amounts
+from htools.rules.resources import amounts_in, with_amounts
 from htools.rules.tags import HAS, TAKEN, USES
 from htools.shell.units import read_count, read_size
 

@@ -14,7 +14,7 @@ from htools.model.rule import violations_of
 from htools.model.status import bad_mirrors, on_wrong_nodes
 from htools.model.violation import Violation
 from htools.rules.faults import unusable_tags
-from htools.rules.host_memory import squeezed_hosts
+from htools.rules.resources import squeezed_hosts
 
 Inspection: TypeAlias = Callable[[Allocator], Iterable[Violation]]
 

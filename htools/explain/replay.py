@@ -10,12 +10,18 @@ from msgspec import Struct
 
 from htools.allocator.admission import as_evacuation
 from htools.allocator.answer import Allocator
-from htools.allocator.candidates import guard_for, open_candidates, ranked_candidates, try_limits
 from htools.allocator.moves.evacuate import choose_group, emptied_by, target_groups, targets_for, within_group
-from htools.allocator.moves.routes import Mover, Route, in_question, try_route
-from htools.allocator.moves.secondary import search_for_secondary
-from htools.allocator.moves.single import route_for
-from htools.allocator.search import GroupSearch, Search, search_for
+from htools.allocator.moves.routes import Mover, Route, in_question, route_for, try_route
+from htools.allocator.search import (
+    GroupSearch,
+    Search,
+    guard_for,
+    open_candidates,
+    ranked_candidates,
+    search_for,
+    search_for_secondary,
+    try_limits,
+)
 from htools.explain.turns import Turn, is_pinned_by_storage
 from htools.kernel.columns import usable_nodes, without_instance
 from htools.kernel.n1.redundancy import Guard

@@ -6,11 +6,9 @@ from returns.curry import partial
 from returns.result import Result
 from toolz import concat, unique
 
-from htools.allocator.candidates import try_limits
-from htools.allocator.search import search_for
-from htools.allocator.second_try import allocate
+from htools.allocator.search import search_for, try_limits
 from htools.cluster import candidates_in, connected
-from htools.groups import split_cluster
+from htools.groups import allocate, split_cluster
 from htools.kernel.bounds.room import share_that_may_fit
 from htools.kernel.state import State
 from htools.model.cluster import is_allocable

@@ -5,8 +5,7 @@ from collections.abc import Hashable, Iterator
 from returns.result import Result
 
 from htools.allocator.moves.evacuate import emptied_by, move_off, targets_for
-from htools.allocator.moves.routes import try_route
-from htools.allocator.moves.single import mover_for, route_for
+from htools.allocator.moves.routes import mover_for, route_for, try_route
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options

@@ -7,8 +7,7 @@ from math import inf, pow
 from msgspec import Struct
 from toolz import unique
 
-from htools.allocator.moves.every import ScoredMove, kinds_for
-from htools.allocator.moves.routes import MoveKind
+from htools.allocator.moves.routes import MoveKind, ScoredMove, kinds_for
 from htools.kernel.columns import Columns, columns_by_group, usable_nodes, with_instance
 from htools.kernel.state import State
 from htools.model.instance import Instance

@@ -11,9 +11,7 @@ from returns.curry import partial
 from returns.result import Result
 
 from htools.allocator.moves.evacuate import move_to_best_group, targets_for
-from htools.allocator.moves.every import ScoredMove, kinds_for
-from htools.allocator.moves.routes import NEW, MoveKind, stops
-from htools.allocator.moves.single import best_move, mover_for
+from htools.allocator.moves.routes import NEW, MoveKind, ScoredMove, best_move, kinds_for, mover_for, stops
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State

@@ -6,9 +6,17 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from htools.allocator.moves.every import ScoredMove, kinds_for, scored_moves
-from htools.allocator.moves.routes import MoveKind, Mover, actions_of, stops
-from htools.allocator.moves.single import move_along, mover_for
+from htools.allocator.moves.routes import (
+    MoveKind,
+    Mover,
+    ScoredMove,
+    actions_of,
+    kinds_for,
+    move_along,
+    mover_for,
+    scored_moves,
+    stops,
+)
 from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import Rows, by_shape
 from htools.model.cluster import home_group

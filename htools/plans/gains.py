@@ -9,8 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from toolz import groupby
 
-from htools.allocator.moves.every import DRBD_KINDS, kinds_for
-from htools.allocator.moves.routes import MoveKind, stops
+from htools.allocator.moves.routes import DRBD_KINDS, MoveKind, kinds_for, stops
 from htools.kernel.columns import usable_nodes
 from htools.kernel.estimate import (
     PRIMARY,

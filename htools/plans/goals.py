@@ -19,7 +19,7 @@ from htools.plans.leftovers import why_left
 from htools.plans.plan import Bounds, MovePlan, Undone
 from htools.plans.repair import on_offline_nodes, repaired
 from htools.plans.search import Watch, empty_plan, finished, pursue
-from htools.rules.host_memory import squeezed_hosts
+from htools.rules.resources import squeezed_hosts
 
 
 def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = iter) -> MovePlan:

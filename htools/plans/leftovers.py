@@ -1,8 +1,6 @@
 """Why a violation is still there when a plan ends."""
 
-from htools.allocator.moves.every import kinds_for
-from htools.allocator.moves.routes import Route
-from htools.allocator.moves.single import best_move, mover_for
+from htools.allocator.moves.routes import Route, best_move, kinds_for, mover_for
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
 from htools.model.cluster import home_group

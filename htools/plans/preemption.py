@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from toolz import groupby
 
-from htools.allocator.moves.every import ScoredMove
+from htools.allocator.moves.routes import ScoredMove
 from htools.kernel.columns import without_instance
 from htools.kernel.limits import primary_checks, secondary_checks
 from htools.kernel.state import State

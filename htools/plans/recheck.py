@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
-from htools.allocator.moves.redundancy import Exposure
-from htools.allocator.moves.single import best_move, mover_for
+from htools.allocator.moves.n1 import Exposure
+from htools.allocator.moves.routes import best_move, mover_for
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.model.instance import Instance

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 from pyrsistent import PMap, pmap
 
-from htools.allocator.moves.redundancy import Exposure, exposure_of, exposure_unless_worse
+from htools.allocator.moves.n1 import Exposure, exposure_of, exposure_unless_worse
 from htools.allocator.moves.routes import MoveKind
 from htools.kernel.score import baseline_of, scope_of, score_of
 from htools.kernel.state import State, move_instance

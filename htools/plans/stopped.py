@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from htools.allocator.moves.routes import MoveKind
-from htools.allocator.moves.single import squeezed_by
+from htools.allocator.moves.routes import MoveKind, squeezed_by
 from htools.model.instance import Instance
 from htools.plans.feasible import FeasibleMove, feasible_moves
 from htools.plans.search import PartialPlan

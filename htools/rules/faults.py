@@ -9,7 +9,7 @@ from htools.model.instance import Instance
 from htools.model.tag_forms import TagFault, Tagged, everything_tagged, holder_name, ineffective_tags
 from htools.model.violation import Violation
 from htools.rules import tags as rule_tags
-from htools.rules.sets import tags as set_tags
+from htools.rules.sets import building as set_tags
 from htools.rules.sets.job import request_faults
 
 

@@ -28,10 +28,8 @@ from htools.model.tags import (
     TagIndex,
     cached_per_index,
 )
-from htools.rules.countable import countable_resources
-from htools.rules.host_memory import with_host_memory
-from htools.rules.replicas import REPLICA_LIMITS
-from htools.rules.require import REQUIREMENTS
+from htools.rules.affinity import REPLICA_LIMITS, REQUIREMENTS
+from htools.rules.resources import countable_resources, with_host_memory
 from htools.rules.tags import faults_bearing_on, faults_on
 
 
@@ -96,7 +94,7 @@ def _admit(
 def _keep_in_set(sets: bool, tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
     if not instance.nodes or not (sets or _any_tagged(SET_STEMS, [instance]) or _is_anchor(tag_index, instance)):
         return ()
-    from htools.rules.sets.staying import keep_in_set
+    from htools.rules.sets.job import keep_in_set
 
     return keep_in_set(tag_index, instance)
 
@@ -104,7 +102,7 @@ def _keep_in_set(sets: bool, tag_index: TagIndex, instance: Instance) -> Iterabl
 def _keep_with_family(tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
     if not (_any_tagged((WITH_HEAD,), [instance]) or _is_anchor(tag_index, instance)):
         return ()
-    from htools.rules.sets.staying import keep_with_family
+    from htools.rules.sets.job import keep_with_family
 
     return keep_with_family(tag_index, instance)
 

@@ -13,8 +13,8 @@ from htools.model.names import printable
 from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.rules.sets.building import PlacementSet
 from htools.rules.sets.choosing import Verdict
-from htools.rules.sets.verdicts import Judged, Review, SetVerdict
-from htools.rules.sets.wording import choice_text
+from htools.rules.sets.hooks import choice_text
+from htools.rules.sets.review import Judged, Review, SetVerdict
 
 HEADINGS = ("Set", "Group", "Nodes", "CPUs", "Memory", "Free vCPUs", "Free memory", "Verdict")
 FIGURE_COLUMNS = range(2, 7)

@@ -3,7 +3,7 @@
 import pytest
 from returns.pipeline import is_successful
 
-from htools.allocator import second_try
+from htools import groups as second_try
 from htools.allocator.batch import try_batch
 from htools.allocator.search import search_for
 from htools.kernel.state import state_of

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from htools.allocator.moves import evacuate as evacuation
-from htools.allocator.moves.redundancy import Exposure, exposure_of
+from htools.allocator.moves.n1 import Exposure, exposure_of
 from htools.kernel.state import move_instance, state_of
 from htools.model.options import Options
 from htools.model.requests import Evacuate

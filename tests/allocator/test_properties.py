@@ -12,7 +12,7 @@ from returns.pipeline import is_successful
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.batch import carry_out
 from htools.allocator.search import search_for
-from htools.allocator.second_try import allocate
+from htools.groups import allocate
 from htools.kernel.n1.redundancy import is_never_survivable, losses
 from htools.kernel.score import baseline_of, scope_of, score_changes, score_terms
 from htools.kernel.series import place_series

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from htools.allocator import pruning as promising
 from htools.allocator.answer import allocator_for, answer
-from htools.allocator.candidates import open_candidates, try_limits
-from htools.allocator.search import GroupSearch, search_for
+from htools.allocator.search import GroupSearch, open_candidates, search_for, try_limits
 from htools.capacity.demand import Size, mix_of
 from htools.capacity.fill import attempts
 from htools.kernel.bounds.score import least_changes

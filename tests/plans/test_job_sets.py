@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 
 from htools.allocator.answer import allocator_for
-from htools.allocator.moves.single import move_along, mover_for
+from htools.allocator.moves.routes import move_along, mover_for
 from htools.kernel.state import add_instance, remove_instance, state_of
 from htools.model.cluster import in_order
 from htools.model.options import Options

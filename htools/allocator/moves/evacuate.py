@@ -7,11 +7,10 @@ from returns.curry import partial
 from returns.result import Result
 
 from htools.allocator.batch import in_best_order
-from htools.allocator.moves.routes import Route
+from htools.allocator.moves.routes import Route, best_of, mover_for, ranked_moves, route_for
 from htools.allocator.moves.safest import Choices, keeping_n1
-from htools.allocator.moves.single import best_of, mover_for, ranked_moves, route_for
 from htools.allocator.search import groups_with_nodes, search_for
-from htools.allocator.second_try import allocate
+from htools.groups import allocate
 from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import INSTANCES
 from htools.kernel.state import State

@@ -4,20 +4,38 @@ A move is spelt in its steps: `f` migrates to the secondary, `r` takes a new sec
 on shared storage to a new node. A route is one move after another. A move off a node that is down is forced.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise, repeat
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Struct
+from returns.result import Failure, Result, Success
 
 from htools.kernel.arrays import Positions
-from htools.kernel.columns import Columns
-from htools.kernel.limits import Check, migration_check, primary_checks, secondary_checks, usable_check
-from htools.kernel.trial import Trial, candidates_of, down, trial_of
-from htools.model.instance import Instance
-from htools.model.outcomes import Action, Step
-from htools.model.resources import DISK
-from htools.model.restriction import ROLES, Restriction, Role, open_nodes
+from htools.kernel.columns import Columns, without_instance
+from htools.kernel.limits import Check, falls_short, migration_check, primary_checks, secondary_checks, usable_check
+from htools.kernel.score import baseline_of, scope_of, score_changes, score_of
+from htools.kernel.state import State
+from htools.kernel.trial import (
+    Trial,
+    candidates_of,
+    down,
+    every_refusal,
+    fail_stats_of,
+    nodes_at,
+    passing,
+    ranked,
+    refusals_of,
+    trial_of,
+)
+from htools.model.instance import MOVABLE, Instance
+from htools.model.options import Options, restrictions_on
+from htools.model.outcomes import Action, Move, Step, Stuck
+from htools.model.refusals import NodeRefusal
+from htools.model.requests import EvacMode
+from htools.model.resources import DISK, MEMORY, is_held_now, is_needed_for_failover
+from htools.model.restriction import ROLES, Restriction, Role, avoided, avoided_at, bearing_on, closing, open_nodes
+from htools.model.status import mirror_allows
 
 MoveKind: TypeAlias = Literal["m", "f", "r", "rf", "frf", "fr"]
 Route: TypeAlias = tuple[MoveKind, ...]
@@ -107,3 +125,108 @@ def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) 
         # A node that is down may report no disk, but the instance's is there already.
         return [check for check in checks if check.role == "primary" or check.resource is not DISK]
     return checks
+
+
+DRBD_ROUTES: dict[EvacMode, Route] = {"primary-only": ("f",), "secondary-only": ("r",), "all": ("r", "f", "r")}
+
+
+def route_for(state: State, instance: Instance, mode: EvacMode) -> Result[Route, Stuck]:
+    if instance.template == "drbd":
+        # The disks can only be copied from a node that is up.
+        fails_over_first = mode == "all" and not state.cluster.nodes[instance.nodes[0]].usable
+        return Success(("f", *DRBD_ROUTES[mode]) if fails_over_first else DRBD_ROUTES[mode])
+    if instance.template not in MOVABLE:
+        return Failure(Stuck(instance, "immovable"))
+    return Failure(Stuck(instance, "no-secondary")) if mode == "secondary-only" else Success(("m",))
+
+
+def mover_for(state: State, instance: Instance, options: Options) -> Mover:
+    columns = without_instance(state.columns, instance)
+    return Mover(columns, instance, restrictions_on(options, state, instance), options.ignore_soft_errors)
+
+
+def best_move(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Move, Stuck]:
+    return ranked_moves(mover, group, targets, route).map(best_of)
+
+
+def best_of(moves: Iterator[Move]) -> Move:
+    return next(moves)
+
+
+def ranked_moves(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Iterator[Move], Stuck]:
+    """The moves onto `targets`, lazily, from the one that leaves `group` with the best score."""
+    if not mirror_allows(mover.instance, "".join(route)):
+        return Failure(Stuck(mover.instance, "mirror"))
+    columns, instance, trial = mover.columns, mover.instance, try_route(mover, route, targets)
+    if not trial.passed:
+        fail_stats, gaining = fail_stats_of(columns, instance, trial), in_question(route, instance, targets)
+        closed = bearing_on(closing(mover.restrictions), **{str(role): nodes for role, nodes in gaining.items()})
+        refusals = refusals_of(columns, instance, trial) if len(gaining) == 1 else ()
+        return Failure(Stuck(instance, "limits" if fail_stats else "nodes", fail_stats, closed, refusals))
+    baseline, candidates = baseline_of(columns, scope_of(columns, group)), trial.candidates
+    scores = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
+    cells = ranked(columns, trial, scores, avoided(mover.restrictions))
+    return Success(move_along(mover, route, nodes_at(columns, candidates, cell)) for cell in cells)
+
+
+def move_along(mover: Mover, route: Route, nodes: tuple[str, ...]) -> Move:
+    layout, gaining = mover.columns.layout, in_question(route, mover.instance, ())
+    return Move(
+        instance=mover.instance,
+        group=layout.group_of[layout.position[nodes[0]]].name,
+        nodes=nodes,
+        steps=steps_to(route, mover.instance, nodes),
+        avoided=avoided_at(mover.restrictions, nodes, gaining),
+        overrode=_overridden(mover, nodes, gaining),
+        squeezed=squeezed_by(mover, nodes[0]),
+    )
+
+
+def squeezed_by(mover: Mover, primary: str) -> tuple[str, ...]:
+    """The stopped and forthcoming instances on a new `primary`, if they could not all start after the move."""
+    columns, instance, at = mover.columns, mover.instance, mover.columns.layout.position[primary]
+    free_mib = columns.free[columns.rows.planned[MEMORY.name], at]
+    if primary == instance.nodes[0] or not falls_short(MEMORY, free_mib, instance.memory_mib):
+        return ()
+    return tuple(sorted(each.name for each in (instance, *columns.primaries[at]) if not is_held_now(MEMORY, each)))
+
+
+def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) -> tuple[NodeRefusal, ...]:
+    """The broken limits that an operator must hear of: exclusion tags, and room for a failover."""
+    columns, instance, primary = mover.columns, mover.instance, down(mover.columns, nodes[:1])
+    checks = primary_checks(columns, instance, primary, forced=False) if "primary" in gaining else []
+    if "secondary" in gaining:
+        checks += secondary_checks(columns, instance, primary, down(columns, nodes[1:]), forced=False)
+    grave = (each for each in checks if not each.resource or is_needed_for_failover(each.resource))
+    return tuple(each for each in every_refusal(columns, instance, grave) if not each.planned)
+
+
+# In the order in which Ganeti tries them.
+DRBD_KINDS: tuple[MoveKind, ...] = ("f", "r", "rf", "frf", "fr")
+
+
+class ScoredMove(NamedTuple):
+    kind: MoveKind
+    nodes: tuple[str, ...]
+    # Of the group, after the move.
+    score: float
+
+
+def kinds_for(instance: Instance) -> tuple[MoveKind, ...]:
+    if instance.template == "drbd":
+        return DRBD_KINDS
+    return ("m",) if instance.template in MOVABLE else ()
+
+
+def scored_moves(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequence[str]) -> list[ScoredMove]:
+    columns, instance = mover.columns, mover.instance
+    elsewhere = [name for name in targets if name not in instance.nodes]
+    trials = [try_route(mover, (kind,), elsewhere) for kind in kinds]
+    if not any(trial.passed for trial in trials):
+        return []
+    candidates, baseline = passing(trials), baseline_of(columns, scope_of(columns, group))
+    changes = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
+    names = columns.layout.names
+    hosts = zip(*([names[at] for at in nodes.ravel().tolist()] for _, nodes in candidates.roles), strict=True)
+    kind_of_each = (kind for kind, trial in zip(kinds, trials, strict=True) for _ in range(trial.passed))
+    return list(map(ScoredMove, kind_of_each, hosts, (changes + score_of(columns, baseline)).ravel().tolist()))

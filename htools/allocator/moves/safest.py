@@ -13,13 +13,7 @@ from returns.result import Result
 from toolz import unique
 
 from htools.allocator.batch import carry_out, hardest_first
-from htools.allocator.moves.redundancy import (
-    count_unless_worse,
-    n1_cost,
-    unsurvivable,
-    unsurvivable_count,
-    without_failover_to,
-)
+from htools.allocator.moves.n1 import count_unless_worse, n1_cost, unsurvivable, unsurvivable_count, without_failover_to
 from htools.kernel.columns import Columns, without_instance
 from htools.kernel.state import State, with_instance_in_order
 from htools.model.instance import Instance

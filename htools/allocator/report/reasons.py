@@ -11,11 +11,11 @@ from htools.allocator.report.phrases import (
     loss_clause,
     missing_networks,
     need_and_room,
+    reason_text,
     refusal_clause,
     restriction_clause,
     wanted,
 )
-from htools.allocator.report.rule_words import reason_text
 from htools.check.report.mirrors import mirror_obstacle
 from htools.model.cluster import Cluster, Node, home_group, in_order, is_allocable
 from htools.model.instance import Instance

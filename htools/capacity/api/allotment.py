@@ -22,7 +22,7 @@ from htools.model.cluster import Cluster, in_order
 from htools.model.names import listing
 from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.model.values import replace
-from htools.rules.countable import amounts_in
+from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS, USES
 from htools.shell.tables import Row
 

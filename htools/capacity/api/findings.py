@@ -22,7 +22,7 @@ from htools.model.instance import Instance
 from htools.model.names import listing
 from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.values import replace
-from htools.rules.countable import amounts_in
+from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS
 from htools.shell.tables import Row
 

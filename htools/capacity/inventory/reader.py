@@ -15,7 +15,7 @@ from htools.model.instance import LOCAL_STORAGE, Template
 from htools.model.names import full_name, listing, unknown
 from htools.model.policy import Policy
 from htools.model.values import BadInput
-from htools.rules.countable import amounts_in
+from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS, TAKEN, USES, stated_amounts
 from htools.shell.text import UnreadableError, or_unreadable
 

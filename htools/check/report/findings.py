@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from toolz import groupby
 
-from htools.allocator.report.phrases import counted, loss_clause, need_and_room, supply
+from htools.allocator.report.phrases import broken_rule_text, counted, loss_clause, need_and_room, supply
 from htools.allocator.report.reasons import pinned_clause, why_stranded
-from htools.allocator.report.rule_words import broken_rule_text
 from htools.check.report.mirrors import mirror_obstacle
 from htools.model.cluster import Cluster
 from htools.model.names import listing, printable

@@ -21,7 +21,7 @@ from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
 from htools.model.status import is_admin_offline, may_run, why_pinned
 from htools.model.values import replace
-from htools.rules.replicas import domains_of
+from htools.rules.affinity import domains_of
 from htools.rules.tags import CLONE
 
 PROMOTED_TAG = "htools:role:promoted"

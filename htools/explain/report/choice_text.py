@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from toolz import groupby, valmap
 
-from htools.allocator.report.phrases import counted
-from htools.allocator.report.rule_words import reason_text
+from htools.allocator.report.phrases import counted, reason_text
 from htools.explain.choices import Choice, GroupReport
 from htools.explain.contenders import Contender
 from htools.explain.funnel import Cut, Funnel, Side

@@ -2,9 +2,8 @@
 
 from typing import TypeAlias
 
-from htools.allocator.report.phrases import has_amounts
+from htools.allocator.report.phrases import has_amounts, reason_text
 from htools.allocator.report.reasons import warnings_of
-from htools.allocator.report.rule_words import reason_text
 from htools.explain.choices import Choice, GroupReport
 from htools.explain.contenders import Contender
 from htools.explain.explanation import Detail, Explanation

@@ -8,12 +8,12 @@ from htools.allocator.report.phrases import (
     has_amounts,
     missing_networks,
     need_and_room,
+    reason_text,
     refusal_clause,
     size,
     wanted,
 )
 from htools.allocator.report.reasons import why_denied, why_refused, why_stuck
-from htools.allocator.report.rule_words import reason_text
 from htools.explain.contenders import Contender
 from htools.explain.funnel import Cut, Funnel
 from htools.explain.standing import NodeReport, Standing

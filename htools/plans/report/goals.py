@@ -17,7 +17,7 @@ from htools.model.values import replace
 from htools.plans.goals import asked_for_all
 from htools.plans.plan import Bounds, MovePlan
 from htools.plans.report.summary import PlanReport, UndoneReport, plan_report
-from htools.rules.countable import amounts_in
+from htools.rules.resources import amounts_in
 from htools.rules.tags import USES
 
 

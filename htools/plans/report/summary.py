@@ -6,7 +6,7 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.allocator.answer import Allocator
-from htools.allocator.moves.redundancy import n1_cost
+from htools.allocator.moves.n1 import n1_cost
 from htools.allocator.report.phrases import condition, counted, loss_clause, rounded_size
 from htools.check.findings import Inspection, findings_in
 from htools.check.report.findings import finding_text

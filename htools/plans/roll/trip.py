@@ -7,7 +7,7 @@ from functools import reduce
 from returns.curry import partial
 from toolz import groupby
 
-from htools.allocator.moves.redundancy import exposure_of
+from htools.allocator.moves.n1 import exposure_of
 from htools.allocator.moves.routes import MoveKind, steps_to
 from htools.check.violations import exceeded_limits
 from htools.kernel.limits import needs_of, room_checks

@@ -5,7 +5,7 @@ from collections.abc import Container
 from msgspec import Struct
 
 from htools.allocator.answer import Allocator
-from htools.allocator.moves.redundancy import n1_cost, unsurvivable, without_failover_to
+from htools.allocator.moves.n1 import n1_cost, unsurvivable, without_failover_to
 from htools.allocator.search import groups_with_nodes
 from htools.kernel.state import State
 from htools.model.cluster import in_order

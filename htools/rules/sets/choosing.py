@@ -1,27 +1,149 @@
 """PBS's choice: the first set that takes the request; else wait, span, or never."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from returns.curry import partial
+from returns.result import Failure
+from toolz import concat, unique
 
+from htools.allocator.batch import try_batch
+from htools.kernel.bounds.room import emptied, share_that_may_fit
+from htools.kernel.state import State
+from htools.model.cluster import Cluster
+from htools.model.instance import Instance
+from htools.model.options import Options, narrowed, restrictions_on
+from htools.model.outcomes import Batch, GroupResults, NoFit
+from htools.model.requests import Allocate
+from htools.model.restriction import Reason, Restriction, bearing_on, open_nodes
+from htools.model.rule import Rule
+from htools.model.tags import TagIndex
 from htools.model.values import replace
-from htools.rules.sets.building import PlacementSet, policy_rank, stock_of
+from htools.packing.fallback import with_packing
+from htools.rules.sets.building import NO_SPAN, PlacementSet, policy_rank, stock_of
 from htools.rules.sets.job import SetJob, candidates_for
-from htools.rules.sets.tags import NO_SPAN
-from htools.rules.sets.trying import (
-    Attempt,
-    SetRequest,
-    attempt_anywhere,
-    attempt_in,
-    packed_anywhere,
-    packed_takers,
-    screened,
-    takers,
-    when_empty,
-    without_n1,
-)
+
+MAX_PACKED_SETS = 8
+
+# For each set of nodes, the share of the instances that some rule would let onto it at best.
+Bound: TypeAlias = Callable[[TagIndex, Sequence[Instance], Sequence[Sequence[str]]], list[float]]
+
+
+class SetRequest(Struct, frozen=True):
+    """A request, and a cluster to try it on."""
+
+    state: State
+    requests: tuple[Allocate, ...]
+    options: Options
+    # These only save time, by ruling out sets that an attempt would rule out too.
+    bounds: tuple[Bound, ...] = ()
+
+
+class Attempt(Struct, frozen=True):
+    after: State
+    batch: Batch
+
+    @property
+    def fits(self) -> bool:
+        return not self.batch.refused
+
+
+def when_empty(asked: SetRequest) -> SetRequest:
+    """For static fit: the instances are gone, and so are the restrictions that pass with time."""
+    options = replace(asked.options, restrict=(), rules=(Rule("rule", partial(_lasting, asked.options)),))
+    return replace(asked, state=emptied(asked.state), options=options)
+
+
+def _lasting(options: Options, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
+    return tuple(each for each in restrictions_on(options, tag_index, instance) if each.lasting)
+
+
+def screened(asked: SetRequest, candidates: Sequence[PlacementSet]) -> list[float]:
+    """The share of the request that each set could hold at best. Only at 1 is an attempt worth its time."""
+    cluster, instances = asked.state.cluster, [request.instance for request in asked.requests]
+    if any(instance.name in cluster.instances for instance in instances):
+        # An instance that is being recreated frees room as it lands, which no bound foresees.
+        return [1.0] * len(candidates)
+    on_offer = _open_to_any(asked, instances)
+    node_sets = [[name for name in candidate.nodes if name in on_offer] for candidate in candidates]
+    by_room = share_that_may_fit(asked.state.columns, instances, asked.options.ignore_soft_errors, node_sets)
+    by_rules = [bound(asked.state, instances, node_sets) for bound in asked.bounds]
+    return [min(shares) for shares in zip(by_room, *by_rules, strict=True)]
+
+
+def _open_to_any(asked: SetRequest, instances: Sequence[Instance]) -> set[str]:
+    usable = list(concat(asked.state.columns.layout.usable_members.values()))
+    unlike = unique(instances, key=lambda instance: replace(instance, name=""))
+    return set(
+        concat(open_nodes(restrictions_on(asked.options, asked.state, each), "primary", usable) for each in unlike)
+    )
+
+
+def without_n1(asked: SetRequest) -> SetRequest:
+    """The N+1 check is most of an attempt's time, and is not needed to say why a set lacks the room."""
+    return replace(asked, options=replace(asked.options, check_n1=False))
+
+
+def takers(asked: SetRequest, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:
+    """The candidates that take the whole request, lazily and in their order."""
+    for candidate, share in zip(candidates, screened(asked, candidates), strict=True):
+        if share >= 1 and (attempt := attempt_in(asked, candidate)).fits:
+            yield candidate, attempt
+
+
+def attempt_anywhere(asked: SetRequest) -> Attempt:
+    return Attempt(*try_batch(asked.state, asked.requests, asked.options))
+
+
+def attempt_in(asked: SetRequest, candidate: PlacementSet) -> Attempt:
+    after, batch = try_batch(asked.state, asked.requests, _confined(asked, candidate), whole=True)
+    return Attempt(asked.state if batch.refused else after, batch)
+
+
+def packed_takers(asked: SetRequest, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:
+    """As `takers`, by exact search. Only the first few that may have the room are tried, and they share the time."""
+    roomy = [each for each, share in zip(candidates, screened(asked, candidates), strict=True) if share >= 1]
+    for candidate in roomy[:MAX_PACKED_SETS]:
+        seconds = asked.options.packing_seconds / min(len(roomy), MAX_PACKED_SETS)
+        options = replace(_confined(asked, candidate), partial=False, packing_seconds=seconds)
+        greedy = try_batch(asked.state, asked.requests, options, whole=True)
+        if (attempt := Attempt(*with_packing(asked.state, asked.requests, options, greedy))).fits:
+            yield candidate, attempt
+
+
+def packed_anywhere(asked: SetRequest, greedy: Attempt) -> Attempt:
+    return Attempt(*with_packing(asked.state, asked.requests, asked.options, (greedy.after, greedy.batch)))
+
+
+def _confined(asked: SetRequest, candidate: PlacementSet) -> Options:
+    """A set confines primaries only, so that a mirror can sit in another rack."""
+    others = asked.state.node_names.difference(candidate.nodes)
+    return narrowed(asked.options, Restriction(others, _outside(candidate), ("primary",)))
+
+
+def refusal_in(candidate: PlacementSet, attempt: Attempt) -> GroupResults:
+    """What stopped a failed attempt, as if the set were all that there is."""
+    (group_results,) = attempt.batch.refused
+    seen_from = partial(_seen_from, attempt.after.cluster, candidate, group_results.instance)
+    inside = [seen_from(no_fit) for no_fit in group_results.no_fits if no_fit.group in candidate.groups]
+    return replace(group_results, results=tuple(map(Failure, inside)))
+
+
+def _seen_from(cluster: Cluster, candidate: PlacementSet, instance: Instance, no_fit: NoFit) -> NoFit:
+    """Only the closures that the set's own nodes are under, or its mirrors, help to say why."""
+    others = [each for each in no_fit.closed if each.reason != _outside(candidate)]
+    if no_fit.cause != "nodes" or not no_fit.closed:
+        return replace(no_fit, closed=bearing_on(others, primary=candidate.nodes))
+    down = frozenset(name for name in candidate.nodes if not cluster.nodes[name].usable)
+    mirrors = frozenset().union(*(each.nodes for each in others)) if instance.node_count > 1 else ()
+    closures = [*others, Restriction(down, "offline or drained")]
+    return replace(no_fit, closed=bearing_on(closures, primary=candidate.nodes, secondary=mirrors))
+
+
+def _outside(candidate: PlacementSet) -> Reason:
+    return Reason("chosen-set", place=candidate.title)
+
 
 Verdict: TypeAlias = Literal["placed", "span", "wait", "never"]
 

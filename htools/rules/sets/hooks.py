@@ -9,15 +9,72 @@ from htools.allocator.hooks import Found, anywhere
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.options import Options
 from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, AllocateSecondary, Evacuate, Relocate, Request
-from htools.rules.replicas import share_within_limits
-from htools.rules.sets.choosing import SetChoice, choose
+from htools.rules.affinity import share_within_limits
+from htools.rules.sets.building import EXPLICIT, KEY, NO_SPAN, faults_bearing_on, tag_for
+from htools.rules.sets.choosing import SetChoice, SetRequest, choose, refusal_in
 from htools.rules.sets.job import job_of, request_faults
-from htools.rules.sets.tags import faults_bearing_on
-from htools.rules.sets.trying import SetRequest, refusal_in
-from htools.rules.sets.wording import choice_text
+
+
+def choice_text(cluster: Cluster, choice: SetChoice) -> str:
+    subject = choice.subject
+    if not choice.job.uses_sets:
+        return "no placement sets apply to this request"
+    if choice.verdict == "placed" and subject:
+        return f"placed in {subject.title}"
+    if choice.verdict == "wait" and subject:
+        return _waiting(choice, subject.title)
+    if choice.verdict == "span":
+        return f"the request spans placement sets, because {_why_no_set(cluster, choice)}"
+    if choice.verdict == "wait":
+        return f"the request must wait for room to span placement sets, because {_why_no_set(cluster, choice)}"
+    if choice.result is None:
+        largest = f". The largest is {subject.title}" if subject else ""
+        why = f"{_why_no_set(cluster, choice)}, and {_ban(choice)}"
+        return f"the request can never be placed as things are: {why}{largest}"
+    return "the request can never be placed as things are, in a placement set or across them, even on empty nodes"
+
+
+def _waiting(choice: SetChoice, title: str) -> str:
+    placed, asked = len(choice.in_subject.batch.placed) if choice.in_subject else 0, len(choice.job.requests)
+    room = f"room for only {placed} of its {asked} instances" if placed else "no room for it"
+    # To drop the tags is a way out only if the pool as a whole has the room.
+    way_out = "make room there" + (f", or drop {_binding_tags(choice)}" if choice.result is None else "")
+    return f"the request must wait for {title}, which could hold it when empty but has {room} now; {way_out}"
+
+
+def _binding_tags(choice: SetChoice) -> str:
+    job = choice.job
+    if job.anchors:
+        return listing(tag_for(anchor, [each.instance for each in job.requests]) for anchor in job.anchors)
+    return listing(sorted({f"{KEY.head}:{key}" for keys in job.keys.values() for key in keys}))
+
+
+def _ban(choice: SetChoice) -> str:
+    if choice.job.anchors:
+        return f"{_binding_tags(choice)} allows no other set; drop that tag"
+    return f"the cluster's tag {NO_SPAN.head} forbids spanning; drop that tag, or change the request or the sets"
+
+
+def _why_no_set(cluster: Cluster, choice: SetChoice) -> str:
+    job = choice.job
+    family = listing(anchor.name for anchor in job.anchors) if job.anchors else None
+    if choice.candidates:
+        return f"no set {f'of {family} ' if family else ''}could hold it even when empty{_down_nodes(cluster, choice)}"
+    if family:
+        return f"no set that it may use holds {family}"
+    if not job.groups:
+        return "its instances have no node group in common"
+    explicit = f" and {EXPLICIT.head} rules out a rest set" if EXPLICIT.head in cluster.tags else ""
+    return f"no node has a tag for {_binding_tags(choice)}{explicit}"
+
+
+def _down_nodes(cluster: Cluster, choice: SetChoice) -> str:
+    down = sorted({name for each in choice.candidates for name in each.nodes if not cluster.nodes[name].usable})
+    return f" (not counting {listing(down)}, offline or drained)" if down else ""
 
 
 def set_faults(cluster: Cluster, request: Request, instances: Sequence[Instance]) -> list[str]:

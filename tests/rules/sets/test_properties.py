@@ -8,9 +8,9 @@ from htools.model.requests import MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.values import replace
 from htools.rules.report import set_report
+from htools.rules.sets.choosing import screened
 from htools.rules.sets.hooks import set_request_for
 from htools.rules.sets.review import review_sets
-from htools.rules.sets.trying import screened
 from tests.support.tagging import TagDice
 
 SEEDS = range(24)

@@ -5,9 +5,9 @@ import pytest
 from htools.allocator.answer import allocator_for
 from htools.model.options import Options
 from htools.rules.sets.building import stock_of
+from htools.rules.sets.choosing import screened
 from htools.rules.sets.hooks import set_request_for
 from htools.rules.sets.job import candidates_for, job_of
-from htools.rules.sets.trying import screened
 from tests.rules.test_rules import new
 from tests.support.clusters import cluster, node, vm
 

@@ -1,19 +1,22 @@
 """`htools:has:NAME:N` on nodes and `htools:uses:NAME:N` on instances: a resource such as GPUs, under any name."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from returns.curry import partial
 
-from htools.model.cluster import Node
+from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
 from htools.model.refusals import Unit
-from htools.model.resources import Resource, Supply
+from htools.model.resources import MEMORY, Resource, Supply, taken_now
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tag_forms import TagForm
 from htools.model.tags import TagIndex
-from htools.rules.tags import HAS, USES, stated_amounts
+from htools.model.values import replace
+from htools.model.violation import Violation
+from htools.rules.tags import HAS, HOST_MEMORY, USES, stated_amounts, stated_host_memory_mib
 
 
 def countable_resources(nodes: Sequence[Node]) -> tuple[tuple[Resource, ...], Rule]:
@@ -59,3 +62,37 @@ def _restrictions(
     for name, nodes in equipped.items():
         if name not in used and nodes:
             yield Restriction(nodes, Reason("stranding", place=name), ("primary",), closed=False, quiet=True)
+
+
+def host_memory_mib(node: Node) -> int:
+    """Of two tags the larger counts, for an evacuation goes ahead whatever is wrong with the tags."""
+    return max(stated_host_memory_mib(node), default=node.host_memory_mib)
+
+
+def with_host_memory(cluster: Cluster) -> Cluster:
+    kept = _kept_mib(cluster)
+    changed = {
+        name: replace(cluster.nodes[name], host_memory_mib=mib, host_memory_stated=True) for name, mib in kept.items()
+    }
+    return replace(cluster, nodes=cluster.nodes.update(changed))
+
+
+def squeezed_hosts(cluster: Cluster) -> Iterator[Violation]:
+    """The nodes whose running instances take some of what the host should keep."""
+    running_mib, kept_mib = Counter[str](), _kept_mib(cluster)
+    for instance in cluster.instances.itervalues() if kept_mib else ():
+        running_mib[instance.nodes[0]] += int(taken_now(MEMORY, instance))
+    for name, mib in kept_mib.items():
+        node, tag = cluster.nodes[name], f"{HOST_MEMORY.head}:{mib}"
+        left_mib = max(0, node.total_memory_mib - running_mib[name])
+        if left_mib < mib and node.vm_capable and not node.offline:
+            reason = Reason("hostmem", tag, amount=left_mib)
+            yield Violation(kind="rule", nodes=(name,), size=mib - left_mib, reason=reason, tag=tag)
+
+
+def _kept_mib(cluster: Cluster) -> dict[str, int]:
+    return {
+        node.name: host_memory_mib(node)
+        for node in in_order(cluster.nodes)
+        if node.tags and stated_host_memory_mib(node)
+    }

@@ -7,9 +7,9 @@ from htools.model.cluster import Node
 from htools.model.instance import Instance
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.rule import Quota, Rule
-from htools.model.tags import TagIndex, cached_per_index, node_values
+from htools.model.tags import TagIndex, cached_per_index, node_values, required_tags
 from htools.model.values import replace
-from htools.rules.tags import CloneLimit, clone_limits, clones_of
+from htools.rules.tags import REQUIRE, CloneLimit, clone_limits, clones_of
 
 # How many of a replica's nodes count.
 PRIMARY, BOTH_ROLES = 1, 2
@@ -125,3 +125,17 @@ def _members(tag_index: TagIndex, key: str, domain: str) -> frozenset[str]:
 
 
 REPLICA_LIMITS = Rule("rule", _replica_limits, _quotas, _at_home)
+
+
+def _requirements(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
+    """A role that is on a wrong node already gets no worse on another, so there the wrong nodes are only avoided."""
+    for tag in required_tags(instance.tags):
+        lacking = tag_index.node_names.difference(tag_index.nodes_tagged.get(tag, ()))
+        reason = Reason("require", f"{REQUIRE.head}:{tag}", tag)
+        astray = [role for role, node in zip(ROLES, instance.nodes, strict=False) if node in lacking]
+        if held := tuple(role for role in ROLES if role not in astray):
+            yield Restriction(lacking, reason, held)
+        yield from (Restriction(lacking, reason, (role,), closed=False, binds=True) for role in astray)
+
+
+REQUIREMENTS = Rule("rule", _requirements)
