@@ -16,7 +16,7 @@ from htools.allocator.moves.routes import kinds_for, move_along, mover_for, scor
 from htools.capacity.demand import Size, mix_of
 from htools.capacity.fill import fill
 from htools.check.findings import findings_in
-from htools.check.report.findings import finding_text
+from htools.check.report import finding_text
 from htools.explain.explanation import explain
 from htools.explain.report.text import explanation_text
 from htools.ganeti.iallocator.reply import reply_to

@@ -18,7 +18,7 @@ from htools.capacity.bound import upper_bound
 from htools.capacity.changes import NodeSpec, blank_node, with_nodes_like
 from htools.capacity.demand import Mix
 from htools.capacity.fill import MAX_COUNT, Watch, attempts, unwatched
-from htools.capacity.loss import Ready
+from htools.capacity.scenario import Ready
 from htools.model.cluster import MAX_GROUP_NODES, MAX_NODES, Cluster, Node, too_many
 from htools.model.values import BadInput, replace
 

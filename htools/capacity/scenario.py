@@ -1,12 +1,127 @@
 """Several what-ifs at once: first the purchases and the policy, then the loss."""
 
-from msgspec import Struct
-from returns.result import Result, Success
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
+from msgspec import Struct
+from returns.result import Failure, Result, Success
+from toolz import concat
+
+from htools.allocator.answer import Allocator, Answer, answer
 from htools.capacity.changes import NodeSpec, add_nodes, with_ratios
-from htools.capacity.loss import Aftermath, Ready, lose_nodes, nodes_meant
-from htools.model.cluster import Cluster
-from htools.model.values import BadInput
+from htools.check.findings import findings_in
+from htools.kernel.state import remove_instance
+from htools.model.cluster import Cluster, in_order
+from htools.model.instance import Instance
+from htools.model.names import full_names, listing, offer
+from htools.model.outcomes import Denied, Moves, Stuck
+from htools.model.requests import EvacMode, Evacuate
+from htools.model.values import BadInput, collected, replace
+from htools.model.violation import Violation
+from htools.packing.restarts import pack_restarts
+
+# Makes a cluster ready for requests, with whatever options and hooks the caller has.
+Ready: TypeAlias = Callable[[Cluster], Allocator]
+
+
+class Aftermath(Struct, frozen=True):
+    """`hit` has the instances that had a copy on a lost node, as they were. Those not in `cluster` are lost."""
+
+    nodes: frozenset[str]
+    hit: tuple[Instance, ...]
+    cluster: Cluster
+    answers: tuple[Answer, ...]
+    # What `check` finds once all that can be saved has moved.
+    findings: tuple[Violation, ...]
+
+
+def nodes_meant(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
+    return collected(_nodes_called(cluster, target) for target in targets).map(concat).map(frozenset)
+
+
+def _nodes_called(cluster: Cluster, target: str) -> Result[list[str], BadInput]:
+    """A node, else a group, else a node tag, else a host name without its domain, else several of those."""
+    nodes, named = in_order(cluster.nodes), full_names(target, cluster.nodes)
+    in_group = [node.name for node in nodes if node.group == target]
+    tagged = [node.name for node in nodes if target in node.tags]
+    if target not in cluster.nodes and (in_group or tagged):
+        return Success(in_group or tagged)
+    if len(named) > 1:
+        return Failure(BadInput(f"{len(named)} nodes are called {target!r}; give the full name: {listing(named)}"))
+    if named:
+        return Success(named)
+    if "," in target:
+        return nodes_meant(cluster, map(str.strip, target.split(","))).map(list)
+    known = offer("targets", target, concat((node.name, node.group, *node.tags) for node in nodes))
+    return Failure(BadInput(f"cannot lose {target!r}: no node has that name, group or tag; {known}"))
+
+
+def lose_nodes(ready: Ready, cluster: Cluster, lost: frozenset[str]) -> Aftermath:
+    """DRBD instances fail over first, since they have no choice. Then the others restart, and mirrors are rebuilt."""
+    hit = [instance for instance in in_order(cluster.instances) if not lost.isdisjoint(instance.nodes)]
+    allocator = ready(_offline(cluster, lost))
+    down = [instance for instance in hit if _is_down(allocator.state.cluster, instance.name)]
+    allocator, failovers = _evacuated(allocator, [each for each in down if each.template == "drbd"], "primary-only")
+    allocator, restarts = _restarted(allocator, [each for each in down if each.template != "drbd"])
+    allocator = _without_those_down(allocator, down)
+    mirrored = [each for each in hit if each.template == "drbd" and each.name in allocator.state.cluster.instances]
+    allocator, mirrors = _evacuated(allocator, mirrored, "secondary-only")
+    left = _offline(allocator.state.cluster, lost)
+    return Aftermath(lost, tuple(hit), left, (failovers, restarts, mirrors), tuple(findings_in(allocator)))
+
+
+def obstacles(aftermath: Aftermath) -> dict[str, Stuck | Denied]:
+    """What kept each instance from a move that it needed."""
+    found: dict[str, Stuck | Denied] = {}
+    for answered in aftermath.answers:
+        if isinstance(answered.outcome, Moves):
+            found |= {stuck.instance.name: stuck for stuck in answered.outcome.stuck}
+        elif isinstance(answered.outcome, Denied) and isinstance(answered.request, Evacuate):
+            found |= dict.fromkeys(answered.request.instances, answered.outcome)
+    return found
+
+
+def _offline(cluster: Cluster, lost: frozenset[str]) -> Cluster:
+    """As the master reports an offline node: with no figures."""
+    nodes = cluster.nodes
+    for name in lost:
+        empty = replace(nodes[name], total_memory_mib=0, free_memory_mib=0, total_disk_mib=0, free_disk_mib=0)
+        nodes = nodes.set(name, replace(empty, offline=True, total_cpus=0, host_cpus=0, free_spindles=0))
+    return replace(cluster, nodes=nodes)
+
+
+def _evacuated(allocator: Allocator, instances: Sequence[Instance], mode: EvacMode) -> tuple[Allocator, Answer]:
+    answered = answer(allocator, Evacuate(tuple(instance.name for instance in instances), mode))
+    if isinstance(answered.outcome, Moves):
+        # N+1 is judged once, after the last move.
+        answered = replace(answered, outcome=replace(answered.outcome, n1_cost=()))
+    return replace(allocator, state=answered.after), answered
+
+
+def _restarted(allocator: Allocator, instances: Sequence[Instance]) -> tuple[Allocator, Answer]:
+    """Where the allocator's own order leaves instances down, a packing may not."""
+    evacuated, answered = _evacuated(allocator, instances, "primary-only")
+    request, greedy = answered.request, answered.outcome
+    if not (isinstance(request, Evacuate) and isinstance(greedy, Moves) and greedy.moved and greedy.stuck):
+        return evacuated, answered
+    after, moves = pack_restarts(allocator.state, request, allocator.options, (answered.after, greedy))
+    if len(moves.stuck) < len(greedy.stuck):
+        names = listing([each.instance.name for each in greedy.stuck])
+        warning = f"the restarts fit only on the nodes given here; an evacuation by hail would leave {names} down"
+        answered = replace(answered, outcome=moves, after=after, warnings=(*answered.warnings, warning))
+    return replace(allocator, state=answered.after), answered
+
+
+def _is_down(cluster: Cluster, instance: str) -> bool:
+    return cluster.nodes[cluster.instances[instance].nodes[0]].offline
+
+
+def _without_those_down(allocator: Allocator, instances: Iterable[Instance]) -> Allocator:
+    state = allocator.state
+    for instance in instances:
+        if _is_down(state.cluster, instance.name):
+            state = remove_instance(state, instance.name)
+    return replace(allocator, state=state)
 
 
 class WhatIf(Struct, frozen=True):

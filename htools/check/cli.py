@@ -21,10 +21,8 @@ from htools.capacity.demand import Size, mix_of
 from htools.capacity.fill import fill
 from htools.capacity.sizes import allowed_on, mix_from, read_weighted_size, resources_known
 from htools.check.findings import Inspection, findings_in
-from htools.check.health import Health, health_of
-from htools.check.report.findings import check_json, check_text
-from htools.check.report.nagios import failure_output, plugin_output
-from htools.check.report.prometheus import metrics_text
+from htools.check.monitoring import Health, failure_output, health_of, metrics_text, plugin_output
+from htools.check.report import check_json, check_text
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
 from htools.model.cluster import Cluster
 from htools.model.requests import Request

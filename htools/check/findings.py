@@ -1,20 +1,79 @@
 """Everything that is wrong with a cluster as it stands."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
+from toolz import groupby
+
 from htools.allocator.answer import Allocator
-from htools.check.violations import (
-    exceeded_limits,
-    instances_on_offline_nodes,
-    redundancy_faults,
-    shared_exclusion_tags,
-)
+from htools.kernel.columns import Columns, usable_nodes
+from htools.kernel.figures import over_their_limits, short_reserves
+from htools.kernel.n1.redundancy import stranded, unintended_losses
+from htools.kernel.n1.targets import failover_trial, pinned_instances
+from htools.kernel.score import scope_of
+from htools.kernel.state import State
+from htools.kernel.trial import fail_stats_of
+from htools.model.cluster import in_order
+from htools.model.instance import Instance
+from htools.model.refusals import FailStats
 from htools.model.rule import violations_of
 from htools.model.status import bad_mirrors, on_wrong_nodes
 from htools.model.violation import Violation
 from htools.rules.faults import unusable_tags
 from htools.rules.resources import squeezed_hosts
+
+
+def instances_on_offline_nodes(state: State) -> Iterator[Violation]:
+    for node, hosted in zip(in_order(state.cluster.nodes), state.columns.primaries, strict=True):
+        if node.offline and hosted:
+            yield Violation(kind="offline", nodes=(node.name,), instances=_names(hosted), size=len(hosted))
+
+
+def exceeded_limits(columns: Columns) -> Iterator[Violation]:
+    for kind, find in (("reserve", short_reserves), ("overcommit", over_their_limits)):
+        for excess in find(columns):
+            yield Violation(
+                kind=kind, nodes=(excess.node,), size=excess.need - excess.room, fail_stats=(FailStats(1, excess),)
+            )
+
+
+def shared_exclusion_tags(columns: Columns, among: Iterable[str] | None = None) -> Iterator[Violation]:
+    for tag in sorted(columns.holders if among is None else among):
+        for position, together in groupby(lambda holder: holder.position, columns.holders.get(tag, ())).items():
+            if len(together) > 1:
+                nodes, instances = (columns.layout.names[position],), tuple(holder.instance for holder in together)
+                yield Violation(kind="exclusion", nodes=nodes, instances=instances, size=len(instances) - 1, tag=tag)
+
+
+def unsurvivable_failures(columns: Columns, group: str, score_per_group: bool = False) -> Iterator[Violation]:
+    """The failures that the group would not survive. An instance that is pinned to its node is meant to go down."""
+    scope = scope_of(columns, group if score_per_group else None)
+    left_over = groupby(lambda loss: loss.node, unintended_losses(columns, scope, group))
+    for node in sorted(left_over, key=columns.layout.position.__getitem__):
+        kind = "lone-node" if usable_nodes(columns, group) == (node,) else "n+1"
+        instances = tuple(sorted(loss.instance for loss in left_over[node]))
+        yield Violation(kind=kind, nodes=(node,), instances=instances, size=len(instances))
+
+
+def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> list[Violation]:
+    fatal = list(unsurvivable_failures(columns, group, score_per_group))
+    # With no second node in the group, that is all there is to say about each instance.
+    alone = stranded(columns, group) if fatal and len(columns.layout.members[group]) > 1 else []
+    pinned = (
+        Violation(kind="pinned", nodes=instance.nodes, instances=(instance.name,))
+        for instance in pinned_instances(columns, group)
+    )
+    return [*fatal, *(stranded_finding(columns, instance) for instance in alone), *pinned]
+
+
+def stranded_finding(columns: Columns, instance: Instance) -> Violation:
+    fail_stats = fail_stats_of(columns, instance, failover_trial(columns, instance))
+    return Violation(kind="stranded", nodes=instance.nodes, instances=(instance.name,), fail_stats=fail_stats)
+
+
+def _names(instances: Iterable[Instance]) -> tuple[str, ...]:
+    return tuple(sorted(instance.name for instance in instances))
+
 
 Inspection: TypeAlias = Callable[[Allocator], Iterable[Violation]]
 
@@ -35,3 +94,9 @@ def findings_in(allocator: Allocator, more: Iterable[Inspection] = ()) -> list[V
         *unusable_tags(state.cluster),
         *(violation for inspect in more for violation in inspect(allocator)),
     ]
+
+
+SIMULATED = ("n+1", "lone-node", "stranded", "pinned")
+
+
+NOT_REDUNDANT = (*SIMULATED, "reserve", "mirror")

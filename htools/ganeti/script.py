@@ -6,8 +6,8 @@ from typing import Literal
 
 from toolz import groupby, unique
 
+from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.reasons import move_warnings
-from htools.check.report.mirrors import mirror_warnings
 from htools.ganeti.steps import Operation, command_line, operations
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance

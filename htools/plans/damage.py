@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import TypeAlias
 
-from htools.check.violations import exceeded_limits, shared_exclusion_tags, unsurvivable_failures
+from htools.check.findings import exceeded_limits, shared_exclusion_tags, unsurvivable_failures
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
 from htools.kernel.tags import exclusion_tags

@@ -8,7 +8,7 @@ from returns.curry import partial
 from toolz import concat, groupby, unique
 
 from htools.allocator.moves.routes import MoveKind
-from htools.check.violations import stranded_finding, unsurvivable_failures
+from htools.check.findings import stranded_finding, unsurvivable_failures
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
 from htools.kernel.n1.redundancy import stranded

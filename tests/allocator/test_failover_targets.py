@@ -6,9 +6,8 @@ import htools
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.report.reasons import warnings_of
 from htools.check.findings import findings_in
-from htools.check.health import health_of
-from htools.check.report.findings import finding_text
-from htools.check.report.nagios import PluginStatus, plugin_output
+from htools.check.monitoring import PluginStatus, health_of, plugin_output
+from htools.check.report import finding_text
 from htools.kernel.n1.redundancy import is_never_survivable
 from htools.kernel.state import state_of
 from htools.model.options import Options

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 import htools
-from htools.capacity.cli.capacity import main
+from htools.capacity.cli import main
 from tests.support.clusters import cluster, node, vm
 from tests.support.commands import BIN, ROOT, run
 from tests.support.messages import message

@@ -10,7 +10,7 @@ import htools
 from htools.allocator.answer import allocator_for
 from htools.capacity import purchase
 from htools.capacity.api.findings import survival_of
-from htools.capacity.loss import lose_nodes
+from htools.capacity.scenario import lose_nodes
 from htools.model.options import Options
 from tests.support.clusters import cluster, node, vm
 from tests.support.commands import ROOT, run

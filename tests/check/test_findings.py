@@ -4,7 +4,7 @@ import json
 
 from htools.allocator.answer import allocator_for
 from htools.check.findings import findings_in
-from htools.check.report.findings import check_text, finding_text
+from htools.check.report import check_text, finding_text
 from htools.model.options import Options
 from htools.model.violation import Violation
 from tests.support.clusters import cluster, node, vm

@@ -11,8 +11,7 @@ import htools
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.batch import try_batch
 from htools.capacity.demand import mix_of, request_for
-from htools.capacity.fill import fill
-from htools.capacity.packed import pack_fill
+from htools.capacity.fill import fill, pack_fill
 from htools.model.cluster import by_name
 from htools.model.options import Options, narrowed
 from htools.model.outcomes import Batch

@@ -4,7 +4,7 @@ import pytest
 
 from htools.allocator.answer import allocator_for, answer
 from htools.check.findings import findings_in
-from htools.check.report.findings import finding_text
+from htools.check.report import finding_text
 from htools.ganeti.iallocator.reply import reply_to
 from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate

@@ -7,7 +7,7 @@ from itertools import count
 
 from htools.allocator.answer import allocator_for, answer
 from htools.check.findings import findings_in
-from htools.check.report.findings import finding_text
+from htools.check.report import finding_text
 from htools.ganeti.iallocator.reply import reply_to
 from htools.model.cluster import in_order
 from htools.model.options import Options

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from toolz import groupby, unique
 
 from htools.allocator.answer import Answer
+from htools.allocator.report.mirrors import mirror_obstacle
 from htools.allocator.report.phrases import (
     condition,
     has_amounts,
@@ -16,7 +17,6 @@ from htools.allocator.report.phrases import (
     restriction_clause,
     wanted,
 )
-from htools.check.report.mirrors import mirror_obstacle
 from htools.model.cluster import Cluster, Node, home_group, in_order, is_allocable
 from htools.model.instance import Instance
 from htools.model.names import listing

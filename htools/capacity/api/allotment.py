@@ -15,7 +15,7 @@ from htools.capacity.demand import Size
 from htools.capacity.inventory.placing import Listed
 from htools.capacity.inventory.reader import resources_in
 from htools.check.findings import findings_in
-from htools.check.report.findings import finding_text
+from htools.check.report import finding_text
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order

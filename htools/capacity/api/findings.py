@@ -9,12 +9,11 @@ from toolz import groupby, merge_with
 from htools.allocator.report.phrases import condition, counted, size
 from htools.allocator.report.reasons import distinct_warnings, why_not_placed, why_refused, why_stuck
 from htools.capacity.api.results import Capacity, Purchase, Survival
-from htools.capacity.fill import Fill, main_group
-from htools.capacity.loss import Aftermath, obstacles
-from htools.capacity.packed import PackedFill
+from htools.capacity.fill import Fill, PackedFill, main_group
 from htools.capacity.purchase import Offer
-from htools.check.health import NOT_REDUNDANT
-from htools.check.report.findings import finding_text
+from htools.capacity.scenario import Aftermath, obstacles
+from htools.check.findings import NOT_REDUNDANT
+from htools.check.report import finding_text
 from htools.kernel.figures import Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order

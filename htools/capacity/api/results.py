@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from htools.allocator.report.phrases import counted
-from htools.capacity.limit import Limit
+from htools.capacity.fill import Limit
 from htools.errors import InputError
 from htools.model.cluster import Cluster
 from htools.model.names import printable

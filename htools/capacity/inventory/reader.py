@@ -6,9 +6,19 @@ from collections.abc import Collection, Iterator, Sequence
 from htools.allocator.report.phrases import size
 from htools.capacity.demand import Size
 from htools.capacity.fill import MAX_COUNT
-from htools.capacity.inventory.cells import count_in, is_bare, is_blank, is_numeric, is_remark, size_in, tags_in
 from htools.capacity.inventory.placing import Listed
-from htools.capacity.inventory.sheet import Sheet, SheetForm, SheetRow
+from htools.capacity.inventory.sheet import (
+    Sheet,
+    SheetForm,
+    SheetRow,
+    count_in,
+    is_bare,
+    is_blank,
+    is_numeric,
+    is_remark,
+    size_in,
+    tags_in,
+)
 from htools.capacity.sizes import read_template
 from htools.model.cluster import MAX_NODES, Cluster, Group, Node, checked_cluster, too_many
 from htools.model.instance import LOCAL_STORAGE, Template

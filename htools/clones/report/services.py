@@ -6,9 +6,9 @@ from itertools import islice
 from returns.curry import partial
 from toolz import unique
 
+from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
-from htools.check.report.mirrors import mirror_warnings
 from htools.clones.report.plan import Wording, in_words, outcome_table, plan_json
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan

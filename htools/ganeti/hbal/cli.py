@@ -11,7 +11,7 @@ from toolz import unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import loss_clause
-from htools.check.violations import instances_on_offline_nodes, unsurvivable_failures
+from htools.check.findings import instances_on_offline_nodes, unsurvivable_failures
 from htools.ganeti.flags import print_completions, print_nodes, save_cluster, warn_of_fields
 from htools.ganeti.hbal import report
 from htools.ganeti.hbal.flags import hbal_parser

@@ -9,7 +9,7 @@ from htools.allocator.answer import Allocator
 from htools.allocator.moves.n1 import n1_cost
 from htools.allocator.report.phrases import condition, counted, loss_clause, rounded_size
 from htools.check.findings import Inspection, findings_in
-from htools.check.report.findings import finding_text
+from htools.check.report import finding_text
 from htools.ganeti.script import warnings_about
 from htools.ganeti.steps import Operation, command_line, operations
 from htools.kernel.figures import gauge_of

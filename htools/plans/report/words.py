@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from math import isinf
 
+from htools.allocator.report.mirrors import mirror_obstacle
 from htools.allocator.report.phrases import condition, counted, rounded_size
 from htools.allocator.report.reasons import PINS, down_in, why_stuck
-from htools.check.report.findings import finding_text
-from htools.check.report.mirrors import mirror_obstacle
+from htools.check.report import finding_text
 from htools.kernel.figures import gauge_of
 from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.instance import MOVABLE, Instance

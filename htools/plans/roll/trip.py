@@ -9,7 +9,7 @@ from toolz import groupby
 
 from htools.allocator.moves.n1 import exposure_of
 from htools.allocator.moves.routes import MoveKind, steps_to
-from htools.check.violations import exceeded_limits
+from htools.check.findings import exceeded_limits
 from htools.kernel.limits import needs_of, room_checks
 from htools.kernel.state import State
 from htools.kernel.tags import exclusion_tags

@@ -1,12 +1,12 @@
-"""The findings of `htools check`, for people and as JSON."""
+"""Findings for people, as JSON, and for monitoring systems."""
 
 from collections.abc import Iterator, Sequence
 
 from toolz import groupby
 
+from htools.allocator.report.mirrors import mirror_obstacle
 from htools.allocator.report.phrases import broken_rule_text, counted, loss_clause, need_and_room, supply
 from htools.allocator.report.reasons import pinned_clause, why_stranded
-from htools.check.report.mirrors import mirror_obstacle
 from htools.model.cluster import Cluster
 from htools.model.names import listing, printable
 from htools.model.restriction import Reason

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import isinf
 from textwrap import fill
@@ -14,9 +15,18 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from msgspec import Struct
 
 from htools.capacity.fill import Reading
-from htools.capacity.report.capacity import CapacityReport, ScenarioResult, countable_in
+from htools.capacity.report import (
+    CapacityReport,
+    ScenarioResult,
+    countable_in,
+    headline,
+    sentences,
+    tables,
+    warnings_in,
+)
 from htools.kernel.figures import Amounts, Gauge
 from htools.model.names import printable
+from htools.shell.page import paragraphs, titled_table, web_page
 from htools.shell.tables import Row
 
 RESOURCES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
@@ -153,3 +163,17 @@ def _headroom_share(gauge: Gauge, resource: str) -> float:
 
 def _amount(amounts: Amounts, resource: str) -> float:
     return float(getattr(amounts, resource) if resource in RESOURCES else amounts.others[resource])
+
+
+def page_of(report: CapacityReport) -> str:
+    parts = [
+        *paragraphs(sentences(report.main), warnings_in(report.main)),
+        *(titled_table(table.title, table.rows, table.numeric) for table in tables(report)),
+        *map(_figure, charts_of(report)),
+    ]
+    return web_page("Capacity", headline(report.main), parts)
+
+
+def _figure(chart: Chart) -> str:
+    source = f"data:image/svg+xml;base64,{b64encode(chart.svg).decode()}"
+    return f'<h2>{chart.title}</h2><img alt="{chart.title}" src="{source}">'

@@ -1,4 +1,4 @@
-"""`htools capacity`: what fits, under what-ifs."""
+"""`htools capacity` and `htools place`."""
 
 import argparse
 import sys
@@ -16,12 +16,10 @@ from htools.capacity.api.library import one_of_each
 from htools.capacity.api.results import Capacity
 from htools.capacity.changes import NodeSpec, model_node, suited_to
 from htools.capacity.demand import Mix
-from htools.capacity.fill import fill
-from htools.capacity.loss import Ready
-from htools.capacity.packed import pack_fill
+from htools.capacity.fill import fill, pack_fill
 from htools.capacity.purchase import smallest_offer
-from htools.capacity.report.capacity import CapacityReport, ScenarioResult, name_of, report_csv, report_json
-from htools.capacity.scenario import WhatIf, WhatIfCluster, scenario_of
+from htools.capacity.report import CapacityReport, ScenarioResult, name_of, report_csv, report_json
+from htools.capacity.scenario import Ready, WhatIf, WhatIfCluster, scenario_of
 from htools.capacity.sizes import (
     NODE_KEYS,
     SIZE_KEYS,
@@ -111,7 +109,7 @@ def main(argv: list[str]) -> int:
     _, asked, *_ = what_ifs
     report = CapacityReport(findings[name_of(asked)], tuple(findings.values()))
     if args.html:
-        from htools.capacity.report.page import page_of  # for start-up: matplotlib
+        from htools.capacity.page import page_of  # for start-up: matplotlib
 
         write_output(args.html, page_of(report))
     if args.json:
@@ -187,7 +185,7 @@ def print_tables(report: CapacityReport) -> None:
     # For start-up: JSON and CSV do not need rich.
     from rich.console import Console
 
-    from htools.capacity.report.terminal import renderables
+    from htools.capacity.report import renderables
 
     console = Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
     with console.capture() as captured:

@@ -2,20 +2,59 @@
 
 import argparse
 import gc
+from collections.abc import Iterator, Sequence
 from functools import partial
 
+from htools.allocator.report.phrases import counted, size
 from htools.capacity.api.allotment import Allotment
 from htools.capacity.api.inventory import VCPU_RATIO, empty_cluster, place_sheet
 from htools.capacity.inventory.reader import INSTANCES, NODES, shared_columns, sheet_warnings
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv
-from htools.capacity.report.inventory import allotment_json, allotment_text
 from htools.errors import InputError
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
+from htools.ganeti.node_table import aligned
+from htools.model.names import listing, printable
 from htools.model.values import replace
 from htools.shell.command import command_parser, fail, misused, print_json, print_warning, read_input
 from htools.shell.progress import with_progress
-from htools.shell.tables import csv_table
+from htools.shell.tables import Row, csv_table
 from htools.shell.text import UnreadableError
+
+
+def allotment_json(allotment: Allotment) -> dict[str, object]:
+    return {
+        "placed": allotment.placed,
+        "left_out": allotment.left_out,
+        "resources": allotment.resources,
+        "nodes": allotment.node_rows(),
+        "warnings": allotment.warnings,
+    }
+
+
+def allotment_text(allotment: Allotment) -> str:
+    """The verdict comes last, where it stays on the screen."""
+    return "\n".join(printable(line).rstrip() for line in _lines(allotment))
+
+
+def _lines(allotment: Allotment) -> Iterator[str]:
+    rows, resources = allotment.rows(), allotment.resources
+    if placed := [_cells(row, resources) for row in rows if row["node"]]:
+        heads = ["Instance", "vCPUs", "Memory", "Disk", *resources, "Nodes"]
+        spaced = [[name, *(f" {cell}" for cell in cells)] for name, *cells in (heads, *placed)]
+        table = aligned(spaced, numeric=[head not in ("Instance", "Nodes") for head in heads])
+        yield from (line.removeprefix(" ") for line in table.split("\n"))
+    if allotment.left_out:
+        yield from ("Left out:", *(f"  {name}: {reason}" for name, reason in allotment.left_out.items()), "")
+    used = {node for nodes in allotment.placed.values() for node in nodes}
+    counting = f", counting {listing(resources, len(resources))}" if resources else ""
+    extent = f"{len(used)} of {counted(len(allotment.cluster.nodes), 'node')}"
+    yield f"{len(allotment.placed)} of {counted(len(rows), 'instance')} placed, on {extent}{counting}."
+
+
+def _cells(row: Row, resources: Sequence[str]) -> list[str]:
+    figures = [row["vcpus"], size(row["memory_mib"]), size(row["disk_mib"]) if row["disk_mib"] else "-"]
+    nodes = ", ".join(filter(None, (row["node"], row["secondary"]))) + " (kept)" * (row["fate"] == "kept")
+    return [printable(str(cell)) for cell in (row["name"], *figures, *(row[name] for name in resources), nodes)]
 
 
 def place_parser() -> argparse.ArgumentParser:

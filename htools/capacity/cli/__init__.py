@@ -1,1 +1,0 @@
-"""`htools capacity` and `htools place`."""

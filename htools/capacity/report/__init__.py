@@ -1,1 +1,0 @@
-"""Capacity results as JSON, CSV, terminal text and a web page."""

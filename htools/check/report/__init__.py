@@ -1,1 +1,0 @@
-"""Findings for people, as JSON, and for monitoring systems."""
