@@ -12,7 +12,7 @@ import htools
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.batch import carry_out
 from htools.allocator.hooks import Hooks
-from htools.allocator.moves.routes import kinds_for, move_along, mover_for, scored_moves
+from htools.allocator.moves.routes import STEPS, kinds_for, move_along, mover_for, scored_moves
 from htools.capacity.demand import Size, mix_of
 from htools.capacity.fill import fill
 from htools.check.findings import findings_in
@@ -130,7 +130,7 @@ def test_every_kind_of_move_scores_and_counts_as_the_cluster_after_it_does():
                 seen.add(scored.kind)
 
     holds()
-    assert seen == {"m", "f", "r", "rf", "fr", "frf"}
+    assert seen == set(STEPS)
 
 
 def test_no_two_classes_share_a_name():

@@ -130,7 +130,7 @@ def _why_no_target(replay: Replay, name: str) -> Cause:
     search = replay.search
     if name == search.primary or (replay.route and name in search.instance.nodes):
         return "current"
-    if replay.route == ("f",):
+    if replay.route == ("Failover",):
         return "failover"
     return "emptied" if search.state.cluster.nodes[name].usable else "unusable"
 

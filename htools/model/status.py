@@ -120,14 +120,6 @@ def on_wrong_nodes(cluster: Cluster) -> Iterator[Violation]:
 STALE: tuple[DiskFault, ...] = ("unassembled", "disconnected")
 
 
-def mirror_allows(instance: Instance, steps: str) -> bool:
-    """Whether it may take these steps, spelt as in a kind of move. A new secondary is in sync when its step ends."""
-    mirror = instance.mirror
-    if mirror is None:
-        return True
-    return not mirror.primary and not (steps.startswith("f") and mirror.secondary and not mirror.accepted)
-
-
 def is_unseen(instance: Instance) -> bool:
     """Whether it has a mirror of whose state nothing is known."""
     return instance.template == "drbd" and not instance.forthcoming and not (instance.mirror and instance.mirror.seen)

@@ -112,9 +112,15 @@ def why_left(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instan
     closed = _closed(evacuation, partial_plan)
     mover = mover_for(state, instance, closed.options)
     targets = [name for name in targets_for(evacuation.nodes, state, instance) if name not in instance.nodes]
-    kinds: tuple[MoveKind, ...] = ("m",)
+    kinds: tuple[MoveKind, ...] = ("FailoverToAny",)
     if instance.template == "drbd":
-        kinds = ("r",) if not on_its_primary else ("rf",) if instance.nodes[1] in evacuation.nodes else ("f", "rf")
+        kinds = (
+            ("ReplaceSecondary",)
+            if not on_its_primary
+            else ("ReplaceAndFailover",)
+            if instance.nodes[1] in evacuation.nodes
+            else ("Failover", "ReplaceAndFailover")
+        )
     outcomes = [best_move(mover, group, targets, (kind,)) for kind in kinds]
     if _other_groups(evacuation, closed, instance):
         outcomes = [_change_of_group(evacuation, closed, instance)]
@@ -169,12 +175,12 @@ def _attempt(evacuation: Evacuation, preference: Preference, start: PartialPlan,
             partial(_after_making_room, "primary", MIGRATIONS, migrate), movable(primaries()), MAX_FAILURES
         )
     partial_plan = passed(by(*MIGRATIONS, forced=True), urgent(primaries()))
-    partial_plan = passed(by("rf"), filter(is_worth_a_copy, primaries()))
-    partial_plan = passed(by("rf", forced=True), urgent(primaries()))
-    partial_plan = passed(by("r"), mirrors())
-    copy_after_room = partial(_after_making_room, "secondary", partial_plan.bounds.kinds, by("r"))
+    partial_plan = passed(by("ReplaceAndFailover"), filter(is_worth_a_copy, primaries()))
+    partial_plan = passed(by("ReplaceAndFailover", forced=True), urgent(primaries()))
+    partial_plan = passed(by("ReplaceSecondary"), mirrors())
+    copy_after_room = partial(_after_making_room, "secondary", partial_plan.bounds.kinds, by("ReplaceSecondary"))
     partial_plan = passed(copy_after_room, movable(mirrors()), MAX_FAILURES)
-    partial_plan = passed(by("r", forced=True), urgent(mirrors()))
+    partial_plan = passed(by("ReplaceSecondary", forced=True), urgent(mirrors()))
     return passed(partial(_into_another_group, evacuation), remaining(evacuation, partial_plan))
 
 
@@ -253,7 +259,9 @@ def _after_making_room(
 
 def _other_groups(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> list[Group]:
     """Those that it may change to. That takes a new primary, and for DRBD disks that can be copied."""
-    if not evacuation.to_groups or {"m", "rf"}.isdisjoint(kinds_open_to(partial_plan, instance)):
+    if not evacuation.to_groups or {"FailoverToAny", "ReplaceAndFailover"}.isdisjoint(
+        kinds_open_to(partial_plan, instance)
+    ):
         return []
     return [group for group in evacuation.to_groups if group.name != home_group(partial_plan.state.cluster, instance)]
 
@@ -272,7 +280,9 @@ def _into_another_group(evacuation: Evacuation, partial_plan: PartialPlan, insta
         return
     for number, step in enumerate(whole.steps, 1):
         now = partial_plan.state.cluster.instances[instance.name]
-        kind: MoveKind = "r" if step.action == "replace-secondary" else "m" if step.node else "f"
+        kind: MoveKind = (
+            "ReplaceSecondary" if step.action == "replace-secondary" else "FailoverToAny" if step.node else "Failover"
+        )
         move = Move(now, whole.group, stops(kind, now.nodes, iter([step.node or NEW]))[-1], (step,))
         last = replace(whole, instance=now, steps=(step,))
         partial_plan = with_move(partial_plan, last if number == len(whole.steps) else move, kind, "leave")

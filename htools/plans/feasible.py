@@ -12,6 +12,7 @@ from htools.allocator.moves.routes import (
     ScoredMove,
     actions_of,
     kinds_for,
+    mirror_allows,
     move_along,
     mover_for,
     scored_moves,
@@ -23,13 +24,13 @@ from htools.model.cluster import home_group
 from htools.model.instance import Instance
 from htools.model.outcomes import traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
-from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, mirror_allows, why_pinned
+from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
 from htools.model.values import replace
 from htools.plans.plan import Purpose
 from htools.plans.search import PartialPlan, with_move, within_budget
 
 # Nothing is copied from a dead primary, and an instance that had to be restarted is spared a migration on top.
-OFF_A_DEAD_NODE: tuple[MoveKind, ...] = ("m", "f", "fr")
+OFF_A_DEAD_NODE: tuple[MoveKind, ...] = ("FailoverToAny", "Failover", "FailoverAndReplace")
 
 
 class FeasibleMove(NamedTuple):
@@ -62,10 +63,10 @@ def kinds_open_to(partial_plan: PartialPlan, instance: Instance) -> list[MoveKin
     if is_cut_off(partial_plan.state.cluster, instance):
         kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
     elif instance.name in partial_plan.restarted or why_pinned(partial_plan.state.cluster, instance):
-        kinds = [kind for kind in kinds if kind == "r"]
+        kinds = [kind for kind in kinds if kind == "ReplaceSecondary"]
     elif has_crashed(instance):
         # A failover starts an instance that has crashed, and a second would reboot it.
-        kinds = [kind for kind in kinds if kind != "frf"]
+        kinds = [kind for kind in kinds if kind != "ReplacePrimary"]
     kinds = [kind for kind in kinds if mirror_allows(instance, kind)]
     if partial_plan.bounds.max_traffic_mib is None:
         return kinds
@@ -117,8 +118,8 @@ def _scored(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequen
     if not has_crashed(mover.instance):
         return scored_moves(mover, group, kinds, targets)
     started = replace(mover, instance=replace(mover.instance, status="running"))
-    staying = scored_moves(mover, group, [kind for kind in kinds if kind == "r"], targets)
-    return staying + scored_moves(started, group, [kind for kind in kinds if kind != "r"], targets)
+    staying = scored_moves(mover, group, [kind for kind in kinds if kind == "ReplaceSecondary"], targets)
+    return staying + scored_moves(started, group, [kind for kind in kinds if kind != "ReplaceSecondary"], targets)
 
 
 def taking(partial_plan: PartialPlan, feasible: FeasibleMove, purpose: Purpose) -> PartialPlan:

@@ -151,4 +151,4 @@ def _place(instance: Instance) -> tuple[int, str]:
 def _turn(feasible: FeasibleMove) -> tuple[int, str, int, int]:
     instance, position = feasible.mover.instance, feasible.mover.columns.layout.position
     target = max((position[node] for node in feasible.nodes if node not in instance.nodes), default=-1)
-    return *_place(instance), target, ("m", *DRBD_KINDS).index(feasible.kind)
+    return *_place(instance), target, ("FailoverToAny", *DRBD_KINDS).index(feasible.kind)

@@ -127,5 +127,7 @@ def _kinds(flags: HbalFlags, partial_plan: PartialPlan, instance: Instance) -> t
     if not flags.restricted_migration:
         return partial_plan.bounds.kinds
     return (
-        ("m", "f", "r") if partial_plan.state.cluster.nodes[instance.nodes[0]].usable else ("m", "f", "r", "rf", "fr")
+        ("FailoverToAny", "Failover", "ReplaceSecondary")
+        if partial_plan.state.cluster.nodes[instance.nodes[0]].usable
+        else ("FailoverToAny", "Failover", "ReplaceSecondary", "ReplaceAndFailover", "FailoverAndReplace")
     )

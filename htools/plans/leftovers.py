@@ -1,12 +1,12 @@
 """Why a violation is still there when a plan ends."""
 
-from htools.allocator.moves.routes import Route, best_move, kinds_for, mover_for
+from htools.allocator.moves.routes import MoveKind, Route, best_move, kinds_for, mirror_allows, mover_for
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
 from htools.model.outcomes import Stuck
-from htools.model.status import is_cut_off, mirror_allows
+from htools.model.status import is_cut_off
 from htools.model.values import either, replace
 from htools.model.violation import Violation
 from htools.plans.damage import OF_REDUNDANCY
@@ -45,7 +45,7 @@ def _held_by_its_mirror(partial_plan: PartialPlan, violation: Violation) -> Stuc
     if violation.kind not in ("mirror", "resync", "offline"):
         return None
     instance = partial_plan.state.cluster.instances[violation.instances[0]]
-    first_step = "f" if is_cut_off(partial_plan.state.cluster, instance) else "r"
+    first_step: MoveKind = "Failover" if is_cut_off(partial_plan.state.cluster, instance) else "ReplaceSecondary"
     return None if violation.kind == "offline" and mirror_allows(instance, first_step) else Stuck(instance, "mirror")
 
 
@@ -58,10 +58,16 @@ def _stuck(partial_plan: PartialPlan, violation: Violation, instance: Instance) 
     if violation.kind != "offline":
         binding = tuple(replace(each, closed=each.closed or each.is_binding) for each in mover.restrictions)
         mover = replace(mover, restrictions=binding, strict=True)
-    route: Route = ("m",)
+    route: Route = ("FailoverToAny",)
     if instance.template == "drbd":
         primary_leaves = instance.nodes[0] in violation.nodes
-        route = ("f",) if is_cut_off(state.cluster, instance) else ("rf",) if primary_leaves else ("r",)
+        route = (
+            ("Failover",)
+            if is_cut_off(state.cluster, instance)
+            else ("ReplaceAndFailover",)
+            if primary_leaves
+            else ("ReplaceSecondary",)
+        )
     targets = [name for name in usable_nodes(state.columns, group) if name not in instance.nodes]
     found = either(best_move(mover, group, targets, route))
     return found if isinstance(found, Stuck) else None

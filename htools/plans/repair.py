@@ -28,7 +28,7 @@ from htools.plans.preemption import Want, clearings, targets_for_eviction
 from htools.plans.search import PartialPlan, Watch, pursue, search, within_budget
 from htools.plans.stopped import sparing_the_stopped
 
-MIGRATIONS: tuple[MoveKind, ...] = ("m", "f")
+MIGRATIONS: tuple[MoveKind, ...] = ("FailoverToAny", "Failover")
 # For one violation: the instances that are tried, the targets for each kind of move, and the moves to clear a node.
 MAX_SUSPECTS, MAX_TARGETS, MAX_CLEARED = 24, 3, 3
 # The residents that may be tried to clear a node for one violation.
@@ -141,7 +141,7 @@ def _urgent_tasks(inspect: Inspect, partial_plan: PartialPlan) -> Iterator[Task]
         mirror = state.cluster.instances[violation.instances[0]].mirror
         # Any other bad half needs only to be reconnected, which copies far less.
         if mirror and mirror.secondary == "failed" and group_of(state, violation) in partial_plan.groups:
-            yield Task(violation, ("r",))
+            yield Task(violation, ("ReplaceSecondary",))
     broken = (violation for rule in partial_plan.options.rules for violation in violations_of(rule, state))
     for violation in chain(broken, on_nodes(inspect, state)):
         if any(state.cluster.nodes[node].group in partial_plan.groups for node in violation.nodes):

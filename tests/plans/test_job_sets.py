@@ -28,7 +28,9 @@ def plan_of(before, *moves, check_n1=True):
     partial_plan = first = empty_plan(allocator.state, allocator.options, Bounds())
     for name, target in moves:
         mover = mover_for(partial_plan.state, partial_plan.state.cluster.instances[name], partial_plan.options)
-        partial_plan = with_move(partial_plan, move_along(mover, ("m",), (target,)), "m", "score")
+        partial_plan = with_move(
+            partial_plan, move_along(mover, ("FailoverToAny",), (target,)), "FailoverToAny", "score"
+        )
     return finished(first, partial_plan, (), success=True)
 
 

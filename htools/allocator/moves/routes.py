@@ -5,6 +5,7 @@ on shared storage to a new node. A route is one move after another. A move off a
 """
 
 from collections.abc import Container, Iterator, Sequence
+from functools import reduce
 from itertools import pairwise, repeat
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -35,10 +36,20 @@ from htools.model.refusals import NodeRefusal
 from htools.model.requests import EvacMode
 from htools.model.resources import DISK, MEMORY, is_held_now, is_needed_for_failover
 from htools.model.restriction import ROLES, Restriction, Role, avoided, avoided_at, bearing_on, closing, open_nodes
-from htools.model.status import mirror_allows
 
-MoveKind: TypeAlias = Literal["m", "f", "r", "rf", "frf", "fr"]
+MoveKind: TypeAlias = Literal[
+    "FailoverToAny", "Failover", "ReplaceSecondary", "ReplaceAndFailover", "ReplacePrimary", "FailoverAndReplace"
+]
 Route: TypeAlias = tuple[MoveKind, ...]
+# The first three kinds are one opcode each, and the others are made of those.
+STEPS: dict[MoveKind, Route] = {
+    "FailoverToAny": ("FailoverToAny",),
+    "Failover": ("Failover",),
+    "ReplaceSecondary": ("ReplaceSecondary",),
+    "ReplaceAndFailover": ("ReplaceSecondary", "Failover"),
+    "ReplacePrimary": ("Failover", "ReplaceSecondary", "Failover"),
+    "FailoverAndReplace": ("Failover", "ReplaceSecondary"),
+}
 Place = TypeVar("Place")
 
 # Stands for any node that the instance is not on.
@@ -55,23 +66,26 @@ class Mover(Struct, frozen=True):
     strict: bool = False
 
 
-def stops(steps: str, nodes: tuple[Place, ...], targets: Iterator[Place]) -> list[tuple[Place, ...]]:
-    """The instance's nodes at the start, and after each step. Every step but `f` takes one of `targets`."""
+def stops(kind: MoveKind, nodes: tuple[Place, ...], targets: Iterator[Place]) -> list[tuple[Place, ...]]:
+    """The instance's nodes at the start, and after each step. Every step but a Failover takes one of `targets`."""
     visited = [nodes]
-    for step in steps:
-        nodes = nodes[::-1] if step == "f" else (*nodes[:-1], next(targets))
+    for step in STEPS[kind]:
+        nodes = nodes[::-1] if step == "Failover" else (*nodes[:-1], next(targets))
         visited.append(nodes)
     return visited
 
 
-def actions_of(steps: str) -> list[Action]:
-    return ["replace-secondary" if step == "r" else "migrate" for step in steps]
+def actions_of(kind: MoveKind) -> list[Action]:
+    return ["replace-secondary" if step == "ReplaceSecondary" else "migrate" for step in STEPS[kind]]
 
 
 def steps_to(route: Route, instance: Instance, nodes: tuple[str, ...]) -> tuple[Step, ...]:
     targets = (node for node, end in zip(nodes, _ending(route, instance), strict=True) if end == NEW)
-    steps = "".join(route)
-    return tuple(map(Step, actions_of(steps), (None if step == "f" else next(targets) for step in steps)))
+    return tuple(
+        Step(action, None if step == "Failover" else next(targets))
+        for kind in route
+        for step, action in zip(STEPS[kind], actions_of(kind), strict=True)
+    )
 
 
 def in_question(route: Route, instance: Instance, targets: Sequence[str]) -> dict[Role, Sequence[str]]:
@@ -94,7 +108,7 @@ def try_route(mover: Mover, route: Route, targets: Sequence[str]) -> Trial:
     candidates = candidates_of(mover.columns, primaries, secondaries[0] if secondaries else None)
     new = (nodes for (_, nodes), end in zip(candidates.roles, ending, strict=True) if end == NEW)
     nodes, checks = tuple(down(mover.columns, [name]) for name in mover.instance.nodes), []
-    if len(route) == 1 and route[0][0] == "f":
+    if len(route) == 1 and STEPS[route[0]][0] == "Failover":
         checks.append(usable_check(mover.columns, nodes[1]))
     for kind in route:
         visited = stops(kind, nodes, new)
@@ -104,40 +118,46 @@ def try_route(mover: Mover, route: Route, targets: Sequence[str]) -> Trial:
 
 
 def _ending(route: Route, instance: Instance) -> tuple[str, ...]:
-    return stops("".join(route), instance.nodes, repeat(NEW))[-1]
+    return reduce(lambda nodes, kind: stops(kind, nodes, repeat(NEW))[-1], route, instance.nodes)
 
 
 def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) -> list[Check]:
     """What Ganeti checks: each node that takes over as primary, and then the secondary that the move ends with."""
-    columns, instance, copies_first = mover.columns, mover.instance, kind[0] == "r"
+    columns, instance, copies_first = mover.columns, mover.instance, STEPS[kind][0] == "ReplaceSecondary"
     left_is_down = not columns.hardware.usable[visited[0][copies_first]].all()
     forced, (primary, *secondary) = mover.ignore_soft_errors or (left_is_down and not mover.strict), visited[-1]
     checks: list[Check] = []
-    for step, (before, after) in zip(kind, pairwise(visited), strict=True):
-        if step != "r":
+    for step, (before, after) in zip(STEPS[kind], pairwise(visited), strict=True):
+        if step != "ReplaceSecondary":
             checks.append(migration_check(columns, before[0], after[0]))
             checks += primary_checks(columns, instance, after[0], mover.ignore_soft_errors if copies_first else forced)
     if secondary:
-        checks += secondary_checks(columns, instance, primary, secondary[0], forced or (kind == "f" and left_is_down))
-    if kind == "r":
+        checks += secondary_checks(
+            columns, instance, primary, secondary[0], forced or (kind == "Failover" and left_is_down)
+        )
+    if kind == "ReplaceSecondary":
         checks += primary_checks(columns, instance, primary, forced=True)
-    if kind == "f" and left_is_down:
+    if kind == "Failover" and left_is_down:
         # A node that is down may report no disk, but the instance's is there already.
         return [check for check in checks if check.role == "primary" or check.resource is not DISK]
     return checks
 
 
-DRBD_ROUTES: dict[EvacMode, Route] = {"primary-only": ("f",), "secondary-only": ("r",), "all": ("r", "f", "r")}
+DRBD_ROUTES: dict[EvacMode, Route] = {
+    "primary-only": ("Failover",),
+    "secondary-only": ("ReplaceSecondary",),
+    "all": ("ReplaceSecondary", "Failover", "ReplaceSecondary"),
+}
 
 
 def route_for(state: State, instance: Instance, mode: EvacMode) -> Result[Route, Stuck]:
     if instance.template == "drbd":
         # The disks can only be copied from a node that is up.
         fails_over_first = mode == "all" and not state.cluster.nodes[instance.nodes[0]].usable
-        return Success(("f", *DRBD_ROUTES[mode]) if fails_over_first else DRBD_ROUTES[mode])
+        return Success(("Failover", *DRBD_ROUTES[mode]) if fails_over_first else DRBD_ROUTES[mode])
     if instance.template not in MOVABLE:
         return Failure(Stuck(instance, "immovable"))
-    return Failure(Stuck(instance, "no-secondary")) if mode == "secondary-only" else Success(("m",))
+    return Failure(Stuck(instance, "no-secondary")) if mode == "secondary-only" else Success(("FailoverToAny",))
 
 
 def mover_for(state: State, instance: Instance, options: Options) -> Mover:
@@ -155,7 +175,7 @@ def best_of(moves: Iterator[Move]) -> Move:
 
 def ranked_moves(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Iterator[Move], Stuck]:
     """The moves onto `targets`, lazily, from the one that leaves `group` with the best score."""
-    if not mirror_allows(mover.instance, "".join(route)):
+    if not mirror_allows(mover.instance, route[0]):
         return Failure(Stuck(mover.instance, "mirror"))
     columns, instance, trial = mover.columns, mover.instance, try_route(mover, route, targets)
     if not trial.passed:
@@ -202,7 +222,13 @@ def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) 
 
 
 # In the order in which Ganeti tries them.
-DRBD_KINDS: tuple[MoveKind, ...] = ("f", "r", "rf", "frf", "fr")
+DRBD_KINDS: tuple[MoveKind, ...] = (
+    "Failover",
+    "ReplaceSecondary",
+    "ReplaceAndFailover",
+    "ReplacePrimary",
+    "FailoverAndReplace",
+)
 
 
 class ScoredMove(NamedTuple):
@@ -215,7 +241,7 @@ class ScoredMove(NamedTuple):
 def kinds_for(instance: Instance) -> tuple[MoveKind, ...]:
     if instance.template == "drbd":
         return DRBD_KINDS
-    return ("m",) if instance.template in MOVABLE else ()
+    return ("FailoverToAny",) if instance.template in MOVABLE else ()
 
 
 def scored_moves(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequence[str]) -> list[ScoredMove]:
@@ -230,3 +256,11 @@ def scored_moves(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: S
     hosts = zip(*([names[at] for at in nodes.ravel().tolist()] for _, nodes in candidates.roles), strict=True)
     kind_of_each = (kind for kind, trial in zip(kinds, trials, strict=True) for _ in range(trial.passed))
     return list(map(ScoredMove, kind_of_each, hosts, (changes + score_of(columns, baseline)).ravel().tolist()))
+
+
+def mirror_allows(instance: Instance, kind: MoveKind) -> bool:
+    """Whether the state of its disks allows such a move. A new secondary is in sync when its step ends."""
+    mirror = instance.mirror
+    if mirror is None:
+        return True
+    return not mirror.primary and not (STEPS[kind][0] == "Failover" and mirror.secondary and not mirror.accepted)

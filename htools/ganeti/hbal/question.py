@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
-from htools.allocator.moves.routes import MoveKind
+from htools.allocator.moves.routes import STEPS, MoveKind
 from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.score import RESERVED_TOTAL
 from htools.kernel.state import State
@@ -63,7 +63,11 @@ def fixed_instances(
 
 
 def allowed_kinds(disk_moves: bool, instance_moves: bool) -> tuple[MoveKind, ...]:
-    return tuple(kind for kind in Bounds().kinds if (disk_moves or "r" not in kind) and (instance_moves or kind == "r"))
+    return tuple(
+        kind
+        for kind in Bounds().kinds
+        if (disk_moves or "ReplaceSecondary" not in STEPS[kind]) and (instance_moves or kind == "ReplaceSecondary")
+    )
 
 
 def review_of(state: State, group: str) -> GroupReview:

@@ -67,7 +67,11 @@ class Progress(Struct, frozen=True):
 def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, watch: Watch = iter) -> RollPlan:
     first, cluster, chosen = empty_plan(state, during_a_wave(options), bounds), state.cluster, frozenset(rolling.nodes)
     running = (instance for instance in instances_in(cluster) if is_in_the_way(cluster, chosen, True, instance))
-    fixed = (instance for instance in running if not {"m", "f", "rf"}.intersection(kinds_open_to(first, instance)))
+    fixed = (
+        instance
+        for instance in running
+        if not {"FailoverToAny", "Failover", "ReplaceAndFailover"}.intersection(kinds_open_to(first, instance))
+    )
     progress = _knowing(Progress(first, options), {instance.name: _why_alone(first, instance) for instance in fixed})
     for node in rolling.nodes:
         if not fit_in_sum(state, way_out(state, [node], progress.staying), running_on(state, [node], progress.staying)):
@@ -161,7 +165,9 @@ def _advanced(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
                 return _sketched(rolling, _knowing(progress, found), pending)
     nodes = tuple(name for name in sketched if name not in put_off)
     away, home = round_trip(start, away, nodes, progress.staying, progress.options, watch)
-    copied = tuple(_why_alone(start, planned.move.instance) for planned in away.moves if planned.kind == "rf")
+    copied = tuple(
+        _why_alone(start, planned.move.instance) for planned in away.moves if planned.kind == "ReplaceAndFailover"
+    )
     wave = PlannedWave(nodes, away.moves, tuple(running_on(away.state, nodes)), home.moves, copied, away.state)
     progress = replace(progress, partial_plan=replace(home, moves=()), sketch=later, waves=(*progress.waves, wave))
     return _sketched(rolling, progress, [name for name in pending if name not in nodes]) if put_off else progress

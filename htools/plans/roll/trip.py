@@ -96,7 +96,7 @@ def _way_home(start: PartialPlan, away: PartialPlan, nodes: Container[str], watc
         first = replace(away, moves=())
         return reduce(lambda _, latest: latest, watch(_retraced(away.moves, nodes, mirrors_too, first)), first)
 
-    home, groups = back(False), {planned.move.group for planned in away.moves if planned.kind == "rf"}
+    home, groups = back(False), {planned.move.group for planned in away.moves if planned.kind == "ReplaceAndFailover"}
     return back(True) if groups and _is_worse(home.state, start.state, groups) else home
 
 
@@ -118,8 +118,10 @@ def _retraced(
     """The draft after each of `moves` that can be undone, from the last to the first."""
     for planned in reversed(moves):
         instance, old = partial_plan.state.cluster.instances[planned.move.instance.name], planned.move.instance.nodes
-        ways: list[tuple[MoveKind, tuple[str, ...]]] = [("fr", old)] * (planned.kind == "rf" and mirrors_too)
-        ways.append(("m", old) if planned.kind == "m" else ("f", instance.nodes[::-1]))
+        ways: list[tuple[MoveKind, tuple[str, ...]]] = [("FailoverAndReplace", old)] * (
+            planned.kind == "ReplaceAndFailover" and mirrors_too
+        )
+        ways.append(("FailoverToAny", old) if planned.kind == "FailoverToAny" else ("Failover", instance.nodes[::-1]))
         returned = partial(_returned, partial_plan, instance, emptied)
         if home := next(filter(None, (returned(kind, nodes) for kind, nodes in ways if nodes[0] == old[0])), None):
             yield (partial_plan := home)
