@@ -50,9 +50,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from htools.allocator.api import Placed, Refused, allocate, load, size
-    from htools.capacity.api.allotment import Allotment
-    from htools.capacity.api.inventory import from_records, place, save
-    from htools.capacity.api.library import (
+    from htools.capacity.api import (
         add_nodes,
         capacity,
         lose,
@@ -62,8 +60,9 @@ if TYPE_CHECKING:
         survival,
         sweep,
     )
-    from htools.capacity.api.results import Capacity, Purchase, Survival, Sweep
     from htools.capacity.demand import Size
+    from htools.capacity.inventory.api import Allotment, from_records, place, save
+    from htools.capacity.results import Capacity, Purchase, Survival, Sweep
     from htools.errors import InputError
     from htools.model.cluster import Cluster
     from htools.plans.api import Plan, Roll, balance, make_room, repair, roll
@@ -78,8 +77,8 @@ else:
             (
                 "htools.errors",
                 "htools.allocator.api",
-                "htools.capacity.api.library",
-                "htools.capacity.api.inventory",
+                "htools.capacity.api",
+                "htools.capacity.inventory.api",
                 "htools.plans.api",
             ),
         )

@@ -11,14 +11,13 @@ from msgspec import Struct
 from returns.curry import partial
 
 from htools.allocator.answer import Allocator
-from htools.capacity.api.findings import capacity_of, packed_capacity_of, purchase_of, survival_of
-from htools.capacity.api.library import one_of_each
-from htools.capacity.api.results import Capacity
+from htools.capacity.api import one_of_each
 from htools.capacity.changes import NodeSpec, model_node, suited_to
 from htools.capacity.demand import Mix
 from htools.capacity.fill import fill, pack_fill
 from htools.capacity.purchase import smallest_offer
 from htools.capacity.report import CapacityReport, ScenarioResult, name_of, report_csv, report_json
+from htools.capacity.results import Capacity, capacity_of, packed_capacity_of, purchase_of, survival_of
 from htools.capacity.scenario import Ready, WhatIf, WhatIfCluster, scenario_of
 from htools.capacity.sizes import (
     NODE_KEYS,

@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from htools.allocator.report.phrases import counted, size
-from htools.capacity.api.results import Capacity, Purchase, Survival
 from htools.capacity.changes import NodeSpec
 from htools.capacity.fill import Reading
+from htools.capacity.results import Capacity, Purchase, Survival
 from htools.capacity.scenario import WhatIf
 from htools.model.names import listing, printable
 from htools.shell.tables import Row, aligned, csv_table

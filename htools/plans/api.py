@@ -7,8 +7,8 @@ from msgspec.structs import asdict
 from toolz import unique
 
 from htools.allocator.api import ready_for
-from htools.capacity.api.results import notebook_view
 from htools.capacity.demand import Size
+from htools.capacity.results import notebook_view
 from htools.capacity.sizes import Figure
 from htools.errors import InputError, or_raise
 from htools.kernel.state import move_instance, state_of

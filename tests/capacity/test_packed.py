@@ -9,7 +9,7 @@ import pytest
 import htools
 from htools.allocator.answer import allocator_for
 from htools.capacity import purchase
-from htools.capacity.api.findings import survival_of
+from htools.capacity.results import survival_of
 from htools.capacity.scenario import lose_nodes
 from htools.model.options import Options
 from tests.support.clusters import cluster, node, vm

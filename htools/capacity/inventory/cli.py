@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from htools.allocator.report.phrases import counted, size
-from htools.capacity.api.allotment import Allotment
-from htools.capacity.api.inventory import VCPU_RATIO, empty_cluster, place_sheet
+from htools.capacity.inventory.api import VCPU_RATIO, Allotment, empty_cluster, place_sheet
 from htools.capacity.inventory.reader import INSTANCES, NODES, shared_columns, sheet_warnings
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv
 from htools.errors import InputError

@@ -10,11 +10,20 @@ from toolz import concat
 from htools.allocator.api import ScoreOver, ready_for
 from htools.capacity import changes
 from htools.capacity import sizes as figures
-from htools.capacity.api.findings import capacity_of, packed_capacity_of, purchase_of, survival_of
-from htools.capacity.api.results import Capacity, Key, Purchase, Survival, Sweep
 from htools.capacity.demand import Mix, Size, request_for
 from htools.capacity.fill import fill, pack_fill
 from htools.capacity.purchase import smallest_offer
+from htools.capacity.results import (
+    Capacity,
+    Key,
+    Purchase,
+    Survival,
+    Sweep,
+    capacity_of,
+    packed_capacity_of,
+    purchase_of,
+    survival_of,
+)
 from htools.capacity.scenario import lose_nodes, nodes_meant
 from htools.capacity.sizes import Figure, hardware_from, names_from, optional, positive_count, read_ratio
 from htools.errors import InputError, or_raise

@@ -1,1 +1,0 @@
-"""The public functions of capacity planning, and their results."""
