@@ -8,8 +8,8 @@ from htools.explain.changes import MoveInstance, Scenario
 from htools.model.cluster import Group
 from htools.model.requests import groups_open_to
 from htools.model.values import replace
-from htools.plans.goals import room_plan
 from htools.plans.plan import Bounds
+from htools.plans.room import room_plan
 
 # An explanation should come at once, and `make-room` is there to search at length.
 MAX_MOVES, MAX_GROUPS, MAX_NODES, EFFORT = 3, 2, 250, 0.125

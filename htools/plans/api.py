@@ -17,15 +17,16 @@ from htools.model.names import printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
 from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
-from htools.plans.goals import balance_plan, repair_plan, room_plan
+from htools.plans.balance import balance_plan
 from htools.plans.plan import MovePlan
+from htools.plans.repair import repair_plan
 from htools.plans.report.goals import balance_report, repair_report, room_report
-from htools.plans.report.page import plan_page
 from htools.plans.report.roll import RollViews, Wave, roll_page, roll_text, roll_views
 from htools.plans.report.roll_script import roll_script
 from htools.plans.report.summary import PlanReport, extent_of
-from htools.plans.report.text import plan_script, plan_text
-from htools.plans.roll.plan import plan_roll
+from htools.plans.report.views import plan_page, plan_script, plan_text
+from htools.plans.roll import plan_roll
+from htools.plans.room import room_plan
 from htools.reservations.api import inspections_for
 from htools.shell.tables import Row
 

@@ -13,7 +13,7 @@ from htools.model.requests import Allocate
 from htools.model.status import STALE, is_cut_off, with_mirrors
 from htools.model.values import BadInput, collected, replace, unless
 from htools.plans.plan import Bounds
-from htools.plans.roll.plan import Rolling
+from htools.plans.roll import Rolling
 from htools.shell.units import read_count, read_size
 
 

@@ -7,13 +7,19 @@ from math import inf, pow
 from msgspec import Struct
 from toolz import unique
 
+from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind, ScoredMove, kinds_for
 from htools.kernel.columns import Columns, columns_by_group, usable_nodes, with_instance
-from htools.kernel.state import State
 from htools.model.instance import Instance
-from htools.model.options import Options
 from htools.model.values import replace
-from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move, is_on_down_node, taking
+from htools.plans.feasible import (
+    FeasibleMove,
+    feasible_moves,
+    is_free_to_move,
+    is_on_down_node,
+    sparing_the_stopped,
+    taking,
+)
 from htools.plans.gains import (
     InstanceBatches,
     after_move,
@@ -24,9 +30,20 @@ from htools.plans.gains import (
     only,
     rescuing_if_need_be,
 )
-from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
-from htools.plans.search import PartialPlan, Watch, empty_plan, finished, group_score, pursue, search, within_budget
-from htools.plans.stopped import sparing_the_stopped
+from htools.plans.plan import (
+    Bounds,
+    MovePlan,
+    Obstacle,
+    PartialPlan,
+    Undone,
+    Watch,
+    empty_plan,
+    finished,
+    group_score,
+    pursue,
+    search,
+    within_budget,
+)
 
 MIN_GAIN = 1e-4
 # What any move costs in time and risk, as if it were traffic.
@@ -53,8 +70,8 @@ class Lead(Struct, frozen=True):
     worth: float = inf
 
 
-def balance(state: State, options: Options, bounds: Bounds, watch: Watch = iter) -> MovePlan:
-    first = empty_plan(state, options, bounds)
+def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = iter) -> MovePlan:
+    first = empty_plan(allocator.state, allocator.options, bounds)
     last = pursue(first, lower_score, watch)
     undone = [Undone(obstacle, group=group) for group in first.groups if (obstacle := _obstacle(last, group))]
     if next(search(replace(last, bounds=replace(bounds, max_moves=None, max_traffic_mib=None)), lower_score), None):

@@ -1,6 +1,6 @@
 """Taking instances off some nodes, and why one cannot leave. `roll` and `vacate` both do this."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
 from typing import TypeAlias
@@ -21,13 +21,20 @@ from htools.model.instance import Instance, largest_first
 from htools.model.options import narrowed, restrictions_on
 from htools.model.outcomes import Move, Stuck
 from htools.model.restriction import Restriction, Role, open_nodes
-from htools.model.status import may_run_on, why_location_unknown, why_pinned
+from htools.model.status import may_run, may_run_on, why_location_unknown, why_pinned
 from htools.model.values import replace
-from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move, is_on_down_node, kinds_open_to, taking
-from htools.plans.plan import Undone
+from htools.plans.feasible import (
+    MIGRATIONS,
+    FeasibleMove,
+    feasible_moves,
+    is_free_to_move,
+    is_on_down_node,
+    kinds_open_to,
+    taking,
+)
+from htools.plans.plan import PartialPlan, Undone, Watch, keeps_n1, with_move
 from htools.plans.preemption import Want, clearings
-from htools.plans.repair import EFFORT, MAX_CLEARED, MAX_TARGETS, MIGRATIONS
-from htools.plans.search import PartialPlan, Watch, keeps_n1, with_move
+from htools.plans.repair import EFFORT, MAX_CLEARED, MAX_TARGETS
 
 # The longer drafts in which an instance has moved, best first.
 Way: TypeAlias = Callable[[PartialPlan, Instance], Iterable[PartialPlan]]
@@ -287,3 +294,8 @@ def _into_another_group(evacuation: Evacuation, partial_plan: PartialPlan, insta
         last = replace(whole, instance=now, steps=(step,))
         partial_plan = with_move(partial_plan, last if number == len(whole.steps) else move, kind, "leave")
     yield partial_plan
+
+
+def running_on(state: State, nodes: Iterable[str], staying: Container[str] = ()) -> list[Instance]:
+    hosted = (instance for node in nodes for instance in state.columns.primaries[state.columns.layout.position[node]])
+    return [instance for instance in hosted if may_run(instance) and instance.name not in staying]

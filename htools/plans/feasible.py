@@ -1,7 +1,7 @@
 """The moves that a plan may make: within the limits, and with no rule more broken after any of their steps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from htools.allocator.moves.routes import (
     move_along,
     mover_for,
     scored_moves,
+    squeezed_by,
     stops,
 )
 from htools.kernel.columns import usable_nodes
@@ -26,8 +27,7 @@ from htools.model.outcomes import traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
 from htools.model.values import replace
-from htools.plans.plan import Purpose
-from htools.plans.search import PartialPlan, with_move, within_budget
+from htools.plans.plan import PartialPlan, Purpose, with_move, within_budget
 
 # Nothing is copied from a dead primary, and an instance that had to be restarted is spared a migration on top.
 OFF_A_DEAD_NODE: tuple[MoveKind, ...] = ("FailoverToAny", "Failover", "FailoverAndReplace")
@@ -164,3 +164,25 @@ def _is_no_worse(start: Footing, stop: Footing, may_yield: bool) -> bool:
         return False
     worse = stop.breaches - start.breaches
     return not worse or (may_yield and worse.keys().isdisjoint(newly_closed))
+
+
+MIGRATIONS: tuple[MoveKind, ...] = ("FailoverToAny", "Failover")
+
+
+def sparing_the_stopped(
+    partial_plan: PartialPlan,
+    instance: Instance,
+    moves: Iterable[FeasibleMove],
+    kinds: Sequence[MoveKind] | None = None,
+) -> Iterator[FeasibleMove]:
+    """`moves`, less those that take such memory while the instance has another way of those `kinds` off a down node."""
+
+    def squeezes(move: FeasibleMove) -> bool:
+        return bool(squeezed_by(move.mover, move.nodes[0]))
+
+    @cache
+    def has_other_way(stranded: int) -> bool:
+        ways = feasible_moves(partial_plan, instance, lambda move, _: move.score, kinds, forced=True)
+        return any(way.stranded <= stranded and not squeezes(way) for way in ways)
+
+    return (move for move in moves if move.stranded >= 0 or not squeezes(move) or not has_other_way(move.stranded))

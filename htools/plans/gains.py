@@ -26,7 +26,7 @@ from htools.kernel.score import baseline_of, scope_of
 from htools.model.instance import Instance
 from htools.model.values import replace
 from htools.plans.feasible import FeasibleMove, is_free_to_move, traffic_by_kind
-from htools.plans.search import PartialPlan
+from htools.plans.plan import PartialPlan
 
 # The instances of one group that may move, by the kinds of move that they may make.
 InstanceBatches: TypeAlias = Mapping[tuple[MoveKind, ...], InstanceBatch]

@@ -7,10 +7,11 @@ from itertools import chain, islice
 from msgspec import Struct
 from returns.curry import partial
 
+from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind
 from htools.model.instance import Instance
 from htools.model.values import replace
-from htools.plans.feasible import FeasibleMove, feasible_moves, is_on_down_node, taking
+from htools.plans.feasible import FeasibleMove, feasible_moves, is_on_down_node, sparing_the_stopped, taking
 from htools.plans.gains import (
     InstanceBatches,
     after_move,
@@ -20,8 +21,17 @@ from htools.plans.gains import (
     instances_in,
     rescuing_if_need_be,
 )
-from htools.plans.search import PartialPlan, group_score, within_budget
-from htools.plans.stopped import sparing_the_stopped
+from htools.plans.plan import (
+    Bounds,
+    MovePlan,
+    PartialPlan,
+    Watch,
+    empty_plan,
+    finished,
+    group_score,
+    pursue,
+    within_budget,
+)
 
 # Scores that agree to so many digits are tied, and a gain must show in them.
 DIGITS = 10
@@ -131,3 +141,9 @@ def _kinds(flags: HbalFlags, partial_plan: PartialPlan, instance: Instance) -> t
         if partial_plan.state.cluster.nodes[instance.nodes[0]].usable
         else ("FailoverToAny", "Failover", "ReplaceSecondary", "ReplaceAndFailover", "FailoverAndReplace")
     )
+
+
+def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = iter) -> MovePlan:
+    """`bounds` names one group that has nodes."""
+    first = empty_plan(allocator.state, allocator.options, bounds)
+    return finished(first, pursue(first, partial(as_hbal, flags), watch), (), success=True)

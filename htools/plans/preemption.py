@@ -19,8 +19,7 @@ from htools.model.refusals import NodeRefusal
 from htools.model.resources import BUILT_IN, Resource, taken_now
 from htools.model.restriction import Role
 from htools.plans.feasible import feasible_moves, kinds_open_to, taking
-from htools.plans.plan import MakesWay
-from htools.plans.search import PartialPlan
+from htools.plans.plan import MakesWay, PartialPlan
 
 # For one node, the sets of residents that are considered; and for one resident, the new homes.
 MAX_SETS, MAX_HOMES = 60, 8

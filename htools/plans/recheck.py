@@ -17,8 +17,7 @@ from htools.model.restriction import Restriction
 from htools.model.status import is_cut_off
 from htools.model.values import either, replace
 from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move
-from htools.plans.plan import Bounds, MovePlan, PlannedMove
-from htools.plans.search import PartialPlan, empty_plan, keeps_n1, with_move
+from htools.plans.plan import Bounds, MovePlan, PartialPlan, PlannedMove, empty_plan, keeps_n1, with_move
 
 
 class PlanStep(Struct, frozen=True):

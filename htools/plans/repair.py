@@ -1,34 +1,113 @@
 """No violation that moves can mend, by moving the fewest instances."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from returns.curry import partial
 from toolz import concat, groupby, unique
 
-from htools.allocator.moves.routes import MoveKind
-from htools.check.findings import stranded_finding, unsurvivable_failures
+from htools.allocator.answer import Allocator
+from htools.allocator.moves.routes import MoveKind, Route, best_move, kinds_for, mirror_allows, mover_for
+from htools.check.findings import (
+    Inspection,
+    exceeded_limits,
+    findings_in,
+    shared_exclusion_tags,
+    stranded_finding,
+    unsurvivable_failures,
+)
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
 from htools.kernel.n1.redundancy import stranded
 from htools.kernel.state import State
-from htools.model.cluster import home_group, in_order
+from htools.kernel.tags import exclusion_tags
+from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.instance import Instance, largest_first
 from htools.model.options import restrictions_on
+from htools.model.outcomes import Stuck
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.rule import violations_of
-from htools.model.status import bad_mirrors, should_run
-from htools.model.values import replace
+from htools.model.status import bad_mirrors, is_cut_off, should_run
+from htools.model.values import either, replace
 from htools.model.violation import Violation
-from htools.plans.damage import OF_REDUNDANCY, Inspect, on_nodes, relief_from
-from htools.plans.feasible import FeasibleMove, feasible_moves, kinds_open_to, taking
-from htools.plans.plan import MakesWay
+from htools.plans.feasible import (
+    MIGRATIONS,
+    FeasibleMove,
+    feasible_moves,
+    is_free_to_move,
+    kinds_open_to,
+    sparing_the_stopped,
+    taking,
+)
+from htools.plans.plan import (
+    Bounds,
+    MakesWay,
+    MovePlan,
+    PartialPlan,
+    Undone,
+    Watch,
+    empty_plan,
+    finished,
+    is_within,
+    pursue,
+    search,
+    within_budget,
+)
 from htools.plans.preemption import Want, clearings, targets_for_eviction
-from htools.plans.search import PartialPlan, Watch, pursue, search, within_budget
-from htools.plans.stopped import sparing_the_stopped
+from htools.rules.resources import squeezed_hosts
 
-MIGRATIONS: tuple[MoveKind, ...] = ("FailoverToAny", "Failover")
+# What a feature finds wrong with nodes, beyond its rules.
+Inspect: TypeAlias = Callable[[Cluster], Iterable[Violation]]
+Key: TypeAlias = tuple[object, ...]
+
+# A group's fatal failures count as one, since a move that helps with one may shift the trouble to another.
+UNSURVIVABLE: Key = ("n+1",)
+OF_REDUNDANCY = ("n+1", "stranded")
+
+
+def on_nodes(inspect: Inspect, state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
+    return chain(shared_exclusion_tags(state.columns, tags), exceeded_limits(state.columns), inspect(state.cluster))
+
+
+def relief_from(
+    inspect: Inspect, partial_plan: PartialPlan, violation: Violation, movers: Sequence[Instance], forced: bool
+) -> Callable[[PartialPlan], float | None]:
+    """What a later draft has mended, in whole violations. None if `violation` is no better, or another is worse."""
+    layout, in_hand = partial_plan.state.columns.layout, _key(violation)
+    tags = {tag for each in movers for tag in exclusion_tags(layout, each)}
+
+    def damage(state: State) -> Counter[Key]:
+        # N+1 is slow to judge, and counts only where it is the violation in hand.
+        group = state.cluster.nodes[violation.nodes[0]].group
+        fatal = unsurvivable_failures(state.columns, group) if violation.kind in OF_REDUNDANCY else ()
+        alone = stranded(state.columns, group) if violation.kind == "stranded" else ()
+        sizes: Counter[Key] = Counter(("stranded", each.name) for each in alone)
+        for each in chain(on_nodes(inspect, state, tags), fatal):
+            # A node that has exactly its reserve is short of it.
+            sizes[_key(each)] += int(each.size) + (each.kind == "reserve")
+        return sizes
+
+    def relief(later: PartialPlan) -> float | None:
+        after = damage(later.state)
+        mended, worse = before - after, after - before
+        if (worse and not forced) or (in_hand in before and in_hand not in mended):
+            return None
+        return sum(amount / before[key] for key, amount in mended.items()) - len(worse)
+
+    before = damage(partial_plan.state)
+    return relief
+
+
+def _key(violation: Violation) -> Key:
+    if violation.kind in ("n+1", "lone-node"):
+        return UNSURVIVABLE
+    if violation.kind == "stranded":
+        return violation.kind, *violation.instances
+    return violation.kind, violation.nodes, violation.tag, *(stats.nearest.rule for stats in violation.fail_stats)
+
+
 # For one violation: the instances that are tried, the targets for each kind of move, and the moves to clear a node.
 MAX_SUSPECTS, MAX_TARGETS, MAX_CLEARED = 24, 3, 3
 # The residents that may be tried to clear a node for one violation.
@@ -243,3 +322,80 @@ def _wants(partial_plan: PartialPlan, violation: Violation, instances: Sequence[
                     name for name in open_nodes(restrictions, role, hosts) if name not in (node, instance.nodes[0])
                 )
                 yield from (Want(instance, name, role) for name in others)
+
+
+def why_left(partial_plan: PartialPlan, violation: Violation, out_of_budget: bool) -> Undone:
+    state, group = partial_plan.state, group_of(partial_plan.state, violation)
+    if group is None or violation.kind == "tag":
+        return Undone("not-a-placement", violation)
+    if violation.kind == "wrong-node":
+        return Undone("fixed", violation, group)
+    if stuck := _held_by_its_mirror(partial_plan, violation):
+        return Undone("stuck", violation, group, stuck)
+    if len(usable_nodes(state.columns, group)) < 2 and violation.kind != "offline":
+        return Undone("one-node", violation, group)
+    if violation.kind in OF_REDUNDANCY and not could_ever_hold(state.columns, [group], (), partial_plan.options):
+        return Undone("too-full", violation, group)
+    if out_of_budget:
+        return Undone("budget", violation, group)
+    instances = suspects(partial_plan, violation)
+    free = [each for each in instances if is_free_to_move(partial_plan, each)]
+    if not free:
+        return Undone("fixed", violation, group)
+    if violation.kind in OF_REDUNDANCY:
+        return Undone("gave-up", violation, group)
+    stuck = _plainest_move_fails(partial_plan, violation, min(free, key=lambda each: not kinds_for(each)))
+    return Undone("stuck" if stuck else "side-effects", violation, group, stuck)
+
+
+def _held_by_its_mirror(partial_plan: PartialPlan, violation: Violation) -> Stuck | None:
+    """No room or budget would help with these."""
+    if violation.kind not in ("mirror", "resync", "offline"):
+        return None
+    instance = partial_plan.state.cluster.instances[violation.instances[0]]
+    first_step: MoveKind = "Failover" if is_cut_off(partial_plan.state.cluster, instance) else "ReplaceSecondary"
+    return None if violation.kind == "offline" and mirror_allows(instance, first_step) else Stuck(instance, "mirror")
+
+
+def _plainest_move_fails(partial_plan: PartialPlan, violation: Violation, instance: Instance) -> Stuck | None:
+    """Why the plainest move off the violation's nodes fails, if it does."""
+    if not kinds_for(instance):
+        return Stuck(instance, "immovable")
+    state, group = partial_plan.state, home_group(partial_plan.state.cluster, instance)
+    mover = mover_for(state, instance, partial_plan.options)
+    if violation.kind != "offline":
+        binding = tuple(replace(each, closed=each.closed or each.is_binding) for each in mover.restrictions)
+        mover = replace(mover, restrictions=binding, strict=True)
+    route: Route = ("FailoverToAny",)
+    if instance.template == "drbd":
+        primary_leaves = instance.nodes[0] in violation.nodes
+        route = (
+            ("Failover",)
+            if is_cut_off(state.cluster, instance)
+            else ("ReplaceAndFailover",)
+            if primary_leaves
+            else ("ReplaceSecondary",)
+        )
+    targets = [name for name in usable_nodes(state.columns, group) if name not in instance.nodes]
+    found = either(best_move(mover, group, targets, route))
+    return found if isinstance(found, Stuck) else None
+
+
+def repair_plan(allocator: Allocator, bounds: Bounds, more: Iterable[Inspection] = (), watch: Watch = iter) -> MovePlan:
+    """`more` is as for `findings_in`. No move mends what they find, but the plan names it."""
+    first = empty_plan(allocator.state, allocator.options, bounds)
+    last = repaired(squeezed_hosts, first, watch)
+    unbounded = replace(last, bounds=replace(bounds, max_moves=None, max_traffic_mib=None))
+    out_of_budget = unbounded.bounds != bounds and repaired(squeezed_hosts, unbounded, iter).moves != last.moves
+    after = replace(allocator, state=last.state)
+    placements = [
+        each for each in findings_in(after) if each.kind != "offline" and is_within(last.state, first.groups, each)
+    ]
+    placements = [violation for violation in placements if not violation.is_intended]
+    offline = on_offline_nodes(last)
+    # Where an instance stays on an offline node, its bad mirror is given as the cause.
+    told = {violation.instances for violation in offline}
+    placements = [each for each in placements if each.kind != "mirror" or each.instances not in told]
+    undone = [why_left(last, each, out_of_budget) for each in (*offline, *placements)]
+    undone += (Undone("not-a-placement", each) for inspect in more for each in inspect(after))
+    return finished(first, last, undone, success=not undone)

@@ -6,9 +6,10 @@ from itertools import chain, islice, repeat
 from typing import TypeAlias
 
 from returns.curry import partial
-from returns.result import Result
+from returns.result import Failure, Result, Success
 from toolz import interleave
 
+from htools.allocator.answer import Allocator, Answer, answer
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.bounds.room import emptied
 from htools.kernel.columns import usable_nodes
@@ -16,14 +17,26 @@ from htools.kernel.state import State
 from htools.model.cluster import home_group, in_order, is_allocable
 from htools.model.instance import largest_first
 from htools.model.options import Options
-from htools.model.outcomes import Denied, GroupResults
-from htools.model.requests import Allocate, groups_open_to
+from htools.model.outcomes import Batch, Denied, GroupResults
+from htools.model.requests import Allocate, MultiAllocate, groups_open_to
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.values import either, replace
 from htools.plans.feasible import feasible_moves, taking
-from htools.plans.plan import Bounds, MakesWay, MovePlan, Obstacle, Undone
+from htools.plans.plan import (
+    Bounds,
+    MakesWay,
+    MovePlan,
+    Obstacle,
+    PartialPlan,
+    Undone,
+    Watch,
+    empty_plan,
+    finished,
+    keeps_n1,
+    search,
+    with_move,
+)
 from htools.plans.preemption import Tries, Want, clearings, targets_for_eviction
-from htools.plans.search import PartialPlan, Watch, empty_plan, finished, keeps_n1, search, with_move
 
 # The cluster with the instances placed, or the allocator's refusal.
 Ask: TypeAlias = Callable[[State, Options, Sequence[Allocate]], Result[State, GroupResults | Denied]]
@@ -160,3 +173,22 @@ def _wants(partial_plan: PartialPlan, group_results: GroupResults) -> tuple[list
             hosts = open_nodes(group_results.restrictions, role, usable_nodes(state.columns, group.name))
             wants += (Want(instance, name, role) for name in hosts)
     return wants, frozenset(homes)
+
+
+def room_plan(allocator: Allocator, bounds: Bounds, requests: Sequence[Allocate], watch: Watch = iter) -> MovePlan:
+    return make_room(allocator.state, allocator.options, bounds, partial(_ask, allocator), requests, watch)
+
+
+def asked_for_all(allocator: Allocator, requests: Sequence[Allocate]) -> Answer:
+    whole = replace(allocator, options=replace(allocator.options, partial=False))
+    return answer(whole, MultiAllocate(tuple(requests)))
+
+
+def _ask(
+    allocator: Allocator, state: State, options: Options, requests: Sequence[Allocate]
+) -> Result[State, GroupResults | Denied]:
+    answered = asked_for_all(replace(allocator, state=state, options=options), requests)
+    outcome = answered.outcome
+    if isinstance(outcome, Batch) and outcome.refused:
+        return Failure(outcome.refused[0])
+    return Failure(outcome) if isinstance(outcome, Denied) else Success(answered.after)

@@ -6,9 +6,11 @@ from htools.allocator.answer import allocator_for
 from htools.allocator.hooks import NO_HOOKS
 from htools.ganeti.script import move_commands
 from htools.model.options import Options
-from htools.plans.goals import balance_plan, hbal_plan, repair_plan, room_plan
-from htools.plans.hbal import HbalFlags
+from htools.plans.balance import balance_plan
+from htools.plans.hbal import HbalFlags, hbal_plan
 from htools.plans.plan import Bounds, MakesWay
+from htools.plans.repair import repair_plan
+from htools.plans.room import room_plan
 from htools.reservations.cluster.hooks import reservation_hooks
 from tests.reservations.test_allocation import DURING, TEAM, reserved_on
 from tests.rules.test_rules import DB, SSD, disks, new, racks

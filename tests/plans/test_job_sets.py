@@ -10,11 +10,11 @@ from htools.kernel.state import add_instance, remove_instance, state_of
 from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.values import replace
-from htools.plans.goals import balance_plan, repair_plan
+from htools.plans.balance import balance_plan
 from htools.plans.jobsets import job_sets, leg_sets
-from htools.plans.plan import Bounds
+from htools.plans.plan import Bounds, empty_plan, finished, with_move
 from htools.plans.recheck import failed_precondition, start_of
-from htools.plans.search import empty_plan, finished, with_move
+from htools.plans.repair import repair_plan
 from tests.support.clusters import Dice, cluster, node, vm
 
 

@@ -13,12 +13,13 @@ from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.requests import MultiAllocate
 from htools.model.values import replace
+from htools.plans.balance import balance_plan
 from htools.plans.feasible import feasible_moves
 from htools.plans.gains import gain_bounds, instance_batches_of
-from htools.plans.goals import balance_plan, hbal_plan, repair_plan, room_plan
-from htools.plans.hbal import HbalFlags
-from htools.plans.plan import Bounds
-from htools.plans.search import empty_plan, group_score
+from htools.plans.hbal import HbalFlags, hbal_plan
+from htools.plans.plan import Bounds, empty_plan, group_score
+from htools.plans.repair import repair_plan
+from htools.plans.room import room_plan
 from tests.allocator.test_properties import as_values
 from tests.support.clusters import Dice
 from tests.support.tagging import TagDice

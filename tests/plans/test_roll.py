@@ -16,8 +16,8 @@ from htools.model.options import Options
 from htools.model.status import may_run, may_run_on
 from htools.model.values import replace
 from htools.plans.plan import Bounds
-from htools.plans.roll.plan import Rolling, plan_roll
-from htools.plans.roll.waves import replica_sets
+from htools.plans.roll import Rolling, plan_roll
+from htools.plans.waves import replica_sets
 from tests.plans.test_mirrors import FAILED, GOOD, SYNCING, MirrorMaster, asked, drbd
 from tests.support.clusters import cluster, node, vm
 from tests.support.commands import run

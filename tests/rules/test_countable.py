@@ -5,8 +5,9 @@ import pytest
 from htools.allocator.answer import allocator_for
 from htools.model.options import Options
 from htools.model.requests import Evacuate, MultiAllocate
-from htools.plans.goals import balance_plan, repair_plan
+from htools.plans.balance import balance_plan
 from htools.plans.plan import Bounds
+from htools.plans.repair import repair_plan
 from tests.check.test_findings import found
 from tests.rules.test_rules import new, reply
 from tests.support.clusters import cluster, node, vm

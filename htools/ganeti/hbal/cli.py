@@ -24,7 +24,7 @@ from htools.ganeti.hbal.question import (
     review_of,
     split_instances,
 )
-from htools.ganeti.hbal.script import command_listing, hbal_script
+from htools.ganeti.hbal.report import command_listing, hbal_script
 from htools.ganeti.hbal.source import allocator_as_asked, cluster_at_source, with_loads
 from htools.ganeti.node_table import inconsistencies
 from htools.ganeti.script import warnings_about
@@ -32,12 +32,11 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.names import listing, printable
 from htools.model.values import replace
-from htools.plans.goals import hbal_plan
-from htools.plans.hbal import HbalFlags
+from htools.plans.hbal import HbalFlags, hbal_plan
 from htools.plans.jobsets import job_sets
-from htools.plans.plan import Bounds, MovePlan, PlannedMove
-from htools.plans.search import PartialPlan, Watch
+from htools.plans.plan import Bounds, MovePlan, PartialPlan, PlannedMove, Watch
 from htools.shell.command import fail, or_fail, print_warning, write_output
+from htools.version import __version__
 
 
 def main(argv: list[str]) -> int:
@@ -46,7 +45,7 @@ def main(argv: list[str]) -> int:
         if _plan_and_tell(args) and args.exec:
             fail("hbal: Execution of commands possible only on LUXI")
         return 0
-    from htools.ganeti.hbal.execution import carry_out, sole_mover  # for start-up: only -X sends jobs
+    from htools.plans.cli.apply import sole_mover  # for start-up: only -X sends jobs
 
     with sole_mover(args):
         plan = _plan_and_tell(args)
@@ -204,3 +203,22 @@ def _warn_of_what_is_left(state: State, review: GroupReview, moved: bool) -> Non
         example = loss_clause(state.cluster.nodes[fatal[0].nodes[0]], listing(fatal[0].instances))
         verdict = "will not be N+1 after these moves" if moved else "is not N+1"
         print_warning(f"group {review.name} {verdict}: {example}; see `htools check` and `htools repair`")
+
+
+# Any other ending is a failure.
+STATUSES: dict[str, int] = {"complete": 0, "interrupted": 0, "abandoned": 2}
+
+
+def carry_out(args: argparse.Namespace, plan: MovePlan) -> int:
+    from htools.ganeti.jobs import ReasonTrail
+    from htools.plans.cli.apply import apply_plan
+
+    if args.first_job_group:
+        plan = replace(plan, moves=job_sets(plan)[0])
+    reason = f"hbal {__version__} called" if args.reason is None else args.reason
+    return STATUSES.get(apply_plan(args, plan, _as_it_is_now, ReasonTrail("hbal", reason, args.priority)).ending, 1)
+
+
+def _as_it_is_now(args: argparse.Namespace) -> tuple[Allocator, tuple[()]]:
+    """Loads bear only on the score, which is not looked at again."""
+    return allocator_as_asked(args, cluster_at_source(args)), ()

@@ -15,8 +15,7 @@ from htools.model.instance import Instance
 from htools.model.names import full_name, listing, unknown
 from htools.model.status import needs_reserve
 from htools.model.values import BadInput, collected, replace
-from htools.plans.plan import Bounds
-from htools.plans.search import group_score
+from htools.plans.plan import Bounds, group_score
 
 
 class GroupReview(Struct, frozen=True):

@@ -4,18 +4,41 @@ import argparse
 
 from returns.curry import partial
 from returns.pipeline import is_successful
-from returns.result import Result
+from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator
 from htools.ganeti.hbal.question import in_order_of_names, with_exclusion_prefixes
-from htools.ganeti.hbal.utilisation import read_utilisation
 from htools.ganeti.loads import with_stated_loads, without_loads
 from htools.ganeti.overrides import with_overrides
-from htools.model.cluster import Cluster
+from htools.model.cluster import MAX_FIGURE, Cluster
+from htools.model.instance import Load
 from htools.model.names import listing
-from htools.model.values import BadInput
+from htools.model.values import BadInput, collected
 from htools.shell.command import fail, or_fail, print_warning, read_input
 from htools.shell.loader import allocator_for_moves, cluster_for_moves, with_reservations_in_reach
+from htools.shell.text import as_text
+
+FORM = f"give a name, then the CPU, memory, disk and network load, each from 0 to {MAX_FIGURE}"
+
+
+def read_utilisation(data: bytes) -> Result[dict[str, Load], BadInput]:
+    return as_text(data).bind(_entries).map(dict)
+
+
+def _entries(text: str) -> Result[tuple[tuple[str, Load], ...], BadInput]:
+    return collected(_entry(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip())
+
+
+def _entry(number: int, line: str) -> Result[tuple[str, Load], BadInput]:
+    name, *words = line.split()
+    try:
+        figures = [float(word) for word in words]
+    except ValueError:
+        figures = []
+    if len(figures) != len(Load.__struct_fields__) or not all(0 <= figure <= MAX_FIGURE for figure in figures):
+        return Failure(BadInput(f"Cannot parse line {number}, {line!r:.80}: {FORM}"))
+    return Success((name, Load(*figures)))
+
 
 SAVED_REPLIES = "file://"
 

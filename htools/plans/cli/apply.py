@@ -27,7 +27,7 @@ from htools.plans.executor import Executor, rebooted, unsent, wait_for_others
 from htools.plans.plan import Bounds, MovePlan
 from htools.plans.report.execution import ExecutionReport, account_lines, reboots_text, unkept_promises
 from htools.plans.report.summary import PlanReport
-from htools.plans.report.text import plan_text
+from htools.plans.report.views import plan_text
 from htools.shell.command import fail, misused, or_fail, print_json, print_warning
 from htools.shell.loader import cluster_for_moves
 

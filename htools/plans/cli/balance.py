@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from htools.allocator.answer import Allocator
 from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
+from htools.plans.balance import balance_plan
 from htools.plans.cli.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.plans.cli.flags import bounds_of, plan_parser
 from htools.plans.cli.output import watching
-from htools.plans.goals import balance_plan
 from htools.plans.plan import Bounds, MovePlan
 from htools.plans.report.goals import balance_report
 from htools.plans.report.summary import PlanReport

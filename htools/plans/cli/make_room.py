@@ -17,10 +17,10 @@ from htools.plans.arguments import confined, requests_for
 from htools.plans.cli.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.plans.cli.flags import bounds_of, plan_parser
 from htools.plans.cli.output import watching
-from htools.plans.goals import room_plan
 from htools.plans.plan import Bounds, MovePlan
 from htools.plans.report.goals import room_report
 from htools.plans.report.summary import PlanReport
+from htools.plans.room import room_plan
 from htools.shell.command import check_page_path, fail, misused, or_fail, read_input
 from htools.shell.flags import is_live
 from htools.shell.loader import cluster_for_moves, request_from, with_reservations_in_reach

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from htools.allocator.report.phrases import counted
-from htools.plans.report.page import plan_page
+from htools.plans.plan import PartialPlan, Watch
 from htools.plans.report.summary import PlanReport
-from htools.plans.report.text import plan_script, plan_text
-from htools.plans.search import PartialPlan, Watch
+from htools.plans.report.views import plan_page, plan_script, plan_text
 from htools.shell.command import print_json, write_output
 from htools.shell.visible import unguarded
 

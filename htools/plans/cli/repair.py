@@ -8,8 +8,8 @@ from htools.check.findings import Inspection
 from htools.plans.cli.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.plans.cli.flags import bounds_of, plan_parser
 from htools.plans.cli.output import watching
-from htools.plans.goals import repair_plan
 from htools.plans.plan import Bounds, MovePlan
+from htools.plans.repair import repair_plan
 from htools.plans.report.goals import repair_report
 from htools.plans.report.summary import PlanReport
 from htools.shell.command import check_page_path

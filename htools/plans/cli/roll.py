@@ -10,7 +10,7 @@ from htools.plans.cli.flags import add_output_flags, listed
 from htools.plans.cli.output import watching
 from htools.plans.report.roll import roll_page, roll_text, roll_views
 from htools.plans.report.roll_script import roll_script
-from htools.plans.roll.plan import plan_roll
+from htools.plans.roll import plan_roll
 from htools.shell.command import check_page_path, command_parser, or_fail, print_json, print_warning, write_output
 from htools.shell.loader import add_allocator_flags, add_cluster_arguments, cluster_for_moves
 

@@ -3,11 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from htools.allocator.report.reasons import why_stuck
-from htools.model.cluster import Cluster
 from htools.model.status import MEANINGS
-from htools.plans.plan import Bounds, MovePlan, Undone
-from htools.plans.report.words import what_fixes
 
 _STOPPED = "|".join(status for status, meaning in MEANINGS.items() if meaning.runs == "nowhere")
 
@@ -38,19 +34,3 @@ check_clear() {{
 def clear_check(nodes: Iterable[str], migrate_only: bool, allowed: Iterable[str] = ()) -> str:
     """A line that fails unless the nodes are clear of all but the `allowed`. It needs `CLEAR_FUNCTION`."""
     return shlex.join(["check_clear", "running" if migrate_only else "all", " ".join(nodes), *allowed])
-
-
-def stuck_reasons(plan: MovePlan, bounds: Bounds) -> dict[str, str]:
-    """By the instance's name."""
-    cluster = plan.after.cluster
-    return {undone.stuck.instance.name: reason_for(cluster, bounds, undone) for undone in plan.undone if undone.stuck}
-
-
-def reason_for(cluster: Cluster, bounds: Bounds, undone: Undone) -> str:
-    assert undone.stuck, "an evacuation names each instance"
-    if undone.obstacle == "fixed":
-        return "; ".join(what_fixes(cluster, bounds, undone.stuck.instance))
-    if undone.obstacle == "side-effects":
-        return "every way off its node breaks a rule in one of its steps"
-    by_hand = "; `gnt-instance move` copies them, with the instance stopped"
-    return why_stuck(cluster, undone.stuck) + by_hand * (undone.stuck.cause == "immovable")

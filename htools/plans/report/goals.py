@@ -14,9 +14,9 @@ from htools.model.names import listing
 from htools.model.outcomes import Batch, Denied
 from htools.model.requests import Allocate
 from htools.model.values import replace
-from htools.plans.goals import asked_for_all
 from htools.plans.plan import Bounds, MovePlan
 from htools.plans.report.summary import PlanReport, UndoneReport, plan_report
+from htools.plans.room import asked_for_all
 from htools.rules.resources import amounts_in
 from htools.rules.tags import USES
 

@@ -17,10 +17,8 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.plans.goals import is_within
-from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone
-from htools.plans.report.words import purpose_text, undone_words
-from htools.plans.search import group_score
+from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone, group_score, is_within
+from htools.plans.report.reasons import purpose_text, undone_words
 
 
 class MoveReport(Struct, frozen=True):

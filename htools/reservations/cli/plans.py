@@ -15,7 +15,7 @@ from htools.model.outcomes import Allocation
 from htools.model.values import replace
 from htools.plans.arguments import bounds_from
 from htools.plans.cli.output import watching, write_page
-from htools.plans.report.text import plan_text
+from htools.plans.report.views import plan_text
 from htools.reservations.book import find
 from htools.reservations.changes import outage
 from htools.reservations.cli.invocation import Invocation, warn, warn_of

@@ -11,8 +11,7 @@ from htools.kernel.state import State
 from htools.model.cluster import in_order
 from htools.model.refusals import Loss
 from htools.plans.evacuation import Evacuation, evacuate, is_in_the_way, least_choice_first, remaining, why_left
-from htools.plans.plan import Bounds, MovePlan
-from htools.plans.search import PartialPlan, Watch, empty_plan, finished
+from htools.plans.plan import Bounds, MovePlan, PartialPlan, Watch, empty_plan, finished
 from htools.reservations.cluster.hooks import Reserved
 from htools.reservations.jobs import is_member
 from htools.reservations.records import Hold

@@ -14,7 +14,8 @@ from htools.model.names import listing
 from htools.model.outcomes import Move
 from htools.model.values import replace
 from htools.plans.plan import Bounds
-from htools.plans.report.evacuation import CLEAR_FUNCTION, clear_check, stuck_reasons
+from htools.plans.report.evacuation import CLEAR_FUNCTION, clear_check
+from htools.plans.report.reasons import stuck_reasons
 from htools.plans.report.summary import PlanReport, UndoneReport, plan_report
 from htools.reservations.cluster.vacate import Clearance
 from htools.reservations.scontrol.hostlist import compress

@@ -14,7 +14,7 @@ from htools.model.instance import Instance
 from htools.model.options import Options, restrictions_on
 from htools.model.restriction import open_nodes
 from htools.model.tags import tags_with
-from htools.plans.roll.trip import running_on
+from htools.plans.evacuation import running_on
 
 # Besides the memory itself, the slots for so many of the commonest sizes are counted.
 MAX_SIZES = 6

@@ -1,1 +1,0 @@
-"""Rolling reboots, in waves of nodes."""
