@@ -125,6 +125,7 @@ class Effort(NamedTuple):
 
 
 FOR_A_CHECK, FOR_A_PLAN = Effort(20, 25.0, for_moves=False), Effort(200, 120.0, for_moves=True)
+EFFORTS = {"check": FOR_A_CHECK, "plan": FOR_A_PLAN}
 
 
 def cluster_with_storage(path: str, static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
@@ -148,7 +149,7 @@ def with_mirrors_seen(
     path: str, cluster: Cluster, effort: Effort, only: Collection[str] | None = None
 ) -> tuple[Cluster, list[str]]:
     """The cluster with the state of its mirrors, or of those of `only`, and a warning if the master did not tell."""
-    active = [instance for instance in active_mirrors(cluster) if only is None or instance.name in only]
+    active = active_mirrors(cluster, only)
     if not active:
         return cluster, []
     locked, deadline = locked_names(path), time.monotonic() + effort.timeout_s
@@ -176,8 +177,9 @@ def with_mirrors_seen(
     return with_infos(cluster, infos, flagged), unseen_warnings(active, told, cause)
 
 
-def active_mirrors(cluster: Cluster) -> list[Instance]:
-    return [instance for instance in instances_in(cluster) if instance.mirror and not instance.mirror.seen]
+def active_mirrors(cluster: Cluster, only: Collection[str] | None = None) -> list[Instance]:
+    wanted = (instance for instance in instances_in(cluster) if only is None or instance.name in only)
+    return [instance for instance in wanted if instance.mirror and not instance.mirror.seen]
 
 
 def worth_asking(
@@ -206,3 +208,12 @@ def with_infos(cluster: Cluster, infos: InstanceInfos, flagged: Mapping[str, Col
 def unseen_warnings(active: Iterable[Instance], told: Collection[str], cause: str) -> list[str]:
     unseen = [instance.name for instance in active if instance.name not in told]
     return [f"the DRBD mirrors of {listing(unseen)} were not examined: {cause}"] if unseen else []
+
+
+def storage_warnings(cluster: Cluster) -> list[str]:
+    if not cluster.unread_volume_group:
+        return []
+    return [
+        f"the volume group {cluster.unread_volume_group} could not be read, so its room is estimated from the size of "
+        "file storage; put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
+    ]

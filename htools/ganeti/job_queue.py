@@ -9,6 +9,7 @@ from typing import TypeVar
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
+from htools.backend import Unconfirmed
 from htools.ganeti.jobs import (
     FINISHED,
     DetailedJob,
@@ -29,12 +30,6 @@ Value = TypeVar("Value")
 
 # The master has told the job by then. It would keep us waiting until the job has noticed.
 CANCEL_ANSWER_S = 3.0
-
-
-class Unconfirmed(Struct, frozen=True):
-    """No job id came back. Unless the master gave a `refusal`, the job may be in its queue."""
-
-    refusal: str | None
 
 
 def lock_master(path: str) -> Result[int, BadInput]:
@@ -63,7 +58,7 @@ def submit(path: str, opcodes: Sequence[Opcode]) -> Result[int, Unconfirmed]:
 
 
 def find_job(path: str, mark: str) -> Result[int | None, BadInput]:
-    return _jobs(path, TrailedJob, []).map(lambda jobs: marked(jobs, mark))
+    return _jobs(path, TrailedJob, []).map(lambda jobs: marked(mark, jobs))
 
 
 def cancel(path: str, job_id: int) -> None:

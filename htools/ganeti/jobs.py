@@ -6,13 +6,13 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
+from htools.backend import Job, JobProgress, Priority, ReasonTrail, operations
 from htools.ganeti.queries import LuxiReply
-from htools.ganeti.steps import Opcode, opcode, operations
+from htools.ganeti.steps import Opcode, opcode
 from htools.model.cluster import Cluster
 from htools.model.names import short_names
 from htools.model.outcomes import Move
 
-Priority: TypeAlias = Literal["low", "normal", "high"]
 JobStatus: TypeAlias = Literal["queued", "waiting", "canceling", "running", "canceled", "success", "error"]
 
 PRIORITIES: dict[Priority, int] = {"low": 10, "normal": 0, "high": -10}
@@ -31,14 +31,6 @@ SUBJECTS = (
 )
 # The source of the entry in a job's reason trail by which the job can be found again.
 MARK = "htools:apply"
-
-
-class ReasonTrail(Struct, frozen=True):
-    """Who sends jobs and why, for their reason trail."""
-
-    source: str
-    reason: str
-    priority: Priority | None = None
 
 
 class ListedJob(Struct, array_like=True):
@@ -83,7 +75,7 @@ def job_of_move(cluster: Cluster, move: Move, reason_trail: ReasonTrail, mark: s
     return [opcode(step.verb, step.instance, step.target) | common for step in steps]
 
 
-def marked(jobs: Iterable[TrailedJob], mark: str) -> int | None:
+def marked(mark: str, jobs: Iterable[TrailedJob]) -> int | None:
     trails = ((job.id, entry[:2]) for job in jobs for each in job.ops or () for entry in each.reason)
     return next((job_id for job_id, entry in trails if entry == (MARK, mark)), None)
 
@@ -147,3 +139,24 @@ def _message(error: object) -> str:
         case [str(), [message, *_]]:
             error = message
     return " ".join(str(error).split())
+
+
+def opcodes_of(job: Job, now_ns: int) -> list[Opcode]:
+    """Give one opcode for each operation. Ganeti drops the rest of a job once one has failed."""
+    trail = job.reason_trail
+    common: Opcode = {"reason": [(trail.source, trail.reason, now_ns), (MARK, job.mark, now_ns)]}
+    common |= {"priority": PRIORITIES[trail.priority]} if trail.priority else {}
+    return [opcode(step.verb, step.instance, step.target) | common for step in job.operations]
+
+
+def progress_of(job: WatchedJob) -> JobProgress:
+    done = steps_done(job)
+    match job.status:
+        case "success":
+            return JobProgress(job.id, "done", done)
+        case "error" | "canceled":
+            return JobProgress(job.id, "failed" if job.status == "error" else "canceled", done, error_of(job))
+        case "canceling":
+            return JobProgress(job.id, "canceling", done)
+    # Between two of its opcodes, too, a job is called queued or waiting.
+    return JobProgress(job.id, "running" if done or job.status == "running" else "queued", done)

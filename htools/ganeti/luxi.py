@@ -3,12 +3,15 @@
 import socket
 import time
 from collections.abc import Sequence
+from typing import TypeVar
 
 from returns.result import Failure, Result, Success
 
-from htools.ganeti.queries import END_OF_MESSAGE, QUESTIONS, read_replies
+from htools.ganeti.queries import END_OF_MESSAGE, QUESTIONS, question, read_replies, result_of
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput, replace
+
+Value = TypeVar("Value")
 
 # The master answers the first question from memory. For the others it waits for its nodes, so we do too.
 FIRST_ANSWER_S = 10.0
@@ -67,3 +70,10 @@ def _answer(master: socket.socket, deadline: float) -> bytes:
             raise ConnectionError("it hung up before it had answered")
         received += chunk
     return bytes(received.removesuffix(END_OF_MESSAGE))
+
+
+def call(
+    path: str, kind: type[Value], method: str, *args: object, timeout_s: float = LATER_ANSWER_S
+) -> Result[Value, BadInput]:
+    """Make one LUXI call, and decode its result as `kind`."""
+    return ask(path, [question(method, *args)], timeout_s).bind(lambda replies: result_of(kind, replies[0]))

@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
@@ -17,7 +17,18 @@ import msgspec
 from msgspec import Struct
 from returns.result import Failure, Result, Success
 
-from htools.ganeti.disks import Effort, InstanceInfos, active_mirrors, unseen_warnings, with_infos, worth_asking
+from htools.backend import MirrorDetail, Snapshot
+from htools.ganeti.disks import (
+    EFFORTS,
+    Effort,
+    InstanceInfos,
+    active_mirrors,
+    storage_warnings,
+    unseen_warnings,
+    with_infos,
+    worth_asking,
+)
+from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.ganeti.luxi import FIRST_ANSWER_S, LATER_ANSWER_S, MAX_ANSWER_MIB
 from htools.ganeti.queries import QUERIED_FIELDS, read_results
 from htools.ganeti.query_jobs import MAX_JOBS_AT_ONCE, PAUSE_S, UNFINISHED
@@ -56,6 +67,24 @@ class Endpoint(Struct, frozen=True):
         return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}{self.prefix}"
 
 
+class RapiSource(Struct, frozen=True):
+    """Ganeti as a `Source`, over its remote API."""
+
+    url: str
+    ca_file: Path | None = None
+    static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB
+
+    def read(self, mirrors: MirrorDetail = "none", only: Collection[str] | None = None) -> Result[Snapshot, BadInput]:
+        def snapshot(cluster: Cluster) -> Snapshot:
+            effort = EFFORTS.get(mirrors)
+            seen, warnings = (
+                with_remote_mirrors(self.url, self.ca_file, cluster, effort, only) if effort else (cluster, [])
+            )
+            return Snapshot(seen, (*storage_warnings(cluster), *warnings))
+
+        return remote_cluster(self.url, self.ca_file, self.static_kvm_memory_mib).map(snapshot)
+
+
 def remote_cluster(
     url: str, ca_file: Path | None, static_kvm_memory_mib: int, first_answer_s: float = FIRST_ANSWER_S
 ) -> Result[Cluster, BadInput]:
@@ -67,9 +96,11 @@ class RemoteJob(Struct):
     opresult: list[msgspec.Raw] = []
 
 
-def with_remote_mirrors(url: str, ca_file: Path | None, cluster: Cluster, effort: Effort) -> tuple[Cluster, list[str]]:
+def with_remote_mirrors(
+    url: str, ca_file: Path | None, cluster: Cluster, effort: Effort, only: Collection[str] | None = None
+) -> tuple[Cluster, list[str]]:
     """The cluster with the state of its mirrors, and a warning if some were left out."""
-    active, deadline = active_mirrors(cluster), time.monotonic() + effort.timeout_s
+    active, deadline = active_mirrors(cluster, only), time.monotonic() + effort.timeout_s
     wanted = worth_asking(cluster, active, effort._replace(max_routine=MAX_ROUTINE_MIRRORS))
     unsent, running, infos = [instance.name for instance in wanted], set[int](), InstanceInfos()
     while (unsent or running) and time.monotonic() < deadline:

@@ -12,9 +12,9 @@ from returns.result import Result, Success
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted
+from htools.backend import ReasonTrail, Unconfirmed
 from htools.ganeti.job_queue import (
     CANCEL_ANSWER_S,
-    Unconfirmed,
     cancel,
     find_job,
     jobs_in_the_way,
@@ -24,7 +24,6 @@ from htools.ganeti.job_queue import (
 )
 from htools.ganeti.jobs import (
     FINISHED,
-    ReasonTrail,
     WatchedJob,
     error_of,
     has_not_started,

@@ -2,7 +2,8 @@
 
 import pytest
 
-from htools.ganeti.jobs import DetailedJob, ReasonTrail, WatchedJob, error_of, in_the_way, job_of_move, names_at_stake
+from htools.backend import ReasonTrail
+from htools.ganeti.jobs import DetailedJob, WatchedJob, error_of, in_the_way, job_of_move, names_at_stake
 from htools.model.outcomes import Move, Step
 from tests.support.clusters import cluster, node, vm
 

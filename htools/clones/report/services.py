@@ -9,6 +9,7 @@ from toolz import unique
 from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
+from htools.backend import operations
 from htools.clones.report.plan import Wording, in_words, outcome_table, plan_json
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
@@ -24,7 +25,7 @@ from htools.ganeti.script import (
     place_check,
     script_lines,
 )
-from htools.ganeti.steps import gnt_instance, operations
+from htools.ganeti.steps import gnt_instance
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.status import MEANINGS

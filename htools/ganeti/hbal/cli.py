@@ -210,7 +210,7 @@ STATUSES: dict[str, int] = {"complete": 0, "interrupted": 0, "abandoned": 2}
 
 
 def carry_out(args: argparse.Namespace, plan: MovePlan) -> int:
-    from htools.ganeti.jobs import ReasonTrail
+    from htools.backend import ReasonTrail
     from htools.plans.cli.apply import apply_plan
 
     if args.first_job_group:

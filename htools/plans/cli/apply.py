@@ -15,10 +15,10 @@ from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted
+from htools.backend import ReasonTrail
 from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
 from htools.ganeti.job_queue import lock_master
-from htools.ganeti.jobs import ReasonTrail
 from htools.model.names import printable
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace

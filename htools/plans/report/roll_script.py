@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from htools.backend import Operation
 from htools.ganeti.script import MOVE_FUNCTIONS, comment, goal_checks, guarded_lines, script_lines
-from htools.ganeti.steps import Operation
 from htools.model.names import listing
 from htools.plans.report.evacuation import CLEAR_FUNCTION, clear_check
 from htools.plans.report.roll import RollReport, Wave
