@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from htools.cli.entry import COMMANDS, usage
-from htools.shell.flags import CommandParser
+from htools.shell.command import CommandParser
 from htools.version import __version__
 
 # Ganeti has htools(1).
@@ -65,9 +65,10 @@ def help_of(command: str, verbs: list[str]) -> tuple[CommandParser | None, str]:
     with (
         patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help,
         redirect_stdout(io.StringIO()) as printed,
-        suppress(SystemExit),
+        suppress(SystemExit, AttributeError),
     ):
-        main([*verbs, "--help"])
+        asked = main([*verbs, "--help"]).failure()
+        return asked.parser, "" if asked.parser else asked.message
     return print_help.call_args.args[0] if print_help.called else None, printed.getvalue()
 
 

@@ -41,7 +41,8 @@ from htools.model.cluster import Cluster
 from htools.model.values import replace
 from htools.shell.clock import read_time, reading_zone
 from htools.shell.command import check_page_path, command_parser, fail, misused, or_fail, print_json, write_output
-from htools.shell.loader import add_allocator_flags, add_cluster_arguments, cluster_from
+from htools.shell.flags import add_allocator_flags, add_cluster_arguments
+from htools.shell.legacy import cluster_from
 from htools.shell.progress import with_progress
 from htools.shell.visible import unguarded
 

@@ -39,17 +39,11 @@ from htools.shell.command import (
     or_fail,
     print_json,
     print_warning,
-    whole_number,
+    settings_from,
 )
 from htools.shell.files import write_whole
-from htools.shell.loader import (
-    add_allocator_flags,
-    add_cluster_arguments,
-    allocator_from,
-    allocator_with,
-    cluster_for_check,
-    ignores_reservations,
-)
+from htools.shell.flags import Reserving, add_allocator_flags, add_cluster_arguments, whole_number
+from htools.shell.legacy import allocator_from, allocator_with, cluster_for_check, ignores_reservations, named_database
 
 Value = TypeVar("Value")
 
@@ -162,7 +156,7 @@ def inspector_from(
     """The allocator, and what `findings_in` needs to find all that this command does."""
     if ignores_reservations(args):
         return allocator_with(args, cluster, NO_HOOKS), []
-    reserved = or_fail(load_reserved(args, cluster))
+    reserved = or_fail(load_reserved(settings_from(Reserving, vars(args)), named_database(args), cluster))
     allocator = allocator_with(args, cluster, reservation_hooks(reserved, request))
     return allocator, [partial(reservation_findings, reserved)]
 

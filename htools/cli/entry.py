@@ -12,9 +12,12 @@ from typing import NoReturn
 from htools.model.names import printable
 from htools.shell.addresses import hide_account, hide_url_account
 from htools.shell.visible import VisibleStream
+from returns.pipeline import is_successful
+from returns.result import Failure
+from htools.shell.command import FlagError, Help, Misuse, Outcome
 from htools.version import __version__
 
-# Each command's module, which has a `main(argv) -> int`, and its summary.
+# Each command's module, which has a `main(argv) -> Outcome`, and its summary.
 COMMANDS = {
     "hail": ("ganeti.hail.cli", "answer a Ganeti iallocator request"),
     "explain": ("explain.cli", "say why a request goes where it does, or what would make it fit"),
@@ -55,7 +58,9 @@ def run(command: str, argv: list[str]) -> int:
                 redirect_stdout(VisibleStream(sys.stdout)),
                 redirect_stderr(VisibleStream(errors)),
             ):
-                return int(_load(command).main([*map(hide_url_account, argv)]))
+                return exit_status(_load(command).main([*map(hide_url_account, argv)]))
+        except FlagError as error:
+            return exit_status(Failure(error.fault))
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -66,6 +71,22 @@ def run(command: str, argv: list[str]) -> int:
         # Python flushes stdout once more as it exits, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141 if isinstance(error, BrokenPipeError) else _give_up(str(error))
+
+
+def exit_status(outcome: "Outcome | int") -> int:
+    """Print a command's failure, if it has one, and return its exit status."""
+    if isinstance(outcome, int):
+        return outcome
+    if is_successful(outcome):
+        return outcome.unwrap()
+    fault = outcome.failure()
+    if isinstance(fault, Help):
+        print(fault.message)
+        return 0
+    if isinstance(fault, Misuse):
+        print(f"{fault.preamble}{printable(fault.message)}", file=sys.stderr)
+        return 2
+    return _give_up(fault.message)
 
 
 def _load(command: str) -> ModuleType:

@@ -104,7 +104,8 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     from htools.clones.services.plan import plan_services
     from htools.clones.services.reader import MAX_SPEC_MIB, read_services
     from htools.ganeti.plugin.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
-    from htools.shell.loader import add_allocator_flags, allocator_from, cluster_for_moves
+    from htools.shell.flags import add_allocator_flags
+    from htools.shell.legacy import allocator_from, cluster_for_moves
 
     add_allocator_flags(parser)
     args = parser.parse_args(argv)

@@ -21,8 +21,8 @@ from htools.model.names import printable, unused_names
 from htools.model.requests import Request
 from htools.shell.addresses import hide_account
 from htools.shell.command import command_parser, fail, misused, or_fail, print_json, print_warning
-from htools.shell.flags import add_live_flag, is_live
-from htools.shell.loader import add_request_arguments, allocator_from, cluster_from, request_bytes, request_from
+from htools.shell.flags import add_live_flag, add_request_arguments, is_live
+from htools.shell.legacy import allocator_from, cluster_from, request_bytes, request_from
 
 
 def explain_parser() -> argparse.ArgumentParser:

@@ -9,9 +9,8 @@ from htools.ganeti.simulate import simulated_cluster
 from htools.kernel.state import State
 from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster
 from htools.model.names import unknown
-from htools.shell.command import or_fail, print_warning, write_output
-from htools.shell.flags import CommandParser
-from htools.shell.loader import load_cluster
+from htools.shell.command import CommandParser, or_fail, print_warning, write_output
+from htools.shell.legacy import load_cluster
 
 # What the shell offers for a flag's value, in the words of Ganeti's completion script.
 COMPLETIONS = {
@@ -73,7 +72,14 @@ def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster)
 
 
 def print_completions(parser: CommandParser) -> None:
+    print(completions(parser))
+
+
+def completions(parser: CommandParser) -> str:
+    """List the flags for Ganeti's completion script."""
+    lines = []
     for action in sorted(parser.arguments, key=lambda action: not action.option_strings):
         offered = COMPLETIONS.get(str(action.metavar), "string")
         offered = f"choices={','.join(action.choices)}" if action.choices else offered
-        print(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")
+        lines.append(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")
+    return "\n".join(lines)

@@ -1,5 +1,7 @@
 """Nodes, node groups, and the cluster that holds them and the instances."""
 
+from htools.model.words import offer
+from collections.abc import Iterable
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
@@ -159,6 +161,15 @@ def by_name(members: Iterable[Member]) -> PMap[str, Member]:
 
 def in_order(members: PMap[str, Member]) -> list[Member]:
     return sorted(members.itervalues(), key=attrgetter("order"))
+
+
+def groups_meant(cluster: Cluster, words: Iterable[str]) -> Result[tuple[str, ...], BadInput]:
+    """Return the names of node groups that are given by name or by UUID."""
+    by_uuid = {group.uuid: name for name, group in cluster.groups.items()}
+    names = tuple(word if word in cluster.groups else by_uuid.get(word, word) for word in words)
+    if strange := [name for name in names if name not in cluster.groups]:
+        return Failure(BadInput(f"there is no group {strange[0]!r}; {offer('groups', strange[0], cluster.groups)}"))
+    return Success(names)
 
 
 def networks_meant(cluster: Cluster, words: Sequence[str]) -> Result[tuple[str, ...], BadInput]:

@@ -1,25 +1,31 @@
 """Reading the reservations for a command that places instances. It never writes."""
 
-import argparse
+import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.allocator.admission import allocations_in, moves_in_emergency
+from htools.allocator.answer import Allocator
 from htools.allocator.hooks import Hooks
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.tags import RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tag_values
 from htools.model.values import BadInput
+from htools.model.violation import Violation
 from htools.reservations import store
 from htools.reservations.book import Book
+from htools.reservations.cluster.check import reservation_findings
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks, reserved_at
-from htools.shell.clock import read_time, reading_zone
-from htools.shell.command import or_fail, print_warning
-from htools.shell.flags import DEFAULT_RESERVATIONS
-from htools.shell.loader import named_database
+from htools.reservations.scontrol.times import parse_time
+from htools.reservations.wording import refusal_text
+from htools.shell.clock import reading_zone
+from htools.shell.command import print_warning
+from htools.shell.flags import DEFAULT_RESERVATIONS, Reserving
 
 
 def missing_database(path: Path, cluster: Cluster) -> BadInput | None:
@@ -57,35 +63,62 @@ def mistyped(flag: str, named: Path | str | None) -> BadInput | None:
     return BadInput(f"there is no reservation database at {named}; correct {flag}, or leave it out")
 
 
-def load_reserved(args: argparse.Namespace, cluster: Cluster) -> Result[Reserved, BadInput]:
-    """What `--reservations` and `--now` asked for. A verdict or a plan must not rest on a mistyped path."""
+def time_from(text: str | None, zone: str) -> Result[int, BadInput]:
+    """Read the instant that a flag gives, or else the clock."""
+    now = int(time.time())
+    if text is None:
+        return Success(now)
+    parsed = parse_time(text, zone, now).alt(lambda refusal: BadInput(refusal_text(refusal, zone)))
+    return parsed.map(lambda read: read.instant)
+
+
+def load_reserved(flags: Reserving, named: Path | None, cluster: Cluster) -> Result[Reserved, BadInput]:
+    """Read the `named` database, or the default one. A verdict or a plan must not rest on a mistyped path."""
     # On a tagged cluster the file is more likely lost than mistyped, and that has its own remedy.
-    fault = None if RESERVATIONS_IN_USE_TAG in cluster.tags else mistyped("--reservations", args.reservations)
-    return Failure(fault) if fault else _read_reserved(args, cluster, warn=True)
+    if RESERVATIONS_IN_USE_TAG not in cluster.tags and (fault := mistyped("--reservations", flags.reservations)):
+        return Failure(fault)
+    zone = reading_zone()
+    return time_from(flags.now, zone).bind(lambda now: _read_reserved(named, cluster, zone, now, warn=True))
 
 
-def _read_reserved(args: argparse.Namespace, cluster: Cluster, warn: bool) -> Result[Reserved, BadInput]:
-    named, zone = named_database(args), reading_zone()
-    path, now = named or Path(DEFAULT_RESERVATIONS), read_time(args.now, zone)
+def _read_reserved(named: Path | None, cluster: Cluster, zone: str, now: int, warn: bool) -> Result[Reserved, BadInput]:
+    path = named or Path(DEFAULT_RESERVATIONS)
     if warn and not missing_database(path, cluster):
         warn_of_absence(named)
     return read_book_of(path, cluster).map(lambda book: reserved_at(book, cluster, zone, now))
+
+
+def load_inspection(
+    flags: Reserving, named: Path | None, cluster: Cluster, request: Request | None
+) -> Result[tuple[Hooks, Callable[[Allocator], list[Violation]]], BadInput]:
+    """Read the reservations, as hooks for the allocator and as an inspection for `htools check`."""
+    return Result.do(
+        (reservation_hooks(reserved, request), partial(reservation_findings, reserved))
+        for reserved in load_reserved(flags, named, cluster)
+    )
 
 
 def _warning(*warnings: str) -> Hooks:
     return Hooks(admit=(lambda _cluster, _request: Success(warnings),))
 
 
-def load_hooks(args: argparse.Namespace, cluster: Cluster, request: Request | None) -> Hooks:
-    """Reservations that cannot be read stop everything but a move off a node that is offline or drained.
+def load_hooks(
+    flags: Reserving, named: Path | None, cluster: Cluster, request: Request | None
+) -> Result[Hooks, BadInput]:
+    """Read the reservations, as hooks. If they cannot be read, only a move off an offline or drained node goes on.
 
     A request is answered even if the named database is absent, as it is until the first reservation is made.
     """
     if request is None:
-        return reservation_hooks(or_fail(load_reserved(args, cluster)))
+        return load_reserved(flags, named, cluster).map(reservation_hooks)
     # An answer carries the warning only if it is a success, which one for a reservation's instance will not be.
     untold = any(tag_values(RESERVATION_TAG, new.instance.tags) for new in allocations_in(request))
-    reserved = _read_reserved(args, cluster, warn=untold)
-    if is_successful(reserved) or not moves_in_emergency(cluster, request):
-        return reservation_hooks(or_fail(reserved), request) + _warning(*absence_of(named_database(args)))
-    return _warning(f"this emergency move ignores reservations, because {reserved.failure().message}")
+    zone = reading_zone()
+
+    def hooks_at(now: int) -> Result[Hooks, BadInput]:
+        read = _read_reserved(named, cluster, zone, now, warn=untold)
+        if is_successful(read) or not moves_in_emergency(cluster, request):
+            return read.map(lambda reserved: reservation_hooks(reserved, request) + _warning(*absence_of(named)))
+        return Success(_warning(f"this emergency move ignores reservations, because {read.failure().message}"))
+
+    return time_from(flags.now, zone).bind(hooks_at)

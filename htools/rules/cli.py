@@ -1,20 +1,36 @@
 """`htools sets`: the placement sets for a request, in order, and the verdict on each."""
 
-from htools.rules.report import report_text, set_report
+from returns.result import Result
+
+from htools.rules.report import SetReport, report_text, set_report
 from htools.rules.sets.review import review_sets
-from htools.shell.command import command_parser, or_fail, print_json
-from htools.shell.loader import add_request_arguments, allocator_from, load_request
+from htools.shell.command import Outcome, command_parser, parse, print_json
+from htools.shell.flags import Inputs, Output, add_output_flags, add_request_arguments
+from htools.shell.loader import allocator_from, request_bytes, request_from
 
 
-def main(argv: list[str]) -> int:
+class SetsSettings(Inputs, frozen=True):
+    file: str | None = None
+    output: Output = Output()
+
+
+def main(argv: list[str]) -> Outcome:
     description = "Show the placement sets for a request, in the order in which hail tries them."
     parser = command_parser("htools sets", description, "htools sets examples/one-switch.json")
     add_request_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    args = parser.parse_args(argv)
-    cluster, request = load_request(args)
-    report = set_report(or_fail(review_sets(allocator_from(args, cluster, request), request)))
-    if args.json:
+    add_output_flags(parser, "json")
+    return Result.do(
+        _show(settings.output, set_report(review))
+        for settings in parse(parser, SetsSettings, argv)
+        for data in request_bytes(settings.file)
+        for cluster, request in request_from(settings, data)
+        for allocator in allocator_from(settings, cluster, request)
+        for review in review_sets(allocator, request)
+    )
+
+
+def _show(output: Output, report: SetReport) -> int:
+    if output.json:
         print_json(report)
     else:
         print(report_text(report))

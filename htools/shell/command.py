@@ -1,25 +1,117 @@
-"""What every command does at its edges: parse flags, read a file, give up with one line."""
+"""What every command does at its edges: parse flags into settings, and print JSON and warnings.
+
+A command is a `main(argv) -> Result[int, BadInput]`. Only the entry point prints a failure and exits.
+"""
 
 import argparse
 import os
+import re
 import sys
-from functools import partial
-from typing import NoReturn, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from inspect import get_annotations
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import msgspec
 from returns.pipeline import is_successful
-from returns.result import Result
+from returns.result import Failure, Result, Success
 
-from htools.model.cluster import MAX_FIGURE
-from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.shell.addresses import hide_account
-from htools.shell.flags import CommandParser, as_path
+from htools.model.words import printable
+from htools.shell.files import MAX_INPUT_MIB, page_writable, read_file, write_file
+
+HELP_WIDTH = 100
+
+# The exit status, or why the command could not do its work.
+Outcome: TypeAlias = Result[int, BadInput]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """Parsed flags. A field has its flag's `dest` for a name, or is itself a `Settings`. Lists become tuples."""
+
+
+class Misuse(BadInput, frozen=True):
+    """Flags that are unknown, malformed or do not go together. The exit status is 2, where other failures give 1."""
+
+    # What is printed before the message.
+    preamble: str = "Error: "
+
+
+class Help(BadInput, frozen=True):
+    """The text that --help or --version asks for, in place of the command's work. The exit status is 0."""
+
+    parser: "CommandParser | None" = None
+
 
 Value = TypeVar("Value")
+Parsed = TypeVar("Parsed", bound=Settings)
 
-MAX_INPUT_MIB = 512
-HELP_WIDTH = 100
+
+class FlagError(Exception):
+    """Carries a failure out of argparse, up to `parse`."""
+
+    def __init__(self, fault: BadInput) -> None:
+        self.fault = fault
+
+
+class CommandParser(argparse.ArgumentParser):
+    """A parser that neither prints nor exits, and lists its `arguments`, which argparse keeps to itself.
+
+    As in Ganeti, an optional value counts only when it is attached, so `-p FILE` leaves FILE alone.
+    """
+
+    typed = False
+
+    def __init__(self, **settings: Any) -> None:
+        self.arguments: list[argparse.Action] = []
+        self._listing(self)
+        super().__init__(**settings)
+
+    def error(self, message: str) -> NoReturn:
+        if not self.typed:
+            super().error(message)
+        raise FlagError(Misuse(message, f"{self.format_usage()}{self.prog}: error: "))
+
+    def print_help(self, file: object = None) -> None:
+        if not self.typed:
+            return super().print_help()
+        raise FlagError(Help(self.format_help().rstrip("\n"), self))
+
+    def add_argument_group(self, *args: Any, **settings: Any) -> Any:
+        return self._listing(super().add_argument_group(*args, **settings))
+
+    def add_mutually_exclusive_group(self, **settings: Any) -> Any:
+        return self._listing(super().add_mutually_exclusive_group(**settings))
+
+    def _listing(self, flags: Any) -> Any:
+        add = flags.add_argument
+
+        def add_and_list(*names: str, **settings: Any) -> argparse.Action:
+            self.arguments.append(add(*names, **settings))
+            return self.arguments[-1]
+
+        flags.add_argument = add_and_list
+        return flags
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        return super().parse_known_args(list(self._with_defaults(args)), namespace)
+
+    def _with_defaults(self, words: Sequence[str]) -> Iterator[str]:
+        """Follow a bare flag with its default value, or argparse would give it the next word."""
+        optional = [action for action in self.arguments if action.option_strings and action.nargs == "?"]
+        for at, word in enumerate(words):
+            if word == "--":
+                yield from words[at:]
+                return
+            yield word
+            yield from (action.const for action in optional if _is_bare(word, action.option_strings))
+
+
+def _is_bare(word: str, spellings: Sequence[str]) -> bool:
+    """Long flags may be abbreviated, and a short one may end a run such as `-vvp`."""
+    if word.startswith("--"):
+        return any(spelling.startswith(word) for spelling in spellings)
+    return re.sub("^-[vq]+", "-", word) in spellings
 
 
 def command_parser(name: str, description: str, example: str) -> CommandParser:
@@ -32,29 +124,94 @@ def command_parser(name: str, description: str, example: str) -> CommandParser:
     )
 
 
-def whole_number(text: str) -> int:
-    if not (text.strip().removeprefix("+").isdecimal() and int(text) <= MAX_FIGURE):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {MAX_FIGURE}")
-    return int(text)
+def parse(
+    parser: CommandParser, kind: type[Parsed], argv: Sequence[str], *, rest: str | None = None
+) -> Result[Parsed, BadInput]:
+    """Parse a command line. Words that come after flags are added to the positional list that `rest` names."""
+    parser.typed = True
+    try:
+        parsed, unknown = parser.parse_known_args(argv)
+        if refused := [word for word in unknown if rest is None or (word.startswith("-") and word != "-")]:
+            parser.error(f"unrecognized arguments: {' '.join(refused)}")
+    except FlagError as error:
+        return Failure(error.fault)
+    values = vars(parsed)
+    return Success(settings_from(kind, values if rest is None else values | {rest: [*values[rest], *unknown]}))
 
 
-class NodeDownExit(SystemExit):
-    """A node has stopped answering. To a monitoring system that is a fault of the cluster, and not of the check."""
+def parse_known(parser: CommandParser, kind: type[Parsed], argv: Sequence[str]) -> Result[Parsed, BadInput]:
+    """Parse the flags that `parser` has, and skip the others."""
+    parser.typed = True
+    try:
+        return Success(settings_from(kind, vars(parser.parse_known_args(argv)[0])))
+    except FlagError as error:
+        return Failure(error.fault)
 
 
-def fail(message: str, ending: type[SystemExit] = SystemExit) -> NoReturn:
-    """End the command with exit status 1 and one line on stderr."""
-    raise ending(f"Error: {printable(message)}")
+def settings_from(kind: type[Parsed], values: Mapping[str, object]) -> Parsed:
+    """Build settings from values by `dest`. A field that has no value keeps its default."""
+    types = {name: hint for base in reversed(kind.__mro__) for name, hint in get_annotations(base).items()}
+    fields: dict[str, object] = {}
+    for name in kind.__struct_fields__:
+        if isinstance(types[name], type) and issubclass(types[name], Settings):
+            fields[name] = settings_from(types[name], values)
+        elif (value := values.get(name)) is not None:
+            fields[name] = tuple(value) if isinstance(value, list) else value
+    return kind(**fields)
 
 
-def misused(message: str) -> NoReturn:
-    """End the command with exit status 2, for flags that do not go together."""
-    print(f"Error: {printable(message)}", file=sys.stderr)
-    sys.exit(2)
+def flag_type(read: Callable[[str], Result[Value, BadInput]]) -> Callable[[str], Value]:
+    """Make a `type=` for argparse of a reader. Its failure ends `parse` as it is, with its own exit status."""
+
+    def convert(text: str) -> Value:
+        value = read(text)
+        if not is_successful(value):
+            raise FlagError(value.failure())
+        return value.unwrap()
+
+    return convert
+
+
+def unless_misused(settings: Value, *rules: tuple[object, str]) -> Result[Value, BadInput]:
+    """Return `settings`, or a `Misuse` with the message of the first rule whose condition holds."""
+    message = next((message for broken, message in rules if broken), None)
+    return Success(settings) if message is None else Failure(Misuse(message))
 
 
 def print_warning(message: str) -> None:
     print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
+# For what a command may meet again and again, as `--apply` reads the cluster before every set of jobs.
+warn_once = cache(print_warning)
+
+
+def print_json(report: object) -> None:
+    print(visible_json(msgspec.json.format(msgspec.json.encode(report), indent=2)))
+
+
+def visible_json(encoded: bytes) -> str:
+    """Escape the control characters that JSON may hold raw. The value stays as it was."""
+    text = encoded.decode()
+    hidden = () if text.replace("\n", "").isprintable() else set(text) - {"\n"}
+    return text.translate({ord(char): _json_escape(char) for char in hidden if not char.isprintable()})
+
+
+def _json_escape(character: str) -> str:
+    return "".join(f"\\u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split())
+
+
+class NodeDownExit(SystemExit):
+    """A node has stopped answering."""
+
+
+def fail(message: str, ending: type[SystemExit] = SystemExit) -> NoReturn:
+    raise ending(f"Error: {printable(message)}")
+
+
+def misused(message: str) -> NoReturn:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)
 
 
 def or_fail(outcome: Result[Value, BadInput]) -> Value:
@@ -64,53 +221,12 @@ def or_fail(outcome: Result[Value, BadInput]) -> Value:
 
 
 def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
-    """The bytes of a file, or of stdin for `-`."""
-    too_large = f"{'stdin' if path == '-' else path} is larger than the limit of {limit_mib} MiB"
-    chunks: list[bytes] = []
-    try:
-        with open(0 if path == "-" else path, "rb") as source:  # noqa: PTH123
-            if os.fstat(source.fileno()).st_size > limit_mib << 20:
-                fail(too_large)
-            # A pipe has no size. Read by the MiB, since one read of the whole limit would claim that much memory.
-            while len(chunks) <= limit_mib and (chunk := source.read(1 << 20)):
-                chunks.append(chunk)
-    except OSError as error:
-        hint = "; a master's address goes after --rapi" if path.lower().startswith(("https://", "http://")) else ""
-        fail(f"cannot read {hide_account(path)}: {error.strerror}{hint}")
-    if len(chunks) > limit_mib:
-        fail(too_large)
-    return b"".join(chunks)
+    return or_fail(read_file(path, limit_mib))
 
 
 def write_output(path: os.PathLike[str] | str, text: str) -> None:
-    try:
-        as_path(os.fspath(path)).write_bytes(text.encode())
-    except OSError as error:
-        fail(f"cannot write {path}: {error.strerror}")
+    or_fail(write_file(path, text))
 
 
 def check_page_path(args: argparse.Namespace) -> None:
-    """What would keep `--html` from being written is better found before long work."""
-    if args.html is None:
-        return
-    if args.html.is_dir():
-        fail(f"cannot write {args.html}: it is a folder")
-    if not args.html.parent.is_dir():
-        fail(f"cannot write {args.html}: there is no folder {args.html.parent}")
-    if args.html.exists() and args.cluster and as_path(args.cluster).exists() and args.html.samefile(args.cluster):
-        fail(f"--html would overwrite the cluster's file, {args.cluster}")
-
-
-def print_json(report: object) -> None:
-    print(visible_json(msgspec.json.format(msgspec.json.encode(report), indent=2)))
-
-
-def visible_json(encoded: bytes) -> str:
-    """JSON may hold some control characters raw. Its own escapes show them, and leave the value as it was."""
-    text = encoded.decode()
-    hidden = () if text.replace("\n", "").isprintable() else set(text) - {"\n"}
-    return text.translate({ord(each): _json_escape(each) for each in hidden if not each.isprintable()})
-
-
-def _json_escape(character: str) -> str:
-    return "".join(f"\\u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split())
+    or_fail(page_writable(args.html, args.cluster))

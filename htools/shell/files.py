@@ -1,14 +1,75 @@
-"""Replacing a file in one step, so that no reader meets half of it and a failure leaves the old one whole."""
+"""Reading and writing the files that a command line names."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import os
+from typing import TYPE_CHECKING
+
+from returns.result import Failure, Result, Success
+
+from htools.model.values import BadInput
+from htools.shell.addresses import hide_account
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+MAX_INPUT_MIB = 512
 
 
-def write_whole(path: Path, data: bytes, mode: int | None = None) -> None:
-    """Until then it lies in a hidden folder, where those who scan `path`'s own do not look."""
+def as_path(text: str) -> "Path":
+    # For start-up: a plain request needs no pathlib, which takes as long to import as twenty of our modules.
+    from pathlib import Path
+
+    return Path(text)
+
+
+def read_file(path: str, limit_mib: int = MAX_INPUT_MIB) -> Result[bytes, BadInput]:
+    """Read a file, or stdin for `-`."""
+    too_large = Failure(BadInput(f"{'stdin' if path == '-' else path} is larger than the limit of {limit_mib} MiB"))
+    chunks: list[bytes] = []
+    try:
+        with open(0 if path == "-" else path, "rb") as source:  # noqa: PTH123
+            if os.fstat(source.fileno()).st_size > limit_mib << 20:
+                return too_large
+            # A pipe has no size. Read by the MiB, since one read of the whole limit would claim that much memory.
+            while len(chunks) <= limit_mib and (chunk := source.read(1 << 20)):
+                chunks.append(chunk)
+    except OSError as error:
+        hint = "; a master's address goes after --rapi" if path.lower().startswith(("https://", "http://")) else ""
+        return Failure(BadInput(f"cannot read {hide_account(path)}: {error.strerror}{hint}"))
+    return too_large if len(chunks) > limit_mib else Success(b"".join(chunks))
+
+
+def write_file(path: os.PathLike[str] | str, text: str) -> Result[None, BadInput]:
+    """Write in place, so that `path` may be a pipe or a device."""
+    try:
+        as_path(os.fspath(path)).write_bytes(text.encode())
+    except OSError as error:
+        return Failure(BadInput(f"cannot write {path}: {error.strerror}"))
+    return Success(None)
+
+
+def write_whole(path: "Path", data: bytes, mode: int | None = None) -> None:
+    """Replace a file in one step, so that no reader meets half of it and an `OSError` leaves the old one whole.
+
+    Until then it lies in a hidden folder that only its owner can read.
+    """
+    from tempfile import TemporaryDirectory  # for start-up: most commands write no file
+
     with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        unfinished = Path(scratch, "unfinished")
+        unfinished = as_path(scratch) / "unfinished"
         unfinished.write_bytes(data)
         if mode is not None:
             unfinished.chmod(mode)
         unfinished.replace(path)
+
+
+def page_writable(page: "Path | None", cluster_file: str | None) -> Result[None, BadInput]:
+    """Find what would keep `--html` from being written, before long work."""
+    if page is None:
+        return Success(None)
+    if page.is_dir():
+        return Failure(BadInput(f"cannot write {page}: it is a folder"))
+    if not page.parent.is_dir():
+        return Failure(BadInput(f"cannot write {page}: there is no folder {page.parent}"))
+    if page.exists() and cluster_file and as_path(cluster_file).exists() and page.samefile(cluster_file):
+        return Failure(BadInput(f"--html would overwrite the cluster's file, {cluster_file}"))
+    return Success(None)

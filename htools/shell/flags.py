@@ -1,11 +1,12 @@
-"""Flags whose value is optional. As in Ganeti it counts only when attached, so `-p FILE` leaves FILE alone."""
+"""The flags that commands share, each defined once, and the settings that they are parsed into."""
 
 import argparse
-import re
-import sys
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
+from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
+from htools.model.limits import MAX_FIGURE
+from htools.shell.command import CommandParser, FlagError, Help, Settings
+from htools.shell.files import as_path
 from htools.version import __version__
 
 if TYPE_CHECKING:
@@ -13,13 +14,88 @@ if TYPE_CHECKING:
 
 DEFAULT_SOCKET = "/var/run/ganeti/socket/ganeti-query"
 DEFAULT_RESERVATIONS = "/var/lib/ganeti/htools-reservations.db"
+FORMS = {
+    "script": "print a shell script in place of the table",
+    "json": "print JSON in place of the text",
+    "csv": "print CSV in place of the text",
+}
 
 
-def as_path(text: str) -> "Path":
-    # For start-up time: a plain request needs no pathlib, which takes as long to import as twenty of our modules.
-    from pathlib import Path
+class Source(Settings, frozen=True):
+    """Where the cluster comes from."""
 
-    return Path(text)
+    cluster: str | None = None
+    text_data: str | None = None
+    simulate: tuple[str, ...] = ()
+    luxi: str | None = None
+    rapi: str | None = None
+    rapi_ca: "Path | None" = None
+    static_kvm_node_memory: int | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.luxi is not None or self.rapi is not None
+
+    @property
+    def host_memory_mib(self) -> int:
+        return STATIC_KVM_MEMORY_MIB if self.static_kvm_node_memory is None else self.static_kvm_node_memory
+
+
+class Placing(Settings, frozen=True):
+    """The allocator's options."""
+
+    no_capacity_checks: bool = False
+    ignore_soft_errors: bool = False
+    restrict_allocation_to: str | None = None
+    partial: bool = False
+
+
+class Reserving(Settings, frozen=True):
+    """Which reservations count, and at what time."""
+
+    reservations: "Path | None" = None
+    no_reservations: bool = False
+    now: str | None = None
+
+
+class Loads(Settings, frozen=True):
+    """Which measured load counts."""
+
+    mond: str | None = None
+    mond_xen: bool = False
+    ignore_dynu: bool = False
+
+    @property
+    def from_mond(self) -> bool:
+        return self.mond == "yes" and not self.ignore_dynu
+
+
+class Inputs(Settings, frozen=True):
+    """What the loader needs for a cluster and its allocator. A command's own settings extend it."""
+
+    source: Source = Source()
+    placing: Placing = Placing()
+    reserving: Reserving = Reserving()
+
+
+class Output(Settings, frozen=True):
+    script: bool = False
+    json: bool = False
+    csv: bool = False
+    html: "Path | None" = None
+
+
+class Verbosity(Settings, frozen=True):
+    """What Ganeti's -v, -q, -p and -S ask for beside the report."""
+
+    verbose: int = 0
+    quiet: int = 0
+    print_nodes: str | None = None
+    save: str | None = None
+
+    @property
+    def level(self) -> int:
+        return self.verbose - self.quiet
 
 
 class Flags(Protocol):
@@ -28,58 +104,28 @@ class Flags(Protocol):
     def add_argument(self, *names: str, **settings: Any) -> argparse.Action: ...
 
 
-class CommandParser(argparse.ArgumentParser):
-    """It lists its `arguments`, those of its groups too, which argparse keeps to itself."""
-
-    def __init__(self, **settings: Any) -> None:
-        self.arguments: list[argparse.Action] = []
-        self._listing(self)
-        super().__init__(**settings)
-
-    def add_argument_group(self, *args: Any, **settings: Any) -> Any:
-        return self._listing(super().add_argument_group(*args, **settings))
-
-    def add_mutually_exclusive_group(self, **settings: Any) -> Any:
-        return self._listing(super().add_mutually_exclusive_group(**settings))
-
-    def _listing(self, flags: Any) -> Any:
-        add = flags.add_argument
-
-        def add_and_list(*names: str, **settings: Any) -> argparse.Action:
-            self.arguments.append(add(*names, **settings))
-            return self.arguments[-1]
-
-        flags.add_argument = add_and_list
-        return flags
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        return super().parse_known_args(list(self._with_defaults(sys.argv[1:] if args is None else args)), namespace)
-
-    def _with_defaults(self, words: Sequence[str]) -> Iterator[str]:
-        """argparse would give such a flag the next word, so a bare one is handed its default first."""
-        optional = [action for action in self.arguments if action.option_strings and action.nargs == "?"]
-        for at, word in enumerate(words):
-            if word == "--":
-                yield from words[at:]
-                return
-            yield word
-            yield from (action.const for action in optional if _is_bare(word, action.option_strings))
+def whole_number(text: str) -> int:
+    if not (text.strip().removeprefix("+").isdecimal() and int(text) <= MAX_FIGURE):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {MAX_FIGURE}")
+    return int(text)
 
 
-def _is_bare(word: str, spellings: Sequence[str]) -> bool:
-    """Long flags may be abbreviated, and a short one may end a run such as `-vvp`."""
-    if word.startswith("--"):
-        return any(spelling.startswith(word) for spelling in spellings)
-    return re.sub("^-[vq]+", "-", word) in spellings
+def name_list(text: str) -> list[str]:
+    """Split NAME,... for a flag with `action="extend"`."""
+    return [name for name in map(str.strip, text.split(",")) if name]
+
+
+def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add a cluster's file and the live sources, for `Source`."""
+    described = "an iallocator message or a Ganeti text dump; - for stdin"
+    parser.add_argument("cluster", nargs="?", metavar="CLUSTER", help=described)
+    add_live_flag(parser)
 
 
 def add_live_flag(
-    parser: argparse.ArgumentParser,
-    sources: Flags | None = None,
-    *,
-    reservations_optional: bool = True,
+    parser: argparse.ArgumentParser, sources: Flags | None = None, *, reservations_optional: bool = True
 ) -> None:
-    """`sources` holds the command's other ways to a cluster. Only -L can send jobs: RAPI is for reading."""
+    """Add -L and --rapi. `sources` holds the command's other ways to a cluster."""
     source = (sources or parser.add_mutually_exclusive_group()).add_argument
     described = f"read the cluster from the master's LUXI socket: -L, or -LSOCKET in place of {DEFAULT_SOCKET}"
     source("-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, metavar="SOCKET", help=described)
@@ -95,8 +141,83 @@ def is_live(args: argparse.Namespace) -> bool:
     return args.luxi is not None or args.rapi is not None
 
 
+def add_request_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add a request's `file`, and the flags that decide its answer."""
+    parser.add_argument("file", nargs="?", metavar="FILE", help="an iallocator request; - or a pipe for stdin")
+    parser.add_argument("--partial", action="store_true", help="let a batch succeed with some instances left out")
+    add_allocator_flags(parser)
+
+
+def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of every command that places instances, or judges where they are."""
+    add_placement_flags(parser)
+    add_reservation_flags(parser)
+
+
+def add_placement_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("--no-capacity-checks", action="store_true", help="skip the N+1 simulation")
+    flag("--ignore-soft-errors", action="store_true", help="let only memory, disk and spindles stop a placement")
+    flag("--restrict-allocation-to", metavar="NODE,...", help="use only these nodes")
+    add_host_memory_flag(parser)
+
+
+def add_host_memory_flag(parser: argparse.ArgumentParser) -> None:
+    described = "memory that a KVM host keeps for itself; 0 takes the reported figure"
+    described += f" (default: {STATIC_KVM_MEMORY_MIB})"
+    parser.add_argument("--static-kvm-node-memory", type=whole_number, metavar="MIB", help=described)
+
+
+def add_reservation_flags(parser: argparse.ArgumentParser) -> None:
+    described = f"the reservation database (default: with -L the allocator's, or {DEFAULT_RESERVATIONS} if present)"
+    parser.add_argument("--reservations", type=as_path, metavar="DB", help=described)
+    add_now_flag(parser)
+
+
+def add_now_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--now", metavar="TIME", help="judge reservations at this time, in place of the clock's")
+
+
+def add_group_flag(flags: Flags) -> None:
+    """Add --group, for a field `groups`. `model.cluster.groups_meant` checks the names."""
+    described = "only this node group, by name or UUID; repeatable (default: all)"
+    flags.add_argument("--group", dest="groups", action="append", default=[], metavar="NAME", help=described)
+
+
+def add_output_flags(
+    parser: argparse.ArgumentParser, *forms: Literal["script", "json", "csv"], page: bool = False
+) -> None:
+    """Add a flag for each of `forms`, which exclude each other, and --html for a `page`."""
+    output = parser.add_argument_group("output")
+    choice = output.add_mutually_exclusive_group()
+    for form in forms:
+        choice.add_argument(f"--{form}", action="store_true", help=FORMS[form])
+    if page:
+        output.add_argument("--html", type=as_path, metavar="FILE", help="also write one self-contained page")
+
+
+def add_load_flags(parser: argparse.ArgumentParser, **mond: Any) -> None:
+    flag = parser.add_argument
+    described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
+    flag("--mond", nargs="?", const="yes", choices=("yes", "no"), help=described, **mond)
+    flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")
+    flag("--ignore-dynu", action="store_true", help="ignore measured load, and count a dump's instances as idle")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+        raise FlagError(Help(f"{parser.prog.split()[-1]} (htools) version {__version__}"))
+
+
+class _Completions(argparse.Action):
+    def __call__(self, parser: CommandParser, *_: object) -> NoReturn:  # type: ignore[override]
+        from htools.ganeti.flags import completions  # for start-up: it brings the dump's writer
+
+        raise FlagError(Help(completions(parser)))
+
+
 def add_ganeti_flags(parser: argparse.ArgumentParser, sources: Flags, simulation: bool = True) -> None:
-    """The flags that `hail`, `hspace` and `hbal` share. `sources` holds those that say where the cluster comes from."""
+    """Add the flags that `hail`, `hspace` and `hbal` share. `sources` holds those that name the cluster's source."""
     sources.add_argument("-t", "--text-data", metavar="FILE", help="take the cluster from this text dump")
     if simulation:
         described = "take an empty group, POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES]; once for each group"
@@ -106,5 +227,5 @@ def add_ganeti_flags(parser: argparse.ArgumentParser, sources: Flags, simulation
     flag("-p", "--print-nodes", nargs="?", const="", metavar="FIELDS", help=described)
     flag("-S", "--save", metavar="PREFIX", help="write text dumps of the cluster, with names that start so")
     flag("-v", "--verbose", action="count", default=0, help="say more; may be repeated")
-    flag("-V", "--version", action="version", version=f"{parser.prog.split()[-1]} (htools) version {__version__}")
-    flag("--help-completion", action="store_true", help="list the flags for Ganeti's shell completion")
+    flag("-V", "--version", action=_Version, nargs=0, help="show program's version number and exit")
+    flag("--help-completion", action=_Completions, nargs=0, help="list the flags for Ganeti's shell completion")

@@ -1,262 +1,266 @@
-"""The inputs that the commands share: a cluster, a request, and the flags that shape the allocator."""
+"""The one loader: from settings to a cluster, a request and an allocator."""
 
-import argparse
 import os
 from collections.abc import Collection
-from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from returns.curry import partial
-from returns.result import Result
+from returns.result import Failure, Result, Success
 
 from htools.allocator.admission import allocations_in, with_known_names
 from htools.allocator.answer import Allocator, allocator_for
 from htools.allocator.hooks import NO_HOOKS, Hooks
 from htools.ganeti.formats import read_cluster
-from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
-from htools.model.names import offer
 from htools.model.options import Options
 from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
-from htools.model.values import BadInput, NodeDown, either, replace
+from htools.model.values import BadInput, replace
+from htools.model.words import offer
 from htools.shell.addresses import hide_account
-from htools.shell.command import NodeDownExit, fail, misused, or_fail, print_warning, read_input, whole_number
-from htools.shell.flags import DEFAULT_RESERVATIONS, add_live_flag, as_path, is_live
+from htools.shell.command import print_warning, unless_misused, warn_once
+from htools.shell.files import read_file
+from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs, Placing, Source
 
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from htools.check.findings import Inspection
 
-def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
-    """The flags of every command that places instances, or judges where they are."""
-    add_placement_flags(parser)
-    add_reservation_flags(parser)
+# How much to ask a live cluster about its mirrors: nothing, what can be asked every few minutes, or all.
+Mirrors: TypeAlias = Literal["none", "check", "plan"]
 
-
-def add_reservation_flags(parser: argparse.ArgumentParser) -> None:
-    described = f"the reservation database (default: with -L the allocator's, or {DEFAULT_RESERVATIONS} if present)"
-    parser.add_argument("--reservations", type=as_path, metavar="DB", help=described)
-    add_now_flag(parser)
-
-
-def add_now_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--now", metavar="TIME", help="judge reservations at this time, in place of the clock's")
+SAVED_REPLIES = "file://"
+# Without a database, only a tag that starts so gives the reservations' checks something to find.
+RESERVATION_TAGS = tuple(
+    f"htools:{word}:" for word in ("reservation", "license", "user", "account", "usergroup", "until", "defaultgroup")
+)
 
 
-def add_placement_flags(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag("--no-capacity-checks", action="store_true", help="skip the N+1 simulation")
-    flag("--ignore-soft-errors", action="store_true", help="let only memory, disk and spindles stop a placement")
-    flag("--restrict-allocation-to", metavar="NODE,...", help="use only these nodes")
-    add_host_memory_flag(parser)
+class Loaded(NamedTuple):
+    cluster: Cluster
+    warnings: tuple[str, ...] = ()
 
 
-def add_host_memory_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--static-kvm-node-memory",
-        type=whole_number,
-        default=STATIC_KVM_MEMORY_MIB,
-        metavar="MIB",
-        help="memory that a KVM host keeps for itself; 0 takes the reported figure (default: %(default)s)",
+def read_source(
+    source: Source, mirrors: Mirrors = "none", only: Collection[str] | None = None
+) -> Result[Loaded, BadInput]:
+    """Read the cluster from wherever `source` says. `only` names the instances whose mirrors matter."""
+    return _sole_source(source).bind(partial(_read_source, mirrors, only))
+
+
+def _sole_source(source: Source) -> Result[Source, BadInput]:
+    file = hide_account(source.cluster or "")
+    is_named = source.cluster is not None or source.text_data is not None or source.simulate
+    return unless_misused(
+        source,
+        (source.rapi_ca is not None and source.rapi is None, "--rapi-ca goes with --rapi"),
+        (not is_named and not source.is_live, "name a cluster's file, or give -L or --rapi URL for the live cluster"),
+        (source.cluster is not None and source.rapi is not None, f"give either {file} or --rapi, not both"),
+        (
+            source.cluster is not None and source.luxi is not None,
+            f"give either {file} or -L, not both; a socket's path is attached, as in -L/path",
+        ),
     )
 
 
-def add_request_arguments(parser: argparse.ArgumentParser) -> None:
-    """A request file, and the flags that decide its answer."""
-    parser.add_argument("file", nargs="?", metavar="FILE", help="an iallocator request; - or a pipe for stdin")
-    parser.add_argument("--partial", action="store_true", help="let a batch succeed with some instances left out")
-    add_allocator_flags(parser)
+def _read_source(mirrors: Mirrors, only: Collection[str] | None, source: Source) -> Result[Loaded, BadInput]:
+    # For start-up, each source's reader is imported when it is wanted.
+    if source.rapi is not None and source.rapi.startswith(SAVED_REPLIES):
+        from htools.ganeti.rapi_files import FILES, read_saved_rapi
+        from htools.model.faults import collected
 
-
-def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
-    """A cluster in a file, or the live one."""
-    described = "an iallocator message or a Ganeti text dump; - for stdin"
-    parser.add_argument("cluster", nargs="?", metavar="CLUSTER", help=described)
-    add_live_flag(parser)
-
-
-def load_cluster(path: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Cluster:
-    return or_fail(read_cluster(read_input(path), static_kvm_memory_mib)).cluster
-
-
-def cluster_from(args: argparse.Namespace) -> Cluster:
-    """What `add_cluster_arguments` asked for; or a `--cluster` flag beside `add_live_flag`."""
-    cluster = _cluster_at_source(args, getattr(args, "static_kvm_node_memory", STATIC_KVM_MEMORY_MIB))
-    return with_reservations_in_reach(args, cluster)
-
-
-def cluster_for_moves(args: argparse.Namespace) -> Cluster:
-    """As `cluster_from`, with the mirrors' state. While a plan is carried out, `args.due` names those that matter."""
-    cluster = _with_mirrors_seen(args, cluster_from(args), for_moves=True, only=getattr(args, "due", None))
-    if not (accepted := getattr(args, "accept_stale", None)):
-        return cluster
-    from htools.plans.arguments import with_stale_accepted  # for start-up: only `repair` has the flag
-
-    return or_fail(with_stale_accepted(cluster, [name.strip() for names in accepted for name in names.split(",")]))
-
-
-def cluster_for_check(args: argparse.Namespace) -> Cluster:
-    """As `cluster_from`, with as much of the mirrors' state as can be asked for every few minutes."""
-    return _with_mirrors_seen(args, cluster_from(args), for_moves=False)
-
-
-def _with_mirrors_seen(
-    args: argparse.Namespace, cluster: Cluster, for_moves: bool, only: Collection[str] | None = None
-) -> Cluster:
-    if not is_live(args):
-        return cluster
-    from htools.ganeti.disks import FOR_A_CHECK, FOR_A_PLAN, with_mirrors_seen  # for start-up: a file needs no socket
-
-    effort = FOR_A_PLAN if for_moves else FOR_A_CHECK
-    if args.rapi is None:
-        cluster, warnings = with_mirrors_seen(args.luxi, cluster, effort, only)
-    else:
-        from htools.ganeti.rapi import with_remote_mirrors  # for start-up: TLS is slow to import
-
-        cluster, warnings = with_remote_mirrors(args.rapi, args.rapi_ca, cluster, effort)
-    for warning in warnings:
-        print_warning(warning)
-    return cluster
-
-
-def with_reservations_in_reach(args: argparse.Namespace, cluster: Cluster) -> Cluster:
-    """A cluster that has reservations is not judged without them unawares."""
-    if RESERVATIONS_IN_USE_TAG not in cluster.tags or "reservations" not in args:
-        return cluster
-    database = args.reservations or DEFAULT_RESERVATIONS
-    if ignores_reservations(args):
-        print_warning(f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but its reservations are left out")
-    elif args.rapi is not None and not os.path.lexists(database):
-        fail(
-            f"the cluster is tagged {RESERVATIONS_IN_USE_TAG}, but RAPI does not serve reservations and there is "
-            f"no {database} here; give --reservations a copy of the master's, or go on with --no-reservations"
+        folder = source.rapi.removeprefix(SAVED_REPLIES)
+        return Result.do(
+            Loaded(cluster)
+            for replies in collected(read_file(f"{folder}/{name}") for name in FILES)
+            for cluster in read_saved_rapi(dict(zip(FILES, replies, strict=True)), source.host_memory_mib)
         )
-    return cluster
+    if source.is_live:
+        return _read_live(source, mirrors, only)
+    if source.simulate:
+        from htools.ganeti.simulate import simulated_cluster
 
-
-def _cluster_at_source(args: argparse.Namespace, static_kvm_memory_mib: int) -> Cluster:
-    if args.rapi_ca is not None and args.rapi is None:
-        misused("--rapi-ca goes with --rapi")
-    if not is_live(args):
-        if args.cluster is None:
-            misused("name a cluster's file, or give -L or --rapi URL for the live cluster")
-        return load_cluster(args.cluster, static_kvm_memory_mib)
-    if args.rapi is not None:
-        if args.cluster is not None:
-            misused(f"give either {hide_account(args.cluster)} or --rapi, not both")
-        from htools.ganeti.rapi import remote_cluster  # for start-up: TLS is slow to import
-
-        return _live_or_fail(remote_cluster(args.rapi, args.rapi_ca, static_kvm_memory_mib))
-    if args.cluster is not None:
-        misused(f"give either {hide_account(args.cluster)} or -L, not both; a socket's path is attached, as in -L/path")
-    from htools.ganeti.disks import cluster_with_storage  # for start-up: the master's requests need no socket
-
-    return _live_or_fail(cluster_with_storage(args.luxi, static_kvm_memory_mib))
-
-
-def _live_or_fail(read: Result[Cluster, BadInput]) -> Cluster:
-    if isinstance(fault := either(read), NodeDown):
-        fail(fault.message, NodeDownExit)
-    if (cluster := or_fail(read)).unread_volume_group:
-        _warn_once_of(cluster.unread_volume_group)
-    return cluster
-
-
-@cache
-def _warn_once_of(volume_group: str) -> None:
-    print_warning(
-        f"the volume group {volume_group} could not be read, so its room is estimated from the size of file storage; "
-        "put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
+        return simulated_cluster(source.simulate).map(Loaded)
+    return Result.do(
+        Loaded(message.cluster)
+        for data in read_file(source.cluster or source.text_data or "")
+        for message in read_cluster(data, source.host_memory_mib)
     )
 
 
-def ignores_reservations(args: argparse.Namespace) -> bool:
-    ignores = getattr(args, "no_reservations", False)
-    if ignores and args.reservations is not None:
-        misused("give either --reservations or --no-reservations, not both")
-    return ignores
+def _read_live(source: Source, mirrors: Mirrors, only: Collection[str] | None) -> Result[Loaded, BadInput]:
+    from htools.ganeti.disks import FOR_A_CHECK, FOR_A_PLAN, cluster_with_storage, with_mirrors_seen
+
+    effort = FOR_A_PLAN if mirrors == "plan" else FOR_A_CHECK
+    if source.rapi is not None:
+        from htools.ganeti.rapi import remote_cluster, with_remote_mirrors
+
+        read = remote_cluster(source.rapi, source.rapi_ca, source.host_memory_mib)
+        see = partial(with_remote_mirrors, source.rapi, source.rapi_ca)
+    else:
+        read = cluster_with_storage(source.luxi or "", source.host_memory_mib)
+        see = lambda cluster, effort: with_mirrors_seen(source.luxi or "", cluster, effort, only)  # type: ignore  # noqa
+
+    def loaded(cluster: Cluster) -> Loaded:
+        seen, warnings = (cluster, ()) if mirrors == "none" else see(cluster, effort)
+        return Loaded(seen, tuple(warnings))
+
+    return read.map(loaded)
 
 
-def named_database(args: argparse.Namespace) -> "Path | None":
-    """The database that `--reservations` names: on this command line, or else with -L for the master's allocator."""
-    named: Path | None = args.reservations
-    if named is not None or getattr(args, "luxi", None) is None:
-        return named
-    from htools.ganeti.plugin.master_flags import master_database  # for start-up: the master's requests need no socket
-
-    return master_database(args.luxi)
+def load_cluster(
+    source: Source, mirrors: Mirrors = "none", only: Collection[str] | None = None
+) -> Result[Cluster, BadInput]:
+    """Read the cluster and print its warnings, for a command that does not judge reservations."""
+    return read_source(source, mirrors, only).map(_warned)
 
 
-def load_request(args: argparse.Namespace) -> tuple[Cluster, Request]:
-    """What `add_request_arguments` asked for."""
-    return request_from(args, request_bytes(args))
+def _warned(loaded: Loaded) -> Cluster:
+    if volume_group := loaded.cluster.unread_volume_group:
+        warn_once(
+            f"the volume group {volume_group} could not be read, so its room is estimated from the size of file "
+            "storage; put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
+        )
+    for warning in loaded.warnings:
+        print_warning(warning)
+    return loaded.cluster
 
 
-def request_bytes(args: argparse.Namespace) -> bytes:
-    if args.file is None and os.isatty(0):
-        fail("give a request file, or pipe one in")
-    return read_input(args.file or "-")
+def cluster_from(
+    inputs: Inputs, mirrors: Mirrors = "none", only: Collection[str] | None = None
+) -> Result[Cluster, BadInput]:
+    """Read the cluster, and make sure that it is not judged without its reservations unawares."""
+    return load_cluster(inputs.source, mirrors, only).bind(partial(_reservations_in_reach, inputs))
+
+
+def _reservations_in_reach(inputs: Inputs, cluster: Cluster) -> Result[Cluster, BadInput]:
+    if RESERVATIONS_IN_USE_TAG not in cluster.tags:
+        return Success(cluster)
+    database, tagged = inputs.reserving.reservations or DEFAULT_RESERVATIONS, RESERVATIONS_IN_USE_TAG
+    if inputs.reserving.no_reservations:
+        print_warning(f"the cluster is tagged {tagged}, but its reservations are left out")
+    elif inputs.source.rapi is not None and not os.path.lexists(database):
+        return Failure(
+            BadInput(
+                f"the cluster is tagged {tagged}, but RAPI does not serve reservations and there is "
+                f"no {database} here; give --reservations a copy of the master's, or go on with --no-reservations"
+            )
+        )
+    return Success(cluster)
+
+
+def request_bytes(file: str | None) -> Result[bytes, BadInput]:
+    if file is None and os.isatty(0):
+        return Failure(BadInput("give a request file, or pipe one in"))
+    return read_file(file or "-")
 
 
 def request_from(
-    args: argparse.Namespace, data: bytes, other: Cluster | None = None, advice: str = ""
-) -> tuple[Cluster, Request]:
-    """`other` takes the place of the message's own cluster. `advice` ends the error if it has no request."""
-    message = or_fail(read_cluster(data, args.static_kvm_node_memory))
-    if message.request is None:
-        fail(f"the input describes a cluster, but has no `request`{advice}")
-    cluster = message.cluster if other is None else other
-    request = or_fail(with_known_names(cluster, message.request))
-    if args.restrict_allocation_to is not None and isinstance(request, Allocate):
-        # As in Ganeti, the flag takes the place of the request's own list.
-        request = replace(request, only_nodes=None)
-    return cluster, request
+    inputs: Inputs, data: bytes, other: Cluster | None = None, advice: str = ""
+) -> Result[tuple[Cluster, Request], BadInput]:
+    """Read a message. `other` takes the place of its cluster, and `advice` ends the error if it has no request."""
+
+    def asked(cluster: Cluster, request: Request | None) -> Result[tuple[Cluster, Request], BadInput]:
+        if request is None:
+            return Failure(BadInput(f"the input describes a cluster, but has no `request`{advice}"))
+        return with_known_names(cluster, request).map(lambda known: (cluster, _unrestricted(inputs.placing, known)))
+
+    read = read_cluster(data, inputs.source.host_memory_mib)
+    return read.bind(lambda message: asked(message.cluster if other is None else other, message.request))
 
 
-def allocator_from(args: argparse.Namespace, cluster: Cluster, request: Request | None = None) -> Allocator:
-    """What `add_allocator_flags` asked for. Give the request if there is one: it may be an emergency."""
-    if ignores_reservations(args) or (named_database(args) is None and not _may_meet_reservations(cluster, request)):
-        return allocator_with(args, cluster, NO_HOOKS, request)
-    from htools.reservations.loader import load_hooks  # for start-up: most clusters have no reservations
-
-    return allocator_with(args, cluster, load_hooks(args, cluster, request))
+def _unrestricted(placing: Placing, request: Request) -> Request:
+    """As in Ganeti, --restrict-allocation-to takes the place of the request's own list."""
+    if placing.restrict_allocation_to is not None and isinstance(request, Allocate):
+        return replace(request, only_nodes=None)
+    return request
 
 
-def allocator_for_moves(args: argparse.Namespace, cluster: Cluster) -> Allocator:
-    """For a command that admits no new instance, on which reservations bear only if there are some."""
-    if named_database(args) is None and not _has_reservations(cluster):
-        return allocator_with(args, cluster, NO_HOOKS)
-    return allocator_from(args, cluster)
-
-
-def _has_reservations(cluster: Cluster) -> bool:
-    return RESERVATIONS_IN_USE_TAG in cluster.tags or os.path.lexists(DEFAULT_RESERVATIONS)
-
-
-def _may_meet_reservations(cluster: Cluster, request: Request | None) -> bool:
-    if request is None or _has_reservations(cluster):
-        return True
-    return any(tags_with((RESERVATION_TAG, LICENSE_TAG), each.instance.tags) for each in allocations_in(request))
-
-
-def allocator_with(
-    args: argparse.Namespace, cluster: Cluster, reservations: Hooks, sole: Request | None = None
-) -> Allocator:
-    """What `add_placement_flags` asked for."""
-    options = Options(
-        check_n1=not args.no_capacity_checks,
-        ignore_soft_errors=args.ignore_soft_errors,
-        partial=getattr(args, "partial", False),
-    )
-    if args.restrict_allocation_to is not None:
-        allowed = frozenset(args.restrict_allocation_to.split(","))
-        unknown = sorted(name for name in allowed if name and name not in cluster.nodes)
-        hint = (
-            f" (no node has the full name {unknown[0]!r}; {offer('nodes', unknown[0], cluster.nodes)})"
-            if unknown
-            else ""
+def named_database(inputs: Inputs) -> "Result[Path | None, BadInput]":
+    """Find the database that --reservations names: on this command line, or else with -L for the master's allocator."""
+    reserving, socket = inputs.reserving, inputs.source.luxi
+    if reserving.reservations is not None or reserving.no_reservations or socket is None:
+        both = reserving.no_reservations and reserving.reservations is not None
+        return unless_misused(
+            reserving.reservations, (both, "give either --reservations or --no-reservations, not both")
         )
+    from htools.ganeti.plugin.master_flags import database_of_master  # for start-up: a file needs no socket
+
+    return database_of_master(socket)
+
+
+def allocator_from(inputs: Inputs, cluster: Cluster, request: Request | None = None) -> Result[Allocator, BadInput]:
+    """Set up the allocator, with the reservations. Give the request if there is one: it may be an emergency."""
+
+    def allocator(named: "Path | None") -> Result[Allocator, BadInput]:
+        new = () if request is None else allocations_in(request)
+        is_tagged = request is None or any(tags_with((RESERVATION_TAG, LICENSE_TAG), one.instance.tags) for one in new)
+        if inputs.reserving.no_reservations or not (is_tagged or _has_database(named, cluster)):
+            return Success(allocator_with(inputs.placing, cluster, NO_HOOKS, request))
+        from htools.reservations.loader import load_hooks  # for start-up: most clusters have no reservations
+
+        return load_hooks(inputs.reserving, named, cluster, request).map(
+            partial(allocator_with, inputs.placing, cluster)
+        )
+
+    return named_database(inputs).bind(allocator)
+
+
+def allocator_for_moves(inputs: Inputs, cluster: Cluster) -> Result[Allocator, BadInput]:
+    """Set up the allocator for a command that admits no new instance, and so needs reservations only if there are some."""
+
+    def allocator(named: "Path | None") -> Result[Allocator, BadInput]:
+        if _has_database(named, cluster):
+            return allocator_from(inputs, cluster)
+        return Success(allocator_with(inputs.placing, cluster, NO_HOOKS))
+
+    return named_database(inputs).bind(allocator)
+
+
+class Inspector(NamedTuple):
+    """An allocator, and what `findings_in` needs beside it to find all that `htools check` does."""
+
+    allocator: Allocator
+    inspections: "tuple[Inspection, ...]" = ()
+
+
+def inspector_from(inputs: Inputs, cluster: Cluster, request: Request | None = None) -> Result[Inspector, BadInput]:
+    """Set up the allocator and the reservations' checks. `request` stands for the instances that will be placed."""
+
+    def inspector(named: "Path | None") -> Result[Inspector, BadInput]:
+        in_use = _has_database(named, cluster) or inputs.reserving.now is not None or _has_tags(cluster, request)
+        if inputs.reserving.no_reservations or not in_use:
+            return Success(Inspector(allocator_with(inputs.placing, cluster, NO_HOOKS)))
+        from htools.reservations.loader import load_inspection  # for start-up: most clusters have no reservations
+
+        return Result.do(
+            Inspector(allocator_with(inputs.placing, cluster, hooks), (inspection,))
+            for hooks, inspection in load_inspection(inputs.reserving, named, cluster, request)
+        )
+
+    return named_database(inputs).bind(inspector)
+
+
+def _has_database(named: "Path | None", cluster: Cluster) -> bool:
+    return named is not None or RESERVATIONS_IN_USE_TAG in cluster.tags or os.path.lexists(DEFAULT_RESERVATIONS)
+
+
+def _has_tags(cluster: Cluster, request: Request | None) -> bool:
+    new = () if request is None else (allocation.instance for allocation in allocations_in(request))
+    tags = (cluster.tags, *(instance.tags for instance in (*cluster.instances.itervalues(), *new)))
+    return any(tag.startswith(RESERVATION_TAGS) for owned in tags for tag in owned)
+
+
+def allocator_with(placing: Placing, cluster: Cluster, reservations: Hooks, sole: Request | None = None) -> Allocator:
+    """Set up the allocator with these hooks for the reservations. `sole` is the only request that it will answer."""
+    options = Options(
+        check_n1=not placing.no_capacity_checks, ignore_soft_errors=placing.ignore_soft_errors, partial=placing.partial
+    )
+    if placing.restrict_allocation_to is not None:
+        allowed = frozenset(placing.restrict_allocation_to.split(","))
+        unknown = min((name for name in allowed if name and name not in cluster.nodes), default=None)
+        hint = f" (no node has the full name {unknown!r}; {offer('nodes', unknown, cluster.nodes)})" if unknown else ""
         options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
     return allocator_for(cluster, options, reservations, sole)

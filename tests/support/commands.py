@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from htools.cli.entry import exit_status
+
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 
@@ -19,3 +21,8 @@ def run(program, *words, stdin="", env=None, cwd=ROOT):
         cwd=cwd,
         timeout=120,
     )
+
+
+def run_main(main, *words):
+    """Run a command in this process, and return its exit status. Its failure is printed as the entry point does."""
+    return exit_status(main(list(map(str, words))))

@@ -12,9 +12,10 @@ from htools.allocator.answer import answer
 from htools.allocator.report.reasons import warnings_of
 from htools.ganeti.iallocator.reply import Reply, reply_to
 from htools.model.cluster import Cluster
-from htools.shell.command import command_parser, misused, visible_json
-from htools.shell.flags import CommandParser, add_ganeti_flags, as_path
-from htools.shell.loader import add_request_arguments, allocator_from, request_bytes, request_from
+from htools.shell.command import CommandParser, command_parser, misused, visible_json
+from htools.shell.files import as_path
+from htools.shell.flags import add_ganeti_flags, add_request_arguments
+from htools.shell.legacy import allocator_from, request_bytes, request_from
 from htools.shell.warnings import warn
 
 

@@ -9,9 +9,8 @@ from typing import Any
 from htools.ganeti.flags import fraction, ratio
 from htools.model.names import listing
 from htools.plans.hbal import HbalFlags
-from htools.shell.command import command_parser, fail
-from htools.shell.flags import CommandParser, add_ganeti_flags, add_live_flag
-from htools.shell.loader import add_host_memory_flag, add_reservation_flags
+from htools.shell.command import CommandParser, command_parser, fail
+from htools.shell.flags import add_ganeti_flags, add_host_memory_flag, add_live_flag, add_reservation_flags
 
 DEFAULTS = HbalFlags()
 

@@ -14,8 +14,9 @@ from htools.model.cluster import MAX_FIGURE, Cluster
 from htools.model.instance import Load
 from htools.model.names import listing
 from htools.model.values import BadInput, collected
-from htools.shell.command import fail, or_fail, print_warning, read_input
-from htools.shell.loader import allocator_for_moves, cluster_for_moves, with_reservations_in_reach
+from htools.shell.command import fail, or_fail, print_warning, read_input, settings_from
+from htools.shell.flags import Source
+from htools.shell.legacy import allocator_for_moves, cluster_for_moves, with_reservations_in_reach
 from htools.shell.text import as_text
 
 FORM = f"give a name, then the CPU, memory, disk and network load, each from 0 to {MAX_FIGURE}"
@@ -53,7 +54,9 @@ def cluster_at_source(args: argparse.Namespace) -> Cluster:
         from htools.ganeti.rapi_files import FILES, read_saved_rapi  # for start-up: it brings all of LUXI's records
 
         files = {name: read_input(f"{args.rapi.removeprefix(SAVED_REPLIES)}/{name}") for name in FILES}
-        return with_reservations_in_reach(args, or_fail(read_saved_rapi(files, args.static_kvm_node_memory)))
+        return with_reservations_in_reach(
+            args, or_fail(read_saved_rapi(files, settings_from(Source, vars(args)).host_memory_mib))
+        )
     path = args.ialloc_src if args.text_data is None else args.text_data
     cluster = cluster_for_moves(argparse.Namespace(**vars(args), cluster=path))
     return in_order_of_names(cluster) if path is None else cluster

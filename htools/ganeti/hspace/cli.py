@@ -23,9 +23,9 @@ from htools.model.cluster import Cluster
 from htools.model.instance import TEMPLATES
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import replace
-from htools.shell.command import command_parser, misused, or_fail, print_warning, whole_number
-from htools.shell.flags import CommandParser, add_ganeti_flags, add_live_flag, is_live
-from htools.shell.loader import add_host_memory_flag, cluster_from
+from htools.shell.command import CommandParser, command_parser, misused, or_fail, print_warning
+from htools.shell.flags import add_ganeti_flags, add_host_memory_flag, add_live_flag, is_live, whole_number
+from htools.shell.legacy import cluster_from
 
 NO_LIMIT = -1
 

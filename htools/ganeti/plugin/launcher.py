@@ -11,6 +11,7 @@ from returns.result import Failure, Result, Success
 
 from htools.ganeti.hail.cli import hail_parser
 from htools.model.values import BadInput
+from htools.shell.command import FlagError
 
 # In the order of Ganeti's search. `install-plugin` writes to the first, and the Debian package to the second.
 PLUGIN_FOLDER, PACKAGE_FOLDER = SEARCH_PATH = (
@@ -56,7 +57,7 @@ def hail_arguments(words: Sequence[str], skip_unknown: bool = False) -> Result[a
         with redirect_stderr(complaint), redirect_stdout(io.StringIO()):
             parser = hail_parser()
             return Success(parser.parse_known_args(words)[0] if skip_unknown else parser.parse_args(words))
-    except SystemExit:
+    except (SystemExit, FlagError):
         return Failure(BadInput(complaint.getvalue().partition("error: ")[2].strip() or "it would print its help"))
 
 

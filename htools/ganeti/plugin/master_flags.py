@@ -6,18 +6,21 @@ import sys
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import asdict
 from returns.curry import partial
 from returns.result import Result, Success
 
 from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.shell.command import or_fail
-from htools.shell.flags import is_live
+from htools.shell.command import Settings, or_fail, settings_from
+from htools.shell.flags import Inputs, is_live
 
 if TYPE_CHECKING:
     from htools.ganeti.plugin.installation import AllocatorSettings
+
+Given = TypeVar("Given", bound=Inputs)
 
 # hail's flags, by their names in its arguments. The first ones say what the cluster has to give.
 CLUSTER_FLAGS = ("static_kvm_node_memory", "now")
@@ -86,3 +89,33 @@ def with_master_flags(
         words = (f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}" for name, value in taken.items())
         print(printable(f"As the master's allocator: {shlex.join(words)}"), file=sys.stderr)
     return argparse.Namespace(**vars(args) | taken)
+
+
+def database_of_master(socket: str) -> Result[Path | None, BadInput]:
+    from htools.ganeti.plugin.installation import allocator_settings
+
+    return allocator_settings(socket).map(lambda _: master_database(socket))
+
+
+def flag_values(settings: Settings) -> dict[str, object]:
+    """Flatten settings into values by `dest`."""
+    values: dict[str, object] = {}
+    for name, value in asdict(settings).items():
+        values |= flag_values(value) if isinstance(value, Settings) else {name: value}
+    return values
+
+
+def as_master(settings: Given, wanted: Collection[str]) -> Result[Given, BadInput]:
+    """Fill in those `wanted` flags that were not given from the master's allocator, and name them on stderr."""
+    given = flag_values(settings)
+
+    def merged(flags: dict[str, object]) -> Given:
+        taken = {name: value for name, value in flags.items() if given.get(name) is None or given[name] is False}
+        if taken:
+            words = (
+                f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}" for name, value in taken.items()
+            )
+            print(printable(f"As the master's allocator: {shlex.join(words)}"), file=sys.stderr)
+        return settings_from(type(settings), given | taken)
+
+    return master_flags(argparse.Namespace(**given), wanted).map(merged)

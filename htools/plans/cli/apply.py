@@ -29,7 +29,7 @@ from htools.plans.report.execution import ExecutionReport, account_lines, reboot
 from htools.plans.report.summary import PlanReport
 from htools.plans.report.views import plan_text
 from htools.shell.command import fail, misused, or_fail, print_json, print_warning
-from htools.shell.loader import cluster_for_moves
+from htools.shell.legacy import cluster_for_moves
 
 Value = TypeVar("Value")
 # The live cluster, prepared as it was for the plan.

@@ -13,7 +13,7 @@ from htools.plans.plan import Bounds, MovePlan
 from htools.plans.report.goals import balance_report
 from htools.plans.report.summary import PlanReport
 from htools.shell.command import check_page_path
-from htools.shell.loader import cluster_for_moves
+from htools.shell.legacy import cluster_for_moves
 
 
 def main(argv: list[str]) -> int:

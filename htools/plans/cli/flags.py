@@ -8,7 +8,7 @@ from htools.model.cluster import Cluster
 from htools.plans.arguments import bounds_from
 from htools.plans.plan import Bounds
 from htools.shell.command import command_parser, or_fail
-from htools.shell.loader import add_allocator_flags, add_cluster_arguments
+from htools.shell.flags import add_allocator_flags, add_cluster_arguments
 
 
 def plan_parser(name: str, description: str, example: str) -> argparse.ArgumentParser:

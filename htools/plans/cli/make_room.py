@@ -23,7 +23,7 @@ from htools.plans.report.summary import PlanReport
 from htools.plans.room import room_plan
 from htools.shell.command import check_page_path, fail, misused, or_fail, read_input
 from htools.shell.flags import is_live
-from htools.shell.loader import cluster_for_moves, request_from, with_reservations_in_reach
+from htools.shell.legacy import cluster_for_moves, request_from, with_reservations_in_reach
 
 GIVE_A_SIZE = "say what needs room, as in --size memory=32g,vcpus=4,disk=100g"
 

@@ -12,7 +12,8 @@ from htools.plans.report.roll import roll_page, roll_text, roll_views
 from htools.plans.report.roll_script import roll_script
 from htools.plans.roll import plan_roll
 from htools.shell.command import check_page_path, command_parser, or_fail, print_json, print_warning, write_output
-from htools.shell.loader import add_allocator_flags, add_cluster_arguments, cluster_for_moves
+from htools.shell.flags import add_allocator_flags, add_cluster_arguments
+from htools.shell.legacy import cluster_for_moves
 
 
 def _parser() -> argparse.ArgumentParser:

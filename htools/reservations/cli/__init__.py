@@ -11,8 +11,7 @@ from htools.reservations.cli import changes, plans, views
 from htools.reservations.cli import changes as copies
 from htools.reservations.cli.invocation import Invocation
 from htools.shell.command import command_parser, or_fail
-from htools.shell.flags import DEFAULT_RESERVATIONS, add_live_flag
-from htools.shell.loader import add_now_flag, add_placement_flags
+from htools.shell.flags import DEFAULT_RESERVATIONS, add_live_flag, add_now_flag, add_placement_flags
 
 
 class Verb(NamedTuple):

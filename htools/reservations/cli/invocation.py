@@ -25,7 +25,7 @@ from htools.reservations.upkeep import Notice, notice_text
 from htools.shell.clock import local_zone, or_refuse, read_time
 from htools.shell.command import misused, or_fail, print_json
 from htools.shell.flags import DEFAULT_RESERVATIONS, is_live
-from htools.shell.loader import cluster_for_moves, cluster_from
+from htools.shell.legacy import cluster_for_moves, cluster_from
 
 Value = TypeVar("Value")
 

@@ -35,7 +35,7 @@ from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
 from htools.shell.clock import with_way_out
 from htools.shell.command import check_page_path, fail, misused, or_fail
-from htools.shell.loader import allocator_with
+from htools.shell.legacy import allocator_with
 
 
 def _print_never(call: Invocation, reason: str) -> None:
