@@ -9,12 +9,13 @@ from importlib import import_module
 from types import ModuleType
 from typing import NoReturn
 
-from htools.model.names import printable
-from htools.shell.addresses import hide_account, hide_url_account
-from htools.shell.visible import VisibleStream
 from returns.pipeline import is_successful
 from returns.result import Failure
+
+from htools.model.names import printable
+from htools.shell.addresses import hide_account, hide_url_account
 from htools.shell.command import FlagError, Help, Misuse, Outcome
+from htools.shell.visible import VisibleStream
 from htools.version import __version__
 
 # Each command's module, which has a `main(argv) -> Outcome`, and its summary.

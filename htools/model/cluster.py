@@ -1,7 +1,5 @@
 """Nodes, node groups, and the cluster that holds them and the instances."""
 
-from htools.model.words import offer
-from collections.abc import Iterable
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
@@ -13,7 +11,7 @@ from returns.result import Failure, Result, Success
 from toolz import frequencies, groupby
 
 from htools.model.instance import Instance
-from htools.model.names import unknown
+from htools.model.names import offer, unknown
 from htools.model.policy import Policy
 from htools.model.values import BadInput, replace
 

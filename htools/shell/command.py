@@ -16,8 +16,8 @@ import msgspec
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
+from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.model.words import printable
 from htools.shell.files import MAX_INPUT_MIB, page_writable, read_file, write_file
 
 HELP_WIDTH = 100

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
-from htools.model.limits import MAX_FIGURE
+from htools.model.cluster import MAX_FIGURE
 from htools.shell.command import CommandParser, FlagError, Help, Settings
 from htools.shell.files import as_path
 from htools.version import __version__

@@ -12,12 +12,12 @@ from htools.allocator.answer import Allocator, allocator_for
 from htools.allocator.hooks import NO_HOOKS, Hooks
 from htools.ganeti.formats import read_cluster
 from htools.model.cluster import Cluster
+from htools.model.names import offer
 from htools.model.options import Options
 from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
 from htools.model.values import BadInput, replace
-from htools.model.words import offer
 from htools.shell.addresses import hide_account
 from htools.shell.command import print_warning, unless_misused, warn_once
 from htools.shell.files import read_file
@@ -69,7 +69,7 @@ def _read_source(mirrors: Mirrors, only: Collection[str] | None, source: Source)
     # For start-up, each source's reader is imported when it is wanted.
     if source.rapi is not None and source.rapi.startswith(SAVED_REPLIES):
         from htools.ganeti.rapi_files import FILES, read_saved_rapi
-        from htools.model.faults import collected
+        from htools.model.values import collected
 
         folder = source.rapi.removeprefix(SAVED_REPLIES)
         return Result.do(
@@ -209,7 +209,7 @@ def allocator_from(inputs: Inputs, cluster: Cluster, request: Request | None = N
 
 
 def allocator_for_moves(inputs: Inputs, cluster: Cluster) -> Result[Allocator, BadInput]:
-    """Set up the allocator for a command that admits no new instance, and so needs reservations only if there are some."""
+    """Set up the allocator for a command that admits no new instance, so that only a database matters."""
 
     def allocator(named: "Path | None") -> Result[Allocator, BadInput]:
         if _has_database(named, cluster):

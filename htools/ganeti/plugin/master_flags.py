@@ -112,10 +112,12 @@ def as_master(settings: Given, wanted: Collection[str]) -> Result[Given, BadInpu
     def merged(flags: dict[str, object]) -> Given:
         taken = {name: value for name, value in flags.items() if given.get(name) is None or given[name] is False}
         if taken:
-            words = (
-                f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}" for name, value in taken.items()
-            )
+            words = map(_as_flag, taken, taken.values())
             print(printable(f"As the master's allocator: {shlex.join(words)}"), file=sys.stderr)
         return settings_from(type(settings), given | taken)
 
     return master_flags(argparse.Namespace(**given), wanted).map(merged)
+
+
+def _as_flag(name: str, value: object) -> str:
+    return f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
