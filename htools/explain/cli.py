@@ -112,7 +112,7 @@ def as_last_recorded(args: argparse.Namespace, argv: list[str]) -> argparse.Name
 def explained(args: argparse.Namespace) -> Explanation:
     cluster, request = recorded_question(args) if args.size is None else sized_question(args)
     if is_live(args) and args.mond == "yes" and not args.ignore_dynu:
-        from htools.ganeti.hail.extras import with_mond_loads  # for start-up, as in hail
+        from htools.ganeti.flags import with_mond_loads  # for start-up, as in hail
 
         cluster = with_mond_loads(cluster, args.mond_xen)
     explanation = or_fail(explain(allocator_from(args, cluster, request), request, args.instance, args.node))

@@ -3,13 +3,17 @@
 import argparse
 import sys
 
+from returns.pipeline import is_successful
+
+from htools.allocator.answer import Answer
 from htools.ganeti.dump.writer import write_dump
-from htools.ganeti.node_table import FIELDS, node_table
+from htools.ganeti.loads import without_loads
+from htools.ganeti.node_table import FIELDS, inconsistencies, node_table
 from htools.ganeti.simulate import simulated_cluster
 from htools.kernel.state import State
-from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster
+from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, in_order
 from htools.model.names import unknown
-from htools.shell.command import CommandParser, or_fail, print_warning, write_output
+from htools.shell.command import CommandParser, or_fail, print_warning, warn, write_output
 from htools.shell.legacy import load_cluster
 
 # What the shell offers for a flag's value, in the words of Ganeti's completion script.
@@ -83,3 +87,38 @@ def completions(parser: CommandParser) -> str:
         offered = f"choices={','.join(action.choices)}" if action.choices else offered
         lines.append(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")
     return "\n".join(lines)
+
+
+def other_cluster(args: argparse.Namespace) -> Cluster:
+    """The one that takes the place of the request's own. Only there does Ganeti's --ignore-dynu clear the loads."""
+    cluster = offline_cluster(args)
+    return without_loads(cluster) if args.ignore_dynu else cluster
+
+
+def with_mond_loads(cluster: Cluster, xen: bool) -> Cluster:
+    from htools.ganeti.mond import with_measured_loads  # for start-up: an HTTP client is slow to import
+
+    measured = with_measured_loads(cluster, xen)
+    if not is_successful(measured):
+        warn(f"{measured.failure().message}; measured load is ignored for this request")
+    return measured.value_or(cluster)
+
+
+def describe(args: argparse.Namespace, before: State, answered: Answer) -> None:
+    """What -v, -p and -S asked for."""
+    if args.verbose:
+        print(f"{inconsistencies(before)}Received request: {answered.request!a}", file=sys.stderr)
+    if args.verbose > 1:
+        cluster = before.cluster
+        members = [*in_order(cluster.groups), *in_order(cluster.nodes), *in_order(cluster.instances)]
+        print(
+            f"Received cluster data: {cluster!a}, tags {cluster.tags!a}",
+            *map(ascii, members),
+            sep="\n  ",
+            file=sys.stderr,
+        )
+    print_nodes(args.print_nodes, "Initial cluster", before)
+    save_cluster(args.save, "pre-ialloc", "before iallocator run", before.cluster)
+    print_nodes(args.print_nodes, "Final cluster", answered.after)
+    warn_of_fields(args.print_nodes)
+    save_cluster(args.save, "post-ialloc", "after iallocator run", answered.after.cluster)

@@ -16,6 +16,7 @@ import msgspec
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
+from htools.ganeti.iallocator.reply import as_ascii
 from htools.model.names import printable
 from htools.model.values import BadInput
 from htools.shell.files import MAX_INPUT_MIB, page_writable, read_file, write_file
@@ -230,3 +231,12 @@ def write_output(path: os.PathLike[str] | str, text: str) -> None:
 
 def check_page_path(args: argparse.Namespace) -> None:
     or_fail(page_writable(args.html, args.cluster))
+
+
+def warn(warning: str) -> None:
+    import syslog  # for start-up: most requests have no warning
+
+    line = f"Warning: {as_ascii(printable(warning))}"
+    print(line, file=sys.stderr)
+    syslog.openlog("hail")
+    syslog.syslog(syslog.LOG_WARNING, line)

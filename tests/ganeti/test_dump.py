@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from htools.ganeti.dump.writer import write_dump
 from htools.ganeti.formats import read_cluster
-from htools.ganeti.hspace.totals import totals_of
+from htools.ganeti.hspace.report import totals_of
 from htools.kernel.state import state_of
 from htools.model.instance import Disk
 from htools.model.policy import Policy

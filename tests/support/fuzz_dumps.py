@@ -12,11 +12,9 @@ from returns.pipeline import is_successful
 
 from htools.ganeti.dump.writer import write_dump
 from htools.ganeti.formats import read_cluster
-from htools.ganeti.hspace.human import human_report, notes
-from htools.ganeti.hspace.machine import machine_report
-from htools.ganeti.hspace.passes import measure_space
-from htools.ganeti.hspace.question import Question
-from htools.ganeti.hspace.sizes import AllocSize, read_alloc
+from htools.ganeti.hspace.filling import AllocSize, read_alloc
+from htools.ganeti.hspace.passes import Question, measure_space
+from htools.ganeti.hspace.report import human_report, machine_report, notes
 from htools.ganeti.node_table import FIELDS, node_table
 from htools.ganeti.simulate import simulated_cluster
 from htools.model.cluster import MAX_FIGURE

@@ -12,11 +12,10 @@ from htools.allocator.answer import answer
 from htools.allocator.report.reasons import warnings_of
 from htools.ganeti.iallocator.reply import Reply, reply_to
 from htools.model.cluster import Cluster
-from htools.shell.command import CommandParser, command_parser, misused, visible_json
+from htools.shell.command import CommandParser, command_parser, misused, visible_json, warn
 from htools.shell.files import as_path
 from htools.shell.flags import add_ganeti_flags, add_request_arguments
 from htools.shell.legacy import allocator_from, request_bytes, request_from
-from htools.shell.warnings import warn
 
 
 def hail_parser() -> CommandParser:
@@ -57,13 +56,13 @@ def main(argv: list[str]) -> int:
 def respond(args: argparse.Namespace, data: bytes) -> Reply:
     cluster, request = request_from(args, data, flagged_cluster(args))
     if args.mond == "yes" and not args.ignore_dynu:
-        from htools.ganeti.hail.extras import with_mond_loads
+        from htools.ganeti.flags import with_mond_loads
 
         cluster = with_mond_loads(cluster, args.mond_xen)
     allocator = allocator_from(args, cluster, request)
     answered = answer(allocator, request)
     if args.verbose or args.print_nodes is not None or args.save is not None:
-        from htools.ganeti.hail.extras import describe
+        from htools.ganeti.flags import describe
 
         describe(args, allocator.state, answered)
     reply = reply_to(answered)
@@ -76,6 +75,6 @@ def respond(args: argparse.Namespace, data: bytes) -> Reply:
 def flagged_cluster(args: argparse.Namespace) -> Cluster | None:
     if args.text_data is None and not args.simulate:
         return None
-    from htools.ganeti.hail.extras import other_cluster
+    from htools.ganeti.flags import other_cluster
 
     return other_cluster(args)

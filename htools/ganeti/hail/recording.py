@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from htools.ganeti.iallocator.reply import Reply
-from htools.shell.warnings import warn
+from htools.shell.command import warn
 
 MAX_RECORDS = 100
 REQUEST, REPLY, UNFINISHED = ".request.json", ".reply.json", ".part"

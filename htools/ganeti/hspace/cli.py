@@ -13,11 +13,9 @@ from htools.ganeti.flags import (
     save_cluster,
     warn_of_fields,
 )
-from htools.ganeti.hspace.human import allocation_map, coefficients, human_report, notes
-from htools.ganeti.hspace.machine import machine_report
-from htools.ganeti.hspace.passes import Space, measure_space
-from htools.ganeti.hspace.question import Question
-from htools.ganeti.hspace.sizes import read_alloc
+from htools.ganeti.hspace.filling import read_alloc
+from htools.ganeti.hspace.passes import Question, Space, measure_space
+from htools.ganeti.hspace.report import allocation_map, coefficients, human_report, machine_report, notes
 from htools.ganeti.node_table import inconsistencies
 from htools.model.cluster import Cluster
 from htools.model.instance import TEMPLATES

@@ -1,4 +1,4 @@
-"""hspace's two passes, tiered and standard, each from the cluster as it is."""
+"""What hspace is asked, and the cluster as those flags change it."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -9,18 +9,57 @@ from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import allocator_for
 from htools.allocator.search import groups_with_nodes
-from htools.ganeti.hspace.filling import Filled, Rules, fill, is_redundant
-from htools.ganeti.hspace.question import Question, as_asked
-from htools.ganeti.hspace.sizes import AllocSize, Kind, instance_of, size_of
-from htools.ganeti.hspace.tiers import fill_in_tiers
+from htools.ganeti.hspace.filling import (
+    AllocSize,
+    Filled,
+    Kind,
+    Rules,
+    fill,
+    fill_in_tiers,
+    instance_of,
+    is_redundant,
+    size_of,
+)
+from htools.ganeti.overrides import with_overrides
 from htools.kernel.columns import usable_nodes
 from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.state import State
-from htools.model.cluster import MAX_INSTANCES, Cluster, is_allocable
-from htools.model.instance import LOCAL_STORAGE
+from htools.model.cluster import MAX_INSTANCES, Cluster, by_name, is_allocable
+from htools.model.instance import LOCAL_STORAGE, Instance, Template
 from htools.model.options import Options
 from htools.model.refusals import FailStats, failure_counts
 from htools.model.values import BadInput, replace
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """What is None comes from the cluster's policy."""
+
+    template: Template | None = None
+    spindle_use: int | None = None
+    standard: AllocSize | None = None
+    tiered: AllocSize | None = None
+    vcpu_ratio: float | None = None
+    # The most instances that each of the two passes may place.
+    most: int | None = None
+    offline: tuple[str, ...] = ()
+    kept_disk_share: float = 0.0
+    check_n1: bool = True
+    independent_groups: bool = False
+    accept_existing_errors: bool = False
+
+
+def as_asked(cluster: Cluster, question: Question) -> Result[Cluster, BadInput]:
+    changed = with_overrides(cluster, question.offline, question.vcpu_ratio, question.kept_disk_share)
+    return changed.map(_with_excuses) if question.accept_existing_errors else changed
+
+
+def _with_excuses(cluster: Cluster) -> Cluster:
+    return replace(cluster, instances=by_name(_excused(cluster, each) for each in cluster.instances.values()))
+
+
+def _excused(cluster: Cluster, instance: Instance) -> Instance:
+    """An instance with a node that is down already need not survive a failure."""
+    return replace(instance, anchored=not all(cluster.nodes[name].usable for name in instance.nodes))
 
 
 class Damage(Struct, frozen=True):

@@ -2,11 +2,21 @@ import random
 
 import pytest
 
-from htools.ganeti.hspace.filling import Filled, Rules, attempt, fill, guarded_bench
-from htools.ganeti.hspace.passes import measure_space
-from htools.ganeti.hspace.question import Question
-from htools.ganeti.hspace.sizes import DIMENSIONS, AllocSize, Kind, instance_of, shrunk, steps_above
-from htools.ganeti.hspace.tiers import fill_in_tiers
+from htools.ganeti.hspace.filling import (
+    DIMENSIONS,
+    AllocSize,
+    Filled,
+    Kind,
+    Rules,
+    attempt,
+    fill,
+    fill_in_tiers,
+    guarded_bench,
+    instance_of,
+    shrunk,
+    steps_above,
+)
+from htools.ganeti.hspace.passes import Question, measure_space
 from htools.kernel.state import state_of
 from htools.model.cluster import in_order
 from htools.model.policy import Policy, Spec, SpecRange
