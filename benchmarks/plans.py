@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from benchmarks.requests import large_cluster
 from benchmarks.timing import BIN, best_of, import_floor_s, timed, verdict
 from htools.ganeti.dump.writer import write_dump
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, in_order, with_free
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.values import replace
 from tests.support.clusters import GIB, numbered
@@ -46,7 +46,7 @@ def with_new_nodes(cluster: Cluster, every: int = 20) -> Cluster:
     """An empty node beside every twentieth, which is when a cluster most needs balancing."""
     nodes = in_order(cluster.nodes)
     new = (
-        replace(each, name=f"new-{each.name}", free_memory_mib=each.total_memory_mib, free_disk_mib=each.total_disk_mib)
+        with_free(replace(each, name=f"new-{each.name}"), memory=each.total_memory_mib, disk=each.total_disk_mib)
         for each in nodes[::every]
     )
     return replace(cluster, nodes=numbered([*nodes, *new]))

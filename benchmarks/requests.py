@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from htools.model.cluster import Cluster, Node
+from htools.model.cluster import Cluster, Node, with_free
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.values import replace
 from tests.support.clusters import GIB, group, node, numbered, vm
@@ -59,11 +59,7 @@ def charged(nodes: Sequence[Node], instances: Sequence[Instance]) -> list[Node]:
         for name in instance.nodes if instance.template in LOCAL_STORAGE else ():
             disk[name] += instance.disk_mib
     return [
-        replace(
-            host,
-            free_memory_mib=host.free_memory_mib - memory[host.name],
-            free_disk_mib=host.free_disk_mib - disk[host.name],
-        )
+        with_free(host, memory=host.free_memory_mib - memory[host.name], disk=host.free_disk_mib - disk[host.name])
         for host in nodes
     ]
 

@@ -17,6 +17,7 @@ from htools.model.cluster import (
     in_order,
     is_allocable,
     too_many,
+    with_free,
 )
 from htools.model.names import full_name, offer, unused_names
 from htools.model.policy import Policy
@@ -35,7 +36,7 @@ class NodeSpec(Struct, frozen=True):
     disk_mib: int | None = None
     cpus: int | None = None
     tags: tuple[str, ...] | None = None
-    # How many it has of some countable resources. The others are as its tags say.
+    # Its totals of further resources. One that the model has no figure for is stated by a tag.
     resources: tuple[tuple[str, int], ...] = ()
 
 
@@ -45,7 +46,8 @@ def new_cluster(
     """One group of empty nodes. Its policy has Ganeti's ratios, and no bounds on the size of an instance."""
     name = hardware.group or "default"
     empty = Cluster(by_name([Group(name, name, policy=Policy(ranges=()))]), pmap(), pmap(), tags)
-    bare = Node("", name, 0, 0, 0, 0, 0, host_memory_mib=host_memory_mib, total_spindles=spindles)
+    free = {"memory": 0, "disk": 0, "spindles": 0}
+    bare = Node("", name, free | {"vcpus": 0, "spindles": spindles}, free, host_memory_mib=host_memory_mib)
     return with_nodes_like(empty, count, bare, hardware)
 
 
@@ -137,22 +139,25 @@ def _with_known_hardware(node: Node) -> Result[Node, BadInput]:
 
 def blank_node(model: Node, hardware: NodeSpec) -> Node:
     """An empty node that has no name yet."""
-    memory = model.total_memory_mib if hardware.memory_mib is None else hardware.memory_mib
-    disk = model.total_disk_mib if hardware.disk_mib is None else hardware.disk_mib
+    given = {
+        "memory": hardware.memory_mib,
+        "disk": hardware.disk_mib,
+        "vcpus": hardware.cpus,
+        **dict(hardware.resources),
+    }
+    total = {name: usual if (amount := given.get(name)) is None else amount for name, usual in model.total.items()}
+    tagged = {name: amount for name, amount in hardware.resources if name not in total}
     blank = Node(
         name="",
         group=model.group if hardware.group is None else hardware.group,
-        total_memory_mib=memory,
-        free_memory_mib=memory,
-        total_disk_mib=disk,
-        free_disk_mib=disk,
-        total_cpus=model.total_cpus if hardware.cpus is None else hardware.cpus,
+        total=total,
+        free={name: total[name] for name in model.free},
         host_memory_mib=model.host_memory_mib,
         host_cpus=model.host_cpus,
-        total_spindles=model.total_spindles,
-        free_spindles=model.total_spindles if model.exclusive_storage else 0,
         exclusive_storage=model.exclusive_storage,
-        tags=with_amounts(HAS, model.tags if hardware.tags is None else hardware.tags, dict(hardware.resources)),
+        tags=with_amounts(HAS, model.tags if hardware.tags is None else hardware.tags, tagged),
         cpu_speed=model.cpu_speed,
     )
-    return replace(blank, free_memory_mib=memory - host_memory_mib(blank))
+    return with_free(
+        blank, memory=total["memory"] - host_memory_mib(blank), spindles=total["spindles"] * blank.exclusive_storage
+    )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 from returns.result import Failure, Result, Success
@@ -23,7 +23,7 @@ from htools.model.names import unused_names
 from htools.model.options import Carried, Options, narrowed
 from htools.model.outcomes import Allocation, GroupResults, NoFit
 from htools.model.requests import Allocate, groups_open_to
-from htools.model.resources import Supply
+from htools.model.resources import DISK, MEMORY, Supply, with_more
 from htools.model.restriction import Restriction
 from htools.model.values import BadInput, replace
 from htools.packing.batches import judge_of
@@ -53,12 +53,6 @@ def counts_within_n1(allocator: Allocator, mix: Mix, full: State) -> Mapping[str
 # A resource's name, or: exclusion, n+1, rules, nodes, policy, network, unallocable.
 Limit: TypeAlias = str
 
-# The limits on a resource that another stands for.
-COUNTED_AS = {"reserve": "memory", "spindle-use": "spindles"}
-PLENTY: dict[Limit, dict[str, Any]] = {
-    "memory": {"total_memory_mib": MAX_FIGURE, "free_memory_mib": MAX_FIGURE // 2},
-    "disk": {"total_disk_mib": MAX_FIGURE, "free_disk_mib": MAX_FIGURE // 2},
-}
 # A group with such a limit was never in the running.
 SHUT_OUT: frozenset[Limit] = frozenset({"policy", "network", "unallocable"})
 
@@ -88,7 +82,8 @@ def _main_cause(allocator: Allocator, request: Allocate, no_fit: NoFit) -> Limit
         return "rules" if no_fit.closed else "nodes"
     tally, in_group = Counter[Limit](), replace(request, group=no_fit.group.name)
     for stats in no_fit.fail_stats:
-        limit = COUNTED_AS.get(stats.nearest.rule, stats.nearest.rule)
+        resource = allocator.state.columns.rows.table.get(stats.nearest.rule)
+        limit = resource.figure if resource else stats.nearest.rule
         tally[_short_in_an_outage(allocator, in_group) if limit == "n+1" else limit] += stats.count
     return tally.most_common(1)[0][0]
 
@@ -106,9 +101,11 @@ def _with_plenty(state: State) -> Iterator[tuple[Limit, State]]:
     for scarce in extras:
         table = tuple(replace(each, supply=lambda *_: Supply()) if each is scarce else each for each in extras)
         yield scarce.name, state_of(cluster, table)
-    for limit, plenty in PLENTY.items():
-        nodes = by_name(replace(node, **plenty) if node.total_memory_mib else node for node in cluster.nodes.values())
-        yield limit, rebuilt(state, replace(cluster, nodes=nodes))
+    for scarce in (MEMORY, DISK):
+        nodes = by_name(
+            with_more(scarce, node, MAX_FIGURE) if node.total_memory_mib else node for node in cluster.nodes.values()
+        )
+        yield scarce.name, rebuilt(state, replace(cluster, nodes=nodes))
 
 
 # Each instance takes a millisecond or more.

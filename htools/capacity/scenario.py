@@ -11,7 +11,7 @@ from htools.allocator.answer import Allocator, Answer, answer
 from htools.capacity.changes import NodeSpec, add_nodes, with_ratios
 from htools.check.findings import findings_in
 from htools.kernel.state import remove_instance
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, gone_offline, in_order
 from htools.model.instance import Instance
 from htools.model.names import full_names, listing, offer
 from htools.model.outcomes import Denied, Moves, Stuck
@@ -82,12 +82,7 @@ def obstacles(aftermath: Aftermath) -> dict[str, Stuck | Denied]:
 
 
 def _offline(cluster: Cluster, lost: frozenset[str]) -> Cluster:
-    """As the master reports an offline node: with no figures."""
-    nodes = cluster.nodes
-    for name in lost:
-        empty = replace(nodes[name], total_memory_mib=0, free_memory_mib=0, total_disk_mib=0, free_disk_mib=0)
-        nodes = nodes.set(name, replace(empty, offline=True, total_cpus=0, host_cpus=0, free_spindles=0))
-    return replace(cluster, nodes=nodes)
+    return replace(cluster, nodes=cluster.nodes.update({name: gone_offline(cluster.nodes[name]) for name in lost}))
 
 
 def _evacuated(allocator: Allocator, instances: Sequence[Instance], mode: EvacMode) -> tuple[Allocator, Answer]:

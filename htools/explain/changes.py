@@ -1,6 +1,6 @@
 """The changes that can be suggested, and what each does to a request, to the flags or to the cluster."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Literal, TypeAlias
 
@@ -14,10 +14,10 @@ from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template, disk_needed_mib
 from htools.model.policy import Measure, Policy
 from htools.model.requests import Allocate, MultiAllocate, Request
+from htools.model.resources import Resource, with_more
 from htools.model.values import replace
 
 Bound: TypeAlias = Literal["least", "most"]
-Supply: TypeAlias = Literal["memory", "disk", "spindles"]
 
 SPEC_FIELDS: dict[Measure, str] = {
     "memory": "memory_mib",
@@ -80,9 +80,12 @@ class Undrain(Tagged, frozen=True, tag="undrain"):
 
 
 class Enlarge(Tagged, frozen=True, tag="enlarge"):
+    """Give a node `amount` more of the resource named `supply`."""
+
     node: str
-    supply: Supply
+    supply: str
     amount: int
+    in_mib: bool = False
 
 
 class AddNodes(Tagged, frozen=True, tag="add-nodes"):
@@ -100,9 +103,15 @@ class MoveInstance(Tagged, frozen=True, tag="move-instance"):
 
 
 class SetRatio(Tagged, frozen=True, tag="set-ratio"):
+    """`ratio` is spelt as in Ganeti's policy, such as `vcpu-ratio`."""
+
     group: str
-    ratio: Literal["vcpu-ratio", "spindle-ratio"]
+    ratio: str
     value: float
+
+    @property
+    def field(self) -> str:
+        return self.ratio.replace("-", "_")
 
 
 class WidenPolicy(Tagged, frozen=True, tag="widen-policy"):
@@ -137,7 +146,7 @@ Change: TypeAlias = RequestChange | TagChange | Flag | MoveInstance | NodeChange
 
 def with_changes(scenario: Scenario, changes: Iterable[Change]) -> Scenario:
     changes, allocator = tuple(changes), scenario.allocator
-    cluster = reduce(_changed_cluster, changes, allocator.state.cluster)
+    cluster = reduce(partial(_changed_cluster, allocator.state.columns.rows.table), changes, allocator.state.cluster)
     if cluster is not allocator.state.cluster:
         allocator = replace(allocator, state=rebuilt(allocator.state, cluster))
     allocator = reduce(_with_move, (change for change in changes if isinstance(change, MoveInstance)), allocator)
@@ -198,9 +207,9 @@ def _resized(instance: Instance, change: Resize) -> Instance:
     return replace(instance, disks=disks, disk_mib=disk_needed_mib(instance.template, disks))
 
 
-def _changed_cluster(cluster: Cluster, change: Change) -> Cluster:
+def _changed_cluster(table: Mapping[str, Resource], cluster: Cluster, change: Change) -> Cluster:
     if isinstance(change, NodeChange):
-        return replace(cluster, nodes=cluster.nodes.update(by_name(_changed_nodes(cluster, change))))
+        return replace(cluster, nodes=cluster.nodes.update(by_name(_changed_nodes(table, cluster, change))))
     if isinstance(change, GroupChange):
         group = _changed_group(cluster.groups[change.group], change)
         return replace(cluster, groups=cluster.groups.set(group.name, group))
@@ -214,22 +223,14 @@ def _changed_cluster(cluster: Cluster, change: Change) -> Cluster:
     return cluster
 
 
-def _changed_nodes(cluster: Cluster, change: NodeChange) -> list[Node]:
+def _changed_nodes(table: Mapping[str, Resource], cluster: Cluster, change: NodeChange) -> list[Node]:
     match change:
         case Undrain():
             return [replace(cluster.nodes[change.node], drained=False)]
         case Enlarge():
-            return [_enlarged(cluster.nodes[change.node], change.supply, change.amount)]
+            return [with_more(table[change.supply], cluster.nodes[change.node], change.amount)]
     blank = blank_node(cluster.nodes[change.like], NodeSpec())
     return copies_of(blank, change.count, cluster, "new-node-")
-
-
-def _enlarged(node: Node, supply: Supply, more: int) -> Node:
-    if supply == "memory":
-        return replace(node, total_memory_mib=node.total_memory_mib + more, free_memory_mib=node.free_memory_mib + more)
-    if supply == "disk":
-        return replace(node, total_disk_mib=node.total_disk_mib + more, free_disk_mib=node.free_disk_mib + more)
-    return replace(node, total_spindles=node.total_spindles + more, free_spindles=node.free_spindles + more)
 
 
 def _changed_group(group: Group, change: GroupChange) -> Group:
@@ -243,10 +244,8 @@ def _changed_group(group: Group, change: GroupChange) -> Group:
 
 def _changed_policy(policy: Policy, change: SetRatio | WidenPolicy | AllowTemplate) -> Policy:
     match change:
-        case SetRatio(ratio="vcpu-ratio"):
-            return replace(policy, vcpu_ratio=change.value)
         case SetRatio():
-            return replace(policy, spindle_ratio=change.value)
+            return replace(policy, **{change.field: change.value})  # type: ignore[arg-type]
         case AllowTemplate():
             return replace(policy, templates=(*policy.templates, change.template))
     first, *others = policy.ranges

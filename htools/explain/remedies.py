@@ -168,7 +168,9 @@ def _cluster_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
     if isinstance(refused.fate, Denied):
         suspects = sorted(tags_with((*RULE_STEMS, *SET_STEMS, LICENSE_TAG), cluster.tags))[:MAX_TAGS]
         yield from filter(partial(_fits, problem), ((DropClusterTag(tag),) for tag in suspects))
-    repairs = [repairs_in(cluster, group, refused, attempt) for group in problem.groups[:MAX_GROUPS]]
+    repairs = [
+        repairs_in(problem.whole.allocator.state, group, refused, attempt) for group in problem.groups[:MAX_GROUPS]
+    ]
     yield from sorted(filter(None, repairs), key=len)[:1]
 
 

@@ -13,15 +13,16 @@ from htools.explain.changes import (
     Enlarge,
     MakeAllocable,
     SetRatio,
-    Supply,
     Undrain,
     WidenPolicy,
 )
 from htools.explain.turns import Fate, Turn
+from htools.kernel.state import State
 from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import GroupResults, NoFit, Stuck
 from htools.model.refusals import NodeRefusal
+from htools.model.resources import DISK, Resource, total_of
 from htools.model.tags import received_migration_tags, tag_scheme, tags_with
 from htools.model.values import replace, without_one
 
@@ -31,11 +32,11 @@ MAX_REPAIRS = 8
 GIB = 1024
 
 
-def repairs_in(cluster: Cluster, group: Group, turn: Turn, attempt: Attempt) -> tuple[Change, ...]:
+def repairs_in(state: State, group: Group, turn: Turn, attempt: Attempt) -> tuple[Change, ...]:
     """Changes after which `attempt` places the instance, or none if a few will not do."""
     changes: tuple[Change, ...] = ()
     for _ in range(MAX_REPAIRS):
-        repair = _next_repair(cluster, group, turn)
+        repair = _next_repair(state, group, turn)
         if repair is None or (repair in changes and not isinstance(repair, Enlarge | SetRatio)):
             break
         changes = _with_repair(group, changes, repair)
@@ -71,21 +72,20 @@ def _with_repair(group: Group, changes: tuple[Change, ...], repair: Change) -> t
 def _joined(group: Group, earlier: Change, later: Change) -> Change | None:
     match earlier, later:
         case Enlarge(node, supply, amount), Enlarge() if (node, supply) == (later.node, later.supply):
-            return Enlarge(node, supply, amount + later.amount)
+            return replace(later, amount=amount + later.amount)
         case SetRatio(_, ratio, value), SetRatio() if ratio == later.ratio:
-            original = group.policy.vcpu_ratio if ratio == "vcpu-ratio" else group.policy.spindle_ratio
-            return SetRatio(group.name, ratio, round(value + later.value - original, 2))
+            return SetRatio(group.name, ratio, round(value + later.value - getattr(group.policy, later.field), 2))
     return None
 
 
-def _next_repair(cluster: Cluster, group: Group, turn: Turn) -> Change | None:
+def _next_repair(state: State, group: Group, turn: Turn) -> Change | None:
     refused = _refusal_in(group, turn.fate)
     if refused is None:
         return MakeAllocable(group.name) if group.alloc_policy == "unallocable" else None
     if refused.cause == "network":
         return Connect(group.name, tuple(sorted(set(turn.instance.networks) - set(group.networks))))
     # The last limit is the one that stopped the candidates which got furthest.
-    repairs = (_repair_of(cluster, group, turn.instance, stats.nearest) for stats in reversed(refused.fail_stats))
+    repairs = (_repair_of(state, group, turn.instance, stats.nearest) for stats in reversed(refused.fail_stats))
     return next((repair for repair in repairs if repair), None)
 
 
@@ -97,23 +97,13 @@ def _refusal_in(group: Group, fate: Fate) -> NoFit | Stuck | None:
     return next((no_fit for no_fit in no_fits if no_fit.group.name == group.name), None)
 
 
-def _repair_of(cluster: Cluster, group: Group, instance: Instance, refusal: NodeRefusal) -> Change | None:
-    node, short = cluster.nodes[refusal.node], refusal.need - refusal.room
-    if node.offline or not node.vm_capable or isinf(short) or (refusal.rule == "disk" and not node.total_disk_mib):
+def _repair_of(state: State, group: Group, instance: Instance, refusal: NodeRefusal) -> Change | None:
+    cluster, node = state.cluster, state.cluster.nodes[refusal.node]
+    if node.offline or not node.vm_capable:
         return None
+    if resource := state.columns.rows.table.get(refusal.rule):
+        return _more_of(resource, group, node, refusal.need - refusal.room)
     match refusal.rule:
-        case "memory" | "reserve" | "disk":
-            supply: Supply = "disk" if refusal.rule == "disk" else "memory"
-            # An exact fit is refused, so this rounds up past it.
-            return Enlarge(node.name, supply, (int(short) // GIB + 1) * GIB)
-        case "spindles":
-            return Enlarge(node.name, "spindles", ceil(short))
-        case "vcpus" if node.total_cpus:
-            return SetRatio(group.name, "vcpu-ratio", _raised(group.policy.vcpu_ratio, short / node.total_cpus))
-        case "spindle-use" if node.total_spindles:
-            return SetRatio(
-                group.name, "spindle-ratio", _raised(group.policy.spindle_ratio, short / node.total_spindles)
-            )
         case "exclusion":
             return DropTag((instance.name,), refusal.tag)
         case "unusable":
@@ -125,9 +115,18 @@ def _repair_of(cluster: Cluster, group: Group, instance: Instance, refusal: Node
     return None
 
 
-def _raised(ratio: float, more: float) -> float:
-    """To the next tenth."""
-    return ceil(round(10 * (ratio + more), 6)) / 10
+def _more_of(resource: Resource, group: Group, node: Node, short: float) -> Enlarge | SetRatio | None:
+    """Make up what `node` is short of: by the policy's ratio, to the next tenth, or else by hardware."""
+    total = total_of(resource, node)
+    # A node that reports no disk at all may well have some.
+    if isinf(short) or (not total and (resource.ratio or resource is DISK)):
+        return None
+    if resource.ratio:
+        raised = getattr(group.policy, resource.ratio) + short / total
+        return SetRatio(group.name, resource.ratio.replace("_", "-"), ceil(round(10 * raised, 6)) / 10)
+    step = GIB if resource.unit.in_mib else 1
+    steps = int(short) // step + 1 if resource.keeps_spare else ceil(short / step)
+    return Enlarge(node.name, resource.figure, steps * step, resource.unit.in_mib)
 
 
 def _migration_repair(cluster: Cluster, source: Node, target: Node) -> Change | None:

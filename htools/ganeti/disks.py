@@ -9,7 +9,7 @@ from returns.result import Result
 
 from htools.ganeti.luxi import live_cluster
 from htools.ganeti.query_jobs import locked_names, run_queries
-from htools.model.cluster import Cluster, home_group, in_order, instances_in
+from htools.model.cluster import Cluster, home_group, in_order, instances_in, with_free, with_total
 from htools.model.instance import DiskFault, Instance, Mirror
 from htools.model.names import listing
 from htools.model.status import with_mirrors
@@ -74,7 +74,7 @@ def volume_groups_opcode(nodes: Sequence[str], volume_group: str) -> dict[str, o
 
 def with_volume_groups(cluster: Cluster, rows: VolumeGroups) -> Cluster:
     nodes = {
-        name: replace(cluster.nodes[name], total_disk_mib=int(size), free_disk_mib=int(free))
+        name: with_free(with_total(cluster.nodes[name], disk=int(size)), disk=int(free))
         for name, size, free in rows
         if name in cluster.nodes
     }

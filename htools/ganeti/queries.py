@@ -10,7 +10,7 @@ from returns.result import Failure, Result, Success
 
 from htools.ganeti.iallocator import wire
 from htools.ganeti.iallocator.message import STATUSES, policy_from
-from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node, checked_cluster
+from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node, checked_cluster, with_free
 from htools.model.instance import LOCAL_STORAGE, Disk, Instance, Mirror, Status, Template
 from htools.model.values import BadInput, NodeDown, replace
 from htools.shell.text import UnreadableError
@@ -176,7 +176,7 @@ def _less_their_volumes(nodes: Sequence[Node], instances: Sequence[Instance]) ->
         if instance.template in LOCAL_STORAGE and not instance.forthcoming:
             used_mib.update(dict.fromkeys(instance.nodes, instance.disk_mib))
     return [
-        replace(node, free_disk_mib=max(0, min(node.free_disk_mib, node.total_disk_mib - used_mib[node.name])))
+        with_free(node, disk=max(0, min(node.free_disk_mib, node.total_disk_mib - used_mib[node.name])))
         for node in nodes
     ]
 
@@ -224,15 +224,15 @@ def _node(record: NodeRecord, order: int, group_names: Mapping[str, str], master
     return Node(
         name=record.name,
         group=group_names.get(record.group, record.group),
-        total_memory_mib=record.total_memory or 0,
-        free_memory_mib=record.free_memory,
-        total_disk_mib=record.total_disk,
-        free_disk_mib=record.free_disk,
-        total_cpus=record.total_cpus,
+        total={
+            "memory": record.total_memory or 0,
+            "disk": record.total_disk,
+            "vcpus": record.total_cpus,
+            "spindles": record.total_spindles if record.exclusive_storage else record.spindle_count,
+        },
+        free={"memory": record.free_memory, "disk": record.free_disk, "spindles": record.free_spindles},
         host_memory_mib=host_memory_mib or record.host_memory,
         host_cpus=record.host_cpus,
-        total_spindles=record.total_spindles if record.exclusive_storage else record.spindle_count,
-        free_spindles=record.free_spindles,
         exclusive_storage=record.exclusive_storage,
         offline=record.offline,
         drained=record.drained,

@@ -1,7 +1,6 @@
 """`--simulate`: an empty cluster from one `POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES[,EXCLUSIVE]]` a group."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import get_args
 
 from returns.result import Failure, Result
@@ -35,9 +34,13 @@ def _simulated_group(number: int, text: str) -> Result[tuple[Group, Node, int], 
     if exclusive not in ("True", "False"):
         return Failure(BadInput(f"exclusive storage is True or False, not {exclusive!r}"))
     group = Group(f"group-{number:02}", f"fake-uuid-{number:02}", POLICIES[policy], order=number)
-    node = partial(Node, f"node-{number:02}", group.name, host_cpus=1, exclusive_storage=exclusive == "True")
+
+    def node(**total: int) -> Node:
+        free = {"memory": total["memory"], "disk": total["disk"], "spindles": 0}
+        return Node(f"node-{number:02}", group.name, total, free, host_cpus=1, exclusive_storage=exclusive == "True")
+
     return Result.do(
-        (group, node(memory_mib, memory_mib, disk_mib, disk_mib, cpu_count, total_spindles=spindle_count), node_count)
+        (group, node(memory=memory_mib, disk=disk_mib, vcpus=cpu_count, spindles=spindle_count), node_count)
         for node_count in read_count("node count", nodes)
         for disk_mib in read_size("disk size", disk)
         for memory_mib in read_size("memory size", memory)

@@ -19,7 +19,7 @@ from htools.kernel.tags import clashes_on_nodes, exclusion_tags
 from htools.model.instance import Instance
 from htools.model.policy import Breach, Policy, policy_breach
 from htools.model.refusals import Bar
-from htools.model.resources import BUILT_IN, RESERVE, Resource, asked, is_held_now, is_needed_for_failover
+from htools.model.resources import RESERVE, Resource, asked, is_held_now, is_needed_for_failover
 from htools.model.restriction import Role
 from htools.model.status import needs_reserve
 
@@ -50,7 +50,7 @@ class Check(Struct, frozen=True, gc=False):
 @by_shape
 def needs_of(rows: Rows, instance: Instance, role: Role, forced: bool, /) -> tuple[list[Need], list[Need]]:
     """What it needs of a node now, and what it needs once everything planned runs."""
-    table = BUILT_IN + rows.extras
+    table = rows.table.values()
     taken = [(each, asked(each, instance)) for each in table if role == "primary" or each.mirrored]
     now = [(each, amount and amount * is_held_now(each, instance)) for each, amount in taken]
     if forced:

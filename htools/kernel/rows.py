@@ -1,7 +1,7 @@
 """The table of resources as the rows of a matrix, in which a node's column is the sum of its instances' footprints."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar, cast
@@ -13,7 +13,17 @@ from htools.kernel.arrays import Floats, Mask, Positions, frozen, inverse
 from htools.model.cluster import Node
 from htools.model.instance import Instance, is_displaced
 from htools.model.policy import Policy
-from htools.model.resources import BUILT_IN, MEMORY, Resource, Supply, taken_now, unlimited
+from htools.model.resources import (
+    BUILT_IN,
+    DISK,
+    MEMORY,
+    SPINDLES,
+    Resource,
+    Supply,
+    supply_by_figures,
+    taken_now,
+    unlimited,
+)
 from htools.model.restriction import Role
 
 # The last rows only count instances.
@@ -43,6 +53,11 @@ class Rows(Struct, frozen=True, dict=True):
     def known(self) -> dict[Hashable, Any]:
         """The cache of `by_shape`."""
         return {}
+
+    @cached_property
+    def table(self) -> dict[str, Resource]:
+        """Every resource by name, in the order in which the limits are checked."""
+        return {resource.name: resource for resource in BUILT_IN + self.extras}
 
     def shape_of(self, instance: Instance) -> Hashable:
         """Instances of one shape take the same of every node, and fare alike under a policy."""
@@ -124,15 +139,16 @@ class Hardware(Struct, frozen=True):
     usable: Mask
     # The failover targets. The master starts nothing on a node that is drained.
     failover_target: Mask
-    # For a request on shared storage, the master reports no disk on any node.
-    disk_known: bool
+    # The resources whose figures are missing: for a request on shared storage, the master reports no disk at all.
+    unreported: tuple[Resource, ...]
 
 
 def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], used: Floats) -> Hardware:
     """`policies` has one entry a node. `used` is what the nodes' free figures already leave out."""
     supplies = np.full((len(used), len(nodes), 3), np.inf)
     for row, (resource, planned) in enumerate(rows.measures):
-        now, supplier = rows.now[resource.name], resource.planned_supply if planned else resource.supply
+        now = rows.now[resource.name]
+        supplier = resource.planned_supply if planned else resource.supply or partial(supply_by_figures, resource)
         if supplier is unlimited:
             supplies[row] = Supply()
         elif supplier:
@@ -150,5 +166,5 @@ def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], u
         exclusive_storage=frozen(np.array([node.exclusive_storage for node in nodes], bool)),
         usable=frozen(np.array([node.usable for node in nodes], bool)),
         failover_target=frozen(np.array([node.usable and node.failover_target for node in nodes], bool)),
-        disk_known=any(node.total_disk_mib for node in nodes),
+        unreported=() if any(node.total_disk_mib for node in nodes) else (DISK, SPINDLES),
     )

@@ -80,9 +80,10 @@ def remove_instance(state: State, name: str) -> State:
 
 def recharged(rows: Rows, nodes: Iterable[Node], taken: Floats) -> Iterator[Node]:
     """The nodes, each with a column of `taken` off the free figures that it reports."""
-    reported = {each.reported_in: rows.now[each.name] for each in rows.hard if each.reported_in}
     for node, amounts in zip(nodes, taken.T.tolist(), strict=True):
-        yield replace(node, **{field: getattr(node, field) - int(amounts[row]) for field, row in reported.items()})
+        # The table may lack a resource that the node has figures for.
+        charges = {name: int(amounts[rows.now[name]]) for name in node.free if name in rows.now}
+        yield replace(node, free={name: free - charges.get(name, 0) for name, free in node.free.items()})
 
 
 def _charged(state: State, columns: Columns, names: Iterable[str]) -> Cluster:

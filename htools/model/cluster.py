@@ -19,19 +19,16 @@ AllocPolicy: TypeAlias = Literal["preferred", "last_resort", "unallocable"]
 
 
 class Node(Struct, frozen=True, gc=False):
-    """A host. The `free_` figures are as it reports them, with its instances already taken off."""
+    """A host, with its figures by the name of the resource. Neither map is ever changed in place."""
 
     name: str
     group: str
-    total_memory_mib: int
-    free_memory_mib: int
-    total_disk_mib: int
-    free_disk_mib: int
-    total_cpus: int
+    # Its hardware, before any ratio: under `vcpus` are its physical CPUs. Memory and disk are in MiB.
+    total: Mapping[str, int]
+    # As it reports them, with its instances already taken off. A resource need not have such a figure.
+    free: Mapping[str, int]
     host_memory_mib: int = 0
     host_cpus: int = 0
-    total_spindles: int = 1
-    free_spindles: int = 0
     exclusive_storage: bool = False
     offline: bool = False
     drained: bool = False
@@ -52,6 +49,9 @@ class Node(Struct, frozen=True, gc=False):
     # A tag states `host_memory_mib`.
     host_memory_stated: bool = False
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def dead(self) -> bool:
         return self.offline and not self.still_running
@@ -59,6 +59,50 @@ class Node(Struct, frozen=True, gc=False):
     @property
     def usable(self) -> bool:
         return self.vm_capable and not (self.offline or self.drained)
+
+    @property
+    def total_memory_mib(self) -> int:
+        return self.total["memory"]
+
+    @property
+    def free_memory_mib(self) -> int:
+        return self.free["memory"]
+
+    @property
+    def total_disk_mib(self) -> int:
+        return self.total["disk"]
+
+    @property
+    def free_disk_mib(self) -> int:
+        return self.free["disk"]
+
+    @property
+    def total_spindles(self) -> int:
+        return self.total["spindles"]
+
+    @property
+    def free_spindles(self) -> int:
+        return self.free["spindles"]
+
+    @property
+    def total_cpus(self) -> int:
+        return self.total["vcpus"]
+
+
+def with_total(node: Node, **amounts: int) -> Node:
+    """Set some of a node's totals."""
+    return replace(node, total={**node.total, **amounts})
+
+
+def with_free(node: Node, **amounts: int) -> Node:
+    """Set some of the figures that a node reports as free."""
+    return replace(node, free={**node.free, **amounts})
+
+
+def gone_offline(node: Node) -> Node:
+    """The node as the master reports it once it is offline: with no figures but its configured spindle count."""
+    total = dict.fromkeys(node.total, 0) | {"spindles": node.total_spindles}
+    return replace(node, offline=True, total=total, free=dict.fromkeys(node.free, 0), host_cpus=0)
 
 
 class Group(Struct, frozen=True):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from htools.model.cluster import Node
+from htools.model.cluster import Node, with_free, with_total
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.policy import Policy
 from htools.model.refusals import Unit
@@ -36,7 +36,8 @@ class Resource(Struct, frozen=True):
     name: str
     # While it runs, on a node without or with exclusive storage.
     takes: Callable[[Instance, bool], float]
-    supply: Supplier = unlimited
+    # By default, as the node's figures say.
+    supply: Supplier | None = None
     limit: Literal["hard", "soft", "none"] = "hard"
     # What is held against the limit, or None if the limit does not apply. By default, whatever it takes.
     asks: Callable[[Instance], float | None] | None = None
@@ -50,39 +51,68 @@ class Resource(Struct, frozen=True):
     planned_supply: Supplier | None = None
     # Of its share's standard deviation, in the score.
     weight: float = 0
-    # The field in which a node reports what is free.
-    reported_in: str = ""
+    # The key of the node's figures that it draws on, if not its own name.
+    draws_on: str = ""
+    # The total of a node that has no figure for it, which a tag may state.
+    stated: Callable[[Node], int] = lambda _: 0
+    # The field of the policy by which the node's total is multiplied, if any.
+    ratio: str = ""
     unit: Unit = Unit()
+
+    @property
+    def figure(self) -> str:
+        return self.draws_on or self.name
+
+
+def total_of(resource: Resource, node: Node) -> int:
+    """How much of the hardware behind `resource` the node has."""
+    total = node.total.get(resource.figure)
+    return resource.stated(node) if total is None else total
+
+
+def with_more(resource: Resource, node: Node, amount: int) -> Node:
+    """Give the node `amount` more of the hardware behind `resource`, all of it free."""
+    key = resource.figure
+    larger = with_total(node, **{key: total_of(resource, node) + amount})
+    return with_free(larger, **{key: node.free[key] + amount}) if key in node.free else larger
+
+
+def supply_by_figures(resource: Resource, node: Node, _: Policy, used: float) -> Supply:
+    """The default supply: the node's total, or if it reports what is free, that and what its instances take."""
+    total, free = total_of(resource, node), node.free.get(resource.figure)
+    limit = total if free is None else free + used
+    return Supply(limit, total, 1 - limit / total if total else 0)
 
 
 def _memory(node: Node, _: Policy, used: float) -> Supply:
     """A node may report more than it should have free; Ganeti believes the lower figure."""
-    return _of_memory(node, min(node.free_memory_mib + used, node.total_memory_mib - node.host_memory_mib))
+    return _of_memory(node, min(node.free["memory"] + used, node.total["memory"] - node.host_memory_mib))
 
 
 def _planned_memory(node: Node, policy: Policy, used: float) -> Supply:
     """Ganeti goes by the reported figure alone, but what a tag keeps for the host is no stopped instance's either."""
-    return _memory(node, policy, used) if node.host_memory_stated else _of_memory(node, node.free_memory_mib + used)
+    return _memory(node, policy, used) if node.host_memory_stated else _of_memory(node, node.free["memory"] + used)
 
 
 def _of_memory(node: Node, limit: float) -> Supply:
-    return Supply(limit, node.total_memory_mib, 1 - limit / node.total_memory_mib if node.total_memory_mib else 1)
+    total = node.total["memory"]
+    return Supply(limit, total, 1 - limit / total if total else 1)
 
 
 def _storage(node: Node, _: Policy, used: float) -> Supply:
-    exclusive = node.exclusive_storage
-    free, total = (node.free_spindles, node.total_spindles) if exclusive else (node.free_disk_mib, node.total_disk_mib)
+    key = "spindles" if node.exclusive_storage else "disk"
+    free, total = node.free[key], node.total[key]
     return Supply(inf, total, 1 - (free + used) / total if total else 0)
 
 
 def _spindle_use(node: Node, policy: Policy, _: float) -> Supply:
-    allowed = policy.spindle_ratio * node.total_spindles
+    allowed = policy.spindle_ratio * node.total["spindles"]
     return Supply(inf if node.exclusive_storage else allowed, allowed)
 
 
 def _vcpus(node: Node, policy: Policy, _: float) -> Supply:
     # The small addition keeps 2.3 * 100 from falling to 229.
-    allowed, size = policy.vcpu_ratio * node.total_cpus + 1e-9, node.total_cpus * node.cpu_speed
+    allowed, size = policy.vcpu_ratio * node.total["vcpus"] + 1e-9, node.total["vcpus"] * node.cpu_speed
     limit = floor(allowed) - node.host_cpus if policy.vcpu_ratio >= 0 and allowed < inf else inf
     return Supply(limit, size, node.host_cpus / size if size > 0 else 0)
 
@@ -111,29 +141,26 @@ MEMORY = Resource(
     keeps_spare=True,
     planned_supply=_planned_memory,
     weight=0.5,
-    reported_in="free_memory_mib",
     unit=Unit("of memory free", in_mib=True),
 )
 DISK = Resource(
     "disk",
     takes=lambda instance, _: _if_local(instance, instance.disk_mib) or 0,
-    supply=lambda node, _, used: Supply(node.free_disk_mib + used),
+    supply=lambda node, _, used: Supply(node.free["disk"] + used),
     asks=lambda instance: _if_local(instance, instance.disk_mib),
     mirrored=True,
     keeps_spare=True,
     # The spare is one MiB of what is to be kept.
-    planned_supply=lambda node, _, used: Supply(node.free_disk_mib + used - max(0, node.kept_disk_mib - 1)),
-    reported_in="free_disk_mib",
+    planned_supply=lambda node, _, used: Supply(node.free["disk"] + used - max(0, node.kept_disk_mib - 1)),
     unit=Unit("of disk free", fail_mode="FailDisk", in_mib=True),
 )
 # Whole spindles, under exclusive storage. An instance that does not state its own fits on no such node.
 SPINDLES = Resource(
     "spindles",
     takes=lambda instance, exclusive: (instance.spindles or 0) if exclusive else 0,
-    supply=lambda node, _, used: Supply(node.free_spindles + used if node.exclusive_storage else inf),
+    supply=lambda node, _, used: Supply(node.free["spindles"] + used if node.exclusive_storage else inf),
     asks=lambda instance: _if_local(instance, inf if instance.spindles is None else instance.spindles),
     mirrored=True,
-    reported_in="free_spindles",
     unit=Unit("spindle{s} free", fail_mode="FailSpindles"),
 )
 STORAGE = Resource(
@@ -150,6 +177,8 @@ SPINDLE_USE = Resource(
     supply=_spindle_use,
     limit="soft",
     asks=lambda instance: _if_local(instance, instance.spindle_use),
+    draws_on="spindles",
+    ratio="spindle_ratio",
     mirrored=True,
     weight=0.5,
     unit=Unit("unit{s} of spindle use left under the policy's spindle ratio", "spindle ratio", "FailDisk"),
@@ -161,7 +190,7 @@ RESERVE = replace(
     limit="soft",
     planned=False,
     weight=0,
-    reported_in="",
+    draws_on="memory",
     unit=Unit("of memory free beyond its failover reserve", "failover reserve", in_mib=True),
 )
 VCPUS = Resource(
@@ -170,6 +199,7 @@ VCPUS = Resource(
     supply=_vcpus,
     limit="soft",
     asks=_active_vcpus,
+    ratio="vcpu_ratio",
     weight=0.5,
     unit=Unit("vCPU{s} left under the policy's vCPU ratio", "vCPU ratio", "FailCPU"),
 )

@@ -9,7 +9,7 @@ from returns.curry import partial
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
 from htools.model.refusals import Unit
-from htools.model.resources import MEMORY, Resource, Supply, taken_now
+from htools.model.resources import MEMORY, Resource, taken_now
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tag_forms import TagForm
@@ -34,7 +34,7 @@ def _resource(name: str) -> Resource:
     return Resource(
         name,
         takes=lambda instance, _: amounts_in(USES, instance.tags).get(name, 0),
-        supply=lambda node, *_: Supply(amounts_in(HAS, node.tags).get(name, 0)),
+        stated=lambda node: amounts_in(HAS, node.tags).get(name, 0),
         unit=Unit(fail_mode="FailTags"),
     )
 

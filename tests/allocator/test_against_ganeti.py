@@ -11,8 +11,9 @@ import pytest
 from htools.allocator.answer import allocator_for, answer
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.iallocator.reply import reply_to
-from htools.model.cluster import by_name, in_order
+from htools.model.cluster import by_name, in_order, with_free
 from htools.model.options import Options
+from htools.model.resources import MEMORY, with_more
 from htools.model.values import replace
 from tests.support.clusters import Dice
 from tests.support.messages import allocate, message
@@ -24,12 +25,7 @@ pytestmark = pytest.mark.skipif(not GANETI_HAIL.exists(), reason="needs Ganeti's
 
 def clear_of_corrections(node):
     """No memory that exactly meets the reserve, and no full disk: there we differ from Ganeti on purpose."""
-    return replace(
-        node,
-        total_memory_mib=node.total_memory_mib + 1,
-        free_memory_mib=node.free_memory_mib + 1,
-        free_disk_mib=max(1, node.free_disk_mib),
-    )
+    return with_free(with_more(MEMORY, node, 1), disk=max(1, node.free_disk_mib))
 
 
 def both_replies(cluster, request, check_n1):

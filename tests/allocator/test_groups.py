@@ -7,6 +7,7 @@ from htools import groups as second_try
 from htools.allocator.batch import try_batch
 from htools.allocator.search import search_for
 from htools.kernel.state import state_of
+from htools.model.cluster import with_free, with_total
 from htools.model.options import Options
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.requests import Allocate
@@ -150,7 +151,7 @@ def test_a_single_node_is_exempt_from_n1():
 
 def test_unknown_disk_is_not_full_disk():
     known = cluster(THREE, [vm("local", template="plain", on=["n1"]), vm("mirrored", on=["n2", "n3"])])
-    blind = known.nodes.transform([lambda _: True], lambda host: replace(host, total_disk_mib=0, free_disk_mib=0))
+    blind = known.nodes.transform([lambda _: True], lambda host: with_free(with_total(host, disk=0), disk=0))
     assert placed(replace(known, nodes=blind), vm("new", template="rbd")).stranded == ()
 
 

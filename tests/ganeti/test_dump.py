@@ -8,6 +8,7 @@ from htools.ganeti.dump.writer import write_dump
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.hspace.report import totals_of
 from htools.kernel.state import state_of
+from htools.model.cluster import with_total
 from htools.model.instance import Disk
 from htools.model.policy import Policy
 from htools.model.values import replace
@@ -54,7 +55,7 @@ def test_every_column_is_read_and_written_back():
 
 def test_older_dumps_get_ganetis_defaults():
     found = read("g|u|preferred|\n\nn1|64|0|32|100|90|4|N|u\nn2|?|?|?|?|?|?|N|u\n\ni|32|10|1|running|Y|n1||plain|\n\n")
-    assert replace(found.nodes["n1"], total_spindles=1, host_cpus=1, cpu_speed=1.0) == found.nodes["n1"]
+    assert replace(with_total(found.nodes["n1"], spindles=1), host_cpus=1, cpu_speed=1.0) == found.nodes["n1"]
     assert (found.nodes["n2"].offline, found.nodes["n2"].total_memory_mib) == (True, 0)
     assert (found.instances["i"].spindle_use, found.instances["i"].spindles) == (1, None)
     assert found.groups["g"].policy == Policy()

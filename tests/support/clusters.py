@@ -14,8 +14,9 @@ ROOMY = Policy(ranges=(SpecRange(Spec(128, 1, 1024, 0, 0, 0), Spec(64 * GIB, 32,
 
 def node(name, memory_gib=64, disk_gib=1000, cpus=16, group="a", **fields):
     """An empty node."""
-    memory, disk = memory_gib * GIB, disk_gib * GIB
-    return Node(name, group, memory, memory, disk, disk, cpus, **{"total_spindles": 8} | fields)
+    sizes = {"memory": memory_gib * GIB, "disk": disk_gib * GIB}
+    total = sizes | {"vcpus": cpus, "spindles": fields.pop("total_spindles", 8)}
+    return Node(name, group, total, sizes | {"spindles": fields.pop("free_spindles", 0)}, **fields)
 
 
 def vm(name, memory_gib=4, disk_gib=10, template="drbd", vcpus=1, on=(), **fields):

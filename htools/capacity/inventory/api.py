@@ -107,8 +107,8 @@ def allotment_of(
 def _old_damage(allocator: Allocator) -> Iterator[str]:
     """What is wrong with the instances that have their nodes already. The answers tell what N+1 had to overlook."""
     cluster = allocator.state.cluster
-    for what, field in (("memory", "free_memory_mib"), ("disk", "free_disk_mib")):
-        if overfull := [node.name for node in in_order(cluster.nodes) if getattr(node, field) < 0]:
+    for what in ("memory", "disk"):
+        if overfull := [node.name for node in in_order(cluster.nodes) if node.free[what] < 0]:
             yield f"the instances on {listing(overfull)} take more {what} than is there"
     findings = findings_in(replace(allocator, options=replace(allocator.options, check_n1=False)))
     yield from (finding_text(cluster, finding) for finding in findings)

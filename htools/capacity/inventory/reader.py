@@ -158,13 +158,14 @@ def _node(sheet: Sheet, row: SheetRow, order: int, resources: Sequence[str], hos
     return Node(
         name=sheet.cell(row, "name"),
         group=sheet.cell(row, "group") or "default",
-        total_memory_mib=memory_mib,
-        free_memory_mib=memory_mib - host_memory_mib,
-        total_disk_mib=disk_mib,
-        free_disk_mib=disk_mib,
-        total_cpus=count_in(sheet, row, "cpus"),
+        total={
+            "memory": memory_mib,
+            "disk": disk_mib,
+            "vcpus": count_in(sheet, row, "cpus"),
+            "spindles": NODE_SPINDLES,
+        },
+        free={"memory": memory_mib - host_memory_mib, "disk": disk_mib, "spindles": 0},
         host_memory_mib=host_memory_mib,
-        total_spindles=NODE_SPINDLES,
         tags=(*tags_in(sheet, row), *(f"{HAS.head}:{name}:{count_in(sheet, row, name)}" for name in resources)),
         order=order,
     )

@@ -1,6 +1,6 @@
 """A suggested change in words."""
 
-from htools.allocator.report.phrases import amount, counted, policy_amount
+from htools.allocator.report.phrases import counted, policy_amount, size
 from htools.explain import changes
 from htools.explain.remedies import Remedy
 from htools.explain.report.words import nodes_text
@@ -57,7 +57,8 @@ def _node_change_text(change: changes.NodeChange) -> str:
         case changes.Enlarge(supply="spindles"):
             return f"give {change.node} {counted(change.amount, 'more free spindle')}"
         case changes.Enlarge():
-            return f"give {change.node} {amount(change.supply, change.amount)} more free {change.supply}"
+            more = size(change.amount) if change.in_mib else change.amount
+            return f"give {change.node} {more} more free {change.supply}"
     return f"add {counted(change.count, 'empty node')} like {change.like} to its group"
 
 

@@ -10,7 +10,17 @@ from returns.result import Failure, Result
 
 from htools.ganeti.dump.rows import CHOICES, DumpRow, GroupRow, InstanceRow, NodeRow, PolicyRow, SpecRow, converted
 from htools.ganeti.dump.sections import Line, Section, columns_of, is_cut_short, numbered_lines, sections_of
-from htools.model.cluster import MAX_INSTANCES, MAX_NODES, Cluster, Group, Node, checked_cluster, too_many
+from htools.model.cluster import (
+    MAX_INSTANCES,
+    MAX_NODES,
+    Cluster,
+    Group,
+    Node,
+    checked_cluster,
+    gone_offline,
+    too_many,
+    with_total,
+)
 from htools.model.instance import Disk, Instance, Template
 from htools.model.names import offer, unknown
 from htools.model.policy import Policy, Spec, SpecRange
@@ -111,6 +121,13 @@ def _node(line: Line, order: int, group_names: Mapping[str, str]) -> Node:
     node = converted(
         row,
         Node,
+        total={
+            "memory": row.total_memory_mib,
+            "disk": row.total_disk_mib,
+            "vcpus": row.total_cpus,
+            "spindles": row.total_spindles,
+        },
+        free={"memory": row.free_memory_mib, "disk": row.free_disk_mib, "spindles": row.free_spindles},
         group=group_names.get(row.group, row.group),
         exclusive_storage=row.exclusive_storage == "Y",
         offline=silent or row.role == "Y",
@@ -118,7 +135,7 @@ def _node(line: Line, order: int, group_names: Mapping[str, str]) -> Node:
         master=row.role == "M",
         order=order,
     )
-    return replace(node, host_cpus=0, total_spindles=0, free_spindles=0) if silent else node
+    return with_total(gone_offline(node), spindles=0) if silent else node
 
 
 def _instance(line: Line, order: int) -> Instance:

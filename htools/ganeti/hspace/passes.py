@@ -24,7 +24,7 @@ from htools.ganeti.overrides import with_overrides
 from htools.kernel.columns import usable_nodes
 from htools.kernel.figures import NodeFigures, node_figures
 from htools.kernel.state import State
-from htools.model.cluster import MAX_INSTANCES, Cluster, by_name, is_allocable
+from htools.model.cluster import MAX_INSTANCES, Cluster, by_name, is_allocable, with_free
 from htools.model.instance import LOCAL_STORAGE, Instance, Template
 from htools.model.options import Options
 from htools.model.refusals import FailStats, failure_counts
@@ -182,5 +182,5 @@ def _with_spindles_shared(filled: Filled) -> State:
     cluster = filled.state.cluster
     hosts = {host for name, _ in filled.placed for host in cluster.instances[name].nodes}
     shared = (node for node in cluster.nodes.values() if node.name in hosts and not node.exclusive_storage)
-    nodes = cluster.nodes.update({node.name: replace(node, free_spindles=0) for node in shared})
+    nodes = cluster.nodes.update({node.name: with_free(node, spindles=0) for node in shared})
     return replace(filled.state, cluster=replace(cluster, nodes=nodes))

@@ -152,8 +152,8 @@ def can_fail_over(columns: Columns, hosts: Hosts) -> bool:
 
 
 def _room_on(columns: Columns, node: int) -> tuple[float, ...]:
-    rows, disk_known = columns.rows, columns.hardware.disk_known
+    rows = columns.rows
     return tuple(
-        inf if resource.mirrored and not disk_known else max(0, room_in(columns, row, node))
+        inf if resource in columns.hardware.unreported else max(0, room_in(columns, row, node))
         for resource, row in zip(rows.hard, rows.hard_rows, strict=True)
     )

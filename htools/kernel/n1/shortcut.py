@@ -63,7 +63,7 @@ def room_after_failovers(columns: Columns, failed: Positions, targets: Positions
     """What can be taken of each resource with a hard limit on each target, after the DRBD failovers."""
     free = columns.free[columns.rows.hard_rows]
     for row, resource in zip(free, columns.rows.hard, strict=True):
-        if resource.mirrored and not columns.hardware.disk_known:
+        if resource in columns.hardware.unreported:
             row[:] = np.inf
         elif resource.keeps_spare:
             row -= 1

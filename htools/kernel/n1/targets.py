@@ -108,8 +108,9 @@ def _turn(instance: Instance) -> tuple[int, int]:
 def failover_needs(columns: Columns, instance: Instance) -> list[Need]:
     """What it needs of its new primary. This asks about room alone: soft limits yield."""
     needs, _ = needs_of(columns.rows, instance, "primary", True)
-    brings_disks = instance.template != "drbd" and columns.hardware.disk_known
-    return [need for need in needs if brings_disks or not need.resource.mirrored]
+    if instance.template == "drbd":
+        return [need for need in needs if not need.resource.mirrored]
+    return [need for need in needs if need.resource not in columns.hardware.unreported]
 
 
 def failover_trial(columns: Columns, instance: Instance) -> Trial:

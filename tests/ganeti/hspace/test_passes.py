@@ -18,10 +18,9 @@ from htools.ganeti.hspace.filling import (
 )
 from htools.ganeti.hspace.passes import Question, measure_space
 from htools.kernel.state import state_of
-from htools.model.cluster import in_order
+from htools.model.cluster import in_order, with_free, with_total
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.refusals import failure_counts
-from htools.model.values import replace
 from tests.support.clusters import GIB, ROOMY, cluster, group, node, vm
 
 EIGHT_GIB = AllocSize(8 * GIB, 10 * GIB, 1, 1)
@@ -130,7 +129,7 @@ def test_jumping_finds_the_tiers_that_single_steps_do(seed):
     policy = Policy(ranges=(SpecRange(*small), SpecRange(*large)), vcpu_ratio=1.0)
     sizes = [(rng.randrange(300, 2500), rng.randrange(1000, 9000), rng.randrange(3, 12)) for _ in "abc"]
     nodes = [
-        replace(node(name, cpus=cpus), total_memory_mib=memory, free_memory_mib=memory, free_disk_mib=disk)
+        with_free(with_total(node(name, cpus=cpus), memory=memory), memory=memory, disk=disk)
         for name, (memory, disk, cpus) in zip("abc", sizes, strict=True)
     ]
     found = cluster(nodes, groups=[group("a", policy=policy)])
