@@ -11,7 +11,7 @@ from htools.clones.cib.reader import MAX_CIB_MIB, plan_cib
 from htools.clones.cib.rules import parse_date
 from htools.clones.plan import Plan
 from htools.clones.report.page import plan_page
-from htools.clones.report.plan import Wording, in_words, plan_dot, plan_json, plan_text
+from htools.clones.report.plan import CauseText, cause_text, plan_dot, plan_json, plan_text
 from htools.model.values import replace
 from htools.shell.command import (
     command_parser,
@@ -69,7 +69,7 @@ def print_cib(args: argparse.Namespace) -> None:
         misused(f"--now needs a time such as 2030-01-31T12:00:00, not {args.now!r}")
     data = read_input(args.file, MAX_CIB_MIB)
     plan = or_fail(plan_cib(data, now if now.tzinfo else now.astimezone(), is_exact=args.now is not None))
-    _write_page(args, plan, in_words)
+    _write_page(args, plan, cause_text)
     if args.json:
         print_json(plan_json(plan))
     elif args.html != "-":
@@ -86,11 +86,11 @@ def _check_page(parser: argparse.ArgumentParser, args: argparse.Namespace) -> No
                 fail(f"--html would overwrite the input, {source}")
 
 
-def _write_page(args: argparse.Namespace, plan: Plan, word: Wording) -> None:
+def _write_page(args: argparse.Namespace, plan: Plan, describe: CauseText) -> None:
     if args.html == "-":
-        sys.stdout.buffer.write(plan_page(plan, word).encode())
+        sys.stdout.buffer.write(plan_page(plan, describe).encode())
     elif args.html is not None:
-        write_output(args.html, plan_page(plan, word))
+        write_output(args.html, plan_page(plan, describe))
 
 
 def _warn(warnings: Iterable[str]) -> None:
@@ -100,7 +100,7 @@ def _warn(warnings: Iterable[str]) -> None:
 
 def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     # For start-up time: these bring in numpy, which a CIB does not need.
-    from htools.clones.report.services import services_json, services_text, services_warnings, services_wording
+    from htools.clones.report.services import services_cause_text, services_json, services_text, services_warnings
     from htools.clones.services.plan import plan_services
     from htools.clones.services.reader import MAX_SPEC_MIB, read_services
     from htools.ganeti.plugin.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
@@ -119,7 +119,7 @@ def print_services(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     allocator = allocator_from(args, cluster_for_moves(args))
     planned = or_fail(plan_services(allocator, services))
     warnings = tuple(services_warnings(planned))
-    _write_page(args, replace(planned.plan, warnings=warnings), services_wording(planned))
+    _write_page(args, replace(planned.plan, warnings=warnings), services_cause_text(planned))
     if args.json:
         print_json(services_json(planned))
     elif args.html != "-":

@@ -1,4 +1,4 @@
-"""The engine's answer: where each instance ends up and why, and the actions that get it there."""
+"""The scheduler's result: where each instance ends up and why, and the actions that get it there."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,9 +11,9 @@ from returns.result import Result
 from htools.clones.actions.fencing import is_implied
 from htools.clones.actions.graph import TransitionGraph, build_graph
 from htools.clones.actions.notifications import Lists
-from htools.clones.actions.transition import PHASES, Act, transition_to
+from htools.clones.actions.transition import PHASES, ActionKey, transition_to
 from htools.clones.placement.assign import assign_all
-from htools.clones.placement.state import Assignment, Boundless, Room, initial_state
+from htools.clones.placement.state import Assignment, Room, Unlimited, initial_state
 from htools.clones.scenario import Cause, Clone, Primitive, Resource, Role, Scenario, primitives
 from htools.clones.working_set import WorkingSet, checked_working_set
 from htools.model.values import BadInput
@@ -58,7 +58,7 @@ class Blocked(Struct, frozen=True):
 
 
 class FencedNode(Struct, frozen=True):
-    """`action` is `reboot` or `off`, or `on` for a node that is unfenced."""
+    """A node to fence. `action` is `reboot` or `off`, or `on` for a node that is unfenced."""
 
     node: str
     action: str
@@ -66,6 +66,8 @@ class FencedNode(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """Each primitive's outcome, and the actions that lead to it."""
+
     outcomes: tuple[Outcome, ...]
     # In an order in which they can run.
     actions: tuple[Action, ...]
@@ -81,7 +83,7 @@ def make_plan(scenario: Scenario, room: Room | None = None) -> Result[Plan, BadI
     """Assign nodes and roles, then work out the actions. `room` may refuse nodes and break ties between them."""
     return flow(
         checked_working_set(scenario),
-        map_(partial(initial_state, room or Boundless())),
+        map_(partial(initial_state, room or Unlimited())),
         map_(assign_all),
         map_(transition_to),
         map_(build_graph),
@@ -102,17 +104,17 @@ def _plan(graph: TransitionGraph) -> Plan:
     return Plan(outcomes, _actions(cluster, graph), _blocked(cluster, graph), transition.state.room, fencing)
 
 
-def _outcome(graph: TransitionGraph, part: Primitive, done: Mapping[Act, Cause]) -> Outcome:
+def _outcome(graph: TransitionGraph, part: Primitive, done: Mapping[ActionKey, Cause]) -> Outcome:
     transition, blocked = graph.transition, graph.blocked
     running = transition.cluster.running_role(part)
-    seen_on = () if part.remedy == "start" else part.running_on
+    seen_on = () if part.recovery == "start" else part.running_on
     before: dict[str, Role] = dict.fromkeys(seen_on, "Promoted" if part.promoted else running)
     role_after: Mapping[str, Role] = {"demote": running, "stop": "Stopped", "start": running, "promote": "Promoted"}
     acts = [act for task in PHASES for act in transition.work(part, task)]
     after = before | {act.node: role_after[act.task] for act in acts if act.node and act in done}
     forced = [done[act] for act in acts if act in done]
-    hindered = [blocked[act] for act in acts if act in blocked]
-    reasons = _reasons(transition.state.assignments[part.name], after, forced, hindered)
+    blocked_by = [blocked[act] for act in acts if act in blocked]
+    reasons = _reasons(transition.state.assignments[part.name], after, forced, blocked_by)
     if part.name in graph.migrating:
         reasons += (Cause("migration"),)
     elif part.name in graph.restarting:
@@ -125,13 +127,13 @@ def _outcome(graph: TransitionGraph, part: Primitive, done: Mapping[Act, Cause])
 
 
 def _reasons(
-    assigned: Assignment, after: Mapping[str, Role], forced: Sequence[Cause], hindered: Sequence[Cause]
+    assigned: Assignment, after: Mapping[str, Role], forced: Sequence[Cause], blocked_by: Sequence[Cause]
 ) -> tuple[Cause, ...]:
     # The assignment's reasons already account for what placement alone calls for.
-    extra = (hindered or [cause for cause in forced if cause.kind != "placement"])[:1]
+    extra = (blocked_by or [cause for cause in forced if cause.kind != "placement"])[:1]
     if assigned.node is None or after.get(assigned.node) == assigned.role:
         return (*assigned.reasons, *extra)
-    if not hindered:
+    if not blocked_by:
         return (*assigned.reasons, *extra, Cause("promoted-later"))
     # Why it was given a node is of no interest if it never runs there.
     return (*(assigned.reasons if after.get(assigned.node, "Stopped") != "Stopped" else ()), *extra)
@@ -145,7 +147,7 @@ def _actions(cluster: WorkingSet, graph: TransitionGraph) -> tuple[Action, ...]:
     ids = {act: number for number, act in enumerate(graph.acts, 1)}
     metas = {name: meta for top in cluster.scenario.resources for name, meta in _agent_metas(top)}
 
-    def action(act: Act) -> Action:
+    def action(act: ActionKey) -> Action:
         resource = _shared_name(cluster, act)
         after = tuple(sorted(ids[earlier] for earlier in graph.waits[act]))
         meta = metas.get(act.subject, {}) if act.node else None
@@ -175,12 +177,12 @@ def _blocked(cluster: WorkingSet, graph: TransitionGraph) -> tuple[Blocked, ...]
     )
 
 
-def _shared_name(cluster: WorkingSet, act: Act) -> str:
-    """What is done to a node, or marks a node's progress, has no resource."""
+def _shared_name(cluster: WorkingSet, act: ActionKey) -> str:
+    """The resource of an action. What is done to a node, or marks a node's progress, has none."""
     return cluster.resources[act.subject].resource if act.subject and act.task != "load-stopped" else ""
 
 
-def _fence_action(cluster: WorkingSet, act: Act) -> str | None:
+def _fence_action(cluster: WorkingSet, act: ActionKey) -> str | None:
     fencing = cluster.scenario.fencing
     return {"fence": fencing.action, "unfence": "on"}.get(act.task) if fencing else None
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from pyrsistent import pmap
 from toolz import concat
 
-from htools.clones.scores import Table
+from htools.clones.scores import NodeScores
 from htools.model.values import replace
 
 Kind: TypeAlias = Literal[
@@ -73,13 +73,16 @@ Kind: TypeAlias = Literal[
 
 
 class Cause(Struct, frozen=True):
-    """`subject` is the constraint, resource or node state that the kind speaks of; `number` is a score or a limit."""
+    """Why a resource is where it is, why an action is needed, or why one cannot run.
+
+    `subject` is the constraint, resource or node state that the kind speaks of; `number` is a score or a limit.
+    """
 
     kind: Kind
     subject: str = ""
     number: int = 0
     node: str = ""
-    # What a `Room` has to say about its refusal. The engine only passes it on.
+    # What a `Room` has to say about its refusal. The scheduler only passes it on.
     detail: object = None
 
 
@@ -94,12 +97,12 @@ class Primitive(Struct, frozen=True):
     priority: int = 0
     stickiness: int = 0
     # The highest role that it may take.
-    ceiling: Role = "Promoted"
+    max_role: Role = "Promoted"
     # Whether the member before it in a group moves for its sake.
     critical: bool = True
     managed: bool = True
     needs_quorum: bool = True
-    promotion_scores: Table = pmap()
+    promotion_scores: NodeScores = pmap()
 
     running_on: tuple[str, ...] = ()
     promoted: bool = False
@@ -108,7 +111,7 @@ class Primitive(Struct, frozen=True):
     failed: bool = False
     # What a failure, or a change of its parameters, calls for. A blocked resource waits for an operator.
     # `start` is for one that only a failed migration may have left on its node: it is started with no stop.
-    remedy: Literal["restart", "demote", "reload", "block", "start"] | None = None
+    recovery: Literal["restart", "demote", "reload", "block", "start"] | None = None
     # It runs, but the configuration has no place for it.
     orphan: bool = False
 
@@ -127,6 +130,8 @@ class Primitive(Struct, frozen=True):
 
 
 class Group(Struct, frozen=True):
+    """Primitives that start in order and run on one node, unless `ordered` or `colocated` is off."""
+
     name: str
     resource: str
     members: tuple[Primitive, ...]
@@ -140,7 +145,10 @@ Instance: TypeAlias = Primitive | Group
 
 
 class Clone(Struct, frozen=True):
-    """A collective. Its `instances` are in the order of their numbers, orphans last."""
+    """A resource that runs as several instances.
+
+    A collective. Its `instances` are in the order of their numbers, orphans last.
+    """
 
     name: str
     instances: tuple[Instance, ...]
@@ -200,7 +208,7 @@ def has_failed(instance: Instance) -> bool:
 
 
 def is_blocked(resource: Resource) -> bool:
-    return any(part.remedy == "block" for part in primitives(resource))
+    return any(part.recovery == "block" for part in primitives(resource))
 
 
 def is_orphan(instance: Instance) -> bool:
@@ -219,7 +227,7 @@ def numbered(template: Instance, number: int, orphan: bool = False) -> Instance:
 
 
 def bundle(name: str, replicas: Sequence[Primitive], count: int, per_host: int = 1, promoted_max: int = 0) -> Clone:
-    """Replicas as a plain collective: `count` of them run, at most `per_host` on a node."""
+    """Make a clone of the given replicas: `count` of them run, at most `per_host` on a node."""
     return Clone(
         name,
         tuple(replicas),
@@ -233,7 +241,7 @@ def bundle(name: str, replicas: Sequence[Primitive], count: int, per_host: int =
 
 
 def representative(resource: Resource) -> Resource:
-    """A group speaks through its first member, on which the others depend."""
+    """The resource whose scores stand for this one: of a group, its first member, on which the others depend."""
     return resource.members[0] if isinstance(resource, Group) else resource
 
 
@@ -245,7 +253,7 @@ PlacementStrategy: TypeAlias = Literal["default", "utilization", "balanced", "mi
 
 
 class Node(Struct, frozen=True):
-    """Only an `online` node takes resources. An `offline` or `joining` one cannot even act."""
+    """A cluster node. Only an `online` node takes resources. An `offline` or `joining` one cannot even act."""
 
     name: str
     state: NodeState = "online"
@@ -261,16 +269,18 @@ class Node(Struct, frozen=True):
 
 
 class Location(Struct, frozen=True):
+    """A location constraint: a resource's score on each of some nodes."""
+
     id: str
     resource: str
-    scores: Table
+    scores: NodeScores
     # It then bears on promotion alone.
     for_promoted: bool = False
     discovery: Discovery = "always"
 
 
 class Colocation(Struct, frozen=True):
-    """`dependent` with `primary`. A role of None stands for any."""
+    """A colocation constraint: `dependent` with `primary`. A role of None stands for any."""
 
     id: str
     dependent: str
@@ -285,7 +295,7 @@ class Colocation(Struct, frozen=True):
 
 
 class Order(Struct, frozen=True):
-    """`first`, then `then`. Where there are several firsts, any one of them is enough."""
+    """An order constraint: `first`, then `then`. Where there are several firsts, any one of them is enough."""
 
     id: str
     first: tuple[str, ...]
@@ -307,6 +317,8 @@ class Fencing(Struct, frozen=True):
 
 
 class Scenario(Struct, frozen=True):
+    """The scheduler's whole input."""
+
     nodes: tuple[Node, ...]
     resources: tuple[Resource, ...]
     locations: tuple[Location, ...] = ()

@@ -8,7 +8,7 @@ from typing import TypeAlias
 INFINITY = 1_000_000
 
 # A resource's score on each node. An absent or negative entry forbids the node.
-Table: TypeAlias = Mapping[str, int]
+NodeScores: TypeAlias = Mapping[str, int]
 
 
 def clamp(score: int) -> int:
@@ -16,7 +16,7 @@ def clamp(score: int) -> int:
 
 
 def add(left: int, right: int) -> int:
-    """A sum in which minus infinity beats everything, and infinity everything else."""
+    """Add two scores. Minus infinity beats everything, and infinity everything else."""
     if left <= -INFINITY or right <= -INFINITY:
         return -INFINITY
     if left >= INFINITY or right >= INFINITY:
@@ -28,20 +28,21 @@ def is_mandatory(score: int) -> bool:
     return abs(score) >= INFINITY
 
 
-def allows(table: Table, node: str) -> bool:
+def allows(table: NodeScores, node: str) -> bool:
     return table.get(node, -1) >= 0
 
 
-def has_usable(table: Table, available: Collection[str]) -> bool:
+def has_usable(table: NodeScores, available: Collection[str]) -> bool:
+    """Whether any available node has a score that allows it."""
     return any(score >= 0 and node in available for node, score in table.items())
 
 
-def add_on(table: Table, scores: Table) -> Table:
+def add_on(table: NodeScores, scores: NodeScores) -> NodeScores:
     """Add to the entries that the table has. It gains none."""
     return {**table, **{node: add(table[node], score) for node, score in scores.items() if node in table}}
 
 
-def confine(table: Table, nodes: Collection[str]) -> Table:
+def confine(table: NodeScores, nodes: Collection[str]) -> NodeScores:
     """Forbid all but `nodes`."""
     return {node: score if node in nodes else -INFINITY for node, score in table.items()}
 

@@ -35,6 +35,8 @@ ToMember: TypeAlias = Callable[[Sequence[Constraint], Group, int], Sequence[Cons
 
 
 class WorkingSet(Struct, frozen=True):
+    """A scenario, indexed for look-up."""
+
     scenario: Scenario
     nodes: Mapping[str, Node]
     available: frozenset[str]
@@ -72,32 +74,40 @@ class WorkingSet(Struct, frozen=True):
 
 
 def working_set(scenario: Scenario) -> WorkingSet:
-    resources = {each.name: each for top in scenario.resources for each in family(top)}
+    resources = {resource.name: resource for top in scenario.resources for resource in family(top)}
     parents = {child.name: parent for parent in resources.values() for child in children(parent)}
-    colocations = [each for each in scenario.colocations if each.score]
-    colocations += [link for each in resources.values() if isinstance(each, Group) for link in _member_links(each)]
-    heeded = [each for each in colocations if each.influence or not active_nodes(resources[each.primary])]
-    own, tops = groupby(lambda each: each.dependent, colocations), scenario.resources
-    primaries = _handed_down(tops, own, partial(_member_primaries, own))
-    dependents = _handed_down(tops, groupby(lambda each: each.primary, heeded), _member_dependents)
-    attributes = {None, *(each.node_attribute for each in colocations)}
+    colocations = [location for location in scenario.colocations if location.score]
+    colocations += [
+        link for resource in resources.values() if isinstance(resource, Group) for link in _member_links(resource)
+    ]
+    applied = [
+        location for location in colocations if location.influence or not active_nodes(resources[location.primary])
+    ]
+    own, tops = groupby(lambda colocation: colocation.dependent, colocations), scenario.resources
+    primaries = _inherited(tops, own, partial(_member_primaries, own))
+    dependents = _inherited(tops, groupby(lambda colocation: colocation.primary, applied), _member_dependents)
+    attributes = {None, *(location.node_attribute for location in colocations)}
     ranks = valmap(_precedence, resources)
     return WorkingSet(
         scenario,
         nodes={node.name: node for node in scenario.nodes},
         available=frozenset(node.name for node in scenario.nodes if node.state == "online" and not node.unclean),
         resources=resources,
-        primitives=[each for each in resources.values() if isinstance(each, Primitive)],
+        primitives=[resource for resource in resources.values() if isinstance(resource, Primitive)],
         parents=parents,
-        locations=_handed_down(tops, groupby(lambda each: each.resource, scenario.locations), _member_locations),
-        primaries={name: sorted(own, key=lambda each: ranks[each.primary]) for name, own in primaries.items()},
-        dependents={name: sorted(own, key=lambda each: ranks[each.dependent]) for name, own in dependents.items()},
+        locations=_inherited(tops, groupby(lambda location: location.resource, scenario.locations), _member_locations),
+        primaries={
+            name: sorted(own, key=lambda colocation: ranks[colocation.primary]) for name, own in primaries.items()
+        },
+        dependents={
+            name: sorted(own, key=lambda colocation: ranks[colocation.dependent]) for name, own in dependents.items()
+        },
         domains={name: _domains(scenario.nodes, name) for name in attributes},
     )
 
 
 def _domains(nodes: Sequence[Node], attribute: str | None) -> Mapping[str, Sequence[str]]:
-    """The nodes that lack the attribute are alike too."""
+    """For each node, the nodes with the same value of an attribute. Those that lack it are alike too."""
     if attribute is None:
         return {node.name: (node.name,) for node in nodes}
     values = {node.name: node.attributes[attribute].lower() for node in nodes if attribute in node.attributes}
@@ -110,7 +120,7 @@ def _member_links(group: Group) -> Iterator[Colocation]:
         yield Colocation(group.resource, later.name, earlier.name, INFINITY, influence=later.critical)
 
 
-def _handed_down(
+def _inherited(
     tops: Sequence[Resource], own: Mapping[str, Sequence[Constraint]], to_member: ToMember[Constraint]
 ) -> dict[str, Sequence[Constraint]]:
     """Each resource's own constraints, after those of its parent. A group's reach each member in their own way."""
@@ -124,8 +134,8 @@ def _handed_down(
 
 
 def _member_locations(locations: Sequence[Location], group: Group, position: int) -> Sequence[Location]:
-    """The first member alone scores, or the group's score would count once for each."""
-    admitting = [replace(each, scores=dict.fromkeys(each.scores, 0)) for each in locations]
+    """The group's locations for one member. Only the first scores, or the score would count once a member."""
+    admitting = [replace(location, scores=dict.fromkeys(location.scores, 0)) for location in locations]
     return admitting if group.colocated and position else locations
 
 
@@ -136,20 +146,23 @@ def _member_dependents(colocations: Sequence[Colocation], group: Group, position
 def _member_primaries(
     own: Mapping[str, Sequence[Colocation]], colocations: Sequence[Colocation], group: Group, position: int
 ) -> Sequence[Colocation]:
-    """The first member chooses for them all, so it heeds the primaries of the group and of the later members."""
+    """The group's primaries for one member.
+
+    The first member chooses for them all, so it takes the primaries of the group and of the later members.
+    """
     if not group.colocated:
         return colocations
     if position == 0:
         inside = {member.name for member in group.members}
         theirs = concat(own.get(member.name, ()) for member in group.members[1:])
-        return [*colocations, *(each for each in theirs if each.primary not in inside)]
+        return [*colocations, *(colocation for colocation in theirs if colocation.primary not in inside)]
     # An unmanaged member stays put, and so carries nothing on.
     is_cut_off = not all(member.managed for member in group.members[:position])
-    return [each for each in colocations if is_cut_off and each.score >= INFINITY]
+    return [location for location in colocations if is_cut_off and location.score >= INFINITY]
 
 
 def _precedence(other: Resource) -> tuple[int, int, str]:
-    """Colocations apply in the order of the resources at their other ends."""
+    """A sort key: colocations apply in the order of the resources at their other ends."""
     if isinstance(other, Clone):
         return -other.priority, -4 if other.is_bundle else -2 - other.promotable, other.name
     return -other.priority, -isinstance(other, Group), other.name
@@ -168,12 +181,13 @@ MAX_NOTIFIED = 500
 
 
 def checked_working_set(scenario: Scenario) -> Result[WorkingSet, BadInput]:
+    """Index a scenario, unless it is inconsistent or too large to plan in reasonable time."""
     fault = next(_faults(scenario), None)
-    return Failure(BadInput(fault)) if fault else _untangled(working_set(scenario))
+    return Failure(BadInput(fault)) if fault else _check_chains(working_set(scenario))
 
 
 def size_faults(primitive_count: int, node_count: int) -> Iterator[str]:
-    """Readers ask this before they make the instances."""
+    """Say which size limits are exceeded. Readers check this before they make the instances."""
     if primitive_count > MAX_PRIMITIVES:
         yield f"there are more instances than the limit of {MAX_PRIMITIVES:,}"
     if primitive_count * node_count > MAX_SCORES:
@@ -181,14 +195,18 @@ def size_faults(primitive_count: int, node_count: int) -> Iterator[str]:
 
 
 def _faults(scenario: Scenario) -> Iterator[str]:
-    resources = [each for top in scenario.resources for each in family(top)]
-    parts = [each for each in resources if isinstance(each, Primitive)]
+    resources = [resource for top in scenario.resources for resource in family(top)]
+    parts = [resource for resource in resources if isinstance(resource, Primitive)]
     yield from size_faults(len(parts), len(scenario.nodes))
     yield from _excesses(scenario, resources)
     yield from (f"two nodes are named {name}" for name in _repeated(node.name for node in scenario.nodes))
-    yield from (f"two resources are named {name}" for name in _repeated(each.name for each in resources))
-    yield from (f"group {each.name} is empty" for each in resources if isinstance(each, Group) and not each.members)
-    nodes, names = {node.name for node in scenario.nodes}, {each.name for each in resources}
+    yield from (f"two resources are named {name}" for name in _repeated(resource.name for resource in resources))
+    yield from (
+        f"group {resource.name} is empty"
+        for resource in resources
+        if isinstance(resource, Group) and not resource.members
+    )
+    nodes, names = {node.name for node in scenario.nodes}, {resource.name for resource in resources}
     for part in parts:
         seen_on = (*part.running_on, *part.dangling_on)
         yield from (f"{part.name} runs on the unknown node {node}" for node in seen_on if node not in nodes)
@@ -202,29 +220,29 @@ def _faults(scenario: Scenario) -> Iterator[str]:
 
 
 def _excesses(scenario: Scenario, resources: Sequence[Resource]) -> Iterator[str]:
-    for each in resources:
-        if isinstance(each, Group) and len(each.members) > MAX_CHAIN_LENGTH:
-            yield f"group {each.name} has more members than the limit of {MAX_CHAIN_LENGTH}"
-        if isinstance(each, Clone) and each.notify and len(primitives(each)) > MAX_NOTIFIED:
-            yield f"{each.name} notifies more instances than the limit of {MAX_NOTIFIED}"
+    for resource in resources:
+        if isinstance(resource, Group) and len(resource.members) > MAX_CHAIN_LENGTH:
+            yield f"group {resource.name} has more members than the limit of {MAX_CHAIN_LENGTH}"
+        if isinstance(resource, Clone) and resource.notify and len(primitives(resource)) > MAX_NOTIFIED:
+            yield f"{resource.name} notifies more instances than the limit of {MAX_NOTIFIED}"
     # An anonymous clone is probed only once a node.
-    distinct = (each for each in scenario.resources if not isinstance(each, Clone) or each.unique)
-    probes = sum(len(scenario.nodes) - len(part.known_on) for each in distinct for part in primitives(each))
+    distinct = (resource for resource in scenario.resources if not isinstance(resource, Clone) or resource.unique)
+    probes = sum(len(scenario.nodes) - len(part.known_on) for resource in distinct for part in primitives(resource))
     if scenario.probes and probes > MAX_PROBES:
         yield f"{probes:,} probes are due, which is more than the limit of {MAX_PROBES:,}"
 
 
 def _references(scenario: Scenario) -> Iterator[tuple[str, Iterable[str]]]:
-    yield from ((each.id, [each.resource]) for each in scenario.locations)
-    yield from ((each.id, [each.dependent, each.primary]) for each in scenario.colocations)
-    yield from ((each.id, [*each.first, each.then]) for each in scenario.orders)
+    yield from ((location.id, [location.resource]) for location in scenario.locations)
+    yield from ((location.id, [location.dependent, location.primary]) for location in scenario.colocations)
+    yield from ((constraint.id, [*constraint.first, constraint.then]) for constraint in scenario.orders)
 
 
 def _repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _untangled(cluster: WorkingSet) -> Result[WorkingSet, BadInput]:
+def _check_chains(cluster: WorkingSet) -> Result[WorkingSet, BadInput]:
     """Walk the chains of colocations as placement will, and give up as soon as there are too many."""
     walked = 0
     for top in cluster.scenario.resources:
@@ -240,6 +258,9 @@ def _untangled(cluster: WorkingSet) -> Result[WorkingSet, BadInput]:
                 return Failure(
                     BadInput(f"the colocations form more chains than the limit of {MAX_CHAINS:,}, at {top.name}")
                 )
-            onward = (representative(cluster.resources[each.dependent]).name for each in cluster.dependents[chain[-1]])
+            onward = (
+                representative(cluster.resources[colocation.dependent]).name
+                for colocation in cluster.dependents[chain[-1]]
+            )
             pending += [(*chain, name) for name in onward if name not in chain]
     return Success(cluster)

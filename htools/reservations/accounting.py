@@ -1,4 +1,4 @@
-"""What accounting is told. Events are values that come back with the change that caused them."""
+"""Accounting events. They are values, returned with the change that caused them."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -18,7 +18,10 @@ _ACCOUNTED = frozenset(("nodes", "cpus", "flags", "groups", *_PEOPLE))
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    """A field is None where the kind has no use for it, and in `modified` where it did not change."""
+    """One accounting record.
+
+    A field is None where the kind has no use for it, and in `modified` where it did not change.
+    """
 
     kind: EventKind
     time: int
@@ -71,7 +74,7 @@ def removed(site: Site, reservation: Reservation, now: int) -> Event:
 
 
 def announce(book: Book, site: Site, now: int) -> tuple[Event, ...]:
-    """Every reservation, for an accounting service that has just connected."""
+    """Return an `added` event for every reservation, for an accounting service that has just connected."""
     return tuple(added(site, reservation, now) for reservation in listed(book))
 
 
@@ -90,8 +93,8 @@ def modify(book: Book, site: Site, reservation: Reservation, now: int) -> Change
     before, after = added(site, old, now), added(site, new, now)
     changed = {field for field in _ACCOUNTED if getattr(before, field) != getattr(after, field)}
     told = changed.union(_PEOPLE if changed & {"users", "accounts", "groups"} else ())
-    untold: dict[str, Any] = dict.fromkeys(_ACCOUNTED - told) | ({"groups": new.groups} if "groups" in told else {})
-    event = replace(after, kind="modified", previous_start=old.effective_start, **untold)
+    unreported: dict[str, Any] = dict.fromkeys(_ACCOUNTED - told) | ({"groups": new.groups} if "groups" in told else {})
+    event = replace(after, kind="modified", previous_start=old.effective_start, **unreported)
     start = old.effective_start if new.schedule.start == old.schedule.start else new.schedule.start
     if changed and is_active(new.schedule, now):
         start = now

@@ -43,7 +43,7 @@ def set_reservations(cluster: Cluster, reservations: Reservations | None, *, now
     """With these reservations, as they hold at `now`, which is by default the present. None plans without any."""
     zone = named_zone() or "UTC"
     book = reservations if isinstance(reservations, Book | None) else _read_book(reservations)
-    facts = {each.name: getattr(cluster, each.name) for each in fields(Cluster)}
+    facts = {field.name: getattr(cluster, field.name) for field in fields(Cluster)}
     return ReservedCluster(**facts, book=book, zone=zone, now=_instant(now, zone))
 
 
@@ -73,7 +73,7 @@ def reserved_in(cluster: Cluster, request: Request | None = None) -> Reserved | 
             "reservations=DB to htools.load, or no_reservations=True to plan without them"
         )
     # As in hail, licences are counted and a reservation's name is looked up even where nothing is reserved.
-    new = [each.instance.tags for each in allocations_in(request)] if request else []
+    new = [allocation.instance.tags for allocation in allocations_in(request)] if request else []
     if any(tags_with((RESERVATION_TAG, LICENSE_TAG), tags) for tags in (cluster.tags, *new)):
         return reserved_in(set_reservations(cluster, Book()))
     return None

@@ -18,10 +18,10 @@ LAST_ID = 9999
 MAX_RESERVATIONS = 100_000
 TOO_MANY = Refusal("not_supported", f"there can be at most {MAX_RESERVATIONS} reservations")
 
-_MAX_DAYS_FILED = 8  # what lasts longer, or repeats, is filed once, under `None`
+_MAX_DAYS_INDEXED = 8  # what lasts longer, or repeats, is indexed once, under `None`
 
 
-class _Filed(Struct, frozen=True, gc=False):
+class _Entry(Struct, frozen=True, gc=False):
     """A reservation in the index, with the bounds of all its occurrences at hand."""
 
     start: int
@@ -30,28 +30,32 @@ class _Filed(Struct, frozen=True, gc=False):
 
 
 class Book(Struct, frozen=True):
-    """Make one with `Book()` or `book_of`, and change it with `put` and `drop`, which keep the indexes true."""
+    """The set of reservations.
+
+    Make one with `Book()` or `book_of`, and change it with `put` and `drop`, which keep the indexes true.
+    """
 
     reservations: PMap[str, Reservation] = pmap()
     counter: int = 0  # the id given out last
     maintenance: frozenset[str] = frozenset()  # the nodes that accounting last knew to be in maintenance
     next_serial: int = 0
     ids: PSet[int] = pset()
-    by_day: PMap[int | None, tuple[_Filed, ...]] = pmap()
+    by_day: PMap[int | None, tuple[_Entry, ...]] = pmap()
 
 
 def _days(span: Window) -> range:
     return range(span.start // DAY, (span.end - 1) // DAY + 1)
 
 
-def _filings(reservation: Reservation) -> list[tuple[int | None, _Filed]]:
+def _index_entries(reservation: Reservation) -> list[tuple[int | None, _Entry]]:
     extent = reservation.schedule.extent
-    days, filed = _days(extent), _Filed(extent.start, extent.end, reservation)
-    return [(day, filed) for day in days] if len(days) <= _MAX_DAYS_FILED else [(None, filed)]
+    days, entry = _days(extent), _Entry(extent.start, extent.end, reservation)
+    return [(day, entry) for day in days] if len(days) <= _MAX_DAYS_INDEXED else [(None, entry)]
 
 
 def book_of(reservations: Sequence[Reservation], counter: int, maintenance: frozenset[str] = frozenset()) -> Book:
-    by_day = indexed(concat(map(_filings, reservations)))
+    """Build a book, with its indexes, from reservations."""
+    by_day = indexed(concat(map(_index_entries, reservations)))
     return Book(
         reservations=pmap({reservation.name: reservation for reservation in reservations}),
         counter=counter,
@@ -63,11 +67,12 @@ def book_of(reservations: Sequence[Reservation], counter: int, maintenance: froz
 
 
 def drop(book: Book, name: str) -> Book:
+    """Remove a reservation, if the book has it."""
     old = book.reservations.get(name)
     if old is None:
         return book
     by_day = book.by_day
-    for day, _ in _filings(old):
+    for day, _ in _index_entries(old):
         rest = tuple(other for other in by_day[day] if other.reservation.name != name)
         by_day = by_day.set(day, rest) if rest else by_day.remove(day)
     return replace(book, reservations=book.reservations.remove(name), ids=book.ids.remove(old.id), by_day=by_day)
@@ -77,8 +82,8 @@ def put(book: Book, reservation: Reservation) -> Book:
     """Add a reservation, in place of any with its name."""
     rest = drop(book, reservation.name)
     by_day = rest.by_day
-    for day, filed in _filings(reservation):
-        by_day = by_day.set(day, (*by_day.get(day, ()), filed))
+    for day, entry in _index_entries(reservation):
+        by_day = by_day.set(day, (*by_day.get(day, ()), entry))
     return replace(
         rest,
         reservations=rest.reservations.set(reservation.name, reservation),
@@ -89,6 +94,7 @@ def put(book: Book, reservation: Reservation) -> Book:
 
 
 def find(book: Book, name: str | None) -> Result[Reservation, Refusal]:
+    """Look up a reservation by name."""
     if not name:
         return Failure(Refusal("invalid_reservation", "a reservation must be named"))
     if reservation := book.reservations.get(name):
@@ -111,8 +117,8 @@ def near(book: Book, span: Window) -> list[Reservation]:
     if len(days) > len(book.by_day):
         return listed(book)
     start, end = span
-    shelves = (book.by_day.get(day, ()) for day in (None, *days))
-    met = [filed.reservation for shelf in shelves for filed in shelf if filed.start < end and start < filed.end]
+    buckets = (book.by_day.get(day, ()) for day in (None, *days))
+    met = [entry.reservation for bucket in buckets for entry in bucket if entry.start < end and start < entry.end]
     return _by_age({reservation.name: reservation for reservation in met}.values())
 
 

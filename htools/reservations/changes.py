@@ -39,31 +39,31 @@ from htools.reservations.site import Site
 from htools.reservations.upkeep import advance
 
 
-def _set_identity(edit: Edit, partial_plan: Reservation) -> Edited:
-    """The next free id, and without a name one made of the first owner and that id."""
+def _set_identity(edit: Edit, draft: Reservation) -> Edited:
+    """Assign the next free id and, without a name, one made of the first owner and that id."""
     book = edit.book
     if len(book.reservations) >= MAX_RESERVATIONS:
         return Failure(TOO_MANY)
-    if not partial_plan.name:
-        owner = partial_plan.owners[0].removeprefix("-")[: MAX_NAME_LENGTH - 16]
+    if not draft.name:
+        owner = draft.owners[0].removeprefix("-")[: MAX_NAME_LENGTH - 16]
         number = next(number for number in free_ids(book) if f"{owner}_{number}" not in book.reservations)
-        return Success(replace(partial_plan, name=f"{owner}_{number}", id=number))
-    if not is_name(partial_plan.name):
+        return Success(replace(draft, name=f"{owner}_{number}", id=number))
+    if not is_name(draft.name):
         return Failure(
             Refusal(
                 "invalid_reservation",
                 f"not a name of 1 to {MAX_NAME_LENGTH} printable characters",
-                names=(partial_plan.name,),
+                names=(draft.name,),
             )
         )
-    if partial_plan.name in book.reservations:
-        return Failure(Refusal("invalid_reservation", "the name is taken", names=(partial_plan.name,)))
-    return Success(replace(partial_plan, id=next(free_ids(book))))
+    if draft.name in book.reservations:
+        return Failure(Refusal("invalid_reservation", "the name is taken", names=(draft.name,)))
+    return Success(replace(draft, id=next(free_ids(book))))
 
 
-def _record_default_partition(edit: Edit, partial_plan: Reservation) -> Edited:
-    picks = edit.request.node_count and partial_plan.partition is None
-    return Success(replace(partial_plan, partition=edit.site.default_partition) if picks else partial_plan)
+def _record_default_partition(edit: Edit, draft: Reservation) -> Edited:
+    picks = edit.request.node_count and draft.partition is None
+    return Success(replace(draft, partition=edit.site.default_partition) if picks else draft)
 
 
 WINDOW_STEPS: tuple[Step, ...] = (edits.set_times, edits.set_flags, edits.check_period, edits.set_partition)
@@ -82,8 +82,8 @@ def _edited(steps: tuple[Step, ...], edit: Edit, reservation: Reservation) -> Ed
     return through((partial(step, edit) for step in (*steps, edits.check_associations)), reservation)
 
 
-def partial_plan(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now: int) -> Edited:
-    """A new reservation after the given steps, not yet in the book."""
+def draft(steps: tuple[Step, ...], book: Book, site: Site, request: Request, now: int) -> Edited:
+    """Build a new reservation by the given steps, without adding it to the book."""
     if request.skip:
         return Failure(Refusal("not_supported", "only an existing reservation can skip an occurrence"))
     if request.end is None and request.duration_minutes is None:
@@ -110,7 +110,7 @@ def partial_plan(steps: tuple[Step, ...], book: Book, site: Site, request: Reque
 
 
 def outage(site: Site, request: Request, now: int) -> Edited:
-    """The maintenance that would take down the request's nodes, to ask what if. By default it is now, for a minute."""
+    """Build the MAINT reservation that would take down the request's nodes. By default it is now, for a minute."""
     if not (request.nodes or request.partition or request.features):
         return Failure(Refusal("invalid_node", "name a reservation, or give Nodes, PartitionName or Features"))
     open_ended = request.end is None and request.duration_minutes is None
@@ -118,7 +118,7 @@ def outage(site: Site, request: Request, now: int) -> Edited:
     nothing = Refusal("invalid_node", "no node matches all that was given")
     return Result.do(
         replace(maintenance, nodes=nodes)
-        for maintenance in partial_plan(WINDOW_STEPS, Book(), site, timed, now)
+        for maintenance in draft(WINDOW_STEPS, Book(), site, timed, now)
         for nodes in edits.nodes_matching(site, request).bind(lambda met: Success(met) if met else Failure(nothing))
     )
 
@@ -130,7 +130,7 @@ def create(book: Book, site: Site, request: Request, now: int) -> Result[Change,
         change = accounting.add(replace(book, counter=reservation.id), site, reservation, now)
         return mark_maintenance(site, now, change) if "MAINT" in reservation.flags else change
 
-    return partial_plan(_CREATE_STEPS, book, site, request, now).map(enter)
+    return draft(_CREATE_STEPS, book, site, request, now).map(enter)
 
 
 def _skip(site: Site, name: str, now: int, change: Change) -> Result[Change, Refusal]:
@@ -151,7 +151,7 @@ def _edit(site: Site, name: str, request: Request, now: int, change: Change) -> 
 
 
 def _without_unchanged(request: Request, old: Reservation) -> Request:
-    """Of a restatement's figures only those that were edited count, so that the others cannot contradict them."""
+    """Drop the figures that a pasted `show` left as they were, so that they cannot contradict the edited ones."""
     schedule = old.schedule
     same_start = request.start and request.start.instant == schedule.start and request.zone in (None, schedule.zone)
     same_length = request.duration_minutes == -(-schedule.seconds // MINUTE)
@@ -178,6 +178,8 @@ def update(book: Book, site: Site, request: Request, now: int) -> Result[Change,
 
 
 def delete(book: Book, site: Site, name: str | None, now: int) -> Result[Change, Refusal]:
+    """Remove a reservation that no unfinished job names."""
+
     def remove(old: Reservation) -> Result[Change, Refusal]:
         if jobs := site.unfinished_in.get(old.name):
             return Failure(Refusal("reservation_busy", "it is still in use", jobs=tuple(job.name for job in jobs)))
@@ -186,7 +188,7 @@ def delete(book: Book, site: Site, name: str | None, now: int) -> Result[Change,
     return find(book, name).bind(remove).map(partial(mark_maintenance, site, now))
 
 
-def _is_sound(schedule: Schedule) -> bool:
+def _is_valid(schedule: Schedule) -> bool:
     first = schedule.first
     return (
         0 <= first.instant <= schedule.start < schedule.window.end < LAST_INSTANT
@@ -195,26 +197,26 @@ def _is_sound(schedule: Schedule) -> bool:
     )
 
 
-def _flaw(reservation: Reservation) -> str | None:
-    """Why no sequence of changes could have made this record."""
+def _fault(reservation: Reservation) -> str | None:
+    """Say why no sequence of changes could have made this record, which may have been edited by hand."""
     features = (name for _, name in reservation.features)
     names = (reservation.name, *unsigned(reservation.owners), *reservation.nodes, *reservation.licenses)
     instants = (reservation.effective_start, reservation.idle_since or 0)
-    minutes = [each for each in (reservation.duration_minutes, reservation.purge_minutes) if each is not None]
+    minutes = [length for length in (reservation.duration_minutes, reservation.purge_minutes) if length is not None]
     counts = (reservation.id, reservation.serial + 1, reservation.cpus + 1, *reservation.licenses.values())
     lists = (reservation.users, reservation.accounts, reservation.groups)
     checks = {
         "a name is empty, too long or unprintable": all(map(is_name, (*names, *features))),
         "its time zone is unknown": is_zone(reservation.schedule.zone),
-        "its window is impossible": _is_sound(reservation.schedule) and all(map(in_range, instants)),
-        "a duration is out of range": all(0 < each * MINUTE < LAST_INSTANT for each in minutes),
+        "its window is impossible": _is_valid(reservation.schedule) and all(map(in_range, instants)),
+        "a duration is out of range": all(0 < length * MINUTE < LAST_INSTANT for length in minutes),
         "a number is out of range": all(0 < count <= MAX_COUNT for count in counts),
         "it has no users, accounts or groups": bool(reservation.owners),
-        "a list both admits and denies": all(len({name.startswith("-") for name in each}) < 2 for each in lists),
+        "a list both admits and denies": all(len({name.startswith("-") for name in people}) < 2 for people in lists),
         "its comment is too long or unprintable": is_comment(reservation.comment),
         "it lists a node twice": len(set(reservation.nodes)) == len(reservation.nodes),
     }
-    return next((flaw for flaw, holds in checks.items() if not holds), None)
+    return next((fault for fault, holds in checks.items() if not holds), None)
 
 
 def _malformed(reservations: Sequence[Reservation], counter: int) -> Refusal | None:
@@ -226,24 +228,24 @@ def _malformed(reservations: Sequence[Reservation], counter: int) -> Refusal | N
     ids = frequencies(reservation.id for reservation in reservations)
     for reservation in reservations:
         repeated = names[reservation.name] > 1 or ids[reservation.id] > 1
-        if flaw := "its name or id is used twice" if repeated else _flaw(reservation):
-            return Refusal("invalid_reservation", flaw, names=(reservation.name,))
+        if fault := "its name or id is used twice" if repeated else _fault(reservation):
+            return Refusal("invalid_reservation", fault, names=(reservation.name,))
     return None
 
 
 def replacing(old: Book, site: Site, new: Book, now: int) -> Change:
-    """Accounting hears only of the reservations that differ."""
-    gone = [each for each in listed(old) if new.reservations.get(each.name) != each]
-    come = [each for each in listed(new) if old.reservations.get(each.name) != each]
-    removals = (accounting.removed(site, each, now) for each in gone)
-    additions = (accounting.added(site, each, now) for each in come)
+    """Replace one book with another. Accounting hears only of the reservations that differ."""
+    gone = [reservation for reservation in listed(old) if new.reservations.get(reservation.name) != reservation]
+    come = [reservation for reservation in listed(new) if old.reservations.get(reservation.name) != reservation]
+    removals = (accounting.removed(site, reservation, now) for reservation in gone)
+    additions = (accounting.added(site, reservation, now) for reservation in come)
     return Change(replace(new, maintenance=old.maintenance), (*removals, *additions))
 
 
 def restore(
     book: Book, site: Site, reservations: Sequence[Reservation], counter: int, now: int
 ) -> Result[Change, Refusal]:
-    """These reservations in place of the book's, all or none. What the site no longer has is no reason to refuse."""
+    """Replace the book's reservations with these, all or none. What the site no longer has is no reason to refuse."""
     if refusal := _malformed(reservations, counter):
         return Failure(refusal)
     edit = Edit(book_of(reservations, counter), site, Request(), now)

@@ -36,11 +36,11 @@ _REACH = 2 * WEEK + DAY  # a whole week of the pattern, once the longest occurre
 
 
 @cache
-def _telling_changes(zones: tuple[str, ...], year: int) -> tuple[int, ...]:
+def _sample_clock_changes(zones: tuple[str, ...], year: int) -> tuple[int, ...]:
     """The clock changes of a year and the next, and of the later ones the first of each kind."""
 
     def changes(first: int, last: int) -> list[int]:
-        years = [range(each * _YEAR_WEEKS, (each + 1) * _YEAR_WEEKS) for each in range(first, last + 1)]
+        years = [range(number * _YEAR_WEEKS, (number + 1) * _YEAR_WEEKS) for number in range(first, last + 1)]
         return sorted(change for zone in zones for weeks in years for change in clock_changes(zone, weeks))
 
     def kind(change: int) -> tuple[int, ...]:
@@ -53,7 +53,7 @@ def _telling_changes(zones: tuple[str, ...], year: int) -> tuple[int, ...]:
 def _samples(zones: tuple[str, ...], stretch: Window) -> Iterator[Window]:
     yield Window(stretch.start, min(stretch.start + _REACH, stretch.end))
     if zones and stretch.end - stretch.start > _REACH:
-        for change in _telling_changes(zones, max(1, stretch.start // (_YEAR_WEEKS * WEEK))):
+        for change in _sample_clock_changes(zones, max(1, stretch.start // (_YEAR_WEEKS * WEEK))):
             sample = Window(max(change - _REACH, stretch.start), min(change + _REACH, stretch.end))
             if sample.start < sample.end:
                 yield sample
@@ -69,7 +69,7 @@ def _merged(windows: Iterable[Window]) -> list[Window]:
     return joined
 
 
-def telling_spans(schedules: Sequence[Schedule], span: Window, boundaries: Iterable[int] = ()) -> list[Window]:
+def sample_spans(schedules: Sequence[Schedule], span: Window, boundaries: Iterable[int] = ()) -> list[Window]:
     """The parts of a span outside which the schedules do nothing together that they have not done before."""
     zones = tuple(sorted({schedule.zone for schedule in schedules if schedule.repeat not in (None, "HOURLY")}))
     edges = {*boundaries, *(edge for schedule in schedules for edge in schedule.window)}
@@ -77,7 +77,7 @@ def telling_spans(schedules: Sequence[Schedule], span: Window, boundaries: Itera
     return _merged(sample for start, end in pairwise(cuts) for sample in _samples(zones, Window(start, end)))
 
 
-def _first_meeting_in(one: Schedule, other: Schedule, span: Window) -> Window | None:
+def _first_overlap_in(one: Schedule, other: Schedule, span: Window) -> Window | None:
     since = span.start
     while mine := first_window_in(one, Window(since, span.end)):
         theirs = first_window_in(other, Window(max(since, mine.start), span.end))
@@ -87,8 +87,8 @@ def _first_meeting_in(one: Schedule, other: Schedule, span: Window) -> Window | 
     return None
 
 
-def first_meeting(one: Schedule, other: Schedule, since: int) -> Window | None:
-    """The first occurrence of `other` that meets one of `one`, from an instant on."""
+def first_overlap(one: Schedule, other: Schedule, since: int) -> Window | None:
+    """The first occurrence of `other` that overlaps one of `one`, from an instant on."""
     span = Window(max(since, one.start, other.start), min(one.end, other.end))
     if span.start >= span.end:
         return None
@@ -96,14 +96,14 @@ def first_meeting(one: Schedule, other: Schedule, since: int) -> Window | None:
         return other.window if one.repeat is None or first_window_in(one, span) else None
     if one.repeat is None:
         return first_window_in(other, span)
-    meetings = (_first_meeting_in(one, other, sample) for sample in telling_spans((one, other), span))
-    return next(filter(None, meetings), None)
+    overlaps = (_first_overlap_in(one, other, sample) for sample in sample_spans((one, other), span))
+    return next(filter(None, overlaps), None)
 
 
-def meeting_among(schedules: Sequence[Schedule], since: int) -> Iterator[int]:
-    """The places of schedules that meet an earlier occurrence of another, by one sweep in place of every pair."""
+def overlapping_among(schedules: Sequence[Schedule], since: int) -> Iterator[int]:
+    """The indexes of schedules that overlap an earlier occurrence of another, found in one sweep."""
     span = Window(since, FOREVER)
-    samples = telling_spans(schedules, span) if any(schedule.repeat for schedule in schedules) else []
+    samples = sample_spans(schedules, span) if any(schedule.repeat for schedule in schedules) else []
     occurrences = sorted(
         (window, place)
         for place, schedule in enumerate(schedules)
@@ -123,7 +123,7 @@ def peak_demand(during: Schedule, demands: Sequence[tuple[Schedule, int]], since
     span = Window(max(since, during.start), during.end)
     if span.start >= span.end:
         return 0
-    samples = telling_spans([during, *(schedule for schedule, _ in demands)], span)
+    samples = sample_spans([during, *(schedule for schedule, _ in demands)], span)
 
     def edges(schedule: Schedule, amount: int) -> Iterator[tuple[int, int]]:
         # Merged, because a day-long window runs into the next on the night that loses an hour.
@@ -145,15 +145,15 @@ def _neighbours(book: Book, reservation: Reservation) -> Iterator[Reservation]:
     return (other for other in near(book, reservation.schedule.extent) if other.id != reservation.id)
 
 
-def _meeting(reservation: Reservation, others: Iterable[Reservation], now: int) -> Iterator[Hold]:
+def _overlapping(reservation: Reservation, others: Iterable[Reservation], now: int) -> Iterator[Hold]:
     for other in others:
-        if window := first_meeting(reservation.schedule, other.schedule, now):
+        if window := first_overlap(reservation.schedule, other.schedule, now):
             yield Hold(other, window)
 
 
 def reserved_nodes(book: Book, reservation: Reservation, now: int) -> frozenset[str]:
-    """The nodes that others hold during any occurrence of this one, whatever their flags."""
-    holds = _meeting(reservation, _neighbours(book, reservation), now)
+    """The nodes that other reservations hold during any occurrence of this one, whatever their flags."""
+    holds = _overlapping(reservation, _neighbours(book, reservation), now)
     return frozenset(node for hold in holds for node in hold.reservation.nodes)
 
 
@@ -163,19 +163,20 @@ def collisions(book: Book, reservation: Reservation, now: int) -> Iterator[Hold]
         return iter(())
     nodes = frozenset(reservation.nodes)
     sharing = (other for other in _neighbours(book, reservation) if not nodes.isdisjoint(other.nodes))
-    return _meeting(reservation, (other for other in sharing if not other.may_overlap), now)
+    return _overlapping(reservation, (other for other in sharing if not other.may_overlap), now)
 
 
 def double_booked(reservations: Sequence[Reservation], now: int) -> Iterator[Reservation]:
-    """Some that collide with another, if any do. Nodes with the same holders are looked at once."""
-    exclusive = [(place, each) for place, each in enumerate(reservations) if not each.may_overlap]
-    holders = indexed((node, place) for place, each in exclusive for node in each.nodes)
+    """Some of the reservations that overlap another, if any do. Nodes with the same holders are looked at once."""
+    exclusive = [(place, reservation) for place, reservation in enumerate(reservations) if not reservation.may_overlap]
+    holders = indexed((node, place) for place, reservation in exclusive for node in reservation.nodes)
     for places in unique(tuple(places) for places in holders.values() if len(places) > 1):
-        met = meeting_among([reservations[place].schedule for place in places], now)
+        met = overlapping_among([reservations[place].schedule for place in places], now)
         yield from (reservations[places[index]] for index in met)
 
 
 def check_overlap(edit: Edit, reservation: Reservation) -> Edited:
+    """Refuse a reservation that shares a node and a time with another."""
     hold = next(collisions(edit.book, reservation, edit.now), None)
     if hold is None:
         return Success(reservation)
@@ -194,11 +195,13 @@ def outsiders_on(site: Site, reservation: Reservation, node: str, now: int) -> I
 
 
 def outsiders(site: Site, reservation: Reservation, nodes: Iterable[str], now: int) -> list[Job]:
+    """The running jobs of others that are in the way on any of the nodes."""
     jobs = (job for node in nodes for job in outsiders_on(site, reservation, node, now))
     return list(unique(jobs, key=lambda job: job.name))
 
 
 def check_jobs(edit: Edit, reservation: Reservation) -> Edited:
+    """Refuse a reservation whose nodes are in use, unless it has IGNORE_JOBS."""
     jobs = [] if "IGNORE_JOBS" in reservation.flags else outsiders(edit.site, reservation, reservation.nodes, edit.now)
     if not jobs:
         return Success(reservation)
@@ -207,12 +210,12 @@ def check_jobs(edit: Edit, reservation: Reservation) -> Edited:
 
 
 def check_license_peak(edit: Edit, reservation: Reservation) -> Edited:
-    """At no instant may reservations promise more of a licence than there is."""
+    """Refuse a reservation if, at any instant, more of a licence would be reserved than there is."""
     book, site, now = edit.book, edit.site, edit.now
     for name, wanted in sorted(reservation.licenses.items()):
         total = site.licenses.get(name, 0)
         holders = (other for other in _neighbours(book, reservation) if name in other.licenses)
-        holds = list(_meeting(reservation, holders, now))
+        holds = list(_overlapping(reservation, holders, now))
         demands = [(hold.reservation.schedule, hold.reservation.licenses[name]) for hold in holds]
         if wanted + sum(amount for _, amount in demands) <= total:
             continue
@@ -224,6 +227,7 @@ def check_license_peak(edit: Edit, reservation: Reservation) -> Edited:
 
 
 def named_nodes(site: Site, given: Sequence[str]) -> Result[tuple[str, ...], Refusal]:
+    """Resolve node names, into configuration order."""
     names = [full_name(site, node) for node in given]
     if unknown := tuple(node for node, name in zip(given, names, strict=True) if name is None):
         return Failure(Refusal("invalid_node", "no such node", nodes=unknown, known=tuple(site.position)))
@@ -231,6 +235,7 @@ def named_nodes(site: Site, given: Sequence[str]) -> Result[tuple[str, ...], Ref
 
 
 def partition_nodes(site: Site, partition: str | None) -> Result[tuple[str, ...], Refusal]:
+    """The nodes of a partition, or of the default one."""
     name, known = partition or site.default_partition, tuple(site.partitions)
     if name is None:
         return Failure(
@@ -242,6 +247,7 @@ def partition_nodes(site: Site, partition: str | None) -> Result[tuple[str, ...]
 
 
 def with_features(site: Site, features: Features, nodes: Sequence[str]) -> Result[Sequence[str], Refusal]:
+    """Keep the nodes that satisfy a feature expression."""
     if not features:
         return Success(nodes)
     if unknown := tuple(name for _, name in features if name not in site.by_feature):
@@ -255,14 +261,14 @@ def with_features(site: Site, features: Features, nodes: Sequence[str]) -> Resul
 
 
 def _least_to_move(site: Site, reservation: Reservation, nodes: Sequence[str], count: int, now: int) -> list[str]:
-    def burden(node: str) -> tuple[int, int]:
+    def load_to_move(node: str) -> tuple[int, int]:
         sizes = [job.size for job in outsiders_on(site, reservation, node, now)]
         return sum(sizes), len(sizes)
 
-    return sorted(nodes, key=burden)[:count]
+    return sorted(nodes, key=load_to_move)[:count]
 
 
-def _sparing_jobs(site: Site, reservation: Reservation, nodes: Sequence[str], count: int, now: int) -> list[str]:
+def _avoiding_jobs(site: Site, reservation: Reservation, nodes: Sequence[str], count: int, now: int) -> list[str]:
     """Job by job, leave its nodes out unless too few would remain."""
     in_the_way = {job.name for job in outsiders(site, reservation, nodes, now)}
     left = frozenset(nodes)
@@ -278,7 +284,7 @@ def _best(site: Site, reservation: Reservation, nodes: Sequence[str], count: int
     if len(idle) == count:
         return idle
     if "IGNORE_JOBS" in reservation.flags:
-        choose = _least_to_move if site.jobs_can_move else _sparing_jobs
+        choose = _least_to_move if site.jobs_can_move else _avoiding_jobs
         return choose(site, reservation, nodes, count, now)
     return list(islice((node for node in nodes if not any(outsiders_on(site, reservation, node, now))), count))
 
@@ -286,7 +292,7 @@ def _best(site: Site, reservation: Reservation, nodes: Sequence[str], count: int
 def pick(
     book: Book, site: Site, reservation: Reservation, count: int, now: int, among: frozenset[str] | None = None
 ) -> Result[tuple[str, ...], Refusal]:
-    """The reservation's nodes and `count` more, all or none. `among` narrows the choice further."""
+    """Choose `count` more nodes, all or none, and return them with those it has. `among` narrows the choice."""
 
     def choose(matching: Sequence[str]) -> Result[tuple[str, ...], Refusal]:
         allowed = frozenset(matching) if "MAINT" in reservation.flags else site.available
@@ -315,7 +321,7 @@ def pick(
 
 
 def shrunk(site: Site, nodes: tuple[str, ...], count: int) -> tuple[str, ...]:
-    """Let go of vanished nodes, then of idle ones, the first first. If that is not enough, the first ones stay."""
+    """Reduce the nodes to `count`: drop vanished ones, then idle ones from the front, then the last ones."""
     idle = sorted((node for node in nodes if node not in site.running_on), key=lambda node: node in site.position)
     dropped = frozenset(idle[: len(nodes) - count])
     return tuple(node for node in nodes if node not in dropped)[:count]

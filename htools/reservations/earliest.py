@@ -10,8 +10,8 @@ from returns.result import Failure, Result, Success
 
 from htools.model.values import replace
 from htools.reservations.book import Book, holds_in, listed
-from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, partial_plan
-from htools.reservations.conflicts import telling_spans
+from htools.reservations.changes import CLAIM_STEPS, WINDOW_STEPS, draft
+from htools.reservations.conflicts import sample_spans
 from htools.reservations.jobs import licenses_fit, run_from, usable_nodes
 from htools.reservations.records import Refusal, Reservation
 from htools.reservations.request import Edited, Request
@@ -26,12 +26,12 @@ class Opening(Struct, frozen=True):
     nodes: tuple[str, ...]  # all that the job may use then
 
 
-def _releases(book: Book, run: Window, bears_otherwise: Callable[[Reservation, Window], bool]) -> Iterator[int]:
+def _releases(book: Book, run: Window, has_other_effect: Callable[[Reservation, Window], bool]) -> Iterator[int]:
     """The ends that can make a difference to a run. A node stays closed until the last occurrence on it has ended."""
     closed_until: dict[tuple[str, bool], int] = {}
     for hold in holds_in(book, run):
         reservation, schedule = hold.reservation, hold.reservation.schedule
-        if bears_otherwise(reservation, run):
+        if has_other_effect(reservation, run):
             yield hold.window.end
             continue
         last_period = Window(max(run.start, run.end - PERIODS[schedule.repeat]), run.end) if schedule.repeat else run
@@ -47,12 +47,12 @@ def search_forward(
     attempt: Callable[[int], Result[Found, Refusal]],
     run: Callable[[int], Window],
     since: int,
-    bears_otherwise: Callable[[Reservation, Window], bool],
+    has_other_effect: Callable[[Reservation, Window], bool],
 ) -> Result[Found, Refusal]:
-    """The first attempt to succeed, or if none ever can the last refusal.
+    """Return the first attempt to succeed or, if none ever can, the last refusal.
 
     Waiting helps only when a node is released, when a job ends, or when the refusal says so; only those times are
-    tried. `bears_otherwise` picks the reservations that do more to a run than close their nodes.
+    tried. `has_other_effect` picks the reservations that do more to a run than close their nodes.
     """
     job_ends = sorted({job.end for job in site.jobs if job.end is not None and job.runs_past(since)} | {FOREVER})
     schedules = [reservation.schedule for reservation in listed(book)]
@@ -60,14 +60,14 @@ def search_forward(
     def next_try(start: int, refusal: Refusal) -> int:
         begins = [refusal.retry_at] if refusal.kind == "invalid_time" and refusal.retry_at else []
         job_end = job_ends[bisect_right(job_ends, start)]
-        return min(job_end, *begins, *_releases(book, run(start), bears_otherwise), LAST_INSTANT)
+        return min(job_end, *begins, *_releases(book, run(start), has_other_effect), LAST_INSTANT)
 
     def tried(start: int) -> tuple[Result[Found, Refusal], int]:
         outcome = attempt(start)
         return outcome, outcome.swap().map(partial(next_try, start)).value_or(LAST_INSTANT)
 
     outcome, following = tried(since)
-    for span in telling_spans(schedules, Window(since, LAST_INSTANT), job_ends):
+    for span in sample_spans(schedules, Window(since, LAST_INSTANT), job_ends):
         while following < span.end:
             outcome, following = tried(max(following, span.start))
     return outcome
@@ -87,10 +87,10 @@ def earliest_start(book: Book, site: Site, job: Job, since: int) -> Result[Openi
 
         return usable_nodes(book, site, job, start).bind(enough)
 
-    def bears_otherwise(other: Reservation, _: Window) -> bool:
+    def has_other_effect(other: Reservation, _: Window) -> bool:
         return other.name == job.reservation or bool(job.licenses and other.licenses)
 
-    return search_forward(book, site, attempt, partial(run_from, site, job), since, bears_otherwise)
+    return search_forward(book, site, attempt, partial(run_from, site, job), since, has_other_effect)
 
 
 def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edited:
@@ -101,7 +101,7 @@ def earliest_window(book: Book, site: Site, request: Request, now: int) -> Edite
 
     def attempt_in(book: Book, site: Site, start: int) -> Edited:
         moved = replace(request, start=at_instant(start, site.zone))
-        return partial_plan((*WINDOW_STEPS, *CLAIM_STEPS), book, site, moved, now)
+        return draft((*WINDOW_STEPS, *CLAIM_STEPS), book, site, moved, now)
 
     def one_off(reservation: Reservation) -> Edited:
         if reservation.schedule.repeat:

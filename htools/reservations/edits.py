@@ -29,7 +29,7 @@ Names = tuple[str, ...]
 
 
 def edited_list(old: Names, items: Names, kind: ErrorKind) -> Result[Names, Refusal]:
-    """A plain list replaces; a signed one removes, then adds."""
+    """Edit a list of names: plain items replace it; signed ones remove, then add."""
     signed = [split_sign(item) for item in items]
     plain, added, removed = (tuple(name for sign, name in signed if sign == wanted) for wanted in ("", "+", "-"))
     if plain and (added or removed):
@@ -44,7 +44,7 @@ def edited_list(old: Names, items: Names, kind: ErrorKind) -> Result[Names, Refu
 
 
 def _edited_denials(old: Names, items: Names, kind: ErrorKind) -> Result[Names, Refusal]:
-    """Here `-` adds a name and `+` takes one off."""
+    """Edit a list of denied names, where `-` adds a name and `+` takes one off."""
     flipped = tuple({"+": "-", "-": "+"}[sign] + name for sign, name in map(split_sign, items))
     return edited_list(unsigned(old), flipped, kind).map(lambda names: tuple(f"-{name}" for name in names))
 
@@ -52,7 +52,10 @@ def _edited_denials(old: Names, items: Names, kind: ErrorKind) -> Result[Names, 
 def _owners(
     edit: Edit, old: Names, items: Names | None, known: frozenset[str], kind: ErrorKind
 ) -> Result[Names, Refusal]:
-    """As in Slurm, `-` denies a name where none is admitted by name. One that has vanished can still be removed."""
+    """Edit a list of users, accounts or groups.
+
+    As in Slurm, `-` denies a name where none is admitted by name. One that has vanished can still be removed.
+    """
 
     def all_known(names: Names) -> Result[Names, Refusal]:
         if unknown := unknown_among(known.union(unsigned(old)) if known else known, names):
@@ -100,7 +103,7 @@ _FLAGS: tuple[Flag, ...] = get_args(Flag)
 
 
 def set_times(edit: Edit, reservation: Reservation) -> Edited:
-    """The start, then the end, then the duration."""
+    """Apply the start, then the end, then the duration."""
     request, schedule, minutes = edit.request, reservation.schedule, reservation.duration_minutes
     start = request.start_or(schedule.start)
     end = schedule.window.end if minutes is None else start + minutes * MINUTE
@@ -204,7 +207,7 @@ def _with_partition(site: Site, reservation: Reservation) -> Edited:
 
 
 def _listed_nodes(site: Site, held: tuple[str, ...], items: tuple[str, ...]) -> Result[tuple[str, ...], Refusal]:
-    """A node that is held already may have vanished: it can stay, or be removed."""
+    """Edit the list of nodes. A node that is held already may have vanished: it can stay, or be removed."""
     vanished = {node for node in held if node not in site.position}
     names = tuple(sign + (full_name(site, name) or name) for sign, name in map(split_sign, items))
     return Result.do(
@@ -215,7 +218,7 @@ def _listed_nodes(site: Site, held: tuple[str, ...], items: tuple[str, ...]) -> 
 
 
 def set_nodes(edit: Edit, reservation: Reservation) -> Edited:
-    """Named nodes, `ALL` as it is now, or with a partition all of that. An empty list lets go of every node."""
+    """Apply `Nodes`: names, or `ALL` as it is now, or with a partition all of that. An empty list drops every node."""
     site, request = edit.site, edit.request
     asks_to_follow = not {"PART_NODES", "+PART_NODES"}.isdisjoint(request.flags) and "PART_NODES" in reservation.flags
     if request.nodes == "ALL":
@@ -248,6 +251,7 @@ def nodes_matching(site: Site, request: Request) -> Result[tuple[str, ...], Refu
 
 
 def set_count(edit: Edit, reservation: Reservation) -> Edited:
+    """Apply `NodeCnt`, by picking more nodes or dropping some."""
     count, held = edit.request.node_count, len(reservation.nodes)
     if count is None or count == held:
         return Success(reservation)
@@ -260,6 +264,7 @@ def set_count(edit: Edit, reservation: Reservation) -> Edited:
 
 
 def check_contents(_: Edit, reservation: Reservation) -> Edited:
+    """Refuse a reservation that holds nothing, or whose flags contradict how its nodes were given."""
     if not reservation.nodes and not reservation.licenses:
         return Failure(Refusal("invalid_node", "a reservation needs nodes, a count of nodes, or licences"))
     if {"REPLACE_DOWN", "SPEC_NODES"} <= reservation.flags:

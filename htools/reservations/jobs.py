@@ -20,16 +20,19 @@ from htools.reservations.schedule import (
 from htools.reservations.site import Association, Job, Partition, Site, lineage
 
 
-def _lets_in(names: tuple[str, ...], held: Iterable[str | None]) -> bool:
+def _list_admits(names: tuple[str, ...], held: Iterable[str | None]) -> bool:
     return not names or frozenset(held).isdisjoint(unsigned(names)) == denies(names)
 
 
 def admits(site: Site, reservation: Reservation, job: Job) -> bool:
-    """Each list that the reservation has must match, so users plus accounts means both. A parent account counts."""
+    """Whether a job has access.
+
+    Each list that the reservation has must match, so users plus accounts means both. A parent account counts.
+    """
     return (
-        _lets_in(reservation.users, [job.user])
-        and _lets_in(reservation.accounts, lineage(site, job.account))
-        and _lets_in(reservation.groups, job.groups)
+        _list_admits(reservation.users, [job.user])
+        and _list_admits(reservation.accounts, lineage(site, job.account))
+        and _list_admits(reservation.groups, job.groups)
     )
 
 
@@ -40,7 +43,7 @@ def attracts(site: Site, reservation: Reservation, job: Job) -> bool:
 
 
 def is_member(site: Site, reservation: Reservation, job: Job) -> bool:
-    """Naming a reservation is not enough without access to it."""
+    """Whether a job names the reservation and has access to it, or is attracted by it."""
     named = job.reservation == reservation.name and admits(site, reservation, job)
     return named or attracts(site, reservation, job)
 
@@ -50,7 +53,7 @@ def associations_of(site: Site, reservation: Reservation) -> tuple[Association, 
     return tuple(
         (user, account)
         for user, account in sorted(site.associations or ())
-        if _lets_in(reservation.users, [user]) and _lets_in(reservation.accounts, [account])
+        if _list_admits(reservation.users, [user]) and _list_admits(reservation.accounts, [account])
     )
 
 
@@ -66,7 +69,7 @@ def unassociated(site: Site, reservation: Reservation) -> tuple[str, ...]:
 
 
 def visible_to(book: Book, site: Site, user: str) -> list[Reservation]:
-    """With privacy on: the reservations that list the user, or admit the user through an account or a group."""
+    """The reservations that a user may see under PrivateData: by name, or through an account or a group."""
     own = [job for job in site.jobs if job.user == user]
     pairs = [(user, job.account) for job in own] if site.associations is None else site.associations
     accounts = {None, *(account for owner, account in pairs if owner == user)}
@@ -99,7 +102,7 @@ def run_from(site: Site, job: Job, start: int) -> Window:
 
 
 def submit(book: Book, site: Site, job: Job) -> Result[Reservation | None, Refusal]:
-    """The reservation that a job is bound to, if it names one. Access is checked; the time is not."""
+    """Find the reservation that a job names, if any. Access is checked; the time is not."""
 
     def admitted(reservation: Reservation) -> Result[Reservation | None, Refusal]:
         if admits(site, reservation, job):
@@ -140,7 +143,7 @@ def _under_way(instant: int, hold: Hold) -> Result[Reservation | None, Refusal]:
 
 
 def can_start(book: Book, site: Site, job: Job, instant: int) -> Result[Reservation | None, Refusal]:
-    """Like `submit`, and the reservation must be open. A job refused with no `retry_at` should be held."""
+    """Check as `submit` does, and that the reservation is active. A job refused with no `retry_at` should be held."""
     return submit(book, site, job).bind(partial(_open_at, instant))
 
 
@@ -194,7 +197,7 @@ def withheld_licenses(book: Book, site: Site, job: Job, name: str, start: int) -
 
 
 def licenses_fit(book: Book, site: Site, job: Job, start: int) -> Result[Job, Refusal]:
-    """What it wants, what is in use and what is withheld must together be within each total."""
+    """Check that the licences that a job wants, those in use and those reserved are within each total."""
     run = run_from(site, job, start)
     for name, wanted in sorted(job.licenses.items()):
         if name not in site.licenses:
@@ -212,7 +215,7 @@ def licenses_fit(book: Book, site: Site, job: Job, start: int) -> Result[Job, Re
 
 
 def trimmed(book: Book, site: Site, job: Job, now: int) -> Job:
-    """A job that starts now, with its limit cut to end before others need its nodes, but not below its minimum."""
+    """Cut a starting job's time limit to end before others need its nodes, but not below its minimum."""
     run, nodes = run_from(site, job, now), frozenset(job.nodes)
     sharing = (hold for hold in _others_in(book, job, run) if not nodes.isdisjoint(hold.reservation.nodes))
     # An occurrence that is already under way cannot be avoided, but the one after it can.

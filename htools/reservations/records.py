@@ -56,6 +56,8 @@ MAX_COUNT = 999_999_999
 
 
 class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+    """Nodes and licences that are set aside for some users during a schedule. The fields are the stored format."""
+
     name: str
     id: int
     serial: int  # its place in the order of creation, which ids lose when they wrap
@@ -99,6 +101,8 @@ class Hold(Struct, frozen=True):
 
 
 class Refusal(Struct, frozen=True):
+    """Why a request or a job is refused. `kind` is Slurm's error."""
+
     kind: ErrorKind
     reason: str
     names: tuple[str, ...] = ()  # the users, accounts, licences, flags or words at fault

@@ -65,10 +65,11 @@ OUT_OF_RANGE = Refusal("invalid_time", "times must lie in the years 1970 to 2999
 
 
 def through(steps: Iterable[Callable[[Value], Result[Value, Refusal]]], value: Value) -> Result[Value, Refusal]:
-    """The first step to fail decides the error."""
+    """Apply the steps in order. The first step to fail decides the error."""
     start: Result[Value, Refusal] = Success(value)
     return reduce(lambda outcome, step: outcome.bind(step), steps, start)
 
 
 def split_sign(item: str) -> tuple[str, str]:
+    """Split a leading `+` or `-` from a name."""
     return (item[0], item[1:]) if item.startswith(("+", "-")) else ("", item)

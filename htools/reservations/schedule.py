@@ -41,6 +41,7 @@ class Moment(Struct, frozen=True):
 
 
 def is_zone(name: str) -> bool:
+    """Whether the name is a known time zone."""
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError, ImportError, TypeError, RecursionError):
@@ -49,10 +50,12 @@ def is_zone(name: str) -> bool:
 
 
 def local(instant: int, zone: str) -> datetime:
+    """Return the instant as a date and time in the zone."""
     return datetime.fromtimestamp(instant, ZoneInfo(zone))
 
 
 def wall_of(reading: datetime) -> int:
+    """Return the wall time that a `datetime` shows, ignoring its zone."""
     return (reading.replace(tzinfo=None) - _EPOCH) // _SECOND
 
 
@@ -61,7 +64,10 @@ def to_wall(instant: int, zone: str) -> int:
 
 
 def to_instant(wall: int, zone: str) -> int:
-    """A skipped time moves forward by the gap, and a repeated one means the first."""
+    """Convert a wall time to an instant.
+
+    A skipped time moves forward by the gap, and a repeated one means the first.
+    """
     offset = ZoneInfo(zone).utcoffset(_EPOCH + timedelta(seconds=wall))
     return wall - (offset or timedelta()) // _SECOND
 
@@ -75,7 +81,7 @@ def at_wall(wall: int, zone: str) -> Moment:
 
 
 def weekday(wall: int) -> int:
-    """Monday is 0."""
+    """Return the day of the week. Monday is 0."""
     return (wall // DAY + _EPOCH.weekday()) % 7
 
 
@@ -88,7 +94,7 @@ def in_range(instant: int) -> bool:
 
 
 def read_timestamp(text: str, zone: str) -> Moment | None:
-    """`YYYY-MM-DD[THH:MM[:SS]]`, with or without an offset from UTC, or `uts` and a Unix time."""
+    """Parse `YYYY-MM-DD[THH:MM[:SS]]`, with or without an offset from UTC, or `uts` and a Unix time."""
     if unix := re.fullmatch(r"uts([0-9]{1,12})", text):
         return at_instant(int(unix[1]), zone) if in_range(int(unix[1])) else None
     if not _TIMESTAMP.fullmatch(text):
@@ -124,7 +130,7 @@ _WEEKDAYS: Mapping[Repeat, range] = {"WEEKDAY": range(5), "WEEKEND": range(5, 7)
 
 
 class Window(NamedTuple):
-    """Half-open: windows that touch do not meet."""
+    """A span of time. It is half-open, so windows that touch do not overlap."""
 
     start: int
     end: int
@@ -136,6 +142,8 @@ def second_at(instant: int) -> Window:
 
 
 class Schedule(Struct, frozen=True, gc=False):
+    """A first window, and how it repeats."""
+
     first: Moment
     zone: str
     seconds: int  # elapsed, so an occurrence keeps its length across a clock change
@@ -148,7 +156,7 @@ class Schedule(Struct, frozen=True, gc=False):
 
     @property
     def end(self) -> int:
-        """Of the last occurrence."""
+        """The end of the last occurrence."""
         return FOREVER if self.repeat else self.start + self.seconds
 
     @property
@@ -157,10 +165,12 @@ class Schedule(Struct, frozen=True, gc=False):
 
 
 def starting(first: Moment, zone: str, seconds: int, repeat: Repeat | None = None) -> Schedule:
+    """Make a schedule whose current occurrence is its first."""
     return Schedule(first, zone, seconds, repeat, first.instant)
 
 
 def fits_period(schedule: Schedule) -> bool:
+    """Whether each occurrence ends before the next begins."""
     return schedule.repeat is None or schedule.seconds <= PERIODS[schedule.repeat]
 
 
@@ -186,6 +196,7 @@ def windows_after(schedule: Schedule, instant: int) -> Iterator[Window]:
 
 
 def windows_in(schedule: Schedule, span: Window) -> Iterator[Window]:
+    """The occurrences that overlap a span, in order."""
     return takewhile(lambda window: window.start < span.end, windows_after(schedule, span.start))
 
 
@@ -217,17 +228,18 @@ def last_begun(schedule: Schedule, instant: int) -> Window | None:
 
 
 def caught_up(schedule: Schedule, now: int) -> Schedule:
-    """Without the occurrences that have ended. A one-off stays as it is."""
+    """Drop the occurrences that have ended. A one-off stays as it is."""
     window = next_window(schedule, now)
     return replace(schedule, start=window.start) if window else schedule
 
 
 def skipped(schedule: Schedule) -> Schedule:
+    """Drop the current occurrence."""
     return caught_up(schedule, schedule.window.end)
 
 
 def repeating(schedule: Schedule, repeat: Repeat | None) -> Schedule:
-    """With another kind of repeat, which counts from the current occurrence and keeps the intended time of day."""
+    """Change the kind of repeat. It counts from the current occurrence, and keeps the intended time of day."""
     if repeat == schedule.repeat:
         return schedule
     start, zone = schedule.start, schedule.zone

@@ -28,10 +28,12 @@ class Host(Struct, frozen=True):
 class Partition(Struct, frozen=True):
     nodes: tuple[str, ...]  # in configuration order
     max_minutes: int = UNLIMITED_MINUTES
-    gang_shares: int = 1  # how many jobs take turns on a node
+    gang_shares: int = 1  # how many jobs share a node in time slices
 
 
 class Job(Struct, frozen=True):
+    """A job, pending or running. On a Ganeti cluster, an instance."""
+
     name: str
     state: Literal["pending", "running", "finished"] = "pending"  # a suspended job counts as running
     user: str | None = None
@@ -54,6 +56,8 @@ class Job(Struct, frozen=True):
 
 # `dict=True` gives the look-up tables a place; they are derived on first use and `replace` starts afresh.
 class Site(Struct, frozen=True, dict=True):
+    """The scheduler's configuration and its jobs."""
+
     hosts: tuple[Host, ...]  # in configuration order, which decides what "the first nodes" are
     name: str = ""
     zone: str = "UTC"
@@ -96,11 +100,12 @@ class Site(Struct, frozen=True, dict=True):
 
 
 def indexed(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
+    """Group the pairs' values by their keys."""
     return {key: [value for _, value in group] for key, group in groupby(lambda pair: pair[0], pairs).items()}
 
 
 def full_name(site: Site, node: str) -> str | None:
-    """A node's own name. Its domain may be left out, if no other node could be meant."""
+    """Resolve a node's name. Its domain may be left out, if no other node could be meant."""
     if node in site.position:
         return node
     matches = site.by_short_name.get(node, [])
@@ -108,7 +113,7 @@ def full_name(site: Site, node: str) -> str | None:
 
 
 def in_order(site: Site, nodes: Iterable[str]) -> tuple[str, ...]:
-    """Each node once, in configuration order; vanished ones come last."""
+    """Sort nodes into configuration order, without duplicates; those that the site no longer has come last."""
     return tuple(sorted(set(nodes), key=lambda node: (site.position.get(node, len(site.hosts)), node)))
 
 
@@ -117,6 +122,7 @@ def cpu_total(site: Site, nodes: Iterable[str]) -> int:
 
 
 def unknown_among(known: frozenset[str], names: tuple[str, ...]) -> tuple[str, ...]:
+    """The names that are not known. If none is known, any name is valid."""
     return tuple(name for name in unsigned(names) if name not in known) if known else ()
 
 

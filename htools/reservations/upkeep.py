@@ -17,7 +17,7 @@ from htools.reservations.wording import some_of
 
 URGENT_SECONDS = 10 * MINUTE
 
-Chore = Callable[[Book, Site, Reservation, int], Change]
+Task = Callable[[Book, Site, Reservation, int], Change]
 
 
 class Notice(Struct, frozen=True):
@@ -51,19 +51,21 @@ class JobCount(Struct, frozen=True):
     running: int
 
 
-class Pass(Struct, frozen=True):
+class TickResult(Struct, frozen=True):
+    """The result of `tick`."""
+
     change: Change
     purged: tuple[str, ...]
     notices: tuple[Notice, ...]
     job_counts: tuple[tuple[str, JobCount], ...]
 
 
-def _for_each(chores: Iterable[Chore], book: Book, site: Site, names: Iterable[str], now: int) -> Change:
+def _for_each(tasks: Iterable[Task], book: Book, site: Site, names: Iterable[str], now: int) -> Change:
     events: list[Event] = []
-    for chore in chores:
+    for task in tasks:
         for name in names:
             if reservation := book.reservations.get(name):
-                change = chore(book, site, reservation, now)
+                change = task(book, site, reservation, now)
                 book = change.book
                 events += change.events
     return Change(book, tuple(events))
@@ -83,7 +85,7 @@ def _purge_ended(book: Book, site: Site, reservation: Reservation, now: int) -> 
 
 
 def _purge_idle(book: Book, site: Site, reservation: Reservation, now: int) -> Change:
-    """PURGE_COMP. Of a repeating reservation only the occurrence goes. Accounting learns of the early end."""
+    """Apply PURGE_COMP. Of a repeating reservation only the occurrence goes. Accounting learns of the early end."""
     if reservation.purge_minutes is None:
         return Change(book)
     if reservation.name in site.unfinished_in:
@@ -107,8 +109,8 @@ def _follow_partition(book: Book, site: Site, reservation: Reservation, now: int
     members = _members(site, reservation, now)
     if members is None or members == reservation.nodes:
         return Change(book)
-    rivals = collisions(book, replace(reservation, nodes=members), now)
-    taken = {node for hold in rivals for node in hold.reservation.nodes}.difference(reservation.nodes)
+    overlapping = collisions(book, replace(reservation, nodes=members), now)
+    taken = {node for hold in overlapping for node in hold.reservation.nodes}.difference(reservation.nodes)
     nodes = tuple(node for node in members if node not in taken)
     return accounting.modify(book, site, replace(reservation, nodes=nodes), now)
 
@@ -139,7 +141,7 @@ def _replace_failed(book: Book, site: Site, reservation: Reservation, now: int) 
 
 
 def vanished(site: Site, reservation: Reservation) -> list[Notice]:
-    """What a reservation names that the site no longer has."""
+    """Notices of what a reservation names that the site no longer has."""
     name, partition = reservation.name, reservation.partition
     notices = (
         Notice("vanished_nodes", name, tuple(node for node in reservation.nodes if node not in site.position)),
@@ -169,16 +171,16 @@ def _job_count(site: Site, reservation: Reservation) -> JobCount:
     return JobCount(states.count("pending"), states.count("running"))
 
 
-def tick(book: Book, site: Site, now: int) -> Pass:
+def tick(book: Book, site: Site, now: int) -> TickResult:
     """Advance, purge, follow partitions, replace failed nodes and mark maintenance.
 
     Over-running jobs are named in the notices; ending or holding them is the scheduler's business.
     """
     names = [reservation.name for reservation in listed(book)]
-    chores = (advance, _purge_ended, _purge_idle, _follow_partition, _replace_failed)
-    change = _for_each(chores, book, site, names, now)
+    tasks = (advance, _purge_ended, _purge_idle, _follow_partition, _replace_failed)
+    change = _for_each(tasks, book, site, names, now)
     remaining = listed(change.book)
-    return Pass(
+    return TickResult(
         change=accounting.mark_maintenance(site, now, change),
         purged=tuple(name for name in names if name not in change.book.reservations),
         notices=tuple(notice for reservation in remaining for notice in _notices(site, reservation, now)),

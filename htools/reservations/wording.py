@@ -32,6 +32,7 @@ def _printable(name: str) -> str:
 
 
 def some_of(names: Sequence[str]) -> str:
+    """List names, shortened and made printable."""
     return listing(map(_printable, names))
 
 
@@ -42,6 +43,7 @@ def hold_text(hold: Hold, zone: str) -> str:
 
 
 def refusal_text(refusal: Refusal, zone: str) -> str:
+    """Format a refusal as one line that starts with its kind."""
     subject = f"{some_of(refusal.names)}: " if refusal.names else ""
     nodes = f": {some_of(refusal.nodes)}" if refusal.nodes else ""
     jobs = f" (by {some_of(refusal.jobs)})" if refusal.jobs else ""

@@ -1,5 +1,5 @@
 from htools.clones import INFINITY
-from htools.clones.actions.notifications import Party
+from htools.clones.actions.notifications import NotifyEntry
 from tests.support.scenarios import (
     after,
     beside,
@@ -80,14 +80,14 @@ def test_a_notification_lists_what_changes_and_what_is():
     db = clone("db", 3, on=["n1", "n2"], leader="n1", scores=SCORES, notify=True)
     planned = plan(db, on=nodes(n1="standby"))
     assert next(action.lists for action in planned.actions if action.task == "notify") == {
-        "starting": [Party("db:2", "n3")],
-        "stopping": [Party("db:0", "n1")],
-        "promoting": [Party("db:1", "n2")],
-        "demoting": [Party("db:0", "n1")],
-        "active": [Party("db:0", "n1"), Party("db:1", "n2")],
-        "promoted": [Party("db:0", "n1")],
-        "unpromoted": [Party("db:1", "n2")],
-        "inactive": [Party("db:2", None)],
+        "starting": [NotifyEntry("db:2", "n3")],
+        "stopping": [NotifyEntry("db:0", "n1")],
+        "promoting": [NotifyEntry("db:1", "n2")],
+        "demoting": [NotifyEntry("db:0", "n1")],
+        "active": [NotifyEntry("db:0", "n1"), NotifyEntry("db:1", "n2")],
+        "promoted": [NotifyEntry("db:0", "n1")],
+        "unpromoted": [NotifyEntry("db:1", "n2")],
+        "inactive": [NotifyEntry("db:2", None)],
     }
 
 
@@ -118,7 +118,7 @@ def test_a_restart_that_an_order_forces_leaves_promotion_to_the_next_plan():
 
 
 def test_a_failed_member_restarts_those_after_it():
-    members = primitive("a", "n1"), primitive("b", "n1", failed=True, remedy="restart"), primitive("c", "n1")
+    members = primitive("a", "n1"), primitive("b", "n1", failed=True, recovery="restart"), primitive("c", "n1")
     planned = plan(group("g", *members))
     assert [label(each) for each in planned.actions if each.node] == [
         "stop c n1",
@@ -129,7 +129,7 @@ def test_a_failed_member_restarts_those_after_it():
 
 
 def test_what_cannot_start_blocks_and_stops_what_is_after_it():
-    planned = plan(primitive("a", ceiling="Stopped"), primitive("b", "n1"), after("a", "b"))
+    planned = plan(primitive("a", max_role="Stopped"), primitive("b", "n1"), after("a", "b"))
     assert steps(planned) == ["stop b n1"]
     assert blocked(planned) == {"start b n1": ("order", "a-b")}
 
@@ -148,8 +148,8 @@ def test_nothing_starts_without_quorum():
 
 
 def test_a_dependent_that_cannot_be_stopped_holds_up_what_it_stands_on():
-    stuck = primitive("b", "n1", remedy="block", managed=False)
-    planned = plan(primitive("a", "n1", ceiling="Stopped"), stuck, after("a", "b"))
+    stuck = primitive("b", "n1", recovery="block", managed=False)
+    planned = plan(primitive("a", "n1", max_role="Stopped"), stuck, after("a", "b"))
     assert steps(planned) == []
     assert blocked(planned)["stop a n1"] == ("blocked", "b")
 

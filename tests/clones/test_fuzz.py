@@ -12,7 +12,7 @@ from returns.pipeline import is_successful
 from htools.allocator.answer import allocator_for
 from htools.clones.cib.reader import plan_cib
 from htools.clones.report.page import plan_page
-from htools.clones.report.plan import in_words, plan_dot, plan_text
+from htools.clones.report.plan import cause_text, plan_dot, plan_text
 from htools.clones.report.services import services_text
 from htools.clones.services.plan import plan_services
 from htools.clones.services.reader import read_services
@@ -80,7 +80,7 @@ def cib_report(data):
     outcome = plan_cib(data, datetime(2030, 1, 1, tzinfo=UTC))
     if not is_successful(outcome):
         return outcome.failure().message
-    return plan_text(outcome.unwrap()) + plan_dot(outcome.unwrap()) + plan_page(outcome.unwrap(), in_words)
+    return plan_text(outcome.unwrap()) + plan_dot(outcome.unwrap()) + plan_page(outcome.unwrap(), cause_text)
 
 
 def services_report(data):

@@ -38,8 +38,8 @@ def test_a_place_on_the_better_node_is_reserved_for_the_stopped_instance():
 
 @pytest.mark.parametrize(("stickiness", "expected"), [(1, ["n1", "n1"]), (0, ["n1", "n2"])])
 def test_stickiness_decides_whether_unique_instances_spread(stickiness, expected):
-    crowded = clone("a", 2, on=["n1", "n1"], stickiness=stickiness, unique=True, node_max=2)
-    assert homes(plan(crowded, on=nodes(2)), "a") == expected
+    full_nodes = clone("a", 2, on=["n1", "n1"], stickiness=stickiness, unique=True, node_max=2)
+    assert homes(plan(full_nodes, on=nodes(2)), "a") == expected
 
 
 def test_any_negative_location_on_a_clone_beats_stickiness():

@@ -150,8 +150,8 @@ def test_a_replica_that_a_move_might_reboot_stays_on_a_drained_node(state):
 
 def test_a_replica_that_must_move_displaces_no_other():
     crowd = [replica(f"db-{at}", host) for at, host in enumerate(["n1", "n1", "n1", "n2", "n2"], 1)]
-    busy = vm("other", 24, template="rbd", on=["n3"])
-    script = commands(plan(service(count=5, max_per={"node": 2}), racks(*crowd, busy, layout="abc")))
+    assigning = vm("other", 24, template="rbd", on=["n3"])
+    script = commands(plan(service(count=5, max_per={"node": 2}), racks(*crowd, assigning, layout="abc")))
     assert script == ["gnt-instance migrate -f --no-runtime-changes -n n3 db-3"]
 
 

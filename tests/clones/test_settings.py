@@ -26,7 +26,7 @@ def test_the_manual_has_the_whole_table():
     rows = [[re.findall("`(.*?)`", cell) for cell in line.split("|")[1:-1]] for line in lines if line.startswith("| ")]
     bearings = ("honoured", "without bearing", "refused")
     shown = [
-        {name: bearing for bearing, cell in zip(bearings, row[1:], strict=True) for name in cell}
+        {name: support for support, cell in zip(bearings, row[1:], strict=True) for name in cell}
         for row in rows[1:]
         if len(row) == 4
     ]
@@ -34,7 +34,7 @@ def test_the_manual_has_the_whole_table():
     assert {row[0][0]: row[1][0] for row in rows if len(row) == 2 and row[0]} == OLD_NAMES
 
 
-@pytest.mark.parametrize("name", [name for name, bearing in SETTINGS["meta"].items() if bearing == "refused"])
+@pytest.mark.parametrize("name", [name for name, support in SETTINGS["meta"].items() if support == "refused"])
 def test_each_refused_meta_attribute_is_refused(name):
     assert "is not supported" in refusal(cib(primitive("a", **{name: "restart"})))
 

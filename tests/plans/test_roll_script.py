@@ -8,8 +8,8 @@ import pytest
 
 import htools
 from htools.reservations.report.vacate import clearance_report, clearance_script
-from tests.reservations.test_allocation import clearance
 from tests.support.clusters import cluster, node, vm
+from tests.support.reservations import clearance
 
 GOOD = "/dev/drbd0 (147:0) in sync, status ok"
 # The cluster is in files: `nodes` has the one instance's primary and secondary, and `others` any further rows.

@@ -14,22 +14,14 @@ from htools.reservations.cluster.check import reservation_findings
 from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
 from htools.reservations.cluster.opening import earliest_placement
 from htools.reservations.cluster.site import site_of
-from htools.reservations.cluster.vacate import vacate
-from htools.reservations.records import Hold
 from htools.reservations.report.vacate import clearance_report
 from tests.support.clusters import Dice, cluster, node, vm
-from tests.support.reservations import MONDAY, NOW, at, booked
+from tests.support.reservations import DURING, MONDAY, NOW, TEAM, at, booked, clearance, reserved_on
 
-DURING = at("03-03T10:30")
-TEAM = f"Name=team {MONDAY} Flags=IGNORE_JOBS"
 MEMBER = ("htools:reservation:team", "htools:user:ann")
 # The score prefers the two large nodes.
 NODES = [node("n1"), node("n2"), node("n3", 256), node("n4", 256)]
 PLAIN = cluster(NODES, tags=["htools:license:matlab:4"])
-
-
-def reserved_on(place, lines, now):
-    return reserved_at(booked(*lines, where=site_of(place, "UTC", NOW)), place, "UTC", now)
 
 
 def reply(request, *lines, place=PLAIN, now=DURING, **options):
@@ -201,13 +193,6 @@ def test_check_finds_what_was_placed_behind_the_allocators_back():
         ("reservations", "impostor"),
     ]
     assert found(at("04-01"))[0].reason == "member has over-run reservation team"
-
-
-def clearance(place, words, migrate_only=False, to_groups=()):
-    reserved = reserved_on(place, [f"{TEAM} {words}"], NOW)
-    team = reserved.book.reservations["team"]
-    allocator = allocator_for(place, Options(), reservation_hooks(reserved))
-    return vacate(allocator, reserved, Hold(team, team.schedule.window), migrate_only, to_groups)
 
 
 def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_time():

@@ -15,8 +15,8 @@ from htools.ganeti import peers
 from htools.reservations import store
 from htools.reservations.cli import main
 from htools.reservations.store import adopt, copies, read_history
-from tests.reservations.test_store import DAMAGE, VERSION_1, kill_a_writer, names_in, nth, write
 from tests.support.clusters import cluster, node
+from tests.support.databases import DAMAGE, VERSION_1, kill_a_writer, names_in, nth, write
 
 CLUSTER = cluster([node("a", master=True), node("b"), node("c"), node("down", offline=True), node("regular")])
 

@@ -1,5 +1,3 @@
-import multiprocessing
-import os
 import random
 import shutil
 import sqlite3
@@ -17,32 +15,9 @@ from htools.reservations.book import listed
 from htools.reservations.store.saved import encode_book, parse_export
 from tests.support.clusters import cluster, node
 from tests.support.commands import run
+from tests.support.databases import DAMAGE, FORK, VERSION_1, execute, kill_a_writer, names_in, nth, write
 from tests.support.reservation_admin import Admin
 from tests.support.reservations import MONDAY, NOW, at, creating
-
-VERSION_1 = Path(__file__).with_name("version-1.db")
-FORK = multiprocessing.get_context("fork")
-
-
-def write(path, words):
-    def decide(book):
-        outcome = creating(book, words)
-        return outcome.value_or(None), is_successful(outcome)
-
-    return store.transact(path, decide)
-
-
-def nth(number):
-    return f"StartTime=uts{NOW + 3600 * number} Duration=60 Users=ann NodeCnt=2"
-
-
-def names_in(path):
-    return [each.name for each in listed(store.read_book(path).unwrap())]
-
-
-def execute(path, statement):
-    with closing(sqlite3.connect(path, isolation_level=None)) as database:
-        database.execute(statement)
 
 
 def version_of(path):
@@ -77,17 +52,6 @@ def test_a_write_that_fails_keeps_the_backup(path):
     execute(path, "CREATE TRIGGER locked BEFORE UPDATE ON book BEGIN SELECT RAISE(ABORT, 'read-only'); END")
     assert "read-only" in write(path, nth(2)).failure().message
     assert (names_in(path), names_in(store.backup_of(path))) == (["ann_1", "ann_2"], ["ann_1"])
-
-
-DAMAGE = {
-    "empty": lambda path: path.write_bytes(b""),
-    "text": lambda path: path.write_text("not a database\n" * 100),
-    "truncated": lambda path: path.write_bytes(path.read_bytes()[:5000]),
-    "one letter": lambda path: path.write_bytes(path.read_bytes().replace(b'"n1"', b'"n3"')),
-    "no table": lambda path: execute(path, "DROP TABLE book"),
-    "no row": lambda path: execute(path, "DELETE FROM book"),
-    "newer": lambda path: execute(path, "PRAGMA user_version = 3"),
-}
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -206,20 +170,6 @@ def test_a_writer_killed_at_any_of_fifty_moments_leaves_the_old_state_or_the_new
         assert len(store.read_events(path).unwrap()) == len(book.reservations)
         assert len(book.reservations) - len(names_in(store.backup_of(path))) in (0, 1)
         assert write(path, nth(len(book.reservations))).unwrap()
-
-
-def kill_a_writer(path):
-    def die_while_writing():
-        database = sqlite3.connect(path)
-        database.execute("PRAGMA cache_size = 1")
-        database.execute("UPDATE book SET document = zeroblob(1000000)")
-        os._exit(0)
-
-    sound = path.read_bytes()
-    process = FORK.Process(target=die_while_writing)
-    process.start()
-    process.join()
-    assert path.read_bytes() != sound and Path(f"{path}-journal").exists()
 
 
 def test_a_reader_rolls_back_a_change_that_was_half_written(path):

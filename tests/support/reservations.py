@@ -3,7 +3,13 @@
 from pyrsistent import pmap
 from returns.pipeline import is_successful
 
+from htools.allocator.answer import allocator_for
+from htools.model.options import Options
 from htools.reservations import Book, Host, Job, Partition, Site, create, update
+from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
+from htools.reservations.cluster.site import site_of
+from htools.reservations.cluster.vacate import vacate
+from htools.reservations.records import Hold
 from htools.reservations.scontrol.parser import UPDATE_KEYS, parse_words
 from htools.reservations.scontrol.times import parse_time
 
@@ -58,3 +64,20 @@ def booked(*lines, where=SITE, now=NOW):
 
 def kind(outcome):
     return "ok" if is_successful(outcome) else outcome.failure().kind
+
+
+DURING = at("03-03T10:30")
+
+
+TEAM = f"Name=team {MONDAY} Flags=IGNORE_JOBS"
+
+
+def reserved_on(place, lines, now):
+    return reserved_at(booked(*lines, where=site_of(place, "UTC", NOW)), place, "UTC", now)
+
+
+def clearance(place, words, migrate_only=False, to_groups=()):
+    reserved = reserved_on(place, [f"{TEAM} {words}"], NOW)
+    team = reserved.book.reservations["team"]
+    allocator = allocator_for(place, Options(), reservation_hooks(reserved))
+    return vacate(allocator, reserved, Hold(team, team.schedule.window), migrate_only, to_groups)

@@ -4,38 +4,39 @@ from collections.abc import Iterator, Sequence
 
 from htools.clones.actions.transition import (
     UPWARD,
-    Act,
+    ActionKey,
     Chain,
     Clause,
     Transition,
-    against_fencing,
     blocked,
     given,
     if_any,
     required,
+    why_not_fenced,
 )
 from htools.clones.scenario import Cause, Clone, Primitive, primitives
 
 
-def fence(node: str) -> Act:
-    return Act("fence", "", node)
+def fence(node: str) -> ActionKey:
+    return ActionKey("fence", "", node)
 
 
-def unfence(node: str) -> Act:
-    return Act("unfence", "", node)
+def unfence(node: str) -> ActionKey:
+    return ActionKey("unfence", "", node)
 
 
-def is_implied(transition: Transition, act: Act) -> bool:
-    """No agent runs this: fencing its node has the same effect."""
+def is_implied(transition: Transition, act: ActionKey) -> bool:
+    """Whether fencing the action's node has the same effect, so that no agent runs it."""
     return act.node in transition.fenced and act.task in ("stop", "demote")
 
 
 def fencing_clauses(transition: Transition) -> Iterator[Clause]:
+    """Require the fencing of unclean nodes, and order recovery after it."""
     cluster = transition.cluster
     for node in cluster.nodes.values():
         if node.unclean:
             yield from given(required(fence(node.name)), node.unclean)
-            if obstacle := against_fencing(cluster, node):
+            if obstacle := why_not_fenced(cluster, node):
                 yield from given(blocked(fence(node.name)), obstacle)
     if not transition.fenced:
         return
@@ -53,13 +54,16 @@ def fencing_clauses(transition: Transition) -> Iterator[Clause]:
             unknown = [node for node in nodes if (part.resource if is_anonymous else part.name, node) not in known]
             yield from _after_fencing(transition, part, nodes, unknown)
             lost = (node for node in part.running_on if node in transition.fenced and part.needs_fencing)
-            yield from (Chain([fence(node), Act("stop", top.name)]) for node in lost)
+            yield from (Chain([fence(node), ActionKey("stop", top.name)]) for node in lost)
 
 
 def _after_fencing(
     transition: Transition, part: Primitive, nodes: Sequence[str], unknown: Sequence[str]
 ) -> Iterator[Chain]:
-    """A resource that needs only quorum still waits for the nodes on which nobody has looked for it."""
+    """Order a primitive's actions after fencing.
+
+    One that needs only quorum still waits for the nodes on which it has not been probed.
+    """
     if part.needs_fencing:
         rising = [act for task in UPWARD for act in transition.work(part, task)]
         rising += transition.migrations.get(part.name, ())[:1]
@@ -71,8 +75,8 @@ def _after_fencing(
         yield from (Chain([fence(node), *transition.work(part, "start")]) for node in allowed)
 
 
-def unfencing_clauses(transition: Transition, probes: Sequence[Act]) -> Iterator[Clause]:
-    """A node is unfenced before whatever needs that is probed or started on it. What runs there restarts."""
+def unfencing_clauses(transition: Transition, probes: Sequence[ActionKey]) -> Iterator[Clause]:
+    """Unfence a node before whatever needs that is probed or started on it. What runs there restarts."""
     cluster = transition.cluster
     due = {
         node.name: node.unfence

@@ -7,7 +7,7 @@ from htools.clones.actions.fencing import is_implied
 from htools.clones.actions.transition import (
     PHASES,
     UPWARD,
-    Act,
+    ActionKey,
     Chain,
     Clause,
     Transition,
@@ -33,15 +33,16 @@ from htools.clones.scenario import (
 
 
 def lifecycle(transition: Transition, resource: Resource) -> Iterator[Clause]:
+    """The rules for one resource's own actions."""
     if isinstance(resource, Primitive):
         yield from _needs(transition, resource)
         yield from _obstacles(transition, resource)
         yield from _restart(transition, resource)
         return
     tasks = [task for task in PHASES if task in ("stop", "start") or transition.cluster.is_promotable(resource)]
-    yield Chain([Act(name, resource.name) for task in tasks for name in (task, PHASES[task])])
+    yield Chain([ActionKey(name, resource.name) for task in tasks for name in (task, PHASES[task])])
     for task in PHASES:
-        yield from _frame(transition, resource, task)
+        yield from _milestones(transition, resource, task)
         if isinstance(resource, Clone):
             yield from _clone_phase(transition, resource, task)
         else:
@@ -49,20 +50,23 @@ def lifecycle(transition: Transition, resource: Resource) -> Iterator[Clause]:
 
 
 def _needs(transition: Transition, part: Primitive) -> Iterator[Clause]:
-    """What the primitive itself calls for. As in Pacemaker, a restart that others force leaves it unpromoted."""
+    """Require the actions that a primitive itself needs.
+
+    As in Pacemaker, a restart that others force leaves it unpromoted.
+    """
     if not part.managed:
         return
     assigned = transition.state.assignments[part.name]
     demotes, stops, starts, promotes = (transition.work(part, task) for task in PHASES)
-    if part.remedy in ("restart", "demote"):
-        remedy = stops if part.remedy == "restart" else demotes
-        yield from given(required(*remedy, *promotes), Cause("failure" if part.failed else "parameters"))
-    if part.remedy == "start":
+    if part.recovery in ("restart", "demote"):
+        recovery = stops if part.recovery == "restart" else demotes
+        yield from given(required(*recovery, *promotes), Cause("failure" if part.failed else "parameters"))
+    if part.recovery == "start":
         yield from given(required(*starts), Cause("failure"))
-    if part.remedy == "reload" and part.running_on == (assigned.node,):
-        yield from given(required(Act("reload", part.name, assigned.node)), Cause("parameters"))
+    if part.recovery == "reload" and part.running_on == (assigned.node,):
+        yield from given(required(ActionKey("reload", part.name, assigned.node)), Cause("parameters"))
     for node in part.dangling_on:
-        yield from given(required(Act("stop", part.name, node)), Cause("dangling", node=node))
+        yield from given(required(ActionKey("stop", part.name, node)), Cause("dangling", node=node))
     # A resource that does not wait for fencing is taken to have stopped on an unclean node.
     counted = [node for node in part.running_on if part.needs_fencing or not transition.cluster.is_unclean(node)]
     if part.name in transition.migrations:
@@ -78,15 +82,18 @@ def _needs(transition: Transition, part: Primitive) -> Iterator[Clause]:
 
 
 def _obstacles(transition: Transition, part: Primitive) -> Iterator[Clause]:
+    """Block the actions that have no node, or no management, or no quorum."""
     acts = transition.acts[part.name]
-    hindrance = Cause("blocked" if part.remedy == "block" else "nowhere", part.name)
+    obstacle = Cause("blocked" if part.recovery == "block" else "nowhere", part.name)
     for act in (act for task in PHASES for act in acts[task]):
         if act.node is None:
-            yield from given(blocked(act), hindrance)
+            yield from given(blocked(act), obstacle)
         elif not transition.cluster.can_act(act.node) and not is_implied(transition, act):
             yield from given(blocked(act), transition.cluster.unavailability(act.node))
     if not part.managed:
-        yield from given(blocked(*acts["stop"]), hindrance if part.remedy == "block" else Cause("unmanaged", part.name))
+        yield from given(
+            blocked(*acts["stop"]), obstacle if part.recovery == "block" else Cause("unmanaged", part.name)
+        )
     policy = transition.cluster.scenario.without_quorum
     may_stay = policy == "freeze" or (policy == "demote" and transition.cluster.is_promotable(part))
     if policy and part.needs_quorum and not (may_stay and part.running_on):
@@ -94,6 +101,7 @@ def _obstacles(transition: Transition, part: Primitive) -> Iterator[Clause]:
 
 
 def _restart(transition: Transition, part: Primitive) -> Iterator[Clause]:
+    """Order demote, stop, start and promote, and make a stop and a start imply each other."""
     demotes, stops, starts, promotes = (transition.work(part, task) for task in PHASES)
     for stop in stops:
         yield Chain([*demotes, stop, *starts, *promotes])
@@ -108,9 +116,9 @@ def _restart(transition: Transition, part: Primitive) -> Iterator[Clause]:
         yield from if_any(blocked(*starts), blocked(*promotes))
 
 
-def _frame(transition: Transition, parent: Group | Clone, task: Task) -> Iterator[Clause]:
-    """A phase's two milestones are required if any part's action is, and those actions come between them."""
-    begin, end = Act(task, parent.name), Act(PHASES[task], parent.name)
+def _milestones(transition: Transition, parent: Group | Clone, task: Task) -> Iterator[Clause]:
+    """Put the parts' actions between a phase's two milestones, which are required if any of those is."""
+    begin, end = ActionKey(task, parent.name), ActionKey(PHASES[task], parent.name)
     parts: Sequence[Instance] = children(parent) if task in UPWARD else children(parent)[::-1]
     spans = [[*dict.fromkeys([*transition.begins(part, task), *transition.ends(part, task)])] for part in parts]
     acts = [act for span in spans for act in span]
@@ -122,8 +130,8 @@ def _frame(transition: Transition, parent: Group | Clone, task: Task) -> Iterato
 
 
 def _clone_phase(transition: Transition, clone: Clone, task: Task) -> Iterator[Clause]:
-    """A clone gets as far as its most able instance."""
-    begin, end = Act(task, clone.name), Act(PHASES[task], clone.name)
+    """Block a clone's milestones only if every instance is blocked."""
+    begin, end = ActionKey(task, clone.name), ActionKey(PHASES[task], clone.name)
     begins = [act for instance in clone.instances for act in transition.begins(instance, task)]
     ends = [act for instance in clone.instances for act in transition.ends(instance, task)]
     yield from if_all(blocked(*begins), blocked(begin))
@@ -132,9 +140,9 @@ def _clone_phase(transition: Transition, clone: Clone, task: Task) -> Iterator[C
 
 
 def _group_phase(transition: Transition, group: Group, task: Task) -> Iterator[Clause]:
-    """A group gets only as far as its least able member."""
+    """Block a group's milestones if any member is blocked, and tie each member to the one before."""
     acts = [act for member in group.members for act in transition.begins(member, task)]
-    yield from if_any(blocked(Act(task, group.name), *acts), blocked(Act(PHASES[task], group.name)))
+    yield from if_any(blocked(ActionKey(task, group.name), *acts), blocked(ActionKey(PHASES[task], group.name)))
     for earlier, later in pairwise(group.members if group.ordered else ()):
         cause = Cause("group", earlier.name)
         if task in UPWARD:
@@ -148,15 +156,16 @@ def _group_phase(transition: Transition, group: Group, task: Task) -> Iterator[C
                 yield from if_all([*required(stop), *blocked(stop)], blocked(*waiting), Cause("group", later.name))
 
 
-def due_probes(transition: Transition, top: Resource) -> list[Act]:
+def due_probes(transition: Transition, top: Resource) -> list[ActionKey]:
+    """The probes of a resource, on the nodes where its state is unknown."""
     nodes = [name for name, node in transition.cluster.nodes.items() if node.state != "offline" and not node.unclean]
     unknown = _unknown(transition, top, nodes) if transition.cluster.scenario.probes else ()
-    sought = ((part, node) for part, node in unknown if not part.orphan and _is_sought(transition, part, node))
-    return [Act("probe", part.name, node) for part, node in sought]
+    wanted = ((part, node) for part, node in unknown if not part.orphan and _is_probed_on(transition, part, node))
+    return [ActionKey("probe", part.name, node) for part, node in wanted]
 
 
-def probe_clauses(transition: Transition, top: Resource, probes: Sequence[Act]) -> Iterator[Clause]:
-    """A probe comes before anything else that its resource does, and one that cannot run holds back a first start."""
+def probe_clauses(transition: Transition, top: Resource, probes: Sequence[ActionKey]) -> Iterator[Clause]:
+    """Order probes before their resource's other actions. One that cannot run blocks a first start."""
     followers = [act for task in PHASES for act in transition.begins(top, task)]
     unreachable: dict[str, Cause] = {}
     for probe in probes:
@@ -168,8 +177,8 @@ def probe_clauses(transition: Transition, top: Resource, probes: Sequence[Act]) 
             unreachable[top.name if isinstance(top, Clone) else probe.subject] = Cause("unprobed", node=probe.node)
     for name, cause in unreachable.items():
         held = transition.cluster.resources[name]
-        for each in (each for each in (held, *children(held)) if not active_nodes(each)):
-            yield from given(blocked(*transition.openings(each, "start")), cause)
+        for part in (part for part in (held, *children(held)) if not active_nodes(part)):
+            yield from given(blocked(*transition.openings(part, "start")), cause)
 
 
 def _unknown(transition: Transition, top: Resource, nodes: Sequence[str]) -> Iterator[tuple[Primitive, str]]:
@@ -178,14 +187,21 @@ def _unknown(transition: Transition, top: Resource, nodes: Sequence[str]) -> Ite
     if not top.instances:
         return iter(())
     # Anonymous instances are all alike, so one of them speaks for each node.
-    probed: dict[str | None, Instance] = {transition.state.node_of(each): each for each in reversed(top.instances)}
-    probed |= {node: each for each in reversed(top.instances) for part in primitives(each) for node in part.known_on}
+    probed: dict[str | None, Instance] = {
+        transition.state.node_of(instance): instance for instance in reversed(top.instances)
+    }
+    probed |= {
+        node: instance
+        for instance in reversed(top.instances)
+        for part in primitives(instance)
+        for node in part.known_on
+    }
     known = {(part.resource, node) for part in primitives(top) for node in part.known_on}
     asked = ((part, node) for node in nodes for part in primitives(probed.get(node, top.instances[0])))
     return ((part, node) for part, node in asked if (part.resource, node) not in known)
 
 
-def _is_sought(transition: Transition, part: Primitive, node: str) -> bool:
+def _is_probed_on(transition: Transition, part: Primitive, node: str) -> bool:
     locations = transition.cluster.locations[part.name]
     if (only := exclusive_nodes(locations)) is not None:
         return node in only

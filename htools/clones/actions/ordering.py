@@ -6,7 +6,7 @@ from itertools import pairwise, product
 from htools.clones.actions.fencing import is_implied
 from htools.clones.actions.transition import (
     UPWARD,
-    Act,
+    ActionKey,
     Chain,
     Clause,
     Fact,
@@ -39,19 +39,20 @@ from htools.model.values import replace
 
 
 def migration_clauses(transition: Transition) -> Iterator[Clause]:
+    """Order each live migration's two steps before the stop and the start that it stands for."""
     for name, steps in transition.migrations.items():
         stops, starts = (transition.acts[name][task] for task in ("stop", "start"))
         yield Chain([*steps, *stops, *starts])
         yield from if_any(blocked(*stops, *starts), blocked(*steps))
     for group in transition.cluster.resources.values() if transition.migrations else ():
         for earlier, later in pairwise(group.members if isinstance(group, Group) and group.ordered else ()):
-            yield from held_by(transition, earlier, "stop", later)
-            yield from equivalents(transition, earlier, "start", later, "start")
-            yield from equivalents(transition, later, "stop", earlier, "stop")
+            yield from migration_blockers(transition, earlier, "stop", later)
+            yield from migration_orders(transition, earlier, "start", later, "start")
+            yield from migration_orders(transition, later, "stop", earlier, "stop")
 
 
-def held_by(transition: Transition, support: Resource, task: Task, dependent: Resource) -> Iterator[Clause]:
-    """A resource cannot migrate if its support goes down, unless that migrates too or is a clone that stays up."""
+def migration_blockers(transition: Transition, support: Resource, task: Task, dependent: Resource) -> Iterator[Clause]:
+    """Block the dependent's migration if `support` goes down, unless that migrates too or is a clone that stays up."""
     if not (steps := transition.migrations.get(dependent.name)):
         return
     if isinstance(support, Clone) and not (task == "stop" and _restarts_instance(transition, support)):
@@ -64,15 +65,15 @@ def held_by(transition: Transition, support: Resource, task: Task, dependent: Re
 def _restarts_instance(transition: Transition, clone: Clone) -> bool:
     def restarts(part: Primitive) -> bool:
         home = transition.state.assignments[part.name].node
-        return bool(part.running_on and home) and (part.running_on != (home,) or part.remedy == "restart")
+        return bool(part.running_on and home) and (part.running_on != (home,) or part.recovery == "restart")
 
     return any(restarts(part) for part in primitives(clone) if part.managed)
 
 
-def equivalents(
+def migration_orders(
     transition: Transition, first: Resource, first_task: Task, then: Resource, then_task: Task
 ) -> Iterator[Chain]:
-    """What the start or the stop of a migrating resource waits for, its first step waits for too."""
+    """Make a migration's first step wait for whatever the resource's start or stop waits for."""
     steps, rises = transition.migrations.get(then.name), then_task == "start"
     if not steps or then_task not in ("start", "stop") or rises != (first_task in UPWARD):
         return
@@ -81,10 +82,10 @@ def equivalents(
         yield from (Chain([end, steps[0]]) for end in transition.ends(first, first_task))
 
 
-def carried_out(
-    transition: Transition, happening: Collection[Act], facts: Collection[Fact]
-) -> dict[str, Sequence[Act]]:
-    """The migrations that nothing stands in the way of."""
+def unblocked_migrations(
+    transition: Transition, happening: Collection[ActionKey], facts: Collection[Fact]
+) -> dict[str, Sequence[ActionKey]]:
+    """The migrations that are not blocked."""
     return {
         name: steps
         for name, steps in transition.migrations.items()
@@ -92,8 +93,10 @@ def carried_out(
     }
 
 
-def awaited(migrating: Mapping[str, Sequence[Act]], earlier: Act, later: Act, is_advisory: bool) -> Act | None:
-    """One migration waits for another to arrive, and not for the stop that comes after that."""
+def awaited(
+    migrating: Mapping[str, Sequence[ActionKey]], earlier: ActionKey, later: ActionKey, is_advisory: bool
+) -> ActionKey | None:
+    """What `later` really waits for: a migration waits for another to arrive, and not for the stop after that."""
     if earlier.subject not in migrating:
         return earlier
     is_step = later.task in ("migrate_to", "migrate_from")
@@ -106,6 +109,7 @@ _OPPOSITE: Mapping[Task, Task] = {"start": "stop", "stop": "start", "promote": "
 
 
 def order_clauses(transition: Transition, order: Order) -> Iterator[Clause]:
+    """The rules for one order constraint, and for its inverse if it is symmetrical."""
     firsts, then = (
         [transition.cluster.resources[name] for name in order.first],
         transition.cluster.resources[order.then],
@@ -120,13 +124,13 @@ def order_clauses(transition: Transition, order: Order) -> Iterator[Clause]:
     if order.symmetrical:
         mirrored = replace(order, first_task=_OPPOSITE[order.then_task], then_task=_OPPOSITE[order.first_task])
         for first in firsts:
-            yield from _either_way(transition, mirrored, then, first)
+            yield from _both_directions(transition, mirrored, then, first)
             if order.mandatory and order.then_task == "start":
-                yield from held_by(transition, first, mirrored.then_task, then)
+                yield from migration_blockers(transition, first, mirrored.then_task, then)
 
 
 def _forward(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
-    yield from _either_way(transition, order, first, then)
+    yield from _both_directions(transition, order, first, then)
     for earlier, later in _pairs(transition, order, first, then) if order.mandatory else ():
         if earlier is None:
             if order.symmetrical and order.first_task in UPWARD:
@@ -135,7 +139,7 @@ def _forward(transition: Transition, order: Order, first: Resource, then: Resour
         cause = Cause("order", order.id)
         ends, waiting = transition.ends(earlier, order.first_task), transition.openings(later, order.then_task)
         if not order.symmetrical:
-            yield from _one_way(transition, order, earlier, later)
+            yield from _asymmetric(transition, order, earlier, later)
             continue
         triggers = required(*_triggers(transition, order, earlier, later))
         forced = required(*transition.work(later, order.then_task))
@@ -148,8 +152,8 @@ def _forward(transition: Transition, order: Order, first: Resource, then: Resour
             yield from if_any(blocked(*ends), blocked(*waiting), cause)
 
 
-def _either_way(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
-    """All that the mirror image does too: it sequences, and what cannot be stopped holds up what it stands on."""
+def _both_directions(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
+    """The rules that an order shares with its inverse: the sequence, and blocking by what cannot be stopped."""
     yield from _sequence(transition, order, first, then)
     for earlier, later in _pairs(transition, order, first, then):
         if earlier and later is not then:
@@ -162,7 +166,7 @@ def _either_way(transition: Transition, order: Order, first: Resource, then: Res
 def _sequence(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Chain]:
     pairs = product(transition.ends(first, order.first_task), transition.begins(then, order.then_task))
     yield from (Chain(pair, is_advisory=not order.mandatory) for pair in pairs)
-    yield from equivalents(transition, first, order.first_task, then, order.then_task)
+    yield from migration_orders(transition, first, order.first_task, then, order.then_task)
 
 
 def _pairs(
@@ -175,11 +179,15 @@ def _pairs(
         return [(first, then)]
     node_of = transition.state.node_of if order.first_task in UPWARD else current_node
     # Read backwards, so that the first instance on each node is the one that is kept.
-    partners = {node_of(each): each for each in reversed(transition.state.sorted_children[first.name]) if node_of(each)}
-    return [(partners.get(node_of(each)), each) for each in then.instances]
+    partners = {
+        node_of(instance): instance
+        for instance in reversed(transition.state.sorted_children[first.name])
+        if node_of(instance)
+    }
+    return [(partners.get(node_of(instance)), instance) for instance in then.instances]
 
 
-def _triggers(transition: Transition, order: Order, first: Resource, then: Resource) -> Sequence[Act]:
+def _triggers(transition: Transition, order: Order, first: Resource, then: Resource) -> Sequence[ActionKey]:
     """The actions that force the later one. Of a clone, only the instances on the later one's node count."""
     node = None
     if isinstance(then, Primitive):
@@ -191,8 +199,8 @@ def _triggers(transition: Transition, order: Order, first: Resource, then: Resou
     return transition.ends(first, order.first_task)
 
 
-def _one_way(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Implication]:
-    """An asymmetric order holds back only what was about to happen, so what runs goes on running."""
+def _asymmetric(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Implication]:
+    """The rules of an asymmetric order. It blocks only what was about to happen, so what runs goes on running."""
     if order.first_task not in UPWARD and not transition.work(first, order.first_task):
         return
     for end, act in product(transition.ends(first, order.first_task), transition.work(then, order.then_task)):
@@ -202,26 +210,31 @@ def _one_way(transition: Transition, order: Order, first: Resource, then: Resour
 def _threshold(
     transition: Transition, order: Order, firsts: Sequence[Resource], least: int, then: Resource
 ) -> Iterator[Clause]:
-    """`then` waits for all of `firsts` that act, and is blocked unless `least` of them can."""
+    """Make `then` wait for all of `firsts` that act, and block it unless `least` of them can."""
     for first in firsts:
         yield from _sequence(transition, order, first, then)
     ends = blocked(*(act for first in firsts for act in transition.ends(first, order.first_task)))
     # A fact of its own, so that the many instances on either side need not each watch all the others.
-    short: Fact = ("blocked", Act(f"enough for {order.id}", firsts[0].name if firsts else then.name))
+    short: Fact = ("blocked", ActionKey(f"enough for {order.id}", firsts[0].name if firsts else then.name))
     yield Implication(short, ends, len(ends) - least + 1, Cause("too-few", order.id, least))
     yield from if_any([short], blocked(*transition.openings(then, order.then_task)))
 
 
 def colocation_clauses(transition: Transition, colocation: Colocation) -> Iterator[Clause]:
+    """The rules that a mandatory colocation or anti-colocation puts on actions."""
     dependent, primary = (transition.cluster.resources[name] for name in (colocation.dependent, colocation.primary))
     if colocation.score <= -INFINITY:
-        yield from _make_way(transition, dependent, colocation.dependent_role, primary, colocation.primary_role)
-        yield from _make_way(transition, primary, colocation.primary_role, dependent, colocation.dependent_role)
+        yield from _anti_colocation_order(
+            transition, dependent, colocation.dependent_role, primary, colocation.primary_role
+        )
+        yield from _anti_colocation_order(
+            transition, primary, colocation.primary_role, dependent, colocation.dependent_role
+        )
     elif colocation.score >= INFINITY and primary.name not in transition.cluster.parents:
         # What must be with a resource cannot come up while no part of that resource can.
         goal: Task = "promote" if colocation.dependent_role == "Promoted" else "start"
         cause = Cause("colocation", colocation.id, colocation.score)
-        stuck: Fact = ("blocked", Act(f"company for {colocation.id}", primary.name))
+        stuck: Fact = ("blocked", ActionKey(f"company for {colocation.id}", primary.name))
         needs_promotion = colocation.primary_role == "Promoted" and transition.cluster.is_promotable(primary)
         for task in UPWARD if needs_promotion else UPWARD[:1]:
             acts = [act for part in children(primary) or primitives(primary) for act in transition.begins(part, task)]
@@ -230,30 +243,31 @@ def colocation_clauses(transition: Transition, colocation: Colocation) -> Iterat
         yield from if_any([stuck], blocked(*(act for part in managed for act in transition.work(part, goal))))
 
 
-def _make_way(
-    transition: Transition, leaver: Resource, old_role: Role | None, comer: Resource, new_role: Role | None
+def _anti_colocation_order(
+    transition: Transition, leaving: Resource, old_role: Role | None, arriving: Resource, new_role: Role | None
 ) -> Iterator[Chain]:
-    """Of two that must be apart, one gives up its role on a node before the other takes up its own there.
+    """Order an anti-colocation: one gives up its role on a node before the other takes up its own there.
 
     The milestones of a group or clone are on no node, so they are ordered wherever the other one is.
     """
     ways_out: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["demote"], "Unpromoted": ["stop", "promote"]}
     ways_in: Mapping[Role | None, Sequence[Task]] = {"Promoted": ["promote"], "Unpromoted": ["start", "demote"]}
-    departures = [act for task in ways_out.get(old_role, ["stop"]) for act in transition.ends(leaver, task)]
-    arrivals = [act for task in ways_in.get(new_role, ["start"]) for act in transition.begins(comer, task)]
+    departures = [act for task in ways_out.get(old_role, ["stop"]) for act in transition.ends(leaving, task)]
+    arrivals = [act for task in ways_in.get(new_role, ["start"]) for act in transition.begins(arriving, task)]
     for departure, arrival in product(departures, arrivals):
         if departure.node == arrival.node or None in (departure.node, arrival.node):
             yield Chain([departure, arrival])
 
 
-def load_stopped(node: str | None) -> Act:
-    return Act("load-stopped", node or "")
+def load_stopped(node: str | None) -> ActionKey:
+    return ActionKey("load-stopped", node or "")
 
 
 def load_clauses(transition: Transition) -> Iterator[Clause]:
+    """Where utilization counts, order what leaves a node before anything that arrives there."""
     if transition.cluster.scenario.placement_strategy == "default":
         return
-    for part in (each for each in transition.cluster.primitives if each.utilization and each.managed):
+    for part in (part for part in transition.cluster.primitives if part.utilization and part.managed):
         for stop in transition.work(part, "stop"):
             yield from if_any(required(stop), required(load_stopped(stop.node)))
             yield Chain([stop, load_stopped(stop.node)])
@@ -263,18 +277,18 @@ def load_clauses(transition: Transition) -> Iterator[Clause]:
 
 
 def without_swap_loops(
-    waits: Mapping[Act, Collection[Act]], migrating: Mapping[str, Sequence[Act]]
-) -> Mapping[Act, Collection[Act]]:
-    """Resources that migrate into each other's places would wait for ever, so the last does not wait for room."""
-    eased = dict(waits)
+    waits: Mapping[ActionKey, Collection[ActionKey]], migrating: Mapping[str, Sequence[ActionKey]]
+) -> Mapping[ActionKey, Collection[ActionKey]]:
+    """Break the deadlock of resources that migrate into each other's places: the last does not wait for room."""
+    result = dict(waits)
     for departure, *_, arrival in (steps for steps in reversed([*migrating.values()]) if len(steps) > 1):
         room = load_stopped(arrival.node)
-        if room in eased[departure] and _waits_for(eased, room, departure):
-            eased[departure] = [act for act in eased[departure] if act != room]
-    return eased
+        if room in result[departure] and _waits_for(result, room, departure):
+            result[departure] = [act for act in result[departure] if act != room]
+    return result
 
 
-def _waits_for(waits: Mapping[Act, Collection[Act]], later: Act, earlier: Act) -> bool:
+def _waits_for(waits: Mapping[ActionKey, Collection[ActionKey]], later: ActionKey, earlier: ActionKey) -> bool:
     seen, pending = {later}, [later]
     while pending and earlier not in seen:
         found = set(waits[pending.pop()]) - seen

@@ -16,7 +16,7 @@ from htools.clones.scenario import Cause, Node, Primitive, Resource, Task, famil
 from htools.clones.working_set import WorkingSet
 
 
-class Act(NamedTuple):
+class ActionKey(NamedTuple):
     """An action that might happen. With no node it is a milestone, or stands for one that has nowhere to run."""
 
     task: str
@@ -25,11 +25,11 @@ class Act(NamedTuple):
 
 
 Mark: TypeAlias = Literal["required", "blocked"]
-Fact: TypeAlias = tuple[Mark, Act]
+Fact: TypeAlias = tuple[Mark, ActionKey]
 
 
 class Implication(NamedTuple):
-    """The conclusion holds once `needed` of the premises do. With no cause of its own, it takes the last premise's."""
+    """A rule: the conclusion holds once `needed` of the premises do. With no cause, it takes the last premise's."""
 
     conclusion: Fact
     premises: Sequence[Fact]
@@ -38,9 +38,9 @@ class Implication(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """Those of these actions that happen do so in this order."""
+    """An ordering: those of these actions that happen do so in this order."""
 
-    acts: Sequence[Act]
+    acts: Sequence[ActionKey]
     # It then does not wait for the stop that follows a live migration.
     is_advisory: bool = False
 
@@ -48,23 +48,26 @@ class Chain(NamedTuple):
 Clause: TypeAlias = Implication | Chain
 
 
-def required(*acts: Act) -> list[Fact]:
+def required(*acts: ActionKey) -> list[Fact]:
     return [("required", act) for act in acts]
 
 
-def blocked(*acts: Act) -> list[Fact]:
+def blocked(*acts: ActionKey) -> list[Fact]:
     return [("blocked", act) for act in acts]
 
 
 def given(facts: Iterable[Fact], cause: Cause) -> list[Implication]:
+    """Rules that the facts hold, unconditionally."""
     return [Implication(fact, (), 0, cause) for fact in facts]
 
 
 def if_any(premises: Sequence[Fact], facts: Iterable[Fact], cause: Cause | None = None) -> list[Implication]:
+    """Rules that the facts hold if any premise does."""
     return [Implication(fact, premises, 1, cause) for fact in facts]
 
 
 def if_all(premises: Sequence[Fact], facts: Iterable[Fact], cause: Cause | None = None) -> list[Implication]:
+    """Rules that the facts hold if every premise does."""
     return [Implication(fact, premises, len(premises), cause) for fact in facts]
 
 
@@ -95,46 +98,54 @@ UPWARD: Sequence[Task] = ("start", "promote")
 
 
 class Transition(Struct, frozen=True):
+    """The assignments, and every action that could lead to them."""
+
     cluster: WorkingSet
     state: PlacementState
-    acts: Mapping[str, Mapping[Task, Sequence[Act]]]
+    acts: Mapping[str, Mapping[Task, Sequence[ActionKey]]]
     # The unclean nodes that can be fenced.
     fenced: frozenset[str]
     # The agent's steps for each primitive that could migrate live. Orders may yet turn that into a stop and a start.
-    migrations: Mapping[str, Sequence[Act]]
+    migrations: Mapping[str, Sequence[ActionKey]]
 
-    def begins(self, resource: Resource, task: Task) -> Sequence[Act]:
+    def begins(self, resource: Resource, task: Task) -> Sequence[ActionKey]:
         """A primitive's own actions, or the milestone before those of a collective."""
-        return self.acts[resource.name][task] if isinstance(resource, Primitive) else (Act(task, resource.name),)
+        return self.acts[resource.name][task] if isinstance(resource, Primitive) else (ActionKey(task, resource.name),)
 
-    def ends(self, resource: Resource, task: Task) -> Sequence[Act]:
-        return self.begins(resource, task) if isinstance(resource, Primitive) else (Act(PHASES[task], resource.name),)
+    def ends(self, resource: Resource, task: Task) -> Sequence[ActionKey]:
+        """A primitive's own actions, or the milestone after those of a collective."""
+        return (
+            self.begins(resource, task)
+            if isinstance(resource, Primitive)
+            else (ActionKey(PHASES[task], resource.name),)
+        )
 
-    def work(self, resource: Resource, task: Task) -> list[Act]:
-        """What agents would do on nodes for this task."""
+    def work(self, resource: Resource, task: Task) -> list[ActionKey]:
+        """The actions that agents would run on nodes for this task."""
         return [act for part in primitives(resource) for act in self.acts[part.name][task] if act.node]
 
-    def openings(self, resource: Resource, task: Task) -> list[Act]:
-        """The work, and the milestones before it."""
-        milestones = [Act(task, each.name) for each in family(resource) if not isinstance(each, Primitive)]
+    def openings(self, resource: Resource, task: Task) -> list[ActionKey]:
+        """The agents' actions, and the milestones before them."""
+        milestones = [ActionKey(task, member.name) for member in family(resource) if not isinstance(member, Primitive)]
         return milestones + self.work(resource, task)
 
 
 def transition_to(state: PlacementState) -> Transition:
+    """List the possible actions, migrations and fencing for finished assignments."""
     cluster = state.cluster
-    in_turn = concat(map(primitives, state.turns))
-    steps = {part.name: _migration(cluster, part, state.assignments[part.name]) for part in in_turn}
+    in_order = concat(map(primitives, state.assign_order))
+    steps = {part.name: _migration(cluster, part, state.assignments[part.name]) for part in in_order}
     acts = {
         part.name: _possible_acts(part, state.assignments[part.name], bool(steps[part.name]))
         for part in cluster.primitives
     }
     unclean = (node for node in cluster.nodes.values() if node.unclean)
-    fenced = frozenset(node.name for node in unclean if not against_fencing(cluster, node))
+    fenced = frozenset(node.name for node in unclean if not why_not_fenced(cluster, node))
     return Transition(cluster, state, acts, fenced, {name: own for name, own in steps.items() if own})
 
 
-def against_fencing(cluster: WorkingSet, node: Node) -> Cause | None:
-    """A partition without quorum may fence only its own members."""
+def why_not_fenced(cluster: WorkingSet, node: Node) -> Cause | None:
+    """Why a node cannot be fenced, if it cannot. A partition without quorum may fence only its own members."""
     if not (cluster.scenario.fencing and cluster.scenario.fencing.has_device):
         return Cause("no-device")
     if cluster.scenario.without_quorum and node.state == "offline":
@@ -142,25 +153,25 @@ def against_fencing(cluster: WorkingSet, node: Node) -> Cause | None:
     return None if any(part.managed for part in cluster.primitives) else Cause("nothing-managed")
 
 
-def _migration(cluster: WorkingSet, part: Primitive, assigned: Assignment) -> Sequence[Act]:
-    is_settled = not (part.failed or part.start_pending or part.dangling_on)
-    if not (part.allow_migrate and part.managed and part.running_on and is_settled):
+def _migration(cluster: WorkingSet, part: Primitive, assigned: Assignment) -> Sequence[ActionKey]:
+    is_steady = not (part.failed or part.start_pending or part.dangling_on)
+    if not (part.allow_migrate and part.managed and part.running_on and is_steady):
         return ()
     source, *others = part.running_on
     if assigned.node in (None, source) or not cluster.can_act(source):
         return ()
-    arrival = Act("migrate_from", part.name, assigned.node)
+    arrival = ActionKey("migrate_from", part.name, assigned.node)
     if others:
         return (arrival,) if part.migrating_to == assigned.node else ()
-    return Act("migrate_to", part.name, source), arrival
+    return ActionKey("migrate_to", part.name, source), arrival
 
 
-def _possible_acts(part: Primitive, assigned: Assignment, migrates: bool) -> Mapping[Task, Sequence[Act]]:
-    home = None if part.remedy == "block" else assigned.node
-    leaving = part.running_on[:1] if migrates else () if part.remedy == "start" else part.running_on
+def _possible_acts(part: Primitive, assigned: Assignment, migrates: bool) -> Mapping[Task, Sequence[ActionKey]]:
+    home = None if part.recovery == "block" else assigned.node
+    leaving = part.running_on[:1] if migrates else () if part.recovery == "start" else part.running_on
     return {
-        "demote": [Act("demote", part.name, node) for node in part.running_on if part.promoted],
-        "stop": [Act("stop", part.name, node) for node in dict.fromkeys((*leaving, *part.dangling_on))],
-        "start": [Act("start", part.name, home)],
-        "promote": [Act("promote", part.name, home if assigned.role == "Promoted" else None)],
+        "demote": [ActionKey("demote", part.name, node) for node in part.running_on if part.promoted],
+        "stop": [ActionKey("stop", part.name, node) for node in dict.fromkeys((*leaving, *part.dangling_on))],
+        "start": [ActionKey("start", part.name, home)],
+        "promote": [ActionKey("promote", part.name, home if assigned.role == "Promoted" else None)],
     }

@@ -12,15 +12,16 @@ from htools.clones.cib.rules import RuleInput, values
 from htools.clones.scenario import Cause, Fencing, Node, NodeState, QuorumPolicy
 from htools.model.values import replace
 
-Bearing: TypeAlias = Literal["honoured", "without bearing", "refused"]
+Support: TypeAlias = Literal["honoured", "without bearing", "refused"]
 
 
-def _row(honoured: str, without_bearing: str = "", refused: str = "") -> Mapping[str, Bearing]:
-    names: Mapping[Bearing, str] = {"honoured": honoured, "without bearing": without_bearing, "refused": refused}
-    return {name: bearing for bearing, listed in names.items() for name in listed.split()}
+def _row(honoured: str, without_bearing: str = "", refused: str = "") -> Mapping[str, Support]:
+    names: Mapping[Support, str] = {"honoured": honoured, "without bearing": without_bearing, "refused": refused}
+    return {name: support for support, listed in names.items() for name in listed.split()}
 
 
-SETTINGS: Mapping[str, Mapping[str, Bearing]] = {
+# Every setting that Pacemaker documents, and what it means for a plan. The manual prints this table.
+SETTINGS: Mapping[str, Mapping[str, Support]] = {
     "cluster": _row(
         """cluster-name concurrent-fencing enable-startup-probes fencing-action fencing-enabled have-watchdog
         maintenance-mode no-quorum-policy node-health-base node-health-green node-health-red node-health-strategy
@@ -83,7 +84,7 @@ _CHOICES = {
 
 
 class ClusterOptions(Struct, frozen=True):
-    """By their newest names. Each that has a choice of values is there, with one of them."""
+    """The cluster options, by their newest names. Each that has a choice of values is there, with one of them."""
 
     settings: Values
     warnings: tuple[str, ...]
@@ -111,7 +112,7 @@ def _warnings(written: Values, chosen: Values) -> Iterator[str]:
 
 
 def check_attributes(constraint: Element) -> None:
-    """Pacemaker's schema admits no others, so one that is not in the table is from a later release."""
+    """Refuse a constraint's unsupported attributes. One that is not in `SETTINGS` is from a later release."""
     for element in (constraint, *constraint.iterfind("resource_set")):
         for name, value in element.attrib.items():
             # A set may repeat what its constraint says.
@@ -123,6 +124,8 @@ def check_attributes(constraint: Element) -> None:
 
 
 class CibCluster(Struct, frozen=True):
+    """The cluster's options and nodes, with each node's histories."""
+
     options: Values
     now: datetime
     # In the order of the status section, by which anonymous instances are numbered.
@@ -136,7 +139,7 @@ class CibCluster(Struct, frozen=True):
 
     @property
     def manages(self) -> bool:
-        """With fencing enabled and no device, it dare not."""
+        """Whether it manages resources. It does not in maintenance mode, or with fencing enabled and no device."""
         return (self.fencing is None or self.fencing.has_device) and not flag(self.options.get("maintenance-mode"))
 
     def on(self, node: str) -> RuleInput:
@@ -145,24 +148,28 @@ class CibCluster(Struct, frozen=True):
 
 def read_cluster(root: Element, options: Values, now: datetime) -> CibCluster:
     cluster = CibCluster(options, now, {}, {}, _fencing(root, options), _unfences(root), _quorum_policy(root, options))
-    statuses = {each.get("id"): each for each in root.iterfind("status/node_state")}
+    statuses = {element.get("id"): element for element in root.iterfind("status/node_state")}
     position = {node_id: number for number, node_id in enumerate(statuses)}
     nodes, histories = {}, {}
-    for element in sorted(root.iterfind("configuration/nodes/node"), key=lambda each: position.get(each.get("id"), -1)):
+    for element in sorted(
+        root.iterfind("configuration/nodes/node"), key=lambda element: position.get(element.get("id"), -1)
+    ):
         status = statuses.get(required(element, "id"))
         node = _node(root, cluster, element, status)
         if node.name in nodes:
             raise CibError("two nodes have the same uname")
         nodes[node.name] = node
         # Without fencing, what ran on a node that is gone is taken to have stopped.
-        is_heard = node.state != "offline" or cluster.fencing is not None
+        history_counts = node.state != "offline" or cluster.fencing is not None
         found = [] if status is None else status.findall("lrm/lrm_resources/lrm_resource")
-        histories[node.name] = found if is_heard else []
+        histories[node.name] = found if history_counts else []
     for remote in root.iterfind("status/node_state[@remote_node='true']/lrm/lrm_resources/lrm_resource/../../.."):
         raise unsupported("a remote node", remote.get("uname", "with no name"))
     if flag(options.get("shutdown-lock")):
         leaving = [name for name, node in nodes.items() if _is_leaving(node.attributes)]
-        locked = [each.get("uname", "") for each in root.iterfind("status/node_state/lrm//*[@shutdown-lock]/../../..")]
+        locked = [
+            element.get("uname", "") for element in root.iterfind("status/node_state/lrm//*[@shutdown-lock]/../../..")
+        ]
         for name in leaving + locked:
             raise unsupported("shutdown-lock", f"node {name} has shut down, or is doing so")
     return replace(cluster, nodes=nodes, histories=histories)
@@ -172,8 +179,10 @@ def _fencing(root: Element, options: Values) -> Fencing | None:
     if not flag(options.get("fencing-enabled"), default=True):
         return None
     resources = root.iterfind("configuration/resources//primitive")
-    templates = {each.get("id") for each in root.iterfind("configuration/resources/template[@class='stonith']")}
-    has_device = any(each.get("class") == "stonith" or each.get("template", "") in templates for each in resources)
+    templates = {element.get("id") for element in root.iterfind("configuration/resources/template[@class='stonith']")}
+    has_device = any(
+        element.get("class") == "stonith" or element.get("template", "") in templates for element in resources
+    )
     return Fencing(
         "reboot" if options["fencing-action"] == "reboot" else "off",
         has_device or flag(options.get("have-watchdog")),
@@ -183,7 +192,9 @@ def _fencing(root: Element, options: Values) -> Fencing | None:
 
 def _unfences(root: Element) -> bool:
     sections = ("resources/", "rsc_defaults")
-    pairs = (root.iterfind(f"configuration/{each}/meta_attributes/nvpair[@value='unfencing']") for each in sections)
+    pairs = (
+        root.iterfind(f"configuration/{section}/meta_attributes/nvpair[@value='unfencing']") for section in sections
+    )
     return any(pair.get("name") in ("provides", "requires") for found in pairs for pair in found)
 
 
@@ -210,16 +221,16 @@ def _node(root: Element, cluster: CibCluster, element: Element, status: Element 
     capacity = {kind: integer(amount) for kind, amount in both("utilization").items()}
     node = Node(name, "offline", is_dc=is_dc, capacity=capacity, attributes=attributes)
     if status is None:
-        is_feared = cluster.fencing and flag(options.get("startup-fencing"), default=True)
-        return replace(node, unclean=Cause("unseen") if is_feared else None)
+        needs_startup_fencing = cluster.fencing and flag(options.get("startup-fencing"), default=True)
+        return replace(node, unclean=Cause("unseen") if needs_startup_fencing else None)
     node = replace(node, state=_state(status, attributes, cluster.fencing is not None))
     if cluster.fencing is None:
         return node
     # A partition that has never had quorum since it started does not fence itself.
     panics = cluster.without_quorum and options["no-quorum-policy"] in ("fence", "suicide")
-    is_doomed = panics and integer(root.get("no-quorum-panic")) and node.state != "offline"
+    self_fences = panics and integer(root.get("no-quorum-panic")) and node.state != "offline"
     unclean = _why_unclean(cluster, status, attributes)
-    return replace(node, unclean=unclean or (Cause("no-quorum") if is_doomed else None))
+    return replace(node, unclean=unclean or (Cause("no-quorum") if self_fences else None))
 
 
 def _is_leaving(attributes: Values) -> bool:
@@ -227,7 +238,7 @@ def _is_leaving(attributes: Values) -> bool:
 
 
 def _is_up(status: Element, layer: str) -> bool:
-    """Since 2.1.7, a layer's state is the time at which it came up, or 0."""
+    """Whether a layer is up. Since 2.1.7, its state is the time at which it came up, or 0."""
     return status.get(layer) == "online" or flag(status.get(layer)) or integer(status.get(layer)) > 0
 
 

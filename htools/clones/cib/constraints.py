@@ -14,7 +14,7 @@ from htools.clones.cib.definitions import Configured, Definitions, read_role
 from htools.clones.cib.document import CibError, Values, constraint_score, describe, flag, one_of, required, score
 from htools.clones.cib.rules import matches
 from htools.clones.scenario import Clone, Colocation, Discovery, Location, Node, Order, Role, Task, family
-from htools.clones.scores import INFINITY, Table, add
+from htools.clones.scores import INFINITY, NodeScores, add
 
 # Sets can pair each of their resources with each other.
 MAX_IN_SETS = 300
@@ -37,12 +37,12 @@ class ResourceSet(Struct, frozen=True):
 
 def read_targets(root: Element, configured: Sequence[Configured]) -> Targets:
     # An id that is configured, but holds nothing to plan, stands for nothing.
-    hollow = concat(root.iterfind(f".//resources//{tag}") for tag in ("group", "clone", "master", "template"))
-    targets: dict[str, list[str]] = {required(each, "id"): [] for each in hollow}
-    for each in configured:
-        targets[each.resource.name] = [each.resource.name]
-        for part in family(each.template):
-            targets[part.name] = [each.resource.name if isinstance(each.resource, Clone) else part.name]
+    containers = concat(root.iterfind(f".//resources//{tag}") for tag in ("group", "clone", "master", "template"))
+    targets: dict[str, list[str]] = {required(element, "id"): [] for element in containers}
+    for top in configured:
+        targets[top.resource.name] = [top.resource.name]
+        for part in family(top.template):
+            targets[part.name] = [top.resource.name if isinstance(top.resource, Clone) else part.name]
     for user in root.iterfind("configuration/resources//primitive[@template]"):
         targets.setdefault(required(user, "template"), []).extend(targets.get(required(user, "id"), ()))
     tags = {
@@ -60,14 +60,16 @@ def _named(constraint: Element, name: str, targets: Targets) -> Sequence[str]:
 
 def _sets(constraint: Element, targets: Targets, *plain_keys: str) -> list[ResourceSet]:
     sides = []
-    for each in constraint.iterfind("resource_set"):
+    for element in constraint.iterfind("resource_set"):
         names = [
-            name for ref in each.iterfind("resource_ref") for name in _named(constraint, required(ref, "id"), targets)
+            name
+            for ref in element.iterfind("resource_ref")
+            for name in _named(constraint, required(ref, "id"), targets)
         ]
-        sequential, require_all = (flag(each.get(key), default=True) for key in ("sequential", "require-all"))
+        sequential, require_all = (flag(element.get(key), default=True) for key in ("sequential", "require-all"))
         sides.append(
             ResourceSet(
-                names, read_role(each, "role"), one_of(each, "action", _TASKS, "start"), sequential, require_all
+                names, read_role(element, "role"), one_of(element, "action", _TASKS, "start"), sequential, require_all
             )
         )
     if sum(len(side.resources) for side in sides) > MAX_IN_SETS:
@@ -85,7 +87,9 @@ def read_locations(constraint: Element, targets: Targets, cluster: CibCluster) -
                 yield Location(required(constraint, "id"), name, scores, role == "Promoted", discovery)
 
 
-def _preferences(constraint: Element, role: Role | None, cluster: CibCluster) -> Iterator[tuple[Role | None, Table]]:
+def _preferences(
+    constraint: Element, role: Role | None, cluster: CibCluster
+) -> Iterator[tuple[Role | None, NodeScores]]:
     rules = constraint.findall("rule")
     if not rules:
         node, points = required(constraint, "node"), constraint_score(constraint)
@@ -107,7 +111,7 @@ def _rule_score(rule: Element, host: Node) -> int | None:
 
 
 def is_between_tags(colocation: Element, definitions: Definitions) -> bool:
-    """Pacemaker ignores a colocation that has a tag or a template at both ends."""
+    """Whether a colocation has a tag or a template at both ends, for which Pacemaker ignores it."""
     return all(key in colocation.attrib and colocation.get(key) not in definitions for key in ("rsc", "with-rsc"))
 
 
@@ -119,7 +123,7 @@ def read_colocations(constraint: Element, targets: Targets, definitions: Definit
     def colocation(dependent: str, side: ResourceSet, primary: str, other: ResourceSet) -> Colocation:
         critical = definitions[dependent].meta.get("critical") if definitions[dependent].agent[0] else None
         influence = flag(constraint.get("influence", critical), default=True)
-        own_role, their_role = (None if each.role == "Started" else each.role for each in (side, other))
+        own_role, their_role = (None if end.role == "Started" else end.role for end in (side, other))
         name = required(constraint, "id")
         return Colocation(name, dependent, primary, points, own_role, their_role, influence, attribute)
 
@@ -132,7 +136,7 @@ def read_colocations(constraint: Element, targets: Targets, definitions: Definit
 
 
 def _end(side: ResourceSet, which: Literal["first", "last"]) -> Sequence[str]:
-    """A sequential set meets its neighbour at one end. Any other does so with all its resources."""
+    """The resources at which a set meets its neighbour: one end of a sequential set, and all of any other."""
     if not side.sequential:
         return side.resources
     return side.resources[:1] if which == "first" else side.resources[-1:]
@@ -168,6 +172,7 @@ def _plain_side(constraint: Element, key: str, targets: Targets) -> ResourceSet:
 
 
 def health_locations(cluster: CibCluster, names: Sequence[str], definitions: Definitions) -> Iterator[Location]:
+    """Node health, as a location constraint on every resource."""
     strategy = cluster.options["node-health-strategy"]
     if strategy == "none":
         return

@@ -70,14 +70,14 @@ def read_role(element: Element, attribute: str) -> Role | None:
 
 
 def read_definitions(root: Element, now: datetime) -> Definitions:
-    templates = {each.get("id"): each for each in root.iterfind("configuration/resources/template")}
+    templates = {template.get("id"): template for template in root.iterfind("configuration/resources/template")}
     resource_defaults, operation_defaults = (root.find(f"configuration/{of}_defaults") for of in ("rsc", "op"))
 
     def define(element: Element, outer: Sequence[Element]) -> Iterator[tuple[str, ResourceDefinition]]:
         if "template" in element.attrib and element.get("template") not in templates:
             raise CibError(f"{describe(element)} names the unknown template {element.get('template')}")
         own = [templates[element.get("template")], element] if "template" in element.attrib else [element]
-        operations = [each for source in reversed(own) for each in source.iterfind("operations/op")]
+        operations = [op for source in reversed(own) for op in source.iterfind("operations/op")]
         definition = ResourceDefinition(agent_of(own[0]), {}, [*outer, *own], operations, operation_defaults)
         given = RuleInput(now, agent=definition.agent)
         meta = {"resource-stickiness": "1"} if outer and outer[0].tag != "group" else {}
@@ -110,26 +110,26 @@ def _top_level(root: Element) -> list[Element]:
 def _contents(parent: Element) -> list[Element]:
     """The resources directly inside an element. Empty groups are left out, as they hold nothing to plan."""
     allowed = {"resources": ("primitive", "group", "clone", "master"), "group": ("primitive",)}
-    found = [each for each in parent if each.tag in ("primitive", "group", "clone", "master", "bundle")]
-    for each in found:
-        if each.tag == "bundle":
-            raise unsupported("a bundle, which needs guest nodes,", describe(each))
-        if each.tag not in allowed.get(parent.tag, ("primitive", "group")):
-            raise CibError(f"{describe(each)} cannot be inside {describe(parent)}")
-    return [each for each in found if each.tag == "primitive" or _contents(each)]
+    found = [child for child in parent if child.tag in ("primitive", "group", "clone", "master", "bundle")]
+    for child in found:
+        if child.tag == "bundle":
+            raise unsupported("a bundle, which needs guest nodes,", describe(child))
+        if child.tag not in allowed.get(parent.tag, ("primitive", "group")):
+            raise CibError(f"{describe(child)} cannot be inside {describe(parent)}")
+    return [child for child in found if child.tag == "primitive" or _contents(child)]
 
 
 def read_resources(root: Element, cluster: CibCluster, definitions: Definitions) -> list[Configured]:
     configured, count = [], 0
     for element in _top_level(root):
         if element.tag in ("clone", "master"):
-            each = _clone(element, cluster, definitions)
+            top = _clone(element, cluster, definitions)
         else:
             instance = _instance(element, cluster, definitions)
-            each = Configured(instance, instance)
-        count += len(primitives(each.resource))
+            top = Configured(instance, instance)
+        count += len(primitives(top.resource))
         _check_size(count, cluster)
-        configured.append(each)
+        configured.append(top)
     return configured
 
 
@@ -158,14 +158,14 @@ def _instance(element: Element, cluster: CibCluster, definitions: Definitions) -
 def read_primitive(name: str, definition: ResourceDefinition, cluster: CibCluster) -> Primitive:
     meta, requires = definition.meta, _requires(definition, cluster)
     target = _ROLES.get(meta.get("target-role", "").lower(), "Started")
-    ceiling: Role = "Promoted" if target == "Started" else target
+    max_role: Role = "Promoted" if target == "Started" else target
     utilization = definition.settings("utilization", RuleInput(cluster.now))
     return Primitive(
         name,
         name,
         priority=score(meta.get("priority")),
         stickiness=score(meta.get("resource-stickiness")),
-        ceiling="Stopped" if flag(cluster.options.get("stop-all-resources")) else ceiling,
+        max_role="Stopped" if flag(cluster.options.get("stop-all-resources")) else max_role,
         critical=flag(meta.get("critical"), default=True),
         managed=cluster.manages and flag(meta.get("is-managed"), default=True) and not flag(meta.get("maintenance")),
         needs_quorum=requires != "nothing",
@@ -178,7 +178,7 @@ def read_primitive(name: str, definition: ResourceDefinition, cluster: CibCluste
 
 
 def _requires(definition: ResourceDefinition, cluster: CibCluster) -> str:
-    """A fence device cannot wait for what it is there to do."""
+    """The effective `requires`. A fence device cannot wait for fencing."""
     asked, is_device = definition.meta.get("requires", "").lower(), definition.agent[0] == "stonith"
     if asked in ("nothing", "quorum", "fencing"):
         return asked
@@ -227,7 +227,7 @@ def _count(meta: Values, name: str, default: int = 1) -> int:
     return max(0, integer(meta[name])) if name in meta else default
 
 
-Remedy: TypeAlias = Literal["restart", "reload"]
+Recovery: TypeAlias = Literal["restart", "reload"]
 
 _ESCAPES = str.maketrans(
     {"<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;", "&": "&amp;", "\t": "    ", "\n": "\\n", "\r": "\\r"}
@@ -237,10 +237,10 @@ _SECRETS = "passwd password user"
 _UNDIGESTED = ("id", "crm_feature_set", "op-digest", "on_node", "on_node_uuid", "pcmk_external_ip")
 
 
-def remedy_for_change(entry: Element, definition: ResourceDefinition, given: RuleInput) -> Remedy | None:
+def recovery_for_change(entry: Element, definition: ResourceDefinition, given: RuleInput) -> Recovery | None:
     """What it takes to bring the resource from the parameters of this history entry to the configured ones."""
-    once = (each for each in definition.operations if not milliseconds(each.get("interval")))
-    operation = next((each for each in once if each.get("name") == entry.get("operation")), None)
+    once = (op for op in definition.operations if not milliseconds(op.get("interval")))
+    operation = next((op for op in once if op.get("name") == entry.get("operation")), None)
     extras = values(operation, "instance_attributes", given)
     parameters = extras | definition.settings("instance_attributes", given)
     if _MASK in parameters.values() and entry.get("op-secure-digest") == _public_digest(entry, parameters):
@@ -257,10 +257,10 @@ def remedy_for_change(entry: Element, definition: ResourceDefinition, given: Rul
 
 
 def is_monitored_differently(entry: Element, definition: ResourceDefinition, given: RuleInput) -> bool:
-    """The digest of a fence device's recurring monitor also holds its timeout."""
+    """Whether a fence device's recurring monitor has changed. Its digest also holds its timeout."""
     interval_ms = integer(entry.get("interval"))
-    monitors = (each for each in definition.operations if each.get("name") == "monitor")
-    monitor = next((each for each in monitors if milliseconds(each.get("interval")) == interval_ms), None)
+    monitors = (op for op in definition.operations if op.get("name") == "monitor")
+    monitor = next((op for op in monitors if milliseconds(op.get("interval")) == interval_ms), None)
     parameters = values(monitor, "instance_attributes", given) | definition.settings("instance_attributes", given)
     if monitor is None or _MASK in parameters.values():
         return False
@@ -281,13 +281,14 @@ def was_unfenced_as(name: str, definition: ResourceDefinition, given: RuleInput)
 
 
 def _public_digest(entry: Element, parameters: Values) -> str:
-    """All that can be compared once a report has masked the passwords. The fencer's own options are left out too."""
+    """The digest without passwords, which a report masks. The fencer's own options are left out too."""
     secrets = entry.get("op-secure-params", _SECRETS).split()
     public = (name for name in parameters if name not in secrets and not name.startswith("pcmk_"))
     return digest({name: parameters[name] for name in public})
 
 
 def digest(parameters: Values, timeout_ms: int | None = None) -> str:
+    """Pacemaker's MD5 digest of an operation's parameters."""
     kept = {name: value for name, value in parameters.items() if name not in _UNDIGESTED and "CRM_meta" not in name}
     kept |= {} if timeout_ms is None else {"CRM_meta_timeout": str(timeout_ms)}
     attributes = "".join(f' {name}="{_escape(kept[name])}"' for name in sorted(kept))
@@ -295,6 +296,6 @@ def digest(parameters: Values, timeout_ms: int | None = None) -> str:
 
 
 def _escape(value: str) -> str:
-    """Pacemaker stops escaping at the first character beyond ASCII."""
+    """Escape for XML as Pacemaker does, which stops at the first character beyond ASCII."""
     plain = re.split(r"[^\x00-\x7f]", value, maxsplit=1)[0]
     return plain.translate(_ESCAPES) + value[len(plain) :]

@@ -29,6 +29,7 @@ def unsupported(feature: str, place: str) -> CibError:
 
 
 def parse(data: bytes) -> Element:
+    """Parse a CIB, refusing DTDs and deep nesting, and resolve its `id-ref`s."""
     if not data.strip():
         raise CibError("the input is empty")
     try:
@@ -54,10 +55,10 @@ def _check_depth(root: Element) -> None:
 
 def _resolve_references(root: Element) -> None:
     """Give each element that has an `id-ref` the content of the one that it names."""
-    originals = {(each.tag, each.get("id")): each for each in root.iterfind("configuration//*[@id]")}
+    originals = {(element.tag, element.get("id")): element for element in root.iterfind("configuration//*[@id]")}
     references = root.findall("configuration//*[@id-ref]")
     # Copying content that holds a reference could make the tree endless. A pair has no content, so it is safe.
-    unsafe = {each for each in references if each.tag != "nvpair"}
+    unsafe = {reference for reference in references if reference.tag != "nvpair"}
     for reference in references:
         original = originals.get((reference.tag, reference.get("id-ref")))
         if original is None:
@@ -89,8 +90,9 @@ def one_of(element: Element, attribute: str, choices: Mapping[str, Choice], defa
 
 
 def flag(text: str | None, default: bool = False) -> bool:
-    word = (text or "").lower()
-    return word in _TRUE or (default and word not in _FALSE)
+    """Parse a boolean as Pacemaker does."""
+    lowered = (text or "").lower()
+    return lowered in _TRUE or (default and lowered not in _FALSE)
 
 
 def integer(text: str | None, default: int = 0) -> int:
@@ -100,12 +102,13 @@ def integer(text: str | None, default: int = 0) -> int:
 
 
 def score(text: str | None) -> int:
+    """Parse a score, which may be INFINITY."""
     infinite = {"INFINITY": INFINITY, "+INFINITY": INFINITY, "-INFINITY": -INFINITY}
     return infinite.get((text or "").upper()) or clamp(integer(text))
 
 
 def constraint_score(element: Element, default: str | None = None) -> int:
-    """Pacemaker's schema admits no other score here, and reading one as 0 would drop the constraint."""
+    """Parse a constraint's score strictly: the schema admits no other, and reading one as 0 would drop it."""
     text = element.get("score", default)
     if text is None or not re.fullmatch(r"\s*[+-]?(INFINITY|[0-9]+(\.0*)?)\s*", text):
         raise CibError(f"{describe(element)} needs a score that is an integer or INFINITY, not {text!r}")
@@ -113,7 +116,7 @@ def constraint_score(element: Element, default: str | None = None) -> int:
 
 
 def seconds(text: str | None) -> float:
-    """A duration such as `90`, `2min` or `PT1H30M`. Anything else counts as 0."""
+    """Parse a duration such as `90`, `2min` or `PT1H30M`. Anything else counts as 0."""
     written = (text or "").strip().lower()
     if period := re.fullmatch(r"p(?:(\d+)d)?t?(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?", written):
         return sum(integer(count) * unit for count, unit in zip(period.groups(), (86400, 3600, 60, 1), strict=True))

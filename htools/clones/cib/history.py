@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from msgspec import Struct
 
 from htools.clones.cib.cluster import CibCluster
-from htools.clones.cib.definitions import Remedy, ResourceDefinition, read_role, remedy_for_change
+from htools.clones.cib.definitions import Recovery, ResourceDefinition, read_role, recovery_for_change
 from htools.clones.cib.document import CibError, agent_of, flag, integer, milliseconds
 from htools.clones.cib.rules import RuleInput, values
 from htools.clones.scenario import Role
@@ -25,6 +25,8 @@ _TASKS = ("start", "stop", "promote", "demote", "monitor", "asyncmon", "migrate_
 
 
 class HistoryEntry(Struct, frozen=True):
+    """One recorded operation, an `lrm_rsc_op`."""
+
     element: Element
     task: str
     interval_ms: int
@@ -42,7 +44,7 @@ class HistoryEntry(Struct, frozen=True):
 
     @property
     def is_hard_error(self) -> bool:
-        """An agent that merely lacks a recurring action can still run here."""
+        """Whether it bans the node. An agent that merely lacks a recurring action can still run here."""
         return self.result in _HARD_ERRORS or (self.result == _UNIMPLEMENTED and self.interval_ms == 0)
 
     @property
@@ -55,8 +57,8 @@ class HistoryEntry(Struct, frozen=True):
 
 
 def read_entries(history: Element) -> list[HistoryEntry]:
-    """Those that bear on the resource's state, oldest first."""
-    entries = (_entry(each) for each in history.iterfind("lrm_rsc_op") if each.get("operation") in _TASKS)
+    """Read the entries that affect the resource's state, oldest first."""
+    entries = (_entry(element) for element in history.iterfind("lrm_rsc_op") if element.get("operation") in _TASKS)
     return sorted(entries, key=cmp_to_key(compare_age))
 
 
@@ -70,8 +72,8 @@ def _entry(element: Element) -> HistoryEntry:
 
 
 def compare_age(left: HistoryEntry, right: HistoryEntry) -> int:
-    """Positive if the left one is newer. Call ids hold within a node, and an action under way has none yet."""
-    calls = [integer(each.element.get("call-id"), -1) for each in (left, right)]
+    """Compare two entries: positive if the left is newer. Call ids hold within a node; a pending action has none."""
+    calls = [integer(entry.element.get("call-id"), -1) for entry in (left, right)]
     is_open = [call < 0 for call in calls]
     if not any(is_open):
         by_call = calls[0] - calls[1] if left.element.get("on_node") == right.element.get("on_node") else 0
@@ -102,19 +104,19 @@ class MigrationState(Struct, frozen=True):
 
 
 def read_migration(cluster: CibCluster, name: str, node: str, entry: HistoryEntry) -> MigrationState | None:
-    """None if the entry says nothing, because later ones have overtaken it."""
+    """Find how far a live migration has got, from both nodes' histories. None if later entries supersede this one."""
     is_departure = entry.task == "migrate_to"
     other = entry.element.get("migrate_target" if is_departure else "migrate_source", "")
     if not other:
         return None
     here, there = _entries(cluster, name, node), _entries(cluster, name, other)
     task, key = ("migrate_from", "migrate_source") if is_departure else ("migrate_to", "migrate_target")
-    halves = [each for each in there if each.task == task and each.element.get(key) == node]
+    halves = [entry for entry in there if entry.task == task and entry.element.get(key) == node]
     is_up = other in cluster.nodes and cluster.nodes[other].state != "offline"
-    is_known = any(each.result != _NO_RESULT for each in there)
+    is_known = any(entry.result != _NO_RESULT for entry in there)
     has_moved_on = _has_acted_since(here, entry)
     if entry.has_failed:
-        half = next((each for each in reversed(halves) if _is_success(each)), entry)
+        half = next((entry for entry in reversed(halves) if _is_success(entry)), entry)
         if is_known and not _has_changed_since(there, half):
             return MigrationState(also_on=other if is_up else None)
         return MigrationState(dangling_on=node if is_departure and not has_moved_on else None)
@@ -135,7 +137,7 @@ def read_migration(cluster: CibCluster, name: str, node: str, entry: HistoryEntr
 
 
 def _entries(cluster: CibCluster, name: str, node: str) -> Sequence[HistoryEntry]:
-    return next((read_entries(each) for each in cluster.histories.get(node, ()) if each.get("id") == name), ())
+    return next((read_entries(element) for element in cluster.histories.get(node, ()) if element.get("id") == name), ())
 
 
 def _is_success(entry: HistoryEntry) -> bool:
@@ -143,13 +145,15 @@ def _is_success(entry: HistoryEntry) -> bool:
 
 
 def _has_acted_since(entries: Sequence[HistoryEntry], since: HistoryEntry) -> bool:
-    acts = (each for each in entries if each.task in ("start", "stop", "migrate_to", "migrate_from"))
-    return any(compare_age(each, since) > 0 for each in acts)
+    acts = (entry for entry in entries if entry.task in ("start", "stop", "migrate_to", "migrate_from"))
+    return any(compare_age(entry, since) > 0 for entry in acts)
 
 
 def _has_changed_since(entries: Sequence[HistoryEntry], since: HistoryEntry) -> bool:
-    absences = (each for each in entries if (each.task, each.status, each.result) == ("monitor", DONE, NOT_RUNNING))
-    return _has_acted_since(entries, since) or any(compare_age(each, since) > 0 for each in absences)
+    absences = (
+        entry for entry in entries if (entry.task, entry.status, entry.result) == ("monitor", DONE, NOT_RUNNING)
+    )
+    return _has_acted_since(entries, since) or any(compare_age(entry, since) > 0 for entry in absences)
 
 
 # The values of `on-fail`, from the mildest to the most drastic.
@@ -158,7 +162,10 @@ _ROLE_AFTER: dict[str, Role] = {"start": "Started", "stop": "Stopped", "promote"
 
 
 class ResourceState(Struct, frozen=True):
-    """`role` is None while the state is unknown, and `policy` is the `on-fail` of a failure that still stands."""
+    """A resource's state on one node.
+
+    `role` is None while that is unknown, and `policy` is the `on-fail` of a failure that is not cleared.
+    """
 
     role: Role | None = None
     policy: str | None = None
@@ -166,9 +173,9 @@ class ResourceState(Struct, frozen=True):
     # The task and interval of the last failure.
     failed_operation: tuple[str, int] | None = None
     failed_at: int = 0
-    change: Remedy | None = None
+    change: Recovery | None = None
     # Its fail count bans nothing: the failure is to be ignored, or was a start with other parameters than now.
-    is_excused: bool = False
+    ignores_fail_count: bool = False
     start_pending: bool = False
     migration: MigrationState = MigrationState()
     # The results of recurring monitors since it last started, if it runs.
@@ -188,27 +195,30 @@ class HistoryContext(Struct, frozen=True):
     definition: ResourceDefinition
     managed: bool
     # Failures up to this time have expired.
-    forgiven_until: float
+    expired_until: float
 
 
 def read_history(history: Element, context: HistoryContext) -> ResourceState:
-    entries = [each for each in read_entries(history) if each.status != CANCELLED and not _has_expired(each, context)]
+    """Replay the entries in order, and compare the resource's parameters with its definition."""
+    entries = [
+        entry for entry in read_entries(history) if entry.status != CANCELLED and not _has_expired(entry, context)
+    ]
     record = reduce(partial(_advance, context), entries, ResourceState())
     definition, given = context.definition, context.cluster.on(context.node)
-    failed_starts = (each.element for each in entries if each.task == "start" and each.has_failed)
-    if any(each.get("op-digest") and remedy_for_change(each, definition, given) for each in failed_starts):
-        record = replace(record, is_excused=True)
+    failed_starts = (entry.element for entry in entries if entry.task == "start" and entry.has_failed)
+    if any(entry.get("op-digest") and recovery_for_change(entry, definition, given) for entry in failed_starts):
+        record = replace(record, ignores_fail_count=True)
     if any(had and has and had != has for had, has in zip(agent_of(history), definition.agent, strict=True)):
         return replace(record, change="restart")
     if not record.is_active:
         return record
-    recent = takewhile(lambda each: each.task not in ("start", "stop", "migrate_from"), reversed(entries))
-    monitors = tuple(each for each in recent if each.interval_ms and each.status != PENDING)
+    recent = takewhile(lambda entry: entry.task not in ("start", "stop", "migrate_from"), reversed(entries))
+    monitors = tuple(entry for entry in recent if entry.interval_ms and entry.status != PENDING)
     return replace(record, change=_change(entries, definition, given), monitors=monitors)
 
 
 def _has_expired(entry: HistoryEntry, context: HistoryContext) -> bool:
-    return entry.has_failed and 0 <= entry.changed_at <= context.forgiven_until
+    return entry.has_failed and 0 <= entry.changed_at <= context.expired_until
 
 
 def _advance(context: HistoryContext, record: ResourceState, entry: HistoryEntry) -> ResourceState:
@@ -226,7 +236,7 @@ def _advance(context: HistoryContext, record: ResourceState, entry: HistoryEntry
 
 
 def _under_way(context: HistoryContext, record: ResourceState, entry: HistoryEntry) -> ResourceState:
-    """A start or promotion counts as done, unless a failure of that same action has been recorded."""
+    """Apply a pending action. A start or promotion counts as done, unless its failure has been recorded."""
     if record.failed_operation == (entry.task, entry.interval_ms) and record.failed_at >= entry.changed_at > 0:
         return record
     if entry.task == "start":
@@ -249,7 +259,7 @@ def _outcome(context: HistoryContext, record: ResourceState, entry: HistoryEntry
     if entry.status == NO_AGENT:
         return _fail(record, entry, max(policy, "migrate", key=_POLICIES.index))
     if policy == "ignore":
-        return replace(_succeed(record, replace(entry, result=entry.expected)), is_excused=True)
+        return replace(_succeed(record, replace(entry, result=entry.expected)), ignores_fail_count=True)
     return _fail(record, entry, policy)
 
 
@@ -260,12 +270,12 @@ def _succeed(record: ResourceState, entry: HistoryEntry) -> ResourceState:
         role = "Promoted"
     else:
         role = _ROLE_AFTER.get(entry.task, "Promoted" if record.role == "Promoted" else "Started")
-    if record.policy in ("block", "demote", "restart") and _mends(record, entry):
-        return replace(record, role=role, policy=None, failed_operation=None, is_excused=False)
+    if record.policy in ("block", "demote", "restart") and _clears_failure(record, entry):
+        return replace(record, role=role, policy=None, failed_operation=None, ignores_fail_count=False)
     return replace(record, role=role)
 
 
-def _mends(record: ResourceState, entry: HistoryEntry) -> bool:
+def _clears_failure(record: ResourceState, entry: HistoryEntry) -> bool:
     """Whether this success shows that the failure is over."""
     if entry.task == "monitor":
         return entry.result == NOT_RUNNING or record.failed_operation == (entry.task, entry.interval_ms)
@@ -285,21 +295,21 @@ def _fail(record: ResourceState, entry: HistoryEntry, policy: str) -> ResourceSt
         ban = ban or "node"
     worst = max(policy, record.policy or policy, key=_POLICIES.index)
     record = replace(record, failed_operation=(entry.task, entry.interval_ms), failed_at=entry.changed_at)
-    return replace(record, role=role, policy=worst, ban=ban, is_excused=False)
+    return replace(record, role=role, policy=worst, ban=ban, ignores_fail_count=False)
 
 
 def _policy(entry: HistoryEntry, context: HistoryContext) -> str:
     operations = context.definition.operations
-    own = [each for each in operations if _is_operation_of(each, entry)]
+    own = [op for op in operations if _is_operation_of(op, entry)]
     given = RuleInput(context.cluster.now, agent=context.definition.agent, operation=(entry.task, entry.interval_ms))
     on_fail, fences = partial(_on_fail, given), context.cluster.fencing is not None
     usual = values(context.definition.operation_defaults, "meta_attributes", given).get("on-fail")
     policy = next(filter(None, map(on_fail, own)), usual)
     if policy is None and entry.task == "demote":
         # A failed demotion is treated as harshly as the failures that could have called for it.
-        promoted = (each for each in operations if each.get("name") == "promote" or _watches_promoted(each))
-        harsh = [each for each in map(on_fail, filter(_is_enabled, promoted)) if each in _POLICIES[2:]]
-        policy = max(harsh, key=_POLICIES.index, default=None)
+        promoted = (op for op in operations if op.get("name") == "promote" or _watches_promoted(op))
+        severe = [value for value in map(on_fail, filter(_is_enabled, promoted)) if value in _POLICIES[2:]]
+        policy = max(severe, key=_POLICIES.index, default=None)
     if policy is None and entry.task == "stop":
         return "fence" if fences else "block"
     policy = {None: "restart", "restart-container": "restart", "nothing": "ignore"}.get(policy, policy)
@@ -325,13 +335,13 @@ def _on_fail(given: RuleInput, operation: Element) -> str | None:
     return written and written.lower()
 
 
-def _change(entries: Sequence[HistoryEntry], definition: ResourceDefinition, given: RuleInput) -> Remedy | None:
-    remedies: set[Remedy | None] = set()
+def _change(entries: Sequence[HistoryEntry], definition: ResourceDefinition, given: RuleInput) -> Recovery | None:
+    recoveries: set[Recovery | None] = set()
     for entry in reversed(entries):
         if entry.task == "stop":
             break
         if entry.is_probe or entry.task in ("start", "promote", "migrate_from"):
-            remedies.add(remedy_for_change(entry.element, definition, given))
+            recoveries.add(recovery_for_change(entry.element, definition, given))
         if entry.task in ("start", "migrate_from"):
             break
-    return "restart" if "restart" in remedies else "reload" if "reload" in remedies else None
+    return "restart" if "restart" in recoveries else "reload" if "reload" in recoveries else None

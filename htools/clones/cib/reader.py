@@ -31,8 +31,9 @@ _STRATEGIES: Mapping[str, PlacementStrategy] = {name: name for name in get_args(
 
 
 def plan_cib(data: bytes, now: datetime, is_exact: bool = False) -> Result[Plan, BadInput]:
-    """Rules and failures are judged at `now`. Unless that `is_exact`, the date of a saved scheduler input replaces it.
+    """Read a CIB and plan it.
 
+    Rules and failures are judged at `now`. Unless that `is_exact`, the date of a saved scheduler input replaces it.
     Dates that name no offset have that of `now`.
     """
     try:
@@ -68,19 +69,25 @@ def _scenario(root: Element, now: datetime) -> tuple[Scenario, tuple[str, ...]]:
     )
     configured = read_resources(root, cluster, definitions)
     status, targets = read_status(cluster, configured, definitions), read_targets(root, configured)
-    health = health_locations(cluster, [each.resource.name for each in configured], definitions)
-    colocated = {each: list(read_colocations(each, targets, definitions)) for each in colocations}
-    ignored = [each for each, own in colocated.items() if own and is_between_tags(each, definitions)]
+    health = health_locations(cluster, [top.resource.name for top in configured], definitions)
+    colocated = {element: list(read_colocations(element, targets, definitions)) for element in colocations}
+    ignored = [element for element, own in colocated.items() if own and is_between_tags(element, definitions)]
     scenario = replace(
         status,
-        locations=(*concat(read_locations(each, targets, cluster) for each in locations), *status.locations, *health),
+        locations=(
+            *concat(read_locations(element, targets, cluster) for element in locations),
+            *status.locations,
+            *health,
+        ),
         colocations=tuple(concat(dissoc(colocated, *ignored).values())),
-        orders=tuple(concat(read_orders(each, targets) for each in orders)),
+        orders=tuple(concat(read_orders(element, targets) for element in orders)),
         opt_in=not flag(cluster.options.get("symmetric-cluster"), default=True),
         probes=flag(cluster.options.get("enable-startup-probes"), default=True),
         without_quorum=cluster.without_quorum,
         fencing=cluster.fencing,
         placement_strategy=_STRATEGIES[cluster.options["placement-strategy"]],
     )
-    slighted = (f"{describe(each)} has a tag or a template at both ends, so Pacemaker ignores it" for each in ignored)
-    return scenario, (*options.warnings, *slighted)
+    ignored_warnings = (
+        f"{describe(element)} has a tag or a template at both ends, so Pacemaker ignores it" for element in ignored
+    )
+    return scenario, (*options.warnings, *ignored_warnings)

@@ -27,7 +27,7 @@ _OPERATIONS = {name: name for name in ("in_range", "gt", "lt", "date_spec")}
 
 
 def parse_date(text: str, zone: tzinfo | None) -> datetime | None:
-    """ISO 8601, with a calendar, week or ordinal date. A time that names no offset is in `zone`."""
+    """Parse ISO 8601, with a calendar, week or ordinal date. A time that names no offset is in `zone`."""
     written = re.sub(r"\s+(?=[-+Z])", "", text.strip())
     written, midnights = re.subn(r"(?<=[T ])24(?=:00:00)", "00", written)
     try:
@@ -94,7 +94,7 @@ def _fits(spec: Element, now: datetime) -> bool:
 
 
 def _is_within(spec: Element, field: str, value: int) -> bool:
-    """A range is `9-16`, `9-`, `-16` or `9`."""
+    """Whether a value is in a range such as `9-16`, `9-`, `-16` or `9`."""
     ends = re.fullmatch(r"(?=.*[0-9])([0-9]*)(-?)([0-9]*)", spec.attrib[field].strip())
     if not ends:
         raise CibError(f"the {field} of {describe(spec)} is not a number or a range: {spec.attrib[field]!r}")
@@ -118,11 +118,11 @@ class RuleInput(Struct, frozen=True):
 def values(owner: Element | None, tag: str, given: RuleInput) -> dict[str, str]:
     """The pairs of the owner's sets with this tag whose rules hold. The highest score wins, and then the first."""
     found: dict[str, str] = {}
-    for each in sorted(() if owner is None else owner.findall(tag), key=_precedence):
-        rules = each.findall("rule")
+    for attribute_set in sorted(() if owner is None else owner.findall(tag), key=_precedence):
+        rules = attribute_set.findall("rule")
         if rules and not any(matches(rule, given) for rule in rules):
             continue
-        for name, value in ((pair.get("name"), pair.get("value")) for pair in each.findall("nvpair")):
+        for name, value in ((pair.get("name"), pair.get("value")) for pair in attribute_set.findall("nvpair")):
             if name and value is not None and value.lower() != "#default":
                 found.setdefault(name, value)
     return found
@@ -133,6 +133,7 @@ def _precedence(attribute_set: Element) -> tuple[bool, int]:
 
 
 def matches(element: Element, given: RuleInput) -> bool:
+    """Evaluate a rule or one of its expressions."""
     match element.tag:
         case "rule":
             verdicts = [matches(child, given) for child in element]
@@ -167,7 +168,7 @@ def _holds(expression: Element, attributes: Values) -> bool:
 
 
 def _comparable(kind: str, left: str, right: str) -> tuple[Any, Any]:
-    """What is not of its stated type is compared as text."""
+    """Convert two values for comparison. What is not of its stated type is compared as text."""
     if kind == "version":
         return _version(left), _version(right)
     pattern = r"\s*[+-]?[0-9]+" if kind == "integer" else r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"

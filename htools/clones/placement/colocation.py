@@ -19,17 +19,30 @@ from htools.clones.scenario import (
     primitives,
     representative,
 )
-from htools.clones.scores import INFINITY, Table, add, add_on, clamp, confine, has_usable, is_mandatory, weaken, weigh
+from htools.clones.scores import (
+    INFINITY,
+    NodeScores,
+    add,
+    add_on,
+    clamp,
+    confine,
+    has_usable,
+    is_mandatory,
+    weaken,
+    weigh,
+)
 from htools.clones.working_set import WorkingSet
 from htools.model.values import replace
 
-# Marks a node that a gentle merge would have forbidden. It counts as forbidden until the merge ends, and then as 1.
-_SPARED = -100 * INFINITY
+# Marks a node that a nonnegative merge would have forbidden. It is forbidden until the merge ends, and then scores 1.
+_KEPT_USABLE = -100 * INFINITY
 
 
 class MergeMode(Struct, frozen=True):
-    # A gentle merge forbids no node that was allowed.
-    gentle: bool = False
+    """How `add_colocated_scores` merges."""
+
+    # A nonnegative merge forbids no node that was allowed.
+    nonnegative: bool = False
     # A binding merge stands even if it leaves no usable node.
     binding: bool = False
     # The resources that it has come through, and will not enter again.
@@ -40,14 +53,14 @@ class MergeMode(Struct, frozen=True):
 
 
 def add_colocated_scores(
-    state: PlacementState, table: Table, source_name: str, colocation: Colocation, mode: MergeMode
-) -> Table:
+    state: PlacementState, table: NodeScores, source_name: str, colocation: Colocation, mode: MergeMode
+) -> NodeScores:
     """Add the scores of one end of a colocation to the table, and then, ever more weakly, those of its dependents."""
     source = representative(state.cluster.resources[source_name])
     if source.name in mode.path:
         return table
     factor = weaken(mode.factor, colocation.score)
-    merged = _add_weighed(state, table, source, colocation, factor, mode.gentle)
+    merged = _add_weighed(state, table, source, colocation, factor, mode.nonnegative)
     if has_usable(merged, state.cluster.available):
         onward = replace(mode, binding=False, path=mode.path | {source.name}, factor=factor)
         for further in (state.cluster.primaries if mode.towards_primaries else state.cluster.dependents)[source.name]:
@@ -55,12 +68,14 @@ def add_colocated_scores(
             merged = add_colocated_scores(state, merged, other, further, onward)
     elif not mode.binding:
         return table
-    return {node: 1 if score == _SPARED else score for node, score in merged.items()} if mode.gentle else merged
+    return (
+        {node: 1 if score == _KEPT_USABLE else score for node, score in merged.items()} if mode.nonnegative else merged
+    )
 
 
 def _add_weighed(
-    state: PlacementState, table: Table, source: Resource, colocation: Colocation, factor: float, gentle: bool
-) -> Table:
+    state: PlacementState, table: NodeScores, source: Resource, colocation: Colocation, factor: float, nonnegative: bool
+) -> NodeScores:
     theirs = _offered(state, source, colocation)
     scores = {node: theirs.get(node, -INFINITY) if node in state.cluster.available else -INFINITY for node in table}
     if colocation.node_attribute:
@@ -71,19 +86,22 @@ def _add_weighed(
         }
     deltas = weigh(factor, set(scores.values()))
     if factor < 0 and min(deltas, default=0) < 0:
-        # Being shunned by one that it shuns attracts the primary only if that frees the dependent's one node.
-        is_cornered = sum(score >= 0 for score in state.tables[colocation.dependent].values()) == 1
+        # A node that the dependent avoids attracts the primary only if that frees the one node that the dependent has.
+        has_one_node = sum(score >= 0 for score in state.tables[colocation.dependent].values()) == 1
         stickiness = state.cluster.resources[colocation.primary].stickiness
         deltas = {
-            score: delta if score >= 0 or (is_cornered and stickiness < -score) else 0
+            score: delta if score >= 0 or (has_one_node and stickiness < -score) else 0
             for score, delta in deltas.items()
         }
-    combine = _add_gently if gentle else add
+    combine = _add_nonnegative if nonnegative else add
     return {node: combine(score, delta) if (delta := deltas[scores[node]]) else score for node, score in table.items()}
 
 
-def _offered(state: PlacementState, source: Resource, colocation: Colocation) -> Table:
-    """A later member of a group has none of the group's scores, but brings them to a colocation of its own."""
+def _offered(state: PlacementState, source: Resource, colocation: Colocation) -> NodeScores:
+    """The scores that a resource brings to a colocation.
+
+    A later member of a group has none of the group's scores, but brings them to a colocation of its own.
+    """
     table, group = state.tables[source.name], state.cluster.parents.get(source.name)
     if not isinstance(group, Group) or source is group.members[0]:
         return table
@@ -91,19 +109,19 @@ def _offered(state: PlacementState, source: Resource, colocation: Colocation) ->
     return with_locations(table, state.cluster.locations[group.name]) if is_own else table
 
 
-def _add_gently(score: int, delta: int) -> int:
-    if score == _SPARED:
+def _add_nonnegative(score: int, delta: int) -> int:
+    if score == _KEPT_USABLE:
         return score
     total = add(score, delta)
     if total >= 0 or score < 0:
         return total
-    return _SPARED if score else 0
+    return _KEPT_USABLE if score else 0
 
 
-def follow(state: PlacementState, dependent: Primitive, table: Table, colocation: Colocation) -> Table:
+def follow(state: PlacementState, dependent: Primitive, table: NodeScores, colocation: Colocation) -> NodeScores:
     """The dependent's table once the colocation is applied."""
     primary = state.cluster.resources[colocation.primary]
-    if not state.is_settled(primary):
+    if not state.is_assigned(primary):
         return table
     if isinstance(primary, Clone):
         after = _follow_clone(state, dependent, table, primary, colocation)
@@ -114,7 +132,7 @@ def follow(state: PlacementState, dependent: Primitive, table: Table, colocation
 
 
 def followed(state: PlacementState, primary: Instance, score: int) -> Sequence[Assignment]:
-    """What a dependent follows. A mandatory one needs the whole of a group, and so its last member."""
+    """The assignments that a dependent follows. A mandatory one needs the whole of a group, and so its last member."""
     parts = primitives(primary)
     if isinstance(primary, Group) and not primary.colocated:
         parts = parts if score < INFINITY else ()
@@ -134,20 +152,28 @@ def hosts(state: PlacementState, clone: Clone, role: Role | None = None) -> dict
 
 
 def _follow_instances(
-    state: PlacementState, dependent: Primitive, table: Table, assignments: Iterable[Assignment], colocation: Colocation
-) -> Table:
-    if colocation.dependent_role not in (None, dependent.ceiling) or colocation.dependent_role == "Promoted":
+    state: PlacementState,
+    dependent: Primitive,
+    table: NodeScores,
+    assignments: Iterable[Assignment],
+    colocation: Colocation,
+) -> NodeScores:
+    if colocation.dependent_role not in (None, dependent.max_role) or colocation.dependent_role == "Promoted":
         return table
     alike, role = state.cluster.domains[colocation.node_attribute], colocation.primary_role
-    places = [alike[each.node] if each.node else () for each in assignments if role is None or each.role == role]
+    places = [
+        alike[assigned.node] if assigned.node else ()
+        for assigned in assignments
+        if role is None or assigned.role == role
+    ]
     if colocation.score >= INFINITY:
         return reduce(confine, places, table)
     if colocation.score <= -INFINITY:
         return add_on(table, dict.fromkeys(concat(places), -INFINITY))
-    return _lean_towards(state.cluster, table, places, colocation.score)
+    return _add_finite(state.cluster, table, places, colocation.score)
 
 
-def _lean_towards(cluster: WorkingSet, table: Table, places: Sequence[Sequence[str]], score: int) -> Table:
+def _add_finite(cluster: WorkingSet, table: NodeScores, places: Sequence[Sequence[str]], score: int) -> NodeScores:
     """Add a finite score on each place in turn. A step that would leave no usable node is skipped."""
     for is_running, run in groupby(places, key=bool):
         if is_running:
@@ -157,7 +183,9 @@ def _lean_towards(cluster: WorkingSet, table: Table, places: Sequence[Sequence[s
     return table
 
 
-def _add_while_usable(cluster: WorkingSet, table: Table, places: Iterable[Sequence[str]], score: int) -> Table:
+def _add_while_usable(
+    cluster: WorkingSet, table: NodeScores, places: Iterable[Sequence[str]], score: int
+) -> NodeScores:
     scores = dict(table)
     usable = sum(own >= 0 and node in cluster.available for node, own in scores.items())
     for place in filterfalse(scores.keys().isdisjoint, places):
@@ -172,8 +200,8 @@ def _add_while_usable(cluster: WorkingSet, table: Table, places: Iterable[Sequen
     return scores
 
 
-def _subtract_while_usable(cluster: WorkingSet, table: Table, times: int, score: int) -> Table:
-    """Wanting to be with something that is stopped counts against every node."""
+def _subtract_while_usable(cluster: WorkingSet, table: NodeScores, times: int, score: int) -> NodeScores:
+    """Lower every node's score, for a colocation with stopped instances, while a node stays usable."""
     best = max((own for node, own in table.items() if node in cluster.available), default=-1)
     penalty = score * (times if best >= INFINITY else min(times, best // score))
     if penalty <= 0:
@@ -182,8 +210,8 @@ def _subtract_while_usable(cluster: WorkingSet, table: Table, times: int, score:
 
 
 def _follow_clone(
-    state: PlacementState, dependent: Primitive, table: Table, primary: Clone, colocation: Colocation
-) -> Table:
+    state: PlacementState, dependent: Primitive, table: NodeScores, primary: Clone, colocation: Colocation
+) -> NodeScores:
     if primary.promotable and colocation.primary_role:
         return _follow_role(state, table, primary, colocation)
     if interleaves(state.cluster.resources[colocation.dependent], primary):
@@ -196,7 +224,7 @@ def _follow_clone(
     return _follow_instances(state, dependent, table, state.followed[primary.name], colocation)
 
 
-def _follow_role(state: PlacementState, table: Table, primary: Clone, colocation: Colocation) -> Table:
+def _follow_role(state: PlacementState, table: NodeScores, primary: Clone, colocation: Colocation) -> NodeScores:
     assignments = (state.assignment_of(instance) for instance in state.sorted_children[primary.name])
     in_role = [
         (assigned.node, assigned.score)
@@ -217,7 +245,7 @@ def interleaves(dependent: Resource, primary: Clone) -> bool:
     return isinstance(dependent, Clone) and dependent.interleave and dependent.node_max == primary.node_max
 
 
-def _partner(state: PlacementState, table: Table, primary: Clone) -> Instance | None:
+def _partner(state: PlacementState, table: NodeScores, primary: Clone) -> Instance | None:
     """The primary's instance on the best of the dependent's nodes that has one."""
     partners = hosts(state, primary)
 

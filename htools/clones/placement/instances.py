@@ -8,8 +8,8 @@ from typing import TypeAlias
 from toolz import concat, dissoc, groupby, merge_with, valmap
 
 from htools.clones.placement.colocation import MergeMode, add_colocated_scores, followed, hosts, interleaves
-from htools.clones.placement.node_choice import AttemptTerms
-from htools.clones.placement.state import Boundless, PlacementState
+from htools.clones.placement.node_choice import AssignOptions
+from htools.clones.placement.state import PlacementState, Unlimited
 from htools.clones.scenario import (
     Cause,
     Clone,
@@ -24,15 +24,16 @@ from htools.clones.scenario import (
     is_orphan,
     primitives,
 )
-from htools.clones.scores import INFINITY, Table, add, add_on, allows, confine, is_mandatory
+from htools.clones.scores import INFINITY, NodeScores, add, add_on, allows, confine, is_mandatory
 from htools.model.values import replace
 
-Assign: TypeAlias = Callable[[PlacementState, Instance, AttemptTerms], PlacementState]
+Assign: TypeAlias = Callable[[PlacementState, Instance, AssignOptions], PlacementState]
 # How many more instances each node may take. A node that may take none is left out.
 Vacancies: TypeAlias = Mapping[str, int]
 
 
 def distribute(state: PlacementState, clone: Clone, instances: Sequence[Instance], assign: Assign) -> PlacementState:
+    """Assign a clone's instances: first those that can stay where they are, then the rest."""
     reachable = {node: score for node, score in state.tables[clone.name].items() if node in state.cluster.available}
     fair_share = max(1, clone.total_max // max(1, len(reachable)))
     vacancies: Vacancies = {node: clone.node_max for node, score in reachable.items() if score >= 0 and clone.node_max}
@@ -42,35 +43,35 @@ def distribute(state: PlacementState, clone: Clone, instances: Sequence[Instance
         node = current_node(instance)
         if node is None or node not in vacancies or clone.node_max - vacancies[node] >= fair_share:
             continue
-        if state.is_settled(instance) or has_failed(instance) or not allows(state.tables[instance.name], node):
+        if state.is_assigned(instance) or has_failed(instance) or not allows(state.tables[instance.name], node):
             continue
-        if kept := _keep_in_place(state, instance, AttemptTerms(node, full), vacancies, wanted, assign):
+        if kept := _keep_in_place(state, instance, AssignOptions(node, full), vacancies, wanted, assign):
             state, vacancies, wanted = kept, _fill(vacancies, node, 1), wanted - 1
 
     for instance in instances:
-        if state.is_settled(instance):
+        if state.is_assigned(instance):
             continue
         limit = full if wanted > 0 else Cause("total-max", number=clone.total_max)
-        state = _attempt(state, instance, vacancies if wanted > 0 else {}, AttemptTerms(limit=limit), assign)
+        state = _attempt(state, instance, vacancies if wanted > 0 else {}, AssignOptions(limit=limit), assign)
         if node := state.node_of(instance):
             vacancies, wanted = _fill(vacancies, node, 1), wanted - 1
     return state
 
 
 def _keep_in_place(
-    state: PlacementState, instance: Instance, terms: AttemptTerms, vacancies: Vacancies, wanted: int, assign: Assign
+    state: PlacementState, instance: Instance, options: AssignOptions, vacancies: Vacancies, wanted: int, assign: Assign
 ) -> PlacementState | None:
-    """The state with the instance left on its node, unless better nodes have places for all that are still wanted."""
-    node = str(terms.preferred)
+    """Leave an instance on its node, unless better nodes have places for all that are still wanted."""
+    node = str(options.preferred)
     if sum(vacancies.values()) - vacancies[node] < wanted and _last_trial_decides(state, instance):
         # Too few places are left elsewhere for the trials to end before this node is the only one.
         for part in family(instance):
             state = state.with_table(part, {node: state.tables[part.name].get(node, -INFINITY)})
         vacancies = {node: vacancies[node]}
     while wanted > 0:
-        trial = _attempt(state, instance, vacancies, terms, assign)
+        trial = _attempt(state, instance, vacancies, options, assign)
         landed = trial.node_of(instance)
-        if landed == terms.preferred:
+        if landed == options.preferred:
             return trial
         if landed is None or landed not in vacancies:
             return None
@@ -83,29 +84,33 @@ def _last_trial_decides(state: PlacementState, instance: Instance) -> bool:
     """Whether the trials before the one with a single node can neither fail where it succeeds, nor leave a trace."""
     cluster, parts = state.cluster, primitives(instance)
     clone = cluster.parents[instance.name]
-    if not isinstance(state.room, Boundless) or cluster.scenario.placement_strategy != "default":
+    if not isinstance(state.room, Unlimited) or cluster.scenario.placement_strategy != "default":
         return False
     if isinstance(instance, Group) and not (instance.colocated and all(part.managed for part in parts)):
         return False
     # The score with which an instance stays is handed on to what must be with its role.
-    followers = (each for each in cluster.scenario.colocations if each.primary == clone.name)
-    if any(each.primary_role and each.score >= INFINITY for each in followers):
+    followers = (location for location in cluster.scenario.colocations if location.primary == clone.name)
+    if any(colocation.primary_role and colocation.score >= INFINITY for colocation in followers):
         return False
     inside = {part.name for part in parts}
-    for each in (each for part in parts for each in cluster.primaries[part.name] if each.primary not in inside):
-        primary = cluster.resources[each.primary]
-        is_paired = isinstance(primary, Clone) and interleaves(cluster.resources[each.dependent], primary)
-        if not state.is_settled(primary) or (is_mandatory(each.score) and (is_paired or each.dependent_role)):
+    for colocation in (
+        colocation for part in parts for colocation in cluster.primaries[part.name] if colocation.primary not in inside
+    ):
+        primary = cluster.resources[colocation.primary]
+        is_paired = isinstance(primary, Clone) and interleaves(cluster.resources[colocation.dependent], primary)
+        if not state.is_assigned(primary) or (
+            is_mandatory(colocation.score) and (is_paired or colocation.dependent_role)
+        ):
             return False
     return True
 
 
 def _attempt(
-    state: PlacementState, instance: Instance, vacancies: Vacancies, terms: AttemptTerms, assign: Assign
+    state: PlacementState, instance: Instance, vacancies: Vacancies, options: AssignOptions, assign: Assign
 ) -> PlacementState:
     for part in family(instance):
         state = state.with_table(part, confine(state.tables[part.name], () if is_orphan(instance) else vacancies))
-    return assign(state, instance, terms)
+    return assign(state, instance, options)
 
 
 def _fill(vacancies: Vacancies, node: str, places: int) -> Vacancies:
@@ -114,42 +119,42 @@ def _fill(vacancies: Vacancies, node: str, places: int) -> Vacancies:
 
 
 def precedence(state: PlacementState, clone: Clone, priorities: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """A sort key for each instance. Those with the best claim to where they are come first."""
+    """A sort key for each instance. Those with the best reason to stay where they are come first."""
 
     def key(number: int, instance: Instance) -> tuple[int, ...]:
         nodes = active_nodes(instance)
         is_banned = bool(nodes) and not allows(state.tables[instance.name], nodes[0])
-        standing = (max(len(nodes), 1), is_banned, -priorities[instance.name])
+        sort_key = (max(len(nodes), 1), is_banned, -priorities[instance.name])
         if is_banned or not nodes:
-            return (*standing, True)
+            return (*sort_key, True)
         node = nodes[0]
-        standing_here = (*standing, False, node not in state.cluster.available)
+        key_on_node = (*sort_key, False, node not in state.cluster.available)
         if node not in state.tables[clone.name]:
-            return (*standing_here, True)
-        return (*standing_here, False, has_failed(instance), -_colocation_score(state, instance, node), number)
+            return (*key_on_node, True)
+        return (*key_on_node, False, has_failed(instance), -_colocation_score(state, instance, node), number)
 
     return {instance.name: key(number, instance) for number, instance in enumerate(clone.instances)}
 
 
 def _colocation_score(state: PlacementState, instance: Instance, node: str) -> int:
-    """How much the resources that the instance is colocated with like its node."""
-    table: Table = {node: 0}
+    """The score that the instance's colocated resources give its node."""
+    table: NodeScores = {node: 0}
     for colocation in state.cluster.primaries[instance.name]:
         table = add_colocated_scores(state, table, colocation.primary, colocation, MergeMode(binding=True))
     for colocation in state.cluster.dependents[instance.name]:
         table = add_colocated_scores(
-            state, table, colocation.dependent, colocation, MergeMode(gentle=True, binding=True)
+            state, table, colocation.dependent, colocation, MergeMode(nonnegative=True, binding=True)
         )
     return table[node]
 
 
-def promotion_scores(state: PlacementState, clone: Clone) -> dict[str, Table]:
+def promotion_scores(state: PlacementState, clone: Clone) -> dict[str, NodeScores]:
     """Each instance's promotion score, on the nodes where it has one that counts."""
     copies = groupby(lambda part: part.resource, () if clone.unique else primitives(clone))
     # What an anonymous clone knows of a node where it does not run holds for every instance.
     idle = valmap(_known_idle, copies)
 
-    def counted(part: Primitive) -> Table:
+    def counted(part: Primitive) -> NodeScores:
         table, seen = state.tables[part.name], part.known_on.union(part.running_on)
         nodes = seen.union(idle.get(part.resource, ())) if seen else table
         return {node: score for node, score in part.promotion_scores.items() if node in nodes and allows(table, node)}
@@ -162,54 +167,59 @@ def _known_idle(parts: Sequence[Primitive]) -> set[str]:
 
 
 def favour_promotable(state: PlacementState, clone: Clone) -> tuple[PlacementState, Mapping[str, int]]:
-    """Draw instances to the nodes where they could be promoted. Also gives their priorities, raised likewise."""
+    """Raise the scores of nodes where instances could be promoted. Also return their priorities, raised likewise."""
     priorities = {instance.name: instance.priority for instance in clone.instances}
     if not clone.promotable:
         return state, priorities
     scores = promotion_scores(state, clone)
     for instance in clone.instances:
-        pull = {
+        bonus = {
             node: score
             for node, score in scores[instance.name].items()
             if score > 0 and node in state.cluster.available
         }
-        state = state.with_table(instance, add_on(state.tables[instance.name], pull))
-        priorities[instance.name] = max(instance.priority, 0, *pull.values())
+        state = state.with_table(instance, add_on(state.tables[instance.name], bonus))
+        priorities[instance.name] = max(instance.priority, 0, *bonus.values())
     return state, priorities
 
 
 def choose_roles(
     state: PlacementState, clone: Clone, instances: Sequence[Instance], priorities: Mapping[str, int]
 ) -> tuple[PlacementState, Sequence[Instance]]:
-    """Promote the best of the placed instances. Also gives all instances in the order of their claims."""
+    """Promote the best of the placed instances. Also return all instances, by promotion priority."""
     homes = {instance.name: node for instance in instances if (node := state.node_of(instance))}
     scores = promotion_scores(state, clone)
-    claims = {
-        instance.name: _claim(state, instance, homes[instance.name], scores[instance.name])
+    promotion_priorities = {
+        instance.name: _promotion_priority(state, instance, homes[instance.name], scores[instance.name])
         for instance in instances
         if instance.name in homes
     }
-    table = _node_ranks(state, clone, [(homes[name], claim) for name, claim in claims.items() if claim >= 0])
+    table = _node_ranks(
+        state, clone, [(homes[name], priority) for name, priority in promotion_priorities.items() if priority >= 0]
+    )
     state = state.with_table(clone, table)
-    ranks = {name: claim if claim < 0 else table.get(homes[name], -INFINITY) for name, claim in claims.items()}
-    ranks |= {instance.name: INFINITY for instance in instances if _is_fixed(instance) and _is_promoted(instance)}
-    keys = precedence(state, clone, {**priorities, **claims})
+    ranks = {
+        name: priority if priority < 0 else table.get(homes[name], -INFINITY)
+        for name, priority in promotion_priorities.items()
+    }
+    ranks |= {instance.name: INFINITY for instance in instances if _is_unmanaged(instance) and _is_promoted(instance)}
+    keys = precedence(state, clone, {**priorities, **promotion_priorities})
 
-    def standing(instance: Instance) -> tuple[int, bool, bool, tuple[int, ...]]:
+    def sort_key(instance: Instance) -> tuple[int, bool, bool, tuple[int, ...]]:
         return -ranks.get(instance.name, 0), not _is_promoted(instance), not active_nodes(instance), keys[instance.name]
 
-    ranked = sorted(instances, key=standing)
+    ranked = sorted(instances, key=sort_key)
     promoted: Counter[str] = Counter()
-    for instance in (each for each in ranked if each.name in homes):
+    for instance in (instance for instance in ranked if instance.name in homes):
         node, rank = homes[instance.name], ranks[instance.name]
         has_place = promoted.total() < clone.promoted_max and promoted[node] < clone.promoted_node_max
-        if _is_promoted(instance) if _is_fixed(instance) else has_place and _may_promote(state, instance, rank):
+        if _is_promoted(instance) if _is_unmanaged(instance) else has_place and _may_promote(state, instance, rank):
             promoted[node] += 1
             state = _promote(state, instance, rank)
     return state, ranked
 
 
-def _is_fixed(instance: Instance) -> bool:
+def _is_unmanaged(instance: Instance) -> bool:
     return not all(part.managed for part in primitives(instance))
 
 
@@ -234,19 +244,25 @@ def _promote(state: PlacementState, instance: Instance, rank: int) -> PlacementS
     return replace(state, assignments=assignments)
 
 
-def _claim(state: PlacementState, instance: Instance, node: str, scores: Table) -> int:
-    """An instance's own case for promotion on its node. A negative one rules it out."""
-    if any(part.ceiling != "Promoted" for part in primitives(instance)):
+def _promotion_priority(state: PlacementState, instance: Instance, node: str, scores: NodeScores) -> int:
+    """An instance's promotion priority on its node. A negative one rules it out."""
+    if any(part.max_role != "Promoted" for part in primitives(instance)):
         return -INFINITY
-    located = (each.scores.get(node, 0) for each in state.cluster.locations[instance.name] if each.for_promoted)
-    colocated = (_pull(state, node, each) for each in state.cluster.primaries[instance.name] if each.dependent_role)
+    located = (
+        location.scores.get(node, 0) for location in state.cluster.locations[instance.name] if location.for_promoted
+    )
+    colocated = (
+        _role_colocation_score(state, node, colocation)
+        for colocation in state.cluster.primaries[instance.name]
+        if colocation.dependent_role
+    )
     return reduce(add, (*located, *colocated), scores.get(node, -1))
 
 
-def _pull(state: PlacementState, node: str, colocation: Colocation) -> int:
-    """What a colocation for one of the clone's roles adds to a claim on this node."""
+def _role_colocation_score(state: PlacementState, node: str, colocation: Colocation) -> int:
+    """What a colocation for one of the clone's roles adds to the promotion priority on this node."""
     primary, role = state.cluster.resources[colocation.primary], colocation.primary_role
-    if not state.is_settled(primary):
+    if not state.is_assigned(primary):
         return 0
     alike = state.cluster.alike(node, colocation)
     if isinstance(primary, Clone):
@@ -259,12 +275,14 @@ def _pull(state: PlacementState, node: str, colocation: Colocation) -> int:
     return colocation.score if is_met else -INFINITY if colocation.score >= INFINITY else 0
 
 
-def _node_ranks(state: PlacementState, clone: Clone, claims: Sequence[tuple[str, int]]) -> Table:
-    """The clone's table with the claims in it, swayed by the dependents of its promoted role."""
+def _node_ranks(state: PlacementState, clone: Clone, promotion_priorities: Sequence[tuple[str, int]]) -> NodeScores:
+    """The clone's scores, plus the promotion priorities and the scores of its promoted role's dependents."""
     table, path = state.tables[clone.name], frozenset({clone.name})
-    for node, claim in claims:
-        table = add_on(table, {node: claim})
-    for each in state.cluster.dependents[clone.name]:
-        if each.primary_role == "Promoted":
-            table = add_colocated_scores(state, table, each.dependent, each, MergeMode(gentle=True, path=path))
+    for node, priority in promotion_priorities:
+        table = add_on(table, {node: priority})
+    for colocation in state.cluster.dependents[clone.name]:
+        if colocation.primary_role == "Promoted":
+            table = add_colocated_scores(
+                state, table, colocation.dependent, colocation, MergeMode(nonnegative=True, path=path)
+            )
     return table

@@ -11,7 +11,7 @@ from toolz import concat, unique
 
 from htools.clones.placement.state import Assignment, PlacementState
 from htools.clones.scenario import Cause, Clone, Group, Primitive, Resource, current_node, primitives
-from htools.clones.scores import INFINITY, Table, add_on, allows
+from htools.clones.scores import INFINITY, NodeScores, add_on, allows
 from htools.clones.working_set import WorkingSet
 from htools.model.values import replace
 
@@ -19,7 +19,7 @@ Amounts: TypeAlias = Mapping[str, int]
 
 
 def compare_capacity(state: PlacementState, left: str, right: str) -> int:
-    """Negative if the left node has more left of more kinds of capacity than the right one."""
+    """Compare two nodes: negative if the left one has more free of more kinds of capacity."""
     mine, theirs = state.free[left], state.free[right]
     differences = (theirs.get(kind, 0) - mine.get(kind, 0) for kind in {*mine, *theirs})
     return sum((difference > 0) - (difference < 0) for difference in differences)
@@ -32,7 +32,9 @@ def after_taking(state: PlacementState, primitive: Primitive, node: str) -> Mapp
     return {**state.free, node: left}
 
 
-def within_capacity(state: PlacementState, primitive: Primitive, table: Table) -> tuple[Cause, Table, str | None]:
+def within_capacity(
+    state: PlacementState, primitive: Primitive, table: NodeScores
+) -> tuple[Cause, NodeScores, str | None]:
     """Forbid the nodes that cannot hold the primitive along with all that must be with it.
 
     If that would be every node, it is enough to hold the primitive alone, and the roomiest node is preferred.
@@ -62,12 +64,12 @@ def _joint_utilization(state: PlacementState, primitive: Primitive) -> Amounts:
             tied[resource.name] = resource
             pending += _tied_to(state, resource)
     total: Counter[str] = Counter()
-    for resource in (each for each in tied.values() if not state.is_settled(each)):
+    for resource in (other for other in tied.values() if not state.is_assigned(other)):
         if isinstance(resource, Primitive):
             total.update(resource.utilization)
         elif isinstance(resource, Group):
             total.update({} if resource.colocated else resource.members[0].utilization)
-        elif resource.name not in state.busy:
+        elif resource.name not in state.assigning:
             for part in concat(map(primitives, resource.instances[:1])):
                 total.update(part.utilization)
     return dict(total)
@@ -78,31 +80,32 @@ def _tied_to(state: PlacementState, resource: Resource) -> Iterator[Resource]:
     if isinstance(resource, Group) and resource.colocated:
         yield from resource.members
         return
-    ends = [(each, each.primary) for each in cluster.primaries[resource.name]]
-    for each in cluster.dependents[resource.name]:
-        if not isinstance(resource, Clone) or isinstance(cluster.resources[each.dependent], Clone):
-            ends.append((each, each.dependent))
+    ends = [(colocation, colocation.primary) for colocation in cluster.primaries[resource.name]]
+    for colocation in cluster.dependents[resource.name]:
+        if not isinstance(resource, Clone) or isinstance(cluster.resources[colocation.dependent], Clone):
+            ends.append((colocation, colocation.dependent))
     for colocation, other in ends:
         if colocation.score >= INFINITY and not (colocation.dependent_role or colocation.primary_role):
             yield cluster.resources[other]
 
 
 # A primitive's table after each thing that changed it. The last one decides; the others explain.
-Trail: TypeAlias = Sequence[tuple[Cause, Table]]
+Trail: TypeAlias = Sequence[tuple[Cause, NodeScores]]
 
 
-class AttemptTerms(Struct, frozen=True):
-    """What a clone tells an instance about one attempt."""
+class AssignOptions(Struct, frozen=True):
+    """A clone's options for one attempt to assign an instance."""
 
     preferred: str | None = None
     # The limit by which the clone has closed nodes that nothing else forbids.
     limit: Cause = Cause("opt-in")
 
 
-NO_TERMS = AttemptTerms()
+NO_OPTIONS = AssignOptions()
 
 
 def choose_node(state: PlacementState, primitive: Primitive, trail: Trail, preferred: str | None) -> PlacementState:
+    """Assign a primitive to the best-scoring node that has room, or stop it."""
     table = trail[-1][1]
     state = state.with_table(primitive, table)
     current = current_node(primitive)
@@ -146,21 +149,21 @@ def ranked_nodes(state: PlacementState, nodes: Iterable[str], current: str | Non
 
 
 def _tiers(
-    state: PlacementState, primitive: Primitive, usable: Table, preferred: str | None
+    state: PlacementState, primitive: Primitive, usable: NodeScores, preferred: str | None
 ) -> Iterator[Sequence[str]]:
     """The usable nodes, best first, in sets between which only the room can decide."""
     current = current_node(primitive)
     parent = state.cluster.parents.get(primitive.name)
-    clings = not (isinstance(parent, Clone) and parent.unique)
+    is_sticky = not (isinstance(parent, Clone) and parent.unique)
     for position, score in enumerate(sorted(set(usable.values()), reverse=True)):
         if preferred and position == 0 and usable.get(preferred) == score:
             yield (preferred,)
-        if current and clings and score > 0 and usable.get(current) == score:
+        if current and is_sticky and score > 0 and usable.get(current) == score:
             yield (current,)
         yield ranked_nodes(state, [node for node, own in usable.items() if own == score], current)
 
 
-def _why_here(node: str, current: str | None, usable: Table) -> Cause:
+def _why_here(node: str, current: str | None, usable: NodeScores) -> Cause:
     score = usable[node]
     if node == current:
         return Cause("current", number=score)
@@ -184,7 +187,7 @@ def _why_no_better(
 def _why_nowhere(
     cluster: WorkingSet, primitive: Primitive, trail: Trail, refusals: Sequence[Cause]
 ) -> tuple[Cause, ...]:
-    if primitive.orphan or primitive.ceiling == "Stopped":
+    if primitive.orphan or primitive.max_role == "Stopped":
         return (Cause("orphan" if primitive.orphan else "target-role"),)
     # What the room has against the best nodes says more than the rules against all the others.
     nodes = [*primitive.running_on, *(() if refusals else cluster.nodes)]
@@ -200,8 +203,10 @@ def _why_not(cluster: WorkingSet, primitive: Primitive, trail: Trail, node: str)
     if allows(trail[-1][1], node):
         return Cause("outscored", number=trail[-1][1][node], node=node)
     if not allows(trail[0][1], node):
-        bans = [each for each in cluster.locations[primitive.name] if each.scores.get(node, 0) < 0]
-        if ban := min((each for each in bans if not each.for_promoted), key=lambda it: it.scores[node], default=None):
+        bans = [location for location in cluster.locations[primitive.name] if location.scores.get(node, 0) < 0]
+        if ban := min(
+            (location for location in bans if not location.for_promoted), key=lambda it: it.scores[node], default=None
+        ):
             return Cause("location", ban.id, ban.scores[node], node)
         if node not in trail[0][1]:
             return Cause("opt-in")

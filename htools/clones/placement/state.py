@@ -8,7 +8,7 @@ from pyrsistent import PMap, pmap
 from returns.result import Result, Success
 
 from htools.clones.scenario import Cause, Instance, Location, Primitive, Resource, Role, primitives
-from htools.clones.scores import INFINITY, Table, add
+from htools.clones.scores import INFINITY, NodeScores, add
 from htools.clones.working_set import WorkingSet
 from htools.model.values import replace
 
@@ -17,10 +17,12 @@ class Room(Protocol):
     """Whatever limits a node beyond scores, such as its memory."""
 
     def take(self, primitive: Primitive, nodes: Sequence[str]) -> Result[tuple[str, "Room"], Cause]:
-        """One of these equally scored nodes, which come in the engine's order, and the room that is then left."""
+        """One of these equally scored nodes, which come in the scheduler's order, and the room that is then left."""
 
 
-class Boundless(Struct, frozen=True):
+class Unlimited(Struct, frozen=True):
+    """A room with no limits, which takes the first node offered."""
+
     def take(self, primitive: Primitive, nodes: Sequence[str]) -> Result[tuple[str, Room], Cause]:
         return Success((nodes[0], self))
 
@@ -35,15 +37,17 @@ class Assignment(Struct, frozen=True):
 
 
 class PlacementState(Struct, frozen=True):
+    """Every resource's node scores, and the assignments made so far."""
+
     cluster: WorkingSet
-    tables: PMap[str, Table]
+    tables: PMap[str, NodeScores]
     room: Room
     # How many primitives each node has been given.
     load: Mapping[str, int]
     # What they have left of each node's capacity.
     free: Mapping[str, Mapping[str, int]]
-    # The top-level resources, in the order of their turns.
-    turns: Sequence[Resource] = ()
+    # The top-level resources, in the order in which they are assigned.
+    assign_order: Sequence[Resource] = ()
     assignments: PMap[str, Assignment] = pmap()
     # The children of each finished group or clone, in their final order.
     sorted_children: PMap[str, Sequence[Instance]] = pmap()
@@ -52,27 +56,28 @@ class PlacementState(Struct, frozen=True):
     # For each finished clone, the assignments that a colocation short of mandatory follows one by one.
     followed: PMap[str, Sequence[Assignment]] = pmap()
     # Those being assigned, where a loop of colocations ends.
-    busy: frozenset[str] = frozenset()
+    assigning: frozenset[str] = frozenset()
 
-    def is_settled(self, resource: Resource) -> bool:
+    def is_assigned(self, resource: Resource) -> bool:
         return resource.name in (self.assignments if isinstance(resource, Primitive) else self.sorted_children)
 
     def assignment_of(self, instance: Instance) -> Assignment | None:
         """The assignment of the first part that has a node."""
         decided = (self.assignments.get(part.name) for part in primitives(instance))
-        return next((each for each in decided if each and each.node), None)
+        return next((assigned for assigned in decided if assigned and assigned.node), None)
 
     def node_of(self, instance: Instance) -> str | None:
         assigned = self.assignment_of(instance)
         return assigned.node if assigned else None
 
-    def with_table(self, resource: Resource, table: Table) -> "PlacementState":
+    def with_table(self, resource: Resource, table: NodeScores) -> "PlacementState":
         return replace(self, tables=self.tables.set(resource.name, table))
 
 
 def initial_state(room: Room, cluster: WorkingSet) -> PlacementState:
+    """Score every node for every resource, by locations and stickiness."""
     blank = {} if cluster.scenario.opt_in else dict.fromkeys(cluster.nodes, 0)
-    located: dict[str, Table] = {}
+    located: dict[str, NodeScores] = {}
     for name, locations in cluster.locations.items():
         parent = cluster.parents.get(name)
         is_like_parent = parent is not None and locations == cluster.locations[parent.name]
@@ -88,7 +93,7 @@ def exclusive_nodes(locations: Sequence[Location]) -> set[str] | None:
     return {node for location in marked for node in location.scores} if marked else None
 
 
-def with_locations(blank: Table, locations: Sequence[Location]) -> Table:
+def with_locations(blank: NodeScores, locations: Sequence[Location]) -> NodeScores:
     table = dict(blank)
     for location in locations:
         if not location.for_promoted:
@@ -97,7 +102,7 @@ def with_locations(blank: Table, locations: Sequence[Location]) -> Table:
     return table if only is None else {node: score for node, score in table.items() if node in only}
 
 
-def _with_stickiness(table: Table, resource: Resource) -> Table:
+def _with_stickiness(table: NodeScores, resource: Resource) -> NodeScores:
     if not isinstance(resource, Primitive) or not resource.running_on:
         return table
     if not resource.managed:

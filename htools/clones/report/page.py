@@ -8,7 +8,7 @@ from toolz import groupby
 
 from htools.allocator.report.phrases import counted
 from htools.clones.plan import Action, Outcome, Plan
-from htools.clones.report.plan import Wording, blocked_lines, fencing_lines, label, reason_of
+from htools.clones.report.plan import CauseText, blocked_lines, fencing_lines, label, reason_of
 from htools.clones.scenario import Role
 from htools.model.names import printable
 
@@ -26,10 +26,10 @@ th { background: #f4f6f8; position: sticky; white-space: nowrap } thead th { top
 """
 
 
-def plan_page(plan: Plan, word: Wording) -> str:
+def plan_page(plan: Plan, describe: CauseText) -> str:
     steps = [action for action in plan.actions if action.node]
     headline = f"Plan: {counted(len(steps), 'action')}" if steps else "Plan: nothing to do"
-    reasons = ((each.instance, reason_of(each, word)) for each in plan.outcomes)
+    reasons = ((outcome.instance, reason_of(outcome, describe)) for outcome in plan.outcomes)
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">',
@@ -56,7 +56,7 @@ def _notes(title: str, lines: Sequence[str]) -> list[str]:
 
 
 def _table(kind: str, heads: Iterable[str], rows: Iterable[str]) -> str:
-    head, body = "".join(f"<th>{_text(each)}</th>" for each in heads), "\n".join(rows)
+    head, body = "".join(f"<th>{_text(name)}</th>" for name in heads), "\n".join(rows)
     return (
         f'<div class="scroll"><table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
     )
@@ -68,17 +68,19 @@ def _row(cells: Sequence[str]) -> str:
 
 def _grid(plan: Plan) -> str:
     """A row for each resource, and a column for each node on which anything runs or is fenced."""
-    fenced = {each.node for each in plan.fencing if each.action != "on"}
-    used = {place.node for each in plan.outcomes for place in (*each.before, *each.after)}
+    fenced = {fenced.node for fenced in plan.fencing if fenced.action != "on"}
+    used = {place.node for outcome in plan.outcomes for place in (*outcome.before, *outcome.after)}
     nodes = sorted(used | fenced, key=lambda name: (len(name), name))
-    rows = (_grid_row(name, own, nodes) for name, own in groupby(lambda each: each.resource, plan.outcomes).items())
+    rows = (
+        _grid_row(name, own, nodes) for name, own in groupby(lambda outcome: outcome.resource, plan.outcomes).items()
+    )
     return _table("grid", ("Resource", *(f"{node} (fenced)" if node in fenced else node for node in nodes)), rows)
 
 
 def _grid_row(resource: str, outcomes: Sequence[Outcome], nodes: Sequence[str]) -> str:
     sides = (
-        [place for each in outcomes for place in each.before],
-        [place for each in outcomes for place in each.after],
+        [place for outcome in outcomes for place in outcome.before],
+        [place for outcome in outcomes for place in outcome.after],
     )
     before, after = (groupby(lambda place: place.node, side) for side in sides)
     cells = []

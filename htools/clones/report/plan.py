@@ -67,7 +67,8 @@ _SENTENCES: Mapping[Kind, str] = {
 }
 
 
-def in_words(cause: Cause) -> str:
+def cause_text(cause: Cause) -> str:
+    """Format a cause as a phrase."""
     infinite = {INFINITY: "INFINITY", -INFINITY: "-INFINITY"}
     is_mode = cause.kind == "unavailable" and cause.subject in ("standby", "maintenance")
     subject = f"in {cause.subject}" if is_mode else cause.subject
@@ -75,7 +76,7 @@ def in_words(cause: Cause) -> str:
     return _SENTENCES[cause.kind].format(subject=subject, number=number, node=cause.node)
 
 
-Wording: TypeAlias = Callable[[Cause], str]
+CauseText: TypeAlias = Callable[[Cause], str]
 
 _LOOKS = {
     "fence": "shape=octagon, color=red",
@@ -84,43 +85,49 @@ _LOOKS = {
 }
 
 
-def plan_json(plan: Plan, word: Wording = in_words) -> dict[str, object]:
+def plan_json(plan: Plan, describe: CauseText = cause_text) -> dict[str, object]:
     placement: dict[str, list[Place]] = {}
     for outcome in plan.outcomes:
         placement.setdefault(outcome.resource, []).extend(outcome.after)
     return {
         "placement": {name: sorted(places, key=_place) for name, places in placement.items()},
-        "instances": [_outcome_json(outcome, word) for outcome in plan.outcomes],
+        "instances": [_outcome_json(outcome, describe) for outcome in plan.outcomes],
         "actions": plan.actions,
-        "blocked": [asdict(each) | {"reason": in_words(each.reason)} for each in plan.blocked],
-        "fencing": [asdict(each) | {"reason": in_words(each.reason)} for each in plan.fencing],
+        "blocked": [asdict(blocked) | {"reason": cause_text(blocked.reason)} for blocked in plan.blocked],
+        "fencing": [asdict(fenced) | {"reason": cause_text(fenced.reason)} for fenced in plan.fencing],
         "warnings": plan.warnings,
     }
 
 
-def _outcome_json(outcome: Outcome, word: Wording) -> dict[str, object]:
-    return dissoc(asdict(outcome), "reasons") | {"reason": reason_of(outcome, word)}
+def _outcome_json(outcome: Outcome, describe: CauseText) -> dict[str, object]:
+    return dissoc(asdict(outcome), "reasons") | {"reason": reason_of(outcome, describe)}
 
 
-def reason_of(outcome: Outcome, word: Wording) -> str:
-    return "; ".join(map(word, outcome.reasons))
+def reason_of(outcome: Outcome, describe: CauseText) -> str:
+    return "; ".join(map(describe, outcome.reasons))
 
 
-def outcome_table(outcomes: Iterable[Outcome], word: Wording = in_words) -> list[str]:
-    rows = [(each.instance, _places(each.before), _places(each.after), reason_of(each, word)) for each in outcomes]
+def outcome_table(outcomes: Iterable[Outcome], describe: CauseText = cause_text) -> list[str]:
+    rows = [
+        (outcome.instance, _places(outcome.before), _places(outcome.after), reason_of(outcome, describe))
+        for outcome in outcomes
+    ]
     return _columns([("INSTANCE", "BEFORE", "AFTER", "REASON"), *rows])
 
 
 def blocked_lines(plan: Plan) -> list[str]:
-    return [f"{_step(each.task, each.instance, each.node)}: {in_words(each.reason)}" for each in plan.blocked]
+    return [
+        f"{_step(blocked.task, blocked.instance, blocked.node)}: {cause_text(blocked.reason)}"
+        for blocked in plan.blocked
+    ]
 
 
 def fencing_lines(plan: Plan) -> list[str]:
-    return [f"{_fence(each.node, each.action)}: {in_words(each.reason)}" for each in plan.fencing]
+    return [f"{_fence(fenced.node, fenced.action)}: {cause_text(fenced.reason)}" for fenced in plan.fencing]
 
 
 def plan_text(plan: Plan) -> str:
-    """Milestones are left to the JSON and the graph."""
+    """Format the outcomes as a table, then the actions. Milestones are left to the JSON and the graph."""
     steps = [label(action) for action in plan.actions if action.node]
     sections = {"Fencing:": fencing_lines(plan), "Actions, in order:": steps, "Blocked:": blocked_lines(plan)}
     lines = outcome_table(plan.outcomes) + ([] if steps else ["", "Nothing to do."])
@@ -167,6 +174,7 @@ def _fence(node: str | None, action: str) -> str:
 
 
 def plan_dot(plan: Plan) -> str:
+    """Format the actions as a Graphviz graph."""
     return "\n".join(["digraph plan {", *(f"  {statement};" for statement in _statements(plan)), "}"])
 
 

@@ -10,10 +10,10 @@ from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
 from htools.backend import operations
-from htools.clones.report.plan import Wording, in_words, outcome_table, plan_json
+from htools.clones.report.plan import CauseText, cause_text, outcome_table, plan_json
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
-from htools.clones.services.room import PROMOTED_TAG, Crowded, Parked, Waiting
+from htools.clones.services.room import PROMOTED_TAG, LimitReached, StoppedElsewhere, Waiting
 from htools.ganeti.script import (
     MOVE_FUNCTIONS,
     comment,
@@ -30,7 +30,7 @@ from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.status import MEANINGS
 
-# The engine's scores mean nothing to a Ganeti operator: here they only tell usable nodes from drained ones.
+# The scheduler's scores mean nothing to a Ganeti operator: here they only tell usable nodes from drained ones.
 _SENTENCES: Mapping[Kind, str] = {
     "tie": "the allocator's choice",
     "best-score": "the allocator's choice",
@@ -43,18 +43,18 @@ _SENTENCES: Mapping[Kind, str] = {
 
 def services_text(planned: ServicePlan) -> str:
     """The table is in comments, so that the whole can be saved, read and then run as a script."""
-    table = outcome_table(planned.plan.outcomes, services_wording(planned))
+    table = outcome_table(planned.plan.outcomes, services_cause_text(planned))
     notes = [*table, *(f"Warning: {warning}" for warning in services_warnings(planned))]
     script = script_lines(list(_script_body(planned)), "; ".join(_undone(planned))) or [comment("Nothing to do.")]
     return "\n".join([*map(comment, notes), "", *script])
 
 
 def services_json(planned: ServicePlan) -> dict[str, object]:
-    report = plan_json(planned.plan, services_wording(planned))
+    report = plan_json(planned.plan, services_cause_text(planned))
     return {**report, "commands": commands(planned), "warnings": services_warnings(planned)}
 
 
-def services_wording(planned: ServicePlan) -> Wording:
+def services_cause_text(planned: ServicePlan) -> CauseText:
     return partial(_reason, planned.before)
 
 
@@ -135,11 +135,11 @@ def _creation(cluster: Cluster, change: ReplicaChange) -> Iterator[str]:
 
 def _reason(cluster: Cluster, cause: Cause) -> str:
     match cause.detail:
-        case Crowded(domain, limit):
+        case LimitReached(domain, limit):
             return f"the limit of {limit} is reached on {domain}"
         case Waiting(service):
             return f"no replica of {service} can run, and it must be up first"
-        case Parked(node):
+        case StoppedElsewhere(node):
             return f"it is stopped, and {node} cannot take it back"
         case GroupResults() as group_results:
             return why_refused(cluster, group_results)
@@ -148,4 +148,4 @@ def _reason(cluster: Cluster, cause: Cause) -> str:
         case Denied(reason):
             return reason
     sentence = _SENTENCES.get(cause.kind)
-    return sentence.format(node=cause.node, number=cause.number) if sentence else in_words(cause)
+    return sentence.format(node=cause.node, number=cause.number) if sentence else cause_text(cause)

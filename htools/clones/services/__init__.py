@@ -1,1 +1,1 @@
-"""Replicated VMs on a Ganeti cluster, planned by the clone engine."""
+"""Replicated VMs on a Ganeti cluster, planned by the clone scheduler."""

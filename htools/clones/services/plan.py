@@ -24,7 +24,7 @@ USABLE_SCORE, STICKINESS = 10, 1
 
 
 class ReplicaChange(Struct, frozen=True):
-    """`replica` is as it was before the plan or, if it is new, as it is to be made."""
+    """One thing to do to a replica. `replica` is as it was before the plan or, if it is new, as it is to be made."""
 
     kind: Literal["demote", "shutdown", "add", "startup", "move", "promote"]
     service: Service
@@ -49,13 +49,13 @@ class ServicePlan(Struct, frozen=True):
 
 
 def plan_services(allocator: Allocator, services: Sequence[Service]) -> Result[ServicePlan, BadInput]:
-    """Each service must come after those that it names in `after`."""
+    """Plan the changes that give each service its replicas. Each must come after those that it names in `after`."""
     cluster = allocator.state.cluster
     return Result.do(
         _service_plan(cluster, plan)
         for checked in unless(_faults(cluster, services), services)
         for connected in collected(_connected(cluster, service) for service in checked)
-        for plan in _settle(_room(allocator, connected), {})
+        for plan in _plan_with_shutdowns(_room(allocator, connected), {})
     )
 
 
@@ -70,20 +70,22 @@ def _room(allocator: Allocator, services: Sequence[Service]) -> GanetiRoom:
     return GanetiRoom(allocator, {service.name: service for service in services}, replicas)
 
 
-def _settle(room: GanetiRoom, stopping: Mapping[str, Outcome]) -> Result[Plan, BadInput]:
-    """Shutdowns run first and free memory, so the others are placed again once it is known which they are."""
+def _plan_with_shutdowns(room: GanetiRoom, stopping: Mapping[str, Outcome]) -> Result[Plan, BadInput]:
+    """Plan until the shutdowns are known. They run first and free memory, so the others are then placed again."""
 
     def with_shutdowns(plan: Plan) -> Result[Plan, BadInput]:
-        found = {each.instance: each for each in plan.outcomes if each.before and not each.after}
+        found = {outcome.instance: outcome for outcome in plan.outcomes if outcome.before and not outcome.after}
         if found.keys() <= stopping.keys():
-            return Success(replace(plan, outcomes=tuple(stopping.get(each.instance, each) for each in plan.outcomes)))
-        return _settle(room, {**found, **stopping})
+            return Success(
+                replace(plan, outcomes=tuple(stopping.get(outcome.instance, outcome) for outcome in plan.outcomes))
+            )
+        return _plan_with_shutdowns(room, {**found, **stopping})
 
     state = room.allocator.state
     for replica in (room.cluster.instances[name] for name in stopping):
         state = add_instance(state, replace(replica, status="ADMIN_down"), replica.nodes)
-    relieved = replace(room, allocator=replace(room.allocator, state=state))
-    return make_plan(_scenario(room, stopping), relieved).bind(with_shutdowns)
+    after_shutdowns = replace(room, allocator=replace(room.allocator, state=state))
+    return make_plan(_scenario(room, stopping), after_shutdowns).bind(with_shutdowns)
 
 
 def _faults(cluster: Cluster, services: Sequence[Service]) -> Iterator[str]:
@@ -102,16 +104,16 @@ def _faults(cluster: Cluster, services: Sequence[Service]) -> Iterator[str]:
 
 
 def _replicas(cluster: Cluster, service: Service) -> dict[str, Instance]:
-    """Those that exist, then enough new ones to replace them all. The engine uses only as many as it needs."""
-    existing = [each for each in cluster.instances.values() if is_replica(service, each)]
+    """The existing replicas, then enough new ones to replace them all. The scheduler uses only as many as it needs."""
+    existing = [replica for replica in cluster.instances.values() if is_replica(service, replica)]
     # By length first, so that db-10 comes after db-9.
-    existing.sort(key=lambda each: (len(each.name), each.name))
+    existing.sort(key=lambda replica: (len(replica.name), replica.name))
     taken = {name.partition(".")[0].lower() for name in (*cluster.instances, *cluster.nodes)}
     labels = unused_names(taken, f"{service.name}-")
     suffix = f".{service.dns_domain}" if service.dns_domain else ""
     tags = (service.tag, *service.pattern.tags)
     new = [replace(service.pattern, name=label + suffix, tags=tags) for label in islice(labels, service.count)]
-    return {each.name: each for each in (*existing, *new)}
+    return {replica.name: replica for replica in (*existing, *new)}
 
 
 def _scenario(room: GanetiRoom, stopping: Collection[str]) -> Scenario:
@@ -119,7 +121,7 @@ def _scenario(room: GanetiRoom, stopping: Collection[str]) -> Scenario:
     members = in_order(cluster.nodes)
     scores = {node.name: USABLE_SCORE if node.usable else 0 for node in members}
     return Scenario(
-        # Ganeti can still stop what is on an offline node, so to the engine that is in standby.
+        # Ganeti can still stop what is on an offline node, so to the scheduler that is in standby.
         nodes=tuple(Node(node.name, "standby" if node.offline else "online") for node in members),
         resources=tuple(_clone(cluster, service, room.replicas[service.name], stopping) for service in services),
         locations=tuple(Location("usable nodes", service.tag, scores) for service in services),
@@ -140,7 +142,7 @@ def _clone(cluster: Cluster, service: Service, replicas: Mapping[str, Instance],
             service.name,
             priority=_priority(cluster, replica),
             stickiness=STICKINESS,
-            ceiling="Stopped" if replica.name in stopping else "Promoted",
+            max_role="Stopped" if replica.name in stopping else "Promoted",
             promotion_scores=promotion_scores,
             running_on=replica.nodes[:1] if is_running(replica) else (),
             promoted=is_running(replica) and PROMOTED_TAG in replica.tags,
@@ -162,7 +164,7 @@ def _clone(cluster: Cluster, service: Service, replicas: Mapping[str, Instance],
 
 
 def _priority(cluster: Cluster, replica: Instance) -> int:
-    """The less it takes to have a replica running well, the sooner it chooses, and the later it is surplus."""
+    """A replica's priority: the less it takes to have it running well, the higher."""
     if not is_running(replica):
         return 1 if replica.nodes else 0
     node = cluster.nodes[replica.nodes[0]]
@@ -170,7 +172,7 @@ def _priority(cluster: Cluster, replica: Instance) -> int:
 
 
 def _orders(first: Service, then: Service) -> Iterator[Order]:
-    """These only sequence, so that a new replica of one service restarts none of the other."""
+    """The orders for `after`. They only sequence, so that a new replica of one service restarts none of the other."""
     order = Order(f"{then.name} after {first.name}", (first.tag,), then.tag, mandatory=False)
     yield order
     if first.promoted:
@@ -184,35 +186,35 @@ def _service_plan(before: Cluster, plan: Plan) -> ServicePlan:
     services = list(room.services.values())
     changes = [change for service in reversed(services) for change in _departures(room, service, outcomes)]
     changes += _quick_first(room, [change for service in services for change in _arrivals(room, service, outcomes)])
-    shown = tuple(outcome for service in services for outcome in _worth_showing(room, service, outcomes))
+    shown = tuple(outcome for service in services for outcome in _shown_outcomes(room, service, outcomes))
     return ServicePlan(
         before=before,
         plan=replace(plan, outcomes=shown),
         changes=tuple(changes),
-        answers=tuple(each for _, each in room.answers),
+        answers=tuple(answered for _, answered in room.answers),
         lacking={service.name: lack for service in services if (lack := _shortfall(room, service)) > 0},
         on_drained=tuple(
-            room.cluster.instances[name] for name, node in sorted(room.seated.items()) if before.nodes[node].drained
+            room.cluster.instances[name] for name, node in sorted(room.placed.items()) if before.nodes[node].drained
         ),
     )
 
 
 def _quick_first(room: GanetiRoom, changes: Sequence[ReplicaChange]) -> list[ReplicaChange]:
-    """A resync may take hours, so a migration overtakes it, unless it goes to a node that must be left first."""
+    """Put migrations before resyncs, which may take hours, unless they go to a node that must be left first."""
     first: list[ReplicaChange] = []
     later: list[ReplicaChange] = []
     for change in changes:
         replica = change.replica
         # A failover starts the replica anew, so what it comes `after` must be up by then.
         waits = bool(change.service.after) and bool(replica.nodes) and room.cluster.nodes[replica.nodes[0]].offline
-        yet_to_be_left = {each.replica.nodes[0] for each in later if each.kind == "move"}
-        overtakes = change.kind == "move" and not waits and room.seated[replica.name] not in yet_to_be_left
+        yet_to_be_left = {earlier.replica.nodes[0] for earlier in later if earlier.kind == "move"}
+        overtakes = change.kind == "move" and not waits and room.placed[replica.name] not in yet_to_be_left
         (later if change.resyncs or (later and not overtakes) else first).append(change)
     return first + later
 
 
 def _shortfall(room: GanetiRoom, service: Service) -> int:
-    return service.count - sum(name in room.seated for name in room.replicas[service.name])
+    return service.count - sum(name in room.placed for name in room.replicas[service.name])
 
 
 def _is_promoted(outcome: Outcome) -> bool:
@@ -225,14 +227,14 @@ def _departures(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outco
         if PROMOTED_TAG in replica.tags and not _is_promoted(outcomes[replica.name]):
             yield ReplicaChange("demote", service, replica)
     for replica in replicas:
-        if is_running(replica) and replica.name not in room.seated:
+        if is_running(replica) and replica.name not in room.placed:
             yield ReplicaChange("shutdown", service, replica)
 
 
 def _arrivals(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> Iterator[ReplicaChange]:
-    """In the allocator's order, since one replica may need the room that another has left."""
+    """Additions, starts, moves and promotions, in the allocator's order: one may need the room that another left."""
     replicas = room.replicas[service.name]
-    for replica, answered in ((replicas[name], each) for name, each in room.answers if name in replicas):
+    for replica, answered in ((replicas[name], answered) for name, answered in room.answers if name in replicas):
         if isinstance(answered.outcome, Moves):
             yield ReplicaChange("move", service, replica, answered.outcome.moved[0].steps)
         elif replica.nodes:
@@ -244,7 +246,7 @@ def _arrivals(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome
             yield ReplicaChange("promote", service, replica)
 
 
-def _worth_showing(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> list[Outcome]:
+def _shown_outcomes(room: GanetiRoom, service: Service, outcomes: Mapping[str, Outcome]) -> list[Outcome]:
     """The replicas that exist or will, and one that does not fit for each that the service is short of."""
     replicas = room.replicas[service.name]
     real = [name for name in replicas if name in room.cluster.instances]

@@ -103,7 +103,9 @@ def _services(spec: ServicesFile) -> Result[Sequence[Service], BadInput]:
         return Failure(BadInput(f"services: expected from 1 to {MAX_SERVICES} [[service]] or [[bundle]] tables"))
     services = [_service(entry) for entry in entries]
     names = frequencies(service.name for service in services)
-    return unless((f"service {each.name!r}: {fault}" for each in services for fault in _faults(each, names)), services)
+    return unless(
+        (f"service {service.name!r}: {fault}" for service in services for fault in _faults(service, names)), services
+    )
 
 
 def _service(entry: ServiceEntry | BundleEntry) -> Service:
@@ -137,9 +139,9 @@ def _faults(service: Service, names: Mapping[str, int]) -> Iterator[str]:
         yield "the name is used twice"
     if service.dns_domain is not None and not all(re.fullmatch(_LABEL, part) for part in service.dns_domain.split(".")):
         yield f"each part of dns-domain may have only {_HOST_NAME}"
-    for word in (service.os, *pattern.tags, *service.limits):
-        if not re.fullmatch(_WORD, word, re.ASCII):
-            yield f"Ganeti does not take {word!r}, which may have only {_GANETI_WORD}"
+    for name in (service.os, *pattern.tags, *service.limits):
+        if not re.fullmatch(_WORD, name, re.ASCII):
+            yield f"Ganeti does not take {name!r}, which may have only {_GANETI_WORD}"
     for tag in pattern.tags:
         if tag == PROMOTED_TAG or tag.startswith(f"{CLONE.head}:"):
             yield f"the tag {tag} is for the plan to give"

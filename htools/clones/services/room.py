@@ -28,6 +28,8 @@ PROMOTED_TAG = "htools:role:promoted"
 
 
 class Service(Struct, frozen=True, kw_only=True):
+    """A replicated service, as an operator asks for it."""
+
     name: str
     count: int
     # The most replicas for each `node`, and for each value of any other node tag prefix, such as `rack`.
@@ -48,11 +50,11 @@ class Service(Struct, frozen=True, kw_only=True):
 
 
 def is_replica(service: Service, instance: Instance) -> bool:
-    """One that is marked offline, or only forthcoming, cannot be started, and so does not count."""
+    """Whether an instance is a replica. One that is marked offline, or forthcoming, cannot start and does not count."""
     return service.tag in instance.tags and not is_admin_offline(instance) and not instance.forthcoming
 
 
-class Crowded(Struct, frozen=True):
+class LimitReached(Struct, frozen=True):
     """A running replica's domain already has all the replicas that it may."""
 
     domain: str
@@ -65,22 +67,24 @@ class Waiting(Struct, frozen=True):
     service: str
 
 
-class Parked(Struct, frozen=True):
+class StoppedElsewhere(Struct, frozen=True):
     """A stopped replica starts where it is or not at all, and this node of its own is not on offer."""
 
     node: str
 
 
-Obstacle: TypeAlias = Crowded | Waiting | Parked | GroupResults | Stuck | Denied
+Obstacle: TypeAlias = LimitReached | Waiting | StoppedElsewhere | GroupResults | Stuck | Denied
 
 
 class GanetiRoom(Struct, frozen=True):
+    """The cluster, with the replicas that are placed so far."""
+
     allocator: Allocator
     services: Mapping[str, Service]
     # By service, every replica that there is or may be. A new one has no nodes.
     replicas: Mapping[str, Mapping[str, Instance]]
     # The primary of each replica that is to run.
-    seated: PMap[str, str] = pmap()
+    placed: PMap[str, str] = pmap()
     # The allocator's answers for those that are created, started or moved, in the order in which each made room.
     answers: tuple[tuple[str, Answer], ...] = ()
 
@@ -88,7 +92,7 @@ class GanetiRoom(Struct, frozen=True):
         service = self.services[primitive.resource]
         replica = self.replicas[service.name][primitive.name]
         taken = _take(self, service, replica, frozenset(nodes))
-        return taken.map(partial(_seat, replica.name)).alt(lambda obstacle: Cause("no-room", detail=obstacle))
+        return taken.map(partial(_record_node, replica.name)).alt(lambda obstacle: Cause("no-room", detail=obstacle))
 
     @property
     def cluster(self) -> Cluster:
@@ -99,9 +103,9 @@ def is_running(replica: Instance) -> bool:
     return bool(replica.nodes) and may_run(replica)
 
 
-def _seat(name: str, room: GanetiRoom) -> tuple[str, Room]:
+def _record_node(name: str, room: GanetiRoom) -> tuple[str, Room]:
     node = room.cluster.instances[name].nodes[0]
-    return node, replace(room, seated=room.seated.set(name, node))
+    return node, replace(room, placed=room.placed.set(name, node))
 
 
 def _take(
@@ -109,20 +113,22 @@ def _take(
 ) -> Result[GanetiRoom, Obstacle]:
     hosts = _hosts(room, service)
     if is_running(replica) and replica.nodes[0] in offered:
-        crowded = _crowding(room.cluster, service, hosts).get(replica.nodes[0])
-        return Failure(crowded) if crowded else Success(room)
+        reached = _full_nodes(room.cluster, service, hosts).get(replica.nodes[0])
+        return Failure(reached) if reached else Success(room)
     if is_running(replica):
         # It must not take the place of a replica whose turn is still to come.
-        found = _move(_confined(room, service, offered, hosts + _squatters(room, service, replica)), replica)
+        found = _move(_restricted(room, service, offered, hosts + _nodes_of_unplaced(room, service, replica)), replica)
     elif missing := [name for name in service.after if not _hosts(room, room.services[name])]:
         return Failure(Waiting(missing[0]))
     elif not replica.nodes:
-        found = _asked(_confined(room, service, offered, hosts), Allocate(replica, replica.node_count, service.group))
+        found = _allocate(
+            _restricted(room, service, offered, hosts), Allocate(replica, replica.node_count, service.group)
+        )
     elif replica.nodes[0] in offered and all(room.cluster.nodes[name].usable for name in replica.nodes):
-        found = _fit_in_place(_confined(room, service, offered, hosts), replace(replica, status="running"))
+        found = _fit_in_place(_restricted(room, service, offered, hosts), replace(replica, status="running"))
     else:
         unusable = (name for name in replica.nodes if not room.cluster.nodes[name].usable)
-        return Failure(Parked(next(unusable, replica.nodes[0])))
+        return Failure(StoppedElsewhere(next(unusable, replica.nodes[0])))
     return found.map(partial(_carry_out, room, replica.name))
 
 
@@ -132,36 +138,36 @@ def _carry_out(room: GanetiRoom, name: str, answered: Answer) -> GanetiRoom:
 
 
 def _hosts(room: GanetiRoom, service: Service) -> list[str]:
-    return [room.seated[name] for name in room.replicas[service.name] if name in room.seated]
+    return [room.placed[name] for name in room.replicas[service.name] if name in room.placed]
 
 
-def _squatters(room: GanetiRoom, service: Service, mover: Instance) -> list[str]:
+def _nodes_of_unplaced(room: GanetiRoom, service: Service, mover: Instance) -> list[str]:
     """The nodes of the other running replicas that may yet stay where they are."""
-    waiting = (name for name in room.replicas[service.name] if name != mover.name and name not in room.seated)
+    waiting = (name for name in room.replicas[service.name] if name != mover.name and name not in room.placed)
     others = (room.cluster.instances[name] for name in waiting if name in room.cluster.instances)
-    return [each.nodes[0] for each in others if is_running(each) and room.cluster.nodes[each.nodes[0]].usable]
+    return [other.nodes[0] for other in others if is_running(other) and room.cluster.nodes[other.nodes[0]].usable]
 
 
-def _crowding(cluster: Cluster, service: Service, hosts: Sequence[str]) -> dict[str, Crowded]:
+def _full_nodes(cluster: Cluster, service: Service, hosts: Sequence[str]) -> dict[str, LimitReached]:
     """The nodes that can take no more of the service, with replicas on `hosts`."""
-    crowded = {}
+    full_nodes = {}
     for key, limit in service.limits.items():
         counts = frequencies(domain for host in hosts for domain in domains_of(cluster.nodes[host], key))
         full = {domain for domain, count in counts.items() if count >= limit}
         for node in cluster.nodes.values() if full else ():
             if shared := full & domains_of(node, key):
-                crowded[node.name] = Crowded(min(shared), limit)
-    return crowded
+                full_nodes[node.name] = LimitReached(min(shared), limit)
+    return full_nodes
 
 
-def _confined(room: GanetiRoom, service: Service, offered: frozenset[str], hosts: Sequence[str]) -> Allocator:
-    crowded = frozenset(_crowding(room.cluster, service, hosts))
+def _restricted(room: GanetiRoom, service: Service, offered: frozenset[str], hosts: Sequence[str]) -> Allocator:
+    full_nodes = frozenset(_full_nodes(room.cluster, service, hosts))
     limits = " and ".join(f"{limit} a {key}" for key, limit in service.limits.items())
     usable = frozenset(name for name, node in room.cluster.nodes.items() if node.usable)
     return _with_closed(
         room.allocator,
-        Restriction(crowded, f"{service.name} may have only {limits}", ("primary",)),
-        Restriction(usable - offered - crowded, f"kept for other replicas of {service.name}", ("primary",)),
+        Restriction(full_nodes, f"{service.name} may have only {limits}", ("primary",)),
+        Restriction(usable - offered - full_nodes, f"kept for other replicas of {service.name}", ("primary",)),
     )
 
 
@@ -169,7 +175,7 @@ def _with_closed(allocator: Allocator, *restrictions: Restriction) -> Allocator:
     return replace(allocator, options=narrowed(allocator.options, *restrictions))
 
 
-def _asked(allocator: Allocator, request: Allocate | Evacuate) -> Result[Answer, Obstacle]:
+def _allocate(allocator: Allocator, request: Allocate | Evacuate) -> Result[Answer, Obstacle]:
     answered = answer(allocator, request)
     outcome = answered.outcome
     if isinstance(outcome, GroupResults | Denied):
@@ -186,11 +192,11 @@ def _fit_in_place(allocator: Allocator, replica: Instance) -> Result[Answer, Obs
     )
     emptied = replace(allocator, state=remove_instance(allocator.state, replica.name))
     request = Allocate(replace(replica, nodes=()), len(replica.nodes), home_group(cluster, replica))
-    return _asked(_with_closed(emptied, *others), request).alt(partial(_about_own_nodes, replica))
+    return _allocate(_with_closed(emptied, *others), request).alt(partial(_about_own_nodes, replica))
 
 
 def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
-    """That the other nodes were closed to it explains nothing."""
+    """Drop from a refusal the other nodes, which were closed only to test the replica's own."""
 
     def on_own(no_fit: NoFit) -> NoFit:
         return replace(no_fit, closed=bearing_on(no_fit.closed, primary=replica.nodes[:1], secondary=replica.nodes[1:]))
@@ -201,7 +207,7 @@ def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
 
 
 def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
-    """A migration if that will do. Failing that, a DRBD replica has its disks moved as well."""
+    """Move a replica, by a migration if that will do. Failing that, a DRBD replica has its disks moved as well."""
     # `auto_balance` does not hold a replica: its service says where it belongs.
     if why_pinned(allocator.state.cluster, loose := replace(replica, auto_balance=True)):
         return Failure(Stuck(loose, "pinned"))
@@ -210,7 +216,7 @@ def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
 
 
 def _evacuate(allocator: Allocator, replica: Instance, mode: EvacMode) -> Result[Answer, Obstacle]:
-    moved = _asked(allocator, Evacuate((replica.name,), mode))
+    moved = _allocate(allocator, Evacuate((replica.name,), mode))
     if allocator.state.cluster.nodes[replica.nodes[0]].offline:
         return moved
     # An evacuation is for emergencies, and bends limits. A replica that is still serving has to keep them all.

@@ -68,14 +68,14 @@ def copy(call: Invocation) -> None:
 
 def _take(path: Path, file: Path, force: bool) -> PeerAnswer:
     """The file is used up, and so is any that a broken transfer left a day ago."""
-    sent = [each for each in path.parent.iterdir() if each.name.startswith(f"{path.name}.sent.")]
+    sent = [snapshot for snapshot in path.parent.iterdir() if snapshot.name.startswith(f"{path.name}.sent.")]
     if file not in sent:
         fail(f"{file} is not a snapshot that the master sent")
     adopted = adopt(path, read_input(str(file)), mode_of(file), force)
-    for each in sent:
+    for snapshot in sent:
         with suppress(FileNotFoundError):
-            if each == file or each.stat().st_ctime < time.time() - DAY:
-                each.unlink()
+            if snapshot == file or snapshot.stat().st_ctime < time.time() - DAY:
+                snapshot.unlink()
     return PeerAnswer(or_fail(adopted))
 
 
@@ -110,7 +110,7 @@ def _transact(call: Invocation, decide: Callable[[Book], tuple[Change | None, Va
     return answer
 
 
-def _put_in_force(call: Invocation) -> None:
+def _tag_cluster(call: Invocation) -> None:
     """Tag the live cluster, so that whoever lacks the database refuses to plan: a new master, --rapi, the library."""
     if call.args.luxi is None:
         return
@@ -146,9 +146,9 @@ def create(call: Invocation) -> None:
     change = _change(call, lambda book: changes.create(book, site, request, call.now), first=True)
     created = listed(change.book)[-1]
     _announce(call, "created", created)
-    _put_in_force(call)
-    unheeded = request.node_count not in (None, len(created.nodes)) or (request.features and not request.restated)
-    if request.nodes and unheeded:
+    _tag_cluster(call)
+    ignored = request.node_count not in (None, len(created.nodes)) or (request.features and not request.restated)
+    if request.nodes and ignored:
         warn("the nodes were named, so Features and NodeCnt had no part in choosing them")
 
 
@@ -190,7 +190,7 @@ def import_(call: Invocation) -> None:
     names = [reservation.name for reservation in saved.reservations]
     call.report({"imported": names}, f"Reservations imported: {len(names)}")
     if names:
-        _put_in_force(call)
+        _tag_cluster(call)
     warn_of(notice for reservation in saved.reservations for notice in vanished(site, reservation))
 
 

@@ -54,8 +54,8 @@ def _when_nodes(call: Invocation) -> None:
     if (refusal := found.swap().value_or(None)) and (refusal.kind == "nodes_busy" or refusal.hold):
         _print_never(call, with_way_out(refusal, call.zone))
     else:
-        partial_plan = call.granted(found)
-        _print_opening(call, partial_plan.schedule.start, partial_plan.nodes, [])
+        draft = call.granted(found)
+        _print_opening(call, draft.schedule.start, draft.nodes, [])
 
 
 def _when_instance(call: Invocation) -> None:

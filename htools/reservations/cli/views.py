@@ -31,10 +31,10 @@ def _visible(call: Invocation, book: Book) -> Book:
 def show(call: Invocation) -> None:
     name, book = call.request(("ReservationName",)).name, _visible(call, call.book())
     shown = listed(book) if name is None else [call.granted(find(book, name))]
-    text = "\n\n".join(reservation_text(each, call.zone, call.now) for each in shown) or "No reservations"
-    call.report({each.name: reservation_entry(each, call.zone, call.now) for each in shown}, text)
+    text = "\n\n".join(reservation_text(reservation, call.zone, call.now) for reservation in shown) or "No reservations"
+    call.report({reservation.name: reservation_entry(reservation, call.zone, call.now) for reservation in shown}, text)
     if call.has_cluster:
-        warn_of(notice for each in shown for notice in vanished(call.site, each))
+        warn_of(notice for reservation in shown for notice in vanished(call.site, reservation))
 
 
 def events(call: Invocation) -> None:

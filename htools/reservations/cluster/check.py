@@ -18,9 +18,10 @@ from htools.reservations.wording import refusal_text
 
 
 def reservation_findings(reserved: Reserved, allocator: Allocator) -> list[Violation]:
+    """Find misused and over-run reservations, overdrawn licences, vanished names and malformed tags."""
     cluster = allocator.state.cluster
     jobs = [reserved.job(instance) for instance in in_order(cluster.instances)]
-    notices = (notice for each in listed(reserved.book) for notice in vanished(reserved.site, each))
+    notices = (notice for reservation in listed(reserved.book) for notice in vanished(reserved.site, reservation))
     return [
         *(finding for job in jobs if job.reservation for finding in _member_faults(reserved, job)),
         *_overdrawn_licenses(reserved, jobs),

@@ -24,7 +24,6 @@ from htools.reservations.jobs import attracting, can_start, closures, confines, 
 from htools.reservations.records import NO_LICENSES, Hold, Refusal
 from htools.reservations.schedule import DAY, FOREVER, Window, first_window_in, second_at
 from htools.reservations.site import Job, Site
-from htools.reservations.upkeep import follow_partitions
 from htools.reservations.wording import hold_text, refusal_text
 
 # An instance with no end is steered only by what starts this soon: nearly every node has some reservation ahead.
@@ -48,31 +47,44 @@ class Reserved(Struct, frozen=True):
 
 
 def reserved_at(book: Book, cluster: Cluster, zone: str, now: int) -> Reserved:
-    """A node that has joined a partition is held by PART_NODES at once, without waiting for the periodic pass."""
+    """Bind a book to a cluster and a time.
+
+    A node that has joined a partition is held by PART_NODES at once, without waiting for the periodic pass.
+    """
     site = site_with((), cluster, zone)
     if any("PART_NODES" in reservation.flags for reservation in book.reservations.itervalues()):
+        from htools.reservations.upkeep import follow_partitions  # for start-up: few books need it
+
         book = follow_partitions(book, site, now).book
     return Reserved(book, site, now)
 
 
 def reservation_hooks(reserved: Reserved, request: Request | None = None) -> Hooks:
+    """The hooks through which reservations constrain the allocator."""
     outsiders = Rule("outsiders", partial(_kept_out, reserved, cache(partial(_held_by_others, reserved))))
     rules = outsiders, Rule("reservations", partial(_kept_in, reserved))
     return Hooks(
-        prepare=(partial(_without_maintenance_refuge, reserved, request),),
+        prepare=(partial(_without_failover_to_maintenance, reserved, request),),
         admit=(partial(_admit, reserved),),
-        rules=rules if reserved.book.reservations else tuple(replace(each, at_stake=lambda *_: ()) for each in rules),
+        rules=rules if reserved.book.reservations else tuple(replace(rule, at_stake=lambda *_: ()) for rule in rules),
     )
 
 
 def _shared_home(reserved: Reserved, request: Request | None) -> tuple[str, ...]:
     """The nodes of the reservation that every new instance of a request belongs to."""
-    holds = [own_hold(reserved, reserved.job(each.instance)) for each in allocations_in(request)] if request else []
-    return holds[0].reservation.nodes if holds and holds[0] and all(each == holds[0] for each in holds) else ()
+    holds = (
+        [own_hold(reserved, reserved.job(allocation.instance)) for allocation in allocations_in(request)]
+        if request
+        else []
+    )
+    return holds[0].reservation.nodes if holds and holds[0] and all(hold == holds[0] for hold in holds) else ()
 
 
-def _without_maintenance_refuge(reserved: Reserved, request: Request | None, cluster: Cluster) -> Cluster:
-    """Whoever does the maintenance may count on its nodes, or could place nothing there."""
+def _without_failover_to_maintenance(reserved: Reserved, request: Request | None, cluster: Cluster) -> Cluster:
+    """Mark the nodes under maintenance as no failover targets.
+
+    The maintenance reservation's own instances may count on them, or could be placed nowhere.
+    """
     away = maintenance_nodes(reserved.book, reserved.now).difference(_shared_home(reserved, request))
     held = (cluster.nodes[name] for name in away if name in cluster.nodes)
     return replace(
@@ -81,7 +93,10 @@ def _without_maintenance_refuge(reserved: Reserved, request: Request | None, clu
 
 
 def _licenses_fit(reserved: Reserved, site: Site, job: Job, start: int) -> Result[Job, Refusal]:
-    """An instance with no end is judged by its first instant, or any later reservation would shut it out."""
+    """Check a job's licences.
+
+    An instance with no end is judged by its first instant, or any later reservation would shut it out.
+    """
     return licenses_fit(reserved.book, site, replace(job, end=job.end or start + 1), start)
 
 
@@ -117,19 +132,26 @@ def _license_warnings(reserved: Reserved, cluster: Cluster, instance: Instance) 
 
 
 def _admit(reserved: Reserved, cluster: Cluster, request: Request) -> Result[tuple[str, ...], Denied]:
-    """A batch is denied here only if none of it may start. Otherwise `_kept_out` leaves out those that may not."""
+    """Admit a request, with warnings, or deny it.
+
+    A batch is denied here only if none of it may start. Otherwise `_kept_out` leaves out those that may not.
+    """
     new = [allocation.instance for allocation in allocations_in(request)]
     if new and all(_why_not_admitted(reserved, cluster, instance) for instance in new):
         return Failure(Denied(f"{new[0].name} is not admitted: {_why_not_admitted(reserved, cluster, new[0])}"))
     moved = (cluster.instances[name] for name in instances_moved_by(request))
-    faults = [f"{each.name}: {fault}" for each in moved for fault in instance_tag_faults(each, reserved.site.zone)]
+    faults = [
+        f"{instance.name}: {fault}" for instance in moved for fault in instance_tag_faults(instance, reserved.site.zone)
+    ]
     if faults and not isinstance(request, Evacuate) and not moves_in_emergency(cluster, request):
         return Failure(Denied(faults[0]))
-    return Success((*faults, *(warning for each in new for warning in _license_warnings(reserved, cluster, each))))
+    return Success(
+        (*faults, *(warning for instance in new for warning in _license_warnings(reserved, cluster, instance)))
+    )
 
 
 def _anonymous(job: Job) -> Job:
-    """Only what decides which nodes are closed to it, so that one answer serves all the jobs that are alike."""
+    """Keep only what decides which nodes are closed to a job, so that one answer serves all that are alike."""
     return replace(job, name="", nodes=(), licenses=NO_LICENSES, size=0)
 
 
@@ -182,7 +204,7 @@ def _held_by_others(reserved: Reserved, job: Job, emergency: bool) -> tuple[Rest
 
 
 def _kept_in(reserved: Reserved, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
-    """A member is confined while its reservation lasts. FLEX and MAGNETIC only prefer the reserved nodes."""
+    """Confine a member while its reservation lasts. FLEX and MAGNETIC only prefer the reserved nodes."""
     job = reserved.job(instance)
     own = own_hold(reserved, job)
     if own and confines(own.reservation):
@@ -200,6 +222,7 @@ def _kept_in(reserved: Reserved, tag_index: TagIndex, instance: Instance) -> tup
 def _kept_out(
     reserved: Reserved, others: Callable[[Job, bool], tuple[Restriction, ...]], tag_index: TagIndex, instance: Instance
 ) -> tuple[Restriction, ...]:
+    """Close the nodes that other reservations hold, or all nodes to an instance that is not admitted."""
     # Each new instance is admitted again here, since those before it in a batch may have taken the last licence.
     if not instance.nodes and (reason := _why_not_admitted(reserved, tag_index.cluster, instance)):
         return (Restriction(tag_index.node_names, reason),)

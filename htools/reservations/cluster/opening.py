@@ -27,7 +27,7 @@ def _ending_at(request: Allocate, end: int) -> Allocate:
 
 
 def _what_decides(reserved: Reserved, site: Site, job: Job, run: Window) -> Hashable:
-    """All that reservations have to do with whether a job is placed: admission, closed nodes, and N+1 refuges."""
+    """All that reservations have to do with placing a job: admission, closed nodes, and failover targets."""
     book = reserved.book
     admitted = can_start(book, site, job, run.start).bind(
         lambda _: licenses_fit(book, site, replace(job, end=run.end), run.start)
@@ -44,7 +44,10 @@ def earliest_placement(
     since: int,
     seconds: int | None,
 ) -> tuple[int, Answer]:
-    """The first time that the answer is a success; if it never is, that of the last new refusal. And that answer."""
+    """Find the first time at which the request succeeds, and the answer then.
+
+    If it never does, return the last new refusal and its time.
+    """
     site, job = site_of(cluster, reserved.site.zone, reserved.now), reserved.job(request.instance)
     leaving = [other for other in site.jobs if other.end is not None]
     state = state_of(cluster)
@@ -76,13 +79,13 @@ def earliest_placement(
         closed = (nodes for _, nodes in foreign_holds(replace(reserved, now=during.start), job, during))
         return len(site.available.difference(*closed)) >= request.instance.node_count
 
-    def bears_otherwise(other: Reservation, during: Window) -> bool:
-        is_no_refuge = "MAINT" in other.flags and is_active(other.schedule, during.start) and has_open_nodes(during)
-        return is_no_refuge or is_member(site, other, job) or bool(job.licenses and other.licenses)
+    def has_other_effect(other: Reservation, during: Window) -> bool:
+        blocks_failover = "MAINT" in other.flags and is_active(other.schedule, during.start) and has_open_nodes(during)
+        return blocks_failover or is_member(site, other, job) or bool(job.licenses and other.licenses)
 
     # What does not fit with nothing reserved and all that ends gone, no amount of waiting will place.
     at_best = answer_at(LAST_INSTANT, NO_HOOKS)
     if not at_best.success:
         return since, at_best
-    search_forward(reserved.book, site, attempt, run, since, bears_otherwise)
+    search_forward(reserved.book, site, attempt, run, since, has_other_effect)
     return max(answers.values(), key=lambda tried: tried[0])

@@ -80,7 +80,10 @@ def impossible_tags(reservation: Reservation) -> list[str]:
 
 
 def job_of(instance: Instance, zone: str, now: int) -> Job:
-    """A stopped instance keeps its place, so it counts as running. One that has outstayed its `until` has no end."""
+    """Read an instance as a job.
+
+    A stopped instance keeps its place, so it counts as running. One that is past its `until` has no end.
+    """
     size_mib = instance.memory_mib + (instance.disk_mib if instance.template in LOCAL_STORAGE else 0)
     tags = [tag for tag in instance.tags if tag.startswith(_JOB_TAGS)]
     if not tags:
@@ -102,7 +105,9 @@ def job_of(instance: Instance, zone: str, now: int) -> Job:
 
 def licensed_jobs(cluster: Cluster, zone: str, now: int) -> tuple[Job, ...]:
     licensed = (
-        each for each in cluster.instances.itervalues() if any(tag.startswith(LICENSE_TAG) for tag in each.tags)
+        instance
+        for instance in cluster.instances.itervalues()
+        if any(tag.startswith(LICENSE_TAG) for tag in instance.tags)
     )
     return tuple(job_of(instance, zone, now) for instance in licensed)
 
@@ -112,6 +117,7 @@ def _default_group(cluster: Cluster) -> str | None:
 
 
 def site_with(jobs: Sequence[Job], cluster: Cluster, zone: str) -> Site:
+    """Read a cluster as a site that has the given jobs."""
     nodes = in_order(cluster.nodes)
     members = groupby(lambda node: node.group, nodes)
     parents = dict(value.partition(":")[::2] for value in tag_values(ACCOUNT_TAG, cluster.tags))
@@ -131,4 +137,5 @@ def site_with(jobs: Sequence[Job], cluster: Cluster, zone: str) -> Site:
 
 
 def site_of(cluster: Cluster, zone: str, now: int) -> Site:
+    """Read a cluster as a site, with every instance as a job."""
     return site_with([job_of(instance, zone, now) for instance in in_order(cluster.instances)], cluster, zone)

@@ -44,7 +44,10 @@ def _state(reservation: Reservation, now: int) -> Literal["ACTIVE", "INACTIVE", 
 
 
 def reservation_entry(reservation: Reservation, zone: str, now: int) -> dict[str, object]:
-    """`start` and `end` are as the periodic pass left them; `next_start` is that of the current or coming window."""
+    """A reservation as JSON.
+
+    `start` and `end` are as the periodic pass left them; `next_start` is that of the current or coming window.
+    """
     schedule = reservation.schedule
     coming = next_window(schedule, now)
     return {
@@ -73,11 +76,12 @@ def _text(value: object) -> str:
 
 
 def _quoted(value: object) -> str:
-    """So that it is still one word when it is pasted back."""
+    """Quote a value, so that it is still one argument when it is pasted back."""
     return shlex.quote(_text(value)) if re.search(r"""[\s'"\\]""", _text(value)) else _text(value)
 
 
 def reservation_text(reservation: Reservation, zone: str, now: int) -> str:
+    """Format a reservation as `scontrol show` does."""
     entry = reservation_entry(reservation, zone, now)
     repeat = {"NextStartTime": entry["next_start"], "Zone": entry["zone"]} if reservation.schedule.repeat else {}
     people = {"Users": reservation.users, "Accounts": reservation.accounts}
@@ -144,6 +148,7 @@ def _legend(letter: str, hold: Hold, zone: str) -> str:
 
 
 def calendar_text(holds: Sequence[Hold], nodes: Sequence[str], span: Window, zone: str) -> str:
+    """Draw nodes against time, as rows of letters. Nodes whose rows are alike share one."""
     columns = _columns(span, zone)
     cells = [Window(max(column.start, span.start), min(column.end, span.end)) for column in columns]
     letters = list(zip(cycle(ascii_uppercase + ascii_lowercase), holds))

@@ -28,7 +28,7 @@ class _Run(NamedTuple):
 
 
 def _run(text: str) -> _Run:
-    """Empty if the text is no range."""
+    """Parse one range. It is empty if the text is no range."""
     bounds = _RANGE.fullmatch(text.strip())
     return _Run(range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1), len(bounds[1])) if bounds else _Run(range(0), 0)
 
@@ -40,7 +40,7 @@ def _names(literals: Sequence[str], brackets: Sequence[Sequence[_Run]]) -> Itera
 
 
 def expand(text: str) -> Result[tuple[str, ...], Refusal]:
-    """Each name once, with its zero padding. The names are counted before any is made."""
+    """Expand a host list: each name once, with its zero padding. The names are counted before any is made."""
     if not all(char == "," or char.isspace() for char in _ITEM.sub("", text)):
         return Failure(Refusal("invalid_node", "the brackets of this host list do not match", names=(text,)))
     patterns, total = [], 0
@@ -70,7 +70,7 @@ def _ranges(numbers: Iterable[str]) -> list[str]:
 
 
 def compress(names: Iterable[str]) -> str:
-    """A host list that expands to the same names in the same order."""
+    """Make a host list that expands to the same names in the same order."""
 
     def split(name: str) -> tuple[str, str, str | None]:
         parts = _NUMBERED.fullmatch(name)

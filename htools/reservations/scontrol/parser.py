@@ -13,7 +13,7 @@ from returns.iterables import Fold
 from returns.result import Failure, Result, Success
 
 from htools.reservations.records import DERIVED_FLAGS, Features, Flag, Licenses, Refusal, Reservation, is_name
-from htools.reservations.request import Request, through
+from htools.reservations.request import Request, split_sign, through
 from htools.reservations.schedule import MINUTE, PERIODS, is_zone
 from htools.reservations.scontrol.hostlist import expand
 from htools.reservations.scontrol.times import duration_text, parse_duration, parse_time
@@ -31,22 +31,23 @@ _SPELLINGS = {name: name for name in _FLAG_NAMES} | _FLAG_ALIASES
 
 
 def items(text: str) -> tuple[str, ...]:
+    """Split a list at its commas."""
     return tuple(filter(None, (item.strip() for item in text.split(","))))
 
 
 def _flag(stem: str) -> str | None:
-    """A flag may be cut short. REPLACE is no short REPLACE_DOWN, but a flag of Slurm's that is not supported."""
+    """Resolve a flag, which may be abbreviated. REPLACE is not REPLACE_DOWN, but a Slurm flag that is not supported."""
     meant = {name for spelling, name in _SPELLINGS.items() if spelling.startswith(stem)}
     return meant.pop() if len(meant) == 1 and not "REPLACE".startswith(stem) else None
 
 
 def parse_flags(text: str) -> Result[tuple[tuple[str, ...], int | None], Refusal]:
-    """The flags with their signs, and the minutes given as `PURGE_COMP=time`."""
+    """Parse the flags with their signs, and the minutes given as `PURGE_COMP=time`."""
     flags: list[str] = []
     purge_time = ""
     for item in items(text.upper()):
-        sign = item[0] if item[0] in "+-" else ""
-        word, _, value = item.removeprefix(sign).partition("=")
+        sign, setting = split_sign(item)
+        word, _, value = setting.partition("=")
         name = _flag(word)
         if name is None or (value and name != "PURGE_COMP"):
             known = ", ".join(sorted(_FLAG_NAMES - DERIVED_FLAGS))
@@ -64,7 +65,7 @@ def flag_texts(reservation: Reservation) -> list[str]:
 
 
 def parse_licenses(text: str) -> Result[Licenses, Refusal]:
-    """`name[:count],...`. A name given twice adds up."""
+    """Parse `name[:count],...`. A name given twice adds up."""
     counts: Counter[str] = Counter()
     for item in items(text):
         parts = re.fullmatch(r"([^:*]+)(?:[:*]([0-9]{1,9}))?", item)
@@ -75,7 +76,7 @@ def parse_licenses(text: str) -> Result[Licenses, Refusal]:
 
 
 def parse_tres(text: str) -> Result[dict[str, str], Refusal]:
-    """`node=2,license/matlab=4`, as the values of NodeCnt and Licenses that say the same."""
+    """Translate `node=2,license/matlab=4` into the values of NodeCnt and Licenses."""
     counts, licenses = [], []
     for item in items(text):
         kind, _, count = item.partition("=")
@@ -95,7 +96,7 @@ def licenses_text(licenses: Licenses) -> str:
 
 
 def parse_features(text: str) -> Result[Features, Refusal]:
-    """Names joined by `&`, `,` (both mean and) or `|`."""
+    """Parse names joined by `&`, `,` (both mean and) or `|`."""
     if not text:
         return Success(())
     parts = re.split(r"([&,|])", text)
@@ -155,7 +156,7 @@ _FIELDS: Mapping[str, tuple[str, Callable[[str], Result[object, Refusal]]]] = {
 
 
 def _key(word: str, keys: Collection[str]) -> str | None:
-    """As in scontrol, in any letter case and cut short at will."""
+    """Resolve a key. As in scontrol, it may be in any letter case and abbreviated."""
     stem = _KEY_ALIASES.get(word.lower(), word.lower())
     matches = [key for key in keys if stem and key.lower().startswith(stem)]
     matches += [key for key in _SHOWN_KEYS if key.lower() == stem and "Comment" in keys]
@@ -176,7 +177,7 @@ def _pasted(words: Sequence[str]) -> Iterator[str]:
 
 def _signed(key: str, sign: str, value: str) -> Result[str, Refusal]:
     names = expand(value) if key == "Nodes" else Success(items(value))
-    return names.map(lambda each: ",".join(sign + name for name in each))
+    return names.map(lambda expanded: ",".join(sign + name for name in expanded))
 
 
 def _with_word(keys: Collection[str], word: str, settings: Settings) -> Result[Settings, Refusal]:
@@ -186,7 +187,7 @@ def _with_word(keys: Collection[str], word: str, settings: Settings) -> Result[S
     if not word.isprintable():
         return Failure(Refusal("not_supported", "this has characters that cannot be printed", names=(word,)))
     if key is None or (key == "Skip") == bool(equals):
-        known = " ".join(each if each == "Skip" else f"{each}=" for each in keys)
+        known = " ".join(allowed if allowed == "Skip" else f"{allowed}=" for allowed in keys)
         return Failure(Refusal("not_supported", f"expected {known or 'no words'}", names=(word,)))
     if sign == "" and value == "(null)" and key != "ReservationName":
         value = ""
@@ -199,11 +200,11 @@ def _with_word(keys: Collection[str], word: str, settings: Settings) -> Result[S
         return Failure(Refusal("not_supported", "given twice", names=(key,)))
     before = f"{settings[key]}," if key in settings else ""
     text = _signed(key, sign, value) if sign else Success(value)
-    return text.map(lambda each: {**settings, key: before + each})
+    return text.map(lambda expanded: {**settings, key: before + expanded})
 
 
 def _resolved(settings: Settings) -> Result[Settings, Refusal]:
-    """The keys that depend on others are checked, and TRES is spelt out."""
+    """Check the keys that depend on others, and expand TRES."""
 
     def merged(spelt: Settings) -> Result[Settings, Refusal]:
         if twice := tuple(key for key in spelt if settings.get(key, spelt[key]) != spelt[key]):
@@ -238,7 +239,7 @@ def _fields(key: str, text: str, zone: str, now: int) -> Result[dict[str, Any], 
 
 
 def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int) -> Result[Request, Refusal]:
-    """Only the given keys are allowed."""
+    """Parse `Key=Value` arguments into a request. Only the given keys are allowed."""
     if sum(map(len, words)) > MAX_WORDS_KIB * 1024:
         return Failure(Refusal("not_supported", f"the words are longer than the limit of {MAX_WORDS_KIB} KiB"))
 
@@ -254,7 +255,7 @@ def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int
 
 
 def with_window(request: Request) -> Result[Request, Refusal]:
-    """What scontrol itself demands of a new window: a start, and no disagreement between the end and the duration."""
+    """Check a new window as scontrol does: it has a start, and its end and duration agree."""
     if request.start is None:
         return Failure(Refusal("invalid_time", "a StartTime is needed, which may be `now`"))
     minutes = None if request.end is None else -((request.start.instant - request.end) // MINUTE)

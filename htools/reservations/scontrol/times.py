@@ -52,7 +52,7 @@ def _seconds_into_day(text: str) -> int | None:
 
 
 def _next_such(wall: int, step: int, zone: str, now: int) -> Moment:
-    return next(moment for each in count(wall, step) if (moment := at_wall(each, zone)).instant >= now)
+    return next(moment for candidate in count(wall, step) if (moment := at_wall(candidate, zone)).instant >= now)
 
 
 def _on_date(date: re.Match[str], today: int, zone: str, now: int) -> Moment | None:
@@ -72,7 +72,7 @@ def _on_date(date: re.Match[str], today: int, zone: str, now: int) -> Moment | N
     return at_wall(midnight + seconds, zone) if in_range(midnight) else None
 
 
-def _worded(text: str, zone: str, now: int) -> Moment | None:
+def _parse_named_time(text: str, zone: str, now: int) -> Moment | None:
     today = to_wall(now, zone) // DAY * DAY
     if relative := re.fullmatch(_RELATIVE, text):
         instant = now + int(relative[1] or 0) * _UNITS[relative[2] or "second"]
@@ -84,8 +84,8 @@ def _worded(text: str, zone: str, now: int) -> Moment | None:
 
 
 def parse_time(text: str, zone: str, now: int) -> Result[Moment, Refusal]:
-    """A time of day or a weekday, given alone, means the next such time."""
-    moment = read_timestamp(text, zone) or _worded(text.lower(), zone, now)
+    """Parse one of scontrol's times. A time of day or a weekday, given alone, means the next such time."""
+    moment = read_timestamp(text, zone) or _parse_named_time(text.lower(), zone, now)
     if moment is None or not in_range(moment.instant):
         reason = "not a time of the years 1970 to 2999, such as 2031-03-03T10:00, tuesday-noon or now+2hours"
         return Failure(Refusal("invalid_time", reason, names=(text,)))
@@ -93,7 +93,7 @@ def parse_time(text: str, zone: str, now: int) -> Result[Moment, Refusal]:
 
 
 def parse_duration(text: str) -> Result[int, Refusal]:
-    """In minutes, rounded up."""
+    """Parse one of scontrol's durations into minutes, rounded up."""
     if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
         return Success(UNLIMITED_MINUTES)
     if text and (lettered := re.fullmatch(_LETTERED, text.lower())):
@@ -109,5 +109,6 @@ def parse_duration(text: str) -> Result[int, Refusal]:
 
 
 def duration_text(seconds: int) -> str:
+    """Format a duration as `[days-]HH:MM:SS`."""
     days = f"{seconds // DAY}-" if seconds >= DAY else ""
     return f"{days}{seconds % DAY // HOUR:02}:{seconds % HOUR // MINUTE:02}:{seconds % MINUTE:02}"

@@ -68,7 +68,7 @@ def backup_of(path: Path) -> Path:
 
 
 def exists(path: Path) -> bool:
-    """False only if the file is surely absent: one that is out of reach must not pass for "no reservations"."""
+    """Whether the file may exist. One that is out of reach must not pass for "no reservations", so it counts."""
     try:
         path.lstat()
     except OSError as error:
@@ -77,6 +77,7 @@ def exists(path: Path) -> bool:
 
 
 def attempt(work: Callable[[], Value]) -> Result[Value, UnusableError]:
+    """Run database work, and turn its exceptions into a failure."""
     try:
         return Success(work())
     except OSError as error:
@@ -104,6 +105,7 @@ def _explanation(path: Path, error: UnusableError) -> BadInput:
 
 
 def explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
+    """Run database work, and turn its exceptions into an error message."""
     return attempt(work).alt(lambda error: _explanation(path, error))
 
 
@@ -125,11 +127,12 @@ def transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
         yield database
 
 
-def sealed(document: bytes) -> tuple[bytes, int]:
+def with_checksum(document: bytes) -> tuple[bytes, int]:
+    """Pair a document with its checksum."""
     return document, zlib.crc32(document)
 
 
-def _unsealed(row: tuple[object, object], kind: type[Value]) -> Value:
+def _verified(row: tuple[object, object], kind: type[Value]) -> Value:
     document, checksum = row
     if not isinstance(document, bytes) or zlib.crc32(document) != checksum:
         raise DamagedError("its contents do not match their checksum")
@@ -140,14 +143,15 @@ def book_in(database: sqlite3.Connection) -> Book:
     rows = database.execute("SELECT document, checksum FROM book").fetchall()
     if len(rows) != 1:
         raise DamagedError("its reservations are missing")
-    return _unsealed(rows[0], Saved).book()
+    return _verified(rows[0], Saved).book()
 
 
 def events_in(database: sqlite3.Connection) -> list[Event]:
-    return [_unsealed(row, Event) for row in database.execute("SELECT document, checksum FROM events ORDER BY number")]
+    return [_verified(row, Event) for row in database.execute("SELECT document, checksum FROM events ORDER BY number")]
 
 
 def whole(database: sqlite3.Connection) -> tuple[Book, bytes]:
+    """Read the book, and a snapshot of the file."""
     return book_in(database), snapshot(database)
 
 
@@ -157,22 +161,22 @@ def read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
 
 
 def write_whole(path: Path, contents: bytes, mode: int) -> None:
-    """All at once, or no file is left. The caller holds a lock, so the draft needs no name of its own."""
-    partial_plan = Path(f"{path}.new")
-    partial_plan.unlink(missing_ok=True)
+    """Write a file atomically. The caller holds a lock, so the temporary file needs no unique name."""
+    temporary = Path(f"{path}.new")
+    temporary.unlink(missing_ok=True)
     try:
-        with os.fdopen(os.open(partial_plan, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(contents)
             file.flush()
             os.fsync(file.fileno())
-        partial_plan.replace(path)
+        temporary.replace(path)
     finally:
-        partial_plan.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 @contextmanager
 def folder_lock(path: Path) -> Iterator[None]:
-    """For putting a file in place, which no lock on the file itself can guard."""
+    """Lock the directory, to put a file in place: no lock on the file itself can guard that."""
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
@@ -194,18 +198,20 @@ def install(path: Path, contents: bytes, mode: int = 0o666) -> None:
 def empty_database() -> bytes:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         database.executescript(_SCHEMA)
-        database.execute("INSERT INTO book VALUES (?, ?)", sealed(encode_book(Book())))
+        database.execute("INSERT INTO book VALUES (?, ?)", with_checksum(encode_book(Book())))
         migrate(database)
         return database.serialize()
 
 
 def migrate(database: sqlite3.Connection) -> None:
+    """Bring a version 1 database up to the present version."""
     if database.execute("PRAGMA user_version").fetchone() != (VERSION,):
         for statement in _MIGRATION:
             database.execute(statement)
 
 
 def snapshot(database: sqlite3.Connection) -> bytes:
+    """Serialize the database, after checking its structure."""
     (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise DamagedError(" ".join(verdict.splitlines()))
@@ -213,7 +219,10 @@ def snapshot(database: sqlite3.Connection) -> bytes:
 
 
 def commit(database: sqlite3.Connection, path: Path, before: bytes) -> None:
-    """The backup is replaced late, so that a file that cannot be written does not lose it."""
+    """Write the backup and commit.
+
+    The backup is replaced late, so that a file that cannot be written does not lose it.
+    """
     write_whole(backup_of(path), before, mode_of(path))
     database.execute("COMMIT")
 
@@ -223,7 +232,7 @@ def mode_of(path: Path) -> int:
 
 
 def read_book(path: Path) -> Result[Book, BadInput]:
-    """With no file there are no reservations."""
+    """Read the reservations. With no file there are none."""
     return explained(path, lambda: read(path, book_in) if exists(path) else Book())
 
 
@@ -232,7 +241,7 @@ def read_events(path: Path) -> Result[list[Event], BadInput]:
 
 
 def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
-    """The book, and the whole file as it is between two changes."""
+    """Read the book, and the whole file as it is between two changes."""
     absent = BadInput(f"there is no reservation database at {path}")
     return explained(path, lambda: read(path, whole)) if exists(path) else Failure(absent)
 
@@ -241,8 +250,8 @@ def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
     before = snapshot(database)
     migrate(database)
     database.execute("INSERT INTO revisions (id, time) VALUES (?, ?)", (os.urandom(8).hex(), int(time.time())))
-    database.execute("UPDATE book SET document = ?, checksum = ?", sealed(encode_book(change.book)))
-    events = [sealed(encode(event)) for event in change.events]
+    database.execute("UPDATE book SET document = ?, checksum = ?", with_checksum(encode_book(change.book)))
+    events = [with_checksum(encode(event)) for event in change.events]
     database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
     commit(database, path, before)
 
@@ -296,7 +305,7 @@ History = tuple[Revision, ...]
 
 
 def _history_in(database: sqlite3.Connection) -> History:
-    """A version 1 file has the one revision that its migration will give it."""
+    """Read the revisions. A version 1 file has the one revision that its migration will give it."""
     old = database.execute("PRAGMA user_version").fetchone() == (1,)
     rows = database.execute(FIRST_REVISION if old else "SELECT number, id FROM revisions ORDER BY number")
     history = tuple(Revision(number, name) for number, name, *_ in rows)
@@ -311,13 +320,13 @@ def _checked_history(database: sqlite3.Connection) -> History:
 
 
 def read_history(path: Path) -> Result[History, BadInput]:
-    """Empty if there is no file. A damaged file must not pass for current."""
+    """Check the file and read its revisions, so that a corrupt one cannot pass for current. With no file, none."""
     return explained(path, lambda: read(path, _checked_history) if exists(path) else ())
 
 
 @contextmanager
 def _opened(contents: bytes) -> Iterator[sqlite3.Connection]:
-    """A snapshot in the present format, checked whole, since it may have been cut short on its way."""
+    """Open a snapshot in memory, migrated and fully checked, since it may have been truncated on its way."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as source:
 
         def load() -> None:
@@ -332,7 +341,7 @@ def _opened(contents: bytes) -> Iterator[sqlite3.Connection]:
 
 
 def _overwrite(database: sqlite3.Connection, path: Path, source: sqlite3.Connection, before: bytes) -> None:
-    """Row by row in one transaction, so that readers and other writers need no lock but SQLite's."""
+    """Copy `source` row by row in one transaction, so that readers and other writers need no lock but SQLite's."""
     migrate(database)
     for table, columns in (("book", "?, ?"), ("events", "?, ?, ?"), ("revisions", "?, ?, ?")):
         database.execute(f"DELETE FROM {table}")

@@ -43,7 +43,7 @@ def _licenses(_: type, counts: Any) -> object:
 
 
 def encode(value: object) -> bytes:
-    """Equal values give equal bytes."""
+    """Encode as JSON. Equal values give equal bytes."""
     return msgspec.json.encode(value, enc_hook=dict, order="deterministic")
 
 
@@ -64,6 +64,7 @@ def other_version(version: int) -> str:
 
 
 def parse_export(data: bytes) -> Result[Saved, BadInput]:
+    """Parse what `htools reservation export` wrote."""
     return as_text(data).bind(_exported)
 
 
