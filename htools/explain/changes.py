@@ -64,7 +64,7 @@ class AddClusterTag(Tagged, frozen=True, tag="add-cluster-tag"):
     tag: str
 
 
-class DropWish(Tagged, frozen=True, tag="drop-wish"):
+class DropConstraint(Tagged, frozen=True, tag="drop-wish"):
     instance: str
     wish: Literal["group_name", "restrict-to-nodes"]
 
@@ -137,7 +137,7 @@ class MakeAllocable(Tagged, frozen=True, tag="make-allocable"):
     group: str
 
 
-RequestChange: TypeAlias = Resize | UseTemplate | DropWish
+RequestChange: TypeAlias = Resize | UseTemplate | DropConstraint
 NodeChange: TypeAlias = Undrain | Enlarge | AddNodes
 GroupChange: TypeAlias = SetRatio | WidenPolicy | AllowTemplate | Connect | MakeAllocable
 TagChange: TypeAlias = DropTag | DropClusterTag | AddClusterTag
@@ -172,7 +172,7 @@ def _with_flag(allocator: Allocator, change: Flag) -> Allocator:
 
 def _changed_request(request: Request, change: Change) -> Request:
     if isinstance(request, MultiAllocate):
-        return MultiAllocate(tuple(_changed_allocation(each, change) for each in request.allocations))
+        return MultiAllocate(tuple(_changed_allocation(allocation, change) for allocation in request.allocations))
     return _changed_allocation(request, change) if isinstance(request, Allocate) else request
 
 
@@ -194,7 +194,7 @@ def _changed_allocation(request: Allocate, change: Change) -> Allocate:
 
 
 def _untagged(instance: Instance, tag: str) -> Instance:
-    return replace(instance, tags=tuple(each for each in instance.tags if each != tag))
+    return replace(instance, tags=tuple(own for own in instance.tags if own != tag))
 
 
 def _resized(instance: Instance, change: Resize) -> Instance:

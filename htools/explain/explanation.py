@@ -8,11 +8,9 @@ from returns.result import Result, Success
 
 from htools.allocator.answer import Allocator, Answer, answer
 from htools.explain.changes import Scenario
-from htools.explain.choices import Choice, choice_in
+from htools.explain.choices import Choice, NodeReport, choice_in, report_on
 from htools.explain.remedies import Remedy, remedies_for
-from htools.explain.replay import decisions_of
-from htools.explain.standing import NodeReport, report_on
-from htools.explain.turns import Turn, is_pinned_by_storage, names_in, state_after, turns_of
+from htools.explain.replay import InstanceResult, decisions_of, is_immovable, names_in, results_of, state_after
 from htools.model.cluster import Cluster, Group, in_order
 from htools.model.names import full_name
 from htools.model.outcomes import Denied
@@ -23,7 +21,7 @@ from htools.model.values import BadInput
 class Detail(Struct, frozen=True):
     """All about one instance."""
 
-    turn: Turn
+    result: InstanceResult
     choices: tuple[Choice, ...]
     remedies: tuple[Remedy, ...]
     node: NodeReport | None
@@ -34,14 +32,14 @@ class Explanation(Struct, frozen=True):
 
     cluster: Cluster
     answer: Answer
-    turns: tuple[Turn, ...]
+    results: tuple[InstanceResult, ...]
     detail: Detail | None
 
 
 def explain(
     allocator: Allocator, request: Request, instance: str | None = None, node: str | None = None
 ) -> Result[Explanation, BadInput]:
-    """Unless `instance` names one, the detail is about the first that was left out, or else the first of all."""
+    """Answer a request and explain it: in full for `instance`, or the first that was left out, or else the first."""
     return Result.do(
         _explanation(allocator, request, instance_name, node_name)
         for instance_name in _meant(instance, names_in(request), "the request", "instance")
@@ -55,30 +53,32 @@ def _meant(name: str | None, known: Collection[str], owner: str, kind: str) -> R
 
 def _explanation(allocator: Allocator, request: Request, instance: str | None, node: str | None) -> Explanation:
     answered = answer(allocator, request)
-    turns = turns_of(answered)
-    subject = min((turn for turn in turns if instance in (None, turn.instance.name)), key=_urgency, default=None)
-    detail = _detail(Scenario(allocator, request), turns, subject, node) if subject else None
-    return Explanation(allocator.state.cluster, answered, tuple(turns), detail)
-
-
-def _urgency(turn: Turn) -> tuple[bool, bool, bool]:
-    fate = turn.fate
-    is_blamed = (
-        isinstance(fate, Denied)
-        and fate.group_results is not None
-        and fate.group_results.instance.name == turn.instance.name
+    results = results_of(answered)
+    subject = min(
+        (result for result in results if instance in (None, result.instance.name)), key=_priority, default=None
     )
-    return bool(turn.nodes), is_pinned_by_storage(fate), not is_blamed
+    detail = _detail(Scenario(allocator, request), results, subject, node) if subject else None
+    return Explanation(allocator.state.cluster, answered, tuple(results), detail)
 
 
-def _detail(scenario: Scenario, turns: Sequence[Turn], subject: Turn, node: str | None) -> Detail:
+def _priority(result: InstanceResult) -> tuple[bool, bool, bool]:
+    outcome = result.outcome
+    is_blamed = (
+        isinstance(outcome, Denied)
+        and outcome.group_results is not None
+        and outcome.group_results.instance.name == result.instance.name
+    )
+    return bool(result.nodes), is_immovable(outcome), not is_blamed
+
+
+def _detail(scenario: Scenario, results: Sequence[InstanceResult], subject: InstanceResult, node: str | None) -> Detail:
     allocator, cluster = scenario.allocator, scenario.allocator.state.cluster
-    state = state_after(allocator.state, takewhile(lambda turn: turn is not subject, turns))
+    state = state_after(allocator.state, takewhile(lambda result: result is not subject, results))
     choices = tuple(map(choice_in, decisions_of(allocator, scenario.request, state, subject)))
     remedies = []
-    if not subject.nodes and not is_pinned_by_storage(subject.fate):
-        groups = in_order(cluster.groups) if isinstance(subject.fate, Denied) else _groups_tried(choices)
-        remedies = remedies_for(scenario, turns, subject.instance, groups)
+    if not subject.nodes and not is_immovable(subject.outcome):
+        groups = in_order(cluster.groups) if isinstance(subject.outcome, Denied) else _groups_tried(choices)
+        remedies = remedies_for(scenario, results, subject.instance, groups)
     return Detail(subject, choices, tuple(remedies), None if node is None else report_on(cluster.nodes[node], choices))
 
 

@@ -18,26 +18,27 @@ from htools.explain.changes import (
     AddNodes,
     Change,
     DropClusterTag,
+    DropConstraint,
     DropTag,
-    DropWish,
     Flag,
+    MoveInstance,
     Scenario,
     Undrain,
     UseTemplate,
     with_changes,
 )
-from htools.explain.moving import room_ideas
-from htools.explain.repairs import drained_in, repairs_in
-from htools.explain.resizing import resizings
-from htools.explain.turns import Turn, left_out, names_in, state_after, turns_of
+from htools.explain.replay import InstanceResult, left_out, names_in, results_of, state_after
+from htools.explain.suggestions import drained_in, repairs_in, resizings
 from htools.kernel.tags import exclusion_tags
 from htools.model.cluster import Cluster, Group, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import Denied
 from htools.model.policy import Policy
-from htools.model.requests import Allocate, ChangeGroup, Evacuate, MultiAllocate, Request
+from htools.model.requests import Allocate, ChangeGroup, Evacuate, MultiAllocate, Request, groups_open_to
 from htools.model.tags import LICENSE_TAG, RULE_STEMS, SET_STEMS, tags_with
 from htools.model.values import replace
+from htools.plans.plan import Bounds
+from htools.plans.room import room_plan
 
 # Every try is an allocation, so on a large cluster only the likeliest few are made.
 MAX_GROUPS = 3
@@ -45,6 +46,8 @@ MAX_DRAINED = 3
 MAX_RANGES = 4
 MAX_TAGS = 16
 MAX_NEW_NODES = 4
+# An explanation should come at once, and `make-room` is there to search at length.
+MAX_MOVES, MAX_MOVE_GROUPS, MAX_NODES, EFFORT = 3, 2, 250, 0.125
 # Instances times candidates.
 LARGE_REQUEST = 5_000_000
 
@@ -67,10 +70,12 @@ class Problem(Struct, frozen=True):
     groups: Sequence[Group]
 
 
-def remedies_for(whole: Scenario, turns: Sequence[Turn], instance: Instance, groups: Sequence[Group]) -> list[Remedy]:
-    allocator = replace(whole.allocator, state=state_after(whole.allocator.state, turns))
+def remedies_for(
+    whole: Scenario, results: Sequence[InstanceResult], instance: Instance, groups: Sequence[Group]
+) -> list[Remedy]:
+    allocator = replace(whole.allocator, state=state_after(whole.allocator.state, results))
     alone = Scenario(allocator, _narrowed(whole.request, instance.name))
-    problem = Problem(whole, alone, instance, left_out(turns), groups)
+    problem = Problem(whole, alone, instance, left_out(results), groups)
     if _fits(problem, ()):
         # Only the request as a whole is refused, as when it must stay within one placement set.
         problem = replace(problem, alone=whole)
@@ -93,23 +98,23 @@ def _is_large(problem: Problem) -> bool:
 
 def _narrowed(request: Request, name: str) -> Request:
     if isinstance(request, MultiAllocate):
-        return next(each for each in request.allocations if each.instance.name == name)
+        return next(allocation for allocation in request.allocations if allocation.instance.name == name)
     return replace(request, instances=(name,)) if isinstance(request, Evacuate | ChangeGroup) else request
 
 
-def _turns_with(scenario: Scenario, changes: Sequence[Change]) -> list[Turn]:
+def _results_with(scenario: Scenario, changes: Sequence[Change]) -> list[InstanceResult]:
     """Many ideas are tried, so none gets an exact search. What greedy places, the allocator places."""
     changed = with_changes(scenario, changes)
     greedy = replace(changed.allocator, options=replace(changed.allocator.options, packing_seconds=0))
-    return turns_of(answer(greedy, changed.request))
+    return results_of(answer(greedy, changed.request))
 
 
-def _attempt(problem: Problem, changes: Sequence[Change]) -> Turn:
-    return _own_turn(problem, _turns_with(problem.alone, changes))
+def _attempt(problem: Problem, changes: Sequence[Change]) -> InstanceResult:
+    return _own_result(problem, _results_with(problem.alone, changes))
 
 
-def _own_turn(problem: Problem, turns: Sequence[Turn]) -> Turn:
-    return next(turn for turn in turns if turn.instance.name == problem.instance.name)
+def _own_result(problem: Problem, results: Sequence[InstanceResult]) -> InstanceResult:
+    return next(result for result in results if result.instance.name == problem.instance.name)
 
 
 def _fits(problem: Problem, changes: Sequence[Change]) -> bool:
@@ -117,9 +122,11 @@ def _fits(problem: Problem, changes: Sequence[Change]) -> bool:
 
 
 def _confirmed(problem: Problem, changes: tuple[Change, ...]) -> Remedy | None:
-    turns = _turns_with(problem.whole, changes)
-    nodes = _own_turn(problem, turns).nodes
-    return Remedy(changes, nodes, left_out(turns)) if nodes and len(left_out(turns)) < len(problem.left_out) else None
+    results = _results_with(problem.whole, changes)
+    nodes = _own_result(problem, results).nodes
+    return (
+        Remedy(changes, nodes, left_out(results)) if nodes and len(left_out(results)) < len(problem.left_out) else None
+    )
 
 
 def _request_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
@@ -129,7 +136,7 @@ def _request_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
         policies = [group.policy for group in problem.groups]
         ranges = list(islice(unique(allowed for policy in policies for allowed in policy.ranges), MAX_RANGES))
         yield from resizings(problem.instance, ranges, fits)
-        singles += [*_wish_drops(request), *_other_templates(problem.instance, policies)]
+        singles += [*_constraint_drops(request), *_other_templates(problem.instance, policies)]
     yield from ((change,) for change in singles if fits((change,)))
 
 
@@ -139,16 +146,16 @@ def _tag_drops(problem: Problem) -> Iterator[DropTag]:
     yield from (DropTag((instance.name,), tag) for tag in exclusion_tags(layout, instance))
     for tag in sorted(tags_with(("htools:",), instance.tags)):
         tagged_instances = [
-            each.instance.name for each in allocations_in(problem.whole.request) if tag in each.instance.tags
+            request.instance.name for request in allocations_in(problem.whole.request) if tag in request.instance.tags
         ]
         yield DropTag(tuple(tagged_instances or [instance.name]), tag)
 
 
-def _wish_drops(request: Allocate) -> Iterator[DropWish]:
+def _constraint_drops(request: Allocate) -> Iterator[DropConstraint]:
     if request.group is not None:
-        yield DropWish(request.instance.name, "group_name")
+        yield DropConstraint(request.instance.name, "group_name")
     if request.only_nodes is not None:
-        yield DropWish(request.instance.name, "restrict-to-nodes")
+        yield DropConstraint(request.instance.name, "restrict-to-nodes")
 
 
 def _other_templates(instance: Instance, policies: Sequence[Policy]) -> list[UseTemplate]:
@@ -165,7 +172,7 @@ def _cluster_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
     undrainings = ((Undrain(node.name),) for node in drained)
     yield from islice(filter(partial(_fits, problem), undrainings), 1)
     refused = attempt(())
-    if isinstance(refused.fate, Denied):
+    if isinstance(refused.outcome, Denied):
         suspects = sorted(tags_with((*RULE_STEMS, *SET_STEMS, LICENSE_TAG), cluster.tags))[:MAX_TAGS]
         yield from filter(partial(_fits, problem), ((DropClusterTag(tag),) for tag in suspects))
     repairs = [
@@ -175,8 +182,25 @@ def _cluster_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:
 
 
 def _some_moves(problem: Problem) -> Remedy | None:
-    ideas = room_ideas(problem.alone, problem.groups, names_in(problem.whole.request))
+    ideas = _move_ideas(problem.alone, problem.groups, names_in(problem.whole.request))
     return next(filter(None, (_confirmed(problem, changes) for changes in ideas)), None)
+
+
+def _move_ideas(scenario: Scenario, groups: Sequence[Group], new: Sequence[str]) -> Iterator[tuple[MoveInstance, ...]]:
+    """Search briefly for moves that make room, one group at a time. The `new` instances may not be moved."""
+    allocator = replace(scenario.allocator, options=replace(scenario.allocator.options, packing_seconds=0))
+    requests = allocations_in(scenario.request)
+    cluster, members = allocator.state.cluster, allocator.state.columns.layout.members
+    named = (request.group for request in requests if request.group is None or request.group in cluster.groups)
+    allowed = {group.name for name in named for group in groups_open_to(cluster, name)}
+    small = (
+        group.name for group in groups if group.name in allowed and 1 < len(members.get(group.name, ())) <= MAX_NODES
+    )
+    for group in islice(small, MAX_MOVE_GROUPS):
+        bounds = Bounds(groups=(group,), fixed=frozenset(new), max_moves=MAX_MOVES, effort=EFFORT)
+        plan = room_plan(allocator, bounds, [replace(request, group=request.group or group) for request in requests])
+        if plan.success and plan.moves:
+            yield tuple(MoveInstance(planned.move.instance.name, planned.move.nodes) for planned in plan.moves)
 
 
 def _more_nodes(problem: Problem) -> Remedy | None:
@@ -217,4 +241,4 @@ def _partial_batch(problem: Problem) -> Iterator[Remedy]:
         changed = with_changes(problem.whole, [Flag("--partial")])
         answered = answer(changed.allocator, changed.request)
         if answered.success:
-            yield Remedy((Flag("--partial"),), (), left_out(turns_of(answered)))
+            yield Remedy((Flag("--partial"),), (), left_out(results_of(answered)))

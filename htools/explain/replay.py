@@ -1,15 +1,15 @@
-"""The decisions behind one instance's fate, set up again so that they can be looked into.
+"""The decisions behind one instance's outcome, set up again so that they can be looked into.
 
 An allocation and a move differ in their candidates and their limits. From a `Replay` on, they are alike.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from htools.allocator.admission import as_evacuation
-from htools.allocator.answer import Allocator
+from htools.allocator.admission import allocations_in, as_evacuation, instances_in, instances_moved_by
+from htools.allocator.answer import Allocator, Answer
 from htools.allocator.moves.evacuate import choose_group, emptied_by, target_groups, targets_for, within_group
 from htools.allocator.moves.routes import Mover, Route, in_question, route_for, try_route
 from htools.allocator.search import (
@@ -22,18 +22,73 @@ from htools.allocator.search import (
     search_for_secondary,
     try_limits,
 )
-from htools.explain.turns import Turn, is_pinned_by_storage
 from htools.kernel.columns import usable_nodes, without_instance
 from htools.kernel.n1.redundancy import Guard
-from htools.kernel.state import State
+from htools.kernel.state import State, add_instance
 from htools.kernel.trial import Trial
 from htools.model.cluster import Group, home_group
+from htools.model.instance import Instance
 from htools.model.options import Options
-from htools.model.outcomes import Allocation, GroupResults, Move, NoFit, Placement, Scored, Stuck
+from htools.model.outcomes import Allocation, Batch, Denied, GroupResults, Move, Moves, NoFit, Placement, Scored, Stuck
 from htools.model.refusals import FailStats
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, EvacMode, Evacuate, Relocate, Request
 from htools.model.restriction import ROLES, Restriction, Role
 from htools.model.values import either, replace
+
+InstanceOutcome: TypeAlias = Allocation | GroupResults | Move | Stuck | Denied
+
+
+class InstanceResult(Struct, frozen=True):
+    """`nodes` is empty if the instance was left out."""
+
+    instance: Instance
+    outcome: InstanceOutcome
+    nodes: tuple[str, ...] = ()
+
+
+def names_in(request: Request) -> tuple[str, ...]:
+    return tuple(allocation.instance.name for allocation in allocations_in(request)) + instances_moved_by(request)
+
+
+def results_of(answered: Answer) -> list[InstanceResult]:
+    """In the order in which the allocator took them."""
+    match outcome := answered.outcome:
+        case Denied():
+            return [
+                InstanceResult(instance, outcome) for instance in instances_in(answered.after.cluster, answered.request)
+            ]
+        case Batch():
+            return _in_order(outcome.order, [*outcome.placed, *outcome.refused])
+        case Moves():
+            return _in_order(outcome.order, [*outcome.moved, *outcome.stuck])
+    return [_result_of(outcome)]
+
+
+def left_out(results: Iterable[InstanceResult]) -> tuple[str, ...]:
+    return tuple(result.instance.name for result in results if not result.nodes)
+
+
+def is_immovable(outcome: InstanceOutcome) -> bool:
+    """Whether it is the disk template that rules the move out, so that no node was ever in question."""
+    return isinstance(outcome, Stuck) and outcome.cause in ("immovable", "no-secondary")
+
+
+def state_after(state: State, results: Iterable[InstanceResult]) -> State:
+    for result in results:
+        if result.nodes:
+            state = add_instance(state, result.instance, result.nodes)
+    return state
+
+
+def _in_order(
+    names: tuple[str, ...], fates: Iterable[Allocation | GroupResults | Move | Stuck]
+) -> list[InstanceResult]:
+    place = {name: number for number, name in enumerate(names)}
+    return sorted(map(_result_of, fates), key=lambda result: place.get(result.instance.name, len(place)))
+
+
+def _result_of(outcome: Allocation | GroupResults | Move | Stuck) -> InstanceResult:
+    return InstanceResult(outcome.instance, outcome, outcome.nodes if isinstance(outcome, Allocation | Move) else ())
 
 
 class Replay(Struct, frozen=True):
@@ -63,20 +118,20 @@ class Decision(Struct, frozen=True):
     chosen: tuple[str, ...]
 
 
-def decisions_of(allocator: Allocator, request: Request, state: State, turn: Turn) -> list[Decision]:
-    """`state` is the cluster as the instance met it, after the turns before its own."""
-    fate, options = turn.fate, allocator.options
-    if isinstance(fate, Allocation | GroupResults):
-        return [_allocation(state, options, fate, isinstance(request, AllocateSecondary))]
-    if not isinstance(fate, Move | Stuck) or is_pinned_by_storage(fate):
+def decisions_of(allocator: Allocator, request: Request, state: State, result: InstanceResult) -> list[Decision]:
+    """`state` is the cluster as the instance met it, after the instances before it."""
+    outcome, options = result.outcome, allocator.options
+    if isinstance(outcome, Allocation | GroupResults):
+        return [_allocation(state, options, outcome, isinstance(request, AllocateSecondary))]
+    if not isinstance(outcome, Move | Stuck) or is_immovable(outcome):
         return []
     if isinstance(request, Relocate):
         request = as_evacuation(state.cluster, request)
     if isinstance(request, Evacuate):
-        targets = targets_for(emptied_by(allocator.state, request), state, turn.instance)
-        return [_move(state, options, turn, home_group(state.cluster, turn.instance), targets, request.mode)]
+        targets = targets_for(emptied_by(allocator.state, request), state, result.instance)
+        return [_move(state, options, result, home_group(state.cluster, result.instance), targets, request.mode)]
     groups = target_groups(allocator.state, request) if isinstance(request, ChangeGroup) else []
-    return _change_of_group(state, options, groups, turn)
+    return _change_of_group(state, options, groups, result)
 
 
 def trial_in(replay: Replay) -> Trial | None:
@@ -103,16 +158,18 @@ def members_of(replay: Replay) -> list[str]:
     return [layout.names[at] for at in layout.members.get(replay.group.name, ())]
 
 
-def pinned(replay: Replay, role: Role, node: str) -> Replay:
+def with_role_on(replay: Replay, role: Role, node: str) -> Replay:
     """The same, with `role` given to `node`."""
     others = Restriction(frozenset(members_of(replay)) - {node}, f"not {node}", roles=(role,))
     return replace(replay, search=replace(replay.search, restrictions=(*replay.search.restrictions, others)))
 
 
 def _allocation(
-    state: State, options: Options, fate: Allocation | GroupResults, secondary_only: bool = False
+    state: State, options: Options, outcome: Allocation | GroupResults, secondary_only: bool = False
 ) -> Decision:
-    group_results, winner = (fate.group_results, fate.placement) if isinstance(fate, Allocation) else (fate, None)
+    group_results, winner = (
+        (outcome.group_results, outcome.placement) if isinstance(outcome, Allocation) else (outcome, None)
+    )
     results: list[Placement | NoFit] = [either(result) for result in group_results.results]
     groups = [result.group for result in results]
     if secondary_only:
@@ -120,7 +177,7 @@ def _allocation(
     else:
         named = groups[0].name if group_results.named_group else None
         search = search_for(state, Allocate(group_results.instance, group_results.node_count, named), options, groups)
-    # A feature may have narrowed the search, and a second pass may have overlooked old damage.
+    # A feature may have narrowed the search, and a second pass may have ignored stranded instances.
     lenient = winner is None or winner.lone_node or winner.pinned or bool(winner.stranded)
     search = replace(
         search, restrictions=group_results.restrictions, dedicated=group_results.dedicated, lenient=lenient
@@ -136,8 +193,8 @@ def _in_group(search: Search, result: Placement | NoFit) -> Replay:
     return replace(replay, targets=dict.fromkeys(ROLES[: search.node_count], usable))
 
 
-def _change_of_group(state: State, options: Options, groups: Sequence[Group], turn: Turn) -> list[Decision]:
-    choice = either(choose_group(groups, options, state, turn.instance))
+def _change_of_group(state: State, options: Options, groups: Sequence[Group], result: InstanceResult) -> list[Decision]:
+    choice = either(choose_group(groups, options, state, result.instance))
     if isinstance(choice, Stuck):
         return (
             [replace(_allocation(state, options, choice.group_results), purpose="choose-group")]
@@ -145,16 +202,18 @@ def _change_of_group(state: State, options: Options, groups: Sequence[Group], tu
             else []
         )
     group = choice.placement.group.name
-    move = _move(state, within_group(options), turn, group, usable_nodes(state.columns, group), "all")
+    move = _move(state, within_group(options), result, group, usable_nodes(state.columns, group), "all")
     return [replace(_allocation(state, options, choice), purpose="choose-group"), move]
 
 
-def _move(state: State, options: Options, turn: Turn, group: str, targets: Sequence[str], mode: EvacMode) -> Decision:
+def _move(
+    state: State, options: Options, result: InstanceResult, group: str, targets: Sequence[str], mode: EvacMode
+) -> Decision:
     """A move is scored over its group, without the instance on its old nodes, and N+1 judges all moves together."""
-    instance, route = turn.instance, route_for(state, turn.instance, mode).unwrap()
+    instance, route = result.instance, route_for(state, result.instance, mode).unwrap()
     lifted = replace(state, columns=without_instance(state.columns, instance))
     search = search_for(lifted, Allocate(instance, instance.node_count, group), replace(options, check_n1=False))
     gaining = in_question(route, instance, targets)
     replay = Replay(replace(search, dedicated=False), search.groups[0], gaining, route=route)
-    passed_over = turn.fate.passed_over if isinstance(turn.fate, Move) else None
-    return Decision("move", (replace(replay, passed_over=passed_over),), turn.nodes)
+    passed_over = result.outcome.passed_over if isinstance(result.outcome, Move) else None
+    return Decision("move", (replace(replay, passed_over=passed_over),), result.nodes)

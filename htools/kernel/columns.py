@@ -1,4 +1,4 @@
-"""A cluster as read-only columns, one entry a node, and how they change as an instance comes or goes."""
+"""A cluster as read-only columns, one entry a node: how they are built, and updated as an instance comes or goes."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -221,7 +221,7 @@ def columns_by_group(cluster: Cluster, extras: tuple[Resource, ...], groups: Ite
             hosted[group].append(instance)
 
     def of_one(group: str) -> Columns:
-        hosts = [*members[group], *(nodes[name] for each in hosted[group] for name in each.nodes)]
+        hosts = [*members[group], *(nodes[name] for instance in hosted[group] for name in instance.nodes)]
         return columns_of(replace(cluster, nodes=by_name(hosts), instances=by_name(hosted[group])), extras)
 
     return {group: of_one(group) for group in groups}

@@ -1,6 +1,6 @@
 """The best that each of many instances could gain by each kind of move, in one broadcast.
 
-This only says which moves are worth a closer look, so it may promise too much but never too little.
+This only says which moves are worth a closer look, so it may overestimate but never underestimate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ PRIMARY, SECONDARY, TARGET = range(3)
 
 
 class InstanceBatch(Struct, frozen=True):
-    """Instances run along the last axis but one of each array, which leaves the last for targets."""
+    """Instances that move alike, as arrays. They run along the last axis but one, which leaves the last for targets."""
 
     instances: tuple[Instance, ...]
     endings: tuple[Ending, ...]
@@ -63,14 +63,14 @@ def instance_batch_of(
 ) -> InstanceBatch:
     rows, hosts = columns.rows, _hosts(columns, instances)
     forced = (~columns.hardware.usable[hosts].all(axis=0).ravel() | ignore_soft_errors).tolist()
-    taken = [[footprint(rows, each, "primary", exclusive) for each in instances] for exclusive in (False, True)]
+    taken = [[footprint(rows, instance, "primary", exclusive) for instance in instances] for exclusive in (False, True)]
     return InstanceBatch(
         instances=tuple(instances),
         endings=tuple(endings),
         hosts=hosts,
         taken=np.array(taken).transpose(0, 2, 1)[..., None].copy(),
-        needs=np.array([_needs(rows, *each) for each in zip(instances, forced, strict=True)]).T[..., None].copy(),
-        standby_memory=np.array([[mirrored_amounts(rows, each)[STANDBY_MEMORY]] for each in instances]),
+        needs=np.array([_needs(rows, *case) for case in zip(instances, forced, strict=True)]).T[..., None].copy(),
+        standby_memory=np.array([[mirrored_amounts(rows, instance)[STANDBY_MEMORY]] for instance in instances]),
         rates=np.array(rates, float).T[..., None],
     )
 
@@ -91,7 +91,9 @@ def with_moved(columns: Columns, instance_batch: InstanceBatch, at: int, moved: 
 
 
 def _hosts(columns: Columns, instances: Sequence[Instance]) -> Positions:
-    return np.array([positions(columns.layout, (each.nodes[at] for each in instances))[:, None] for at in (0, -1)])
+    return np.array(
+        [positions(columns.layout, (instance.nodes[at] for instance in instances))[:, None] for at in (0, -1)]
+    )
 
 
 @by_shape
@@ -180,7 +182,7 @@ def _distinct(baseline: Baseline, scale: Floats, movers: Movers, part: slice) ->
     """One of each set of rows that are alike, with the weight of all. What is planned is mostly what is there now."""
     taken = movers.instance_batch.taken
     likeness = (baseline.centred, scale, taken[0], taken[1])
-    alike = groupby(lambda row: tuple(each[row].tobytes() for each in likeness), range(len(scale))[part]).values()
+    alike = groupby(lambda row: tuple(array[row].tobytes() for array in likeness), range(len(scale))[part]).values()
     firsts, weights = [rows[0] for rows in alike], baseline.weights.tolist()
     merged = np.array([sum(weights[row] for row in rows) for rows in alike])
     return firsts, replace(
@@ -234,7 +236,7 @@ def _penalties(
     hosts = [movers.places[at] for at in ending]
     total: Floats | float = 0.0
     if scope.down.any():
-        copies = sum(OFFLINE_INSTANCE * scope.down[each] for each in hosts)
+        copies = sum(OFFLINE_INSTANCE * scope.down[nodes] for nodes in hosts)
         total = present * (OFFLINE_PRIMARY * scope.down[hosts[0]] + copies)
     if excluded is not None:
         total = total + excluded[np.arange(len(excluded))[:, None], hosts[0]]

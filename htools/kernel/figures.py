@@ -1,4 +1,4 @@
-"""Each node's figures as Ganeti's tools report them, in plain numbers."""
+"""The columns as plain numbers for reports: each node's figures, sums over nodes, and limits that are exceeded."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
@@ -103,10 +103,10 @@ def gauge_of(columns: Columns, nodes: Iterable[str]) -> Gauge:
     """The sum over `nodes`. Memory and vCPUs that stopped and forthcoming instances will need are not free."""
     at, rows = positions(columns.layout, nodes), columns.rows
     largest = columns.hardware.capacity.max(axis=1, initial=0)
-    others = [each for each in rows.extras if each.planned and largest[rows.now[each.name]] < inf]
-    pooled, names = (MEMORY, DISK, VCPUS, *others), [each.name for each in others]
-    capacity = [columns.hardware.capacity[rows.now[each.name], at].clip(min=0) for each in pooled]
-    free = [free_when_all_run(columns, each)[at] for each in pooled]
+    others = [resource for resource in rows.extras if resource.planned and largest[rows.now[resource.name]] < inf]
+    pooled, names = (MEMORY, DISK, VCPUS, *others), [resource.name for resource in others]
+    capacity = [columns.hardware.capacity[rows.now[resource.name], at].clip(min=0) for resource in pooled]
+    free = [free_when_all_run(columns, resource)[at] for resource in pooled]
     reserve_mib = int(columns.reserved_memory[at].clip(max=free[0]).sum())
     return Gauge(_summed(names, *capacity), _summed(names, *free), reserve_mib)
 
@@ -114,8 +114,8 @@ def gauge_of(columns: Columns, nodes: Iterable[str]) -> Gauge:
 def equipped_for(columns: Columns, instance: Instance) -> frozenset[str]:
     """The nodes that have, free or not, what `instance` asks of each resource that is not built in."""
     enough = np.ones(len(columns.layout.names), bool)
-    for each in columns.rows.extras:
-        enough &= columns.hardware.capacity[columns.rows.now[each.name]] >= (asked(each, instance) or 0)
+    for resource in columns.rows.extras:
+        enough &= columns.hardware.capacity[columns.rows.now[resource.name]] >= (asked(resource, instance) or 0)
     return frozenset(compress(columns.layout.names, enough))
 
 
@@ -137,8 +137,8 @@ def over_their_limits(columns: Columns) -> Iterator[NodeRefusal]:
     running = list(_past(columns, MEMORY))
     yield from running
     # An instance starts without asking the allocator, so the memory of a stopped one is given out already.
-    listed = {each.node for each in running}
-    yield from (each for each in _past(columns, MEMORY, planned=True) if each.node not in listed)
+    listed = {refusal.node for refusal in running}
+    yield from (refusal for refusal in _past(columns, MEMORY, planned=True) if refusal.node not in listed)
     for resource in (VCPUS, SPINDLE_USE, *columns.rows.extras):
         yield from _past(columns, resource)
 

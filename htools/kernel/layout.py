@@ -56,7 +56,7 @@ def layout_of(cluster: Cluster, nodes: Sequence[Node]) -> Layout:
         group_of=tuple(groups[node.group] for node in nodes),
         members={name: frozen(np.array(by_group[name])) for name in groups if name in by_group},
         usable_members={
-            name: tuple(nodes[at].name for at in each if nodes[at].usable) for name, each in by_group.items()
+            name: tuple(nodes[at].name for at in members if nodes[at].usable) for name, members in by_group.items()
         },
         scheme=scheme,
         node_tags=tuple(node.tags for node in nodes),

@@ -51,23 +51,25 @@ class Check(Struct, frozen=True, gc=False):
 def needs_of(rows: Rows, instance: Instance, role: Role, forced: bool, /) -> tuple[list[Need], list[Need]]:
     """What it needs of a node now, and what it needs once everything planned runs."""
     table = rows.table.values()
-    taken = [(each, asked(each, instance)) for each in table if role == "primary" or each.mirrored]
-    now = [(each, amount and amount * is_held_now(each, instance)) for each, amount in taken]
+    taken = [(resource, asked(resource, instance)) for resource in table if role == "primary" or resource.mirrored]
+    now = [(resource, amount and amount * is_held_now(resource, instance)) for resource, amount in taken]
     if forced:
-        taken, now = [], [(each, amount) for each, amount in now if each.limit == "hard"]
+        taken, now = [], [(resource, amount) for resource, amount in now if resource.limit == "hard"]
     elif role == "secondary":
-        kept = [(each, asked(each, instance)) for each in table if is_needed_for_failover(each)]
-        taken = now = taken + [(each, amount and amount * needs_reserve(instance)) for each, amount in kept]
+        kept = [(resource, asked(resource, instance)) for resource in table if is_needed_for_failover(resource)]
+        taken = now = taken + [(resource, amount and amount * needs_reserve(instance)) for resource, amount in kept]
     return _needs(rows.now, [] if instance.forthcoming else now, False), _needs(rows.planned, taken, True)
 
 
 def _needs(row_of: dict[str, int], amounts: list[tuple[Resource, float | None]], planned: bool) -> list[Need]:
-    counted = ((each, amount) for each, amount in amounts if each.name in row_of)
-    return [Need(each, row_of[each.name], amount, planned) for each, amount in counted if amount is not None]
+    counted = ((resource, amount) for resource, amount in amounts if resource.name in row_of)
+    return [
+        Need(resource, row_of[resource.name], amount, planned) for resource, amount in counted if amount is not None
+    ]
 
 
 def falls_short(resource: Resource, room: Any, need: Any) -> Any:
-    """For one amount of room, or for an array of them."""
+    """Whether `room` is too little for `need`. Either may be an array."""
     return room <= need if resource.keeps_spare else room < need
 
 
@@ -79,7 +81,7 @@ def beyond_reserve(free_memory: Floats, reserved: Floats, kept: Floats) -> Float
 def room_checks(
     columns: Columns, role: Role, nodes: Positions, needs: list[Need], primaries: Positions | None = None
 ) -> list[Check]:
-    """A need that even the cluster's tightest node can meet costs no array work, and gets no check."""
+    """Check each need on `nodes`. One that even the cluster's tightest node can meet gets no check."""
     checks = []
     for need in needs:
         resource, row, amount, _ = need
@@ -147,7 +149,7 @@ def times_within(resource: Resource, need: float, room: Floats) -> Floats:
 
 
 def copies_within(needs: Iterable[Need], free: Floats, reserved: Floats) -> Floats:
-    """On nodes with that much `free` in each row, and that much memory `reserved`."""
+    """How many like instances fit on nodes with that much `free` in each row, and that much memory `reserved`."""
     copies = np.full(free.shape[1:], inf)
     for resource, row, amount, _ in needs:
         room = beyond_reserve(free[row], reserved, reserved) if resource is RESERVE else free[row]

@@ -24,7 +24,7 @@ class Mirrors(Struct, frozen=True):
 def mirrored_amounts(rows: Rows, instance: Instance, /) -> Floats:
     standby = instance.memory_mib * (needs_reserve(instance) and not instance.forthcoming)
     fails_over = instance.template == "drbd" and must_leave(instance)
-    needs = (taken_now(each, instance) * (fails_over and not each.mirrored) for each in rows.hard)
+    needs = (taken_now(resource, instance) * (fails_over and not resource.mirrored) for resource in rows.hard)
     return frozen(np.array([standby, fails_over, *needs], float))
 
 

@@ -1,4 +1,4 @@
-"""The table of resources as the rows of a matrix, in which a node's column is the sum of its instances' footprints."""
+"""The table of resources as the rows of a matrix: what an instance takes in each row, and what each node has."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial, wraps
@@ -62,28 +62,28 @@ class Rows(Struct, frozen=True, dict=True):
     def shape_of(self, instance: Instance) -> Hashable:
         """Instances of one shape take the same of every node, and fare alike under a policy."""
         sizes: Hashable = _sizes(instance)
-        return (sizes, *(each.takes(instance, False) for each in self.extras)) if self.extras else sizes
+        return (sizes, *(resource.takes(instance, False) for resource in self.extras)) if self.extras else sizes
 
 
 def rows_of(extras: tuple[Resource, ...]) -> Rows:
     table = BUILT_IN + extras
-    ordered = sorted(table, key=lambda each: (not each.weight, not each.mirrored))
-    measures = tuple((each, planned) for each in ordered for planned in (False, True)[: 1 + each.planned])
-    balanced = [each.mirrored for each, _ in measures if each.weight]
-    now = {each.name: row for row, (each, planned) in enumerate(measures) if not planned}
-    hard = tuple(each for each in table if each.limit == "hard")
+    ordered = sorted(table, key=lambda resource: (not resource.weight, not resource.mirrored))
+    measures = tuple((resource, planned) for resource in ordered for planned in (False, True)[: 1 + resource.planned])
+    balanced = [resource.mirrored for resource, _ in measures if resource.weight]
+    now = {resource.name: row for row, (resource, planned) in enumerate(measures) if not planned}
+    hard = tuple(resource for resource in table if resource.limit == "hard")
     return Rows(
         extras=extras,
         measures=measures,
         balanced=slice(len(balanced)),
         balanced_by_both=slice(sum(balanced)),
         balanced_by_primary=slice(sum(balanced), len(balanced)),
-        weights=tuple(each.weight for each, _ in measures if each.weight),
+        weights=tuple(resource.weight for resource, _ in measures if resource.weight),
         now=now,
-        planned={each.name: row for row, (each, planned) in enumerate(measures) if planned},
+        planned={resource.name: row for row, (resource, planned) in enumerate(measures) if planned},
         memory=now[MEMORY.name],
         hard=hard,
-        hard_rows=[now[each.name] for each in hard],
+        hard_rows=[now[resource.name] for resource in hard],
         displaced=slice(len(measures), INSTANCES),
     )
 
@@ -100,7 +100,7 @@ OfShape = TypeVar("OfShape", bound=Callable[..., object])
 
 
 def by_shape(function: OfShape) -> OfShape:
-    """For a function of the rows and an instance. Instances come in few shapes, so each is worked out once."""
+    """Cache a function of the rows and an instance by the instance's shape, of which there are few."""
 
     @wraps(function)
     def cached(rows: Rows, instance: Instance, *others: Hashable) -> object:
@@ -117,16 +117,18 @@ def footprint(rows: Rows, instance: Instance, role: Role, exclusive_storage: boo
     primary, present = role == "primary", not instance.forthcoming
     displaced = primary and is_displaced(instance)
     amounts = [
-        (each.takes(instance, exclusive_storage) if planned else taken_now(each, instance, exclusive_storage))
-        if primary or each.mirrored
+        (resource.takes(instance, exclusive_storage) if planned else taken_now(resource, instance, exclusive_storage))
+        if primary or resource.mirrored
         else 0
-        for each, planned in rows.measures
+        for resource, planned in rows.measures
     ]
     amounts += [amounts[row] * displaced for row in rows.hard_rows]
     return frozen(np.array([*amounts, present, present and primary, displaced], float))
 
 
 class Hardware(Struct, frozen=True):
+    """The columns that no placement changes."""
+
     # By row; infinite where nothing limits a row.
     capacity: Floats
     # A node's share of a balanced row is `share_when_empty + share_per_unit * used`.
@@ -144,7 +146,7 @@ class Hardware(Struct, frozen=True):
 
 
 def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], used: Floats) -> Hardware:
-    """`policies` has one entry a node. `used` is what the nodes' free figures already leave out."""
+    """Work out what the nodes have, with a policy for each. `used` is what their free figures already leave out."""
     supplies = np.full((len(used), len(nodes), 3), np.inf)
     for row, (resource, planned) in enumerate(rows.measures):
         now = rows.now[resource.name]

@@ -70,7 +70,9 @@ def score_terms(columns: Columns, baseline: Baseline) -> dict[str, float]:
     """Each term of the score, weighted."""
     counted, down = baseline.scope.counted, baseline.scope.down
     balanced = columns.rows.measures[columns.rows.balanced]
-    names = [each.name.replace("-", "_") + "_planned" * planned for each, planned in balanced] + ["reserved_memory"]
+    names = [resource.name.replace("-", "_") + "_planned" * planned for resource, planned in balanced] + [
+        "reserved_memory"
+    ]
     spreads = baseline.weights * np.sqrt(baseline.variances)
     return {f"{name}_spread": spread for name, spread in zip(names, spreads.tolist(), strict=True)} | {
         "reserved_memory_total": RESERVED_TOTAL

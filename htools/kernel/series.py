@@ -16,7 +16,7 @@ from htools.model.outcomes import TIE
 from htools.model.values import replace
 
 
-class Lane(Struct, frozen=True):
+class GroupCandidates(Struct, frozen=True):
     """One group's candidates."""
 
     group: str
@@ -41,12 +41,12 @@ def place_series(
     and tries no runner-up: that is for the allocator proper, whose choices it equals up to there.
     """
     columns, scope = state.columns, scope_of(state.columns)
-    lanes = [_lane(columns, scope, group, instance) for group in groups]
+    by_group = [_candidates_in(columns, scope, group, instance) for group in groups]
     placed: list[Instance] = []
     for order, name in enumerate(names, state.next_order):
         best = None
-        for each in _best_in_lanes(columns, baseline_of(columns, scope), lanes, instance):
-            best = each if best is None or each.score_change <= best.score_change + TIE else best
+        for candidate in _best_of_groups(columns, baseline_of(columns, scope), by_group, instance):
+            best = candidate if best is None or candidate.score_change <= best.score_change + TIE else best
         if best is None:
             break
         copy = replace(instance, name=name, nodes=best.nodes, order=order)
@@ -58,21 +58,25 @@ def place_series(
     return with_additions(state, placed, columns), placed
 
 
-def _lane(columns: Columns, scope: Scope, group: Group, instance: Instance) -> Lane:
+def _candidates_in(columns: Columns, scope: Scope, group: Group, instance: Instance) -> GroupCandidates:
     hosts = usable_nodes(columns, group.name)
     candidates = candidates_of(columns, hosts, hosts if instance.node_count == 2 else None)
     primary, *secondary = (arrival_of(columns, scope, instance, role, nodes) for role, nodes in candidates.roles)
     outside_policy = policy_checks(columns, group.policy, instance, candidates.primaries)
-    return Lane(group.name, candidates, outside_policy, primary, secondary[0] if secondary else None)
+    return GroupCandidates(group.name, candidates, outside_policy, primary, secondary[0] if secondary else None)
 
 
-def _best_in_lanes(columns: Columns, baseline: Baseline, lanes: Sequence[Lane], instance: Instance) -> Iterator[Best]:
-    for lane in lanes:
-        checks = lane.policy_checks + primary_checks(columns, instance, lane.primary.nodes, forced=False)
-        if lane.secondary:
-            checks += secondary_checks(columns, instance, lane.primary.nodes, lane.secondary.nodes, forced=False)
-        trial = trial_of(lane.candidates, checks)
+def _best_of_groups(
+    columns: Columns, baseline: Baseline, by_group: Sequence[GroupCandidates], instance: Instance
+) -> Iterator[Best]:
+    for in_group in by_group:
+        checks = in_group.policy_checks + primary_checks(columns, instance, in_group.primary.nodes, forced=False)
+        if in_group.secondary:
+            checks += secondary_checks(
+                columns, instance, in_group.primary.nodes, in_group.secondary.nodes, forced=False
+            )
+        trial = trial_of(in_group.candidates, checks)
         if trial.passed:
-            changes = changes_on_arrival(columns, baseline, instance, lane.primary, lane.secondary)
+            changes = changes_on_arrival(columns, baseline, instance, in_group.primary, in_group.secondary)
             cell = next(ranked(columns, trial, changes))
-            yield Best(lane.group, nodes_at(columns, lane.candidates, cell), float(changes[cell]))
+            yield Best(in_group.group, nodes_at(columns, in_group.candidates, cell), float(changes[cell]))

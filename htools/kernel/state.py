@@ -1,4 +1,4 @@
-"""A cluster together with its columns and its census, kept in step as instances come and go."""
+"""A cluster together with its columns and its tag index, kept in step as instances come and go."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -21,19 +21,19 @@ class State(TagIndex, frozen=True):
 
 
 def state_of(cluster: Cluster, extras: tuple[Resource, ...] = ()) -> State:
-    """`extras` are the resources that count besides those built in."""
+    """Build a cluster's state. `extras` are the resources that count besides those built in."""
     columns = columns_of(cluster, extras)
     next_order = 1 + max((hosted[0].order for hosted in columns.primaries if hosted), default=-1)
     return State(**asdict(tag_index_of(cluster, concat(columns.primaries))), columns=columns, next_order=next_order)
 
 
 def rebuilt(state: State, cluster: Cluster) -> State:
-    """Another cluster, under the same table of resources."""
+    """Build the state of another cluster, under the same table of resources."""
     return state_of(cluster, state.columns.rows.extras)
 
 
 def add_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> State:
-    """`instance` on `nodes`, in place of any that has its name. No limit is checked."""
+    """Put `instance` on `nodes`, in place of any that has its name. No limit is checked."""
     if instance.name in state.cluster.instances:
         state = remove_instance(state, instance.name)
     placed = replace(instance, nodes=nodes, order=state.next_order)
@@ -41,7 +41,7 @@ def add_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> St
 
 
 def move_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> State:
-    """Unlike `add_instance`, this keeps its place in the order, as when the cluster is read again after the move."""
+    """Move an instance, which keeps its place in the order, as when the cluster is read again after the move."""
     moved = replace(instance, nodes=nodes)
     lifted = remove_instance(state, instance.name)
     columns = with_instance_in_order(lifted.columns, moved)
@@ -51,7 +51,7 @@ def move_instance(state: State, instance: Instance, nodes: tuple[str, ...]) -> S
 def with_instance_in_order(columns: Columns, instance: Instance) -> Columns:
     """As `with_instance`, for one that is not the latest. The N+1 check goes by the order."""
     columns, at = with_instance(columns, instance), columns.layout.position[instance.nodes[0]]
-    hosted = tuple(sorted(columns.primaries[at], key=lambda each: -each.order))
+    hosted = tuple(sorted(columns.primaries[at], key=lambda primary: -primary.order))
     return replace(columns, primaries=(*columns.primaries[:at], hosted, *columns.primaries[at + 1 :]))
 
 

@@ -1,4 +1,4 @@
-"""Exclusion tags: which primaries hold each one, and how often they meet on a node or in a location."""
+"""Instance tags by node: the holders of each exclusion tag, and the primaries that `htools:require` confines."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -72,12 +72,12 @@ def clashes_in_locations(
 
 
 def repeats_on_nodes(holders: Holders, counted: Mask) -> int:
-    held = ([holder.position for holder in each if counted[holder.position]] for each in holders.itervalues())
+    held = ([holder.position for holder in of_tag if counted[holder.position]] for of_tag in holders.itervalues())
     return sum(len(nodes) - len(set(nodes)) for nodes in held)
 
 
 def repeats_in_locations(holders: Holders, layout: Layout, counted: Mask) -> int:
-    held = (_held_locations(layout, counted, each) for each in holders.itervalues() if layout.location_ids)
+    held = (_held_locations(layout, counted, of_tag) for of_tag in holders.itervalues() if layout.location_ids)
     return sum(len(locations) - len(set(locations)) for locations in held)
 
 
@@ -106,7 +106,9 @@ def confinement_of(layout: Layout, instances: Iterable[Instance]) -> Confinement
 
 def with_confined(before: Confinement, layout: Layout, instances: Iterable[Instance], sign: int) -> Confinement:
     """With `instances` added, or with a negative `sign` taken away."""
-    confined = [each for each in instances if each.tags and required_tags(each.tags) and must_leave(each)]
+    confined = [
+        instance for instance in instances if instance.tags and required_tags(instance.tags) and must_leave(instance)
+    ]
     if not confined:
         return before
     displaced, blocked = {tag: counts.copy() for tag, counts in before.displaced.items()}, before.blocked.copy()

@@ -74,8 +74,8 @@ def trial_of(candidates: Candidates, checks: Iterable[Check]) -> Trial:
 def passing(trials: Sequence[Trial]) -> Candidates:
     """The cells that passed, of one trial after another, in a single column."""
     by_trial = [
-        [np.broadcast_to(nodes, each.verdicts.shape)[each.verdicts == PASSED] for _, nodes in each.candidates.roles]
-        for each in trials
+        [np.broadcast_to(nodes, trial.verdicts.shape)[trial.verdicts == PASSED] for _, nodes in trial.candidates.roles]
+        for trial in trials
     ]
     primaries, *secondaries = (np.concatenate(nodes)[:, None] for nodes in zip(*by_trial, strict=True))
     return Candidates(primaries, secondaries[0] if secondaries else None)

@@ -1,4 +1,4 @@
-"""Nodes, node groups, and the cluster that holds them and the instances."""
+"""Nodes, node groups and the cluster that holds them and the instances; its size limits and its consistency."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -136,11 +136,11 @@ class Cluster(Struct, frozen=True, dict=True):
     unread_volume_group: str | None = None
 
     @cached_property
-    def _residents(self) -> Sequence[Instance]:
+    def _ordered(self) -> Sequence[Instance]:
         return in_order(self.instances)
 
     @cached_property
-    def _namesakes(self) -> Mapping[str, list[str]]:
+    def _by_first_label(self) -> Mapping[str, list[str]]:
         return by_first_label(self.instances)
 
     def __repr__(self) -> str:
@@ -157,30 +157,30 @@ def networks_lacking(group: Group, networks: Iterable[str]) -> set[str]:
 
 
 def home_group(cluster: Cluster, instance: Instance) -> str:
-    """An instance belongs to the group of its primary."""
+    """The group of its primary."""
     return cluster.nodes[instance.nodes[0]].group
 
 
 def instances_in(cluster: Cluster) -> Sequence[Instance]:
-    """Its instances in order. A large map is slow to go through, so that is done once."""
-    return cluster._residents
+    """List its instances in order. A large map is slow to go through, so that is done once."""
+    return cluster._ordered
 
 
 def with_instances(cluster: Cluster, instances: Iterable[Instance]) -> Cluster:
-    """With these as its instances. They need never be read back from the map."""
-    residents = sorted(instances, key=attrgetter("order"))
-    filled = replace(cluster, instances=by_name(residents))
-    vars(filled)["_residents"] = residents
+    """Set its instances, and keep their order for `instances_in`."""
+    ordered = sorted(instances, key=attrgetter("order"))
+    filled = replace(cluster, instances=by_name(ordered))
+    vars(filled)["_ordered"] = ordered
     return filled
 
 
 def instances_named_like(cluster: Cluster, name: str) -> Sequence[str]:
     """The names of its instances that begin with the same label as `name`."""
-    return cluster._namesakes.get(first_label(name), ())
+    return cluster._by_first_label.get(first_label(name), ())
 
 
 def by_first_label(names: Iterable[str]) -> Mapping[str, list[str]]:
-    """So that a short name is looked up among its namesakes alone."""
+    """Group names by their first label, to look up a short name quickly."""
     return groupby(first_label, names)
 
 
@@ -236,6 +236,7 @@ MAX_INSTANCES = 1_000_000
 def checked_cluster(
     groups: Sequence[Group], nodes: Sequence[Node], instances: Sequence[Instance], tags: tuple[str, ...], policy: Policy
 ) -> Result[Cluster, BadInput]:
+    """Build a cluster if it is consistent and within the limits. Every reader of clusters ends here."""
     fault = next(_faults(groups, nodes, instances), None)
     if fault:
         return Failure(BadInput(fault))
@@ -272,8 +273,8 @@ def _faults(groups: Sequence[Group], nodes: Sequence[Node], instances: Sequence[
     for instance in instances:
         hosts = instance.nodes
         if not node_names.issuperset(hosts):
-            stranger = min(set(hosts) - node_names)
-            yield f"instance '{instance.name}': in its nodes, {unknown('node', stranger, node_names)}"
+            missing = min(set(hosts) - node_names)
+            yield f"instance '{instance.name}': in its nodes, {unknown('node', missing, node_names)}"
         elif len(hosts) == 2:
             if hosts[0] == hosts[1]:
                 yield f"instance '{instance.name}': its nodes name {hosts[0]} as both primary and secondary"

@@ -1,4 +1,4 @@
-"""Names as people type them, and names for what a what-if makes up."""
+"""Names in sentences and in errors, names as people type them, and names for what a what-if makes up."""
 
 from bisect import bisect
 from collections.abc import Collection, Container, Iterable, Iterator
@@ -17,7 +17,7 @@ MAX_COMPARED, LONGEST_COMPARED = 1000, 100
 
 def printable(line: str) -> str:
     """Names and tags come from the input, and must not steer the terminal."""
-    return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+    return line if line.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 def listing(names: Iterable[str], most: int = MAX_NAMES) -> str:
@@ -54,7 +54,7 @@ def _nearest(name: str, in_order: list[str]) -> list[str]:
 
 def full_names(name: str, known: Collection[str]) -> list[str]:
     """Those of `known` that `name` may mean. As in Ganeti, a host name will do without its domain."""
-    return [name] if name in known else sorted(each for each in known if each.startswith(f"{name}."))
+    return [name] if name in known else sorted(full for full in known if full.startswith(f"{name}."))
 
 
 def short_names(name: str) -> list[str]:

@@ -14,7 +14,7 @@ from htools.model.values import replace
 
 
 class Carried(Struct, frozen=True):
-    """How groups fared with an instance just like the next. It holds for this very census, and on these terms."""
+    """How groups fared with an instance just like the next. It holds only while the first three fields do."""
 
     tag_index: TagIndex
     check_n1: bool
@@ -28,13 +28,13 @@ class Options(Struct, frozen=True, kw_only=True):
     ignore_soft_errors: bool = False
     # Score each group on its own, as Ganeti did in 2010, and not the whole cluster.
     score_per_group: bool = False
-    # As in Ganeti's hspace: only these groups, as equals; none is dedicated, and old damage is not overlooked.
+    # As in Ganeti's hspace: only these groups, as equals; none is dedicated, and stranded instances are not ignored.
     equal_groups: tuple[Group, ...] | None = None
     # A batch may succeed with some of its instances left out.
     partial: bool = False
     # How long the solver may take over a batch that greedy cannot place. With 0, it is not asked.
     packing_seconds: float = 10
-    # The same choice, sooner: the survey of a success leaves out the groups that could not have won.
+    # The same choice, sooner: the group results of a success leave out the groups that could not have won.
     winner_only: bool = False
     carried: Carried | None = None
     restrict: tuple[Restrict, ...] = ()
@@ -42,12 +42,12 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 def narrowed(options: Options, *restrictions: Restriction) -> Options:
-    """With the same `restrictions` on every instance."""
+    """Put the same `restrictions` on every instance."""
     return replace(options, restrict=(*options.restrict, lambda *_: restrictions))
 
 
 def restrictions_on(options: Options, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
     return (
-        *(each for restrict in options.restrict for each in restrict(tag_index.cluster, instance)),
-        *(each for rule in options.rules for each in rule.restrict(tag_index, instance)),
+        *(restriction for restrict in options.restrict for restriction in restrict(tag_index.cluster, instance)),
+        *(restriction for rule in options.rules for restriction in rule.restrict(tag_index, instance)),
     )

@@ -1,4 +1,4 @@
-"""What the allocator decides, with enough of the why for the shell to put into words."""
+"""What the allocator decides, with the facts that its reasons need, and the order among placements."""
 
 from collections.abc import Iterable
 from functools import cmp_to_key
@@ -32,7 +32,7 @@ class Placement(Struct, frozen=True):
     successes: int
     fail_stats: tuple[FailStats, ...]
     avoided: tuple[Restriction, ...] = ()
-    # What the N+1 check had to overlook: instances that cannot leave their node, or that there is no second node.
+    # What the N+1 check had to ignore: instances that cannot leave their node, or that there is no second node.
     stranded: tuple[str, ...] = ()
     lone_node: bool = False
     # Its own tags allow it on this node alone, so no room is kept for it elsewhere.
@@ -46,7 +46,7 @@ class NoFit(Struct, frozen=True):
     cause: Literal["network", "nodes", "limits"]
     fail_stats: tuple[FailStats, ...] = ()
     closed: tuple[Restriction, ...] = ()
-    # It stands even if N+1 overlooks old damage.
+    # It stands even if N+1 ignores the instances that were stranded already.
     lenient: bool = False
 
     @property
@@ -93,7 +93,7 @@ class Batch(Struct, frozen=True):
     placed: tuple[Allocation, ...]
     refused: tuple[GroupResults, ...]
     # The instances' names, in the order in which they were tried.
-    turns: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
     # If some are refused, what the exact search made of the whole batch: proof that it cannot fit, or only no way.
     verdict: Literal["impossible", "not-found"] | None = None
     # Whether the exact search chose nodes.
@@ -155,7 +155,7 @@ class Moves(Struct, frozen=True):
     moved: tuple[Move, ...]
     stuck: tuple[Stuck, ...]
     # The instances' names, in the order in which they were tried.
-    turns: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
     # Whether the order and the nodes were chosen for N+1, in place of the best scores.
     for_n1: bool = False
     # The failures that were survivable before and are not afterwards, with no failover to the `emptied` nodes.
@@ -179,6 +179,8 @@ Criterion: TypeAlias = Literal["policy", "avoided", "score", "tie"]
 
 
 def best_first(placements: Iterable[Placement]) -> list[Placement]:
+    """Sort placements. Within a group `kernel.trial.ranked` sorts by the same criteria, and the two must agree."""
+
     def sign(one: Placement, other: Placement) -> int:
         return compare(one, other)[1]
 

@@ -1,4 +1,4 @@
-"""Why a node does not take an instance."""
+"""Why a node does not take an instance, and Ganeti's coarser names for the reasons."""
 
 from collections.abc import Iterable
 from typing import Literal, TypeAlias

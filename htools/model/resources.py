@@ -210,6 +210,7 @@ BUILT_IN = (MEMORY, DISK, SPINDLES, STORAGE, SPINDLE_USE, RESERVE, VCPUS, *LOADS
 
 
 def asked(resource: Resource, instance: Instance) -> float | None:
+    """What `instance` holds against the limit, or None if the limit does not apply to it."""
     if resource.limit == "none":
         return None
     return resource.asks(instance) if resource.asks else resource.takes(instance, False) or None

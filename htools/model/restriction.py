@@ -14,7 +14,7 @@ ROLES: tuple[Role, ...] = ("primary", "secondary")
 
 
 class Reason(Struct, frozen=True):
-    """Why, as facts. `formats/rule_words.py` has the sentences for each `key`."""
+    """Why, as facts. The allocator's report has the sentences for each `key`."""
 
     key: str
     tag: str = ""
@@ -58,11 +58,11 @@ def only_on(names: frozenset[str], reason: str, cluster: Cluster, _: Instance) -
 
 
 def closing(restrictions: Iterable[Restriction]) -> list[Restriction]:
-    return [each for each in restrictions if each.closed]
+    return [restriction for restriction in restrictions if restriction.closed]
 
 
 def avoided(restrictions: Iterable[Restriction]) -> list[Restriction]:
-    return [each for each in restrictions if not each.closed]
+    return [restriction for restriction in restrictions if not restriction.closed]
 
 
 def open_nodes(restrictions: Sequence[Restriction], role: Role, names: Sequence[str]) -> Sequence[str]:
@@ -83,7 +83,10 @@ def avoided_at(
 def bearing_on(restrictions: Iterable[Restriction], **nodes: Iterable[str]) -> tuple[Restriction, ...]:
     """The restrictions that cover any of the `primary` or `secondary` nodes given, cut down to those nodes."""
     covered = (
-        (each, frozenset().union(*(each.nodes.intersection(nodes.get(role, ())) for role in each.roles)))
-        for each in restrictions
+        (
+            restriction,
+            frozenset().union(*(restriction.nodes.intersection(nodes.get(role, ())) for role in restriction.roles)),
+        )
+        for restriction in restrictions
     )
-    return tuple(replace(each, nodes=names) for each, names in covered if names)
+    return tuple(replace(restriction, nodes=names) for restriction, names in covered if names)

@@ -1,4 +1,4 @@
-"""A standing rule. One function gives the nodes closed to an instance, and so also who is where it should not be."""
+"""A placement rule. One function gives the nodes closed to an instance, and so also the violations."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
@@ -24,7 +24,7 @@ class Quota(Struct, frozen=True):
 class Rule(Struct, frozen=True):
     # Of its violations.
     kind: str
-    # An instance that exists is in the census too, on the nodes that it has now.
+    # An instance that exists is in the tag index too, on the nodes that it has now.
     restrict: Callable[[TagIndex, Instance], Iterable[Restriction]]
     # For a rule that closes nodes as they fill. Exact packing obeys it anyway, but with these it need not find out.
     quotas: Callable[[TagIndex, Instance], Iterable[Quota]] = lambda *_: ()
@@ -55,15 +55,15 @@ def rule_violations(
     restrictions: Iterable[Restriction], instance: Instance, nodes: tuple[str, ...]
 ) -> Iterator[RuleViolation]:
     """The binding restrictions that `instance` would break on `nodes`."""
-    for each in restrictions:
-        if each.is_binding and not each.nodes.isdisjoint(nodes):
+    for restriction in restrictions:
+        if restriction.is_binding and not restriction.nodes.isdisjoint(nodes):
             met = {
                 role: node
                 for role, node in zip(ROLES, nodes, strict=False)
-                if role in each.roles and node in each.nodes
+                if role in restriction.roles and node in restriction.nodes
             }
             if met:
-                yield RuleViolation(instance, each, tuple(met.values()), tuple(met))
+                yield RuleViolation(instance, restriction, tuple(met.values()), tuple(met))
 
 
 def _case(rule_violation: RuleViolation) -> object:
@@ -76,12 +76,12 @@ def _case(rule_violation: RuleViolation) -> object:
 def _violation(rule: Rule, alike: Sequence[RuleViolation]) -> Violation:
     restriction = alike[0].restriction
     reason = restriction.reason if isinstance(restriction.reason, Reason) else Reason("other", place=restriction.reason)
-    ordered = sorted(alike, key=lambda each: (each.instance.name != reason.place, each.instance.name))
+    ordered = sorted(alike, key=lambda broken: (broken.instance.name != reason.place, broken.instance.name))
     return Violation(
         kind=rule.kind,
-        nodes=tuple(unique(node for each in ordered for node in each.nodes)),
-        instances=tuple(each.instance.name for each in ordered),
-        size=max(1, sum(len(each.nodes) for each in alike) - restriction.quota),
+        nodes=tuple(unique(node for broken in ordered for node in broken.nodes)),
+        instances=tuple(broken.instance.name for broken in ordered),
+        size=max(1, sum(len(broken.nodes) for broken in alike) - restriction.quota),
         reason=reason,
         tag=reason.tag,
     )

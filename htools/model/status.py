@@ -1,4 +1,4 @@
-"""What an instance's status means: where it may be running, what memory a move needs, and which moves are allowed."""
+"""What an instance's status and the state of its DRBD mirror mean: where it may run, and which moves are allowed."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias

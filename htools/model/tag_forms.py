@@ -1,4 +1,4 @@
-"""The forms of this project's tags, and the two ways in which one can be wrong: malformed, or broken."""
+"""The forms of this project's tags, and their faults: malformed, misspelt, misplaced, or in another letter case."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -105,7 +105,7 @@ KEY_FIELDS: dict[str, tuple[int, Level]] = {
 
 
 def ineffective_tags(holders: Sequence[Tagged], others: frozenset[str] = frozenset()) -> Iterator[TagFault]:
-    """The prefixes that count are those which the tags of `holders` name, and the `others`."""
+    """Find tags that only look as if they had an effect. The tags of `holders`, and `others`, name the prefixes."""
     keys = dict(_keys_named_by({tag for holder in holders for tag in holder.tags} | others))
     by_lower_case = {(level, key.lower()): key for level, key in keys}
 

@@ -1,4 +1,4 @@
-"""Ganeti's own `htools:` tags: the cluster's tags name prefixes, which give other tags their meaning."""
+"""The `htools:` tags, the prefixes that they give a meaning to, and an index of a cluster's tags."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property, lru_cache, wraps
@@ -81,7 +81,7 @@ IndexQuery = TypeVar("IndexQuery", bound=Callable[..., object])
 
 
 def cached_per_index(function: IndexQuery) -> IndexQuery:
-    """For what a rule would otherwise work out again for each instance. The census is the first argument."""
+    """Cache a function whose first argument is a tag index, so that a rule need not repeat it for each instance."""
 
     @wraps(function)
     def cached(tag_index: "TagIndex", *others: Hashable) -> object:
@@ -93,6 +93,8 @@ def cached_per_index(function: IndexQuery) -> IndexQuery:
 
 
 class TagIndex(Struct, frozen=True, dict=True):
+    """A cluster with its tags looked up once, so that no rule has to go through it for each placement."""
+
     cluster: Cluster
     node_names: frozenset[str]
     # By group, and by tag.
@@ -102,7 +104,7 @@ class TagIndex(Struct, frozen=True, dict=True):
 
     @cached_property
     def known(self) -> dict[Hashable, Any]:
-        """The cache of `cached_per_index`. A changed census starts without one."""
+        """The cache of `cached_per_index`. A changed index starts without one."""
         return {}
 
     def tagged(self, tag: str) -> list[Instance]:
@@ -116,7 +118,7 @@ class TagIndex(Struct, frozen=True, dict=True):
 
 
 def tag_index_of(cluster: Cluster, instances: Iterable[Instance]) -> TagIndex:
-    """`instances` are the cluster's, in any order: its map is slow to go through."""
+    """Index a cluster, given its `instances` in any order: its map is slow to go through."""
     nodes = list(cluster.nodes.itervalues())
     return TagIndex(
         cluster=cluster,
@@ -137,7 +139,9 @@ def with_tagged_instances(
 
 
 def _tagged_among(instances: Iterable[Instance]) -> dict[str, frozenset[str]]:
-    return _names_by_tag((tag, each.name) for each in instances for tag in each.tags if tag.startswith("htools:"))
+    return _names_by_tag(
+        (tag, instance.name) for instance in instances for tag in instance.tags if tag.startswith("htools:")
+    )
 
 
 def _names_by_tag(pairs: Iterable[tuple[str, str]]) -> dict[str, frozenset[str]]:

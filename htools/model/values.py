@@ -1,4 +1,4 @@
-"""What every frozen record shares: a checked `replace`, and the failure for input that makes no sense."""
+"""What every layer shares: a checked `replace`, the failure for bad input, and helpers for `Result`s."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -35,8 +35,8 @@ def without_one(items: tuple[Item, ...], item: Item) -> tuple[Item, ...]:
 
 
 def partition(results: Sequence[Result[Item, Error]]) -> tuple[list[Item], list[Error]]:
-    successes = [each.unwrap() for each in results if isinstance(each, Success)]
-    return successes, [each.failure() for each in results if isinstance(each, Failure)]
+    successes = [result.unwrap() for result in results if isinstance(result, Success)]
+    return successes, [result.failure() for result in results if isinstance(result, Failure)]
 
 
 def either(result: Result[Item, Error]) -> Item | Error:

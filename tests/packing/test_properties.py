@@ -80,7 +80,7 @@ def test_a_partial_batch_has_at_least_what_greedy_places_and_accounts_for_the_re
     batch = answer(allocator, MultiAllocate(tuple(requests))).outcome
     assert len(batch.placed) >= len(try_batch(allocator.state, requests, allocator.options)[1].placed)
     names = sorted(each.instance.name for each in requests)
-    assert sorted(each.instance.name for each in (*batch.placed, *batch.refused)) == sorted(batch.turns) == names
+    assert sorted(each.instance.name for each in (*batch.placed, *batch.refused)) == sorted(batch.order) == names
 
 
 @settings(max_examples=8)

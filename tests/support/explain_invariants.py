@@ -5,11 +5,11 @@ from pytest import approx
 
 from htools.allocator.answer import answer
 from htools.explain.changes import Scenario, with_changes
+from htools.explain.choices import report_on
 from htools.explain.explanation import explain
+from htools.explain.replay import left_out, results_of
 from htools.explain.report.document import explanation_json
 from htools.explain.report.text import explanation_text
-from htools.explain.standing import report_on
-from htools.explain.turns import left_out, turns_of
 from htools.ganeti.iallocator.reply import reply_to
 from htools.model.outcomes import Allocation, NoFit, Placement
 
@@ -63,11 +63,11 @@ def assert_no_better(contender, winner):
 
 
 def assert_the_last_choice_is_the_answer(detail):
-    turn, winner = detail.turn, detail.choices[-1].winner if detail.choices else None
-    assert (winner.nodes if winner else ()) == turn.nodes
-    if isinstance(turn.fate, Allocation):
-        assert winner.score == approx(turn.fate.placement.score)
-    if detail.choices and not turn.nodes and detail.choices[-1].decision.purpose == "move":
+    result, winner = detail.result, detail.choices[-1].winner if detail.choices else None
+    assert (winner.nodes if winner else ()) == result.nodes
+    if isinstance(result.outcome, Allocation):
+        assert winner.score == approx(result.outcome.placement.score)
+    if detail.choices and not result.nodes and detail.choices[-1].decision.purpose == "move":
         assert not detail.choices[-1].groups[0].funnel.candidates
 
 
@@ -77,21 +77,21 @@ def assert_each_node_stands_as_the_funnel_says(cluster, detail):
         if report.choice is None:
             continue
         (group,) = [each for each in report.choice.groups if each.funnel.group.name == node.group]
-        for side, standing in zip(group.funnel.sides, report.standings, strict=True):
-            assert bool(standing.cuts) == (node.name not in side.left)
+        for side, in_role in zip(group.funnel.sides, report.roles, strict=True):
+            assert bool(in_role.cuts) == (node.name not in side.left)
             chosen = dict(zip(("primary", "secondary"), report.choice.decision.chosen, strict=False)).get(side.role)
-            assert (standing.best is not None and standing.best.margin == "won") == (chosen == node.name)
-            if standing.best:
+            assert (in_role.best is not None and in_role.best.margin == "won") == (chosen == node.name)
+            if in_role.best:
                 assert group.best
-                assert_no_better(standing.best, report.choice.winner)
+                assert_no_better(in_role.best, report.choice.winner)
 
 
 def assert_remedies_work(scenario, detail):
-    assert not (detail.turn.nodes and detail.remedies)
+    assert not (detail.result.nodes and detail.remedies)
     for remedy in detail.remedies:
         changed = with_changes(scenario, remedy.changes)
         answered = answer(changed.allocator, changed.request)
-        turns = turns_of(answered)
-        assert {turn.instance.name: turn.nodes for turn in turns}[detail.turn.instance.name] == remedy.nodes
-        assert left_out(turns) == remedy.left_out
+        results = results_of(answered)
+        assert {result.instance.name: result.nodes for result in results}[detail.result.instance.name] == remedy.nodes
+        assert left_out(results) == remedy.left_out
         assert remedy.nodes or answered.success

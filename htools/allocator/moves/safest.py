@@ -69,7 +69,7 @@ def keeping_n1(
     names = frozenset(move.instance.name for move in moves.moved)
     goal = Goal(choices, groups, len(moves.stuck), sum(map(_concessions, moves.moved)), names)
     has_choice = any(step.node for move in moves.moved for step in move.steps)
-    if has_choice and (safer := _safest(goal, state, bare, moves.turns, len(exposed))):
+    if has_choice and (safer := _safest(goal, state, bare, moves.order, len(exposed))):
         turns, found = safer
         spared = n1_cost(found.judged, judged, groups).failures[0]
         moved = tuple(_passing_over(move, rank, spared) for move, rank in zip(found.moved, found.ranks, strict=True))

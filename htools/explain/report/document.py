@@ -4,23 +4,20 @@ from typing import TypeAlias
 
 from htools.allocator.report.phrases import has_amounts, reason_text
 from htools.allocator.report.reasons import warnings_of
-from htools.explain.choices import Choice, GroupReport
-from htools.explain.contenders import Contender
+from htools.explain.choices import Choice, Contender, Cut, Funnel, GroupReport, NodeReport, Side
 from htools.explain.explanation import Detail, Explanation
-from htools.explain.funnel import Cut, Funnel, Side
 from htools.explain.remedies import Remedy
-from htools.explain.report.advice import remedy_text
 from htools.explain.report.words import (
     REQUEST_TYPES,
     cut_lines,
     margin_text,
     n1_lines,
+    remedy_text,
+    role_texts,
     rule_of,
-    standing_texts,
     why_left_out,
     why_not_in_question,
 )
-from htools.explain.standing import NodeReport
 from htools.ganeti.iallocator.reply import reply_to
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
@@ -38,15 +35,15 @@ def explanation_json(explanation: Explanation) -> Json:
         "note": answered.note or None,
         "warnings": warnings_of(answered),
         "instances": [
-            {"name": turn.instance.name, "nodes": turn.nodes, "reason": why_left_out(cluster, turn)}
-            for turn in explanation.turns
+            {"name": result.instance.name, "nodes": result.nodes, "reason": why_left_out(cluster, result)}
+            for result in explanation.results
         ],
         "detail": _detail(explanation, explanation.detail) if explanation.detail else None,
     }
 
 
 def _detail(explanation: Explanation, detail: Detail) -> Json:
-    instance = detail.turn.instance
+    instance = detail.result.instance
     return {
         "instance": instance.name,
         "choices": [_choice(explanation.cluster, instance, choice) for choice in detail.choices],
@@ -60,7 +57,7 @@ def _choice(cluster: Cluster, instance: Instance, choice: Choice) -> Json:
         "purpose": choice.decision.purpose,
         "groups": [_group(cluster, instance, report, choice.winner) for report in choice.groups],
         "terms_before": choice.terms_before,
-        "contenders": [_contender(each, choice.winner) for each in choice.contenders],
+        "contenders": [_contender(contender, choice.winner) for contender in choice.contenders],
     }
 
 
@@ -81,14 +78,17 @@ def _side(cluster: Cluster, instance: Instance, side: Side) -> Json:
     return {
         "removed": [_cut(cluster, instance, cut) for cut in side.cuts],
         "left": side.left,
-        "avoided": [{"nodes": sorted(each.nodes), "reason": reason_text(each.reason)} for each in side.avoided],
+        "avoided": [
+            {"nodes": sorted(restriction.nodes), "reason": reason_text(restriction.reason)}
+            for restriction in side.avoided
+        ],
     }
 
 
 def _cut(cluster: Cluster, instance: Instance, cut: Cut) -> Json:
     entry: Json = {"rule": rule_of(cut), "nodes": cut.nodes, "lines": cut_lines(cluster, instance, cut)}
     if cut.refusals and has_amounts(cut.refusals[0]):
-        rooms = [each.room for each in cut.refusals]
+        rooms = [refusal.room for refusal in cut.refusals]
         entry |= {"need": cut.refusals[0].need, "room": rooms, "planned": cut.refusals[0].planned}
     return entry
 
@@ -121,14 +121,14 @@ def _remedy(remedy: Remedy) -> Json:
 
 
 def _node(explanation: Explanation, detail: Detail, report: NodeReport) -> Json:
-    cluster, instance = explanation.cluster, detail.turn.instance
+    cluster, instance = explanation.cluster, detail.result.instance
     roles = {
-        standing.role: {
-            "rules": [*dict.fromkeys(map(rule_of, standing.cuts)), *(["n+1"] if standing.n1_refusal else [])],
-            "reasons": standing_texts(cluster, instance, report, standing),
-            "best": _contender(standing.best, report.choice.winner) if standing.best and report.choice else None,
+        in_role.role: {
+            "rules": [*dict.fromkeys(map(rule_of, in_role.cuts)), *(["n+1"] if in_role.n1_refusal else [])],
+            "reasons": role_texts(cluster, instance, report, in_role),
+            "best": _contender(in_role.best, report.choice.winner) if in_role.best and report.choice else None,
         }
-        for standing in report.standings
+        for in_role in report.roles
     }
-    aside = None if report.choice else why_not_in_question(explanation.answer.request, detail.turn, report.node)
+    aside = None if report.choice else why_not_in_question(explanation.answer.request, detail.result, report.node)
     return {"name": report.node.name, "not_in_question": aside, "roles": roles}

@@ -1,25 +1,43 @@
-"""An explanation for people: the verdict and the way out first, then the evidence."""
+"""An explanation for people: the verdict and the remedies first, then each group's funnel and the scores."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from textwrap import fill
 
-from toolz import groupby
+from toolz import groupby, valmap
 
-from htools.allocator.report.phrases import counted
+from htools.allocator.report.phrases import counted, reason_text
 from htools.allocator.report.reasons import VERDICTS, warnings_of
+from htools.explain.choices import Choice, Contender, Cut, Funnel, GroupReport, NodeReport, Side
 from htools.explain.explanation import Detail, Explanation
-from htools.explain.report.advice import change_text, result_text
-from htools.explain.report.choice_text import choice_lines
-from htools.explain.report.words import instance_text, nodes_text, standing_texts, why_left_out, why_not_in_question
-from htools.explain.standing import NodeReport
-from htools.explain.turns import Turn, is_pinned_by_storage, left_out, names_in
+from htools.explain.replay import InstanceResult, is_immovable, left_out, names_in
+from htools.explain.report.words import (
+    change_text,
+    cut_label,
+    cut_lines,
+    instance_text,
+    margin_text,
+    n1_lines,
+    nodes_text,
+    result_text,
+    role_texts,
+    rule_of,
+    score_text,
+    term_label,
+    why_left_out,
+    why_not_in_question,
+)
 from htools.model.cluster import Cluster
+from htools.model.instance import Instance
 from htools.model.names import listing, printable
-from htools.model.outcomes import Batch, Denied, Move, Moves, Step
+from htools.model.outcomes import Batch, Denied, Move, Moves, Placement, Step
 from htools.model.requests import ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
 
 MAX_LISTED = 10
 WIDTH = 120
+MAX_FUNNELS = 3
+MAX_GROUP_LINES = 10
+MAX_RESTRICTIONS = 5
+LABEL_WIDTH = 19
 
 
 def explanation_text(explanation: Explanation) -> str:
@@ -27,8 +45,8 @@ def explanation_text(explanation: Explanation) -> str:
     several = isinstance(answered.request, MultiAllocate | Evacuate | ChangeGroup)
     remarks = [f"Note: {answered.note}"] if answered.note else []
     remarks += (f"Warning: {warning}" for warning in warnings_of(answered))
-    subject = list(_subject_lines(explanation, detail.turn)) if detail else []
-    lead_in = ["In full, for one instance (--instance NAME picks another):"] if len(explanation.turns) > 1 else []
+    subject = list(_subject_lines(explanation, detail.result)) if detail else []
+    lead_in = ["In full, for one instance (--instance NAME picks another):"] if len(explanation.results) > 1 else []
     paragraphs = [[*_overview(explanation), *remarks], lead_in + subject] if several else [subject + remarks]
     if detail:
         paragraphs += _detail_paragraphs(explanation, detail)
@@ -43,15 +61,15 @@ def _wrapped(line: str) -> str:
 
 def _overview(explanation: Explanation) -> Iterator[str]:
     """Each instance of a request that has several, with those that were left out first."""
-    turns, request = explanation.turns, explanation.answer.request
+    results, request = explanation.results, explanation.answer.request
     yield _tally(explanation)
-    if len(turns) < 2 or isinstance(explanation.answer.outcome, Denied):
+    if len(results) < 2 or isinstance(explanation.answer.outcome, Denied):
         return
     by_reason = groupby(
-        lambda turn: why_left_out(explanation.cluster, turn), (turn for turn in turns if not turn.nodes)
+        lambda result: why_left_out(explanation.cluster, result), (result for result in results if not result.nodes)
     )
     rows = [(f"left out: {_names(alike)}: {reason}", len(alike)) for reason, alike in by_reason.items()]
-    rows += ((f"{turn.instance.name}: {', '.join(turn.nodes)}", 1) for turn in turns if turn.nodes)
+    rows += ((f"{result.instance.name}: {', '.join(result.nodes)}", 1) for result in results if result.nodes)
     yield from (f"  {text}" for text, _ in rows[:MAX_LISTED])
     if unlisted := sum(count for _, count in rows[MAX_LISTED:]):
         yield f"  and {unlisted} more, which --json lists"
@@ -60,19 +78,19 @@ def _overview(explanation: Explanation) -> Iterator[str]:
         yield "An exact packing chose the nodes, since taking the instances in turn leaves out more."
     elif isinstance(explanation.answer.outcome, Moves) and explanation.answer.outcome.for_n1:
         yield "The order and the nodes were chosen for N+1: the best score for every move survives fewer failures."
-    elif tuple(turn.instance.name for turn in turns) != names_in(request):
+    elif tuple(result.instance.name for result in results) != names_in(request):
         yield "They were taken largest first, which leaves out fewer than the order of the request."
     if batch.verdict:
         yield f"{VERDICTS[batch.verdict].capitalize()}."
 
 
-def _names(turns: Iterable[Turn]) -> str:
-    return listing(turn.instance.name for turn in turns)
+def _names(results: Iterable[InstanceResult]) -> str:
+    return listing(result.instance.name for result in results)
 
 
 def _tally(explanation: Explanation) -> str:
-    answered, total = explanation.answer, len(explanation.turns)
-    share = f"{total - len(left_out(explanation.turns))} of {counted(total, 'instance')}"
+    answered, total = explanation.answer, len(explanation.results)
+    share = f"{total - len(left_out(explanation.results))} of {counted(total, 'instance')}"
     if isinstance(answered.outcome, Denied):
         return "The request is refused as a whole."
     if isinstance(answered.request, Evacuate):
@@ -84,21 +102,21 @@ def _tally(explanation: Explanation) -> str:
     return f"Batch refused: {share} would fit, but without --partial none is placed unless all are."
 
 
-def _subject_lines(explanation: Explanation, turn: Turn) -> Iterator[str]:
-    instance, cluster, answered = turn.instance, explanation.cluster, explanation.answer
+def _subject_lines(explanation: Explanation, result: InstanceResult) -> Iterator[str]:
+    instance, cluster, answered = result.instance, explanation.cluster, explanation.answer
     moves = isinstance(answered.request, Relocate | Evacuate | ChangeGroup)
     now = f"; now on {' and '.join(instance.nodes)}" if instance.nodes else ""
     yield f"{instance.name}: {instance_text(instance)}{now}"
-    if not turn.nodes:
-        yield f"{'Cannot move' if moves else 'Refused'}: {why_left_out(cluster, turn)}."
+    if not result.nodes:
+        yield f"{'Cannot move' if moves else 'Refused'}: {why_left_out(cluster, result)}."
         return
     verb = "Moves to" if moves else "Placed on" if answered.success else "Would fit on"
-    if len(turn.nodes) == 2 and turn.nodes[:1] == instance.nodes[:1]:
-        yield f"Gets {turn.nodes[1]} as its secondary; the primary stays."
+    if len(result.nodes) == 2 and result.nodes[:1] == instance.nodes[:1]:
+        yield f"Gets {result.nodes[1]} as its secondary; the primary stays."
     else:
-        yield f"{verb} {nodes_text(turn.nodes)}, in group {cluster.nodes[turn.nodes[0]].group}."
-    if isinstance(turn.fate, Move):
-        yield f"Steps: {', then '.join(map(_step_text, turn.fate.steps))}."
+        yield f"{verb} {nodes_text(result.nodes)}, in group {cluster.nodes[result.nodes[0]].group}."
+    if isinstance(result.outcome, Move):
+        yield f"Steps: {', then '.join(map(_step_text, result.outcome.steps))}."
 
 
 def _step_text(step: Step) -> str:
@@ -108,18 +126,18 @@ def _step_text(step: Step) -> str:
 def _detail_paragraphs(explanation: Explanation, detail: Detail) -> Iterator[list[str]]:
     if detail.node:
         yield list(_node_lines(explanation.cluster, explanation.answer.request, detail, detail.node))
-    if not detail.turn.nodes and not is_pinned_by_storage(detail.turn.fate):
+    if not detail.result.nodes and not is_immovable(detail.result.outcome):
         yield list(_remedy_lines(detail))
     for choice in detail.choices:
-        yield from choice_lines(explanation.cluster, detail.turn.instance, choice, detail.node)
+        yield from _choice_lines(explanation.cluster, detail.result.instance, choice, detail.node)
 
 
 def _node_lines(cluster: Cluster, request: Request, detail: Detail, report: NodeReport) -> Iterator[str]:
     if report.choice is None:
-        yield why_not_in_question(request, detail.turn, report.node)
-    for standing in report.standings:
-        yield f"{report.node.name} as {standing.role}:"
-        yield from (f"  {text}" for text in standing_texts(cluster, detail.turn.instance, report, standing))
+        yield why_not_in_question(request, detail.result, report.node)
+    for in_role in report.roles:
+        yield f"{report.node.name} as {in_role.role}:"
+        yield from (f"  {text}" for text in role_texts(cluster, detail.result.instance, report, in_role))
 
 
 def _remedy_lines(detail: Detail) -> Iterator[str]:
@@ -130,3 +148,132 @@ def _remedy_lines(detail: Detail) -> Iterator[str]:
     for remedy in detail.remedies:
         first, *others = map(change_text, remedy.changes)
         yield from (f"  - {first}", *(f"    and {text}" for text in others), f"      ({result_text(remedy)})")
+
+
+def _choice_lines(cluster: Cluster, instance: Instance, choice: Choice, node: NodeReport | None) -> Iterator[list[str]]:
+    """As paragraphs."""
+    reports = choice.groups
+    if choice.decision.purpose == "choose-group":
+        if reports:
+            yield ["The group is the one that a new instance of this size would go to:"]
+        yield from _group_paragraphs(cluster, instance, reports, choice.winner)
+        if choice.winner:
+            yield [f"The nodes are then chosen within group {choice.winner.group.name}:"]
+        return
+    yield from _group_paragraphs(cluster, instance, reports, choice.winner)
+    if choice.contenders:
+        asked_about = [role.best for role in node.roles if role.best] if node and node.choice is choice else []
+        shown = {contender.placement.nodes: contender for contender in (*choice.contenders, *asked_about)}
+        yield from _score_paragraphs(choice, list(shown.values()))
+
+
+def _group_paragraphs(
+    cluster: Cluster, instance: Instance, reports: Sequence[GroupReport], winner: Placement | None
+) -> Iterator[list[str]]:
+    for report in reports[:MAX_FUNNELS]:
+        yield list(_funnel_lines(cluster, instance, report, winner))
+    others = reports[MAX_FUNNELS:]
+    lines = [f"{_title(report.funnel)}: {_summary(report, winner)}" for report in others[:MAX_GROUP_LINES]]
+    if len(others) > MAX_GROUP_LINES:
+        lines.append(f"and {counted(len(others) - MAX_GROUP_LINES, 'more group')}, which --json lists")
+    yield lines
+
+
+def _title(funnel: Funnel) -> str:
+    return f"Group {funnel.group.name} ({funnel.group.alloc_policy}), {counted(funnel.node_count, 'node')}"
+
+
+def _summary(report: GroupReport, winner: Placement | None) -> str:
+    if report.best:
+        return f"has a place, but {margin_text(report.best, winner)}"
+    if report.funnel.n1_miss:
+        return "no placement leaves it N+1"
+    emptied = next((side for side in report.funnel.sides if not side.left), None)
+    if emptied is None or not emptied.cuts:
+        return "too few nodes are left"
+    removed = valmap(_node_count, groupby(cut_label, emptied.cuts))
+    return f"no {emptied.role} ({', '.join(f'{label}: {count}' for label, count in removed.items())})"
+
+
+def _node_count(cuts: Sequence[Cut]) -> int:
+    return sum(len(cut.nodes) for cut in cuts)
+
+
+def _funnel_lines(cluster: Cluster, instance: Instance, report: GroupReport, winner: Placement | None) -> Iterator[str]:
+    funnel = report.funnel
+    yield _title(funnel)
+    sides = {side.role: list(_side_lines(cluster, instance, side)) for side in _relevant_sides(funnel)}
+    if len(sides) == 2 and sides["primary"] == sides["secondary"]:
+        yield from ("  as primary or secondary", *sides["primary"])
+    else:
+        yield from (line for role, lines in sides.items() for line in (f"  as {role}", *lines))
+    if len(funnel.sides) == 2 and all(side.left for side in funnel.sides):
+        yield f"  {_pairs_text(funnel)}"
+    if funnel.n1_miss:
+        which = counted(funnel.n1_miss.count, "better candidate") if report.best else "every candidate"
+        yield f"  N+1 rules out {which}"
+        yield from (f"    {line}" for line in n1_lines(cluster, instance, funnel, funnel.n1_miss.nearest))
+    if report.best:
+        placement = report.best.placement
+        yield f"  best: {', '.join(placement.nodes)} ({score_text(placement.score)})"
+        if report.best.margin != "won":
+            yield f"  not chosen: {margin_text(report.best, winner)}"
+
+
+def _relevant_sides(funnel: Funnel) -> Sequence[Side]:
+    """The policy is tried on primaries alone, and once it has removed them all the secondaries are beside the point."""
+    first = funnel.sides[0]
+    return [first] if not first.left and any(rule_of(cut) == "policy" for cut in first.cuts) else funnel.sides
+
+
+def _pairs_text(funnel: Funnel) -> str:
+    if funnel.candidates:
+        return f"{counted(funnel.candidates, 'pair')} within every limit"
+    return "no pair: the primary and the secondary must be two nodes"
+
+
+def _side_lines(cluster: Cluster, instance: Instance, side: Side) -> Iterator[str]:
+    # A feature may close each node for a reason of its own, and they must not crowd out the limits.
+    closures = [cut for cut in side.cuts if cut.cause == "closed"]
+    folded = closures[MAX_RESTRICTIONS:]
+    for cut in side.cuts:
+        if cut not in folded:
+            yield from _rows(-len(cut.nodes), cut_label(cut), *cut_lines(cluster, instance, cut))
+        elif cut is folded[0]:
+            others = f"for {counted(len(folded), 'other reason')}, which --json lists"
+            yield from _rows(-_node_count(folded), "closed", others)
+    yield from _rows(len(side.left), "left", listing(side.left, 3) if side.left else "")
+    for restriction in side.avoided[:MAX_RESTRICTIONS]:
+        names = listing(sorted(restriction.nodes), 3)
+        yield from _rows(len(restriction.nodes), "of them avoided", reason_text(restriction.reason), names)
+
+
+def _rows(count: int, label: str, first: str, *more: str) -> list[str]:
+    head = f"{count:>7}  {label:{LABEL_WIDTH}}"
+    return [f"{head}{first}".rstrip(), *(" " * len(head) + text for text in more)]
+
+
+def _score_paragraphs(choice: Choice, contenders: Sequence[Contender]) -> Iterator[list[str]]:
+    letters = [chr(ord("A") + number) for number in range(len(contenders))]
+    yield ["Leading candidates:"] + [
+        f"  {letter}  {', '.join(contender.placement.nodes)}: {margin_text(contender, choice.winner)}"
+        for letter, contender in zip(letters, contenders, strict=True)
+    ]
+    before = {"without it": choice.terms_before} if choice.terms_before else {}
+    columns = before | {letter: contender.terms for letter, contender in zip(letters, contenders, strict=True)}
+    yield _aligned([["Score (lower is better)", *columns], *_score_rows(list(columns.values()), summed=bool(before))])
+
+
+def _score_rows(columns: Sequence[Mapping[str, float]], summed: bool) -> Iterator[list[str]]:
+    """Terms that are zero throughout are left out of a sum."""
+    for term in dict.fromkeys(term for terms in columns for term in terms):
+        cells = [f"{terms[term]:.{6 if summed else 0}f}" if term in terms else "-" for terms in columns]
+        if not summed or any(map(float, cells)):
+            yield [f"  {term_label(term)}", *cells]
+    if summed:
+        yield ["  total", *(f"{sum(terms.values()):.6f}" for terms in columns)]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows]

@@ -8,16 +8,17 @@ from htools.allocator.report.phrases import (
     has_amounts,
     missing_networks,
     need_and_room,
+    policy_amount,
     reason_text,
     refusal_clause,
     size,
     wanted,
 )
 from htools.allocator.report.reasons import why_denied, why_refused, why_stuck
-from htools.explain.contenders import Contender
-from htools.explain.funnel import Cut, Funnel
-from htools.explain.standing import NodeReport, Standing
-from htools.explain.turns import Turn, is_pinned_by_storage
+from htools.explain import changes
+from htools.explain.choices import Contender, Cut, Funnel, NodeReport, RoleReport
+from htools.explain.remedies import Remedy
+from htools.explain.replay import InstanceResult, is_immovable
 from htools.model.cluster import Cluster, Node
 from htools.model.instance import Instance
 from htools.model.names import listing
@@ -72,9 +73,9 @@ def nodes_text(nodes: tuple[str, ...]) -> str:
     return f"{nodes[0]} (primary) and {nodes[1]} (secondary)" if len(nodes) == 2 else nodes[0]
 
 
-def why_left_out(cluster: Cluster, turn: Turn) -> str | None:
+def why_left_out(cluster: Cluster, result: InstanceResult) -> str | None:
     """In hail's own words."""
-    match turn.fate:
+    match result.outcome:
         case Denied() as denied:
             return why_denied(cluster, denied)
         case GroupResults() as group_results:
@@ -142,7 +143,11 @@ def margin_text(contender: Contender, winner: Placement | None) -> str:
         case "policy":
             return f"group {group.name} is {group.alloc_policy}, and {winner.group.name} is {winner.group.alloc_policy}"
         case "avoided":
-            steering = ((sorted(each.nodes), reason_text(each.reason)) for each in placement.avoided if each.steers)
+            steering = (
+                (sorted(restriction.nodes), reason_text(restriction.reason))
+                for restriction in placement.avoided
+                if restriction.steers
+            )
             return "; ".join(f"{listing(nodes)} is best avoided: {reason}" for nodes, reason in steering)
         case "n+1":
             return "it ranks higher, but no way was found to keep as much of N+1 with it"
@@ -153,26 +158,26 @@ def margin_text(contender: Contender, winner: Placement | None) -> str:
     return f"its score is worse by {placement.score - winner.score:.2g}"
 
 
-def standing_texts(cluster: Cluster, instance: Instance, report: NodeReport, standing: Standing) -> list[str]:
+def role_texts(cluster: Cluster, instance: Instance, report: NodeReport, in_role: RoleReport) -> list[str]:
     """All that counts against a node in one role, or else how it fares."""
-    if standing.cuts:
-        cuts = unique(standing.cuts, key=_grievance)
-        return [_objection(cluster, instance, cut) for cut in cuts]
-    if standing.n1_refusal:
-        return [f"it fits, but not N+1: {refusal_clause(cluster, instance, standing.n1_refusal)}"]
-    if standing.best is None:
-        return [f"no other node can be the {'secondary' if standing.role == 'primary' else 'primary'} beside it"]
-    placement, winner = standing.best.placement, report.choice.winner if report.choice else None
-    if standing.best.margin == "won":
+    if in_role.cuts:
+        cuts = unique(in_role.cuts, key=_cause)
+        return [_cut_text(cluster, instance, cut) for cut in cuts]
+    if in_role.n1_refusal:
+        return [f"it fits, but not N+1: {refusal_clause(cluster, instance, in_role.n1_refusal)}"]
+    if in_role.best is None:
+        return [f"no other node can be the {'secondary' if in_role.role == 'primary' else 'primary'} beside it"]
+    placement, winner = in_role.best.placement, report.choice.winner if report.choice else None
+    if in_role.best.margin == "won":
         return ["it was chosen"]
     partner = "".join(f", best with {name}" for name in placement.nodes if name != report.node.name)
-    return [f"it fits{partner} ({score_text(placement.score)}), but lost: {margin_text(standing.best, winner)}"]
+    return [f"it fits{partner} ({score_text(placement.score)}), but lost: {margin_text(in_role.best, winner)}"]
 
 
-def why_not_in_question(request: Request, turn: Turn, node: Node) -> str:
-    if isinstance(turn.fate, Denied):
+def why_not_in_question(request: Request, result: InstanceResult, node: Node) -> str:
+    if isinstance(result.outcome, Denied):
         return f"{node.name} is not judged on its own, since the request is refused as a whole."
-    if is_pinned_by_storage(turn.fate):
+    if is_immovable(result.outcome):
         cause = "the disk template rules the move out"
     elif isinstance(request, ChangeGroup):
         cause = f"its group {node.group} is not one to move to"
@@ -189,17 +194,20 @@ def _limit_lines(cluster: Cluster, instance: Instance, cut: Cut) -> list[str]:
         return [f"no move from {nearest[0].source} is allowed to {listing(cut.nodes, NEAREST_MISSES)}"]
     # The refusal may be about the node that has the other role, and then it is the same for all.
     if nearest[0].node != cut.nodes[0] or not has_amounts(nearest[0]):
-        return list(unique(refusal_clause(cluster, instance, each) for each in nearest))
+        return list(unique(refusal_clause(cluster, instance, refusal) for refusal in nearest))
     closest = "; the closest:" if len(cut.nodes) > len(nearest) else ""
-    return [f"needs {wanted(nearest[0])}{closest}", *(f"{each.node} has {need_and_room(each)[1]}" for each in nearest)]
+    return [
+        f"needs {wanted(nearest[0])}{closest}",
+        *(f"{refusal.node} has {need_and_room(refusal)[1]}" for refusal in nearest),
+    ]
 
 
-def _grievance(cut: Cut) -> tuple[str, str]:
+def _cause(cut: Cut) -> tuple[str, str]:
     """A node that lacks memory now also lacks its reserve, and memory once everything planned runs. Once is enough."""
     return "memory" if rule_of(cut) == "reserve" else rule_of(cut), reason_text(cut.reason)
 
 
-def _objection(cluster: Cluster, instance: Instance, cut: Cut) -> str:
+def _cut_text(cluster: Cluster, instance: Instance, cut: Cut) -> str:
     if cut.refusals:
         return refusal_clause(cluster, instance, cut.refusals[0])
     objections = {
@@ -209,3 +217,74 @@ def _objection(cluster: Cluster, instance: Instance, cut: Cut) -> str:
         "closed": f"it is closed: {reason_text(cut.reason)}",
     }
     return objections.get(cut.cause) or cut_lines(cluster, instance, cut)[0]
+
+
+FLAG_ADVICE = {
+    "--ignore-soft-errors": "give --ignore-soft-errors, which lets only memory, disk and spindles stop it",
+    "--no-capacity-checks": "give --no-capacity-checks, and accept that the group is not N+1",
+    "--partial": "give --partial, so that the rest of the batch goes ahead",
+    "--restrict-allocation-to": "leave out --restrict-allocation-to",
+}
+
+
+def remedy_text(remedy: Remedy) -> str:
+    return ", and ".join(map(change_text, remedy.changes))
+
+
+def result_text(remedy: Remedy) -> str:
+    """What the allocation with the changes gave."""
+    goes = [f"it then goes to {nodes_text(remedy.nodes)}"] if remedy.nodes else []
+    verb = "is" if len(remedy.left_out) == 1 else "are"
+    stays = [f"{listing(remedy.left_out, 3)} {verb} still left out"] if remedy.left_out else []
+    moves = any(isinstance(change, changes.MoveInstance) for change in remedy.changes)
+    return "; ".join(goes + stays + ["see `htools make-room`"] * moves)
+
+
+def change_text(change: changes.Change) -> str:
+    if isinstance(change, changes.GroupChange):
+        return _group_change_text(change)
+    if isinstance(change, changes.NodeChange):
+        return _node_change_text(change)
+    match change:
+        case changes.Resize():
+            return f"ask for at {change.bound} {policy_amount(change.measure, change.value)}"
+        case changes.UseTemplate():
+            return f"use the disk template {change.template}"
+        case changes.DropTag():
+            return f"remove the tag {change.tag} from {listing(change.instances, 3)}"
+        case changes.DropClusterTag():
+            return f"remove the cluster's tag {change.tag}"
+        case changes.AddClusterTag():
+            return f"tag the cluster {change.tag}, if that is safe"
+        case changes.MoveInstance():
+            return f"move {change.instance} to {nodes_text(change.nodes)}"
+        case changes.DropConstraint():
+            return f"leave out the request's {change.wish}"
+    return FLAG_ADVICE[change.flag]
+
+
+def _node_change_text(change: changes.NodeChange) -> str:
+    match change:
+        case changes.Undrain():
+            return f"undrain {change.node}"
+        case changes.Enlarge(supply="spindles"):
+            return f"give {change.node} {counted(change.amount, 'more free spindle')}"
+        case changes.Enlarge():
+            more = size(change.amount) if change.in_mib else change.amount
+            return f"give {change.node} {more} more free {change.supply}"
+    return f"add {counted(change.count, 'empty node')} like {change.like} to its group"
+
+
+def _group_change_text(change: changes.GroupChange) -> str:
+    match change:
+        case changes.SetRatio():
+            return f"raise the {change.ratio} of group {change.group} to {change.value:.10g}"
+        case changes.WidenPolicy():
+            bound = "maximum" if change.bound == "most" else "minimum"
+            value = policy_amount(change.measure, change.value)
+            return f"set the {bound} in the instance policy of group {change.group} to {value}"
+        case changes.AllowTemplate():
+            return f"allow the template {change.template} in the instance policy of group {change.group}"
+        case changes.Connect():
+            return f"connect group {change.group} to network {listing(change.networks)}"
+    return f"set the allocation policy of group {change.group} to last_resort"

@@ -116,7 +116,7 @@ def taken_from_pool(columns: Columns, instance: Instance) -> list[float]:
 
 
 def guards_of(columns: Columns, group: str, options: Options) -> Iterator[Guard]:
-    """The N+1 check, if the group is sure to be held to one, without the damage that it may overlook."""
+    """The N+1 check, if the group is sure to be held to one, without the stranded instances that it may ignore."""
     if options.check_n1 and not has_exclusive_storage(columns, group):
         guard = ignoring_stranded(Guard(columns, scope_of(columns, group), group))
         yield from [guard] * guard.active
@@ -134,14 +134,14 @@ def _outage(columns: Columns, failed: int, others: Positions) -> Outage:
     room = room_after_failovers(columns, np.array([[failed]]), others[None, :])[:, 0].clip(min=0)
     spare = (room.sum(axis=1) - columns.used[rows.displaced, failed]).clip(min=0)
     # A DRBD instance takes disk on the failed node too, and needs none anew.
-    return Outage(others, room, np.where([each.mirrored for each in rows.hard], np.inf, spare))
+    return Outage(others, room, np.where([resource.mirrored for resource in rows.hard], np.inf, spare))
 
 
 def could_ever_hold(columns: Columns, groups: Sequence[str], more: Sequence[Instance], options: Options) -> bool:
-    """If not, no moves within the groups make room for `more`; or, with none given, make the groups N+1."""
+    """Whether the groups have room in total for `more` or, with none given, for N+1. If not, no moves would help."""
     rows = columns.rows
     needed = sum(
-        (footprint(rows, each, role, False) for each in more for role in ROLES[: each.node_count]),
+        (footprint(rows, instance, role, False) for instance in more for role in ROLES[: instance.node_count]),
         np.zeros(len(columns.free)),
     )
     limited = rows.hard_rows if options.ignore_soft_errors or not more else list(rows.now.values())
@@ -155,7 +155,7 @@ def could_ever_hold(columns: Columns, groups: Sequence[str], more: Sequence[Inst
         ]
         guarded = options.check_n1 and len(usable) > 1 and len(hosts) and not has_exclusive_storage(columns, group)
         if guarded and not (
-            pinned_instances(columns, group) or any(would_be_pinned(columns, group, each) for each in more)
+            pinned_instances(columns, group) or any(would_be_pinned(columns, group, instance) for instance in more)
         ):
             # Whichever node fails, the others must hold everything.
             spare[rows.memory] = (

@@ -1,4 +1,4 @@
-"""The limits as plain numbers for an integer model: what an instance takes of each row, and what a node has left."""
+"""The limits and N+1 as plain numbers for an integer model: what an instance takes, and what a node has left."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -101,7 +101,7 @@ def free_shares(columns: Columns, instance: Instance, forced: bool) -> list[list
     now, planned = needs_of(columns.rows, instance, "primary", forced)
     needs = {need.resource.name: need for need in planned + now if 0 < need.amount < inf}
     shares = (columns.free[need.row].clip(min=0) / need.amount for need in needs.values())
-    return [each.tolist() for each in shares if each.max(initial=0) < inf]
+    return [share.tolist() for share in shares if share.max(initial=0) < inf]
 
 
 # An amount of each resource with a hard limit.
@@ -114,7 +114,7 @@ class FailoverTargets(Struct, frozen=True):
     # By node.
     room: Mapping[int, tuple[float, ...]]
     leaving: Mapping[int, Counter[Bulk]]
-    # Those of the instances that may go to any refuge.
+    # Those of the instances that may go to any failover target.
     displaced: frozenset[Bulk]
 
 
@@ -141,8 +141,12 @@ def failover_targets_under(guard: Guard, tag: str | None = None) -> FailoverTarg
     return FailoverTargets(
         broken=bool(failover_fails(columns)[members].any()),
         room={node: _room_on(columns, node) for node in members[targets[members]].tolist()},
-        leaving={node: Counter(bulk_of(rows, each) for each in instances) for node, instances in hosted.items()},
-        displaced=frozenset(bulk_of(rows, each) for on in hosted.values() for each in on if each.template != "drbd"),
+        leaving={
+            node: Counter(bulk_of(rows, instance) for instance in instances) for node, instances in hosted.items()
+        },
+        displaced=frozenset(
+            bulk_of(rows, instance) for on in hosted.values() for instance in on if instance.template != "drbd"
+        ),
     )
 
 

@@ -50,7 +50,9 @@ def share_that_may_fit(
 def _needs_and_rooms(columns: Columns, instances: Sequence[Instance], forced: bool) -> Iterator[tuple[float, Floats]]:
     """Things that the instances need together, each with every node's room for it."""
     everywhere = np.arange(len(columns.layout.names))
-    kinds = groupby(lambda each: (columns.rows.shape_of(each), tuple(exclusion_tags(columns.layout, each))), instances)
+    kinds = groupby(
+        lambda instance: (columns.rows.shape_of(instance), tuple(exclusion_tags(columns.layout, instance))), instances
+    )
     for alike in kinds.values():
         yield len(alike), primary_copies(columns, alike[0], everywhere, forced)
     needs = [need for instance in instances for need in concat(needs_of(columns.rows, instance, "primary", forced))]
@@ -75,7 +77,9 @@ def _shared_room(resource: Resource, amounts: Sequence[float], room: Floats) -> 
 def _places_apart(columns: Columns, instances: Sequence[Instance]) -> Iterator[tuple[float, Floats]]:
     """Instances that share an exclusion tag need a node each, whatever their sizes."""
     present = (instance for instance in instances if not instance.forthcoming)
-    for tag, count in frequencies(tag for each in present for tag in exclusion_tags(columns.layout, each)).items():
+    for tag, count in frequencies(
+        tag for instance in present for tag in exclusion_tags(columns.layout, instance)
+    ).items():
         places = np.ones(len(columns.layout.names))
         places[[holder.position for holder in columns.holders.get(tag, ())]] = 0
         yield count, places

@@ -39,7 +39,10 @@ def least_changes(
 ) -> dict[str, float]:
     """For each group, a floor under the score changes of its candidates."""
     members, scope = columns.layout.members, baseline.scope
-    nodes, sizes = np.concatenate(list(members.values()))[:, None], np.array([len(each) for each in members.values()])
+    nodes, sizes = (
+        np.concatenate(list(members.values()))[:, None],
+        np.array([len(in_group) for in_group in members.values()]),
+    )
     down, primary = ~columns.hardware.usable[nodes], arrival_of(columns, scope, instance, "primary", nodes)
     no_primary = _barred(down, primary_checks(columns, instance, nodes, forced))
     no_primary |= restricted(columns, closed, "primary", nodes) > 0

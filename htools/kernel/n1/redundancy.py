@@ -1,4 +1,4 @@
-"""N+1: whether a group could lose any one node, and which instances could not leave theirs."""
+"""N+1: whether a group could lose any one node, which instances are stranded, and which candidates keep N+1."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
@@ -17,6 +17,7 @@ from htools.model.values import replace
 
 
 def doubtful_in(columns: Columns, group: str) -> list[int]:
+    """The nodes whose failure is not proved survivable by arithmetic."""
     members = columns.layout.members[group]
     certain: list[int] = members[failover_fails(columns, members)[members]].tolist()
     return list(dict.fromkeys([*certain, *unproven(columns, members)]))
@@ -31,7 +32,7 @@ def losses(columns: Columns, scope: Scope, group: str, suspect: str | None = Non
     from htools.kernel.n1.simulation import left_over
 
     for failed in ([node for node in doubtful if node == first], [node for node in doubtful if node != first]):
-        yield from (Loss(each.nodes[0], each.name) for each in left_over(columns, scope, group, failed))
+        yield from (Loss(instance.nodes[0], instance.name) for instance in left_over(columns, scope, group, failed))
 
 
 def unintended_losses(columns: Columns, scope: Scope, group: str) -> Iterator[Loss]:
@@ -80,11 +81,13 @@ def _stuck(columns: Columns, failed: Sequence[int]) -> Iterator[Instance]:
 
 
 class Guard(Struct, frozen=True):
+    """The N+1 check of one group, for the candidates of one allocation."""
+
     columns: Columns
     scope: Scope
     group: str
     active: bool = True
-    # The damage that it overlooks.
+    # What it ignores, since that was so before the placement.
     stranded: tuple[str, ...] = ()
     lone_node: bool = False
     # The new instance's tags allow it on one node only, so it need not leave that.
@@ -92,14 +95,14 @@ class Guard(Struct, frozen=True):
 
 
 def ignoring_stranded(guard: Guard) -> Guard:
-    """The `ignorable_stranded` keeps its room but need not move, and a group with one usable node is exempt."""
+    """Let the `ignorable_stranded` keep their room without moving, and exempt a group with one usable node."""
     columns = guard.columns
     if len(usable_nodes(columns, guard.group)) == 1:
         return replace(guard, active=False, lone_node=True)
-    overlooked = ignorable_stranded(columns, guard.group)
-    for instance in overlooked:
+    ignored = ignorable_stranded(columns, guard.group)
+    for instance in ignored:
         columns = with_instance(without_instance(columns, instance), replace(instance, anchored=True))
-    return replace(guard, columns=columns, stranded=tuple(sorted(instance.name for instance in overlooked)))
+    return replace(guard, columns=columns, stranded=tuple(sorted(instance.name for instance in ignored)))
 
 
 def n1_refusal(
@@ -138,8 +141,8 @@ def refusal_lasts(guard: Guard, instance: Instance, refused: Iterable[tuple[str,
     Other groups have a say only in where an instance is rebuilt, and none if no order at all would do.
     """
     columns, members = guard.columns, guard.columns.layout.members[guard.group]
-    residents = (each for node in members.tolist() for each in columns.primaries[node] if must_leave(each))
-    if not (is_rebuilt(instance) or any(map(is_rebuilt, residents))):
+    leavers = (hosted for node in members.tolist() for hosted in columns.primaries[node] if must_leave(hosted))
+    if not (is_rebuilt(instance) or any(map(is_rebuilt, leavers))):
         return True
     suspect: int | None = None
     for nodes in refused:

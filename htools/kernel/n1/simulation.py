@@ -57,8 +57,8 @@ def queues_of(columns: Columns, waiting: Sequence[Sequence[Instance]]) -> Queues
     return Queues(instances, np.array([len(queue) for queue in waiting]), shapes, samples, needs)
 
 
-def turns(queues: Queues) -> Iterator[tuple[Positions, Positions]]:
-    """At each turn, the queues that are not yet empty, and where in `instances` their heads are."""
+def rounds(queues: Queues) -> Iterator[tuple[Positions, Positions]]:
+    """In each round, the queues that are not yet empty, and where in `instances` their heads are."""
     starts = queues.lengths.cumsum() - queues.lengths
     for turn in range(queues.lengths.max()):
         waiting = (queues.lengths > turn).nonzero()[0]
@@ -112,21 +112,25 @@ def left_over(columns: Columns, scope: Scope, group: str, failed: Sequence[int])
 
 def _side_by_side(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Instance]:
     departures = [leaving(columns, node) for node in failed]
-    failovers = _fail_over(columns, [each for each in concat(departures) if each.template == "drbd"])
-    lost = {each.name for each in compress(failovers.queues.instances, ~failovers.done)} if failovers else set()
+    failovers = _fail_over(columns, [instance for instance in concat(departures) if instance.template == "drbd"])
+    lost = {instance.name for instance in compress(failovers.queues.instances, ~failovers.done)} if failovers else set()
     # Many callers want only the first loss, and these come before any that needs a score.
-    yield from (each for each in departures[0] if each.name in lost)
-    lost -= {each.name for each in departures[0]}
+    yield from (instance for instance in departures[0] if instance.name in lost)
+    lost -= {instance.name for instance in departures[0]}
 
-    displaced = [[each for each in instances if each.template != "drbd"] for instances in departures]
+    displaced = [[instance for instance in instances if instance.template != "drbd"] for instances in departures]
     if any(displaced):
         copies = _after_failovers(columns, group, np.array(failed), failovers)
         for rebuilt, scored in ((False, scope_of(columns, group)), (True, scope)):
-            waiting = [[each for each in instances if is_rebuilt(each) == rebuilt] for instances in displaced]
+            waiting = [
+                [instance for instance in instances if is_rebuilt(instance) == rebuilt] for instances in displaced
+            ]
             if any(waiting):
-                copies, homeless = _rehome(columns, baseline_of(columns, scored), copies, queues_of(columns, waiting))
-                lost |= homeless
-    yield from (each for each in concat(departures) if each.name in lost)
+                copies, unplaced = _place_displaced(
+                    columns, baseline_of(columns, scored), copies, queues_of(columns, waiting)
+                )
+                lost |= unplaced
+    yield from (instance for instance in concat(departures) if instance.name in lost)
 
 
 def _fail_over(columns: Columns, instances: Sequence[Instance]) -> Failovers | None:
@@ -139,7 +143,7 @@ def _fail_over(columns: Columns, instances: Sequence[Instance]) -> Failovers | N
     entries, entry_of = _entries(columns, queues, primaries, secondaries)
     taken = _taken_over(columns, queues, secondaries.repeat(queues.lengths))[rows.hard_rows]
     free, done = columns.free[rows.hard_rows].take(secondaries, 1), np.zeros(len(instances), bool)
-    for pairs, heads in turns(queues):
+    for pairs, heads in rounds(queues):
         done[heads] = entries[entry_of[heads], pairs] & has_room(
             rows, free[:, pairs], queues.needs[:, queues.shapes[heads]]
         )
@@ -177,7 +181,7 @@ def _after_failovers(columns: Columns, group: str, failed: Positions, failovers:
     return Copies(failed, nodes, inside[nodes], gained, reserved, tuple(holders))
 
 
-def _rehome(columns: Columns, baseline: Baseline, before: Copies, queues: Queues) -> tuple[Copies, set[str]]:
+def _place_displaced(columns: Columns, baseline: Baseline, before: Copies, queues: Queues) -> tuple[Copies, set[str]]:
     """Each instance goes to the best node that has room. Either all of them are rebuilt, or none."""
     rows, layout, nodes = columns.rows, columns.layout, before.nodes
     # Ganeti leaves the lost original of a rebuilt instance in the score.
@@ -189,7 +193,7 @@ def _rehome(columns: Columns, baseline: Baseline, before: Copies, queues: Queues
     entries, entry_of = _entries(columns, queues, before.failed[:, None], nodes[None, :])
     entries &= before.in_group
     tags_count = layout.scheme.exclusion or layout.scheme.desired_location
-    for copies, heads in turns(queues):
+    for copies, heads in rounds(queues):
         shapes = queues.shapes[heads]
         room = has_room(rows, free - gained[rows.hard_rows].take(copies, 1), queues.needs[:, shapes, None])
         passed = entries[entry_of[heads], copies] & room
@@ -203,7 +207,7 @@ def _rehome(columns: Columns, baseline: Baseline, before: Copies, queues: Queues
         taken = footprints[:, shapes[:, None], kinds_of_storage]
         scores = _scores(columns, baseline, nodes, gained.take(copies, 1), before.reserved[copies], taken)
         movers = (queues.instances[head] for head in heads.tolist()) if tags_count else ()
-        tagged = [(at, copies[at], each) for at, each in enumerate(movers) if each.tags]
+        tagged = [(at, copies[at], instance) for at, instance in enumerate(movers) if instance.tags]
         for at, copy, instance in tagged:
             holders[copy] = without_holder(holders[copy], layout, instance) if vacates else holders[copy]
             scores[at] += exclusion_penalty(replace(columns, holders=holders[copy]), baseline.scope, instance, nodes)
@@ -220,9 +224,9 @@ def _entries(columns: Columns, queues: Queues, failed: Positions, nodes: Positio
     """`may_take` for each kind of instance in the queues, and each instance's kind."""
     # Whether an instance may migrate does not depend on its shape.
     kinds = queues.shapes * is_rebuilt(queues.samples[0])
-    if any(each.tags for each in queues.instances):
+    if any(instance.tags for instance in queues.instances):
         numbers: dict[tuple[str, ...], int] = {}
-        required = [numbers.setdefault(required_tags(each.tags), len(numbers)) for each in queues.instances]
+        required = [numbers.setdefault(required_tags(instance.tags), len(numbers)) for instance in queues.instances]
         kinds = kinds * len(numbers) + required
     _, firsts, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
     return np.array([may_take(columns, queues.instances[at], failed, nodes) for at in firsts.tolist()]), kind_of

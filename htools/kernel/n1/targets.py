@@ -1,4 +1,4 @@
-"""Which nodes may take an instance when its primary fails, room apart. Every part of the N+1 check asks here."""
+"""Which instances leave a failed node, and which nodes may take them. Every part of the N+1 check asks here."""
 
 from collections.abc import Iterable
 
@@ -96,10 +96,10 @@ def failover_targets_of(columns: Columns, failed: int) -> Positions:
 
 def leaving(columns: Columns, failed: int) -> list[Instance]:
     """The primaries of a failed node, in the order in which they look for a new one."""
-    return sorted(filter(must_leave, columns.primaries[failed]), key=_turn)
+    return sorted(filter(must_leave, columns.primaries[failed]), key=_departure_order)
 
 
-def _turn(instance: Instance) -> tuple[int, int]:
+def _departure_order(instance: Instance) -> tuple[int, int]:
     if is_rebuilt(instance):
         return 2, -instance.memory_mib
     return (0, 0) if instance.template == "drbd" else (1, 0)

@@ -135,7 +135,7 @@ def test_a_batch_is_tried_again_with_the_most_gpus_first():
     sizes = [htools.size(memory=gib, template="diskless", tags=f"htools:uses:gpu:{gpus}") for gib, gpus in wanted]
     requests = [request_for(size, f"vm{at}") for at, size in enumerate(sizes)]
     _, batch = try_batch(allocator_for(cluster, Options()).state, requests, Options(check_n1=False))
-    assert (batch.turns, batch.refused) == (("vm2", "vm0", "vm1"), ())
+    assert (batch.order, batch.refused) == (("vm2", "vm0", "vm1"), ())
 
 
 def test_packing_never_places_fewer_than_the_order_of_the_list():

@@ -1,10 +1,15 @@
-"""Changes to the cluster that make room: remove what stopped the nearest miss, and ask again until it fits."""
+"""Changes that may make an instance fit: smaller sizes, by bisection, and lifting the limits that refused it."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from math import ceil, isinf
 from typing import TypeAlias
 
+from toolz import unique
+
 from htools.explain.changes import (
+    SPEC_FIELDS,
     AddClusterTag,
     AllowTemplate,
     Change,
@@ -12,36 +17,117 @@ from htools.explain.changes import (
     DropTag,
     Enlarge,
     MakeAllocable,
+    Resize,
     SetRatio,
     Undrain,
     WidenPolicy,
 )
-from htools.explain.turns import Fate, Turn
+from htools.explain.replay import InstanceOutcome, InstanceResult
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.outcomes import GroupResults, NoFit, Stuck
+from htools.model.policy import Measure, SpecRange
 from htools.model.refusals import NodeRefusal
 from htools.model.resources import DISK, Resource, total_of
 from htools.model.tags import received_migration_tags, tag_scheme, tags_with
 from htools.model.values import replace, without_one
 
-Attempt: TypeAlias = Callable[[Sequence[Change]], Turn]
+Fits: TypeAlias = Callable[[tuple[Resize, ...]], bool]
+
+# Sizes are offered in whole GiB, and in finer steps only below the first GiB that fits.
+STEPS: dict[Measure, tuple[int, ...]] = {"memory": (1024, 128), "disk-size": (1024, 128), "vcpus": (1,)}
+
+
+def resizings(instance: Instance, ranges: Sequence[SpecRange], fits: Fits) -> list[tuple[Resize, ...]]:
+    """Each change of one size that is enough; failing any, one change of several."""
+    if alone := [resize for measure in STEPS for resize in _best_alone(instance, measure, ranges, fits)]:
+        return [(resize,) for resize in alone]
+    together = (_best_together(instance, allowed, fits) for allowed in ranges)
+    return list(islice(filter(None, together), 1))
+
+
+def _best_alone(instance: Instance, measure: Measure, ranges: Sequence[SpecRange], fits: Fits) -> list[Resize]:
+    # Within one range of one policy, smaller always fits better, which a bisection relies on.
+    found = [
+        _relaxed(extreme, instance, allowed, (), fits)
+        for allowed in unique(ranges, key=lambda spec_range: _bounds(spec_range, measure))
+        for extreme in _extremes(instance, measure, allowed)
+        if fits((extreme,))
+    ]
+    return sorted(found, key=lambda resize: abs(resize.value - max(_asked(instance, measure))))[:1]
+
+
+def _best_together(instance: Instance, allowed: SpecRange, fits: Fits) -> tuple[Resize, ...]:
+    """From the smallest instance that the range allows, give back as much of each size in turn as still fits."""
+    pending = [extreme for measure in STEPS for extreme in _extremes(instance, measure, allowed)]
+    if len(pending) < 2 or not fits(tuple(pending)):
+        return ()
+    settled: tuple[Resize, ...] = ()
+    for at, extreme in enumerate(pending):
+        others = (*settled, *pending[at + 1 :])
+        if not fits(others):
+            settled += (_relaxed(extreme, instance, allowed, others, fits),)
+    return settled
+
+
+def _extremes(instance: Instance, measure: Measure, allowed: SpecRange) -> Iterator[Resize]:
+    """The changes that take a size to the least that the range allows."""
+    asked, least = _asked(instance, measure), _bounds(allowed, measure)[0]
+    if any(size < least for size in asked):
+        yield Resize(instance.name, measure, "least", least)
+    if any(size > (smallest := least or STEPS[measure][-1]) for size in asked):
+        yield Resize(instance.name, measure, "most", smallest)
+
+
+def _relaxed(extreme: Resize, instance: Instance, allowed: SpecRange, others: tuple[Resize, ...], fits: Fits) -> Resize:
+    """`extreme` is known to fit, together with `others`. This is the mildest change of its kind that does too."""
+    if extreme.bound == "least":
+        return extreme
+
+    def capped(value: int) -> Resize:
+        return Resize(extreme.instance, extreme.measure, "most", value)
+
+    def is_too_large(value: int) -> bool:
+        return not fits((*others, capped(value)))
+
+    asked, most = max(_asked(instance, extreme.measure)), _bounds(allowed, extreme.measure)[1]
+    if most < asked and not is_too_large(most):
+        return capped(most)
+    for step in STEPS[extreme.measure]:
+        first = -(-extreme.value // step) * step
+        sizes = range(first, min(asked, most), step)
+        if fitting := bisect_left(sizes, True, key=is_too_large):
+            return capped(sizes[fitting - 1])
+    return extreme
+
+
+def _asked(instance: Instance, measure: Measure) -> list[int]:
+    if measure == "disk-size":
+        return [disk.size_mib for disk in instance.disks]
+    return [instance.memory_mib if measure == "memory" else instance.vcpus]
+
+
+def _bounds(allowed: SpecRange, measure: Measure) -> tuple[int, int]:
+    return getattr(allowed.least, SPEC_FIELDS[measure]), getattr(allowed.most, SPEC_FIELDS[measure])
+
+
+Attempt: TypeAlias = Callable[[Sequence[Change]], InstanceResult]
 
 MAX_REPAIRS = 8
 GIB = 1024
 
 
-def repairs_in(state: State, group: Group, turn: Turn, attempt: Attempt) -> tuple[Change, ...]:
+def repairs_in(state: State, group: Group, result: InstanceResult, attempt: Attempt) -> tuple[Change, ...]:
     """Changes after which `attempt` places the instance, or none if a few will not do."""
     changes: tuple[Change, ...] = ()
     for _ in range(MAX_REPAIRS):
-        repair = _next_repair(state, group, turn)
+        repair = _next_repair(state, group, result)
         if repair is None or (repair in changes and not isinstance(repair, Enlarge | SetRatio)):
             break
         changes = _with_repair(group, changes, repair)
-        turn = attempt(changes)
-        if turn.nodes:
+        result = attempt(changes)
+        if result.nodes:
             return _needed(changes, attempt)
     return ()
 
@@ -62,7 +148,7 @@ def drained_in(cluster: Cluster, group: Group) -> list[Node]:
 
 
 def _with_repair(group: Group, changes: tuple[Change, ...], repair: Change) -> tuple[Change, ...]:
-    """A second helping of the same supply, or ratio, joins the first."""
+    """Add `repair`, merged with an earlier one of the same resource or ratio."""
     for at, earlier in enumerate(changes):
         if joined := _joined(group, earlier, repair):
             return *changes[:at], joined, *changes[at + 1 :]
@@ -78,21 +164,21 @@ def _joined(group: Group, earlier: Change, later: Change) -> Change | None:
     return None
 
 
-def _next_repair(state: State, group: Group, turn: Turn) -> Change | None:
-    refused = _refusal_in(group, turn.fate)
+def _next_repair(state: State, group: Group, result: InstanceResult) -> Change | None:
+    refused = _refusal_in(group, result.outcome)
     if refused is None:
         return MakeAllocable(group.name) if group.alloc_policy == "unallocable" else None
     if refused.cause == "network":
-        return Connect(group.name, tuple(sorted(set(turn.instance.networks) - set(group.networks))))
+        return Connect(group.name, tuple(sorted(set(result.instance.networks) - set(group.networks))))
     # The last limit is the one that stopped the candidates which got furthest.
-    repairs = (_repair_of(state, group, turn.instance, stats.nearest) for stats in reversed(refused.fail_stats))
+    repairs = (_repair_of(state, group, result.instance, stats.nearest) for stats in reversed(refused.fail_stats))
     return next((repair for repair in repairs if repair), None)
 
 
-def _refusal_in(group: Group, fate: Fate) -> NoFit | Stuck | None:
-    if isinstance(fate, Stuck) and fate.group_results is None:
-        return fate
-    group_results = fate.group_results if isinstance(fate, Stuck) else fate
+def _refusal_in(group: Group, outcome: InstanceOutcome) -> NoFit | Stuck | None:
+    if isinstance(outcome, Stuck) and outcome.group_results is None:
+        return outcome
+    group_results = outcome.group_results if isinstance(outcome, Stuck) else outcome
     no_fits = group_results.no_fits if isinstance(group_results, GroupResults) else ()
     return next((no_fit for no_fit in no_fits if no_fit.group.name == group.name), None)
 
