@@ -8,7 +8,9 @@
 The names in `__all__` are the public API. They load on first use, so that `hail` pays for none of them.
 """
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from htools.version import __version__
@@ -18,10 +20,12 @@ __all__ = [
     "Capacity",
     "Cluster",
     "InputError",
+    "NodeGroup",
     "Placed",
     "Plan",
     "Purchase",
     "Refused",
+    "Results",
     "Roll",
     "Size",
     "Survival",
@@ -29,8 +33,10 @@ __all__ = [
     "__version__",
     "add_nodes",
     "allocate",
+    "allocating",
     "balance",
     "capacity",
+    "filter_results",
     "from_records",
     "load",
     "lose",
@@ -41,15 +47,35 @@ __all__ = [
     "repair",
     "roll",
     "save",
+    "select_best",
     "set_ratios",
     "set_reservations",
     "size",
+    "sort_results",
+    "split_cluster",
     "survival",
     "sweep",
+    "try_each_group",
+    "try_group",
 ]
 
 if TYPE_CHECKING:
-    from htools.allocator.api import Placed, Refused, allocate, load, size
+    from htools.allocator.api import (
+        NodeGroup,
+        Placed,
+        Refused,
+        Results,
+        allocate,
+        allocating,
+        filter_results,
+        load,
+        select_best,
+        size,
+        sort_results,
+        split_cluster,
+        try_each_group,
+        try_group,
+    )
     from htools.capacity.api import (
         add_nodes,
         capacity,
@@ -86,3 +112,11 @@ else:
 
     def __dir__() -> list[str]:
         return list(__all__)
+
+    class _Package(ModuleType):
+        def __setattr__(self, name: str, value: object) -> None:
+            """Keep the import of the package `htools.capacity` from hiding the function of that name."""
+            if not (name in __all__ and isinstance(value, ModuleType)):
+                super().__setattr__(name, value)
+
+    sys.modules[__name__].__class__ = _Package

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from returns.curry import partial
 from returns.pipeline import flow
 from returns.result import Failure, Result, Success
 
@@ -19,12 +18,14 @@ class Split(NamedTuple):
 
 
 class Shortlist(NamedTuple):
+    """Every group's result, and the placements that may still be selected."""
+
     group_results: GroupResults
     placements: list[Placement]
 
 
 def try_mg_alloc(search: Search) -> Result[Allocation, GroupResults]:
-    """The best place for one instance, or how each group refused it."""
+    """Find the best place for one instance, or say how each group refused it."""
     return flow(search, split_cluster, try_each_group, filter_results, sort_results, select_best)
 
 
@@ -32,30 +33,25 @@ def split_cluster(search: Search) -> Split:
     return Split(search, [GroupSearch(search, group) for group in search.groups])
 
 
-def try_each_group(split: Split) -> GroupResults:
-    search, results = split.search, results_in(split)
-    return GroupResults(
-        search.instance, search.node_count, results, search.named_group, search.dedicated, search.restrictions
+def try_each_group(split: Split) -> Shortlist:
+    """Find each group's best place. If none that may be used has one, those that failed N+1 get a second try."""
+    search = split.search
+    first = GroupResults(
+        search.instance, search.node_count, _results(split), search.named_group, search.dedicated, search.restrictions
     )
+    found = Shortlist(first, first.placements)
+    return found if search.options.equal_groups or filter_results(found).placements else _second_try(search, first)
 
 
-def results_in(split: Split) -> tuple[GroupResult, ...]:
-    if not split.search.options.winner_only:
-        return tuple(map(try_alloc, split.groups))
-    # For start-up time: `hail` reports on every group.
-    from htools.allocator.pruning import try_with_pruning
-
-    return try_with_pruning(*split)
-
-
-def filter_results(group_results: GroupResults) -> Shortlist:
-    """The groups that have a solution and may be used."""
-    usable = [each for each in group_results.placements if is_allocable(each.group, group_results.named_group)]
+def filter_results(shortlist: Shortlist) -> Shortlist:
+    """Drop the placements in groups that are unallocable."""
+    group_results, placements = shortlist
+    usable = [placement for placement in placements if is_allocable(placement.group, group_results.named_group)]
     return Shortlist(group_results, usable)
 
 
 def sort_results(shortlist: Shortlist) -> Shortlist:
-    """By allocation policy, then avoided nodes, then score."""
+    """Sort by allocation policy, then avoided nodes, then score."""
     return Shortlist(shortlist.group_results, best_first(shortlist.placements))
 
 
@@ -64,13 +60,19 @@ def select_best(shortlist: Shortlist) -> Result[Allocation, GroupResults]:
     return Success(Allocation(placements[0], group_results)) if placements else Failure(group_results)
 
 
-def allocate(search: Search) -> Result[Allocation, GroupResults]:
-    found = try_mg_alloc(search)
-    return found if search.options.equal_groups else found.lash(partial(_despite_damage, replace(search, lenient=True)))
+def _results(split: Split) -> tuple[GroupResult, ...]:
+    if not split.search.options.winner_only:
+        return tuple(map(try_alloc, split.groups))
+    # For start-up time: `hail` reports on every group.
+    from htools.allocator.pruning import try_with_pruning
+
+    return try_with_pruning(*split)
 
 
-def _despite_damage(lenient: Search, refused: GroupResults) -> Result[Allocation, GroupResults]:
-    again = [GroupSearch(lenient, no_fit.group) for no_fit in refused.no_fits if no_fit.failed_n1]
-    retried = {either(result).group.name: result for result in results_in(Split(lenient, again))}
-    results = tuple(retried.get(either(result).group.name, result) for result in refused.results)
-    return flow(replace(refused, results=results), filter_results, sort_results, select_best)
+def _second_try(search: Search, first: GroupResults) -> Shortlist:
+    """Check N+1 again without the instances that were stranded already, so that they do not block new ones."""
+    lenient = replace(search, lenient=True)
+    again = [GroupSearch(lenient, no_fit.group) for no_fit in first.no_fits if no_fit.failed_n1]
+    retried = {either(result).group.name: result for result in _results(Split(lenient, again))}
+    second = replace(first, results=tuple(retried.get(either(result).group.name, result) for result in first.results))
+    return Shortlist(second, second.placements)

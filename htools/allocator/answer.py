@@ -10,7 +10,7 @@ from returns.result import Result
 from htools.allocator.admission import allocations_in, as_evacuation, is_supported
 from htools.allocator.batch import carry_out
 from htools.allocator.hooks import NO_HOOKS, Found, Hooks, anywhere
-from htools.groups import allocate
+from htools.groups import try_mg_alloc
 from htools.kernel.state import State, state_of
 from htools.model.cluster import Cluster, Group, Node
 from htools.model.options import Options
@@ -106,7 +106,7 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
     state, options = allocator.state, allocator.options
     match request:
         case AllocateSecondary():
-            found = allocate(search_for_secondary(state, request.instance, options))
+            found = try_mg_alloc(search_for_secondary(state, request.instance, options))
             converted = found.map(lambda new: Answer(request, new, True, carry_out(state, new)))
             return _or_refusal(allocator, request, converted)
         case Relocate():

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from returns.result import Failure, Result
 
 from htools.allocator.search import search_for
-from htools.groups import allocate
+from htools.groups import try_mg_alloc
 from htools.kernel.state import State, add_instance
 from htools.model.instance import Instance, largest_first
 from htools.model.options import Options
@@ -41,7 +41,7 @@ def try_batch(state: State, requests: Sequence[Allocate], options: Options, whol
     request_for = {request.instance.name: request for request in requests}
 
     def allocate_one(before: State, instance: Instance) -> Result[Allocation, GroupResults]:
-        return allocate(search_for(before, request_for[instance.name], options))
+        return try_mg_alloc(search_for(before, request_for[instance.name], options))
 
     after, placed, refused, turns = in_best_order(state, [each.instance for each in requests], allocate_one, whole)
     return after, Batch(placed, refused, turns)

@@ -8,7 +8,7 @@ from toolz import concat, unique
 
 from htools.allocator.search import search_for, try_limits
 from htools.cluster import candidates_in, connected
-from htools.groups import allocate, split_cluster
+from htools.groups import split_cluster, try_mg_alloc
 from htools.kernel.bounds.room import share_that_may_fit
 from htools.kernel.state import State
 from htools.model.cluster import is_allocable
@@ -49,7 +49,7 @@ def judge_of(state: State, requests: Sequence[Allocate], options: Options) -> Ju
         return replace(request_for[instance.name], instance=unnamed)
 
     def decide(state: State, instance: Instance, options: Options) -> Result[Allocation, GroupResults]:
-        return allocate(search_for(state, request_for[instance.name], options))
+        return try_mg_alloc(search_for(state, request_for[instance.name], options))
 
     return Judge(state, options, likeness, partial(_openings, request_for), decide)
 

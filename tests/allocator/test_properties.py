@@ -12,7 +12,7 @@ from returns.pipeline import is_successful
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.batch import carry_out
 from htools.allocator.search import search_for
-from htools.groups import allocate
+from htools.groups import try_mg_alloc
 from htools.kernel.n1.redundancy import is_never_survivable, losses
 from htools.kernel.score import baseline_of, scope_of, score_changes, score_terms
 from htools.kernel.series import place_series
@@ -62,7 +62,7 @@ def filled(dice, steps):
     for at in range(steps):
         yield state
         instance = dice.instance(f"new{at}")
-        found = allocate(search_for(state, Allocate(instance, instance.node_count), Options(check_n1=False)))
+        found = try_mg_alloc(search_for(state, Allocate(instance, instance.node_count), Options(check_n1=False)))
         state = carry_out(state, found.unwrap()) if is_successful(found) else state
 
 
@@ -148,5 +148,5 @@ def test_a_series_makes_the_allocators_choices(seed):
     after, series = place_series(state, in_order(state.cluster.groups), instance, "abcdef", check_n1=True)
     for placed in series:
         request = Allocate(replace(instance, name=placed.name), instance.node_count)
-        state = carry_out(state, allocate(search_for(state, request, Options())).unwrap())
+        state = carry_out(state, try_mg_alloc(search_for(state, request, Options())).unwrap())
     assert as_values(after) == as_values(state)

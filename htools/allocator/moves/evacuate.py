@@ -10,7 +10,7 @@ from htools.allocator.batch import in_best_order
 from htools.allocator.moves.routes import Route, best_of, mover_for, ranked_moves, route_for
 from htools.allocator.moves.safest import Choices, keeping_n1
 from htools.allocator.search import groups_with_nodes, search_for
-from htools.groups import allocate
+from htools.groups import try_mg_alloc
 from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import INSTANCES
 from htools.kernel.state import State
@@ -115,7 +115,7 @@ def choose_group(
         return Stuck(instance, "group", group_results=group_results)
 
     search = search_for(state, Allocate(instance, instance.node_count), options, groups)
-    return allocate(replace(search, dedicated=False)).alt(no_group)
+    return try_mg_alloc(replace(search, dedicated=False)).alt(no_group)
 
 
 def _moves_into(
