@@ -1,31 +1,55 @@
 """`htools explain`: why a request goes where it does, why not elsewhere, and what would make it fit."""
 
-import argparse
 import re
 import shlex
 import sys
 from pathlib import Path
 
 import msgspec
+from returns.curry import partial
+from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
 
 from htools.explain.explanation import Explanation, explain
 from htools.explain.report.document import explanation_json
 from htools.explain.report.text import explanation_text
-from htools.ganeti.hail.cli import flagged_cluster
+from htools.ganeti.hail.cli import HailSettings, replacement_cluster, with_mond_loads
 from htools.ganeti.hail.recording import REPLY, REQUEST, newest_request, recorded_at, recorded_reply
 from htools.ganeti.iallocator.reply import Reply, reply_to
 from htools.ganeti.plugin.launcher import hail_arguments, record_folder
-from htools.ganeti.plugin.master_flags import ANSWER_FLAGS, master_flags, with_master_flags
+from htools.ganeti.plugin.master_flags import ANSWER_FLAGS, as_master
 from htools.model.cluster import Cluster
 from htools.model.names import printable, unused_names
 from htools.model.requests import Request
+from htools.model.values import BadInput, replace
 from htools.shell.addresses import hide_account
-from htools.shell.command import command_parser, fail, misused, or_fail, print_json, print_warning
-from htools.shell.flags import add_live_flag, add_request_arguments, is_live
-from htools.shell.legacy import allocator_from, cluster_from, request_bytes, request_from
+from htools.shell.command import (
+    CommandParser,
+    Outcome,
+    command_parser,
+    given_flags,
+    parse,
+    print_json,
+    print_warning,
+    unless_misused,
+    with_defaults,
+)
+from htools.shell.flags import Loads, Output, add_live_flag, add_output_flags, add_request_arguments
+from htools.shell.loader import allocator_from, cluster_from, request_bytes, request_from
 
 
-def explain_parser() -> argparse.ArgumentParser:
+class ExplainSettings(HailSettings, frozen=True):
+    """hail's own settings come from the command line, or else from a record or from the master."""
+
+    node: str | None = None
+    instance: str | None = None
+    size: tuple[str, ...] = ()
+    last: str | None = None
+    more_files: tuple[str, ...] = ()
+    output: Output = Output()
+
+
+def explain_parser() -> CommandParser:
     parser = command_parser(
         "htools explain",
         "Say why hail answers a request as it does, and what would make a refused one fit.\n"
@@ -35,7 +59,7 @@ def explain_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--node", metavar="NAME", help="say why not on this node")
     parser.add_argument("--instance", metavar="NAME", help="of a request's several instances, explain this one")
-    parser.add_argument("--json", action="store_true", help="print the explanation as JSON")
+    add_output_flags(parser, "json")
     question = parser.add_mutually_exclusive_group().add_argument
     described = "in place of a request: one new instance, as `htools capacity` takes it, on the live cluster or FILE's"
     question("--size", action="append", metavar="KEY=VALUE,...", help=described)
@@ -43,106 +67,122 @@ def explain_parser() -> argparse.ArgumentParser:
     question("--last", nargs="?", const="", metavar="DIR", help=described)
     add_live_flag(parser)
     add_request_arguments(parser)
-    parser.set_defaults(cluster=None, text_data=None, simulate=None, mond="no", mond_xen=False, ignore_dynu=False)
     parser.add_argument("more_files", nargs="*", metavar="FILE", help="more requests, each explained in turn")
     return parser
 
 
-def main(argv: list[str]) -> int:
-    args = explain_parser().parse_args(argv)
-    if len(args.size or ()) > 1:
-        misused("--size asks about one instance, so give it once")
-    if args.more_files and (args.size is not None or args.last is not None):
-        misused("--size and --last ask one question, so they take one FILE or DIR at most")
-    if args.last is not None:
-        args = as_last_recorded(args, argv)
-    args = with_master_flags(explain_parser(), argv, args, or_fail(master_flags(args, ANSWER_FLAGS)))
-    if args.more_files:
-        return explain_each(args, [args.file, *args.more_files])
-    explanation = explained(args)
-    if args.json:
+def main(argv: list[str]) -> Outcome:
+    given = parse(explain_parser(), ExplainSettings, argv).bind(_checked).bind(_as_last_recorded)
+    return given.bind(partial(as_master, wanted=ANSWER_FLAGS)).bind(_run)
+
+
+def _checked(settings: ExplainSettings) -> Result[ExplainSettings, BadInput]:
+    asks_once = bool(settings.size) or settings.last is not None
+    return unless_misused(
+        settings,
+        (len(settings.size) > 1, "--size asks about one instance, so give it once"),
+        (asks_once and settings.more_files, "--size and --last ask one question, so they take one FILE or DIR at most"),
+        (
+            settings.source.is_live and settings.file is None and not asks_once,
+            "say what to ask of the live cluster: --size KEY=VALUE,..., --last or a request's FILE",
+        ),
+        (settings.source.rapi_ca is not None and settings.source.rapi is None, "--rapi-ca goes with --rapi"),
+    )
+
+
+def _run(settings: ExplainSettings) -> Outcome:
+    if settings.more_files:
+        return Success(_explain_files(settings, [settings.file or "-", *settings.more_files]))
+    return _explained(settings).map(partial(_show, settings.output))
+
+
+def _show(output: Output, explanation: Explanation) -> int:
+    if output.json:
         print_json(explanation_json(explanation))
     else:
         print(explanation_text(explanation))
     return 0
 
 
-def explain_each(args: argparse.Namespace, files: list[str]) -> int:
-    """A record may well be of a request that ended in an error, and that must not hide the others."""
+def _explain_files(settings: ExplainSettings, files: list[str]) -> int:
+    """Explain each request in turn. One that ended in an error must not hide the others."""
     documents, status = [], 0
     for file in files:
-        try:
-            explanation = explained(argparse.Namespace(**vars(args) | {"file": file}))
-        except SystemExit as ending:
-            if not isinstance(ending.code, str):
-                raise
-            print(f"{printable(hide_account(file))}: {ending.code}", file=sys.stderr)
+        explained = _explained(replace(settings, file=file))
+        if not is_successful(explained):
+            print(printable(f"{hide_account(file)}: Error: {explained.failure().message}"), file=sys.stderr)
             status = 1
-            continue
-        if args.json:
-            documents.append({"file": printable(file), **explanation_json(explanation)})
+        elif settings.output.json:
+            documents.append({"file": printable(file), **explanation_json(explained.unwrap())})
         else:
-            print(f"==> {printable(file)} <==\n{explanation_text(explanation)}\n", flush=True)
-    if args.json:
+            print(f"==> {printable(file)} <==\n{explanation_text(explained.unwrap())}\n", flush=True)
+    if settings.output.json:
         print_json(documents)
     return status
 
 
-def as_last_recorded(args: argparse.Namespace, argv: list[str]) -> argparse.Namespace:
-    """The newest record's flags, and over them those given here."""
-    folder = Path(args.last or args.file or record_folder())
+def _as_last_recorded(settings: ExplainSettings) -> Result[ExplainSettings, BadInput]:
+    """With --last, take the newest record, and its flags under those given here."""
+    if settings.last is None:
+        return Success(settings)
+    folder = Path(settings.last or settings.file or record_folder())
     try:
         request = newest_request(folder)
     except OSError as error:
         hint = "run this as root" if isinstance(error, PermissionError) else "give the folder of hail's --record"
-        fail(f"cannot read {folder}: {error.strerror}; {hint}")
+        return Failure(BadInput(f"cannot read {folder}: {error.strerror}; {hint}"))
     if request is None:
-        fail(f"hail has recorded no request in {folder}")
+        return Failure(BadInput(f"hail has recorded no request in {folder}"))
     recorded, time = recorded_reply(str(request)), recorded_at(request)
     how = "no reply, so its flags are unknown" if recorded is None else shlex.join(["hail", *recorded.arguments])
     print(printable(f"Recorded at {time:%Y-%m-%d %H:%M:%S} UTC in {request}: {how}"), file=sys.stderr)
-    then = or_fail(hail_arguments([] if recorded is None else recorded.arguments))
-    if args.no_reservations:
-        then.reservations = None
-    if then.now is None and not is_live(args):
-        then.now = time.isoformat()
-    return argparse.Namespace(**vars(explain_parser().parse_args(argv, then)) | {"file": str(request)})
+    clock = {} if settings.source.is_live else {"now": time.isoformat()}
+    left_out = {"reservations": None} if settings.reserving.no_reservations else {}
+    return Result.do(
+        with_defaults(replace(settings, file=str(request)), {**clock, **given_flags(then), **left_out})
+        for then in hail_arguments([] if recorded is None else recorded.arguments)
+    )
 
 
-def explained(args: argparse.Namespace) -> Explanation:
-    cluster, request = recorded_question(args) if args.size is None else sized_question(args)
-    if is_live(args) and args.mond == "yes" and not args.ignore_dynu:
-        from htools.ganeti.flags import with_mond_loads  # for start-up, as in hail
-
-        cluster = with_mond_loads(cluster, args.mond_xen)
-    explanation = or_fail(explain(allocator_from(args, cluster, request), request, args.instance, args.node))
-    if args.file is not None and args.size is None and not is_live(args):
-        compare_with_record(args.file, reply_to(explanation.answer))
-    return explanation
-
-
-def recorded_question(args: argparse.Namespace) -> tuple[Cluster, Request]:
-    if is_live(args) and args.file is None:
-        misused("say what to ask of the live cluster: --size KEY=VALUE,..., --last or a request's FILE")
-    other = cluster_from(args) if is_live(args) or args.rapi_ca else flagged_cluster(args)
-    return request_from(args, request_bytes(args), other)
+def _explained(settings: ExplainSettings) -> Result[Explanation, BadInput]:
+    loads = settings.loads if settings.source.is_live else Loads()
+    explained = Result.do(
+        explanation
+        for cluster, request in (_sized_question if settings.size else _recorded_question)(settings)
+        for allocator in allocator_from(settings, with_mond_loads(loads, cluster), request)
+        for explanation in explain(allocator, request, settings.instance, settings.node)
+    )
+    if is_successful(explained) and settings.file is not None and not (settings.size or settings.source.is_live):
+        compare_with_record(settings.file, reply_to(explained.unwrap().answer))
+    return explained
 
 
-def sized_question(args: argparse.Namespace) -> tuple[Cluster, Request]:
+def _recorded_question(settings: ExplainSettings) -> Result[tuple[Cluster, Request], BadInput]:
+    return Result.do(
+        question
+        for other in (cluster_from(settings) if settings.source.is_live else replacement_cluster(settings))
+        for data in request_bytes(settings.file)
+        for question in request_from(settings, data, other)
+    )
+
+
+def _sized_question(settings: ExplainSettings) -> Result[tuple[Cluster, Request], BadInput]:
     # For start-up: a request's file needs none of capacity planning.
     from htools.capacity.demand import mix_of, request_for
     from htools.capacity.sizes import connected, read_weighted_size, resources_known
 
-    size, _ = or_fail(read_weighted_size(args.size[0]))
-    cluster = cluster_from(argparse.Namespace(**vars(args) | {"cluster": args.file}))
-    or_fail(resources_known(cluster, mix_of({size: 1})))
-    named = re.search(r"(^|,)\s*name\s*=", args.size[0])
-    name = size.name if named else next(unused_names(cluster.instances, "new-instance-"))
-    return cluster, request_for(or_fail(connected(cluster, size)), name)
+    is_named = re.search(r"(^|,)\s*name\s*=", settings.size[0])
+    return Result.do(
+        (cluster, request_for(known, size.name if is_named else next(unused_names(cluster.instances, "new-instance-"))))
+        for size, _ in read_weighted_size(settings.size[0])
+        for cluster in cluster_from(replace(settings, source=replace(settings.source, cluster=settings.file)))
+        for _mix in resources_known(cluster, mix_of({size: 1}))
+        for known in connected(cluster, size)
+    )
 
 
 def compare_with_record(request: str, reply: Reply) -> None:
-    """Flags, reservations and the time are not in a request, so today's answer to it may not be yesterday's."""
+    """Warn if hail answered otherwise at the time. Flags, reservations and the time are not in a request."""
     recorded = recorded_reply(request)
     if recorded is None:
         return

@@ -1,20 +1,21 @@
-"""What the flags that `hail`, `hspace` and `hbal` share with Ganeti's do, such as -t, -p, -S and --help-completion."""
+"""What the flags that `hail`, `hspace` and `hbal` share with Ganeti's do: -v, -p, -S and --help-completion."""
 
 import argparse
 import sys
 
-from returns.pipeline import is_successful
+from returns.curry import partial
+from returns.result import Result, Success
 
 from htools.allocator.answer import Answer
 from htools.ganeti.dump.writer import write_dump
-from htools.ganeti.loads import without_loads
 from htools.ganeti.node_table import FIELDS, inconsistencies, node_table
-from htools.ganeti.simulate import simulated_cluster
 from htools.kernel.state import State
 from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, in_order
 from htools.model.names import unknown
-from htools.shell.command import CommandParser, or_fail, print_warning, warn, write_output
-from htools.shell.legacy import load_cluster
+from htools.model.values import BadInput
+from htools.shell.command import CommandParser, print_warning
+from htools.shell.files import write_file
+from htools.shell.flags import Verbosity
 
 # What the shell offers for a flag's value, in the words of Ganeti's completion script.
 COMPLETIONS = {
@@ -50,29 +51,25 @@ def fraction(text: str) -> float:
     return float(text)
 
 
-def offline_cluster(args: argparse.Namespace) -> Cluster:
-    """What -t or --simulate asked for. Neither names a hypervisor, so the figures for host memory stand."""
-    return or_fail(simulated_cluster(args.simulate)) if args.simulate else load_cluster(args.text_data, 0)
-
-
 def print_nodes(fields: str | None, title: str, state: State, group: str | None = None) -> None:
     if fields is not None:
         print(f"\n{title} status:\n{node_table(state, fields, group)}", file=sys.stderr)
 
 
 def warn_of_fields(fields: str | None) -> None:
-    """As in Ganeti, a field that does not exist is no error."""
+    """Warn of each field of -p that does not exist. As in Ganeti, that is no error."""
     for name in (fields or "").removeprefix("+").split(","):
         if name and name not in FIELDS:
             print_warning(f"-p: {unknown('field', name, FIELDS)}")
 
 
-def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster) -> None:
+def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster) -> Result[None, BadInput]:
+    """Write the text dump that -S asks for, if it does."""
     if prefix is None:
-        return
+        return Success(None)
     path = f"{prefix}.{suffix}"
-    write_output(path, or_fail(write_dump(cluster)))
-    print(f"The cluster state {moment} has been written to file '{path}'", file=sys.stderr)
+    saved = write_dump(cluster).bind(partial(write_file, path))
+    return saved.map(lambda _: print(f"The cluster state {moment} has been written to file '{path}'", file=sys.stderr))
 
 
 def print_completions(parser: CommandParser) -> None:
@@ -81,44 +78,28 @@ def print_completions(parser: CommandParser) -> None:
 
 def completions(parser: CommandParser) -> str:
     """List the flags for Ganeti's completion script."""
-    lines = []
-    for action in sorted(parser.arguments, key=lambda action: not action.option_strings):
-        offered = COMPLETIONS.get(str(action.metavar), "string")
-        offered = f"choices={','.join(action.choices)}" if action.choices else offered
-        lines.append(f"{','.join(action.option_strings)} {offered}" if action.option_strings else f"{offered} 1 1")
-    return "\n".join(lines)
+    return "\n".join(map(_completion, sorted(parser.arguments, key=lambda action: not action.option_strings)))
 
 
-def other_cluster(args: argparse.Namespace) -> Cluster:
-    """The one that takes the place of the request's own. Only there does Ganeti's --ignore-dynu clear the loads."""
-    cluster = offline_cluster(args)
-    return without_loads(cluster) if args.ignore_dynu else cluster
+def _completion(action: argparse.Action) -> str:
+    offer = f"choices={','.join(action.choices)}" if action.choices else COMPLETIONS.get(str(action.metavar), "string")
+    return f"{','.join(action.option_strings)} {offer}" if action.option_strings else f"{offer} 1 1"
 
 
-def with_mond_loads(cluster: Cluster, xen: bool) -> Cluster:
-    from htools.ganeti.mond import with_measured_loads  # for start-up: an HTTP client is slow to import
-
-    measured = with_measured_loads(cluster, xen)
-    if not is_successful(measured):
-        warn(f"{measured.failure().message}; measured load is ignored for this request")
-    return measured.value_or(cluster)
-
-
-def describe(args: argparse.Namespace, before: State, answered: Answer) -> None:
-    """What -v, -p and -S asked for."""
-    if args.verbose:
+def describe_answer(verbosity: Verbosity, before: State, answered: Answer) -> Result[Answer, BadInput]:
+    """Print and save what hail's -v, -p and -S ask for."""
+    fields, prefix, cluster = verbosity.print_nodes, verbosity.save, before.cluster
+    if verbosity.level > 0:
         print(f"{inconsistencies(before)}Received request: {answered.request!a}", file=sys.stderr)
-    if args.verbose > 1:
-        cluster = before.cluster
-        members = [*in_order(cluster.groups), *in_order(cluster.nodes), *in_order(cluster.instances)]
-        print(
-            f"Received cluster data: {cluster!a}, tags {cluster.tags!a}",
-            *map(ascii, members),
-            sep="\n  ",
-            file=sys.stderr,
-        )
-    print_nodes(args.print_nodes, "Initial cluster", before)
-    save_cluster(args.save, "pre-ialloc", "before iallocator run", before.cluster)
-    print_nodes(args.print_nodes, "Final cluster", answered.after)
-    warn_of_fields(args.print_nodes)
-    save_cluster(args.save, "post-ialloc", "after iallocator run", answered.after.cluster)
+    if verbosity.level > 1:
+        members = map(ascii, [*in_order(cluster.groups), *in_order(cluster.nodes), *in_order(cluster.instances)])
+        print(f"Received cluster data: {cluster!a}, tags {cluster.tags!a}", *members, sep="\n  ", file=sys.stderr)
+    print_nodes(fields, "Initial cluster", before)
+
+    def describe_result(_: None) -> Result[None, BadInput]:
+        print_nodes(fields, "Final cluster", answered.after)
+        warn_of_fields(fields)
+        return save_cluster(prefix, "post-ialloc", "after iallocator run", answered.after.cluster)
+
+    saved = save_cluster(prefix, "pre-ialloc", "before iallocator run", cluster)
+    return saved.bind(describe_result).map(lambda _: answered)

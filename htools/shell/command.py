@@ -10,13 +10,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from inspect import get_annotations
+from itertools import zip_longest
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import msgspec
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.ganeti.iallocator.reply import as_ascii
 from htools.model.names import printable
 from htools.model.values import BadInput
 from htools.shell.files import MAX_INPUT_MIB, page_writable, read_file, write_file
@@ -95,9 +95,9 @@ class CommandParser(argparse.ArgumentParser):
         return flags
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        return super().parse_known_args(list(self._with_defaults(args)), namespace)
+        return super().parse_known_args(list(self._with_values(args)), namespace)
 
-    def _with_defaults(self, words: Sequence[str]) -> Iterator[str]:
+    def _with_values(self, words: Sequence[str]) -> Iterator[str]:
         """Follow a bare flag with its default value, or argparse would give it the next word."""
         optional = [action for action in self.arguments if action.option_strings and action.nargs == "?"]
         for at, word in enumerate(words):
@@ -161,6 +161,23 @@ def settings_from(kind: type[Parsed], values: Mapping[str, object]) -> Parsed:
     return kind(**fields)
 
 
+def given_flags(settings: Settings) -> dict[str, object]:
+    """Flatten settings into values by `dest`, leaving out those that are at their default."""
+    given: dict[str, object] = {}
+    # The fields that have no default come first.
+    for field, default in zip_longest(settings.__struct_fields__[::-1], settings.__struct_defaults__[::-1]):
+        if isinstance(value := getattr(settings, field), Settings):
+            given |= given_flags(value)
+        elif value != default:
+            given[field] = value
+    return given
+
+
+def with_defaults(settings: Parsed, defaults: Mapping[str, object]) -> Parsed:
+    """Give the flags that were left out these values, by `dest`."""
+    return settings_from(type(settings), {**defaults, **given_flags(settings)})
+
+
 def flag_type(read: Callable[[str], Result[Value, BadInput]]) -> Callable[[str], Value]:
     """Make a `type=` for argparse of a reader. Its failure ends `parse` as it is, with its own exit status."""
 
@@ -181,6 +198,17 @@ def unless_misused(settings: Value, *rules: tuple[object, str]) -> Result[Value,
 
 def print_warning(message: str) -> None:
     print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
+def log_warning(message: str) -> None:
+    """Print a warning of `hail`, and log it too: the master discards what a plugin says when it succeeds."""
+    import syslog  # for start-up: most requests have no warning
+
+    # Anything but ASCII crashes Ganeti's client.
+    line = printable(message).encode("ascii", "backslashreplace").decode()
+    print_warning(line)
+    syslog.openlog("hail")
+    syslog.syslog(syslog.LOG_WARNING, f"Warning: {line}")
 
 
 # For what a command may meet again and again, as `--apply` reads the cluster before every set of jobs.
@@ -231,12 +259,3 @@ def write_output(path: os.PathLike[str] | str, text: str) -> None:
 
 def check_page_path(args: argparse.Namespace) -> None:
     or_fail(page_writable(args.html, args.cluster))
-
-
-def warn(warning: str) -> None:
-    import syslog  # for start-up: most requests have no warning
-
-    line = f"Warning: {as_ascii(printable(warning))}"
-    print(line, file=sys.stderr)
-    syslog.openlog("hail")
-    syslog.syslog(syslog.LOG_WARNING, line)

@@ -47,19 +47,25 @@ def write_file(path: os.PathLike[str] | str, text: str) -> Result[None, BadInput
     return Success(None)
 
 
-def write_whole(path: "Path", data: bytes, mode: int | None = None) -> None:
+def write_whole(path: "Path", data: bytes, mode: int | None = None, *, durable: bool = False) -> None:
     """Replace a file in one step, so that no reader meets half of it and an `OSError` leaves the old one whole.
 
-    Until then it lies in a hidden folder that only its owner can read.
+    Without a `mode` the umask decides. What is `durable` is on the disk before it takes the old file's place.
     """
-    from tempfile import TemporaryDirectory  # for start-up: most commands write no file
-
-    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        unfinished = as_path(scratch) / "unfinished"
-        unfinished.write_bytes(data)
-        if mode is not None:
-            unfinished.chmod(mode)
+    # Neither Ganeti nor node_exporter reads a file of such a name.
+    unfinished = path.with_name(f".{path.name[:60]}.{os.urandom(6).hex()}.part")
+    descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            if mode is not None:
+                os.fchmod(descriptor, mode)
+            if durable:
+                os.fsync(descriptor)
         unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def page_writable(page: "Path | None", cluster_file: str | None) -> Result[None, BadInput]:

@@ -37,6 +37,10 @@ class Source(Settings, frozen=True):
         return self.luxi is not None or self.rapi is not None
 
     @property
+    def is_given(self) -> bool:
+        return self.is_live or self.cluster is not None or self.text_data is not None or bool(self.simulate)
+
+    @property
     def host_memory_mib(self) -> int:
         return STATIC_KVM_MEMORY_MIB if self.static_kvm_node_memory is None else self.static_kvm_node_memory
 

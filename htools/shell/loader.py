@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 from returns.curry import partial
 from returns.result import Failure, Result, Success
@@ -10,6 +10,7 @@ from returns.result import Failure, Result, Success
 from htools.allocator.admission import allocations_in, with_known_names
 from htools.allocator.answer import Allocator, allocator_for
 from htools.allocator.hooks import NO_HOOKS, Hooks
+from htools.backend import Backend, MirrorDetail, Snapshot
 from htools.ganeti.formats import read_cluster
 from htools.model.cluster import Cluster
 from htools.model.names import offer
@@ -21,15 +22,12 @@ from htools.model.values import BadInput, replace
 from htools.shell.addresses import hide_account
 from htools.shell.command import print_warning, unless_misused, warn_once
 from htools.shell.files import read_file
-from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs, Placing, Source
+from htools.shell.flags import DEFAULT_RESERVATIONS, DEFAULT_SOCKET, Inputs, Placing, Source
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from htools.check.findings import Inspection
-
-# How much to ask a live cluster about its mirrors: nothing, what can be asked every few minutes, or all.
-Mirrors: TypeAlias = Literal["none", "check", "plan"]
 
 SAVED_REPLIES = "file://"
 # Without a database, only a tag that starts so gives the reservations' checks something to find.
@@ -38,25 +36,19 @@ RESERVATION_TAGS = tuple(
 )
 
 
-class Loaded(NamedTuple):
-    cluster: Cluster
-    warnings: tuple[str, ...] = ()
-
-
 def read_source(
-    source: Source, mirrors: Mirrors = "none", only: Collection[str] | None = None
-) -> Result[Loaded, BadInput]:
+    source: Source, mirrors: MirrorDetail = "none", only: Collection[str] | None = None
+) -> Result[Snapshot, BadInput]:
     """Read the cluster from wherever `source` says. `only` names the instances whose mirrors matter."""
     return _sole_source(source).bind(partial(_read_source, mirrors, only))
 
 
 def _sole_source(source: Source) -> Result[Source, BadInput]:
     file = hide_account(source.cluster or "")
-    is_named = source.cluster is not None or source.text_data is not None or source.simulate
     return unless_misused(
         source,
         (source.rapi_ca is not None and source.rapi is None, "--rapi-ca goes with --rapi"),
-        (not is_named and not source.is_live, "name a cluster's file, or give -L or --rapi URL for the live cluster"),
+        (not source.is_given, "name a cluster's file, or give -L or --rapi URL for the live cluster"),
         (source.cluster is not None and source.rapi is not None, f"give either {file} or --rapi, not both"),
         (
             source.cluster is not None and source.luxi is not None,
@@ -65,7 +57,7 @@ def _sole_source(source: Source) -> Result[Source, BadInput]:
     )
 
 
-def _read_source(mirrors: Mirrors, only: Collection[str] | None, source: Source) -> Result[Loaded, BadInput]:
+def _read_source(mirrors: MirrorDetail, only: Collection[str] | None, source: Source) -> Result[Snapshot, BadInput]:
     # For start-up, each source's reader is imported when it is wanted.
     if source.rapi is not None and source.rapi.startswith(SAVED_REPLIES):
         from htools.ganeti.rapi_files import FILES, read_saved_rapi
@@ -73,69 +65,57 @@ def _read_source(mirrors: Mirrors, only: Collection[str] | None, source: Source)
 
         folder = source.rapi.removeprefix(SAVED_REPLIES)
         return Result.do(
-            Loaded(cluster)
+            Snapshot(cluster)
             for replies in collected(read_file(f"{folder}/{name}") for name in FILES)
             for cluster in read_saved_rapi(dict(zip(FILES, replies, strict=True)), source.host_memory_mib)
         )
-    if source.is_live:
-        return _read_live(source, mirrors, only)
+    if source.rapi is not None:
+        from htools.ganeti.rapi import RapiSource
+
+        return RapiSource(source.rapi, source.rapi_ca, source.host_memory_mib).read(mirrors, only)
+    if source.luxi is not None:
+        return backend_of(source).read(mirrors, only)
     if source.simulate:
         from htools.ganeti.simulate import simulated_cluster
 
-        return simulated_cluster(source.simulate).map(Loaded)
+        return simulated_cluster(source.simulate).map(Snapshot)
     return Result.do(
-        Loaded(message.cluster)
+        Snapshot(message.cluster)
         for data in read_file(source.cluster or source.text_data or "")
         for message in read_cluster(data, source.host_memory_mib)
     )
 
 
-def _read_live(source: Source, mirrors: Mirrors, only: Collection[str] | None) -> Result[Loaded, BadInput]:
-    from htools.ganeti.disks import FOR_A_CHECK, FOR_A_PLAN, cluster_with_storage, with_mirrors_seen
+def backend_of(source: Source) -> Backend:
+    """Return the cluster manager that -L names. No other source can take jobs."""
+    from htools.ganeti.backend import LuxiBackend  # for start-up: a file needs no socket
 
-    effort = FOR_A_PLAN if mirrors == "plan" else FOR_A_CHECK
-    if source.rapi is not None:
-        from htools.ganeti.rapi import remote_cluster, with_remote_mirrors
-
-        read = remote_cluster(source.rapi, source.rapi_ca, source.host_memory_mib)
-        see = partial(with_remote_mirrors, source.rapi, source.rapi_ca)
-    else:
-        read = cluster_with_storage(source.luxi or "", source.host_memory_mib)
-        see = lambda cluster, effort: with_mirrors_seen(source.luxi or "", cluster, effort, only)  # type: ignore  # noqa
-
-    def loaded(cluster: Cluster) -> Loaded:
-        seen, warnings = (cluster, ()) if mirrors == "none" else see(cluster, effort)
-        return Loaded(seen, tuple(warnings))
-
-    return read.map(loaded)
+    return LuxiBackend(DEFAULT_SOCKET if source.luxi is None else source.luxi, source.host_memory_mib)
 
 
 def load_cluster(
-    source: Source, mirrors: Mirrors = "none", only: Collection[str] | None = None
+    source: Source, mirrors: MirrorDetail = "none", only: Collection[str] | None = None
 ) -> Result[Cluster, BadInput]:
     """Read the cluster and print its warnings, for a command that does not judge reservations."""
     return read_source(source, mirrors, only).map(_warned)
 
 
-def _warned(loaded: Loaded) -> Cluster:
-    if volume_group := loaded.cluster.unread_volume_group:
-        warn_once(
-            f"the volume group {volume_group} could not be read, so its room is estimated from the size of file "
-            "storage; put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
-        )
-    for warning in loaded.warnings:
-        print_warning(warning)
-    return loaded.cluster
+def _warned(snapshot: Snapshot) -> Cluster:
+    for warning in snapshot.warnings:
+        warn_once(warning)
+    return snapshot.cluster
 
 
 def cluster_from(
-    inputs: Inputs, mirrors: Mirrors = "none", only: Collection[str] | None = None
+    inputs: Inputs, mirrors: MirrorDetail = "none", only: Collection[str] | None = None
 ) -> Result[Cluster, BadInput]:
     """Read the cluster, and make sure that it is not judged without its reservations unawares."""
-    return load_cluster(inputs.source, mirrors, only).bind(partial(_reservations_in_reach, inputs))
+    return read_source(inputs.source, mirrors, only).bind(partial(cluster_in, inputs))
 
 
-def _reservations_in_reach(inputs: Inputs, cluster: Cluster) -> Result[Cluster, BadInput]:
+def cluster_in(inputs: Inputs, snapshot: Snapshot) -> Result[Cluster, BadInput]:
+    """Print a snapshot's warnings, and refuse a cluster whose reservations are out of reach."""
+    cluster = _warned(snapshot)
     if RESERVATIONS_IN_USE_TAG not in cluster.tags:
         return Success(cluster)
     database, tagged = inputs.reserving.reservations or DEFAULT_RESERVATIONS, RESERVATIONS_IN_USE_TAG

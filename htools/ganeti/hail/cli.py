@@ -3,78 +3,123 @@
 Start-up is most of the time that a small cluster takes, so the code behind a flag is imported only when it is given.
 """
 
-import argparse
 import gc
+from typing import TYPE_CHECKING
 
 import msgspec
+from returns.curry import partial
+from returns.pipeline import is_successful
+from returns.result import Result, Success
 
-from htools.allocator.answer import answer
+from htools.allocator.answer import Allocator, Answer, answer
 from htools.allocator.report.reasons import warnings_of
 from htools.ganeti.iallocator.reply import Reply, reply_to
 from htools.model.cluster import Cluster
-from htools.shell.command import CommandParser, command_parser, misused, visible_json, warn
+from htools.model.requests import Request
+from htools.model.values import BadInput
+from htools.shell.command import (
+    CommandParser,
+    Outcome,
+    command_parser,
+    log_warning,
+    parse,
+    unless_misused,
+    visible_json,
+)
 from htools.shell.files import as_path
-from htools.shell.flags import add_ganeti_flags, add_request_arguments
-from htools.shell.legacy import allocator_from, request_bytes, request_from
+from htools.shell.flags import Inputs, Loads, Verbosity, add_ganeti_flags, add_load_flags, add_request_arguments
+from htools.shell.loader import allocator_from, load_cluster, request_bytes, request_from
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+class HailSettings(Inputs, frozen=True):
+    file: str | None = None
+    record: "Path | None" = None
+    loads: Loads = Loads()
+    verbosity: Verbosity = Verbosity()
 
 
 def hail_parser() -> CommandParser:
     parser = command_parser("hail", "Answer a Ganeti iallocator request.", "hail examples/allocate.json")
     add_request_arguments(parser)
-    flag = parser.add_argument
-    flag("--record", type=as_path, metavar="DIR", help="keep the last 100 requests here, with their replies")
-    described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
-    flag("--mond", nargs="?", const="yes", default="no", choices=("yes", "no"), help=described)
-    flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")
-    flag("--ignore-dynu", action="store_true", help="ignore measured load; with -t, count instances as idle")
+    described = "keep the last 100 requests here, with their replies"
+    parser.add_argument("--record", type=as_path, metavar="DIR", help=described)
+    add_load_flags(parser)
     add_ganeti_flags(parser, parser.add_mutually_exclusive_group())
     return parser
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> Outcome:
     # The process answers one request and ends, so looking for garbage only costs time.
     gc.disable()
-    parser = hail_parser()
-    args = parser.parse_args(argv)
-    if args.help_completion:
-        from htools.ganeti.flags import print_completions
-
-        print_completions(parser)
-    elif args.text_data == "-" and args.file in (None, "-"):
-        misused("only one of the request and the text dump can be stdin")
-    elif args.record is None:
-        respond(args, request_bytes(args))
-    else:
-        from htools.ganeti.hail.recording import record_reply, record_request
-
-        data = request_bytes(args)
-        record = record_request(args.record, data)
-        record_reply(record, respond(args, data), argv)
-    return 0
+    return Result.do(
+        0
+        for settings in parse(hail_parser(), HailSettings, argv).bind(_one_stdin)
+        for data in request_bytes(settings.file)
+        for _ in _respond_and_record(settings, data, argv)
+    )
 
 
-def respond(args: argparse.Namespace, data: bytes) -> Reply:
-    cluster, request = request_from(args, data, flagged_cluster(args))
-    if args.mond == "yes" and not args.ignore_dynu:
-        from htools.ganeti.flags import with_mond_loads
+def _one_stdin(settings: HailSettings) -> Result[HailSettings, BadInput]:
+    both = settings.source.text_data == "-" and settings.file in (None, "-")
+    return unless_misused(settings, (both, "only one of the request and the text dump can be stdin"))
 
-        cluster = with_mond_loads(cluster, args.mond_xen)
-    allocator = allocator_from(args, cluster, request)
+
+def _respond_and_record(settings: HailSettings, data: bytes, argv: list[str]) -> Result[Reply, BadInput]:
+    if settings.record is None:
+        return _respond(settings, data)
+    from htools.ganeti.hail.recording import record_reply, record_request
+
+    record = record_request(settings.record, data)
+    return _respond(settings, data).map(partial(record_reply, record, argv))
+
+
+def _respond(settings: HailSettings, data: bytes) -> Result[Reply, BadInput]:
+    return Result.do(
+        _print_reply(answered)
+        for other in replacement_cluster(settings)
+        for cluster, request in request_from(settings, data, other)
+        for allocator in allocator_from(settings, with_mond_loads(settings.loads, cluster), request)
+        for answered in _answer(settings.verbosity, allocator, request)
+    )
+
+
+def replacement_cluster(settings: HailSettings) -> Result[Cluster | None, BadInput]:
+    """Read the cluster that -t or --simulate puts in place of the request's. Only there does --ignore-dynu count."""
+    if settings.source.text_data is None and not settings.source.simulate:
+        return Success(None)
+    from htools.ganeti.loads import without_loads
+
+    cluster = load_cluster(settings.source)
+    return cluster.map(without_loads) if settings.loads.ignore_dynu else cluster
+
+
+def with_mond_loads(loads: Loads, cluster: Cluster) -> Cluster:
+    """Add the loads that --mond asks for. If they cannot be had, that is only a warning."""
+    if not loads.from_mond:
+        return cluster
+    from htools.ganeti.mond import with_measured_loads
+
+    measured = with_measured_loads(cluster, loads.mond_xen)
+    if not is_successful(measured):
+        log_warning(f"{measured.failure().message}; measured load is ignored for this request")
+    return measured.value_or(cluster)
+
+
+def _answer(verbosity: Verbosity, allocator: Allocator, request: Request) -> Result[Answer, BadInput]:
     answered = answer(allocator, request)
-    if args.verbose or args.print_nodes is not None or args.save is not None:
-        from htools.ganeti.flags import describe
+    if verbosity == Verbosity():
+        return Success(answered)
+    from htools.ganeti.flags import describe_answer
 
-        describe(args, allocator.state, answered)
+    return describe_answer(verbosity, allocator.state, answered)
+
+
+def _print_reply(answered: Answer) -> Reply:
     reply = reply_to(answered)
     print(visible_json(msgspec.json.encode(reply)))
     for warning in warnings_of(answered):
-        warn(warning)
+        log_warning(warning)
     return reply
-
-
-def flagged_cluster(args: argparse.Namespace) -> Cluster | None:
-    if args.text_data is None and not args.simulate:
-        return None
-    from htools.ganeti.flags import other_cluster
-
-    return other_cluster(args)

@@ -2,19 +2,21 @@
 
 import os
 import re
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
 from htools.ganeti.iallocator.reply import Reply
-from htools.shell.command import warn
+from htools.shell.command import log_warning
+from htools.shell.files import write_whole
 
 MAX_RECORDS = 100
-REQUEST, REPLY, UNFINISHED = ".request.json", ".reply.json", ".part"
-# Only files with such a name are ever removed.
-RECORD_FILE = re.compile(r"(\d{8}T\d{6}_\d{6}Z-\d+)\.(request|reply)\.json(\.part)?")
+REQUEST, REPLY = ".request.json", ".reply.json"
+# A request describes every instance, so only its owner may read it.
+RECORD_MODE = 0o600
+# Only files with such a name are ever removed: records, and what a killed `write_whole` has left of one.
+RECORD_FILE = re.compile(r"\.?(\d{8}T\d{6}_\d{6}Z-\d+)\.(request|reply)\.json(\.\w+\.part)?")
 
 
 class RecordedReply(msgspec.Struct, frozen=True):
@@ -24,27 +26,28 @@ class RecordedReply(msgspec.Struct, frozen=True):
 
 
 def record_request(folder: Path, data: bytes) -> Path | None:
-    """Before it is answered, so that a request that ends in an error is kept too. Gives the stem of its files."""
+    """Keep a request before it is answered, as it may end in an error. Return the stem of its files."""
     record = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S_%fZ}-{os.getpid()}"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _keep_latest(folder, MAX_RECORDS - 1)
-        _write_whole(Path(f"{record}{REQUEST}"), data)
+        write_whole(Path(f"{record}{REQUEST}"), data, RECORD_MODE)
     except OSError as error:
-        warn(f"cannot record the request in {folder}: {error.strerror}")
+        log_warning(f"cannot record the request in {folder}: {error.strerror}")
         return None
     return record
 
 
-def record_reply(record: Path | None, reply: Reply, argv: list[str]) -> None:
+def record_reply(record: Path | None, argv: list[str], reply: Reply) -> Reply:
     if record is None:
-        return
+        return reply
     arguments = [os.fsencode(word).decode(errors="replace") for word in argv]
     recorded = msgspec.json.encode(msgspec.structs.asdict(reply) | {"arguments": arguments})
     try:
-        _write_whole(Path(f"{record}{REPLY}"), recorded + b"\n")
+        write_whole(Path(f"{record}{REPLY}"), recorded + b"\n", RECORD_MODE)
     except OSError as error:
-        warn(f"cannot record the reply in {record.parent}: {error.strerror}")
+        log_warning(f"cannot record the reply in {record.parent}: {error.strerror}")
+    return reply
 
 
 def newest_request(folder: Path) -> Path | None:
@@ -58,7 +61,7 @@ def recorded_at(request: Path) -> datetime:
 
 
 def recorded_reply(request: str) -> RecordedReply | None:
-    """A request that ended in an error has no reply, and one that was copied elsewhere may have lost it."""
+    """Read the reply beside a request. One that ended in an error has none, and a copy may have lost it."""
     if not request.endswith(REQUEST):
         return None
     try:
@@ -74,15 +77,3 @@ def _keep_latest(folder: Path, count: int) -> None:
         if stem not in kept:
             # Another hail may be at the same work.
             path.unlink(missing_ok=True)
-
-
-def _write_whole(path: Path, data: bytes) -> None:
-    """A full disk leaves no half of a file. Only the owner may read it: a request describes every instance."""
-    unfinished = Path(f"{path}{UNFINISHED}")
-    try:
-        unfinished.touch(mode=0o600, exist_ok=False)
-        unfinished.write_bytes(data)
-        unfinished.replace(path)
-    finally:
-        with suppress(OSError):
-            unfinished.unlink()

@@ -1,4 +1,8 @@
-"""`DISK,MEMORY,CPUS[,SPINDLES]`, the value of --standard-alloc and --tiered-alloc."""
+"""Filling a cluster as hspace does: with instances of one size, or in tiers of shrinking sizes.
+
+It is not quite `hail`. Ganeti's hspace tries all allocable groups as equals and never as dedicated, makes no
+allowance for existing N+1 failures, and leaves the N+1 simulation out for DRBD.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -62,7 +66,7 @@ def size_of(spec: Spec) -> AllocSize:
 
 
 def instance_of(kind: Kind, size: AllocSize) -> Instance:
-    """With one disk and, as in Ganeti, nothing added for DRBD's metadata."""
+    """Build an instance with one disk and, as in Ganeti, nothing added for DRBD's metadata."""
     disks = (Disk(size.disk_mib, size.spindles),)
     return Instance(
         "new", size.memory_mib, size.vcpus, size.disk_mib, disks, kind.template, spindle_use=kind.spindle_use
@@ -74,7 +78,7 @@ def shrunk(size: AllocSize, dimension: Dimension, steps: int) -> AllocSize:
 
 
 def steps_above(size: AllocSize, dimension: Dimension, floor: float) -> int:
-    """How many steps leave it above `floor`. No size is less than one step."""
+    """Count the steps that leave it above `floor`. No size is less than one step."""
     spare = getattr(size, dimension.field) - max(floor + 1, dimension.step)
     return max(0, int(spare // dimension.step))
 
@@ -131,7 +135,7 @@ def is_redundant(state: State, group: str) -> bool:
 
 
 def guarded_bench(rules: Rules, state: State) -> Testbed:
-    """For a state that was filled without the simulation, and so may have lost N+1 since."""
+    """Set up the N+1 simulation on a state that was filled without it, and so may have lost N+1."""
     return _bench(replace(rules, blocked=not all(is_redundant(state, group) for group in rules.guarded)), state)
 
 
@@ -150,14 +154,12 @@ def attempt(bench: Testbed, instance: Instance) -> Fit:
     assert isinstance(group_results, GroupResults), "without hooks nothing is denied"
     fail_stats = [stats for result in group_results.results for stats in either(result).fail_stats]
     if bench.blocked:
-        fail_stats += (
-            FailStats(each.successes, NodeRefusal("n+1", each.nodes[0])) for each in group_results.placements
-        )
+        fail_stats += (FailStats(fit.successes, NodeRefusal("n+1", fit.nodes[0])) for fit in group_results.placements)
     return Fit(outcome.nodes if isinstance(outcome, Allocation) and not bench.blocked else (), tuple(fail_stats))
 
 
 def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Filled:
-    """`most` counts those that were placed before, too."""
+    """Place instances of one size until none fits. `most` counts those that were placed before, too."""
     bench, placed = filling_bench(rules, before.state), list(before.placed)
     instance = instance_of(rules.kind, size)
     while True:
@@ -166,8 +168,8 @@ def fill(rules: Rules, before: Filled, size: AllocSize, most: int | None) -> Fil
             unused = unused_names(state.cluster.instances, "new-", len(placed))
             names = islice(unused, None if most is None else most - len(placed))
             state, series = place_series(state, rules.groups, instance, names, check_n1)
-            placed += [(each.name, size) for each in series]
-        # A series stops at the first setback; the allocator proper finds a runner-up, or the reasons.
+            placed += [(new.name, size) for new in series]
+        # A series stops at the first refusal; the allocator itself finds a runner-up, or the reasons.
         tried = attempt(replace(bench, state=state), instance)
         if not tried.nodes or len(placed) == most:
             return Filled(state, tuple(placed), tried.fail_stats)
@@ -183,6 +185,11 @@ SIZED_RULES = frozenset({"memory", "reserve", "disk", "spindles", "vcpus"})
 
 
 def fill_in_tiers(rules: Rules, filled: Filled, first: AllocSize, most: int | None) -> Filled:
+    """Fill with one size, shrink it until it fits again, and go on.
+
+    Ganeti shrinks by one small step at a time, through thousands of sizes. Most of them meet exactly the same refusals
+    as their neighbour, so here each such stretch is crossed in one jump.
+    """
     size: AllocSize | None = first
     while size is not None:
         filled = fill(rules, filled, size, most)
@@ -198,7 +205,7 @@ def _next_size(rules: Rules, filled: Filled, size: AllocSize) -> AllocSize | Non
         return way[-1]
     # Here Ganeti simulates N+1 for DRBD too.
     guarded = _trying(rules, guarded_bench(rules, filled.state)) if rules.kind.template == "drbd" else tries
-    found = (_shrunk_alone(rules, guarded, each, mode) for each in reversed(way) for mode in _modes(tries(each)))
+    found = (_shrunk_alone(rules, guarded, tried, mode) for tried in reversed(way) for mode in _modes(tries(tried)))
     return next(filter(None, found), None)
 
 
@@ -207,13 +214,13 @@ def _trying(rules: Rules, bench: Testbed) -> Try:
 
 
 def _modes(tried: Fit) -> list[str]:
-    """The most frequent first; of two that tie, the later in Ganeti's list."""
+    """List the failure modes, the most frequent first; of two that tie, the later in Ganeti's list."""
     counts = failure_counts(tried.fail_stats)
     return sorted(counts, key=counts.__getitem__)[::-1]
 
 
 def _way_down(rules: Rules, tries: Try, size: AllocSize) -> Iterator[AllocSize]:
-    """The smallest size of each stretch, down to one that fits or cannot shrink."""
+    """Yield the smallest size of each stretch, down to one that fits or cannot shrink."""
     while not tries(size).nodes and (mode := _modes(tries(size))[0]) in DIMENSIONS:
         size = _end_of_stretch(rules, tries, size, mode)
         if not steps_above(size, DIMENSIONS[mode], 0):
@@ -224,7 +231,7 @@ def _way_down(rules: Rules, tries: Try, size: AllocSize) -> Iterator[AllocSize]:
 
 
 def _shrunk_alone(rules: Rules, tries: Try, size: AllocSize, mode: str) -> AllocSize | None:
-    """The first size that fits while `mode` is still among the refusals. Ganeti never tries the very smallest."""
+    """Find the first size that fits while `mode` is still among the refusals. Ganeti never tries the very smallest."""
     while mode in DIMENSIONS and steps_above(size, DIMENSIONS[mode], 0):
         if tries(size).nodes:
             return size
@@ -235,18 +242,18 @@ def _shrunk_alone(rules: Rules, tries: Try, size: AllocSize, mode: str) -> Alloc
 
 
 def _end_of_stretch(rules: Rules, tries: Try, size: AllocSize, mode: str) -> AllocSize:
-    """Nothing changes before the size meets a bound of a policy, or the room of the nearest node that refused it."""
+    """Shrink a size until just before it meets a bound of a policy, or the room of the nearest node that refused it."""
     dimension, fail_stats = DIMENSIONS[mode], tries(size).fail_stats
     refusals = [stats.nearest for stats in fail_stats]
-    rooms = [each.room for each in refusals if each.rule in SIZED_RULES and fail_mode(each) == mode]
+    rooms = [refusal.room for refusal in refusals if refusal.rule in SIZED_RULES and fail_mode(refusal) == mode]
     steps = steps_above(size, dimension, max([0, *rooms, *_bounds_within(rules, size, dimension)]))
-    if any(each.rule == "n+1" for each in refusals):
+    if any(refusal.rule == "n+1" for refusal in refusals):
         steps = _steps_alike(tries, size, dimension, steps)
     return shrunk(size, dimension, steps)
 
 
 def _steps_alike(tries: Try, size: AllocSize, dimension: Dimension, most: int) -> int:
-    """The N+1 simulation names no room, so the step at which it relents is searched for. Mostly there is none."""
+    """Search for the step at which the N+1 simulation, which names no room, answers otherwise. Mostly there is none."""
 
     def differs(steps: int) -> bool:
         tried = tries(shrunk(size, dimension, steps))
@@ -256,6 +263,6 @@ def _steps_alike(tries: Try, size: AllocSize, dimension: Dimension, most: int) -
 
 
 def _bounds_within(rules: Rules, size: AllocSize, dimension: Dimension) -> list[int]:
-    specs = (spec for group in rules.groups for each in group.policy.ranges for spec in (each.least, each.most))
+    specs = (spec for group in rules.groups for sizes in group.policy.ranges for spec in (sizes.least, sizes.most))
     bounds = (getattr(spec, dimension.field) for spec in specs)
     return [bound for bound in bounds if bound <= getattr(size, dimension.field)]

@@ -1,4 +1,4 @@
-"""What hspace is asked, and the cluster as those flags change it."""
+"""What hspace is asked, and its two passes, tiered and standard, each from the cluster as it is."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -50,19 +50,19 @@ class Question(Struct, frozen=True, kw_only=True):
 
 def as_asked(cluster: Cluster, question: Question) -> Result[Cluster, BadInput]:
     changed = with_overrides(cluster, question.offline, question.vcpu_ratio, question.kept_disk_share)
-    return changed.map(_with_excuses) if question.accept_existing_errors else changed
+    return changed.map(_with_exemptions) if question.accept_existing_errors else changed
 
 
-def _with_excuses(cluster: Cluster) -> Cluster:
-    return replace(cluster, instances=by_name(_excused(cluster, each) for each in cluster.instances.values()))
+def _with_exemptions(cluster: Cluster) -> Cluster:
+    return replace(cluster, instances=by_name(_exempted(cluster, instance) for instance in cluster.instances.values()))
 
 
-def _excused(cluster: Cluster, instance: Instance) -> Instance:
+def _exempted(cluster: Cluster, instance: Instance) -> Instance:
     """An instance with a node that is down already need not survive a failure."""
     return replace(instance, anchored=not all(cluster.nodes[name].usable for name in instance.nodes))
 
 
-class Damage(Struct, frozen=True):
+class N1Failures(Struct, frozen=True):
     """What is wrong before anything is placed."""
 
     # Those that could not take over from one of their peers.
@@ -92,7 +92,7 @@ class AllocPass(Struct, frozen=True):
 class Space(Struct, frozen=True):
     before: State
     kind: Kind
-    damage: Damage
+    n1_failures: N1Failures
     tiered: AllocPass
     standard: AllocPass
 
@@ -108,13 +108,13 @@ def measure_space(cluster: Cluster, question: Question) -> Result[Space, BadInpu
 def _both_passes(question: Question, cluster: Cluster) -> Result[Space, BadInput]:
     state, policy = allocator_for(cluster, Options()).state, cluster.policy
     spindle_use = policy.standard.spindles if question.spindle_use is None else question.spindle_use
-    kind, damage = Kind(question.template or policy.templates[0], spindle_use), _damage(state)
+    kind, n1_failures = Kind(question.template or policy.templates[0], spindle_use), _n1_failures(state)
     standard = question.standard or size_of(policy.standard)
-    tiers = [question.tiered] if question.tiered else [size_of(each.most) for each in policy.ranges]
-    rules = _rules(state, question, kind, damage)
-    if damage.nodes and not question.accept_existing_errors and not (question.independent_groups and rules.groups):
+    tiers = [question.tiered] if question.tiered else [size_of(sizes.most) for sizes in policy.ranges]
+    rules = _rules(state, question, kind, n1_failures)
+    if n1_failures.nodes and not question.accept_existing_errors and not (question.independent_groups and rules.groups):
         stopped = AllocPass(standard, state, (), (), (("FailN1", 1),))
-        return Success(Space(state, kind, damage, replace(stopped, first_size=tiers[0]), stopped))
+        return Success(Space(state, kind, n1_failures, replace(stopped, first_size=tiers[0]), stopped))
     if fault := next(_faults(state, rules, [standard, *tiers], question.most), None):
         return Failure(BadInput(fault))
 
@@ -122,22 +122,26 @@ def _both_passes(question: Question, cluster: Cluster) -> Result[Space, BadInput
     for size in tiers:
         tiered = fill_in_tiers(rules, tiered, size, question.most)
     filled = fill(rules, Filled(state), standard, question.most)
-    return Success(Space(state, kind, damage, _pass(tiers[0], tiered), _pass(standard, filled)))
+    return Success(Space(state, kind, n1_failures, _pass(tiers[0], tiered), _pass(standard, filled)))
 
 
-def _damage(state: State) -> Damage:
+def _n1_failures(state: State) -> N1Failures:
     # A node that is merely full is flagged too, but with no peer to take over from it is no danger.
-    short = (each.node for each in node_figures(state) if each.short_of_reserve and each.reserved_memory_mib)
+    short = (
+        figures.node for figures in node_figures(state) if figures.short_of_reserve and figures.reserved_memory_mib
+    )
     groups = (group.name for group in groups_with_nodes(state))
-    return Damage(
+    return N1Failures(
         nodes=tuple(node.name for node in short if node.usable),
         groups=tuple(group for group in groups if not is_redundant(state, group)),
     )
 
 
-def _rules(state: State, question: Question, kind: Kind, damage: Damage) -> Rules:
-    set_aside = set(damage.groups) if question.independent_groups else set()
-    closed = set() if question.accept_existing_errors else {state.cluster.nodes[name].group for name in damage.nodes}
+def _rules(state: State, question: Question, kind: Kind, n1_failures: N1Failures) -> Rules:
+    set_aside = set(n1_failures.groups) if question.independent_groups else set()
+    closed = (
+        set() if question.accept_existing_errors else {state.cluster.nodes[name].group for name in n1_failures.nodes}
+    )
     groups = [group for group in groups_with_nodes(state) if group.name not in set_aside]
     allocable = (group for group in groups if is_allocable(group) and group.name not in closed)
     guarded = tuple(group.name for group in groups) if question.check_n1 else ()
@@ -145,7 +149,7 @@ def _rules(state: State, question: Question, kind: Kind, damage: Damage) -> Rule
         kind=kind,
         groups=tuple(allocable),
         guarded=guarded,
-        blocked=any(group in guarded for group in damage.groups),
+        blocked=any(group in guarded for group in n1_failures.groups),
     )
 
 
@@ -156,12 +160,12 @@ def _faults(state: State, rules: Rules, sizes: list[AllocSize], most: int | None
     if max(map(len, hosts), default=0) < instance_of(rules.kind, sizes[0]).node_count:
         yield "failure during allocation: Not enough online nodes; drbd needs two in one allocable group"
     usable = {name for names in hosts for name in names}
-    figures = [each for each in node_figures(state) if each.node.name in usable]
+    open_nodes = [figures for figures in node_figures(state) if figures.node.name in usable]
     capped = most is not None and most <= MAX_INSTANCES
     for size in sizes:
         if not size.memory_mib:
             yield "an instance needs some memory: with a size of 0 there would be no end to the count"
-        elif not capped and sum(_rough_count(each, rules.kind, size) for each in figures) > MAX_INSTANCES:
+        elif not capped and sum(_rough_count(figures, rules.kind, size) for figures in open_nodes) > MAX_INSTANCES:
             yield f"more than the limit of {MAX_INSTANCES} instances may fit; give a larger size, or -l"
 
 

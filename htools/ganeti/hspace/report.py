@@ -1,4 +1,7 @@
-"""A cluster's resources, summed as Ganeti sums them: over all its nodes, offline or not."""
+"""hspace's reports: in Ganeti's words for people, and as `HTS_KEY=value` lines for a shell to source.
+
+As in Ganeti, resources are summed over all nodes, offline or not.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -48,37 +51,37 @@ class Totals(Struct, frozen=True):
 
 
 def totals_of(state: State) -> Totals:
-    figures = node_figures(state)
-    nodes = [each.node for each in figures]
+    by_node = node_figures(state)
+    nodes = [figures.node for figures in by_node]
     return Totals(
         score_terms=terms_over(state.columns, scope_of(state.columns)),
-        instances=sum(int(each.used["primaries"]) for each in figures),
-        total=_total(figures),
-        used=_used(figures),
-        free_memory_mib=sum(int(each.free["memory"]) for each in figures),
-        overhead_memory_mib=sum(each.missing_memory_mib + each.node.host_memory_mib for each in figures),
-        available_memory_mib=tuple(each.available_memory_mib for each in figures),
+        instances=sum(int(figures.used["primaries"]) for figures in by_node),
+        total=_total(by_node),
+        used=_used(by_node),
+        free_memory_mib=sum(int(figures.free["memory"]) for figures in by_node),
+        overhead_memory_mib=sum(figures.missing_memory_mib + figures.node.host_memory_mib for figures in by_node),
+        available_memory_mib=tuple(figures.available_memory_mib for figures in by_node),
         available_disk_mib=tuple(max(0, node.free_disk_mib - node.kept_disk_mib) for node in nodes),
     )
 
 
-def _total(figures: list[NodeFigures]) -> Resources:
+def _total(by_node: list[NodeFigures]) -> Resources:
     return Resources(
-        vcpus=sum(each.most_vcpus for each in figures),
-        cpus=float(sum(each.node.total_cpus for each in figures)),
-        memory_mib=sum(each.node.total_memory_mib for each in figures),
-        disk_mib=sum(each.node.total_disk_mib for each in figures),
-        spindles=sum(each.node.total_spindles for each in figures),
+        vcpus=sum(figures.most_vcpus for figures in by_node),
+        cpus=float(sum(figures.node.total_cpus for figures in by_node)),
+        memory_mib=sum(figures.node.total_memory_mib for figures in by_node),
+        disk_mib=sum(figures.node.total_disk_mib for figures in by_node),
+        spindles=sum(figures.node.total_spindles for figures in by_node),
     )
 
 
-def _used(figures: list[NodeFigures]) -> Resources:
+def _used(by_node: list[NodeFigures]) -> Resources:
     return Resources(
-        vcpus=sum(each.vcpus for each in figures),
-        cpus=sum(share(each.vcpus, each.policy.vcpu_ratio) for each in figures),
-        memory_mib=sum(int(each.used["memory"]) for each in figures),
-        disk_mib=sum(each.node.total_disk_mib - each.node.free_disk_mib for each in figures),
-        spindles=sum(each.node.total_spindles - each.node.free_spindles for each in figures),
+        vcpus=sum(figures.vcpus for figures in by_node),
+        cpus=sum(share(figures.vcpus, figures.policy.vcpu_ratio) for figures in by_node),
+        memory_mib=sum(int(figures.used["memory"]) for figures in by_node),
+        disk_mib=sum(figures.node.total_disk_mib - figures.node.free_disk_mib for figures in by_node),
+        spindles=sum(figures.node.total_spindles - figures.node.free_spindles for figures in by_node),
     )
 
 
@@ -123,16 +126,16 @@ def coefficients(space: Space) -> str:
 
 
 def notes(space: Space) -> list[str]:
-    """Ganeti counts 0 without saying why."""
-    found = [*_damage_notes(space), *_outside_policy(space, "tiered", space.tiered)]
+    """Say why nothing fits, where Ganeti only counts 0."""
+    found = [*_n1_notes(space), *_outside_policy(space, "tiered", space.tiered)]
     return [printable(note) for note in (*found, *_outside_policy(space, "standard", space.standard))]
 
 
-def _damage_notes(space: Space) -> Iterator[str]:
-    if space.damage.nodes:
-        yield f"too little memory is free on {listing(space.damage.nodes)} to take over from a peer"
-    if space.damage.groups:
-        yield f"not N+1 already: group {listing(space.damage.groups)}; `htools check` has the details"
+def _n1_notes(space: Space) -> Iterator[str]:
+    if space.n1_failures.nodes:
+        yield f"too little memory is free on {listing(space.n1_failures.nodes)} to take over from a peer"
+    if space.n1_failures.groups:
+        yield f"not N+1 already: group {listing(space.n1_failures.groups)}; `htools check` has the details"
 
 
 def _outside_policy(space: Space, name: str, done: AllocPass) -> Iterator[str]:

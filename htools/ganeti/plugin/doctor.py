@@ -1,6 +1,5 @@
-"""`htools doctor`: will this installation work? Each fault comes with the command that mends it."""
+"""`htools doctor`: will this installation work? Each fault comes with the command that repairs it."""
 
-import argparse
 import os
 import shlex
 import shutil
@@ -13,6 +12,7 @@ from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools.allocator.report.phrases import counted
+from htools.ganeti.hail.cli import HailSettings
 from htools.ganeti.luxi import live_cluster
 from htools.ganeti.plugin.install import GANETI_DEFAULT, hazards_of, make_default
 from htools.ganeti.plugin.installation import (
@@ -41,8 +41,8 @@ from htools.model.values import BadInput
 from htools.reservations import store
 from htools.reservations.store import DamagedDatabase
 from htools.reservations.store.copies import copy_faults
-from htools.shell.command import command_parser
-from htools.shell.flags import DEFAULT_RESERVATIONS, DEFAULT_SOCKET
+from htools.shell.command import CommandParser, Outcome, command_parser, parse
+from htools.shell.flags import DEFAULT_RESERVATIONS, DEFAULT_SOCKET, Source
 from htools.version import __version__
 
 MASTER_FILE = Path("/var/lib/ganeti/ssconf_master_node")
@@ -52,14 +52,14 @@ MIN_FREE_MIB = 100
 
 
 class Diagnosis(NamedTuple):
-    """A note is for what works, but may not be what the operator means."""
+    """One line of the report. A note is for what works, but may not be what the operator means."""
 
     state: Literal["ok", "note", "FAULT"]
     text: str
     command: str = ""
 
 
-def doctor_parser() -> argparse.ArgumentParser:
+def doctor_parser() -> CommandParser:
     parser = command_parser(
         "htools doctor",
         "Say whether this installation will work, and give the command for each fault. Run it as root on the master.\n"
@@ -67,15 +67,17 @@ def doctor_parser() -> argparse.ArgumentParser:
         "htools doctor",
     )
     described = f"the master's LUXI socket: -LSOCKET in place of {DEFAULT_SOCKET}"
-    parser.add_argument(
-        "-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, default=DEFAULT_SOCKET, metavar="SOCKET", help=described
-    )
+    parser.add_argument("-L", "--luxi", nargs="?", const=DEFAULT_SOCKET, metavar="SOCKET", help=described)
     return parser
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> Outcome:
+    return parse(doctor_parser(), Source, argv).map(_examine)
+
+
+def _examine(source: Source) -> int:
     faults = 0
-    for state, text, command in diagnoses(doctor_parser().parse_args(argv).luxi):
+    for state, text, command in diagnoses(source.luxi or DEFAULT_SOCKET):
         print(f"{state:6}{printable(text)}", flush=True)
         if command:
             print(f"        $ {printable(command)}")
@@ -85,7 +87,9 @@ def main(argv: list[str]) -> int:
 
 
 def diagnoses(socket: str) -> Iterator[Diagnosis]:
-    asked = Result.do((each, nodes) for each in allocator_settings(socket) for nodes in master_candidates(socket))
+    asked = Result.do(
+        (settings, nodes) for settings in allocator_settings(Source(luxi=socket)) for nodes in master_candidates(socket)
+    )
     if not is_successful(asked):
         yield Diagnosis("FAULT", f"socket: {asked.failure().message}", _way_to_master())
         return
@@ -99,11 +103,11 @@ def diagnoses(socket: str) -> Iterator[Diagnosis]:
     yield of_default(default, name)
     yield from of_parameters(settings.default_iallocator_params)
     given = hail_arguments([*flags, *as_flags(settings.default_iallocator_params)])
-    args = given.value_or(hail_arguments(flags).value_or(hail_arguments([]).unwrap()))
-    yield from (Diagnosis("note", f"flags: {hazard}") for hazard in hazards_of(args))
-    database = args.reservations or Path(DEFAULT_RESERVATIONS)
+    hail = given.value_or(hail_arguments(flags).value_or(HailSettings()))
+    yield from (Diagnosis("note", f"flags: {hazard}") for hazard in hazards_of(hail))
+    database = hail.reserving.reservations or Path(DEFAULT_RESERVATIONS)
     yield from of_reservations(database, settings, live_cluster(socket, 0), has_peers=len(candidates) > 1)
-    yield of_records(args.record, name, flags)
+    yield of_records(hail.record, name, flags)
 
 
 def _way_to_master() -> str:
@@ -124,7 +128,7 @@ def _installing(name: str, flags: Sequence[str]) -> list[str]:
 
 
 def of_launcher(node: str, found: Result[Launcher, BadInput], name: str, flags: Sequence[str]) -> Diagnosis:
-    """After a failover, the answers should be the same: so should the version and the flags."""
+    """Compare a node's launcher with the master's, since after a master failover the answers should be the same."""
     subject = f"launcher on {node}"
     if not is_successful(found):
         return Diagnosis("FAULT", f"{subject}: cannot ask: {found.failure().message}", "gnt-cluster verify")
@@ -148,7 +152,7 @@ def of_launcher(node: str, found: Result[Launcher, BadInput], name: str, flags: 
 
 
 def _packaging(node: str) -> str:
-    """For the folder that holds the package's file."""
+    """Word the command that installs the package on a node, from the folder that holds its file."""
     file = f"htools_{__version__}_*.deb"
     return f"scp {file} {shlex.quote(node)}: && ssh {shlex.quote(node)} 'apt install -y --reinstall ./{file}'"
 
@@ -188,7 +192,7 @@ def _parameter_fault(key: str, value: object) -> str | None:
 def of_reservations(
     path: Path, settings: AllocatorSettings, live: Result[Cluster, BadInput], has_peers: bool
 ) -> Iterator[Diagnosis]:
-    """Another candidate's copy is current, where the backup lacks the last change."""
+    """Check the database and its copies. To recover it, a copy comes first: the backup lacks the last change."""
     tagged, book = RESERVATIONS_IN_USE_TAG in settings.tags, store.read_book(path)
     state = "" if path == Path(DEFAULT_RESERVATIONS) else f" --state {shlex.quote(str(path))}"
     copy, restore = (f"htools reservation {verb} -L{state}" for verb in ("copy", "restore"))
@@ -222,7 +226,7 @@ def of_records(folder: Path | None, name: str, flags: Sequence[str]) -> Diagnosi
         return Diagnosis("note", "records: none are kept, so `explain --last` has nothing to read", command)
     # The master runs the plugin in /, and hail makes the folders that are missing.
     folder = Path("/", folder)
-    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir():
         return Diagnosis(
             "FAULT", f"records: {nearest} is no folder", shlex.join(["mv", str(nearest), f"{nearest}.old"])

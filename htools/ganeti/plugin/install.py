@@ -1,6 +1,5 @@
 """`htools install-plugin`: a launcher in Ganeti's plugin folder, through which the master runs our `hail`."""
 
-import argparse
 import os
 import re
 import shlex
@@ -9,10 +8,22 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from htools.ganeti.hail.cli import hail_parser
+from returns.result import Failure, Result, Success
+
+from htools.ganeti.hail.cli import HailSettings
 from htools.ganeti.plugin.installation import MASTER_ENVIRONMENT
-from htools.ganeti.plugin.launcher import DEFAULT_NAME, PLUGIN_FOLDER, START_HAIL
-from htools.shell.command import command_parser, fail, misused, print_warning
+from htools.ganeti.plugin.launcher import DEFAULT_NAME, PLUGIN_FOLDER, START_HAIL, hail_arguments
+from htools.model.values import BadInput
+from htools.shell.command import (
+    CommandParser,
+    Misuse,
+    Outcome,
+    Settings,
+    command_parser,
+    parse,
+    print_warning,
+    unless_misused,
+)
 from htools.shell.files import write_whole
 
 GANETI_DEFAULT = "hail"
@@ -23,7 +34,12 @@ HEADER = b"#!/bin/sh\n# Written by `htools install-plugin`, which replaces this 
 RUN_HAIL = (sys.executable, "-P", "-c", START_HAIL)
 
 
-def install_parser() -> argparse.ArgumentParser:
+class InstallSettings(Settings, frozen=True):
+    name: str
+    folder: Path
+
+
+def install_parser() -> CommandParser:
     parser = command_parser(
         "htools install-plugin",
         "Make hail available to Ganeti as an allocator. Flags after -- are given to hail with every request.\n"
@@ -37,58 +53,59 @@ def install_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> Outcome:
     split = argv.index("--") if "--" in argv else len(argv)
-    args, flags = install_parser().parse_args(argv[:split]), argv[split + 1 :]
-    if not re.fullmatch(NAME_FORM, args.name):
-        misused(f"Ganeti would not find an allocator named {args.name!r}: use only letters, digits, _ and -")
-    hazards = list(hazards_of(checked_flags(flags)))
-    check_start()
-    path = args.folder.absolute() / args.name
-    try:
-        if os.path.lexists(path) and not is_launcher(path):
-            fail(f"{path} is not a launcher that this command wrote, so it stays; choose another name")
-        write_launcher(path, flags)
-    except OSError as error:
-        advice = "; run this as root" if isinstance(error, PermissionError) else ""
-        fail(f"cannot write {path}: {error.strerror}{advice}")
-    print(next_steps(path))
-    for hazard in hazards:
-        print_warning(hazard)
-    return 0
+    flags = argv[split + 1 :]
+    return Result.do(
+        _report(path, hail)
+        for settings in parse(install_parser(), InstallSettings, argv[:split]).bind(_checked_name)
+        for hail in _checked_flags(flags)
+        for _ in _check_start()
+        for path in _write_launcher(settings.folder.absolute() / settings.name, flags)
+    )
 
 
-def checked_flags(flags: list[str]) -> argparse.Namespace:
-    """A flag that hail refuses, or one that does not answer for the master's cluster, would break every request."""
-    try:
-        args = hail_parser().parse_args(flags)
-    except SystemExit:
-        misused("with these flags after --, hail would answer no request")
-    if args.file is not None or "--" in flags:
-        misused("only flags go after --; the master names the request's file")
-    if args.help_completion or args.text_data is not None or args.simulate:
-        misused("with -t, --simulate or --help-completion, the plugin would not answer for the master's cluster")
-    for path in (args.record, args.reservations, args.save):
-        if path is not None and not Path(path).is_absolute():
-            misused(f"the master runs the plugin in /, so give {path} as an absolute path")
-    return args
+def _checked_name(settings: InstallSettings) -> Result[InstallSettings, BadInput]:
+    fault = f"Ganeti would not find an allocator named {settings.name!r}: use only letters, digits, _ and -"
+    return unless_misused(settings, (not re.fullmatch(NAME_FORM, settings.name), fault))
 
 
-def hazards_of(args: argparse.Namespace) -> Iterator[str]:
-    """Flags that do no harm for one request, but do for all."""
-    if args.partial:
+def _checked_flags(flags: list[str]) -> Result[HailSettings, BadInput]:
+    """Refuse flags with which hail would fail every request, or answer for another cluster than the master's."""
+
+    def checked(hail: HailSettings) -> Result[HailSettings, BadInput]:
+        paths = hail.record, hail.reserving.reservations, hail.verbosity.save
+        relative = next((path for path in paths if path is not None and not Path(path).is_absolute()), None)
+        elsewhere = hail.source.text_data is not None or hail.source.simulate
+        return unless_misused(
+            hail,
+            (hail.file is not None or "--" in flags, "only flags go after --; the master names the request's file"),
+            (elsewhere, "with -t or --simulate, the plugin would not answer for the master's cluster"),
+            (relative is not None, f"the master runs the plugin in /, so give {relative} as an absolute path"),
+        )
+
+    def refused(fault: BadInput) -> BadInput:
+        return Misuse(f"with these flags after --, hail would answer no request: {fault.message}")
+
+    return hail_arguments(flags).alt(refused).bind(checked)
+
+
+def hazards_of(hail: HailSettings) -> Iterator[str]:
+    """Describe the flags that do no harm for one request, but do for all."""
+    now, database = hail.reserving.now, hail.reserving.reservations
+    if hail.placing.partial:
         yield "with --partial, the master drops the instances that a batch leaves out, and reports success"
-    if args.now is not None:
-        yield f"with --now, every request is judged at {args.now}, so no reservation will ever start or end"
-    if args.reservations is not None and not os.path.lexists(args.reservations):
-        yield f"there is no file at {args.reservations}, so no reservation holds until there is"
+    if now is not None:
+        yield f"with --now, every request is judged at {now}, so no reservation will ever start or end"
+    if database is not None and not os.path.lexists(database):
+        yield f"there is no file at {database}, so no reservation holds until there is"
 
 
-def check_start() -> None:
+def _check_start() -> Result[None, BadInput]:
     tried = subprocess.run([*RUN_HAIL, "--version"], cwd="/", env=MASTER_ENVIRONMENT, capture_output=True, check=False)
-    if tried.returncode:
-        cause = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        fail(f"hail does not start in the master's bare environment ({cause}); install it in a virtual environment")
+    cause = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    fault = f"hail does not start in the master's bare environment ({cause}); install it in a virtual environment"
+    return Failure(BadInput(fault)) if tried.returncode else Success(None)
 
 
 def is_launcher(path: Path) -> bool:
@@ -98,10 +115,25 @@ def is_launcher(path: Path) -> bool:
         return existing.read(len(HEADER)) == HEADER
 
 
-def write_launcher(path: Path, flags: list[str]) -> None:
-    """In one step, since the master may run the old one at any moment."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, HEADER + os.fsencode(f'exec {shlex.join([*RUN_HAIL, *flags])} "$@"\n'), 0o755)
+def _write_launcher(path: Path, flags: list[str]) -> Result[Path, BadInput]:
+    """Write it in one step, since the master may run the old one at any moment."""
+    try:
+        if os.path.lexists(path) and not is_launcher(path):
+            fault = f"{path} is not a launcher that this command wrote, so it stays; choose another name"
+            return Failure(BadInput(fault))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, HEADER + os.fsencode(f'exec {shlex.join([*RUN_HAIL, *flags])} "$@"\n'), 0o755)
+    except OSError as error:
+        advice = "; run this as root" if isinstance(error, PermissionError) else ""
+        return Failure(BadInput(f"cannot write {path}: {error.strerror}{advice}"))
+    return Success(path)
+
+
+def _report(path: Path, hail: HailSettings) -> int:
+    print(next_steps(path))
+    for hazard in hazards_of(hail):
+        print_warning(hazard)
+    return 0
 
 
 def next_steps(path: Path) -> str:

@@ -12,6 +12,7 @@ from htools.ganeti.luxi import ask
 from htools.ganeti.peers import gnt_cluster
 from htools.ganeti.queries import Table, question, result_of
 from htools.model.values import BadInput
+from htools.shell.flags import DEFAULT_SOCKET, Source
 
 MASTER_ENVIRONMENT = {"PATH": "/sbin:/bin:/usr/sbin:/usr/bin", "LC_ALL": "C"}
 
@@ -32,30 +33,29 @@ class Launcher(Struct, frozen=True):
     version: str
 
 
-def allocator_settings(socket: str) -> Result[AllocatorSettings, BadInput]:
-    return ask(socket, [question("QueryClusterInfo")]).bind(lambda replies: result_of(AllocatorSettings, replies[0]))
+def allocator_settings(source: Source) -> Result[AllocatorSettings, BadInput]:
+    if source.rapi is not None:
+        from htools.ganeti.rapi import remote_info  # for start-up: TLS is slow to import
 
-
-def remote_allocator_settings(url: str, ca_file: Path | None) -> Result[AllocatorSettings, BadInput]:
-    from htools.ganeti.rapi import remote_info  # for start-up: TLS is slow to import
-
-    return remote_info(url, ca_file, AllocatorSettings)
+        return remote_info(source.rapi, source.rapi_ca, AllocatorSettings)
+    replies = ask(source.luxi or DEFAULT_SOCKET, [question("QueryClusterInfo")])
+    return replies.bind(lambda replies: result_of(AllocatorSettings, replies[0]))
 
 
 def as_flags(parameters: Mapping[str, object]) -> list[str]:
-    """The allocator's parameters, as the node daemon writes them on its command line."""
+    """Write the allocator's parameters as the node daemon does on its command line."""
     return [f"--{key}" if value is None else f"--{key}={value}" for key, value in parameters.items()]
 
 
 def master_candidates(socket: str) -> Result[list[str], BadInput]:
-    """The master is one, and no offline node is."""
+    """List the master candidates. The master is one, and no offline node is."""
     replies = ask(socket, [question("Query", "node", ["name"], ["?", "master_candidate"])])
     table = replies.bind(lambda replies: result_of(Table, replies[0]))
     return table.map(lambda found: sorted(str(name) for row in found.data for _, name in row))
 
 
 def launcher_on(node: str, places: Sequence[Path], mark: str) -> Result[Launcher, BadInput]:
-    """The first of `places` that the node has, asked over Ganeti's own SSH. It is started only if it holds `mark`."""
+    """Ask a node, over Ganeti's own SSH, for the first of `places` that it has. It is run only if it holds `mark`."""
     bare = shlex.join(["env", "-i", *(f"{key}={value}" for key, value in MASTER_ENVIRONMENT.items())])
     script = (
         f'cd /; for each in {shlex.join(map(str, places))}; do [ -f "$each" ] || continue; echo "path=$each"; '
