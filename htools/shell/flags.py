@@ -209,7 +209,7 @@ def add_load_flags(parser: argparse.ArgumentParser, **mond: Any) -> None:
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
         raise FlagError(Help(f"{parser.prog.split()[-1]} (htools) version {__version__}"))
 
 
