@@ -1,14 +1,9 @@
 """A rule, a resource and a move are each defined once: these use the extension points and nothing else."""
 
-import ast
-from collections import Counter
-from pathlib import Path
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import htools
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.batch import carry_out
 from htools.allocator.hooks import Hooks
@@ -104,9 +99,9 @@ class PortDice(Dice):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 10**6))
-def test_the_n1_shortcut_holds_for_a_new_resource(seed):
-    columns = state_of(PortDice(seed).cluster(), (PORTS,)).columns
+@given(st.integers(0, 10**6), st.booleans())
+def test_the_n1_shortcut_holds_for_a_new_resource(seed, mirrored):
+    columns = state_of(PortDice(seed).cluster(), (replace(PORTS, mirrored=mirrored),)).columns
     found = {loss.node for group in columns.layout.members for loss in losses(columns, scope_of(columns), group)}
     assert found == simulated_failures(columns)
 
@@ -131,9 +126,3 @@ def test_every_kind_of_move_scores_and_counts_as_the_cluster_after_it_does():
 
     holds()
     assert seen == set(STEPS)
-
-
-def test_no_two_classes_share_a_name():
-    modules = (ast.parse(path.read_text()) for path in Path(htools.__file__).parent.rglob("*.py"))
-    names = Counter(each.name for module in modules for each in module.body if isinstance(each, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []

@@ -24,7 +24,7 @@ from htools.capacity.report import (
     tables,
     warnings_in,
 )
-from htools.kernel.figures import Amounts, Gauge
+from htools.kernel.figures import Gauge
 from htools.model.names import printable
 from htools.shell.page import paragraphs, titled_table, web_page
 from htools.shell.tables import Row
@@ -156,13 +156,9 @@ def _taken_or_reserved(node: Row) -> float:
 
 
 def _headroom_share(gauge: Gauge, resource: str) -> float:
-    whole, free = (_amount(each, resource) for each in (gauge.capacity, gauge.free))
+    whole, free = gauge.capacity[resource], gauge.free[resource]
     free -= gauge.reserve_mib if resource == "memory_mib" else 0
     return 1.0 if isinf(whole) else free / max(1, whole)
-
-
-def _amount(amounts: Amounts, resource: str) -> float:
-    return float(getattr(amounts, resource) if resource in RESOURCES else amounts.others[resource])
 
 
 def page_of(report: CapacityReport) -> str:

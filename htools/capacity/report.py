@@ -14,6 +14,7 @@ from htools.capacity.changes import NodeSpec
 from htools.capacity.fill import Reading
 from htools.capacity.results import Capacity, Purchase, Survival
 from htools.capacity.scenario import WhatIf
+from htools.kernel.figures import BUILT_IN_COLUMNS
 from htools.model.names import listing, printable
 from htools.shell.tables import Row, aligned, csv_table
 
@@ -62,7 +63,7 @@ def report_csv(report: CapacityReport) -> str:
 
 
 def countable_in(capacity: Capacity) -> list[str]:
-    return [name for name in capacity.unusable if name not in ("memory_mib", "disk_mib", "vcpus")]
+    return [name for name in capacity.unusable if name not in BUILT_IN_COLUMNS]
 
 
 def warnings_in(finding: ScenarioResult) -> tuple[str, ...]:
@@ -192,13 +193,16 @@ def _scenario_table(findings: Sequence[ScenarioResult]) -> ReportTable:
 
 
 def _group_table(capacity: Capacity) -> ReportTable:
+    def cell(row: Row, key: str) -> object:
+        return f"{row[key] / MIB_IN_GIB:,.0f} GiB" if key.endswith("_mib") else row[key]
+
     sizes = {"Memory left": "unusable_memory_mib", "(DRBD reserve)": "reserve_mib", "Disk left": "unusable_disk_mib"}
-    others = {f"{name} left": f"unusable_{name}" for name in countable_in(capacity)}
+    others = {f"{name.removesuffix('_mib')} left": f"unusable_{name}" for name in countable_in(capacity)}
     rows = [
         {"Group": row["group"], "Fit": row["count"], "Limit": row["limit"]}
-        | {head: f"{row[key] / MIB_IN_GIB:,.0f} GiB" for head, key in sizes.items()}
+        | {head: cell(row, key) for head, key in sizes.items()}
         | {"vCPUs left": "no limit" if row["unusable_vcpus"] is None else row["unusable_vcpus"]}
-        | {head: row[key] for head, key in others.items()}
+        | {head: cell(row, key) for head, key in others.items()}
         for row in capacity.rows()
     ]
     numeric = ("Fit", *sizes, "vCPUs left", *others)

@@ -17,7 +17,7 @@ from htools.capacity.scenario import Aftermath, obstacles
 from htools.check.findings import NOT_REDUNDANT
 from htools.check.report import finding_text
 from htools.errors import InputError
-from htools.kernel.figures import Amounts, gauge_of
+from htools.kernel.figures import BUILT_IN_COLUMNS, Amounts, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
@@ -151,17 +151,12 @@ def notebook_view(result: object, rows: Sequence[Row], *remarks: str) -> str:
 
 
 # A resource of such a name would overwrite them.
-OWN_COLUMNS = ("node", "group", "state", "memory_mib", "disk_mib", "reserve_mib")
+OWN_COLUMNS = ("node", "group", "state", "reserve_mib")
 
 
 def capacity_of(filled: Fill) -> Capacity:
     full, left = filled.refused.answer.after, [gauge.free for gauge in filled.readings[-1].groups.values()]
-    unusable = Amounts(
-        memory_mib=sum(each.memory_mib for each in left),
-        disk_mib=sum(each.disk_mib for each in left),
-        vcpus=sum(each.vcpus for each in left),
-        others=merge_with(sum, [each.others for each in left]),
-    )
+    unusable = dict.fromkeys(BUILT_IN_COLUMNS, 0) | merge_with(sum, left)
     group = main_group(filled)
     culprit = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
     return Capacity(
@@ -246,10 +241,8 @@ def _state_left(aftermath: Aftermath) -> Iterator[str]:
 
 def amount_columns(prefix: str, amounts: Amounts) -> Row:
     return {
-        f"{prefix}memory_mib": amounts.memory_mib,
-        f"{prefix}disk_mib": amounts.disk_mib,
-        f"{prefix}vcpus": None if isinf(amounts.vcpus) else int(amounts.vcpus),
-    } | {f"{prefix}{name}": amount for name, amount in amounts.others.items() if name not in OWN_COLUMNS}
+        prefix + key: None if isinf(amount) else amount for key, amount in amounts.items() if key not in OWN_COLUMNS
+    }
 
 
 def _group_row(filled: Fill, group: str) -> Row:

@@ -194,16 +194,18 @@ def _in_group(search: Search, result: Placement | NoFit) -> Replay:
 
 
 def _change_of_group(state: State, options: Options, groups: Sequence[Group], result: InstanceResult) -> list[Decision]:
-    choice = either(choose_group(groups, options, state, result.instance))
-    if isinstance(choice, Stuck):
-        return (
-            [replace(_allocation(state, options, choice.group_results), purpose="choose-group")]
-            if choice.group_results
-            else []
-        )
-    group = choice.placement.group.name
-    move = _move(state, within_group(options), result, group, usable_nodes(state.columns, group), "all")
-    return [replace(_allocation(state, options, choice), purpose="choose-group"), move]
+    def group_choice(outcome: Allocation | GroupResults) -> Decision:
+        return replace(_allocation(state, options, outcome), purpose="choose-group")
+
+    def with_move(choice: Allocation) -> list[Decision]:
+        group = choice.placement.group.name
+        targets = usable_nodes(state.columns, group)
+        return [group_choice(choice), _move(state, within_group(options), result, group, targets, "all")]
+
+    def without_move(stuck: Stuck) -> list[Decision]:
+        return [group_choice(stuck.group_results)] if stuck.group_results else []
+
+    return either(choose_group(groups, options, state, result.instance).map(with_move).alt(without_move))
 
 
 def _move(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from math import inf, isinf
+from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -81,17 +82,14 @@ def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-class Amounts(Struct, frozen=True):
-    """`vcpus` is infinite where the policy sets no ratio."""
-
-    memory_mib: int
-    disk_mib: int
-    vcpus: float
-    # Of each resource that is not built in, by name.
-    others: Mapping[str, int] = {}
+# By `Resource.column`: memory_mib, disk_mib, vcpus, then those not built in. A whole number, or else infinite.
+Amounts: TypeAlias = Mapping[str, float]
+BUILT_IN_COLUMNS = {resource.column: resource for resource in (MEMORY, DISK, VCPUS)}
 
 
 class Gauge(Struct, frozen=True):
+    """How full some nodes are."""
+
     # What instances could take if there were none.
     capacity: Amounts
     free: Amounts
@@ -100,15 +98,22 @@ class Gauge(Struct, frozen=True):
 
 
 def gauge_of(columns: Columns, nodes: Iterable[str]) -> Gauge:
-    """The sum over `nodes`. Memory and vCPUs that stopped and forthcoming instances will need are not free."""
-    at, rows = positions(columns.layout, nodes), columns.rows
-    largest = columns.hardware.capacity.max(axis=1, initial=0)
-    others = [resource for resource in rows.extras if resource.planned and largest[rows.now[resource.name]] < inf]
-    pooled, names = (MEMORY, DISK, VCPUS, *others), [resource.name for resource in others]
-    capacity = [columns.hardware.capacity[rows.now[resource.name], at].clip(min=0) for resource in pooled]
-    free = [free_when_all_run(columns, resource)[at] for resource in pooled]
-    reserve_mib = int(columns.reserved_memory[at].clip(max=free[0]).sum())
-    return Gauge(_summed(names, *capacity), _summed(names, *free), reserve_mib)
+    """Sum each resource over `nodes`. What stopped and forthcoming instances will need is not free."""
+    at, rows, limits = positions(columns.layout, nodes), columns.rows, columns.hardware.capacity
+    shown = dict(BUILT_IN_COLUMNS)
+    for extra in rows.extras:
+        if extra.planned and limits[rows.now[extra.name]].max(initial=0) < inf:
+            shown.setdefault(extra.column, extra)
+    return Gauge(
+        capacity={key: _sum(limits[rows.now[resource.name], at].clip(min=0)) for key, resource in shown.items()},
+        free={key: _sum(free_when_all_run(columns, resource)[at]) for key, resource in shown.items()},
+        reserve_mib=int(columns.reserved_memory[at].clip(max=free_when_all_run(columns, MEMORY)[at]).sum()),
+    )
+
+
+def _sum(amounts: Floats) -> float:
+    total = float(amounts.sum())
+    return total if isinf(total) else int(total)
 
 
 def equipped_for(columns: Columns, instance: Instance) -> frozenset[str]:
@@ -117,11 +122,6 @@ def equipped_for(columns: Columns, instance: Instance) -> frozenset[str]:
     for resource in columns.rows.extras:
         enough &= columns.hardware.capacity[columns.rows.now[resource.name]] >= (asked(resource, instance) or 0)
     return frozenset(compress(columns.layout.names, enough))
-
-
-def _summed(names: Iterable[str], memory: Floats, disk: Floats, vcpus: Floats, *others: Floats) -> Amounts:
-    by_name = {name: int(amounts.sum()) for name, amounts in zip(names, others, strict=True)}
-    return Amounts(int(memory.sum()), int(disk.sum()), float(vcpus.sum()), by_name)
 
 
 def short_reserves(columns: Columns) -> Iterator[NodeRefusal]:

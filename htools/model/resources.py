@@ -63,6 +63,11 @@ class Resource(Struct, frozen=True):
     def figure(self) -> str:
         return self.draws_on or self.name
 
+    @property
+    def column(self) -> str:
+        """Its name in a report, with the unit."""
+        return f"{self.name}_mib" if self.unit.in_mib else self.name
+
 
 def total_of(resource: Resource, node: Node) -> int:
     """How much of the hardware behind `resource` the node has."""

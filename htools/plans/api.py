@@ -62,13 +62,19 @@ class Plan(Struct, frozen=True):
     def node_rows(self) -> list[Row]:
         """One for each node of the groups that the plan covers, with its figures before and after."""
         report, changing = self._report, ("primaries", "free_memory_mib", "reserve_mib", "free_disk_mib")
+        snapshots = {"before": report.before, "after": report.after}
         return [
             {"node": name, **asdict(label)}
             | {key: getattr(report.before.nodes[name], key) for key in ("memory_mib", "disk_mib")}
             | {
                 f"{key}_{when}": getattr(snapshot.nodes[name], key)
                 for key in changing
-                for when, snapshot in (("before", report.before), ("after", report.after))
+                for when, snapshot in snapshots.items()
+            }
+            | {
+                f"free_{column}_{when}": use.free
+                for when, snapshot in snapshots.items()
+                for column, use in snapshot.nodes[name].resources.items()
             }
             for name, label in report.nodes.items()
         ]

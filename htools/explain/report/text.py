@@ -31,6 +31,7 @@ from htools.model.instance import Instance
 from htools.model.names import listing, printable
 from htools.model.outcomes import Batch, Denied, Move, Moves, Placement, Step
 from htools.model.requests import ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
+from htools.shell.tables import text_table
 
 MAX_LISTED = 10
 WIDTH = 120
@@ -261,7 +262,9 @@ def _score_paragraphs(choice: Choice, contenders: Sequence[Contender]) -> Iterat
     ]
     before = {"without it": choice.terms_before} if choice.terms_before else {}
     columns = before | {letter: contender.terms for letter, contender in zip(letters, contenders, strict=True)}
-    yield _aligned([["Score (lower is better)", *columns], *_score_rows(list(columns.values()), summed=bool(before))])
+    heads = ["Score (lower is better)", *columns]
+    rows = _score_rows(list(columns.values()), summed=bool(before))
+    yield text_table([dict(zip(heads, row, strict=True)) for row in rows], numeric=columns)
 
 
 def _score_rows(columns: Sequence[Mapping[str, float]], summed: bool) -> Iterator[list[str]]:
@@ -272,8 +275,3 @@ def _score_rows(columns: Sequence[Mapping[str, float]], summed: bool) -> Iterato
             yield [f"  {term_label(term)}", *cells]
     if summed:
         yield ["  total", *(f"{sum(terms.values()):.6f}" for terms in columns)]
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows]

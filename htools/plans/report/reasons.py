@@ -144,11 +144,9 @@ def _too_few_nodes(cluster: Cluster, groups: Sequence[str]) -> str:
 def _room_in(plan: MovePlan, groups: Sequence[str]) -> str:
     columns, nodes = plan.after.columns, _usable_in(plan.after.cluster, groups)
     free = gauge_of(columns, nodes).free
-    amounts = [f"{rounded_size(free.memory_mib)} of memory", f"{rounded_size(free.disk_mib)} of disk"]
-    amounts += [] if isinf(free.vcpus) else [counted(int(free.vcpus), "vCPU")]
-    amounts += (f"{count} {name}" for name, count in free.others.items())
+    amounts = [_amount_text(column, amount) for column, amount in free.items() if not isinf(amount)]
     room = f"{listing(amounts)} are free on the {counted(len(nodes), 'usable node')} of {_groups_text(groups)}"
-    sizes = [mib for node in nodes if (mib := gauge_of(columns, [node]).capacity.memory_mib) > 0]
+    sizes = [mib for node in nodes if (mib := gauge_of(columns, [node]).capacity["memory_mib"]) > 0]
     if not plan.options.check_n1 or len(sizes) < 2:
         return room
     return f"{room}, and N+1 needs at least {rounded_size(min(sizes))} of memory to stay free"
@@ -198,3 +196,9 @@ def reason_for(cluster: Cluster, bounds: Bounds, undone: Undone) -> str:
         return "every way off its node breaks a rule in one of its steps"
     by_hand = "; `gnt-instance move` copies them, with the instance stopped"
     return why_stuck(cluster, undone.stuck) + by_hand * (undone.stuck.cause == "immovable")
+
+
+def _amount_text(column: str, amount: float) -> str:
+    if column.endswith("_mib"):
+        return f"{rounded_size(amount)} of {column.removesuffix('_mib')}"
+    return counted(int(amount), "vCPU") if column == "vcpus" else f"{amount} {column}"

@@ -59,7 +59,12 @@ class ViolationReport(Struct, frozen=True):
     text: str
 
 
-class NodeUse(Struct, frozen=True):
+class ResourceUse(Struct, frozen=True):
+    total: int
+    free: int
+
+
+class NodeUse(Struct, frozen=True, omit_defaults=True):
     """Memory counts stopped instances too. `reserve_mib` is the free memory that DRBD failovers may need."""
 
     primaries: int
@@ -68,6 +73,8 @@ class NodeUse(Struct, frozen=True):
     reserve_mib: int
     disk_mib: int
     free_disk_mib: int
+    # Those that are not built in, by the name of their column.
+    resources: dict[str, ResourceUse] = {}
 
 
 class Snapshot(Struct, frozen=True):
@@ -144,11 +151,15 @@ def _violation_report(cluster: Cluster, violation: Violation) -> ViolationReport
 
 def _use_of(state: State, node: str) -> NodeUse:
     gauge, hosted = gauge_of(state.columns, [node]), state.columns.primaries[state.columns.layout.position[node]]
-    if not state.cluster.nodes[node].total_memory_mib:
-        # A node that is down reports nothing, and what its instances give back is no measure of it.
-        return NodeUse(len(hosted), 0, 0, 0, 0, 0)
-    whole, free = gauge.capacity, gauge.free
-    return NodeUse(len(hosted), whole.memory_mib, free.memory_mib, gauge.reserve_mib, whole.disk_mib, free.disk_mib)
+    # A node that is down reports nothing, and what its instances give back is no measure of it.
+    reports = bool(state.cluster.nodes[node].total_memory_mib)
+    uses = {
+        column: ResourceUse(int(total) * reports, int(gauge.free[column]) * reports)
+        for column, total in gauge.capacity.items()
+        if column != "vcpus"
+    }
+    memory, disk = uses.pop("memory_mib"), uses.pop("disk_mib")
+    return NodeUse(len(hosted), memory.total, memory.free, gauge.reserve_mib * reports, disk.total, disk.free, uses)
 
 
 def _moves_of(plan: MovePlan, before: Snapshot) -> Iterator[MoveReport]:
