@@ -1,17 +1,15 @@
 """A move as a job for Ganeti's master, and what the master says of its jobs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
 
-from htools.backend import Job, JobProgress, Priority, ReasonTrail, operations
+from htools.backend import Job, JobProgress, Priority
 from htools.ganeti.queries import LuxiReply
 from htools.ganeti.steps import Opcode, opcode
-from htools.model.cluster import Cluster
 from htools.model.names import short_names
-from htools.model.outcomes import Move
 
 JobStatus: TypeAlias = Literal["queued", "waiting", "canceling", "running", "canceled", "success", "error"]
 
@@ -63,28 +61,9 @@ class WatchedJob(Struct, array_like=True):
     opresult: list[Any] | None
 
 
-def verbs_of(cluster: Cluster, move: Move) -> list[str]:
-    return [step.verb for step in operations(cluster, move.instance, move.steps)]
-
-
-def job_of_move(cluster: Cluster, move: Move, reason_trail: ReasonTrail, mark: str, now_ns: int) -> list[Opcode]:
-    """One opcode for each command that a script would have. Ganeti drops the rest of a job once one has failed."""
-    common: Opcode = {"reason": [(reason_trail.source, reason_trail.reason, now_ns), (MARK, mark, now_ns)]}
-    common |= {"priority": PRIORITIES[reason_trail.priority]} if reason_trail.priority else {}
-    steps = operations(cluster, move.instance, move.steps)
-    return [opcode(step.verb, step.instance, step.target) | common for step in steps]
-
-
 def marked(mark: str, jobs: Iterable[TrailedJob]) -> int | None:
     trails = ((job.id, entry[:2]) for job in jobs for each in job.ops or () for entry in each.reason)
     return next((job_id for job_id, entry in trails if entry == (MARK, mark)), None)
-
-
-def names_at_stake(cluster: Cluster, moves: Sequence[Move]) -> set[str]:
-    """The nodes of these moves, and every instance on them."""
-    nodes = {node for move in moves for node in (*move.instance.nodes, *move.nodes)}
-    residents = (instance.name for instance in cluster.instances.values() if not nodes.isdisjoint(instance.nodes))
-    return nodes.union(residents, (move.instance.name for move in moves))
 
 
 def in_the_way(jobs: Iterable[DetailedJob], names: Collection[str]) -> set[int]:
@@ -102,11 +81,6 @@ def in_the_way(jobs: Iterable[DetailedJob], names: Collection[str]) -> set[int]:
         return bool(unplaced) or operation in CLUSTER_WIDE or not subjects.isdisjoint(spellings)
 
     return {job.id for job in jobs if any(map(bears, job.ops or ()))}
-
-
-def has_not_started(job: WatchedJob) -> bool:
-    """Between two of its opcodes, too, a job is called queued or waiting."""
-    return job.status in ("queued", "waiting") and not steps_done(job)
 
 
 def steps_done(job: WatchedJob) -> int:

@@ -1,36 +1,176 @@
-"""A plan's moves in sets that may run side by side. Each set starts once the one before it has succeeded."""
+"""Split a plan into sets of moves that may run side by side, and recheck a set on the cluster as it is now."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
 from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
 
+from htools.allocator.moves.n1 import Exposure
+from htools.allocator.moves.routes import best_move, mover_for
+from htools.kernel.columns import usable_nodes
+from htools.kernel.state import State
+from htools.model.instance import Instance
 from htools.model.names import short_names
-from htools.model.outcomes import Move
+from htools.model.options import Options
+from htools.model.outcomes import Move, Stuck
+from htools.model.restriction import Restriction
+from htools.model.status import is_cut_off
 from htools.model.tags import WITH_HEAD, TagIndex, tags_with
-from htools.plans.plan import MovePlan, PlannedMove
-from htools.plans.recheck import PlanStep, replayed, retaken
+from htools.model.values import replace
+from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move
+from htools.plans.plan import Bounds, MovePlan, PartialPlan, PlannedMove, empty_plan, keeps_n1, with_move
+
+
+class PlanStep(Struct, frozen=True):
+    """A move, with the exceptions that its plan made for it. It gets no others when it is rechecked."""
+
+    planned: PlannedMove
+    # Soft limits or rules yielded to it, off a node that is down.
+    forced: bool
+    # It takes a role off a node that is down, and so may cost N+1.
+    urgent: bool
+    # How many more avoided restrictions it meets.
+    shunned: int
+    cut_off: bool
+    # Of its group, afterwards.
+    exposure: Exposure
+    # It leaves N+1 worse than it was, for later moves to make good.
+    worsens_n1: bool
+
+
+Cause: TypeAlias = Literal["gone", "moved", "status", "changed", "fixed", "target", "limits", "rule", "n+1"]
+
+
+class FailedPrecondition(Struct, frozen=True):
+    cause: Cause
+    # As the plan took it, and as it is.
+    instance: Instance
+    found: Instance | None = None
+    # The target that can take no instances, or has left the group.
+    node: str = ""
+    stuck: Stuck | None = None
+    restrictions: tuple[Restriction, ...] = ()
+
+
+def start_of(plan: MovePlan, state: State, options: Options) -> PartialPlan:
+    """Start a partial plan on `state` for the plan's moves, which checks N+1 if the plan did."""
+    groups = tuple({planned.move.group: None for planned in plan.moves})
+    return empty_plan(state, replace(options, check_n1=plan.options.check_n1), Bounds(groups=groups))
+
+
+def replayed(plan: MovePlan) -> Iterator[tuple[PartialPlan, PlanStep]]:
+    """Yield each move with the partial plan before it."""
+    partial_plan = start_of(plan, plan.before, plan.options)
+    settled = partial_plan.exposure
+    for planned in plan.moves:
+        move, strict = planned.move, _as_feasible(partial_plan, planned, forced=False)
+        feasible = strict or _as_feasible(partial_plan, planned, forced=True)
+        urgent, shunned = (feasible.stranded < 0, feasible.shunned) if feasible else (False, 0)
+        after = keeps_n1(partial_plan, replace(_after(partial_plan, planned), urgent=True))
+        assert after, "an urgent move with no budget is always accepted"
+        exposure = after.exposure.get(move.group, Exposure())
+        worsens_n1 = not urgent and not exposure.is_within(settled.get(move.group, Exposure()))
+        settled = settled if worsens_n1 else settled.set(move.group, exposure)
+        cut_off = is_cut_off(partial_plan.state.cluster, move.instance)
+        yield partial_plan, PlanStep(planned, strict is None, urgent, shunned, cut_off, exposure, worsens_n1)
+        partial_plan = after
+
+
+def failed_precondition(partial_plan: PartialPlan, steps: Sequence[PlanStep], count: int) -> FailedPrecondition | None:
+    """Recheck the first `count` of the remaining `steps`; if those cost N+1, also the ones that win it back."""
+    outcome: Result[PartialPlan, FailedPrecondition] = Success(partial_plan)
+    for at, step in enumerate(steps, 1):
+        outcome = outcome.bind(partial(rechecked, step=step))
+        if not is_successful(outcome) or (at >= count and not step.worsens_n1):
+            break
+    return outcome.swap().value_or(None)
+
+
+def rechecked(partial_plan: PartialPlan, step: PlanStep) -> Result[PartialPlan, FailedPrecondition]:
+    """Add the move to `partial_plan`, if the search could have made it there."""
+    planned, cluster = step.planned, partial_plan.state.cluster
+    instance, group = planned.move.instance, planned.move.group
+    found = cluster.instances.get(instance.name)
+    if found is None:
+        return Failure(FailedPrecondition("gone", instance))
+    if cause := _difference(partial_plan, step, found):
+        return Failure(FailedPrecondition(cause, instance, found))
+    feasible = _as_feasible(partial_plan, planned, step.forced)
+    if feasible is None or (feasible.shunned > max(0, step.shunned) and not step.urgent):
+        return Failure(_why_infeasible(partial_plan, step, found))
+    allowed = partial_plan.exposure
+    if group in allowed:
+        allowed = allowed.set(group, allowed[group].or_worse(step.exposure))
+    after = keeps_n1(
+        replace(partial_plan, exposure=allowed), replace(_after(partial_plan, planned), urgent=step.urgent)
+    )
+    return Success(after) if after else Failure(FailedPrecondition("n+1", instance, found))
+
+
+def _after(partial_plan: PartialPlan, planned: PlannedMove) -> PartialPlan:
+    move = replace(planned.move, instance=partial_plan.state.cluster.instances[planned.move.instance.name])
+    return with_move(partial_plan, move, planned.kind, planned.purpose)
+
+
+def _as_feasible(partial_plan: PartialPlan, planned: PlannedMove, forced: bool) -> FeasibleMove | None:
+    instance, nodes = partial_plan.state.cluster.instances[planned.move.instance.name], planned.move.nodes
+    moves = feasible_moves(partial_plan, instance, lambda move, _: move.nodes != nodes, [planned.kind], forced)
+    return next((move for move in moves if move.nodes == nodes), None)
+
+
+def _difference(partial_plan: PartialPlan, step: PlanStep, found: Instance) -> Cause | None:
+    cluster, move = partial_plan.state.cluster, step.planned.move
+    if found.nodes != move.instance.nodes or cluster.nodes[found.nodes[0]].group != move.group:
+        return "moved"
+    if found.status != move.instance.status or is_cut_off(cluster, found) != step.cut_off:
+        return "status"
+    if _size(found) != _size(move.instance):
+        return "changed"
+    return None if is_free_to_move(partial_plan, found) else "fixed"
+
+
+def _size(instance: Instance) -> tuple[object, ...]:
+    return instance.memory_mib, instance.vcpus, instance.disks, instance.template, instance.forthcoming
+
+
+def _why_infeasible(partial_plan: PartialPlan, step: PlanStep, found: Instance) -> FailedPrecondition:
+    move, targets = step.planned.move, [name for name in step.planned.move.nodes if name not in found.nodes]
+    usable = usable_nodes(partial_plan.state.columns, move.group)
+    if lost := [name for name in targets if name not in usable]:
+        return FailedPrecondition("target", move.instance, found, node=lost[0])
+    mover = replace(mover_for(partial_plan.state, found, partial_plan.options), strict=not step.forced)
+    best = best_move(mover, move.group, targets, (step.planned.kind,))
+    if is_successful(best):
+        return FailedPrecondition("rule", move.instance, found, restrictions=best.unwrap().avoided)
+    return FailedPrecondition("limits", move.instance, found, stuck=best.failure())
+
 
 # Where an instance with such a tag may go hangs on where the others with that tag are.
 BINDING_HEADS = ("htools:clone:", f"{WITH_HEAD}:")
 
 
 def job_sets(plan: MovePlan) -> list[tuple[PlannedMove, ...]]:
-    """The plan's order is kept. Where no rule bears and N+1 is not checked, these are Ganeti's jobsets."""
-    return [tuple(leg.planned for leg in legs) for legs in leg_sets(plan)]
+    """Group the moves in the plan's order. Where no rule applies and N+1 is not checked, these are Ganeti's jobsets."""
+    return [tuple(step.planned for step in steps) for steps in step_sets(plan)]
 
 
-def leg_sets(plan: MovePlan) -> list[list[PlanStep]]:
-    """Any job of a set may fail, or finish first. So a move joins one only if it holds without the others."""
+def step_sets(plan: MovePlan) -> list[list[PlanStep]]:
+    """Group the steps. Any job may fail or finish first, so a move joins a set only if it holds without the others."""
     sets: list[list[PlanStep]] = []
     start, cuts = None, _cuts(plan)
-    for at, (partial_plan, leg) in enumerate(replayed(plan)):
-        if start is None or at in cuts or not is_successful(retaken(start, leg)):
+    for at, (partial_plan, step) in enumerate(replayed(plan)):
+        if start is None or at in cuts or not is_successful(rechecked(start, step)):
             start = partial_plan
             sets.append([])
-        sets[-1].append(leg)
+        sets[-1].append(step)
     return sets
 
 
 def _cuts(plan: MovePlan) -> set[int]:
-    """Where a set must begin, so that no two of its moves claim the same thing. Ganeti, too, starts from the end."""
+    """Find where a set must begin, so that no two of its moves claim the same thing. Like Ganeti, from the end."""
     cuts, taken = set(), frozenset[str]()
     for at in reversed(range(len(plan.moves))):
         claims = _claims(plan.before, plan.moves[at].move)
@@ -42,7 +182,7 @@ def _cuts(plan: MovePlan) -> set[int]:
 
 
 def _claims(tag_index: TagIndex, move: Move) -> frozenset[str]:
-    """Its nodes, and the tags that tie it to other instances, as one of them or as their anchor."""
+    """Give the move's nodes, and the tags that tie it to other instances, as one of them or as their anchor."""
     instance = move.instance
     as_anchor = (tag for name in short_names(instance.name) if tag_index.tagged(tag := f"{WITH_HEAD}:{name}"))
     return tags_with(BINDING_HEADS, instance.tags).union(as_anchor, instance.nodes, move.nodes)

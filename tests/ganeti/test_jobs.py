@@ -2,9 +2,10 @@
 
 import pytest
 
-from htools.backend import ReasonTrail
-from htools.ganeti.jobs import DetailedJob, WatchedJob, error_of, in_the_way, job_of_move, names_at_stake
+from htools.backend import Job, ReasonTrail, operations
+from htools.ganeti.jobs import DetailedJob, WatchedJob, error_of, in_the_way, opcodes_of
 from htools.model.outcomes import Move, Step
+from htools.plans.executor import names_at_stake
 from tests.support.clusters import cluster, node, vm
 
 
@@ -25,19 +26,19 @@ def test_the_error_is_that_of_the_first_opcode_that_did_not_succeed(status, resu
 
 
 @pytest.mark.parametrize(
-    ("status", "offline", "operations"),
+    ("status", "offline", "expected"),
     [
         ("running", False, ["MIGRATE", "REPLACE_DISKS"]),
         ("ADMIN_down", False, ["FAILOVER", "REPLACE_DISKS"]),
         ("ERROR_nodeoffline", True, ["FAILOVER", "REPLACE_DISKS"]),
     ],
 )
-def test_a_migration_may_not_fall_back_on_a_failover(status, offline, operations):
+def test_a_migration_may_not_fall_back_on_a_failover(status, offline, expected):
     instance = vm("x", on="ab", status=status)
     move = Move(instance, "a", ("b", "c"), (Step("migrate"), Step("replace-secondary", "c")))
     before = cluster([node("a", offline=offline), node("b"), node("c")], [instance])
-    job = job_of_move(before, move, ReasonTrail("hbal", "why", "low"), "mark", 1)
-    assert [each["OP_ID"].removeprefix("OP_INSTANCE_") for each in job] == operations
+    job = opcodes_of(Job(tuple(operations(before, instance, move.steps)), ReasonTrail("hbal", "why", "low"), "mark"), 1)
+    assert [each["OP_ID"].removeprefix("OP_INSTANCE_") for each in job] == expected
     assert not any(each.get("allow_failover") or each.get("ignore_consistency") for each in job)
     assert [each["priority"] for each in job] == [10, 10]
 

@@ -29,7 +29,7 @@ def master():
 
 @pytest.fixture
 def applied(capsys, monkeypatch):
-    monkeypatch.setattr(executor, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(executor, "TIMEOUT_S", 0.2)
 
     def apply(master, *words, command=balance):
         status = command.main([f"-L{master.path}", "--apply", "--yes", "--json", *map(str, words)])

@@ -11,9 +11,8 @@ from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.values import replace
 from htools.plans.balance import balance_plan
-from htools.plans.jobsets import job_sets, leg_sets
+from htools.plans.jobsets import failed_precondition, job_sets, start_of, step_sets
 from htools.plans.plan import Bounds, empty_plan, finished, with_move
-from htools.plans.recheck import failed_precondition, start_of
 from htools.plans.repair import repair_plan
 from tests.support.clusters import Dice, cluster, node, vm
 
@@ -35,12 +34,12 @@ def plan_of(before, *moves, check_n1=True):
 
 
 def names_in(plan):
-    return ["".join(each.move.instance.name for each in moves) for moves in job_sets(plan)]
+    return ["".join(planned.move.instance.name for planned in moves) for moves in job_sets(plan)]
 
 
-def objection(plan, now, count=1):
-    allocator, legs = allocator_for(now, Options()), [leg for legs in leg_sets(plan) for leg in legs]
-    return failed_precondition(start_of(plan, allocator.state, allocator.options), legs, count)
+def precondition_failing(plan, now, count=1):
+    allocator, steps = allocator_for(now, Options()), [step for steps in step_sets(plan) for step in steps]
+    return failed_precondition(start_of(plan, allocator.state, allocator.options), steps, count)
 
 
 def with_node(before, name, **fields):
@@ -71,7 +70,7 @@ def test_an_anchor_and_its_follower_do_not_move_together():
     assert names_in(plan_of(before, ("x", "b"), ("y", "d"))) == ["x", "y"]
 
 
-def test_a_move_waits_for_the_one_that_clears_its_refuge():
+def test_a_move_waits_for_the_one_that_clears_its_failover_target():
     nodes = [node("a", 40), node("b", 12), node("c", 40), node("d", 40)]
     anchored = [shared("p", "a", 1), shared("x", "a", 10), shared("y", "c", 10), shared("big", "c", 29)]
     # Only d can take in `big`, until x has left a.
@@ -82,7 +81,7 @@ def test_a_move_waits_for_the_one_that_clears_its_refuge():
 
 
 @pytest.mark.parametrize(
-    ("now", "ground"),
+    ("now", "cause"),
     [
         (remove_instance(state_of(THREE), "x").cluster, "gone"),
         (with_vm(THREE, shared("x", "f")), "moved"),
@@ -98,30 +97,30 @@ def test_a_move_waits_for_the_one_that_clears_its_refuge():
         (with_node(THREE, "a", drained=True), None),
     ],
 )
-def test_what_changed_meanwhile_is_named(now, ground):
-    found = objection(plan_of(THREE, ("x", "b")), now)
-    assert (found and found.ground) == ground
+def test_what_changed_meanwhile_is_named(now, cause):
+    found = precondition_failing(plan_of(THREE, ("x", "b")), now)
+    assert (found and found.cause) == cause
 
 
 def test_a_move_that_would_cost_n1_only_now_is_refused_unless_the_plan_has_no_such_check():
     before = cluster([node("a", 64), node("b", 64), node("c", 16)], [shared("x", "c", 10)])
     now = with_vm(before, shared("big", "a", 56))
-    assert objection(plan_of(before, ("x", "b")), now).ground == "n+1"
-    assert objection(plan_of(before, ("x", "b"), check_n1=False), now) is None
+    assert precondition_failing(plan_of(before, ("x", "b")), now).cause == "n+1"
+    assert precondition_failing(plan_of(before, ("x", "b"), check_n1=False), now) is None
 
 
 def test_a_move_that_costs_n1_for_a_while_waits_for_the_move_that_wins_it_back():
     before = cluster([node("a", 72), node("b", 64), node("c", 16)], [shared("x", "c", 10), shared("big", "a", 56)])
     plan = plan_of(before, ("x", "b"), ("x", "c"))
-    assert objection(plan, before) is None
-    assert objection(plan, with_node(before, "c", drained=True)).node == "c"
+    assert precondition_failing(plan, before) is None
+    assert precondition_failing(plan, with_node(before, "c", drained=True)).node == "c"
 
 
 def test_a_node_that_is_drained_meanwhile_earns_no_right_to_break_a_limit():
     before = cluster(NODES, [shared("x", "a", tags=("service:db",))], tags=["htools:iextags:service"])
     now = with_node(with_vm(before, shared("twin", "b", tags=("service:db",))), "a", drained=True)
-    assert objection(plan_of(before, ("x", "b")), now).ground == "limits"
-    assert objection(plan_of(now, ("x", "b")), now) is None
+    assert precondition_failing(plan_of(before, ("x", "b")), now).cause == "limits"
+    assert precondition_failing(plan_of(now, ("x", "b")), now) is None
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -132,12 +131,12 @@ def test_a_plan_of_the_search_passes_set_by_set_on_a_cluster_that_nothing_else_c
         before = with_node(before, in_order(before.nodes)[0].name, offline=True)
     allocator = allocator_for(before, Options())
     plan = planner(allocator, Bounds(max_moves=8))
-    sets, partial_plan = leg_sets(plan), empty_plan(allocator.state, allocator.options, Bounds())
-    assert tuple(leg.planned for legs in sets for leg in legs) == plan.moves
-    for at, legs in enumerate(sets):
-        nodes = [{*leg.planned.move.nodes, *leg.planned.move.instance.nodes} for leg in legs]
+    sets, partial_plan = step_sets(plan), empty_plan(allocator.state, allocator.options, Bounds())
+    assert tuple(step.planned for steps in sets for step in steps) == plan.moves
+    for at, steps in enumerate(sets):
+        nodes = [{*step.planned.move.nodes, *step.planned.move.instance.nodes} for step in steps]
         assert all(one.isdisjoint(other) for one, other in combinations(nodes, 2))
-        remaining = [leg for later in sets[at:] for leg in later]
-        assert failed_precondition(start_of(plan, partial_plan.state, plan.options), remaining, len(legs)) is None
-        for leg in legs:
-            partial_plan = with_move(partial_plan, leg.planned.move, leg.planned.kind, "score")
+        remaining = [step for later in sets[at:] for step in later]
+        assert failed_precondition(start_of(plan, partial_plan.state, plan.options), remaining, len(steps)) is None
+        for step in steps:
+            partial_plan = with_move(partial_plan, step.planned.move, step.planned.kind, "score")

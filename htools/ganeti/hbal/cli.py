@@ -211,12 +211,12 @@ STATUSES: dict[str, int] = {"complete": 0, "interrupted": 0, "abandoned": 2}
 
 def carry_out(args: argparse.Namespace, plan: MovePlan) -> int:
     from htools.backend import ReasonTrail
-    from htools.plans.cli.apply import apply_plan
+    from htools.plans.cli.apply import apply_parsed
 
     if args.first_job_group:
         plan = replace(plan, moves=job_sets(plan)[0])
     reason = f"hbal {__version__} called" if args.reason is None else args.reason
-    return STATUSES.get(apply_plan(args, plan, _as_it_is_now, ReasonTrail("hbal", reason, args.priority)).ending, 1)
+    return STATUSES.get(apply_parsed(args, plan, _as_it_is_now, ReasonTrail("hbal", reason, args.priority)).ending, 1)
 
 
 def _as_it_is_now(args: argparse.Namespace) -> tuple[Allocator, tuple[()]]:

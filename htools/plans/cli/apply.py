@@ -6,7 +6,7 @@ import signal
 import sys
 import syslog
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import TypeAlias, TypeVar
 
@@ -15,34 +15,149 @@ from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted
-from htools.backend import ReasonTrail
+from htools.backend import Backend, ReasonTrail, Snapshot
 from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
-from htools.ganeti.job_queue import lock_master
+from htools.ganeti.backend import LuxiBackend
 from htools.model.names import printable
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace
 from htools.plans.cli.output import show, write_page
-from htools.plans.executor import Executor, rebooted, unsent, wait_for_others
+from htools.plans.executor import Executor, Prepare, Problems, unsent_jobs, wait_for_others, would_reboot
 from htools.plans.plan import Bounds, MovePlan
-from htools.plans.report.execution import ExecutionReport, account_lines, reboots_text, unkept_promises
+from htools.plans.report.execution import ExecutionReport, reboots_text, report_lines
 from htools.plans.report.summary import PlanReport
 from htools.plans.report.views import plan_text
-from htools.shell.command import fail, misused, or_fail, print_json, print_warning
+from htools.shell.command import Settings, fail, misused, or_fail, print_json, print_warning
 from htools.shell.legacy import cluster_for_moves
 
 Value = TypeVar("Value")
-# The live cluster, prepared as it was for the plan.
-Reading: TypeAlias = tuple[Allocator, Sequence[Inspection]]
-Planner: TypeAlias = Callable[[Allocator, Sequence[Inspection], Bounds], tuple[MovePlan, PlanReport]]
 
 INTERRUPTED = 130
+
+
+class ApplySettings(Settings, frozen=True):
+    yes: bool = False
+    # Then stdout is kept for the report, and progress goes to stderr.
+    json: bool = False
 
 
 def add_apply_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--apply", action="store_true", help="show the plan, ask, and carry it out; needs -L")
     flag("--yes", action="store_true", help="with --apply, do not ask")
+
+
+def as_sole_mover(
+    backend: Backend, settings: ApplySettings, work: Callable[[], Result[Value, BadInput]]
+) -> Result[Value, BadInput]:
+    """Do `work`, which reads, plans and applies, under the lock and once no job is moving an instance."""
+
+    def holding(lock: AbstractContextManager[object]) -> Result[Value, BadInput]:
+        with lock:
+            return wait_for_others(backend, (), partial(_say, settings)).bind(lambda _: work())
+
+    if not (settings.yes or os.isatty(0)):
+        return Failure(
+            BadInput("there is no terminal to ask on; give --yes to carry out the plan without the question")
+        )
+    return backend.lock().bind(holding)
+
+
+def apply_plan(
+    backend: Backend,
+    plan: MovePlan,
+    settings: ApplySettings,
+    reason_trail: ReasonTrail,
+    prepare: Prepare,
+    problems: Problems | None = None,
+    keep_going: bool = False,
+) -> Result[ExecutionReport, BadInput]:
+    """Ask about a plan that has been shown, carry it out, and say how that ended. A failure has sent nothing."""
+    if not plan.moves:
+        return Success(ExecutionReport("complete", None, ()))
+    # A plan that could not be shown, as on a full disk, is not carried out.
+    sys.stdout.flush()
+
+    def told(report: ExecutionReport) -> ExecutionReport:
+        for line in report_lines(backend.commands, report, plan.success):
+            _say(settings, line, is_error=report.ending != "complete")
+        return report
+
+    def carry_out(reboots: list[str]) -> ExecutionReport:
+        if why := _lack_of_consent(settings, plan, reboots):
+            return told(ExecutionReport("declined", why, unsent_jobs(backend.commands, plan)))
+        checks = _catching_io(prepare), _catching_io(problems) if problems else None
+        executor = Executor(backend, plan, reason_trail, *checks, partial(_say, settings), reboots, keep_going)
+        with _signals_to(executor):
+            return told(executor.run())
+
+    return would_reboot(backend, plan, [planned.move for planned in plan.moves]).map(carry_out)
+
+
+def exit_status(report: ExecutionReport) -> int:
+    return {"complete": 0, "interrupted": INTERRUPTED, "abandoned": INTERRUPTED}.get(report.ending, 1)
+
+
+def _lack_of_consent(settings: ApplySettings, plan: MovePlan, reboots: list[str]) -> str | None:
+    if settings.yes:
+        ways_out = "agree to that on a terminal, with --apply and no --yes, or use --exclude-instances"
+        return f"{reboots_text(reboots)}; {ways_out}" if reboots else None
+    if reboots:
+        print_warning(reboots_text(reboots))
+    print(f"Carry out {counted(len(plan.moves), 'move')}? [y/N] ", end="", file=sys.stderr, flush=True)
+    return None if sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes") else "the plan was not agreed to"
+
+
+def _catching_io(check: Callable[[Snapshot], Result[Value, BadInput]]) -> Callable[[Snapshot], Result[Value, BadInput]]:
+    """Make a failure of a warning that cannot be written, since the report of the run is still owed."""
+
+    def checked(snapshot: Snapshot) -> Result[Value, BadInput]:
+        try:
+            return check(snapshot)
+        except OSError as error:
+            return Failure(BadInput(str(error)))
+
+    return checked
+
+
+def _say(settings: ApplySettings, line: str, is_error: bool = False) -> None:
+    """Print to the first place that takes it. A disk may fill, or a terminal go, while jobs must still be watched."""
+    for stream in (sys.stderr,) if is_error or settings.json else (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            print(printable(line), file=stream, flush=True)
+            return
+    syslog.openlog("htools")
+    syslog.syslog(syslog.LOG_WARNING, printable(line))
+
+
+@contextmanager
+def _signals_to(executor: Executor) -> Iterator[None]:
+    def on_signal(number: int, _frame: object) -> None:
+        if number != signal.SIGINT:
+            # Both the kernel and the shell send SIGHUP, and the second must not cut the report short.
+            signal.signal(number, signal.SIG_IGN)
+        if executor.interrupted or number != signal.SIGINT:
+            raise KeyboardInterrupt
+        executor.interrupted = True
+        # `print` may be what was interrupted, and cannot be entered twice.
+        with suppress(OSError):
+            os.write(2, b"\nNothing more will be sent. Waiting for the jobs that run; Ctrl-C again leaves them.\n")
+
+    # Under nohup, a hangup stops nothing.
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) == on_signal:
+                signal.signal(number, handler)
+
+
+# What follows goes once the plans' commands are on the typed shell.
+Reading: TypeAlias = tuple[Allocator, Sequence[Inspection]]
+Planner: TypeAlias = Callable[[Allocator, Sequence[Inspection], Bounds], tuple[MovePlan, PlanReport]]
 
 
 @contextmanager
@@ -57,12 +172,11 @@ def sole_mover(args: argparse.Namespace) -> Iterator[None]:
         misused("give either --script or --apply, not both: whoever ran the script would make each move again")
     if not (args.yes or os.isatty(0)):
         fail("there is no terminal to ask on; give --yes to carry out the plan without the question")
-    lock = or_fail(lock_master(args.luxi))
-    try:
-        or_fail(wait_for_others(args.luxi, (), partial(_say, args)))
+    with or_fail(LuxiBackend(args.luxi).lock()):
+        or_fail(
+            wait_for_others(LuxiBackend(args.luxi), (), partial(_say, ApplySettings(json=getattr(args, "json", False))))
+        )
         yield
-    finally:
-        os.close(lock)
 
 
 def plan_and_apply(
@@ -95,7 +209,7 @@ def plan_and_apply(
         named = [undone.problem for undone in left.undone if undone.problem]
         return named or [f"the allocator says: {left.refusal}" if left.refusal else left.headline]
 
-    account = apply_plan(
+    account = apply_parsed(
         args, plan, read, ReasonTrail("htools", command), problems if plan.success else None, keep_going
     )
     if args.json:
@@ -103,7 +217,7 @@ def plan_and_apply(
     return exit_status(account) or int(not report.success)
 
 
-def apply_plan(
+def apply_parsed(
     args: argparse.Namespace,
     plan: MovePlan,
     read: Callable[[argparse.Namespace], Reading],
@@ -112,44 +226,15 @@ def apply_plan(
     keep_going: bool = False,
 ) -> ExecutionReport:
     """The plan has been shown. `problems` says what is amiss with its goal, beyond where its instances are."""
-    if not plan.moves:
-        return ExecutionReport("complete", None, ())
-    # A plan that could not be shown, as on a full disk, is not carried out.
-    sys.stdout.flush()
 
-    def read_by_the_clock(due: Sequence[str]) -> Result[Allocator, BadInput]:
-        return _without_exit(lambda: read(argparse.Namespace(**vars(args) | {"now": None, "due": due}))[0])
+    def prepare(_: Snapshot) -> Result[Allocator, BadInput]:
+        return _without_exit(lambda: read(argparse.Namespace(**vars(args) | {"now": None}))[0])
 
-    def unmet() -> list[str]:
-        now = read(args)
-        return [*unkept_promises(plan, now[0].state.cluster), *(problems(now) if problems else ())]
+    def unmet(_: Snapshot) -> Result[list[str], BadInput]:
+        return _without_exit(lambda: list(problems(read(args))) if problems else [])
 
-    def told(account: ExecutionReport) -> ExecutionReport:
-        for line in account_lines(account, plan.success):
-            _say(args, line, is_error=account.ending != "complete")
-        return account
-
-    reboots = or_fail(rebooted(args.luxi, plan.before.cluster, [each.move for each in plan.moves]))
-    if objection := _lack_of_consent(args, plan, reboots):
-        return told(ExecutionReport("declined", objection, unsent(plan)))
-    readers = read_by_the_clock, partial(_without_exit, unmet)
-    executor = Executor(args.luxi, plan, *readers, reason_trail, partial(_say, args), reboots, keep_going)
-    with _signals_to(executor):
-        return told(executor.run())
-
-
-def exit_status(account: ExecutionReport) -> int:
-    return {"complete": 0, "interrupted": INTERRUPTED, "abandoned": INTERRUPTED}.get(account.ending, 1)
-
-
-def _lack_of_consent(args: argparse.Namespace, plan: MovePlan, reboots: list[str]) -> str | None:
-    if args.yes:
-        ways_out = "agree to that on a terminal, with --apply and no --yes, or use --exclude-instances"
-        return f"{reboots_text(reboots)}; {ways_out}" if reboots else None
-    if reboots:
-        print_warning(reboots_text(reboots))
-    print(f"Carry out {counted(len(plan.moves), 'move')}? [y/N] ", end="", file=sys.stderr, flush=True)
-    return None if sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes") else "the plan was not agreed to"
+    settings = ApplySettings(args.yes, getattr(args, "json", False))
+    return or_fail(apply_plan(LuxiBackend(args.luxi), plan, settings, reason_trail, prepare, unmet, keep_going))
 
 
 def _without_exit(read: Callable[[], Value]) -> Result[Value, BadInput]:
@@ -160,37 +245,3 @@ def _without_exit(read: Callable[[], Value]) -> Result[Value, BadInput]:
         return Failure(BadInput(str(gave_up.code).removeprefix("Error: ")))
     except OSError as error:
         return Failure(BadInput(str(error)))
-
-
-def _say(args: argparse.Namespace, line: str, is_error: bool = False) -> None:
-    """To the first place that takes it. A disk may fill, or a pipe or terminal go, while jobs must still be watched."""
-    for stream in (sys.stderr,) if is_error or getattr(args, "json", False) else (sys.stdout, sys.stderr):
-        with suppress(OSError):
-            print(printable(line), file=stream, flush=True)
-            return
-    syslog.openlog("htools")
-    syslog.syslog(syslog.LOG_WARNING, printable(line))
-
-
-@contextmanager
-def _signals_to(executor: Executor) -> Iterator[None]:
-    def on_signal(number: int, _frame: object) -> None:
-        if number != signal.SIGINT:
-            # Both the kernel and the shell send SIGHUP, and the second must not cut the account short.
-            signal.signal(number, signal.SIG_IGN)
-        if executor.interrupted or number != signal.SIGINT:
-            raise KeyboardInterrupt
-        executor.interrupted = True
-        # `print` may be what was interrupted, and cannot be entered twice.
-        with suppress(OSError):
-            os.write(2, b"\nNothing more will be sent. Waiting for the jobs that run; Ctrl-C again leaves them.\n")
-
-    # Under nohup, a hangup stops nothing.
-    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            if signal.getsignal(number) == on_signal:
-                signal.signal(number, handler)

@@ -4,17 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from htools.allocator.report.phrases import condition, counted, restriction_clause
 from htools.allocator.report.reasons import PINS, why_stuck
+from htools.backend import Commands
 from htools.model.cluster import Cluster
 from htools.model.names import listing, printable
 from htools.model.status import runs_on_primary, should_run, why_pinned
+from htools.plans.jobsets import FailedPrecondition
 from htools.plans.plan import MovePlan
-from htools.plans.recheck import FailedPrecondition
 
-Fate: TypeAlias = Literal[
+JobStatus: TypeAlias = Literal[
     "done",
     "failed",
     "running",  # when it was last seen
@@ -26,7 +27,7 @@ Fate: TypeAlias = Literal[
 Ending: TypeAlias = Literal[
     "complete",
     "declined",  # there was no consent
-    "changed",  # the cluster has changed, so that a move is no longer lawful
+    "changed",  # the cluster has changed, so that a move is no longer feasible
     "failed",  # a job has failed
     "unmet",  # every job has succeeded, but the goal does not hold
     "lost",  # the master, or the reservations, could not be read
@@ -34,7 +35,7 @@ Ending: TypeAlias = Literal[
     "abandoned",  # nobody waited for them
 ]
 
-HEADINGS: dict[Fate, str] = {
+HEADINGS: dict[JobStatus, str] = {
     "done": "done",
     "failed": "failed",
     "running": "left running",
@@ -47,9 +48,9 @@ HEADINGS: dict[Fate, str] = {
 
 class MoveJob(Struct, frozen=True):
     instance: str
-    # What its opcodes do, one for one.
+    # What the job does, one for each operation.
     commands: tuple[str, ...]
-    fate: Fate = "not-sent"
+    status: JobStatus = field(name="fate", default="not-sent")
     job_id: int | None = None
     commands_done: int = 0
     error: str | None = None
@@ -63,29 +64,29 @@ class ExecutionReport(Struct, frozen=True):
 
 def job_line(job: MoveJob) -> str:
     number = "" if job.job_id is None else f"job {job.job_id}: "
-    partly = job.fate != "done" and job.commands_done > 0
+    partly = job.status != "done" and job.commands_done > 0
     steps = f" ({job.commands_done} of {len(job.commands)} steps done)" * partly
     return printable(f"{number}{' && '.join(job.commands)}{steps}{f': {job.error}' if job.error else ''}")
 
 
-def account_lines(account: ExecutionReport, reaches_goal: bool) -> Iterator[str]:
-    """`reaches_goal` is what the plan promised."""
-    if account.ending == "complete":
-        moves = counted(len(account.jobs), "move")
+def report_lines(commands: Commands, report: ExecutionReport, reaches_goal: bool) -> Iterator[str]:
+    """Say how the run ended, and what became of each move. `reaches_goal` is what the plan promised."""
+    if report.ending == "complete":
+        moves = counted(len(report.jobs), "move")
         yield f"Done: {moves}." if reaches_goal else f"Made {moves}. What the plan leaves undone remains."
         return
-    fates = Counter(job.fate for job in account.jobs)
-    yield printable(f"Error: {account.why}")
-    if fates["not-sent"] == len(account.jobs):
+    counts = Counter(job.status for job in report.jobs)
+    yield printable(f"Error: {report.why}")
+    if counts["not-sent"] == len(report.jobs):
         yield "No job was sent."
         return
-    for fate, heading in HEADINGS.items():
-        yield from [f"{counted(fates[fate], 'move')} {heading}:"] * bool(fates[fate])
-        yield from (f"  {job_line(job)}" for job in account.jobs if job.fate == fate)
-    if any(job.fate == "failed" and job.job_id is not None for job in account.jobs):
-        yield "`gnt-job info ID` has a failed job's log. Check its instance before you go on."
-    if fates["running"] or fates["queued"] or fates["unknown"]:
-        yield "`gnt-job list` shows how those jobs stand."
+    for status, heading in HEADINGS.items():
+        yield from [f"{counted(counts[status], 'move')} {heading}:"] * bool(counts[status])
+        yield from (f"  {job_line(job)}" for job in report.jobs if job.status == status)
+    if any(job.status == "failed" and job.job_id is not None for job in report.jobs):
+        yield f"`{commands.show_job}` has a failed job's log. Check its instance before you go on."
+    if counts["running"] or counts["queued"] or counts["unknown"]:
+        yield f"`{commands.list_jobs}` shows how those jobs stand."
     yield "Run the command again to plan from the cluster as it then is."
 
 
@@ -93,8 +94,8 @@ def reboots_text(names: Sequence[str]) -> str:
     return f"this would reboot {listing(names)}, which Ganeti would fail over while running (see always_failover)"
 
 
-def unkept_promises(plan: MovePlan, cluster: Cluster) -> Iterator[str]:
-    """How the instances that the plan has moved differ in `cluster` from what it promised."""
+def deviations(plan: MovePlan, cluster: Cluster) -> Iterator[str]:
+    """Say how the instances that the plan has moved differ in `cluster` from what it promised."""
     for name, nodes in {planned.move.instance.name: planned.move.nodes for planned in plan.moves}.items():
         found = cluster.instances.get(name)
         if found is None:
@@ -105,19 +106,19 @@ def unkept_promises(plan: MovePlan, cluster: Cluster) -> Iterator[str]:
             yield f"{name} should be running, but is {found.status}"
 
 
-def precondition_text(cluster: Cluster, objection: FailedPrecondition) -> str:
-    name = objection.instance.name
-    return f"the cluster has changed, and {name} cannot move as planned: {_ground_text(cluster, objection)}"
+def precondition_text(cluster: Cluster, failed: FailedPrecondition) -> str:
+    name = failed.instance.name
+    return f"the cluster has changed, and {name} cannot move as planned: {_cause_text(cluster, failed)}"
 
 
-def _ground_text(cluster: Cluster, objection: FailedPrecondition) -> str:
-    planned, found = objection.instance, objection.found
+def _cause_text(cluster: Cluster, failed: FailedPrecondition) -> str:
+    planned, found = failed.instance, failed.found
     if found is None:
         return "it is gone"
-    if objection.stuck:
-        return why_stuck(cluster, objection.stuck)
-    home, target = cluster.nodes[found.nodes[0]], cluster.nodes.get(objection.node)
-    match objection.ground:
+    if failed.stuck:
+        return why_stuck(cluster, failed.stuck)
+    home, target = cluster.nodes[found.nodes[0]], cluster.nodes.get(failed.node)
+    match failed.cause:
         case "moved":
             return f"it is on {listing(found.nodes)}, in group {home.group}"
         case "status" if found.status != planned.status:
@@ -132,7 +133,7 @@ def _ground_text(cluster: Cluster, objection: FailedPrecondition) -> str:
         case "target" if target and not target.usable:
             return f"{target.name} is {condition(target)}"
         case "target":
-            return f"{objection.node} has left group {home.group}"
+            return f"{failed.node} has left group {home.group}"
         case "n+1":
             return f"group {home.group} would survive the failure of fewer nodes (N+1)"
-    return "; ".join(map(restriction_clause, objection.restrictions)) or "it would break a rule on its way"
+    return "; ".join(map(restriction_clause, failed.restrictions)) or "it would break a rule on its way"
