@@ -1,21 +1,12 @@
 """The two programs. Each imports only the command that it runs."""
 
 import gc
-import io
 import os
 import sys
-from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
-from types import ModuleType
 from typing import NoReturn
 
-from returns.pipeline import is_successful
-from returns.result import Failure
-
-from htools.model.names import printable
-from htools.shell.addresses import hide_account, hide_url_account
-from htools.shell.command import FlagError, Help, Misuse, Outcome
-from htools.shell.visible import VisibleStream
+from htools.shell.addresses import hide_account
 from htools.version import __version__
 
 # Each command's module, which has a `main(argv) -> Outcome`, and its summary.
@@ -47,61 +38,20 @@ def usage() -> str:
 def run(command: str, argv: list[str]) -> int:
     # Starting OpenBLAS's threads costs more than they could ever save here.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    if sys.stdout is None:
-        return _give_up("standard output is closed")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Names are read as UTF-8, and must come out as they went in, whatever the locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    errors = sys.stderr or io.StringIO()
     try:
-        try:
-            with (
-                redirect_stdout(VisibleStream(sys.stdout)),
-                redirect_stderr(VisibleStream(errors)),
-            ):
-                return exit_status(_load(command).main([*map(hide_url_account, argv)]))
-        except FlagError as error:
-            return exit_status(Failure(error.fault))
-        finally:
-            sys.stdout.flush()
+        # Modules live as long as the process, so the garbage collector need never look at them.
+        gc.disable()
+        from htools.cli.console import run_guarded
+
+        main = import_module(f"htools.{COMMANDS[command][0]}").main
+        gc.freeze()
+        gc.enable()
+        return run_guarded(main, argv)
     except KeyboardInterrupt:
         return 130
     except MemoryError:
-        return _give_up("out of memory")
-    except OSError as error:
-        # Python flushes stdout once more as it exits, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141 if isinstance(error, BrokenPipeError) else _give_up(str(error))
-
-
-def exit_status(outcome: "Outcome | int") -> int:
-    """Print a command's failure, if it has one, and return its exit status."""
-    if isinstance(outcome, int):
-        return outcome
-    if is_successful(outcome):
-        return outcome.unwrap()
-    fault = outcome.failure()
-    if isinstance(fault, Help):
-        print(fault.message)
-        return 0
-    if isinstance(fault, Misuse):
-        print(f"{fault.preamble}{printable(fault.message)}", file=sys.stderr)
-        return 2
-    return _give_up(fault.message)
-
-
-def _load(command: str) -> ModuleType:
-    """Modules live as long as the process, so the garbage collector need never look at them."""
-    gc.disable()
-    module = import_module(f"htools.{COMMANDS[command][0]}")
-    gc.freeze()
-    gc.enable()
-    return module
-
-
-def _give_up(message: str) -> int:
-    print(f"Error: {printable(message)}", file=sys.stderr)
-    return 1
+        print("Error: out of memory", file=sys.stderr)
+        return 1
 
 
 def hail() -> NoReturn:

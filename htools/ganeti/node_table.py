@@ -13,6 +13,7 @@ from htools.model.instance import Instance
 from htools.model.names import printable
 from htools.model.status import needs_reserve
 from htools.model.tags import tag_scheme, tags_with
+from htools.shell.tables import align
 
 DEFAULT_FIELDS = (
     "status,name,tmem,nmem,imem,xmem,fmem,umem,rmem,tdsk,fdsk,tcpu,ucpu,pcnt,scnt,pfmem,pfdsk,rcpu,"
@@ -120,11 +121,8 @@ def node_table(state: State, wanted: str, group: str | None = None) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]], numeric: Sequence[bool]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.rjust if right else str.ljust for right in numeric]
-    lines = (
-        " ".join(pad(*cell) for pad, cell in zip(pads, zip(row, widths, strict=True), strict=True)) for row in rows
-    )
+    """Lay out a table as Ganeti does: a space before each column, and the last one padded too."""
+    lines = align(rows, [at for at, right in enumerate(numeric) if right], gap=" ", trim=False)
     return "".join(f" {line}\n" for line in lines)
 
 

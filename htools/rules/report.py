@@ -15,6 +15,7 @@ from htools.rules.sets.building import PlacementSet
 from htools.rules.sets.choosing import Verdict
 from htools.rules.sets.hooks import choice_text
 from htools.rules.sets.review import Judged, Review, SetVerdict
+from htools.shell.tables import align
 
 HEADINGS = ("Set", "Group", "Nodes", "CPUs", "Memory", "Free vCPUs", "Free memory", "Verdict")
 FIGURE_COLUMNS = range(2, 7)
@@ -132,9 +133,4 @@ def _row(entry: SetEntry, if_nameless: str) -> tuple[str, ...]:
 
 
 def _table(rows: Sequence[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-
-    def padded(at: int, cell: str) -> str:
-        return cell.rjust(widths[at]) if at in FIGURE_COLUMNS else cell.ljust(widths[at])
-
-    return ["  ".join(padded(at, cell) for at, cell in enumerate(row)).rstrip() for row in rows]
+    return align(rows, FIGURE_COLUMNS)

@@ -47,13 +47,15 @@ def write_file(path: os.PathLike[str] | str, text: str) -> Result[None, BadInput
     return Success(None)
 
 
-def write_whole(path: "Path", data: bytes, mode: int | None = None, *, durable: bool = False) -> None:
+def write_whole(path: "Path", data: bytes, mode: int | None = None, *, locked: bool = False) -> None:
     """Replace a file in one step, so that no reader meets half of it and an `OSError` leaves the old one whole.
 
-    Without a `mode` the umask decides. What is `durable` is on the disk before it takes the old file's place.
+    Without a `mode` the umask decides. A file that the caller has `locked` is flushed to the disk first, and its
+    temporary file has a fixed name, so that one which a killed writer has left is removed.
     """
-    # Neither Ganeti nor node_exporter reads a file of such a name.
-    unfinished = path.with_name(f".{path.name[:60]}.{os.urandom(6).hex()}.part")
+    # Neither Ganeti nor node_exporter reads a file of either name.
+    unfinished = path.with_name(f"{path.name}.new" if locked else f".{path.name[:60]}.{os.urandom(6).hex()}.part")
+    unfinished.unlink(missing_ok=True)
     descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -61,7 +63,7 @@ def write_whole(path: "Path", data: bytes, mode: int | None = None, *, durable: 
             file.flush()
             if mode is not None:
                 os.fchmod(descriptor, mode)
-            if durable:
+            if locked:
                 os.fsync(descriptor)
         unfinished.replace(path)
     finally:

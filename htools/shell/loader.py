@@ -1,5 +1,7 @@
 """The one loader: from settings to a cluster, a request and an allocator."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,7 +12,6 @@ from returns.result import Failure, Result, Success
 from htools.allocator.admission import allocations_in, with_known_names
 from htools.allocator.answer import Allocator, allocator_for
 from htools.allocator.hooks import NO_HOOKS, Hooks
-from htools.backend import Backend, MirrorDetail, Snapshot
 from htools.ganeti.formats import read_cluster
 from htools.model.cluster import Cluster
 from htools.model.names import offer
@@ -27,6 +28,7 @@ from htools.shell.flags import DEFAULT_RESERVATIONS, DEFAULT_SOCKET, Inputs, Pla
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from htools.backend import Backend, MirrorDetail, Snapshot
     from htools.check.findings import Inspection
 
 SAVED_REPLIES = "file://"
@@ -58,7 +60,9 @@ def _sole_source(source: Source) -> Result[Source, BadInput]:
 
 
 def _read_source(mirrors: MirrorDetail, only: Collection[str] | None, source: Source) -> Result[Snapshot, BadInput]:
-    # For start-up, each source's reader is imported when it is wanted.
+    # For start-up, each reader is imported when it is wanted: the master's requests need none.
+    from htools.backend import Snapshot
+
     if source.rapi is not None and source.rapi.startswith(SAVED_REPLIES):
         from htools.ganeti.rapi_files import FILES, read_saved_rapi
         from htools.model.values import collected
@@ -158,7 +162,7 @@ def _unrestricted(placing: Placing, request: Request) -> Request:
     return request
 
 
-def named_database(inputs: Inputs) -> "Result[Path | None, BadInput]":
+def named_database(inputs: Inputs) -> Result[Path | None, BadInput]:
     """Find the database that --reservations names: on this command line, or else with -L for the master's allocator."""
     reserving, socket = inputs.reserving, inputs.source.luxi
     if reserving.reservations is not None or reserving.no_reservations or socket is None:
@@ -174,7 +178,7 @@ def named_database(inputs: Inputs) -> "Result[Path | None, BadInput]":
 def allocator_from(inputs: Inputs, cluster: Cluster, request: Request | None = None) -> Result[Allocator, BadInput]:
     """Set up the allocator, with the reservations. Give the request if there is one: it may be an emergency."""
 
-    def allocator(named: "Path | None") -> Result[Allocator, BadInput]:
+    def allocator(named: Path | None) -> Result[Allocator, BadInput]:
         new = () if request is None else allocations_in(request)
         is_tagged = request is None or any(tags_with((RESERVATION_TAG, LICENSE_TAG), one.instance.tags) for one in new)
         if inputs.reserving.no_reservations or not (is_tagged or _has_database(named, cluster)):
@@ -191,7 +195,7 @@ def allocator_from(inputs: Inputs, cluster: Cluster, request: Request | None = N
 def allocator_for_moves(inputs: Inputs, cluster: Cluster) -> Result[Allocator, BadInput]:
     """Set up the allocator for a command that admits no new instance, so that only a database matters."""
 
-    def allocator(named: "Path | None") -> Result[Allocator, BadInput]:
+    def allocator(named: Path | None) -> Result[Allocator, BadInput]:
         if _has_database(named, cluster):
             return allocator_from(inputs, cluster)
         return Success(allocator_with(inputs.placing, cluster, NO_HOOKS))
@@ -203,13 +207,13 @@ class Inspector(NamedTuple):
     """An allocator, and what `findings_in` needs beside it to find all that `htools check` does."""
 
     allocator: Allocator
-    inspections: "tuple[Inspection, ...]" = ()
+    inspections: tuple[Inspection, ...] = ()
 
 
 def inspector_from(inputs: Inputs, cluster: Cluster, request: Request | None = None) -> Result[Inspector, BadInput]:
     """Set up the allocator and the reservations' checks. `request` stands for the instances that will be placed."""
 
-    def inspector(named: "Path | None") -> Result[Inspector, BadInput]:
+    def inspector(named: Path | None) -> Result[Inspector, BadInput]:
         in_use = _has_database(named, cluster) or inputs.reserving.now is not None or _has_tags(cluster, request)
         if inputs.reserving.no_reservations or not in_use:
             return Success(Inspector(allocator_with(inputs.placing, cluster, NO_HOOKS)))
@@ -223,7 +227,7 @@ def inspector_from(inputs: Inputs, cluster: Cluster, request: Request | None = N
     return named_database(inputs).bind(inspector)
 
 
-def _has_database(named: "Path | None", cluster: Cluster) -> bool:
+def _has_database(named: Path | None, cluster: Cluster) -> bool:
     return named is not None or RESERVATIONS_IN_USE_TAG in cluster.tags or os.path.lexists(DEFAULT_RESERVATIONS)
 
 

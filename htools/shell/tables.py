@@ -32,13 +32,18 @@ def html_table(rows: Sequence[Row], numeric: Container[str] = ()) -> str:
     return "<table>" + "\n".join(lines) + "</table>" if rows else ""
 
 
+def align(rows: Sequence[Sequence[str]], right: Container[int] = (), gap: str = "  ", trim: bool = True) -> list[str]:
+    """Join each row's cells into a line, in columns. Those whose numbers are in `right` are aligned to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{'>' if at in right else '<'}{width}" for at, width in enumerate(widths)]
+    lines = [gap.join(map(format, row, formats)) for row in rows]
+    return [line.rstrip() for line in lines] if trim else lines
+
+
 def text_table(rows: Sequence[Row], numeric: Container[str] = ()) -> list[str]:
-    """Its lines, with the columns aligned."""
-    heads = list(rows[0]) if rows else []
+    """Return the lines of a table with headings."""
     lines = [[printable(str(cell)) for cell in line] for line in (*rows[:1], *(row.values() for row in rows))]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    formats = [f"{'>' if head in numeric else '<'}{width}" for head, width in zip(heads, widths, strict=True)]
-    return ["  ".join(map(format, line, formats)).rstrip() for line in lines]
+    return align(lines, [at for row in rows[:1] for at, head in enumerate(row) if head in numeric])
 
 
 def csv_table(rows: Sequence[Row]) -> str:

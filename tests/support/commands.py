@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from htools.cli.entry import exit_status
+from htools.cli.console import exit_status
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,6 @@ from msgspec import Struct
 from htools.allocator.answer import Answer
 from htools.allocator.report.reasons import VERDICTS, warnings_of, why_denied, why_refused, why_stuck
 from htools.ganeti.iallocator.tally import describe_solution, describe_stuck, describe_survey
-from htools.ganeti.steps import Opcode, opcode
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.names import listing
@@ -95,8 +94,10 @@ def _moves_result(cluster: Cluster, moves: Moves) -> object:
     ]
 
 
-def _opcode(instance: Instance, step: Step) -> Opcode:
+def _opcode(instance: Instance, step: Step) -> dict[str, object]:
     """As Ganeti's hail has it. The master knows whether the instance runs, and fails it over if it does not."""
+    from htools.ganeti.steps import opcode  # for start-up: an allocation has no jobs
+
     if step.action == "replace-secondary":
         return opcode("replace-disks", instance.name, step.node)
     if instance.forthcoming:
