@@ -39,7 +39,7 @@ from htools.errors import InputError
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
 from htools.model.cluster import Cluster
 from htools.model.values import replace
-from htools.shell.clock import read_time, reading_zone
+from htools.reservations.clock import reading_zone, time_from
 from htools.shell.command import check_page_path, command_parser, fail, misused, or_fail, print_json, write_output
 from htools.shell.flags import add_allocator_flags, add_cluster_arguments
 from htools.shell.legacy import cluster_from
@@ -174,7 +174,7 @@ def finding_for(
 
 def date_when_full(args: argparse.Namespace, capacity: Capacity, per_week: float) -> date:
     zone = reading_zone()
-    today = datetime.fromtimestamp(read_time(args.now, zone), ZoneInfo(zone)).date()
+    today = datetime.fromtimestamp(or_fail(time_from(args.now, zone)), ZoneInfo(zone)).date()
     try:
         return capacity.full_on(per_week, today)
     except InputError as error:

@@ -1,6 +1,5 @@
 """A cluster that carries its reservations, and the hooks through which they bind every question."""
 
-import time
 from datetime import datetime
 from os import PathLike, fspath
 from pathlib import Path
@@ -16,14 +15,12 @@ from htools.errors import InputError, or_raise
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
-from htools.model.values import BadInput, replace
+from htools.model.values import replace
 from htools.reservations.book import Book
+from htools.reservations.clock import local_zone, time_from
 from htools.reservations.cluster.check import reservation_findings
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks, reserved_at
-from htools.reservations.scontrol.times import parse_time
-from htools.reservations.wording import refusal_text
 from htools.shell.addresses import hide_account
-from htools.shell.clock import named_zone
 
 # The path of a reservation database, or the reservations themselves.
 Reservations: TypeAlias = str | PathLike[str] | Book
@@ -32,7 +29,7 @@ Time: TypeAlias = datetime | str
 
 
 class ReservedCluster(Cluster, frozen=True, kw_only=True):
-    """Every update goes through `replace`, which keeps these fields. With no `book`, reservations are left out."""
+    """A cluster with its reservations, which `replace` keeps. With no `book`, reservations are left out."""
 
     book: Book | None
     zone: str
@@ -40,11 +37,12 @@ class ReservedCluster(Cluster, frozen=True, kw_only=True):
 
 
 def set_reservations(cluster: Cluster, reservations: Reservations | None, *, now: Time | None = None) -> Cluster:
-    """With these reservations, as they hold at `now`, which is by default the present. None plans without any."""
-    zone = named_zone() or "UTC"
+    """Attach reservations, as they hold at `now`, which is by default the present. None plans without any."""
+    zone = local_zone().value_or("UTC")
     book = reservations if isinstance(reservations, Book | None) else _read_book(reservations)
     facts = {field.name: getattr(cluster, field.name) for field in fields(Cluster)}
-    return ReservedCluster(**facts, book=book, zone=zone, now=_instant(now, zone))
+    text = f"uts{int(now.timestamp())}" if isinstance(now, datetime) else None if now is None else str(now)
+    return ReservedCluster(**facts, book=book, zone=zone, now=or_raise(time_from(text, zone)))
 
 
 def _read_book(path: str | PathLike[str]) -> Book:
@@ -55,16 +53,8 @@ def _read_book(path: str | PathLike[str]) -> Book:
     return or_raise(store.read_book(Path(path)))
 
 
-def _instant(now: Time | None, zone: str) -> int:
-    if now is None:
-        return int(time.time())
-    text = f"uts{int(now.timestamp())}" if isinstance(now, datetime) else str(now)
-    parsed = parse_time(text, zone, int(time.time()))
-    return or_raise(parsed.alt(lambda refusal: BadInput(refusal_text(refusal, zone)))).instant
-
-
 def reserved_in(cluster: Cluster, request: Request | None = None) -> Reserved | None:
-    """What binds a question about the cluster. It raises `InputError` if its reservations were not given."""
+    """The reservations that apply to the cluster. It raises `InputError` if its reservations were not given."""
     if isinstance(cluster, ReservedCluster):
         return None if cluster.book is None else reserved_at(cluster.book, cluster, cluster.zone, cluster.now)
     if RESERVATIONS_IN_USE_TAG in cluster.tags:
@@ -86,7 +76,7 @@ def hooks_for(cluster: Cluster, request: Request | None = None) -> Hooks:
 
 
 def _without_earlier_maintenance(cluster: Cluster) -> Cluster:
-    """A result's cluster has its nodes under maintenance marked, which holds only for that request and time."""
+    """Clear the maintenance marks in a result's cluster, which hold only for that request and time."""
     marked = {
         node.name: replace(node, failover_target=True) for node in cluster.nodes.values() if not node.failover_target
     }

@@ -1,8 +1,6 @@
 """Reading the reservations for a command that places instances. It never writes."""
 
-import time
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 from returns.curry import partial
@@ -19,12 +17,10 @@ from htools.model.values import BadInput
 from htools.model.violation import Violation
 from htools.reservations import store
 from htools.reservations.book import Book
+from htools.reservations.clock import reading_zone, time_from
 from htools.reservations.cluster.check import reservation_findings
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks, reserved_at
-from htools.reservations.scontrol.times import parse_time
-from htools.reservations.wording import refusal_text
-from htools.shell.clock import reading_zone
-from htools.shell.command import print_warning
+from htools.shell.command import warn_once
 from htools.shell.flags import DEFAULT_RESERVATIONS, Reserving
 
 
@@ -44,11 +40,10 @@ def absence_of(named: Path | str | None) -> tuple[str, ...]:
     return (f"there is no reservation database at {named}, so nothing counts as reserved",)
 
 
-@cache
 def warn_of_absence(named: Path | str | None) -> None:
-    """Once, however often a command reads the reservations."""
+    """Warn once, however often a command reads the reservations."""
     for warning in absence_of(named):
-        print_warning(warning)
+        warn_once(warning)
 
 
 def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:
@@ -61,15 +56,6 @@ def mistyped(flag: str, named: Path | str | None) -> BadInput | None:
     if named is None or store.exists(Path(named)):
         return None
     return BadInput(f"there is no reservation database at {named}; correct {flag}, or leave it out")
-
-
-def time_from(text: str | None, zone: str) -> Result[int, BadInput]:
-    """Read the instant that a flag gives, or else the clock."""
-    now = int(time.time())
-    if text is None:
-        return Success(now)
-    parsed = parse_time(text, zone, now).alt(lambda refusal: BadInput(refusal_text(refusal, zone)))
-    return parsed.map(lambda read: read.instant)
 
 
 def load_reserved(flags: Reserving, named: Path | None, cluster: Cluster) -> Result[Reserved, BadInput]:
@@ -112,11 +98,11 @@ def load_hooks(
     if request is None:
         return load_reserved(flags, named, cluster).map(reservation_hooks)
     # An answer carries the warning only if it is a success, which one for a reservation's instance will not be.
-    untold = any(tag_values(RESERVATION_TAG, new.instance.tags) for new in allocations_in(request))
+    unreported = any(tag_values(RESERVATION_TAG, new.instance.tags) for new in allocations_in(request))
     zone = reading_zone()
 
     def hooks_at(now: int) -> Result[Hooks, BadInput]:
-        read = _read_reserved(named, cluster, zone, now, warn=untold)
+        read = _read_reserved(named, cluster, zone, now, warn=unreported)
         if is_successful(read) or not moves_in_emergency(cluster, request):
             return read.map(lambda reserved: reservation_hooks(reserved, request) + _warning(*absence_of(named)))
         return Success(_warning(f"this emergency move ignores reservations, because {read.failure().message}"))

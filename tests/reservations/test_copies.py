@@ -16,6 +16,7 @@ from htools.reservations import store
 from htools.reservations.cli import main
 from htools.reservations.store import adopt, copies, read_history
 from tests.support.clusters import cluster, node
+from tests.support.commands import run_main
 from tests.support.databases import DAMAGE, VERSION_1, kill_a_writer, names_in, nth, write
 
 CLUSTER = cluster([node("a", master=True), node("b"), node("c"), node("down", offline=True), node("regular")])
@@ -36,11 +37,8 @@ class Nodes:
         if verb == "copyfile":
             Path(there).write_bytes(Path(argument).read_bytes()[: 5000 if self.cut_short else None])
             return Success("")
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            try:
-                main(shlex.split(there.partition("htools reservation ")[2]))
-            except SystemExit as error:
-                print(error.code)
+        with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(output):
+            run_main(main, *shlex.split(there.partition("htools reservation ")[2]))
         return Success(f"Welcome\n{output.getvalue()}")
 
     def pass_(self, force=False):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from html import escape
 
 from toolz import groupby
 
@@ -10,19 +9,15 @@ from htools.allocator.report.phrases import counted
 from htools.clones.plan import Action, Outcome, Plan
 from htools.clones.report.plan import CauseText, blocked_lines, fencing_lines, label, reason_of
 from htools.clones.scenario import Role
-from htools.model.names import printable
+from htools.shell.page import web_page
+from htools.shell.tables import escape
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; margin: 2rem auto; padding: 0 1rem;
-       max-width: 70rem }
-h1 { font-size: 1.5rem } h2 { font-size: 1.05rem; margin: 2rem 0 .5rem }
+body { max-width: 70rem }
 .scroll { overflow: auto; max-height: 85vh }
-table { border-collapse: collapse }
-th, td { padding: .3rem .7rem; border-bottom: 1px solid #e3e6ea; text-align: left; vertical-align: top }
-th { background: #f4f6f8; position: sticky; white-space: nowrap } thead th { top: 0; z-index: 1 } tbody th { left: 0 }
+th { position: sticky; white-space: nowrap } thead th { top: 0; z-index: 1 } tbody th { left: 0 }
 .grid td { white-space: nowrap; border-left: 1px solid #e3e6ea }
 .arrives { background: #dcf3e0 } .leaves { background: #fbe0dd } .changes { background: #fdf0c8 }
-.note { border-left: 3px solid #d98e04; padding-left: .6rem; margin: .25rem 0; overflow-wrap: anywhere }
 """
 
 
@@ -31,9 +26,6 @@ def plan_page(plan: Plan, describe: CauseText) -> str:
     headline = f"Plan: {counted(len(steps), 'action')}" if steps else "Plan: nothing to do"
     reasons = ((outcome.instance, reason_of(outcome, describe)) for outcome in plan.outcomes)
     parts = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">',
-        f"<title>{headline}</title><style>{_STYLE}</style></head><body><h1>{headline}</h1>",
         *_notes("Warnings", plan.warnings),
         *_notes("Fencing", fencing_lines(plan)),
         *_notes("Blocked", blocked_lines(plan)),
@@ -44,26 +36,22 @@ def plan_page(plan: Plan, describe: CauseText) -> str:
     ]
     if steps:
         parts += ["<h2>Actions, in order</h2>", _table("actions", ("Step", "Action", "Waits for"), _step_rows(plan))]
-    return "\n".join([*parts, "</body></html>\n"])
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
+    return web_page("Clones", headline, parts, _STYLE)
 
 
 def _notes(title: str, lines: Sequence[str]) -> list[str]:
-    return [f"<h2>{title}</h2>", *(f'<p class="note">{_text(line)}</p>' for line in lines)] if lines else []
+    return [f"<h2>{title}</h2>", *(f'<p class="warning">{escape(line)}</p>' for line in lines)] if lines else []
 
 
 def _table(kind: str, heads: Iterable[str], rows: Iterable[str]) -> str:
-    head, body = "".join(f"<th>{_text(name)}</th>" for name in heads), "\n".join(rows)
+    head, body = "".join(f"<th>{escape(name)}</th>" for name in heads), "\n".join(rows)
     return (
         f'<div class="scroll"><table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
     )
 
 
 def _row(cells: Sequence[str]) -> str:
-    return f"<tr><th>{_text(cells[0])}</th>{''.join(f'<td>{_text(cell)}</td>' for cell in cells[1:])}</tr>"
+    return f"<tr><th>{escape(cells[0])}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells[1:])}</tr>"
 
 
 def _grid(plan: Plan) -> str:
@@ -88,7 +76,7 @@ def _grid_row(resource: str, outcomes: Sequence[Outcome], nodes: Sequence[str]) 
         old, new = (_roles(Counter(place.role for place in side.get(node, ()))) for side in (before, after))
         kind = "arrives" if not old else "changes" if new else "leaves"
         cells.append(f"<td>{old}</td>" if old == new else f'<td class="{kind}">{old or "none"} → {new or "none"}</td>')
-    return f"<tr><th>{_text(resource)}</th>{''.join(cells)}</tr>"
+    return f"<tr><th>{escape(resource)}</th>{''.join(cells)}</tr>"
 
 
 def _roles(counts: Mapping[Role, int]) -> str:

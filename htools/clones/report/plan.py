@@ -9,6 +9,7 @@ from toolz import dissoc
 from htools.clones.plan import Action, Outcome, Place, Plan
 from htools.clones.scenario import Cause, Kind
 from htools.clones.scores import INFINITY
+from htools.shell.tables import text_table
 
 _SENTENCES: Mapping[Kind, str] = {
     "current": "already there",
@@ -112,7 +113,8 @@ def outcome_table(outcomes: Iterable[Outcome], describe: CauseText = cause_text)
         (outcome.instance, _places(outcome.before), _places(outcome.after), reason_of(outcome, describe))
         for outcome in outcomes
     ]
-    return _columns([("INSTANCE", "BEFORE", "AFTER", "REASON"), *rows])
+    heads = ("INSTANCE", "BEFORE", "AFTER", "REASON")
+    return text_table([dict(zip(heads, row, strict=True)) for row in rows]) or ["  ".join(heads)]
 
 
 def blocked_lines(plan: Plan) -> list[str]:
@@ -142,11 +144,6 @@ def _places(places: Sequence[Place]) -> str:
 
 def _place(place: Place) -> str:
     return f"{place.node} (promoted)" if place.role == "Promoted" else place.node
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def label(action: Action) -> str:

@@ -22,9 +22,18 @@ class Reply(Struct, frozen=True):
 
 def reply_to(answer: Answer) -> Reply:
     text, result = _wording_and_result(answer)
-    parts = [text, *filter(None, [answer.note]), *(f"Warning: {warning}" for warning in warnings_of(answer))]
-    info = f"Request {'successful' if answer.success else 'failed'}: {'; '.join(parts)}"
+    info = f"Request {'successful' if answer.success else 'failed'}: {_with_notes(answer, text)}"
     return Reply(answer.success, as_ascii(info), result if answer.success else [])
+
+
+def reply_text(answer: Answer) -> str:
+    """The reply's `info`, without its verdict."""
+    return _with_notes(answer, _wording_and_result(answer)[0])
+
+
+def _with_notes(answer: Answer, text: str) -> str:
+    parts = [text, *filter(None, [answer.note]), *(f"Warning: {warning}" for warning in warnings_of(answer))]
+    return "; ".join(parts)
 
 
 def as_ascii(text: str) -> str:

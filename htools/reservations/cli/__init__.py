@@ -1,21 +1,21 @@
 """`htools reservation`: scontrol's verbs and words, and a few verbs more."""
 
-import argparse
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
+from returns.result import Failure, Result, Success
+
+from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
+from htools.model.values import BadInput
 from htools.reservations.cli import changes, plans, views
-from htools.reservations.cli import changes as copies
-from htools.reservations.cli.invocation import Invocation
-from htools.shell.command import command_parser, or_fail
+from htools.reservations.cli.invocation import Invocation, ReservationSettings, invocation
+from htools.shell.command import CommandParser, Help, Misuse, Outcome, command_parser, parse
 from htools.shell.flags import DEFAULT_RESERVATIONS, add_live_flag, add_now_flag, add_placement_flags
 
 
 class Verb(NamedTuple):
-    run: Callable[[Invocation], None]
+    run: Callable[[Invocation], Outcome]
     summary: str
     example: str
 
@@ -41,8 +41,8 @@ VERBS = {
     "export": Verb(views.export, "write the reservations as JSON", "> reservations.json"),
     "import": Verb(changes.import_, "replace the reservations with an export", "reservations.json"),
     "restore": Verb(changes.restore_, "undo the last change, or go back to a copy of the database", ""),
-    "copy": Verb(copies.copy, "bring the database up to date on every master candidate", ""),
-    "peer": Verb(copies.peer, "answer the master's `copy`, on another master candidate", "revision"),
+    "copy": Verb(changes.copy, "bring the database up to date on every master candidate", ""),
+    "peer": Verb(changes.peer, "answer the master's `copy`, on another master candidate", "revision"),
 }
 
 
@@ -58,7 +58,7 @@ def _usage() -> str:
     return f"usage: htools reservation VERB [FLAGS] [Key=Value ...]\n\n{listing}\n\nexample:\n  {_example('create')}"
 
 
-def verb_parser(name: str) -> argparse.ArgumentParser:
+def verb_parser(name: str) -> CommandParser:
     parser = command_parser(f"htools reservation {name}", f"{VERBS[name].summary.capitalize()}.", _example(name))
     parser.set_defaults(verb=name)
     flag = parser.add_argument
@@ -89,26 +89,16 @@ def verb_parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _arguments(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
-    """Words and flags may be mixed."""
-    args, later_words = parser.parse_known_args(argv)
-    if unknown := [word for word in later_words if word.startswith("-") and word != "-"]:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    args.words = [*args.words, *later_words]
-    return args
+def _with_master_flags(settings: ReservationSettings) -> Result[ReservationSettings, BadInput]:
+    """`when --size` predicts the master's allocator, so it takes that one's flags."""
+    return Success(settings) if settings.size is None else as_master(settings, PLACEMENT_FLAGS)
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> Outcome:
     name, *rest = argv or [""]
     if name in ("-h", "--help"):
-        print(_usage())
-        return 0
+        return Failure(Help(_usage()))
     if name not in VERBS:
-        print(f"htools reservation: unknown verb {name!r}\n{_usage()}" if name else _usage(), file=sys.stderr)
-        return 2
-    parser = verb_parser(name)
-    args = _arguments(parser, rest)
-    if name == "when" and args.size is not None:
-        args = with_master_flags(parser, rest, args, or_fail(master_flags(args, PLACEMENT_FLAGS)))
-    VERBS[name].run(Invocation(args))
-    return 0
+        return Failure(Misuse("", f"htools reservation: unknown verb {name!r}\n{_usage()}" if name else _usage()))
+    settings = parse(verb_parser(name), ReservationSettings, rest, rest="words").bind(_with_master_flags)
+    return settings.bind(invocation).bind(VERBS[name].run)

@@ -4,28 +4,28 @@ import sys
 
 from returns.curry import partial
 from returns.pipeline import is_successful
-from returns.result import Failure, Result
+from returns.result import Failure, Result, Success
 
 from htools.allocator.report.reasons import warnings_of
-from htools.capacity.demand import mix_of, request_for
+from htools.capacity.demand import Size, mix_of, request_for
 from htools.capacity.sizes import connected, read_weighted_size, resources_known
-from htools.ganeti.iallocator.reply import reply_to
+from htools.ganeti.iallocator.reply import reply_text
+from htools.model.cluster import Cluster, groups_meant
 from htools.model.names import printable, unused_names
 from htools.model.outcomes import Allocation
-from htools.model.values import replace
-from htools.plans.arguments import bounds_from
-from htools.plans.cli.output import watching, write_page
-from htools.plans.report.views import plan_text
+from htools.model.values import BadInput, replace
+from htools.plans.cli.output import watching
+from htools.plans.report.views import plan_page, plan_text
 from htools.reservations.book import find
 from htools.reservations.changes import outage
-from htools.reservations.cli.invocation import Invocation, warn, warn_of
+from htools.reservations.cli.invocation import Invocation, warn_of
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks
 from htools.reservations.cluster.opening import earliest_placement
 from htools.reservations.cluster.vacate import vacate as plan_vacating
 from htools.reservations.earliest import earliest_window
 from htools.reservations.jobs import next_hold
 from htools.reservations.loader import mistyped
-from htools.reservations.records import Refusal, Reservation
+from htools.reservations.records import Hold, Refusal, Reservation
 from htools.reservations.report.vacate import as_plan_report, clearance_report, clearance_script, stuck_lines
 from htools.reservations.request import Request
 from htools.reservations.schedule import in_range
@@ -33,55 +33,67 @@ from htools.reservations.scontrol.hostlist import compress
 from htools.reservations.scontrol.parser import CLAIM_KEYS, WINDOW_KEYS
 from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
-from htools.shell.clock import with_way_out
-from htools.shell.command import check_page_path, fail, misused, or_fail
-from htools.shell.legacy import allocator_with
+from htools.shell.command import (
+    Outcome,
+    print_warning,
+    unless_misused,
+)
+from htools.shell.files import page_writable, write_file
+from htools.shell.loader import allocator_with
 
 
-def _print_never(call: Invocation, reason: str) -> None:
-    call.report({"start": None, "nodes": [], "reason": reason}, printable(f"Never: {reason}"))
+def when(call: Invocation) -> Outcome:
+    if call.settings.size is None:
+        return Result.do(
+            status
+            for request in call.request(("StartTime", "Duration", *CLAIM_KEYS))
+            for reserved in call.reserved()
+            for site in call.site
+            for status in _print_window(call, earliest_window(reserved.book, site, request, call.now))
+        )
+    return Result.do(
+        status
+        for request in call.request(("StartTime", "Duration"))
+        for size, _ in read_weighted_size(call.settings.size)
+        for cluster in call.cluster
+        for _ in resources_known(cluster, mix_of({size: 1}))
+        for status in _when_instance(call, cluster, request, connected(cluster, size))
+    )
 
 
-def _print_opening(call: Invocation, start: int, nodes: tuple[str, ...], warnings: list[str]) -> None:
+def _print_never(call: Invocation, reason: str) -> int:
+    return call.report({"start": None, "nodes": [], "reason": reason}, printable(f"Never: {reason}"))
+
+
+def _print_opening(call: Invocation, start: int, nodes: tuple[str, ...], warnings: list[str]) -> int:
     time = time_text(start, call.zone)
     lines = (f"StartTime={time} Nodes={compress(nodes)}", *(f"Warning: {warning}" for warning in warnings))
-    call.report({"start": time, "nodes": nodes, "warnings": warnings}, *map(printable, lines))
+    return call.report({"start": time, "nodes": nodes, "warnings": warnings}, *map(printable, lines))
 
 
-def _when_nodes(call: Invocation) -> None:
-    request = call.request(("StartTime", "Duration", *CLAIM_KEYS))
-    found = earliest_window(call.reserved().book, call.site, request, call.now)
+def _print_window(call: Invocation, found: Result[Reservation, Refusal]) -> Outcome:
+    """A lack of room is an answer. Any other refusal is an error."""
     if (refusal := found.swap().value_or(None)) and (refusal.kind == "nodes_busy" or refusal.hold):
-        _print_never(call, with_way_out(refusal, call.zone))
-    else:
-        draft = call.granted(found)
-        _print_opening(call, draft.schedule.start, draft.nodes, [])
+        return Success(_print_never(call, call.refusal_text(refusal)))
+    return call.granted(found).map(lambda draft: _print_opening(call, draft.schedule.start, draft.nodes, []))
 
 
-def _when_instance(call: Invocation) -> None:
-    asked, (size, _) = call.request(("StartTime", "Duration")), or_fail(read_weighted_size(call.args.size))
-    or_fail(resources_known(call.cluster, mix_of({size: 1})))
-    networked = connected(call.cluster, size)
-    if not is_successful(networked):
-        _print_never(call, networked.failure().message)
-        return
-    allocate = request_for(networked.unwrap(), next(unused_names(call.cluster.instances, "new")))
-    since, seconds = max(call.now, asked.start_or(call.now)), asked.seconds
+def _when_instance(call: Invocation, cluster: Cluster, request: Request, size: Result[Size, BadInput]) -> Outcome:
+    if not is_successful(size):
+        return Success(_print_never(call, size.failure().message))
+    allocate = request_for(size.unwrap(), next(unused_names(cluster.instances, "new")))
+    since, seconds = max(call.now, request.start_or(call.now)), request.seconds
     if seconds is not None and not (seconds and in_range(since + seconds)):
-        fail("invalid_time: the duration must be above 0, and end before the year 3000")
-    allocator = partial(allocator_with, call.args)
-    start, answer = earliest_placement(allocator, call.reserved(), call.cluster, allocate, since, seconds)
-    if isinstance(answer.outcome, Allocation):
-        _print_opening(call, start, answer.outcome.placement.nodes, warnings_of(answer))
-    else:
-        _print_never(call, reply_to(answer).info.removeprefix("Request failed: "))
+        return Failure(BadInput("invalid_time: the duration must be above 0, and end before the year 3000"))
 
+    def print_earliest(reserved: Reserved) -> int:
+        allocator = partial(allocator_with, call.settings.placing)
+        start, answer = earliest_placement(allocator, reserved, cluster, allocate, since, seconds)
+        if isinstance(answer.outcome, Allocation):
+            return _print_opening(call, start, answer.outcome.placement.nodes, warnings_of(answer))
+        return _print_never(call, reply_text(answer))
 
-def when(call: Invocation) -> None:
-    if call.args.size is None:
-        _when_nodes(call)
-    else:
-        _when_instance(call)
+    return call.reserved().map(print_earliest)
 
 
 def _to_vacate(reserved: Reserved, request: Request) -> Result[Reservation, Refusal]:
@@ -92,28 +104,40 @@ def _to_vacate(reserved: Reserved, request: Request) -> Result[Reservation, Refu
     return find(reserved.book, request.name)
 
 
-def vacate(call: Invocation) -> None:
-    if call.args.json + call.args.script + call.args.table > 1:
-        misused("give only one of --script, --table and --json")
-    check_page_path(call.args)
-    request = call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
-    if fault := mistyped("--state", call.args.state):
-        fail(fault.message)
-    reserved = call.reserved()
-    hold = call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
-    allocator = allocator_with(
-        call.args, call.cluster, reservation_hooks(replace(reserved, planned_for=hold.window.start))
+def vacate(call: Invocation) -> Outcome:
+    settings, output = call.settings, call.settings.output
+    forms, absent = output.json + output.script + settings.table, mistyped("--state", settings.state)
+    return Result.do(
+        status
+        for _ in unless_misused(None, (forms > 1, "give only one of --script, --table and --json"))
+        for _ in page_writable(output.html, settings.source.cluster)
+        for request in call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
+        for reserved in (Failure(absent) if absent else call.reserved())
+        for hold in call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
+        for cluster in call.cluster
+        for to_groups in groups_meant(cluster, settings.to_group)
+        for status in _print_vacate(call, cluster, reserved, hold, to_groups)
     )
-    to_groups = or_fail(bounds_from(call.cluster, call.args.to_group, (), None, None)).groups or ()
+
+
+def _print_vacate(
+    call: Invocation, cluster: Cluster, reserved: Reserved, hold: Hold, to_groups: tuple[str, ...]
+) -> Outcome:
+    settings, output = call.settings, call.settings.output
+    hooks = reservation_hooks(replace(reserved, planned_for=hold.window.start))
+    allocator = allocator_with(settings.placing, cluster, hooks)
     with watching() as watch:
-        clearance = plan_vacating(allocator, reserved, hold, call.args.migrate_only, to_groups, watch)
+        clearance = plan_vacating(allocator, reserved, hold, settings.migrate_only, to_groups, watch)
     report = clearance_report(clearance, call.zone)
-    general = as_plan_report(allocator, clearance, report) if call.args.table or call.args.html else None
-    if general:
-        write_page(call.args, general)
-    call.report(report, plan_text(general) if general and call.args.table else clearance_script(report))
-    if not (call.args.json or call.args.table or sys.stdout.isatty()):
-        # Whoever pipes the script to a shell or a file does not see its comments.
-        for line in (*report.warnings, *stuck_lines(report)):
-            warn(line)
-    warn_of(vanished(reserved.site, hold.reservation))
+    general = as_plan_report(allocator, clearance, report) if settings.table or output.html else None
+
+    def printed(_: None) -> int:
+        call.report(report, plan_text(general) if general and settings.table else clearance_script(report))
+        if not (output.json or settings.table or sys.stdout.isatty()):
+            # Whoever pipes the script to a shell or a file does not see its comments.
+            for line in (*report.warnings, *stuck_lines(report)):
+                print_warning(line)
+        warn_of(vanished(reserved.site, hold.reservation))
+        return 0
+
+    return (write_file(output.html, plan_page(general)) if general and output.html else Success(None)).map(printed)

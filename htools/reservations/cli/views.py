@@ -1,12 +1,19 @@
 """The verbs that show what is stored."""
 
-import msgspec
+from collections.abc import Sequence
 
+import msgspec
+from returns.curry import partial
+from returns.result import Failure, Result, Success
+
+from htools.model.values import BadInput
 from htools.reservations import store
+from htools.reservations.accounting import Event
 from htools.reservations.book import Book, book_of, find, holds_in, listed
 from htools.reservations.cli.invocation import Invocation, warn_of
 from htools.reservations.edits import nodes_matching
 from htools.reservations.jobs import visible_to
+from htools.reservations.records import Hold, Refusal, Reservation
 from htools.reservations.report.show import (
     MAX_DAYS,
     calendar_entries,
@@ -19,56 +26,92 @@ from htools.reservations.report.show import (
 from htools.reservations.request import Request
 from htools.reservations.schedule import DAY, WEEK, Window, in_range
 from htools.reservations.scontrol.parser import WINDOW_KEYS
+from htools.reservations.site import Site
 from htools.reservations.store.saved import encode_book
 from htools.reservations.upkeep import vanished
-from htools.shell.command import fail, or_fail, print_json
+from htools.shell.command import (
+    Outcome,
+    print_json,
+)
 
 
-def _visible(call: Invocation, book: Book) -> Book:
-    return book if call.args.viewer is None else book_of(visible_to(book, call.site, call.args.viewer), book.counter)
+def _visible(call: Invocation, book: Book) -> Result[Book, BadInput]:
+    """Keep the reservations that the user of --as may see."""
+    viewer = call.settings.viewer
+    if viewer is None:
+        return Success(book)
+    return call.site.map(lambda site: book_of(visible_to(book, site, viewer), book.counter))
 
 
-def show(call: Invocation) -> None:
-    name, book = call.request(("ReservationName",)).name, _visible(call, call.book())
-    shown = listed(book) if name is None else [call.granted(find(book, name))]
-    text = "\n\n".join(reservation_text(reservation, call.zone, call.now) for reservation in shown) or "No reservations"
-    call.report({reservation.name: reservation_entry(reservation, call.zone, call.now) for reservation in shown}, text)
-    if call.has_cluster:
-        warn_of(notice for reservation in shown for notice in vanished(call.site, reservation))
+def show(call: Invocation) -> Outcome:
+    return Result.do(
+        _print_reservations(call, shown)
+        for request in call.request(("ReservationName",))
+        for book in call.book().bind(partial(_visible, call))
+        for shown in call.granted(_named(book, request.name))
+    )
 
 
-def events(call: Invocation) -> None:
-    name = call.request(("ReservationName",)).name
-    call.book()  # a missing or damaged database is an error here as for every other verb
-    chosen = [event for event in or_fail(store.read_events(call.path)) if name in (None, event.name)]
+def _named(book: Book, name: str | None) -> Result[list[Reservation], Refusal]:
+    return Success(listed(book)) if name is None else find(book, name).map(lambda reservation: [reservation])
+
+
+def _print_reservations(call: Invocation, shown: Sequence[Reservation]) -> int:
+    entries = {reservation.name: reservation_entry(reservation, call.zone, call.now) for reservation in shown}
+    texts = (reservation_text(reservation, call.zone, call.now) for reservation in shown)
+    call.report(entries, "\n\n".join(texts) or "No reservations")
+    if site := call.site.value_or(None):
+        warn_of(notice for reservation in shown for notice in vanished(site, reservation))
+    return 0
+
+
+def events(call: Invocation) -> Outcome:
+    return Result.do(
+        _print_events(call, [event for event in stored if request.name in (None, event.name)])
+        for request in call.request(("ReservationName",))
+        for _ in call.book()  # a missing or corrupt database is an error here as for every other verb
+        for stored in store.read_events(call.path)
+    )
+
+
+def _print_events(call: Invocation, chosen: Sequence[Event]) -> int:
     text = "\n".join(event_text(event, call.zone) for event in chosen) or "No events"
-    call.report([event_entry(event, call.zone) for event in chosen], text)
+    return call.report([event_entry(event, call.zone) for event in chosen], text)
 
 
-def export(call: Invocation) -> None:
-    call.request(())
-    if not store.exists(call.path):
-        fail(f"there is no reservation database at {call.path}")
-    print_json(msgspec.Raw(encode_book(call.book())))
+def export(call: Invocation) -> Outcome:
+    def printed(book: Book) -> int:
+        print_json(msgspec.Raw(encode_book(book)))
+        return 0
+
+    return call.request(()).bind(lambda _: store.existing(call.path)).bind(lambda _: call.book()).map(printed)
 
 
-def _span(call: Invocation, request: Request) -> Window:
-    start, seconds = request.start_or(call.now), WEEK if request.seconds is None else request.seconds
+def calendar(call: Invocation) -> Outcome:
+    return Result.do(
+        _print_calendar(call, reserved.site, holds_in(book, span), nodes, span)
+        for request in call.request((*WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
+        for span in call.granted(_span(request, call.now))
+        for reserved in call.reserved()
+        for nodes in call.granted(nodes_matching(reserved.site, request))
+        for book in _visible(call, reserved.book)
+    )
+
+
+def _span(request: Request, now: int) -> Result[Window, Refusal]:
+    start, seconds = request.start_or(now), WEEK if request.seconds is None else request.seconds
     end = start + seconds if request.end is None else request.end
     if not (0 < end - start <= MAX_DAYS * DAY and in_range(end)):
-        fail(f"invalid_time: a calendar runs forward, for at most {MAX_DAYS} days")
-    return Window(start, end)
+        return Failure(Refusal("invalid_time", f"a calendar runs forward, for at most {MAX_DAYS} days"))
+    return Success(Window(start, end))
 
 
-def calendar(call: Invocation) -> None:
-    request = call.request((*WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
-    span, reserved = _span(call, request), call.reserved()
-    nodes = call.granted(nodes_matching(reserved.site, request))
+def _print_calendar(call: Invocation, site: Site, holds: Sequence[Hold], nodes: Sequence[str], span: Window) -> int:
+    warn_of(notice for hold in holds for notice in vanished(site, hold.reservation))
     shown = frozenset(nodes)
-    holds = holds_in(_visible(call, reserved.book), span)
-    warn_of(notice for hold in holds for notice in vanished(reserved.site, hold.reservation))
     holds = [hold for hold in holds if not hold.reservation.nodes or not shown.isdisjoint(hold.reservation.nodes)]
-    if call.args.json:
+    if call.settings.output.json:
         print_json(calendar_entries(holds, span, call.zone))
     else:
         print(calendar_text(holds, nodes, span, call.zone))
+    return 0

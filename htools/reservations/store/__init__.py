@@ -76,6 +76,10 @@ def exists(path: Path) -> bool:
     return True
 
 
+def existing(path: Path) -> Result[Path, BadInput]:
+    return Success(path) if exists(path) else Failure(BadInput(f"there is no reservation database at {path}"))
+
+
 def attempt(work: Callable[[], Value]) -> Result[Value, UnusableError]:
     """Run database work, and turn its exceptions into a failure."""
     try:
@@ -242,8 +246,7 @@ def read_events(path: Path) -> Result[list[Event], BadInput]:
 
 def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
     """Read the book, and the whole file as it is between two changes."""
-    absent = BadInput(f"there is no reservation database at {path}")
-    return explained(path, lambda: read(path, whole)) if exists(path) else Failure(absent)
+    return existing(path).bind(lambda _: explained(path, lambda: read(path, whole)))
 
 
 def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
