@@ -53,7 +53,7 @@ def nodes(tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     monkeypatch.setattr(peers, "CANDIDATES", tmp_path / "candidates")
     monkeypatch.setattr(peers, "gnt_cluster", nodes.gnt_cluster)
-    monkeypatch.setattr(copies, "MOST_AT_ONCE", 1)
+    monkeypatch.setattr(copies, "MAX_AT_ONCE", 1)
     write(nodes.a, nth(0)).unwrap()
     assert nodes.pass_() == []
     return nodes

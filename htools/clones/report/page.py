@@ -36,7 +36,7 @@ def plan_page(plan: Plan, describe: CauseText) -> str:
     ]
     if steps:
         parts += ["<h2>Actions, in order</h2>", _table("actions", ("Step", "Action", "Waits for"), _step_rows(plan))]
-    return web_page("Clones", headline, parts, _STYLE)
+    return web_page("htools clones", headline, parts, _STYLE)
 
 
 def _notes(title: str, lines: Sequence[str]) -> list[str]:
