@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.requests import large_cluster
 from benchmarks.timing import BIN, best_of, import_floor_s, timed, verdict
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.model.cluster import Cluster, in_order, with_free
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.values import replace

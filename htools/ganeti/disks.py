@@ -1,19 +1,31 @@
-"""The read-only jobs that tell the state of disks, which no query does, and their results."""
+"""Read the state of disks, which no query tells, by read-only jobs.
+
+Such jobs take shared locks, so they avoid what is locked, and are not left waiting.
+"""
 
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
 from msgspec import Struct
 from returns.result import Result
 
-from htools.ganeti.luxi import live_cluster
-from htools.ganeti.query_jobs import locked_names, run_queries
+from htools.ganeti.luxi import call, live_cluster
+from htools.ganeti.queries import Table
 from htools.model.cluster import Cluster, home_group, in_order, instances_in, with_free, with_total
 from htools.model.instance import DiskFault, Instance, Mirror
 from htools.model.names import listing
 from htools.model.status import with_mirrors
 from htools.model.values import BadInput, replace
+
+Value = TypeVar("Value")
+
+# Ganeti runs 20 jobs at a time by default.
+MAX_JOBS_AT_ONCE = 4
+PAUSE_S = 0.1
+UNFINISHED = ("queued", "waiting", "running")
+
 
 # Ganeti's `ldisk_status`. Its 3 is any other state than these, such as Inconsistent or Outdated.
 LOCAL_DISK: dict[int | None, DiskFault | None] = {1: None, 2: "syncing", 4: "failed"}
@@ -129,7 +141,7 @@ EFFORTS = {"check": FOR_A_CHECK, "plan": FOR_A_PLAN}
 
 
 def cluster_with_storage(path: str, static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
-    """The live cluster, with the disk figures of its volume groups even where a query gives a file system's."""
+    """Read the cluster, with the disk figures of its volume groups even where a query gives a file system's."""
 
     def corrected(cluster: Cluster) -> Cluster:
         if cluster.unread_volume_group is None:
@@ -148,7 +160,7 @@ def cluster_with_storage(path: str, static_kvm_memory_mib: int) -> Result[Cluste
 def with_mirrors_seen(
     path: str, cluster: Cluster, effort: Effort, only: Collection[str] | None = None
 ) -> tuple[Cluster, list[str]]:
-    """The cluster with the state of its mirrors, or of those of `only`, and a warning if the master did not tell."""
+    """Add the state of the mirrors, or of those of `only`, with a warning about any that the master did not tell."""
     active = active_mirrors(cluster, only)
     if not active:
         return cluster, []
@@ -185,7 +197,7 @@ def active_mirrors(cluster: Cluster, only: Collection[str] | None = None) -> lis
 def worth_asking(
     cluster: Cluster, active: Collection[Instance], effort: Effort, suspects: Collection[str] = ()
 ) -> list[Instance]:
-    """The most urgent first: off an offline primary, the master fails over to whatever the secondary has."""
+    """Pick mirrors, the most urgent first: off an offline primary, a failover takes whatever the secondary has."""
 
     def rank(instance: Instance) -> int:
         primary, secondary = (cluster.nodes[name] for name in instance.nodes)
@@ -217,3 +229,64 @@ def storage_warnings(cluster: Cluster) -> list[str]:
         f"the volume group {cluster.unread_volume_group} could not be read, so its room is estimated from the size of "
         "file storage; put plain or drbd before file in `gnt-cluster modify --enabled-disk-templates`"
     ]
+
+
+def locked_names(path: str) -> frozenset[str]:
+    """Name the instances and nodes that a job holds exclusively, as a resync does for hours."""
+    locks = _rows(path, "lock", "name", "mode")
+    held = {str(name).partition("/")[2] for name, mode in locks if mode == "exclusive"}
+    nodes = {str(name) for name, uuid in _rows(path, "node", "name", "uuid") if uuid in held} if held else set()
+    return frozenset(held | nodes)
+
+
+def run_queries(
+    path: str, kind: type[Value], opcodes: Sequence[dict[str, object]], deadline: float
+) -> list[Value | None]:
+    """Give the result of each opcode, or None if it failed or had not ended by `deadline` on the monotonic clock.
+
+    Each job is archived, as the watcher's are, so that a frequent check does not fill the queue.
+    """
+    results: list[Value | None] = [None] * len(opcodes)
+    unsent, running = list(enumerate(opcodes)), dict[int, int]()
+    try:
+        while (unsent or running) and time.monotonic() < deadline:
+            while unsent and len(running) < MAX_JOBS_AT_ONCE:
+                at, opcode = unsent.pop(0)
+                reason = {"reason": [("htools", "reading the state of disks", time.time_ns())]}
+                if (job_id := call(path, int, "SubmitJob", [opcode | reason]).value_or(None)) is not None:
+                    running[job_id] = at
+            time.sleep(PAUSE_S * bool(running))
+            for job_id, result in _ended(path, list(running)).items():
+                results[running.pop(job_id)] = _converted(result, kind)
+                call(path, object, "ArchiveJob", job_id)
+    finally:
+        # One that waits for a lock would hold up other jobs with the locks that it has already.
+        for job_id in running:
+            call(path, object, "CancelJob", job_id, False)
+    return results
+
+
+def _ended(path: str, ids: Sequence[int]) -> dict[int, object]:
+    """Give the result of each of these jobs that has ended, which is None unless it succeeded."""
+    if not ids:
+        return {}
+    kind = list[tuple[str | None, list[object] | None] | None]
+    jobs = call(path, kind, "QueryJobs", ids, ("status", "opresult")).value_or([])
+    states = zip(ids, (job or (None, None) for job in jobs), strict=False)
+    return {
+        job_id: results[0] if status == "success" and results else None
+        for job_id, (status, results) in states
+        if status not in UNFINISHED
+    }
+
+
+def _converted(result: object, kind: type[Value]) -> Value | None:
+    try:
+        return msgspec.convert(result, kind)
+    except msgspec.ValidationError:
+        return None
+
+
+def _rows(path: str, what: str, *fields: str) -> list[list[object]]:
+    table = call(path, Table, "Query", what, fields, None).value_or(Table([]))
+    return [[value for _, value in row] for row in table.data]

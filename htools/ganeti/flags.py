@@ -7,7 +7,7 @@ from returns.curry import partial
 from returns.result import Result, Success
 
 from htools.allocator.answer import Answer
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.ganeti.node_table import FIELDS, inconsistencies, node_table
 from htools.kernel.state import State
 from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, in_order

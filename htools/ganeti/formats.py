@@ -22,7 +22,7 @@ def _read_either(static_kvm_memory_mib: int, text: str) -> Result[Message, BadIn
         return Failure(BadInput("the input is empty"))
     if not re.match(DUMP_OPENING, text):
         return read_message(text, static_kvm_memory_mib)
-    from htools.ganeti.dump.reader import read_dump  # for start-up: the master never sends one
+    from htools.ganeti.dump import read_dump  # for start-up: the master never sends one
 
     # A dump names no hypervisor: its figures for the hosts' memory stand.
     return read_dump(text).map(partial(Message, request=None))

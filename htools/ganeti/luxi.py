@@ -47,15 +47,15 @@ def _conversation(path: str, questions: Sequence[bytes], first_answer_s: float) 
     with socket.socket(socket.AF_UNIX) as master:
         master.settimeout(first_answer_s)
         master.connect(path)
-        return [_ask(master, first, first_answer_s), *(_ask(master, each, LATER_ANSWER_S) for each in others)]
+        return [_ask(master, first, first_answer_s), *(_ask(master, other, LATER_ANSWER_S) for other in others)]
 
 
-def _ask(master: socket.socket, question: bytes, patience_s: float) -> bytes:
+def _ask(master: socket.socket, question: bytes, timeout_s: float) -> bytes:
     try:
         master.sendall(question)
-        return _answer(master, time.monotonic() + patience_s)
+        return _answer(master, time.monotonic() + timeout_s)
     except TimeoutError:
-        raise TimeoutError(f"no answer within {patience_s:g} s") from None
+        raise TimeoutError(f"no answer within {timeout_s:g} s") from None
 
 
 def _answer(master: socket.socket, deadline: float) -> bytes:

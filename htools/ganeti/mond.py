@@ -47,12 +47,12 @@ class SavedNode(Struct):
 
 
 def read_saved_reports(data: bytes) -> Result[SavedReports, BadInput]:
-    """The file of `--mond-data`."""
+    """Read the file of `--mond-data`."""
     try:
         nodes = msgspec.json.decode(data, type=list[SavedNode])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         return Failure(BadInput(f"not a list of nodes with their reports: {error}"))
-    return Success({(each.node, report.name): msgspec.json.encode(report) for each in nodes for report in each.reports})
+    return Success({(node.node, report.name): msgspec.json.encode(report) for node in nodes for report in node.reports})
 
 
 def read_node_cpu(body: bytes) -> Result[float, BadInput]:
@@ -60,7 +60,7 @@ def read_node_cpu(body: bytes) -> Result[float, BadInput]:
 
 
 def read_xen_cpu(body: bytes) -> Result[Mapping[str, float], BadInput]:
-    """By instance."""
+    """Read the load of each instance."""
     return _data(Report[Mapping[str, CpuLoad]], body)
 
 
@@ -81,12 +81,12 @@ MAX_REPORT_BYTES = 1 << 20
 
 
 def with_measured_loads(cluster: Cluster, xen: bool, saved: SavedReports | None = None) -> Result[Cluster, BadInput]:
-    """As in Ganeti it is all or nothing: a node without a figure would look idle beside the others."""
+    """Add the measured loads. As in Ganeti it is all or none: a node without a figure would look idle."""
     nodes = monitored_nodes(cluster)
     if not xen:
         return _reports(nodes, NODE_CPU_PATH, read_node_cpu, saved).map(partial(with_node_loads, cluster))
     reports = _reports(nodes, XEN_CPU_PATH, read_xen_cpu, saved)
-    loads = reports.map(lambda by_node: {name: load for each in by_node.values() for name, load in each.items()})
+    loads = reports.map(lambda by_node: {name: load for report in by_node.values() for name, load in report.items()})
     return loads.bind(partial(with_instance_loads, cluster))
 
 
@@ -95,7 +95,7 @@ def _reports(
 ) -> Result[dict[str, Figures], BadInput]:
     bodies = _fetch_all(nodes, path) if saved is None else {node: _saved(saved, node, path) for node in nodes}
     reports = {node: body.bind(read) for node, body in bodies.items()}
-    faults = [f"{node} ({each.failure().message})" for node, each in reports.items() if not is_successful(each)]
+    faults = [f"{node} ({report.failure().message})" for node, report in reports.items() if not is_successful(report)]
     if faults:
         return Failure(BadInput(f"no report from the monitoring daemon on {listing(faults)}"))
     return Success({node: report.unwrap() for node, report in reports.items()})

@@ -136,10 +136,10 @@ def common_domain(cluster: Cluster) -> str:
 def inconsistencies(state: State) -> str:
     """Ganeti's warning about the nodes that have less free than their instances explain, if there are any."""
     lines = [
-        f"  - node {printable(each.node.name)} is missing {each.missing_memory_mib} MB ram "
-        f"and {each.missing_disk_mib // 1024} GB disk\n"
-        for each in reversed(node_figures(state))
-        if each.missing_memory_mib > MAX_MISSING_MEMORY_MIB or each.missing_disk_mib > MAX_MISSING_DISK_MIB
+        f"  - node {printable(figures.node.name)} is missing {figures.missing_memory_mib} MB ram "
+        f"and {figures.missing_disk_mib // 1024} GB disk\n"
+        for figures in reversed(node_figures(state))
+        if figures.missing_memory_mib > MAX_MISSING_MEMORY_MIB or figures.missing_disk_mib > MAX_MISSING_DISK_MIB
     ]
     return f"Warning: cluster has inconsistent data:\n{''.join(lines)}\n" if lines else ""
 

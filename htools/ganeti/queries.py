@@ -1,4 +1,4 @@
-"""The master's queries that describe a cluster, and their answers. LUXI wraps each in an envelope; RAPI does not."""
+"""The master's queries that describe a cluster, and their answers: from LUXI, from RAPI, or saved from RAPI."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 from returns.result import Failure, Result, Success
 
-from htools.ganeti.iallocator import wire
-from htools.ganeti.iallocator.message import STATUSES, policy_from
+from htools.ganeti.iallocator.message import STATUSES, Balance, Name, Size, Speed, WirePolicy, policy_from
 from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node, checked_cluster, with_free
 from htools.model.instance import LOCAL_STORAGE, Disk, Instance, Mirror, Status, Template
 from htools.model.values import BadInput, NodeDown, replace
@@ -24,7 +23,7 @@ HAS_VALUE = 0
 
 class ClusterInfo(Struct):
     tags: tuple[str, ...]
-    ipolicy: wire.WirePolicy
+    ipolicy: WirePolicy
     master: str
     default_hypervisor: str
     enabled_disk_templates: tuple[str, ...] = ()
@@ -32,10 +31,10 @@ class ClusterInfo(Struct):
 
 
 class GroupRecord(Struct):
-    name: wire.Name
+    name: Name
     uuid: str
     alloc_policy: AllocPolicy
-    ipolicy: wire.WirePolicy
+    ipolicy: WirePolicy
     tags: tuple[str, ...]
 
 
@@ -49,24 +48,24 @@ class NetworkRecord(Struct):
 class NodeRecord(Struct, kw_only=True):
     """A node that is down has no live figures, and one with only shared storage has none for disks."""
 
-    name: wire.Name
+    name: Name
     group: str = field(name="group.uuid")
     offline: bool
     drained: bool
     vm_capable: bool
     tags: tuple[str, ...]
-    spindle_count: wire.Size = field(name="ndp/spindle_count")
+    spindle_count: Size = field(name="ndp/spindle_count")
     exclusive_storage: bool = field(name="ndp/exclusive_storage")
-    cpu_speed: wire.Speed = field(name="ndp/cpu_speed", default=1.0)
-    total_memory: wire.Size | None = field(name="mtotal", default=None)
-    host_memory: wire.Size = field(name="mnode", default=0)
-    free_memory: wire.Balance = field(name="mfree", default=0)
-    total_disk: wire.Size = field(name="dtotal", default=0)
-    free_disk: wire.Balance = field(name="dfree", default=0)
-    total_cpus: wire.Size = field(name="ctotal", default=0)
-    host_cpus: wire.Size = field(name="cnos", default=0)
-    total_spindles: wire.Size = field(name="sptotal", default=0)
-    free_spindles: wire.Balance = field(name="spfree", default=0)
+    cpu_speed: Speed = field(name="ndp/cpu_speed", default=1.0)
+    total_memory: Size | None = field(name="mtotal", default=None)
+    host_memory: Size = field(name="mnode", default=0)
+    free_memory: Balance = field(name="mfree", default=0)
+    total_disk: Size = field(name="dtotal", default=0)
+    free_disk: Balance = field(name="dfree", default=0)
+    total_cpus: Size = field(name="ctotal", default=0)
+    host_cpus: Size = field(name="cnos", default=0)
+    total_spindles: Size = field(name="sptotal", default=0)
+    free_spindles: Balance = field(name="spfree", default=0)
 
 
 class InstanceRecord(Struct, kw_only=True):
@@ -74,15 +73,15 @@ class InstanceRecord(Struct, kw_only=True):
 
     name: str = ""
     uuid: str
-    memory: wire.Size = field(name="be/maxmem")
-    vcpus: wire.Size = field(name="be/vcpus")
-    spindle_use: wire.Size = field(name="be/spindle_use")
+    memory: Size = field(name="be/maxmem")
+    vcpus: Size = field(name="be/vcpus")
+    spindle_use: Size = field(name="be/spindle_use")
     auto_balance: bool = field(name="be/auto_balance")
     always_failover: bool = field(name="be/always_failover", default=False)
-    disk_usage: wire.Size
+    disk_usage: Size
     disk_template: Template
-    disk_sizes: tuple[wire.Size, ...] = field(name="disk.sizes")
-    disk_spindles: tuple[wire.Size | None, ...] = field(name="disk.spindles")
+    disk_sizes: tuple[Size, ...] = field(name="disk.sizes")
+    disk_spindles: tuple[Size | None, ...] = field(name="disk.spindles")
     status: Status
     admin_state: str = "up"
     disks_active: bool | None = None
@@ -103,7 +102,7 @@ class Table(Struct):
 
 
 def _field_names(kind: type) -> list[str]:
-    return [each.encode_name for each in msgspec.structs.fields(kind)]
+    return [column.encode_name for column in msgspec.structs.fields(kind)]
 
 
 def question(method: str, *args: object) -> bytes:
@@ -123,7 +122,7 @@ QUESTIONS = (
 
 
 def result_of(kind: type[Record], reply: bytes) -> Result[Record, BadInput]:
-    """What a LUXI reply holds."""
+    """Decode the result in a LUXI reply."""
     try:
         return Success(_decoded(kind, _opened(reply)))
     except UnreadableError as error:
@@ -131,7 +130,7 @@ def result_of(kind: type[Record], reply: bytes) -> Result[Record, BadInput]:
 
 
 def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
-    """`replies` answers `QUESTIONS`, one for one."""
+    """Read the cluster from LUXI's replies to `QUESTIONS`."""
     try:
         return read_results([_opened(reply) for reply in replies], static_kvm_memory_mib)
     except UnreadableError as error:
@@ -139,13 +138,13 @@ def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result
 
 
 def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
-    """The cluster's settings, then a table for each of `QUERIED_FIELDS`."""
+    """Read the cluster from its settings, then a table for each of `QUERIED_FIELDS`."""
     cluster_reply, group_reply, network_reply, node_reply, instance_reply = results
     try:
         info = _decoded(ClusterInfo, cluster_reply)
         networks = _records("network", NetworkRecord, network_reply)
         groups = [
-            _group(each, order, networks) for order, each in enumerate(_records("group", GroupRecord, group_reply))
+            _group(record, order, networks) for order, record in enumerate(_records("group", GroupRecord, group_reply))
         ]
         names = {group.uuid: group.name for group in groups}
         host_memory_mib = static_kvm_memory_mib if info.default_hypervisor == "kvm" else 0
@@ -157,14 +156,16 @@ def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result
             others = f" (nor do {len(silent) - 1} more)" * (len(silent) > 1)
             return Failure(NodeDown(f"node '{silent[0]}' does not answer the master{others}; {remedy}"))
         nodes = [_node(host, order, names, info.master, host_memory_mib) for order, host in enumerate(hosts)]
-        placed = (each for each in _records("instance", InstanceRecord, instance_reply) if each.primary)
+        placed = (record for record in _records("instance", InstanceRecord, instance_reply) if record.primary)
         # A query lists them by name, but an allocator's request by UUID, and the greedy N+1 check goes by the order.
-        instances = [_instance(each, order) for order, each in enumerate(sorted(placed, key=lambda each: each.uuid))]
+        instances = [
+            _instance(record, order) for order, record in enumerate(sorted(placed, key=lambda record: record.uuid))
+        ]
     except UnreadableError as error:
         return Failure(BadInput(str(error)))
     if unread := _unread_volume_group(info):
         nodes = _less_their_volumes(nodes, instances)
-    named = tuple(Network(each.name, each.uuid) for each in networks)
+    named = tuple(Network(network.name, network.uuid) for network in networks)
     cluster = checked_cluster(groups, nodes, instances, info.tags, policy_from(info.ipolicy))
     return cluster.map(lambda checked: replace(checked, networks=named, unread_volume_group=unread))
 
@@ -215,7 +216,9 @@ def _record(what: str, kind: type[Record], cells: Mapping[str, tuple[int, Any]])
 
 
 def _group(record: GroupRecord, order: int, networks: Sequence[NetworkRecord]) -> Group:
-    connected = tuple(each.uuid for each in networks if any(link[:1] == (record.name,) for link in each.connections))
+    connected = tuple(
+        network.uuid for network in networks if any(link[:1] == (record.name,) for link in network.connections)
+    )
     policy = policy_from(record.ipolicy)
     return Group(record.name, record.uuid, record.alloc_policy, policy, connected, record.tags, order)
 
@@ -279,3 +282,33 @@ def _instance(record: InstanceRecord, order: int) -> Instance:
         always_failover=record.always_failover,
         mirror=_mirror(record),
     )
+
+
+# The first holds /2/info, and the others /2/groups?bulk=1 and the like.
+FILES = ("info.json", "groups.json", "nodes.json", "instances.json")
+# A query names a parameter `be/vcpus`, where these replies nest it.
+NESTED = {"be": "beparams", "ndp": "ndparams"}
+
+
+def read_saved_rapi(files: Mapping[str, bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
+    """Read replies of the remote API that were saved to `FILES`, as `hbal -m file://DIR` does."""
+    tables = dict.fromkeys(QUERIED_FIELDS, b'{"data": []}')
+    for name in FILES[1:]:
+        kind = name.removesuffix("s.json")
+        try:
+            records = msgspec.json.decode(files[name], type=list[dict[str, Any]])
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return Failure(BadInput(f"{name}: {error}"))
+        rows = [[(HAS_VALUE, _value(record, field)) for field in QUERIED_FIELDS[kind]] for record in records]
+        tables[kind] = msgspec.json.encode({"data": rows})
+    cluster = read_results([files[FILES[0]], *tables.values()], static_kvm_memory_mib)
+    return cluster.map(lambda read: replace(read, networks=None))
+
+
+def _value(record: Mapping[str, Any], field: str) -> object:
+    if field == "nic.networks":
+        # These replies do not say which groups have a network. A move stays in its group, so none is needed.
+        return ()
+    section, _, key = field.rpartition("/")
+    holder = record.get(NESTED[section]) if section else record
+    return holder.get(key) if isinstance(holder, dict) else None

@@ -20,6 +20,9 @@ from returns.result import Failure, Result, Success
 from htools.backend import MirrorDetail, Snapshot
 from htools.ganeti.disks import (
     EFFORTS,
+    MAX_JOBS_AT_ONCE,
+    PAUSE_S,
+    UNFINISHED,
     Effort,
     InstanceInfos,
     active_mirrors,
@@ -31,7 +34,6 @@ from htools.ganeti.disks import (
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.ganeti.luxi import FIRST_ANSWER_S, LATER_ANSWER_S, MAX_ANSWER_MIB
 from htools.ganeti.queries import QUERIED_FIELDS, read_results
-from htools.ganeti.query_jobs import MAX_JOBS_AT_ONCE, PAUSE_S, UNFINISHED
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput, replace
 from htools.shell.timeouts import within

@@ -10,7 +10,7 @@ from toolz import groupby, unique
 from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.reasons import move_warnings
 from htools.backend import ClearCheck, Commands, Operation, RollScript, Script, Wave, operations
-from htools.ganeti.steps import command_line, gnt_instance
+from htools.ganeti.commands import command_line, gnt_instance
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.names import listing, printable

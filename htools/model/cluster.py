@@ -218,7 +218,7 @@ def networks_meant(cluster: Cluster, words: Sequence[str]) -> Result[tuple[str, 
     """The UUIDs of networks that are given by name or by UUID."""
     uuids = network_uuids(cluster)
     if strange := [word for word in words if word not in uuids]:
-        hint = " (a file has only UUIDs, which `gnt-network list -o +uuid` shows)" * (cluster.networks is None)
+        hint = " (a file has only UUIDs; the live cluster has names too)" * (cluster.networks is None)
         return Failure(BadInput(unknown("network", strange[0], uuids) + hint))
     return Success(tuple(uuids[word] for word in words))
 

@@ -64,7 +64,7 @@ def _read_source(mirrors: MirrorDetail, only: Collection[str] | None, source: So
     from htools.backend import Snapshot
 
     if source.rapi is not None and source.rapi.startswith(SAVED_REPLIES):
-        from htools.ganeti.rapi_files import FILES, read_saved_rapi
+        from htools.ganeti.queries import FILES, read_saved_rapi
         from htools.model.values import collected
 
         folder = source.rapi.removeprefix(SAVED_REPLIES)

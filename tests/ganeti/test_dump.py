@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.hspace.report import totals_of
 from htools.kernel.state import state_of

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.node_table import FIELDS
 from tests.support.clusters import Dice, cluster, node, vm

@@ -3,7 +3,7 @@
 import pytest
 
 from htools.backend import Job, ReasonTrail, operations
-from htools.ganeti.jobs import DetailedJob, WatchedJob, error_of, in_the_way, opcodes_of
+from htools.ganeti.backend import DetailedJob, WatchedJob, error_of, in_the_way, opcodes_of
 from htools.model.outcomes import Move, Step
 from htools.plans.executor import names_at_stake
 from tests.support.clusters import cluster, node, vm

@@ -3,8 +3,8 @@
 import pytest
 
 from htools.backend import Operation
+from htools.ganeti.commands import command_line
 from htools.ganeti.script import MOVE_FUNCTIONS, goal_checks, guarded_lines, script_lines
-from htools.ganeti.steps import command_line
 from tests.support.clusters import cluster, node, vm
 from tests.support.gnt_instance import Shell
 

@@ -10,7 +10,7 @@ from itertools import count
 
 from returns.pipeline import is_successful
 
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.hspace.filling import AllocSize, read_alloc
 from htools.ganeti.hspace.passes import Question, measure_space

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from htools.ganeti.commands import SHOW_MIRRORS, activate_disks, rebuild_half
 from htools.model.cluster import Cluster
 from htools.model.instance import DiskFault, Instance
 from htools.model.status import STALE, bad_half, is_cut_off, is_unseen
@@ -19,7 +20,7 @@ UNSEEN = "the state of some DRBD mirrors was not seen, and the plan takes them t
 def mirror_obstacle(cluster: Cluster, instance: Instance) -> tuple[str, str] | None:
     """What about its mirror rules out some moves, if anything, and the next step."""
     name, primary = instance.name, instance.nodes[0]
-    activate = f"`gnt-instance activate-disks {name}`"
+    activate = f"`{activate_disks(name)}`"
     if (half := bad_half(instance)) is None:
         if not (instance.mirror and instance.mirror.secondary):
             return None
@@ -40,7 +41,7 @@ def mirror_obstacle(cluster: Cluster, instance: Instance) -> tuple[str, str] | N
         return why, "wait for the resync to end"
     if fault in STALE:
         return why, f"{activate} reconnects it"
-    return why, f"`gnt-instance replace-disks {'-p' if node == primary else '-s'} {name}` rebuilds it"
+    return why, f"`{rebuild_half(name, node == primary)}` rebuilds it"
 
 
 def mirror_warnings(cluster: Cluster, instance: Instance) -> Iterator[str]:
@@ -52,4 +53,4 @@ def mirror_warnings(cluster: Cluster, instance: Instance) -> Iterator[str]:
         if is_live and is_cut_off(cluster, instance):
             yield f"{instance.name} fails over to its copy on {instance.nodes[1]}, which was not seen to be in sync"
         else:
-            yield f"{UNSEEN}; {'`gnt-instance info` shows it' if is_live else 'a file does not tell it, but -L does'}"
+            yield f"{UNSEEN}; " + (f"`{SHOW_MIRRORS}` shows it" if is_live else "a file does not tell it, but -L does")

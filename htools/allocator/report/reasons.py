@@ -17,6 +17,7 @@ from htools.allocator.report.phrases import (
     restriction_clause,
     wanted,
 )
+from htools.ganeti.commands import CLEAN_UP_MIGRATION, FAIL_OVER, LET_MOVE
 from htools.model.cluster import Cluster, Node, home_group, in_order, is_allocable
 from htools.model.instance import Instance
 from htools.model.names import listing
@@ -38,10 +39,10 @@ VERDICTS = {
 
 # Why an instance stays, and the next step.
 PINS: dict[Pin, tuple[str, str]] = {
-    "auto-balance": ("auto_balance is off", "`gnt-instance modify -B auto_balance=true` lets an instance move"),
+    "auto-balance": ("auto_balance is off", f"`{LET_MOVE}` lets an instance move"),
     "always-failover": (
         "always_failover would turn a migration into a reboot",
-        "`gnt-instance failover` moves such an instance when a reboot suits you",
+        f"`{FAIL_OVER}` moves such an instance when a reboot suits you",
     ),
     "unknown-state": (
         "the state is unknown (ERROR_nodedown)",
@@ -49,7 +50,7 @@ PINS: dict[Pin, tuple[str, str]] = {
     ),
     "wrong-node": (
         "the primary is not where it runs (ERROR_wrongnode)",
-        "`gnt-instance migrate --cleanup` records where an instance runs after a failed migration",
+        f"`{CLEAN_UP_MIGRATION}` records where an instance runs after a failed migration",
     ),
 }
 

@@ -26,7 +26,7 @@ from htools.capacity.sizes import Figure, names_from, read_ratio
 from htools.check.findings import findings_in
 from htools.check.report import finding_text
 from htools.errors import InputError, or_raise
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State

@@ -14,6 +14,7 @@ from htools.clones.report.plan import CauseText, cause_text, outcome_table, plan
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
 from htools.clones.services.room import PROMOTED_TAG, LimitReached, StoppedElsewhere, Waiting
+from htools.ganeti.commands import gnt_instance
 from htools.ganeti.script import (
     MOVE_FUNCTIONS,
     comment,
@@ -25,7 +26,6 @@ from htools.ganeti.script import (
     place_check,
     script_lines,
 )
-from htools.ganeti.steps import gnt_instance
 from htools.model.cluster import Cluster
 from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.status import MEANINGS

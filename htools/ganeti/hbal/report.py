@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from htools.backend import operations
+from htools.ganeti.commands import command_line
 from htools.ganeti.hbal.question import GroupReview, policy_fault
 from htools.ganeti.node_table import aligned, common_domain
 from htools.ganeti.script import MOVE_FUNCTIONS, goal_checks, guarded_lines
-from htools.ganeti.steps import command_line
 from htools.kernel import score
 from htools.kernel.figures import NodeFigures
 from htools.kernel.state import State

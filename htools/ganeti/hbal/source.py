@@ -51,7 +51,7 @@ def cluster_at_source(args: argparse.Namespace) -> Cluster:
     if not sources:
         fail("say where the cluster comes from: -L, -t FILE, -I FILE or -m ADDRESS")
     if args.rapi is not None and args.rapi.startswith(SAVED_REPLIES):
-        from htools.ganeti.rapi_files import FILES, read_saved_rapi  # for start-up: it brings all of LUXI's records
+        from htools.ganeti.queries import FILES, read_saved_rapi  # for start-up: it brings all of LUXI's records
 
         files = {name: read_input(f"{args.rapi.removeprefix(SAVED_REPLIES)}/{name}") for name in FILES}
         return with_reservations_in_reach(

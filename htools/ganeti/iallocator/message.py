@@ -1,22 +1,202 @@
-"""Reading an iallocator message into a cluster and a request."""
+"""Read an iallocator message into a cluster and a request. Keys that no record here names are ignored."""
 
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 from returns.result import Failure, Result
 from toolz import unique
 
-from htools.ganeti.iallocator import wire
-from htools.model.cluster import MAX_INSTANCES, MAX_NODES, Cluster, Group, Node, checked_cluster, repeats, too_many
-from htools.model.instance import Disk, Instance, Status
+from htools.model.cluster import (
+    MAX_FIGURE,
+    MAX_INSTANCES,
+    MAX_NODES,
+    MIN_RATIO,
+    AllocPolicy,
+    Cluster,
+    Group,
+    Node,
+    checked_cluster,
+    repeats,
+    too_many,
+)
+from htools.model.instance import Disk, Instance, Status, Template
 from htools.model.policy import Policy, Spec, SpecRange
-from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate, Request
+from htools.model.requests import (
+    Allocate,
+    AllocateSecondary,
+    ChangeGroup,
+    EvacMode,
+    Evacuate,
+    MultiAllocate,
+    Relocate,
+    Request,
+)
 from htools.model.values import BadInput, replace
 from htools.shell.text import UnreadableError, with_choices
+
+Size = Annotated[int, Meta(ge=0, le=MAX_FIGURE)]
+# An overcommitted node can report less than nothing free.
+Balance = Annotated[int, Meta(ge=-MAX_FIGURE, le=MAX_FIGURE)]
+Ratio = Annotated[float, Meta(ge=-MAX_FIGURE, le=MAX_FIGURE)]
+Speed = Annotated[float, Meta(ge=MIN_RATIO, le=MAX_FIGURE)]
+Name = Annotated[str, Meta(min_length=1)]
+
+
+class Key:
+    """A key of a name-keyed map. No two are equal, so a name that occurs twice is not silently dropped."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, _: type, name: str) -> None:
+        self.name = name
+
+
+class WireSpec(Struct, rename="kebab"):
+    memory_size: Size
+    cpu_count: Size
+    disk_size: Size
+    disk_count: Size
+    nic_count: Size
+    spindle_use: Size
+
+
+class WireSpecRange(Struct):
+    min: WireSpec
+    max: WireSpec
+
+
+class WirePolicy(Struct, rename="kebab"):
+    minmax: list[WireSpecRange]
+    std: WireSpec
+    disk_templates: tuple[Template, ...]
+    vcpu_ratio: Ratio
+    spindle_ratio: Ratio
+
+
+class WireGroup(Struct):
+    name: Name
+    alloc_policy: AllocPolicy
+    networks: tuple[str, ...]
+    ipolicy: WirePolicy
+    tags: tuple[str, ...]
+
+
+class NodeParameters(Struct):
+    exclusive_storage: bool
+    spindle_count: Size | None = None
+
+
+class WireNode(Struct):
+    """An offline node, or one that cannot run instances, has no figures."""
+
+    group: str
+    offline: bool
+    drained: bool
+    ndparams: NodeParameters
+    vm_capable: bool | None = None
+    tags: tuple[str, ...] = ()
+    total_memory: Size | None = None
+    reserved_memory: Size | None = None
+    free_memory: Balance | None = None
+    total_disk: Size | None = None
+    free_disk: Balance | None = None
+    total_cpus: Size | None = None
+    reserved_cpus: Size | None = None
+    total_spindles: Size | None = None
+    free_spindles: Balance | None = None
+
+
+class WireDisk(Struct, frozen=True, gc=False):
+    size: Size
+    spindles: Size | None = None
+
+
+class Nic(Struct, frozen=True, gc=False):
+    network: str | None = None
+
+
+class WireInstance(Struct, gc=False, kw_only=True):
+    memory: Size
+    vcpus: Size
+    disk_space_total: Size
+    disks: tuple[WireDisk, ...]
+    disk_template: Template
+    spindle_use: Size
+    nics: tuple[Nic, ...]
+    tags: tuple[str, ...]
+    admin_state: str | None = None
+    forthcoming: bool | None = None
+
+
+class PlacedInstance(WireInstance, gc=False, kw_only=True):
+    nodes: tuple[str, ...]
+
+
+class NewInstance(WireInstance, kw_only=True, rename={"restrict_to_nodes": "restrict-to-nodes"}):
+    name: Name
+    required_nodes: int
+    group_name: str | None = None
+    restrict_to_nodes: tuple[str, ...] | None = None
+
+
+class WireAllocate(NewInstance, tag="allocate"):
+    pass
+
+
+class WireMultiAllocate(Struct, tag="multi-allocate"):
+    instances: list[Raw]
+    group_name: str | None = None
+
+
+class WireAllocateSecondary(Struct, tag="allocate-secondary"):
+    name: str
+
+
+class WireRelocate(Struct, tag="relocate"):
+    name: str
+    required_nodes: int
+    relocate_from: tuple[str, ...]
+
+
+class WireEvacuate(Struct, tag="node-evacuate"):
+    instances: tuple[str, ...]
+    evac_mode: EvacMode
+
+
+class WireChangeGroup(Struct, tag="change-group"):
+    instances: tuple[str, ...]
+    target_groups: tuple[str, ...]
+
+
+WireRequest = WireAllocate | WireMultiAllocate | WireAllocateSecondary | WireRelocate | WireEvacuate | WireChangeGroup
+# What an error offers, by key.
+CHOICES = {
+    "type": [kind.__struct_config__.tag for kind in get_args(WireRequest)],
+    "alloc_policy": get_args(AllocPolicy),
+    "evac_mode": get_args(EvacMode),
+    "disk_template": get_args(Template),
+    "disk-templates": get_args(Template),
+}
+
+
+class Named(Struct):
+    name: str = "?"
+
+
+class WireMessage(Struct):
+    """The entries stay raw here and are decoded one by one, so that an error can name its node or instance."""
+
+    nodegroups: dict[Key, Raw]
+    nodes: dict[Key, Raw]
+    instances: dict[Key, Raw]
+    cluster_tags: tuple[str, ...]
+    enabled_hypervisors: tuple[str, ...]
+    request: Raw = Raw(b"null")
+
 
 Entry = TypeVar("Entry")
 Value = TypeVar("Value")
@@ -33,7 +213,7 @@ class Message(Struct, frozen=True):
 
 def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) -> Result[Message, BadInput]:
     try:
-        message = _decoded("message", _decoder(wire.WireMessage), text)
+        message = _decoded("message", _decoder(WireMessage), text)
         groups = _groups(message)
         names = {group.uuid: group.name for group in groups}
         host_memory_mib = static_kvm_memory_mib if message.enabled_hypervisors[:1] == ("kvm",) else 0
@@ -48,7 +228,7 @@ def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
 
 def _decoder(kind: type[Entry]) -> "msgspec.json.Decoder[Entry]":
     # Not strict, so that 4096.0 is an integer.
-    return msgspec.json.Decoder(kind, strict=False, dec_hook=wire.Key)
+    return msgspec.json.Decoder(kind, strict=False, dec_hook=Key)
 
 
 def _decoded(place: str, decoder: "msgspec.json.Decoder[Entry]", source: Raw | str) -> Entry:
@@ -61,16 +241,16 @@ def _decoded(place: str, decoder: "msgspec.json.Decoder[Entry]", source: Raw | s
 
 
 def _located(fault: str, source: Raw | str) -> str:
-    """msgspec's words, with the line of a syntax error, since editors do not count in bytes."""
+    """Add to msgspec's error the line of a syntax error, since editors do not count in bytes."""
     at = re.search(r"\(byte (\d+)\)", fault)
     if at is None or not isinstance(source, str):
-        return with_choices(fault.replace("`$.", "`"), wire.CHOICES)
+        return with_choices(fault.replace("`$.", "`"), CHOICES)
     line = 1 + source.encode().count(b"\n", 0, int(at[1]))
     return fault.replace(at[0], f"(line {line}, byte {at[1]})")
 
 
 def _entries(
-    what: str, kind: type[Entry], raw: Mapping[wire.Key, Raw], limit: int, convert: Callable[[str, Entry, int], Value]
+    what: str, kind: type[Entry], raw: Mapping[Key, Raw], limit: int, convert: Callable[[str, Entry, int], Value]
 ) -> list[Value]:
     if excess := too_many(f"{what}s", len(raw), limit):
         raise UnreadableError(excess)
@@ -81,32 +261,33 @@ def _entries(
     ]
 
 
-def _groups(message: wire.WireMessage) -> list[Group]:
-    def convert(uuid: str, group: wire.WireGroup, order: int) -> Group:
+def _groups(message: WireMessage) -> list[Group]:
+    def convert(uuid: str, group: WireGroup, order: int) -> Group:
         return Group(
             group.name, uuid, group.alloc_policy, policy_from(group.ipolicy), group.networks, group.tags, order
         )
 
-    groups = _entries("group", wire.WireGroup, message.nodegroups, MAX_NODES, convert)
+    groups = _entries("group", WireGroup, message.nodegroups, MAX_NODES, convert)
     _refuse_repeats("group", [group.uuid for group in groups])
     # The UUID is what identifies a group here, so a name that comes again is told apart by it.
     first_named = {group.name: group for group in reversed(groups)}
     return [
-        each if first_named[each.name] is each else replace(each, name=f"{each.name}/{each.uuid}") for each in groups
+        group if first_named[group.name] is group else replace(group, name=f"{group.name}/{group.uuid}")
+        for group in groups
     ]
 
 
-def policy_from(policy: wire.WirePolicy) -> Policy:
-    ranges = tuple(SpecRange(_spec(each.min), _spec(each.max)) for each in policy.minmax)
+def policy_from(policy: WirePolicy) -> Policy:
+    ranges = tuple(SpecRange(_spec(limits.min), _spec(limits.max)) for limits in policy.minmax)
     return Policy(ranges, _spec(policy.std), policy.disk_templates, policy.vcpu_ratio, policy.spindle_ratio)
 
 
-def _spec(spec: wire.WireSpec) -> Spec:
+def _spec(spec: WireSpec) -> Spec:
     return Spec(spec.memory_size, spec.cpu_count, spec.disk_size, spec.disk_count, spec.nic_count, spec.spindle_use)
 
 
-def _nodes(message: wire.WireMessage, group_names: Mapping[str, str], host_memory_mib: int) -> list[Node]:
-    def convert(name: str, node: wire.WireNode, order: int) -> Node:
+def _nodes(message: WireMessage, group_names: Mapping[str, str], host_memory_mib: int) -> list[Node]:
+    def convert(name: str, node: WireNode, order: int) -> Node:
         vm_capable, exclusive = node.vm_capable is not False, node.ndparams.exclusive_storage
 
         def stated(record: object, key: str) -> int:
@@ -137,21 +318,21 @@ def _nodes(message: wire.WireMessage, group_names: Mapping[str, str], host_memor
             order=order,
         )
 
-    return _entries("node", wire.WireNode, message.nodes, MAX_NODES, convert)
+    return _entries("node", WireNode, message.nodes, MAX_NODES, convert)
 
 
-def _instance_reader() -> Callable[[str, wire.WireInstance, tuple[str, ...], int], Instance]:
+def _instance_reader() -> Callable[[str, WireInstance, tuple[str, ...], int], Instance]:
     """Most instances have the same disks and networks as some other, so each kind is converted once."""
 
     @cache
-    def disks_of(disks: tuple[wire.WireDisk, ...]) -> tuple[Disk, ...]:
+    def disks_of(disks: tuple[WireDisk, ...]) -> tuple[Disk, ...]:
         return tuple(Disk(disk.size, disk.spindles) for disk in disks)
 
     @cache
-    def networks_of(nics: tuple[wire.Nic, ...]) -> tuple[str, ...]:
+    def networks_of(nics: tuple[Nic, ...]) -> tuple[str, ...]:
         return tuple(nic.network for nic in nics if nic.network is not None)
 
-    def read(name: str, entry: wire.WireInstance, nodes: tuple[str, ...], order: int) -> Instance:
+    def read(name: str, entry: WireInstance, nodes: tuple[str, ...], order: int) -> Instance:
         return Instance(
             name,
             entry.memory,
@@ -171,43 +352,43 @@ def _instance_reader() -> Callable[[str, wire.WireInstance, tuple[str, ...], int
     return read
 
 
-def _instances(message: wire.WireMessage) -> list[Instance]:
+def _instances(message: WireMessage) -> list[Instance]:
     read = _instance_reader()
 
-    def convert(name: str, entry: wire.PlacedInstance, order: int) -> Instance:
+    def convert(name: str, entry: PlacedInstance, order: int) -> Instance:
         return read(name, entry, entry.nodes[:2], order)
 
-    return _entries("instance", wire.PlacedInstance, message.instances, MAX_INSTANCES, convert)
+    return _entries("instance", PlacedInstance, message.instances, MAX_INSTANCES, convert)
 
 
 def _request(raw: Raw, group_names: Mapping[str, str]) -> Request | None:
-    kinds: Any = wire.Request | None
+    kinds: Any = WireRequest | None
     match request := _decoded("request", _decoder(kinds), raw):
-        case wire.WireAllocate():
+        case WireAllocate():
             return _allocation(request, None)
-        case wire.WireMultiAllocate():
+        case WireMultiAllocate():
             return _batch(request)
-        case wire.WireAllocateSecondary():
+        case WireAllocateSecondary():
             return AllocateSecondary(request.name)
-        case wire.WireRelocate():
+        case WireRelocate():
             return Relocate(request.name, request.required_nodes, request.relocate_from)
-        case wire.WireEvacuate():
+        case WireEvacuate():
             return Evacuate(tuple(unique(request.instances)), request.evac_mode)
-        case wire.WireChangeGroup():
+        case WireChangeGroup():
             targets = tuple(group_names.get(group, group) for group in request.target_groups)
             return ChangeGroup(tuple(unique(request.instances)), targets)
     return None
 
 
-def _allocation(entry: wire.NewInstance, default_group: str | None) -> Allocate:
+def _allocation(entry: NewInstance, default_group: str | None) -> Allocate:
     instance = _instance_reader()(entry.name, entry, (), 0)
     if instance.template == "drbd" and entry.required_nodes == 1:
         raise UnreadableError(f"requested instance '{entry.name}': drbd needs `required_nodes` 2, not 1")
     return Allocate(instance, entry.required_nodes, entry.group_name or default_group, entry.restrict_to_nodes)
 
 
-def _batch(request: wire.WireMultiAllocate) -> MultiAllocate:
-    named, whole = _decoder(wire.Named), _decoder(wire.NewInstance)
+def _batch(request: WireMultiAllocate) -> MultiAllocate:
+    named, whole = _decoder(Named), _decoder(NewInstance)
     names = [_decoded("requested instance", named, raw).name for raw in request.instances]
     entries = [
         _decoded(f"requested instance '{name}'", whole, raw) for name, raw in zip(names, request.instances, strict=True)

@@ -1,14 +1,26 @@
-"""An answer as the reply that Ganeti's master expects."""
+"""An answer as the reply that Ganeti's master expects, with Ganeti's own wording, which scripts parse."""
 
 from msgspec import Struct
+from returns.pipeline import is_successful
 
 from htools.allocator.answer import Answer
 from htools.allocator.report.reasons import VERDICTS, warnings_of, why_denied, why_refused, why_stuck
-from htools.ganeti.iallocator.tally import describe_solution, describe_stuck, describe_survey
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.names import listing
-from htools.model.outcomes import Allocation, Batch, Denied, GroupResults, Moves, Step, Stuck
+from htools.model.outcomes import (
+    Allocation,
+    Batch,
+    Denied,
+    GroupResult,
+    GroupResults,
+    Moves,
+    NoFit,
+    Placement,
+    Step,
+    Stuck,
+)
+from htools.model.refusals import FailStats, fail_mode, failure_counts
 from htools.model.requests import AllocateSecondary, MultiAllocate, Relocate
 
 MAX_LEFT_OUT = 50
@@ -37,7 +49,7 @@ def _with_notes(answer: Answer, text: str) -> str:
 
 
 def as_ascii(text: str) -> str:
-    """Anything else crashes Ganeti's client."""
+    """Escape what is not ASCII, which crashes Ganeti's client."""
     return text.encode("ascii", "backslashreplace").decode()
 
 
@@ -54,7 +66,7 @@ def _wording_and_result(answer: Answer) -> tuple[str, object]:
             return describe_solution(outcome.placement), outcome.placement.nodes[1]
         case Allocation():
             selected = "" if outcome.group_results.named_group else f"Selected group: {outcome.placement.group.name}, "
-            return selected + describe_survey(outcome.group_results), list(outcome.placement.nodes)
+            return selected + describe_groups(outcome.group_results), list(outcome.placement.nodes)
         case Batch():
             return _batch_text(answer, outcome), _batch_result(answer, outcome)
         case Moves() if isinstance(request, Relocate):
@@ -67,7 +79,7 @@ def _wording_and_result(answer: Answer) -> tuple[str, object]:
 
 
 def _refusal(cluster: Cluster, group_results: GroupResults, verdict: str = "") -> str:
-    return "; ".join(filter(None, [why_refused(cluster, group_results), verdict, describe_survey(group_results)]))
+    return "; ".join(filter(None, [why_refused(cluster, group_results), verdict, describe_groups(group_results)]))
 
 
 def _batch_text(answer: Answer, batch: Batch) -> str:
@@ -84,10 +96,10 @@ def _batch_text(answer: Answer, batch: Batch) -> str:
 
 
 def _batch_result(answer: Answer, batch: Batch) -> object:
-    """In the order of the request, whichever order placed them."""
+    """List the instances in the order of the request, whichever order placed them."""
     asked = answer.request.allocations if isinstance(answer.request, MultiAllocate) else ()
     names = [allocation.instance.name for allocation in asked]
-    nodes = {each.group_results.instance.name: list(each.placement.nodes) for each in batch.placed}
+    nodes = {placed.group_results.instance.name: list(placed.placement.nodes) for placed in batch.placed}
     return [[[name, nodes[name]] for name in names if name in nodes], [name for name in names if name not in nodes]]
 
 
@@ -104,11 +116,79 @@ def _moves_result(cluster: Cluster, moves: Moves) -> object:
 
 
 def _opcode(instance: Instance, step: Step) -> dict[str, object]:
-    """As Ganeti's hail has it. The master knows whether the instance runs, and fails it over if it does not."""
-    from htools.ganeti.steps import opcode  # for start-up: an allocation has no jobs
+    """Give the opcode as Ganeti's hail does. The master knows whether the instance runs, and else fails it over."""
+    from htools.ganeti.commands import opcode  # for start-up: an allocation has no jobs
 
     if step.action == "replace-secondary":
         return opcode("replace-disks", instance.name, step.node)
     if instance.forthcoming:
         return opcode("failover", instance.name, step.node)
     return opcode("migrate", instance.name, step.node) | {"allow_failover": True, "ignore_hvversions": True}
+
+
+def tally(fail_stats: tuple[FailStats, ...]) -> str:
+    return ", ".join(f"{mode}: {count}" for mode, count in failure_counts(fail_stats).items() if count)
+
+
+def describe_groups(group_results: GroupResults) -> str:
+    """Describe each group's result; those that lack a network come first."""
+    results = sorted(group_results.results, key=lambda result: group_results.dedicated or not _lacks_network(result))
+    return ", ".join(
+        _describe_tried(result.unwrap()) if is_successful(result) else _describe_no_fit(group_results, result.failure())
+        for result in results
+    )
+
+
+def describe_solution(placement: Placement | NoFit) -> str:
+    if isinstance(placement, NoFit):
+        return f"No valid allocation solutions, failure reasons: {tally(placement.fail_stats) or 'unknown reasons'}"
+    failures = sum(stats.count for stats in placement.fail_stats)
+    return (
+        f"score: {show_score(placement)}, successes {placement.successes}, "
+        f"failures {failures} ({tally(placement.fail_stats)}) for node(s) {'/'.join(placement.nodes)}"
+    )
+
+
+def show_score(placement: Placement) -> str:
+    if not isinstance(placement.score, tuple):
+        return f"{placement.score:.8f}"
+    *lost, disk_mib = placement.score
+    return f"([{','.join(map(str, lost))}],{disk_mib})"
+
+
+def describe_stuck(stuck: Stuck) -> str:
+    template = stuck.instance.template
+    if stuck.cause == "immovable":
+        return f"Instances of type {template} cannot be relocated"
+    if stuck.cause == "no-secondary":
+        return f"Instances with disk template '{template}' can't execute change secondary"
+    if stuck.group_results:
+        return describe_groups(stuck.group_results) or "no groups for evacuation"
+    if stuck.refusals:
+        return "Can't find any good node: " + "".join(
+            f" Node {refusal.node} failed: {fail_mode(refusal)};" for refusal in stuck.refusals
+        )
+    return f"Can't find any good nodes for relocation: {tally(stuck.fail_stats) or 'no nodes available'}"
+
+
+def _lacks_network(result: GroupResult) -> bool:
+    return not is_successful(result) and result.failure().cause == "network"
+
+
+def _describe_tried(result: Placement | NoFit) -> str:
+    return f"Group {result.group.name} ({result.group.alloc_policy}): {describe_solution(result)}"
+
+
+def _describe_no_fit(group_results: GroupResults, result: NoFit) -> str:
+    group = result.group
+    if result.cause == "limits":
+        return _describe_tried(result)
+    error = "No online nodes" if group_results.node_count == 1 else "Not enough online nodes"
+    if result.cause == "network":
+        not_connected = (
+            f"group {group.name} is not connected to a network required by instance {group_results.instance.name}"
+        )
+        if not (group_results.named_group or group_results.dedicated):
+            return not_connected
+        error = f"The {not_connected}"
+    return error if group_results.named_group else f"Group {group.name}: error {error}"

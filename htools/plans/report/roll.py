@@ -12,7 +12,7 @@ from htools.allocator.report.phrases import condition, counted, rounded_size
 from htools.allocator.report.reasons import why_stuck
 from htools.backend import Operation
 from htools.check.findings import Inspection
-from htools.ganeti.steps import command_line, gnt_instance
+from htools.ganeti.commands import command_line, gnt_instance
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
 from htools.model.names import listing, printable

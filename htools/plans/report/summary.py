@@ -11,8 +11,8 @@ from htools.allocator.report.phrases import condition, counted, loss_clause, rou
 from htools.backend import Operation, operations
 from htools.check.findings import Inspection, findings_in
 from htools.check.report import finding_text
+from htools.ganeti.commands import command_line
 from htools.ganeti.script import warnings_about
-from htools.ganeti.steps import command_line
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order

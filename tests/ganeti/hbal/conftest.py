@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.ganeti.hbal import cli as command
 
 

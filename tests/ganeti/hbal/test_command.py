@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from htools.ganeti.formats import read_cluster
 from tests.ganeti.test_luxi import INFO, INSTANCE, LIVE, NODE, TABLES
 from tests.support.clusters import Dice, cluster, group, node, vm

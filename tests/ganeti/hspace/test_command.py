@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from htools.ganeti.dump.writer import write_dump
+from htools.ganeti.dump import write_dump
 from tests.support.clusters import Dice, cluster, node, vm
 from tests.support.commands import run
 from tests.support.ganeti import needs_ganeti, theirs

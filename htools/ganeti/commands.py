@@ -1,4 +1,4 @@
-"""One definition of a step of a move, which gives both its `gnt-instance` line and its opcode."""
+"""Ganeti's commands: the line and the opcode of each operation, and those that messages give as advice."""
 
 import shlex
 from collections.abc import Iterable
@@ -27,6 +27,30 @@ VERBS: dict[Verb, tuple[tuple[str, ...], Opcode]] = {
         {"OP_ID": "OP_INSTANCE_REPLACE_DISKS", "mode": "replace_new_secondary", "disks": (), "early_release": False},
     ),
 }
+
+# For messages, which put them between backticks.
+LET_MOVE = "gnt-instance modify -B auto_balance=true"
+FAIL_OVER = "gnt-instance failover"
+CLEAN_UP_MIGRATION = "gnt-instance migrate --cleanup"
+MOVE_STOPPED = "gnt-instance move"
+NEW_SECONDARY = "gnt-instance replace-disks -n"
+SHOW_MIRRORS = "gnt-instance info"
+
+
+def activate_disks(instance: str) -> str:
+    return gnt_instance(["activate-disks"], instance)
+
+
+def rebuild_half(instance: str, on_primary: bool) -> str:
+    return gnt_instance(["replace-disks", "-p" if on_primary else "-s"], instance)
+
+
+def undrain(node: str) -> str:
+    return shlex.join(["gnt-node", "modify", "--drained=no", node])
+
+
+def add_cluster_tag(tag: str) -> str:
+    return shlex.join(["gnt-cluster", "add-tags", tag])
 
 
 def gnt_instance(words: Iterable[str], name: str, *after_name: str) -> str:

@@ -1,32 +1,173 @@
-"""Reading a text dump into a cluster."""
+"""Read and write Ganeti's text dump, which `hscan` and `hail -S` write and `hbal`, `hinfo` and `hspace` read."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import TypeVar, get_args
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
+from itertools import groupby
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import astuple
-from returns.result import Failure, Result
+from returns.result import Failure, Result, Success
 
-from htools.ganeti.dump.rows import CHOICES, DumpRow, GroupRow, InstanceRow, NodeRow, PolicyRow, SpecRow, converted
-from htools.ganeti.dump.sections import Line, Section, columns_of, is_cut_short, numbered_lines, sections_of
+from htools.ganeti.iallocator.message import Balance, Name, Ratio, Size, Speed
 from htools.model.cluster import (
     MAX_INSTANCES,
     MAX_NODES,
+    AllocPolicy,
     Cluster,
     Group,
     Node,
     checked_cluster,
     gone_offline,
+    in_order,
     too_many,
     with_total,
 )
-from htools.model.instance import Disk, Instance, Template
+from htools.model.instance import Disk, Instance, Status, Template
 from htools.model.names import offer, unknown
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.status import runs_on_primary
 from htools.model.values import BadInput, replace
 from htools.shell.text import UnreadableError
+
+Record = TypeVar("Record", bound=Struct)
+YesOrNo = Literal["Y", "N"]
+# Offline, neither, or the master.
+NodeRole = Literal["Y", "N", "M"]
+# What an error offers, by column.
+CHOICES = {
+    "alloc_policy": get_args(AllocPolicy),
+    "role": get_args(NodeRole),
+    "status": get_args(Status),
+    "template": get_args(Template),
+} | dict.fromkeys(("exclusive_storage", "auto_balance", "forthcoming"), get_args(YesOrNo))
+
+
+class DumpRow(Struct, array_like=True, gc=False):
+    """A line of a dump. Older versions wrote fewer columns, and those that newer ones add are ignored.
+
+    A column has the name of the model's field for it, if there is one.
+    """
+
+
+class GroupRow(DumpRow):
+    name: Name
+    uuid: str
+    alloc_policy: AllocPolicy
+    tags: str
+    networks: str = ""
+
+
+class NodeRow(DumpRow):
+    name: Name
+    total_memory_mib: Size
+    host_memory_mib: Size
+    free_memory_mib: Balance
+    total_disk_mib: Size
+    free_disk_mib: Balance
+    total_cpus: Size
+    role: NodeRole
+    group: str
+    total_spindles: Size = 1
+    tags: str = ""
+    exclusive_storage: YesOrNo = "N"
+    free_spindles: Balance = 0
+    host_cpus: Size = 1
+    cpu_speed: Speed = 1.0
+
+
+class InstanceRow(DumpRow):
+    name: Name
+    memory_mib: Size
+    disk_mib: Size
+    vcpus: Size
+    status: Status
+    auto_balance: YesOrNo
+    primary: str
+    secondary: str
+    template: Template
+    tags: str
+    spindle_use: Size = 1
+    spindles: Size | None = None
+    forthcoming: YesOrNo = "N"
+
+
+class SpecRow(DumpRow):
+    memory: Size
+    vcpus: Size
+    disk: Size
+    disk_count: Size
+    nic_count: Size
+    spindles: Size
+
+
+class PolicyRow(DumpRow):
+    """The cluster's own has no `group`."""
+
+    group: str
+    standard: str
+    ranges: str
+    templates: str
+    vcpu_ratio: Ratio
+    spindle_ratio: Ratio
+
+
+def converted(source: Struct, kind: type[Record], **differences: object) -> Record:
+    """Make a value of the model of a row, or the reverse. Fields of one name are copied, but for `differences`."""
+    shared = {name: getattr(source, name) for name in kind.__struct_fields__ if hasattr(source, name)}
+    return kind(**shared | differences)
+
+
+class Section(IntEnum):
+    GROUPS = 0
+    NODES = 1
+    INSTANCES = 2
+    TAGS = 3
+    POLICIES = 4
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+def numbered_lines(text: str) -> list[Line]:
+    return [Line(number, line.strip()) for number, line in enumerate(text.splitlines(), 1)]
+
+
+def columns_of(line: Line) -> list[str]:
+    return [column.strip() for column in line.text.split("|")]
+
+
+def is_cut_short(lines: list[Line]) -> bool:
+    """The policies are optional, but a blank line ends each section before the tags."""
+    return sum(not line.text for line in lines) < Section.TAGS
+
+
+def sections_of(lines: list[Line]) -> dict[Section, list[Line]]:
+    """Know each block by its first line. Ganeti counts blank lines, so one too many makes it misread the rest."""
+    sections: dict[Section, list[Line]] = {section: [] for section in Section}
+    current = Section.GROUPS
+    for filled, run in groupby(lines, lambda line: bool(line.text)):
+        if filled:
+            block = list(run)
+            current = max(current, _section_opened_by(columns_of(block[0])))
+            sections[current] += block
+    return sections
+
+
+def _section_opened_by(columns: list[str]) -> Section:
+    if len(columns) == 1:
+        return Section.TAGS
+    if columns[1].count(",") > 1:
+        return Section.POLICIES
+    if len(columns) <= 5 or columns[2] in get_args(AllocPolicy):
+        return Section.GROUPS
+    # Where a node has its disk, an instance has its status.
+    return Section.INSTANCES if columns[4][:1].isalpha() else Section.NODES
+
 
 Kind = TypeVar("Kind", bound=DumpRow)
 
@@ -178,7 +319,7 @@ def _spec(line: Line, column: str) -> Spec:
 
 
 def _ranges(line: Line, column: str) -> tuple[SpecRange, ...]:
-    specs = [_spec(line, each) for each in _items(column, ";")]
+    specs = [_spec(line, figures) for figures in _items(column, ";")]
     if len(specs) % 2:
         raise UnreadableError(f"line {line.number}: policy: its last range has a minimum but no maximum")
     return tuple(map(SpecRange, specs[::2], specs[1::2]))
@@ -189,3 +330,69 @@ def _templates(line: Line, column: str) -> tuple[Template, ...]:
         if name not in TEMPLATE_NAMED:
             raise UnreadableError(f"line {line.number}: policy: {unknown('disk template', name, TEMPLATE_NAMED)}")
     return tuple(TEMPLATE_NAMED[name] for name in _items(column))
+
+
+def write_dump(cluster: Cluster) -> Result[str, BadInput]:
+    groups, nodes, instances = in_order(cluster.groups), in_order(cluster.nodes), in_order(cluster.instances)
+    if fault := next(_unwritable(cluster, groups, nodes, instances), None):
+        return Failure(BadInput(f"a text dump has no way to write {fault!r}"))
+    policies = [_policy_row("", cluster.policy), *(_policy_row(group.name, group.policy) for group in groups)]
+    sections: list[Iterable[str]] = [
+        (_row_text(_group_row(group)) for group in groups),
+        (_row_text(_node_row(node, cluster.groups[node.group])) for node in nodes),
+        (_row_text(_instance_row(instance)) for instance in instances),
+        cluster.tags,
+        map(_row_text, policies),
+    ]
+    return Success("\n".join("".join(f"{line}\n" for line in section) for section in sections))
+
+
+def _unwritable(cluster: Cluster, groups: list[Group], nodes: list[Node], instances: list[Instance]) -> Iterator[str]:
+    """Find the words that would need quoting, which the format lacks. Ganeti allows none as a name or a tag."""
+    members: list[Group | Node | Instance] = [*groups, *nodes, *instances]
+    names = [*cluster.tags, *(member.name for member in members), *(group.uuid for group in groups)]
+    listed = [tag for member in members for tag in member.tags] + [net for group in groups for net in group.networks]
+    yield from (word for word in names + listed if "|" in word or not word.isprintable())
+    yield from (word for word in listed if "," in word)
+
+
+def _row_text(row: DumpRow) -> str:
+    return "|".join("-" if column is None else str(column) for column in astuple(row))
+
+
+def _flag(value: bool) -> YesOrNo:
+    return "Y" if value else "N"
+
+
+def _group_row(group: Group) -> GroupRow:
+    return GroupRow(group.name, group.uuid, group.alloc_policy, ",".join(group.tags), ",".join(group.networks))
+
+
+def _node_row(node: Node, group: Group) -> NodeRow:
+    role = "M" if node.usable and node.master else _flag(not node.usable)
+    exclusive = _flag(node.exclusive_storage)
+    return converted(node, NodeRow, role=role, group=group.uuid, tags=",".join(node.tags), exclusive_storage=exclusive)
+
+
+def _instance_row(instance: Instance) -> InstanceRow:
+    return converted(
+        instance,
+        InstanceRow,
+        auto_balance=_flag(instance.auto_balance),
+        primary=instance.nodes[0],
+        secondary="".join(instance.nodes[1:]),
+        # Ganeti's tools refuse `mixed`. Like it, `file` cannot move and takes no local disk.
+        template="file" if instance.template == "mixed" else instance.template,
+        tags=",".join(instance.tags),
+        forthcoming=_flag(instance.forthcoming),
+    )
+
+
+def _policy_row(group: str, policy: Policy) -> PolicyRow:
+    ranges = ";".join(f"{_spec_column(limits.least)};{_spec_column(limits.most)}" for limits in policy.ranges)
+    templates = ",".join(template for template in policy.templates if template != "mixed")
+    return PolicyRow(group, _spec_column(policy.standard), ranges, templates, policy.vcpu_ratio, policy.spindle_ratio)
+
+
+def _spec_column(spec: Spec) -> str:
+    return ",".join(map(str, astuple(spec)))

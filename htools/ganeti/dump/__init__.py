@@ -1,1 +1,0 @@
-"""Ganeti's text dump, as `hscan` and `hail -S` write it."""
