@@ -19,7 +19,7 @@ from htools.allocator.report.reasons import warnings_of, why_refused
 from htools.allocator.search import Search, search_for
 from htools.capacity import sizes as figures
 from htools.capacity.demand import Size, request_for
-from htools.capacity.fill import SHUT_OUT, Limit, limits_by_group
+from htools.capacity.fill import INELIGIBLE, Limit, limits_by_group
 from htools.capacity.sizes import Figure
 from htools.errors import InputError, or_raise
 from htools.ganeti.formats import read_cluster
@@ -317,7 +317,7 @@ def _refused(allocator: Allocator, request: Allocate, outcome: GroupResults | De
     tried = [either(result).group.name for result in outcome.results]
     if not tried:
         return Refused(reason, "nodes")
-    group = min(tried, key=lambda name: limits[name] in SHUT_OUT)
+    group = min(tried, key=lambda name: limits[name] in INELIGIBLE)
     refusals = [
         stats.nearest for no_fit in outcome.no_fits if no_fit.group.name == group for stats in no_fit.fail_stats
     ]

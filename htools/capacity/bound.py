@@ -1,4 +1,4 @@
-"""A count that no placement could beat. The allocator is greedy, so its own count may fall short of the best."""
+"""An upper bound on the count. The allocator is greedy, so its own count may fall short of the best placement."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ from htools.model.options import restrictions_on
 from htools.model.restriction import open_nodes
 
 
-class Ceiling(Struct, frozen=True):
+class GroupBound(Struct, frozen=True):
     """What one group could take at most: of each size alone, and of all together."""
 
     alone: Mapping[Size, int]
@@ -33,11 +33,11 @@ class Ceiling(Struct, frozen=True):
 
 
 def upper_bound(allocator: Allocator, mix: Mix) -> int:
-    """The most instances, in the proportions of `mix`, for which the groups have the room."""
-    every = (_ceiling(allocator, group, mix) for group in groups_with_nodes(allocator.state))
-    ceilings = [ceiling for ceiling in every if any(ceiling.alone.values())]
-    alone = {size: sum(ceiling.alone[size] for ceiling in ceilings) for size in mix}
-    pooled = [sum(amounts) for amounts in zip(*(ceiling.pool for ceiling in ceilings), strict=True)]
+    """Count the most instances, in the proportions of `mix`, for which the groups have the room."""
+    every = (_group_bound(allocator, group, mix) for group in groups_with_nodes(allocator.state))
+    bounds = [bound for bound in every if any(bound.alone.values())]
+    alone = {size: sum(bound.alone[size] for bound in bounds) for size in mix}
+    pooled = [sum(amounts) for amounts in zip(*(bound.pool for bound in bounds), strict=True)]
     needs = {size: taken_from_pool(allocator.state.columns, request_for(size, size.name).instance) for size in mix}
 
     def is_too_many(total: int) -> bool:
@@ -49,10 +49,10 @@ def upper_bound(allocator: Allocator, mix: Mix) -> int:
     return bisect_left(range(1, sum(alone.values()) + 1), True, key=is_too_many)
 
 
-def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
+def _group_bound(allocator: Allocator, group: Group, mix: Mix) -> GroupBound:
     state, options = allocator.state, allocator.options
     hosts = usable_nodes(state.columns, group.name)
-    outages = [each for guard in guards_of(state.columns, group.name, options) for each in outages_under(guard)]
+    outages = [outage for guard in guards_of(state.columns, group.name, options) for outage in outages_under(guard)]
     name = next(unused_names(state.cluster.instances, "new"))
     instances = {size: request_for(size, name).instance for size in mix}
     # These need no room on other nodes.
@@ -71,7 +71,7 @@ def _ceiling(allocator: Allocator, group: Group, mix: Mix) -> Ceiling:
         return int(min(on_nodes, most_through(state.columns, [] if size in pinned else outages, instance)))
 
     pool = pool_of(state.columns, group.name, [] if pinned else outages, options.ignore_soft_errors)
-    return Ceiling({size: most(size) for size in mix}, pool)
+    return GroupBound({size: most(size) for size in mix}, pool)
 
 
 def _is_open_to(group: Group, size: Size) -> bool:

@@ -43,7 +43,7 @@ class NodeSpec(Struct, frozen=True):
 def new_cluster(
     count: int, hardware: NodeSpec, spindles: int, host_memory_mib: int, tags: tuple[str, ...]
 ) -> Result[Cluster, BadInput]:
-    """One group of empty nodes. Its policy has Ganeti's ratios, and no bounds on the size of an instance."""
+    """Build one group of empty nodes. Its policy has Ganeti's ratios, and no bounds on the size of an instance."""
     name = hardware.group or "default"
     empty = Cluster(by_name([Group(name, name, policy=Policy(ranges=()))]), pmap(), pmap(), tags)
     free = {"memory": 0, "disk": 0, "spindles": 0}
@@ -58,7 +58,7 @@ def add_nodes(cluster: Cluster, count: int, hardware: NodeSpec) -> Result[Cluste
 
 
 def suited_to(cluster: Cluster, mix: Mix, hardware: NodeSpec) -> NodeSpec:
-    """Unless told otherwise, new nodes are in the group that all sizes name, and like a node that suits them."""
+    """Fill in what was not given: the group that all sizes name, and a model node that suits them."""
     if hardware.like:
         return hardware
     first, *others = {size.group for size in mix}
@@ -77,7 +77,7 @@ def suited_to(cluster: Cluster, mix: Mix, hardware: NodeSpec) -> NodeSpec:
 
 
 def model_node(cluster: Cluster, hardware: NodeSpec) -> Result[Node, BadInput]:
-    """The node that new ones are modelled on."""
+    """Choose the node that new ones are modelled on."""
     if hardware.like is not None:
         return full_name("node", hardware.like, cluster.nodes).map(cluster.nodes.__getitem__).bind(_with_known_hardware)
 
@@ -91,7 +91,7 @@ def model_node(cluster: Cluster, hardware: NodeSpec) -> Result[Node, BadInput]:
 
 
 def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: NodeSpec) -> Result[Cluster, BadInput]:
-    """`count` more nodes, all empty. A group that does not exist yet gets the policy and networks of the model's."""
+    """Add `count` empty nodes. A group that does not exist yet gets the policy and networks of the model's."""
     if excess := too_many("new nodes", count, MAX_GROUP_NODES):
         return Failure(BadInput(excess))
     blank = blank_node(model, hardware)
@@ -108,7 +108,7 @@ def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: NodeSpe
 
 
 def copies_of(blank: Node, count: int, cluster: Cluster, stem: str) -> list[Node]:
-    """Named and numbered to come after the cluster's own nodes."""
+    """Copy a node, with names and numbers that come after the cluster's own nodes."""
     names = islice(unused_names(cluster.nodes, stem), count)
     first_order = max((node.order + 1 for node in cluster.nodes.values()), default=0)
     return [replace(blank, name=name, order=order) for order, name in enumerate(names, first_order)]
@@ -117,12 +117,12 @@ def copies_of(blank: Node, count: int, cluster: Cluster, stem: str) -> list[Node
 def with_ratios(
     cluster: Cluster, vcpu: float | None, spindle: float | None, group: str | None = None
 ) -> Result[Cluster, BadInput]:
-    """The policy's ratios changed in one group, or in all. None leaves a ratio as it is."""
+    """Change the policy's ratios in one group, or in all. None leaves a ratio as it is."""
     changed = []
-    for each in cluster.groups.values():
-        policy = each.policy
+    for old in cluster.groups.values():
+        policy = old.policy
         policy = replace(policy, vcpu_ratio=vcpu or policy.vcpu_ratio, spindle_ratio=spindle or policy.spindle_ratio)
-        changed.append(replace(each, policy=policy) if group in (None, each.name) else each)
+        changed.append(replace(old, policy=policy) if group in (None, old.name) else old)
     return unless([group_fault(cluster, group)], replace(cluster, groups=by_name(changed)))
 
 
@@ -138,7 +138,7 @@ def _with_known_hardware(node: Node) -> Result[Node, BadInput]:
 
 
 def blank_node(model: Node, hardware: NodeSpec) -> Node:
-    """An empty node that has no name yet."""
+    """Build an empty node that has no name yet."""
     given = {
         "memory": hardware.memory_mib,
         "disk": hardware.disk_mib,

@@ -1,71 +1,73 @@
-"""`htools capacity` and `htools place`."""
+"""`htools capacity`: what fits, under what-ifs."""
 
-import argparse
-import sys
+from collections.abc import Sequence
 from datetime import date, datetime
-from importlib.util import find_spec
-from pathlib import Path
+from functools import partial
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct
-from returns.curry import partial
+from returns.result import Result, Success
 
 from htools.allocator.answer import Allocator
-from htools.capacity.api import one_of_each
-from htools.capacity.changes import NodeSpec, model_node, suited_to
-from htools.capacity.demand import Mix
-from htools.capacity.fill import fill, pack_fill
-from htools.capacity.purchase import smallest_offer
-from htools.capacity.report import CapacityReport, ScenarioResult, name_of, report_csv, report_json
-from htools.capacity.results import Capacity, capacity_of, packed_capacity_of, purchase_of, survival_of
-from htools.capacity.scenario import Ready, WhatIf, WhatIfCluster, scenario_of
+from htools.capacity.demand import Mix, one_of_each
+from htools.capacity.question import Question, capacities, validated
+from htools.capacity.report import report_csv, report_json, report_page, report_text
+from htools.capacity.results import Capacity
+from htools.capacity.scenario import WhatIf
 from htools.capacity.sizes import (
     NODE_KEYS,
     SIZE_KEYS,
     WHAT_IF_KEYS,
-    allowed_on,
-    mix_from,
     optional,
     positive_count,
     positive_number,
     read_hardware,
-    read_weighted_size,
+    read_mix,
     read_what_if,
     resources_known,
     what_if_from,
 )
-from htools.check.cli import inspector_from
-from htools.errors import InputError
-from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
-from htools.model.cluster import Cluster
-from htools.model.values import replace
+from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
+from htools.model.cluster import Cluster, groups_meant
+from htools.model.values import BadInput, collected
 from htools.reservations.clock import reading_zone, time_from
-from htools.shell.command import check_page_path, command_parser, fail, misused, or_fail, print_json, write_output
-from htools.shell.flags import add_allocator_flags, add_cluster_arguments
-from htools.shell.legacy import cluster_from
+from htools.shell.command import CommandParser, Outcome, command_parser, parse, print_json, unless_misused
+from htools.shell.files import page_writable, write_file
+from htools.shell.flags import (
+    Inputs,
+    Output,
+    add_allocator_flags,
+    add_cluster_arguments,
+    add_group_flag,
+    add_output_flags,
+)
+from htools.shell.loader import cluster_from, inspector_from, named_database
 from htools.shell.progress import with_progress
-from htools.shell.visible import unguarded
-
-# Off a terminal no line should wrap.
-UNLIMITED_WIDTH = 10_000
+from htools.shell.text import or_unreadable, readable
 
 
-class Questions(Struct, frozen=True):
-    """What is asked of every scenario."""
+class CapacitySettings(Inputs, frozen=True):
+    groups: tuple[str, ...] = ()
+    size: tuple[str, ...] = ()
+    pack: bool = False
+    need: str | None = None
+    growth: str | None = None
+    add_nodes: str | None = None
+    node: str = ""
+    lose: tuple[str, ...] = ()
+    vcpu_ratio: str | None = None
+    spindle_ratio: str | None = None
+    compare: tuple[str, ...] = ()
+    output: Output = Output()
 
-    mix: Mix
-    hardware: NodeSpec
-    need: int | None
-    growth_per_week: float | None
 
-
-def capacity_parser() -> argparse.ArgumentParser:
+def capacity_parser() -> CommandParser:
     parser = command_parser(
         "htools capacity",
         "Count the instances that hail would still place, on the cluster as it is or under what-ifs.",
         "htools capacity examples/datacenter.data --size memory=8g,vcpus=2,disk=50g,template=drbd --lose rack:1",
     )
     add_cluster_arguments(parser)
+    add_group_flag(parser)
     ask = parser.add_argument_group("questions").add_argument
     described = f"the instance to count, by {', '.join(SIZE_KEYS)} and resources such as gpu; give several for a mix"
     ask("--size", action="append", required=True, metavar="KEY=VALUE,...", help=described)
@@ -83,117 +85,97 @@ def capacity_parser() -> argparse.ArgumentParser:
     described = f"another scenario, by {', '.join(WHAT_IF_KEYS)} and the keys of --node; repeatable"
     what_if("--compare", action="append", default=[], metavar="KEY=VALUE,...", help=described)
 
-    output = parser.add_argument_group("output")
-    form = output.add_mutually_exclusive_group().add_argument
-    form("--json", action="store_true", help="print JSON in place of the tables")
-    form("--csv", action="store_true", help="print a row for each scenario and group")
-    output.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page with charts")
+    add_output_flags(parser, "json", "csv", page=True)
     add_allocator_flags(parser)
     return parser
 
 
-def main(argv: list[str]) -> int:
-    args = capacity_parser().parse_args(argv)
-    questions = questions_from(args)
-    described = what_ifs_from(args, questions.hardware)
-    if args.html:
-        check_page(args)
-    args = with_master_flags(capacity_parser(), argv, args, or_fail(master_flags(args, PLACEMENT_FLAGS)))
-    cluster, ready = cluster_from(args), partial(allocator_for_mix, args, questions.mix)
-    questions = replace(questions, mix=or_fail(allowed_on(cluster, questions.mix)))
-    or_fail(resources_known(cluster, questions.mix, [each.hardware for each in described]))
-    what_ifs = [replace(each, hardware=suited_to(cluster, questions.mix, each.hardware)) for each in described]
-    # Every scenario is set up first, so that a mistake in the last does not wait for the counts.
-    scenarios = {name_of(each): or_fail(scenario_of(ready, cluster, each)) for each in what_ifs}
-    findings = {name: finding_for(args, ready, questions, cluster, scenario) for name, scenario in scenarios.items()}
-    _, asked, *_ = what_ifs
-    report = CapacityReport(findings[name_of(asked)], tuple(findings.values()))
-    if args.html:
-        from htools.capacity.page import page_of  # for start-up: matplotlib
-
-        write_output(args.html, page_of(report))
-    if args.json:
-        print_json(report_json(report))
-    elif args.csv:
-        print(report_csv(report), end="")
-    else:
-        print_tables(report)
-    return 0
-
-
-def allocator_for_mix(args: argparse.Namespace, mix: Mix, cluster: Cluster) -> Allocator:
-    """As hail's for such instances, which may count on the nodes of their own maintenance reservation."""
-    return inspector_from(args, cluster, one_of_each(mix))[0]
-
-
-def questions_from(args: argparse.Namespace) -> Questions:
-    return Questions(
-        mix=or_fail(mix_from([or_fail(read_weighted_size(text)) for text in args.size])),
-        hardware=or_fail(read_hardware(args.node)),
-        need=or_fail(optional(positive_count, "--need", args.need)),
-        growth_per_week=or_fail(optional(positive_number, "--growth", args.growth)),
+def main(argv: list[str]) -> Outcome:
+    return Result.do(
+        status
+        for settings in parse(capacity_parser(), CapacitySettings, argv)
+        for what_ifs in _what_ifs(settings)
+        for _ in page_writable(settings.output.html, settings.source.cluster)
+        for question in _question(settings)
+        for _ in resources_known(question.cluster, question.mix, [what_if.hardware for what_if in what_ifs])
+        # Each allocator reads the reservations, which may fail at any time.
+        for answered in readable(partial(capacities, question, what_ifs))
+        for found in answered
+        for status in _report(settings.output, found)
     )
 
 
-def what_ifs_from(args: argparse.Namespace, hardware: NodeSpec) -> list[WhatIf]:
-    """The cluster as it is, then what the flags ask about, then each `--compare`."""
-    flagged = what_if_from({key: getattr(args, key.replace("-", "_")) for key in WHAT_IF_KEYS}, hardware)
-    compared = [or_fail(read_what_if(text, hardware)) for text in args.compare]
-    what_ifs = [WhatIf(hardware=hardware), or_fail(flagged), *compared]
-    if any(each.hardware != hardware and not each.new_nodes for each in what_ifs):
-        misused("--compare describes a node, but adds none; give it add-nodes=N")
-    if args.node and not (args.need or any(each.new_nodes for each in what_ifs)):
-        misused("--node describes a node to add or buy, so give --add-nodes or --need as well")
-    return what_ifs
+def _what_ifs(settings: CapacitySettings) -> Result[list[WhatIf], BadInput]:
+    """List the cluster as it is, then what the flags ask about, then each `--compare`."""
 
+    def consistent(*what_ifs: WhatIf) -> Result[list[WhatIf], BadInput]:
+        unused = any(what_if.hardware != what_ifs[0].hardware and not what_if.new_nodes for what_if in what_ifs)
+        is_bought = settings.need or any(what_if.new_nodes for what_if in what_ifs)
+        return unless_misused(
+            list(what_ifs),
+            (unused, "--compare describes a node, but adds none; give it add-nodes=N"),
+            (
+                settings.node and not is_bought,
+                "--node describes a node to add or buy, so give --add-nodes or --need as well",
+            ),
+        )
 
-def finding_for(
-    args: argparse.Namespace, ready: Ready, questions: Questions, today: Cluster, scenario: WhatIfCluster
-) -> ScenarioResult:
-    name, cluster, need = name_of(scenario.what_if), scenario.cluster, questions.need
-    watch = partial(with_progress, name)
-    filled, purchase = or_fail(fill(allocator := ready(cluster), questions.mix, watch)), None
-    if args.pack:
-        (packed,) = with_progress(f"{name}, packed", map(partial(pack_fill, allocator, questions.mix), [filled]), 1)
-    capacity = packed_capacity_of(packed) if args.pack else capacity_of(filled)
-    if need:
-        # The model is one of today's nodes, so that a loss does not change what is bought.
-        hardware = scenario.what_if.hardware
-        model = or_fail(model_node(today, hardware))
-        offer = smallest_offer(ready, cluster, questions.mix, need, model, hardware, watch)
-        purchase = purchase_of(cluster, need, or_fail(offer))
-    return ScenarioResult(
-        name=name,
-        capacity=capacity,
-        readings=filled.readings,
-        survival=survival_of(scenario.aftermath) if scenario.aftermath else None,
-        purchase=purchase,
-        full_on=date_when_full(args, capacity, questions.growth_per_week) if questions.growth_per_week else None,
+    flags = {key: getattr(settings, key.replace("-", "_")) for key in WHAT_IF_KEYS}
+    return Result.do(
+        what_ifs
+        for hardware in read_hardware(settings.node)
+        for flagged in what_if_from(flags, hardware)
+        for compared in collected(read_what_if(text, hardware) for text in settings.compare)
+        for what_ifs in consistent(WhatIf(hardware=hardware), flagged, *compared)
     )
 
 
-def date_when_full(args: argparse.Namespace, capacity: Capacity, per_week: float) -> date:
+def _question(given: CapacitySettings) -> Result[Question, BadInput]:
+    return Result.do(
+        question
+        for mix in read_mix(given.size)
+        for need in optional(positive_count, "--need", given.need)
+        for per_week in optional(positive_number, "--growth", given.growth)
+        for settings in as_master(given, PLACEMENT_FLAGS)
+        for _ in named_database(settings)
+        for growth in (_growth(per_week, settings.reserving.now) if per_week else Success(None))
+        for cluster in cluster_from(settings)
+        for groups in groups_meant(cluster, given.groups)
+        for question in validated(
+            Question(
+                cluster=cluster,
+                make_allocator=partial(_allocator, settings, mix),
+                mix=mix,
+                groups=groups,
+                pack=given.pack,
+                need=need,
+                growth=growth,
+                progress=lambda name: partial(with_progress, name),
+            )
+        )
+    )
+
+
+def _allocator(inputs: Inputs, mix: Mix, cluster: Cluster) -> Allocator:
+    """Set up hail's allocator for such instances, which may count on the nodes of their own maintenance reservation."""
+    return or_unreadable(inspector_from(inputs, cluster, one_of_each(mix))).allocator
+
+
+def _growth(per_week: float, now: str | None) -> Result[tuple[float, date], BadInput]:
     zone = reading_zone()
-    today = datetime.fromtimestamp(or_fail(time_from(args.now, zone)), ZoneInfo(zone)).date()
-    try:
-        return capacity.full_on(per_week, today)
-    except InputError as error:
-        fail(str(error))
+    return time_from(now, zone).map(lambda instant: (per_week, datetime.fromtimestamp(instant, ZoneInfo(zone)).date()))
 
 
-def print_tables(report: CapacityReport) -> None:
-    # For start-up: JSON and CSV do not need rich.
-    from rich.console import Console
+def _report(output: Output, found: Sequence[Capacity]) -> Outcome:
+    main, scenarios = found[1], list({capacity.scenario: capacity for capacity in found}.values())
 
-    from htools.capacity.report import renderables
+    def print_report(_: None) -> int:
+        if output.json:
+            print_json(report_json(main, scenarios))
+        elif output.csv:
+            print(report_csv(scenarios), end="")
+        else:
+            print(report_text(main, scenarios))
+        return 0
 
-    console = Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
-    with console.capture() as captured:
-        console.print(*renderables(report), sep="\n")
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n", file=unguarded(sys.stdout))
-
-
-def check_page(args: argparse.Namespace) -> None:
-    if find_spec("matplotlib") is None:
-        fail("--html draws with matplotlib; install it with: pip install 'htools-allocator[plot]'")
-    check_page_path(args)
+    return (write_file(output.html, report_page(main, scenarios)) if output.html else Success(None)).map(print_report)

@@ -1,17 +1,18 @@
 """What is to be placed: one size of instance, or several in fixed proportions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import TypeAlias
 
 from msgspec import Struct
+from returns.result import Result
 
 from htools.model.cluster import Cluster, in_order, is_allocable
 from htools.model.instance import Disk, Instance, Template, disk_needed_mib
 from htools.model.policy import policy_breach
 from htools.model.refusals import NodeRefusal
-from htools.model.requests import Allocate
-from htools.model.values import replace
+from htools.model.requests import Allocate, MultiAllocate
+from htools.model.values import BadInput, replace, unless
 
 
 class Size(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -39,21 +40,21 @@ def mix_of(weights: Mapping[Size, float]) -> Mix:
 
 
 def arrivals(mix: Mix) -> Iterator[Size]:
-    """The sizes in turn, for ever. Of the first n, each has at least its share of n, rounded down."""
-    due = {size: 1 / mix[size] for size in sorted(mix, key=lambda size: (-mix[size], *_bulk(size)))}
+    """Yield the sizes in turn, for ever. Of the first n, each has at least its share of n, rounded down."""
+    due = {size: 1 / mix[size] for size in sorted(mix, key=lambda size: (-mix[size], *_tie_break(size)))}
     while True:
         size = min(due, key=due.__getitem__)
         yield size
         due[size] += 1 / mix[size]
 
 
-def _bulk(size: Size) -> tuple[int, int, int, str]:
-    """Of sizes that are due together, the commonest comes first, then the smallest: never the one written first."""
+def _tie_break(size: Size) -> tuple[int, int, int, str]:
+    """Order sizes that are due together from the smallest, so that the order they were written in does not matter."""
     return size.memory_mib, sum(size.disks_mib), size.vcpus, repr(replace(size, name="")) + size.name
 
 
 def request_for(size: Size, name: str) -> Allocate:
-    """As the master would ask: DRBD's metadata comes on top of each disk."""
+    """Build the request as the master would: DRBD's metadata comes on top of each disk."""
     disks = tuple(Disk(size_mib, size.spindles) for size_mib in size.disks_mib)
     instance = Instance(
         name=name,
@@ -67,6 +68,19 @@ def request_for(size: Size, name: str) -> Allocate:
         spindle_use=size.spindles,
     )
     return Allocate(instance, instance.node_count, size.group)
+
+
+def one_of_each(mix: Mix) -> MultiAllocate:
+    """Build a request that tells the reservations which kinds of instance will be asked for."""
+    return MultiAllocate(tuple(request_for(size, size.name) for size in mix))
+
+
+def in_groups(groups: Sequence[str], mix: Mix) -> Result[Mix, BadInput]:
+    """Refuse a size that names a group outside `groups`. A single group is asked for by name, even if unallocable."""
+    outside = (size for size in mix if groups and size.group not in (None, *groups))
+    faults = (f"the size {size.name} asks for group {size.group}, which --group leaves out" for size in outside)
+    named = {replace(size, group=groups[0]): share for size, share in mix.items()} if len(set(groups)) == 1 else mix
+    return unless(faults, named)
 
 
 def policy_refusals(cluster: Cluster, size: Size) -> list[NodeRefusal]:

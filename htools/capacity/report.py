@@ -1,122 +1,25 @@
-"""What `htools capacity` found, and its forms for programs: JSON and CSV."""
+"""A capacity as text, a web page, JSON and CSV.
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import date
+`main` is the scenario that was asked about. It is among the `scenarios`, which start with the cluster as it is.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from operator import itemgetter
 
 from msgspec import Struct
-from rich import box
-from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
 
-from htools.allocator.report.phrases import counted, size
-from htools.capacity.changes import NodeSpec
-from htools.capacity.fill import Reading
+from htools.allocator.report.phrases import counted
 from htools.capacity.results import Capacity, Purchase, Survival
-from htools.capacity.scenario import WhatIf
 from htools.kernel.figures import BUILT_IN_COLUMNS
 from htools.model.names import listing, printable
-from htools.shell.tables import Row, aligned, csv_table
-
-
-class ScenarioResult(Struct, frozen=True):
-    """One scenario's answers. What was not asked is None."""
-
-    name: str
-    capacity: Capacity
-    readings: tuple[Reading, ...]
-    survival: Survival | None
-    purchase: Purchase | None
-    full_on: date | None
-
-
-class CapacityReport(Struct, frozen=True):
-    """`main` is what the flags asked about. It is among the `scenarios`, which start with the cluster as it is."""
-
-    main: ScenarioResult
-    scenarios: tuple[ScenarioResult, ...]
-
-
-def name_of(what_if: WhatIf) -> str:
-    changes = [f"add {counted(what_if.new_nodes, 'node')}{_described(what_if.hardware)}"] * bool(what_if.new_nodes)
-    changes += [f"vCPU ratio {what_if.vcpu_ratio:.12g}"] if what_if.vcpu_ratio else []
-    changes += [f"spindle ratio {what_if.spindle_ratio:.12g}"] if what_if.spindle_ratio else []
-    changes += [f"lose {target}" for target in what_if.lose]
-    return ", ".join(changes) or "as it is"
-
-
-def report_json(report: CapacityReport) -> Mapping[str, object]:
-    main = report.main
-    details = {
-        "groups": main.capacity.rows(),
-        "nodes": main.capacity.node_rows(),
-        "instances": main.survival.rows() if main.survival else [],
-    }
-    details |= {} if main.capacity.one_by_one is None else {"placement": main.capacity.placement()}
-    return _summary(main) | details | {"scenarios": [_summary(each) for each in report.scenarios]}
-
-
-def report_csv(report: CapacityReport) -> str:
-    """A row for each group in each scenario. The columns after the group's own are those of the whole scenario."""
-    rows = [(finding, row) for finding in report.scenarios for row in finding.capacity.rows()]
-    return csv_table(aligned([{"scenario": each.name} | row | _scenario_columns(each) for each, row in rows]))
-
-
-def countable_in(capacity: Capacity) -> list[str]:
-    return [name for name in capacity.unusable if name not in BUILT_IN_COLUMNS]
-
-
-def warnings_in(finding: ScenarioResult) -> tuple[str, ...]:
-    return (finding.survival.warnings if finding.survival else ()) + finding.capacity.warnings
-
-
-def _described(hardware: NodeSpec) -> str:
-    parts = [f"like {hardware.like}"] if hardware.like else []
-    parts += [f"{size(hardware.memory_mib)} memory"] if hardware.memory_mib is not None else []
-    parts += [f"{size(hardware.disk_mib)} disk"] if hardware.disk_mib is not None else []
-    parts += [counted(hardware.cpus, "CPU")] if hardware.cpus is not None else []
-    parts += [f"{amount} {name}" for name, amount in hardware.resources]
-    parts += [f"in {hardware.group}"] if hardware.group else []
-    parts += hardware.tags or ()
-    return f" ({', '.join(parts)})" if parts else ""
-
-
-def _beside_packed(capacity: Capacity) -> Row:
-    return {} if capacity.one_by_one is None else {"one_by_one": capacity.one_by_one}
-
-
-def _summary(finding: ScenarioResult) -> Row:
-    capacity, survival = finding.capacity, finding.survival
-    return {
-        "scenario": finding.name,
-        "count": capacity.count,
-        **_beside_packed(capacity),
-        "bound": capacity.bound,
-        "limit": capacity.limit,
-        "reason": capacity.reason,
-        "by_size": capacity.by_size,
-        "unusable": capacity.unusable,
-        "lost": survival.lost if survival else [],
-        "restarted": survival.restarted if survival else [],
-        "unmirrored": survival.unmirrored if survival else [],
-        "buy": finding.purchase.rows()[0] if finding.purchase else None,
-        "full_on": finding.full_on,
-        "warnings": warnings_in(finding),
-    }
-
-
-def _scenario_columns(finding: ScenarioResult) -> Row:
-    return {
-        "total_count": finding.capacity.count,
-        **_beside_packed(finding.capacity),
-        "bound": finding.capacity.bound,
-        "lost": len(finding.survival.lost) if finding.survival else 0,
-        "nodes_to_buy": finding.purchase.nodes if finding.purchase else None,
-        "full_on": finding.full_on,
-    }
-
+from htools.shell.charts import AMBER, DARK, GREY, LIGHT, Bars, Line, bar_chart, line_chart
+from htools.shell.page import paragraphs, titled_table, web_page
+from htools.shell.tables import Row, aligned, csv_table, text_table
 
 MIB_IN_GIB = 1024
+CHART_TITLES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
+# Each is one more panel across.
+MAX_CHARTED_COUNTABLE = 3
 
 
 class ReportTable(Struct, frozen=True):
@@ -125,37 +28,118 @@ class ReportTable(Struct, frozen=True):
     numeric: Collection[str] = ()
 
 
-def headline(finding: ScenarioResult) -> str:
-    count, sizes = finding.capacity.count, list(finding.capacity.by_size)
+def report_text(main: Capacity, scenarios: Sequence[Capacity]) -> str:
+    lines = [headline(main), *sentences(main), *(f"Warning: {warning}." for warning in warnings_in(main))]
+    for table in tables(main, scenarios):
+        lines += ["", table.title, *text_table(table.rows, table.numeric)]
+    return "\n".join(map(printable, lines))
+
+
+def report_page(main: Capacity, scenarios: Sequence[Capacity]) -> str:
+    parts = [
+        *paragraphs(sentences(main), warnings_in(main)),
+        *(titled_table(table.title, table.rows, table.numeric) for table in tables(main, scenarios)),
+    ]
+    resources = CHART_TITLES | {name: name.removesuffix("_mib") for name in countable_in(main)[:MAX_CHARTED_COUNTABLE]}
+    if len(scenarios) > 1:
+        parts.append(_scenario_chart(scenarios))
+    if nodes := [row for row in main.node_rows() if row["state"] == "online"]:
+        parts += [_headroom_chart(main, resources), _node_chart(sorted(nodes, key=itemgetter("group")), resources)]
+    return web_page("Capacity", headline(main), parts)
+
+
+def report_json(main: Capacity, scenarios: Sequence[Capacity]) -> Mapping[str, object]:
+    details = {
+        "groups": main.rows(),
+        "nodes": main.node_rows(),
+        "instances": main.survival.rows() if main.survival else [],
+    }
+    details |= {} if main.one_by_one is None else {"placement": main.placement()}
+    return _summary(main) | details | {"scenarios": list(map(_summary, scenarios))}
+
+
+def report_csv(scenarios: Sequence[Capacity]) -> str:
+    """Give a row for each group in each scenario. The columns after the group's own are the whole scenario's."""
+    rows = [
+        {"scenario": capacity.scenario} | row | _scenario_columns(capacity)
+        for capacity in scenarios
+        for row in capacity.rows()
+    ]
+    return csv_table(aligned(rows))
+
+
+def countable_in(capacity: Capacity) -> list[str]:
+    return [name for name in capacity.unusable if name not in BUILT_IN_COLUMNS]
+
+
+def warnings_in(capacity: Capacity) -> tuple[str, ...]:
+    return (capacity.survival.warnings if capacity.survival else ()) + capacity.warnings
+
+
+def _one_by_one(capacity: Capacity) -> Row:
+    return {} if capacity.one_by_one is None else {"one_by_one": capacity.one_by_one}
+
+
+def _summary(capacity: Capacity) -> Row:
+    survival = capacity.survival
+    return {
+        "scenario": capacity.scenario,
+        "count": capacity.count,
+        **_one_by_one(capacity),
+        "bound": capacity.bound,
+        "limit": capacity.limit,
+        "reason": capacity.reason,
+        "by_size": capacity.by_size,
+        "unusable": capacity.unusable,
+        "lost": survival.lost if survival else [],
+        "restarted": survival.restarted if survival else [],
+        "unmirrored": survival.unmirrored if survival else [],
+        "buy": capacity.purchase.rows()[0] if capacity.purchase else None,
+        "full_on": capacity.full_date,
+        "warnings": warnings_in(capacity),
+    }
+
+
+def _scenario_columns(capacity: Capacity) -> Row:
+    return {
+        "total_count": capacity.count,
+        **_one_by_one(capacity),
+        "bound": capacity.bound,
+        "lost": len(capacity.survival.lost) if capacity.survival else 0,
+        "nodes_to_buy": capacity.purchase.nodes if capacity.purchase else None,
+        "full_on": capacity.full_date,
+    }
+
+
+def headline(capacity: Capacity) -> str:
+    count, sizes = capacity.count, list(capacity.by_size)
     what = sizes[0] if len(sizes) == 1 else "the mix"
-    fit = ("fits" if count == 1 else "fit") + " if packed" * (finding.capacity.one_by_one is not None)
-    return f"{counted(count, 'more instance')} of {what} {fit} ({finding.name})."
+    fit = ("fits" if count == 1 else "fit") + " if packed" * (capacity.one_by_one is not None)
+    return f"{counted(count, 'more instance')} of {what} {fit} ({capacity.scenario})."
 
 
-def sentences(finding: ScenarioResult) -> Iterator[str]:
-    capacity = finding.capacity
+def sentences(capacity: Capacity) -> Iterator[str]:
     if len(capacity.by_size) > 1:
         yield f"That is {listing((f'{count} of {name}' for name, count in capacity.by_size.items()), most=20)}."
     if capacity.one_by_one is not None:
         yield f"Placing them one by one as they come, hail would reach {capacity.one_by_one}."
     yield f"The limit is {capacity.limit}: {capacity.reason}."
     yield f"No placement could hold more than {capacity.bound}."
-    if finding.survival:
-        yield _loss_sentence(finding.survival)
-    if finding.purchase:
-        yield _purchase_sentence(finding.purchase, " one by one" * (capacity.one_by_one is not None))
-    if finding.full_on:
-        yield f"At that growth it is full on {finding.full_on}."
+    if capacity.survival:
+        yield _loss_sentence(capacity.survival)
+    if capacity.purchase:
+        yield _purchase_sentence(capacity.purchase, " one by one" * (capacity.one_by_one is not None))
+    if capacity.full_date:
+        yield f"At that growth it is full on {capacity.full_date}."
 
 
-def tables(report: CapacityReport) -> Iterator[ReportTable]:
-    main = report.main
-    if len(report.scenarios) > 1:
-        yield _scenario_table(report.scenarios)
-    if main.capacity.by_group:
-        yield _group_table(main.capacity)
+def tables(main: Capacity, scenarios: Sequence[Capacity]) -> Iterator[ReportTable]:
+    if len(scenarios) > 1:
+        yield _scenario_table(scenarios)
+    if main.by_group:
+        yield _group_table(main)
     if main.survival and (main.survival.lost or main.survival.unmirrored):
-        yield _harm_table(main.survival)
+        yield _loss_table(main.survival)
 
 
 def _loss_sentence(survival: Survival) -> str:
@@ -175,20 +159,20 @@ def _purchase_sentence(purchase: Purchase, manner: str) -> str:
     return sentence + doubt * bool(purchase.at_least)
 
 
-def _scenario_table(findings: Sequence[ScenarioResult]) -> ReportTable:
-    def row(finding: ScenarioResult) -> Row:
-        capacity, purchase = finding.capacity, finding.purchase
+def _scenario_table(scenarios: Sequence[Capacity]) -> ReportTable:
+    def row(capacity: Capacity) -> Row:
+        purchase = capacity.purchase
         packed = {"One by one": capacity.one_by_one, "Packed": capacity.count}
         counts = {"Fit": capacity.count} if capacity.one_by_one is None else packed
-        cells = {"Scenario": finding.name, **counts, "Bound": capacity.bound, "Limit": capacity.limit}
-        if any(each.survival for each in findings):
-            cells["Lost"] = len(finding.survival.lost) if finding.survival else 0
+        cells = {"Scenario": capacity.scenario, **counts, "Bound": capacity.bound, "Limit": capacity.limit}
+        if any(other.survival for other in scenarios):
+            cells["Lost"] = len(capacity.survival.lost) if capacity.survival else 0
         if purchase:
             cells["Buy"] = "no help" if purchase.nodes is None else purchase.nodes
-        return cells | ({"Full on": finding.full_on} if finding.full_on else {})
+        return cells | ({"Full on": capacity.full_date} if capacity.full_date else {})
 
     return ReportTable(
-        "Scenarios", list(map(row, findings)), numeric=("Fit", "One by one", "Packed", "Bound", "Lost", "Buy")
+        "Scenarios", list(map(row, scenarios)), numeric=("Fit", "One by one", "Packed", "Bound", "Lost", "Buy")
     )
 
 
@@ -209,30 +193,43 @@ def _group_table(capacity: Capacity) -> ReportTable:
     return ReportTable("Groups, and what is left unusable when they are full", rows, numeric)
 
 
-def _harm_table(survival: Survival) -> ReportTable:
-    harmed = sorted((row for row in survival.rows() if row["reason"]), key=lambda row: row["fate"] != "lost")
-    rows = [{"Instance": row["instance"], "Fate": row["fate"], "Why": row["reason"]} for row in harmed]
-    return ReportTable("Instances that come to harm", rows)
+def _loss_table(survival: Survival) -> ReportTable:
+    failed = sorted((row for row in survival.rows() if row["reason"]), key=lambda row: row["fate"] != "lost")
+    rows = [{"Instance": row["instance"], "Outcome": row["fate"], "Why": row["reason"]} for row in failed]
+    return ReportTable("Instances that are lost, or left with no mirror", rows)
 
 
-def renderables(report: CapacityReport) -> Iterator[RenderableType]:
-    yield _text(headline(report.main), "bold")
-    yield from map(_text, sentences(report.main))
-    yield from (_text(f"Warning: {warning}.", "yellow") for warning in warnings_in(report.main))
-    for table in tables(report):
-        yield Text()
-        yield _text(table.title, "bold")
-        yield _drawn(table)
+def _scenario_chart(scenarios: Sequence[Capacity]) -> str:
+    bars = [
+        Bars("upper bound", GREY, [capacity.bound for capacity in scenarios]),
+        Bars("instances that fit", LIGHT, [capacity.count for capacity in scenarios]),
+    ]
+    if unpacked := [capacity.one_by_one for capacity in scenarios if capacity.one_by_one is not None]:
+        bars.append(Bars("of those, without packing", DARK, unpacked))
+    notes = [f"{capacity.count} of {capacity.bound}, limit: {capacity.limit}" for capacity in scenarios]
+    return bar_chart("Scenarios side by side", [capacity.scenario for capacity in scenarios], {"": bars}, notes)
 
 
-def _text(line: str, style: str = "") -> Text:
-    return Text(printable(line), style)
+def _headroom_chart(capacity: Capacity, resources: Mapping[str, str]) -> str:
+    panels = {
+        title: [Line(group, points, {-1: group}) for group, points in capacity.headroom[resource].items()]
+        for resource, title in resources.items()
+    }
+    title = "Headroom of each group as it fills" + " one by one" * (capacity.one_by_one is not None)
+    return line_chart(title, panels, "instances added", "free, beyond the DRBD reserve", shares=True)
 
 
-def _drawn(table: ReportTable) -> Table:
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for head in table.rows[0]:
-        drawn.add_column(head, justify="right" if head in table.numeric else "left", overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*(_text(str(cell)) for cell in row.values()))
-    return drawn
+def _node_chart(nodes: Sequence[Row], resources: Mapping[str, str]) -> str:
+    def bars(resource: str) -> Iterator[Bars]:
+        def taken(free: Callable[[Row], float]) -> list[float]:
+            return [1 - free(node) / node[resource] if node[resource] else 0.0 for node in nodes]
+
+        yield Bars("left unusable", GREY, taken(lambda _: 0))
+        if resource == "memory_mib":
+            yield Bars("DRBD reserve", AMBER, taken(lambda node: node["unusable_memory_mib"] - node["reserve_mib"]))
+        yield Bars("new instances", LIGHT, taken(itemgetter(f"unusable_{resource}")))
+        yield Bars("in use now", DARK, taken(itemgetter(f"free_{resource}")))
+
+    labels = [f"{node['node']} ({node['group']})" for node in nodes]
+    panels = {title: list(bars(resource)) for resource, title in resources.items()}
+    return bar_chart("Use of each online node, by group", labels, panels, shares=True)

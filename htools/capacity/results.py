@@ -1,83 +1,38 @@
 """The answers to capacity questions: frozen values that pickle, read well at a prompt, and convert to rows."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from itertools import product
 from math import floor, isinf
 from typing import Generic, TypeVar
 
 from msgspec import Struct
-from returns.result import Failure
+from returns.result import Failure, Result, Success
 from toolz import groupby, merge_with
 
 from htools.allocator.report.phrases import condition, counted, size
 from htools.allocator.report.reasons import distinct_warnings, why_not_placed, why_refused, why_stuck
-from htools.capacity.fill import Fill, Limit, PackedFill, main_group
+from htools.capacity.fill import INELIGIBLE, Fill, Limit, Sample, group_gauges
 from htools.capacity.purchase import Offer
-from htools.capacity.scenario import Aftermath, obstacles
+from htools.capacity.scenario import Loss, obstacles
 from htools.check.findings import NOT_REDUNDANT
 from htools.check.report import finding_text
-from htools.errors import InputError
-from htools.kernel.figures import BUILT_IN_COLUMNS, Amounts, gauge_of
+from htools.errors import or_raise
+from htools.kernel.figures import BUILT_IN_COLUMNS, Amounts, Gauge, gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
 from htools.model.names import listing, printable
 from htools.model.outcomes import Denied, GroupResults, Stuck
-from htools.model.values import replace
+from htools.model.values import BadInput, replace
 from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS
 from htools.shell.tables import Row, aligned, escape, html_table
 
 Key = TypeVar("Key", bound=Hashable)
-
-
-class Capacity(Struct, frozen=True):
-    """`count` more instances fit, and no placement could hold more than `bound`. `cluster` has them all placed."""
-
-    count: int
-    bound: int
-    limit: Limit
-    reason: str
-    by_size: Mapping[str, int]
-    by_group: Mapping[str, int]
-    # What is still free in the end: `memory_mib`, `disk_mib`, `vcpus`, and each countable resource by its name.
-    unusable: Mapping[str, int | None]
-    warnings: tuple[str, ...]
-    cluster: Cluster
-    _group_rows: tuple[Row, ...]
-    _node_rows: tuple[Row, ...]
-    # Only with `pack`: the count that `hail` would reach if the instances came one by one.
-    one_by_one: int | None = None
-    _placement: tuple[Row, ...] = ()
-
-    def rows(self) -> list[Row]:
-        """One a group: its count, its limit and the reason, and what is left unusable there."""
-        return [dict(row) for row in self._group_rows]
-
-    def node_rows(self) -> list[Row]:
-        """One a node: what it has for instances, what is free now, and what is left in the end."""
-        return [dict(row) for row in self._node_rows]
-
-    def placement(self) -> list[Row]:
-        """With `pack`, one a counted instance: its `name`, its `size` and its `nodes`. Otherwise none."""
-        return [dict(row) for row in self._placement]
-
-    def full_on(self, per_week: float, start: date) -> date:
-        """The day on which the last instance that fits one by one arrives, at `per_week` a week from `start`."""
-        if not per_week > 0:
-            raise InputError(f"the growth a week must be above 0, not {per_week}")
-        count = self.count if self.one_by_one is None else self.one_by_one
-        try:
-            return start + timedelta(days=floor(7 * count / per_week + 1e-9))
-        except OverflowError:
-            raise InputError(f"at {per_week} a week, the cluster is not full before the year 10000") from None
-
-    def __repr__(self) -> str:
-        packed = "" if self.one_by_one is None else f" if packed, {self.one_by_one} one by one"
-        return f"<Capacity: {self.count} more fit{packed} (bound {self.bound}), limited by {self.limit}>"
-
-    def _repr_html_(self) -> str:
-        return notebook_view(self, self.rows(), self.reason, *self.warnings)
+AS_IT_IS = "as it is"
+# A resource of such a name would overwrite them.
+OWN_COLUMNS = ("node", "group", "state", "reserve_mib")
 
 
 class Survival(Struct, frozen=True):
@@ -94,7 +49,7 @@ class Survival(Struct, frozen=True):
     _rows: tuple[Row, ...]
 
     def rows(self) -> list[Row]:
-        """One for each instance that had a copy on a lost node: its fate, where it is now, and why."""
+        """Give a row for each instance that had a copy on a lost node: its fate, where it is now, and why."""
         return [dict(row) for row in self._rows]
 
     def __repr__(self) -> str:
@@ -128,16 +83,66 @@ class Purchase(Struct, frozen=True):
         return f"<Purchase: {nodes} ({printable(self.hardware)}) for {counted(self.count, 'more instance')}>"
 
 
+class Capacity(Struct, frozen=True):
+    """`count` more instances fit, and no placement could hold more than `bound`. `cluster` has them all placed."""
+
+    count: int
+    bound: int
+    limit: Limit
+    reason: str
+    by_size: Mapping[str, int]
+    by_group: Mapping[str, int]
+    # What is still free in the end: `memory_mib`, `disk_mib`, `vcpus`, and each countable resource by its name.
+    unusable: Mapping[str, int | None]
+    warnings: tuple[str, ...]
+    cluster: Cluster
+    _group_rows: tuple[Row, ...]
+    _node_rows: tuple[Row, ...]
+    # Only with `pack`: the count that `hail` would reach if the instances came one by one.
+    one_by_one: int | None = None
+    _placement: tuple[Row, ...] = ()
+    # By resource as in `unusable`, then by group: the share that is free, after so many instances one by one.
+    headroom: Mapping[str, Mapping[str, Sequence[tuple[int, float]]]] = {}
+    # The what-if, and the answers to the command's other questions. What was not asked is None.
+    scenario: str = AS_IT_IS
+    survival: Survival | None = None
+    purchase: Purchase | None = None
+    full_date: date | None = None
+
+    def rows(self) -> list[Row]:
+        """Give a row for each group: its count, its limit and the reason, and what is left unusable there."""
+        return [dict(row) for row in self._group_rows]
+
+    def node_rows(self) -> list[Row]:
+        """Give a row for each node: what it has for instances, what is free now, and what is left in the end."""
+        return [dict(row) for row in self._node_rows]
+
+    def placement(self) -> list[Row]:
+        """With `pack`, give a row for each counted instance: its `name`, its `size` and its `nodes`. Otherwise none."""
+        return [dict(row) for row in self._placement]
+
+    def full_on(self, per_week: float, start: date) -> date:
+        """Give the day on which the last instance that fits one by one arrives, at `per_week` a week from `start`."""
+        return or_raise(date_when_full(self, per_week, start))
+
+    def __repr__(self) -> str:
+        packed = "" if self.one_by_one is None else f" if packed, {self.one_by_one} one by one"
+        return f"<Capacity: {self.count} more fit{packed} (bound {self.bound}), limited by {self.limit}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self, self.rows(), self.reason, *self.warnings)
+
+
 class Sweep(dict[Key, Capacity], Generic[Key]):
     """Each scenario's `Capacity`, in the order given."""
 
     def rows(self) -> list[Row]:
-        """One a scenario."""
+        """Give a row for each scenario."""
         rows = [
-            {"scenario": key, "count": each.count, "bound": each.bound, "limit": each.limit}
-            | ({} if each.one_by_one is None else {"one_by_one": each.one_by_one})
-            | {f"unusable_{resource}": amount for resource, amount in each.unusable.items()}
-            for key, each in self.items()
+            {"scenario": key, "count": found.count, "bound": found.bound, "limit": found.limit}
+            | ({} if found.one_by_one is None else {"one_by_one": found.one_by_one})
+            | {f"unusable_{resource}": amount for resource, amount in found.unusable.items()}
+            for key, found in self.items()
         ]
         return aligned(rows)
 
@@ -150,64 +155,56 @@ def notebook_view(result: object, rows: Sequence[Row], *remarks: str) -> str:
     return f"<p><b>{escape(repr(result)[1:-1])}</b></p>{paragraphs}{html_table(rows)}"
 
 
-# A resource of such a name would overwrite them.
-OWN_COLUMNS = ("node", "group", "state", "reserve_mib")
-
-
-def capacity_of(filled: Fill) -> Capacity:
-    full, left = filled.refused.answer.after, [gauge.free for gauge in filled.readings[-1].groups.values()]
-    unusable = dict.fromkeys(BUILT_IN_COLUMNS, 0) | merge_with(sum, left)
-    group = main_group(filled)
-    culprit = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
+def capacity_of(filled: Fill, groups: Sequence[str] = ()) -> Capacity:
+    """Put a fill in words and rows, for `groups` or else for all."""
+    full = filled.refused.answer.after
+    gauges = {name: gauge for name, gauge in group_gauges(full).items() if not groups or name in groups}
+    unusable = dict.fromkeys(BUILT_IN_COLUMNS, 0) | merge_with(sum, [gauge.free for gauge in gauges.values()])
+    # The limit of the group that took most stands for the cluster's.
+    main = max(gauges, key=lambda name: (filled.limits[name] not in INELIGIBLE, filled.by_group[name]), default=None)
+    nodes = (node for node in in_order(full.cluster.nodes) if node.group in gauges)
     return Capacity(
         count=sum(filled.by_size.values()),
         bound=filled.bound,
-        limit="nodes" if group is None else filled.limits[group],
-        reason=why_not_placed(filled.refused.answer) if group is None else culprit + _main_reason(filled, group),
+        limit="nodes" if main is None else filled.limits[main],
+        reason=why_not_placed(filled.refused.answer) if main is None else _main_reason(filled, main),
         by_size={size.name: count for size, count in filled.by_size.items()},
-        by_group=dict(filled.by_group),
+        by_group={name: filled.by_group[name] for name in gauges},
         unusable=amount_columns("", unusable),
-        warnings=(*distinct_warnings(filled.notable), *_past_n1(filled)),
+        warnings=(*distinct_warnings(filled.warned), *_past_n1(filled)),
         cluster=full.cluster,
-        _group_rows=tuple(_group_row(filled, group) for group in filled.by_group),
-        _node_rows=tuple(_node_row(filled.before, full, node) for node in in_order(full.cluster.nodes)),
+        _group_rows=tuple(_group_row(filled, name, gauge) for name, gauge in gauges.items()),
+        _node_rows=tuple(_node_row(filled.before, full, node) for node in nodes),
+        one_by_one=filled.one_by_one,
+        _placement=tuple(
+            {"name": instance.name, "size": size.name, "nodes": hosts} for instance, hosts, size in filled.placement
+        ),
+        headroom=_headroom(filled.samples, gauges),
     )
 
 
-def packed_capacity_of(packed: PackedFill) -> Capacity:
-    rows = ({"name": each.instance.name, "size": each.size.name, "nodes": each.nodes} for each in packed.placement)
-    return replace(capacity_of(packed.filled), one_by_one=packed.one_by_one, _placement=tuple(rows))
+def date_when_full(capacity: Capacity, per_week: float, start: date) -> Result[date, BadInput]:
+    if not per_week > 0:
+        return Failure(BadInput(f"the growth a week must be above 0, not {per_week}"))
+    count = capacity.count if capacity.one_by_one is None else capacity.one_by_one
+    try:
+        return Success(start + timedelta(days=floor(7 * count / per_week + 1e-9)))
+    except OverflowError:
+        return Failure(BadInput(f"at {per_week} a week, the cluster is not full before the year 10000"))
 
 
-def survival_of(aftermath: Aftermath) -> Survival:
-    cluster, stopped_by = aftermath.cluster, obstacles(aftermath)
-    rows = tuple(_fate_row(cluster, instance, stopped_by.get(instance.name)) for instance in aftermath.hit)
-    return Survival(
-        nodes=tuple(node.name for node in in_order(cluster.nodes) if node.name in aftermath.nodes),
-        lost=tuple(row["instance"] for row in rows if row["fate"] == "lost"),
-        restarted=tuple(row["instance"] for row in rows if row["primary"] not in (None, row["old_primary"])),
-        unmirrored=tuple(row["instance"] for row in rows if row["fate"] == "unmirrored"),
-        warnings=(*distinct_warnings(aftermath.answers), *_state_left(aftermath)),
-        cluster=cluster,
-        _rows=rows,
-    )
-
-
-def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
-    node = offer.node
-    hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
-    hardware += "".join(f" / {amount} {name}" for name, amount in amounts_in(HAS, node.tags).items() if amount)
-    hardware += f" in group {node.group}"
-    if offer.refusal is None:
-        return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
-    reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {why_not_placed(offer.refusal)}"
-    return Purchase(count, None, hardware, reason, cluster)
+def amount_columns(prefix: str, amounts: Amounts) -> Row:
+    return {
+        prefix + key: None if isinf(amount) else amount for key, amount in amounts.items() if key not in OWN_COLUMNS
+    }
 
 
 def _main_reason(filled: Fill, group: str) -> str:
     reason = _why_full(filled, group)
     of_one_group = len(filled.by_group) > 1 and isinstance(filled.refused.answer.outcome, GroupResults)
-    return f"in group {group}, {reason}" if of_one_group and f"group {group} " not in reason else reason
+    which = f"for the next {filled.refused.size.name}, " if len(filled.by_size) > 1 else ""
+    where = f"in group {group}, " if of_one_group and f"group {group} " not in reason else ""
+    return which + where + reason
 
 
 def _why_full(filled: Fill, group: str) -> str:
@@ -215,7 +212,7 @@ def _why_full(filled: Fill, group: str) -> str:
     if filled.limits[group] == "unallocable":
         return "the size names another group" if filled.refused.size.group else "the allocation policy is unallocable"
     if isinstance(group_results := refusal.outcome, GroupResults):
-        own = tuple(Failure(each) for each in group_results.no_fits if each.group.name == group)
+        own = tuple(Failure(no_fit) for no_fit in group_results.no_fits if no_fit.group.name == group)
         return why_refused(refusal.after.cluster, replace(group_results, results=own))
     return why_not_placed(refusal)
 
@@ -228,25 +225,7 @@ def _past_n1(filled: Fill) -> Iterator[str]:
         )
 
 
-def _state_left(aftermath: Aftermath) -> Iterator[str]:
-    """One warning for each kind of finding in each group. A stranded instance shows in its node's failure."""
-    cluster = aftermath.cluster
-    on_nodes = (finding for finding in aftermath.findings if finding.nodes and finding.kind not in ("stranded", "tag"))
-    by_kind = groupby(lambda finding: (cluster.nodes[finding.nodes[0]].group, finding.kind), on_nodes)
-    for (group, kind), (first, *others) in by_kind.items():
-        verdict = f"group {group} is not N+1: " if kind in NOT_REDUNDANT else ""
-        more = f" (and {len(others)} more like it)" if others else ""
-        yield f"after the loss, {verdict}{finding_text(cluster, first)}{more}"
-
-
-def amount_columns(prefix: str, amounts: Amounts) -> Row:
-    return {
-        prefix + key: None if isinf(amount) else amount for key, amount in amounts.items() if key not in OWN_COLUMNS
-    }
-
-
-def _group_row(filled: Fill, group: str) -> Row:
-    gauge = filled.readings[-1].groups[group]
+def _group_row(filled: Fill, group: str, gauge: Gauge) -> Row:
     verdict = {"group": group, "count": filled.by_group[group], "limit": filled.limits[group]}
     left = amount_columns("unusable_", gauge.free) | {"reserve_mib": gauge.reserve_mib}
     return verdict | left | {"reason": _why_full(filled, group)}
@@ -263,7 +242,45 @@ def _node_row(before: State, full: State, node: Node) -> Row:
     )
 
 
-def _fate_row(cluster: Cluster, before: Instance, obstacle: Stuck | Denied | None) -> Row:
+def _headroom(samples: Sequence[Sample], groups: Iterable[str]) -> dict[str, dict[str, list[tuple[int, float]]]]:
+    """Trace the free share of each resource. The DRBD reserve is not free, and an unlimited resource is all free."""
+    found: dict[str, dict[str, list[tuple[int, float]]]] = {}
+    for group, sample in product(groups, samples):
+        gauge = sample.groups[group]
+        free = amount_columns("", gauge.free)
+        free["memory_mib"] -= gauge.reserve_mib
+        for resource, whole in amount_columns("", gauge.capacity).items():
+            share = 1.0 if whole is None else free[resource] / max(1, whole)
+            found.setdefault(resource, {}).setdefault(group, []).append((sample.count, share))
+    return found
+
+
+def survival_of(loss: Loss) -> Survival:
+    cluster, stopped_by = loss.cluster, obstacles(loss)
+    rows = tuple(_instance_row(cluster, instance, stopped_by.get(instance.name)) for instance in loss.affected)
+    return Survival(
+        nodes=tuple(node.name for node in in_order(cluster.nodes) if node.name in loss.nodes),
+        lost=tuple(row["instance"] for row in rows if row["fate"] == "lost"),
+        restarted=tuple(row["instance"] for row in rows if row["primary"] not in (None, row["old_primary"])),
+        unmirrored=tuple(row["instance"] for row in rows if row["fate"] == "unmirrored"),
+        warnings=(*distinct_warnings(loss.answers), *_findings_after(loss)),
+        cluster=cluster,
+        _rows=rows,
+    )
+
+
+def _findings_after(loss: Loss) -> Iterator[str]:
+    """Warn once for each kind of finding in each group. A stranded instance shows in its node's failure."""
+    cluster = loss.cluster
+    on_nodes = (finding for finding in loss.findings if finding.nodes and finding.kind not in ("stranded", "tag"))
+    by_kind = groupby(lambda finding: (cluster.nodes[finding.nodes[0]].group, finding.kind), on_nodes)
+    for (group, kind), (first, *others) in by_kind.items():
+        verdict = f"group {group} is not N+1: " if kind in NOT_REDUNDANT else ""
+        more = f" (and {len(others)} more like it)" if others else ""
+        yield f"after the loss, {verdict}{finding_text(cluster, first)}{more}"
+
+
+def _instance_row(cluster: Cluster, before: Instance, obstacle: Stuck | Denied | None) -> Row:
     after = cluster.instances.get(before.name)
     hosts = [name for name in after.nodes if not cluster.nodes[name].offline] if after else []
     if after is None:
@@ -279,11 +296,11 @@ def _fate_row(cluster: Cluster, before: Instance, obstacle: Stuck | Denied | Non
         "old_primary": before.nodes[0],
         "primary": hosts[0] if hosts else None,
         "secondary": hosts[1] if len(hosts) > 1 else None,
-        "reason": _why_harmed(cluster, before, obstacle) if obstacle else None,
+        "reason": _why_not_saved(cluster, before, obstacle) if obstacle else None,
     }
 
 
-def _why_harmed(cluster: Cluster, before: Instance, obstacle: Stuck | Denied) -> str:
+def _why_not_saved(cluster: Cluster, before: Instance, obstacle: Stuck | Denied) -> str:
     if isinstance(obstacle, Denied):
         return obstacle.reason
     if obstacle.cause == "immovable":
@@ -291,3 +308,14 @@ def _why_harmed(cluster: Cluster, before: Instance, obstacle: Stuck | Denied) ->
     if before.template == "drbd" and all(cluster.nodes[name].offline for name in before.nodes):
         return f"both its copies were on {listing(before.nodes)}"
     return why_stuck(cluster, obstacle)
+
+
+def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
+    node = offer.node
+    hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
+    hardware += "".join(f" / {amount} {name}" for name, amount in amounts_in(HAS, node.tags).items() if amount)
+    hardware += f" in group {node.group}"
+    if offer.refusal is None:
+        return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
+    reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {why_not_placed(offer.refusal)}"
+    return Purchase(count, None, hardware, reason, cluster)

@@ -1,4 +1,4 @@
-"""Several what-ifs at once: first the purchases and the policy, then the loss."""
+"""Scenarios: a cluster after new nodes, other ratios and a loss of nodes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
@@ -20,27 +20,58 @@ from htools.model.values import BadInput, collected, replace
 from htools.model.violation import Violation
 from htools.packing.restarts import pack_restarts
 
-# Makes a cluster ready for requests, with whatever options and hooks the caller has.
-Ready: TypeAlias = Callable[[Cluster], Allocator]
+# Makes a cluster's allocator, with whatever options and hooks the caller has.
+MakeAllocator: TypeAlias = Callable[[Cluster], Allocator]
 
 
-class Aftermath(Struct, frozen=True):
-    """`hit` has the instances that had a copy on a lost node, as they were. Those not in `cluster` are lost."""
+class WhatIf(Struct, frozen=True):
+    new_nodes: int = 0
+    hardware: NodeSpec = NodeSpec()
+    lose: tuple[str, ...] = ()
+    vcpu_ratio: float | None = None
+    spindle_ratio: float | None = None
+
+
+class Loss(Struct, frozen=True):
+    """A loss of nodes. `affected` had a copy on one of them; those that are not in `cluster` are lost."""
 
     nodes: frozenset[str]
-    hit: tuple[Instance, ...]
+    affected: tuple[Instance, ...]
     cluster: Cluster
     answers: tuple[Answer, ...]
     # What `check` finds once all that can be saved has moved.
     findings: tuple[Violation, ...]
 
 
-def nodes_meant(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
+class Scenario(Struct, frozen=True):
+    what_if: WhatIf
+    cluster: Cluster
+    loss: Loss | None
+
+
+def scenario_of(make_allocator: MakeAllocator, cluster: Cluster, what_if: WhatIf) -> Result[Scenario, BadInput]:
+    """Add the nodes, change the policy, and then lose nodes: only today's, so new ones can take over."""
+
+    def after_loss(changed: Cluster, lost: frozenset[str]) -> Scenario:
+        loss = lose_nodes(make_allocator, changed, lost) if lost else None
+        return Scenario(what_if, loss.cluster if loss else changed, loss)
+
+    return Result.do(
+        after_loss(changed, lost)
+        for lost in target_nodes(cluster, what_if.lose)
+        for grown in (
+            add_nodes(cluster, what_if.new_nodes, what_if.hardware) if what_if.new_nodes else Success(cluster)
+        )
+        for changed in with_ratios(grown, what_if.vcpu_ratio, what_if.spindle_ratio)
+    )
+
+
+def target_nodes(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
     return collected(_nodes_called(cluster, target) for target in targets).map(concat).map(frozenset)
 
 
 def _nodes_called(cluster: Cluster, target: str) -> Result[list[str], BadInput]:
-    """A node, else a group, else a node tag, else a host name without its domain, else several of those."""
+    """Resolve a node, else a group, else a node tag, else a host name without its domain, else a list of those."""
     nodes, named = in_order(cluster.nodes), full_names(target, cluster.nodes)
     in_group = [node.name for node in nodes if node.group == target]
     tagged = [node.name for node in nodes if target in node.tags]
@@ -51,29 +82,38 @@ def _nodes_called(cluster: Cluster, target: str) -> Result[list[str], BadInput]:
     if named:
         return Success(named)
     if "," in target:
-        return nodes_meant(cluster, map(str.strip, target.split(","))).map(list)
+        return target_nodes(cluster, map(str.strip, target.split(","))).map(list)
     known = offer("targets", target, concat((node.name, node.group, *node.tags) for node in nodes))
     return Failure(BadInput(f"cannot lose {target!r}: no node has that name, group or tag; {known}"))
 
 
-def lose_nodes(ready: Ready, cluster: Cluster, lost: frozenset[str]) -> Aftermath:
-    """DRBD instances fail over first, since they have no choice. Then the others restart, and mirrors are rebuilt."""
-    hit = [instance for instance in in_order(cluster.instances) if not lost.isdisjoint(instance.nodes)]
-    allocator = ready(_offline(cluster, lost))
-    down = [instance for instance in hit if _is_down(allocator.state.cluster, instance.name)]
-    allocator, failovers = _evacuated(allocator, [each for each in down if each.template == "drbd"], "primary-only")
-    allocator, restarts = _restarted(allocator, [each for each in down if each.template != "drbd"])
+def lose_nodes(make_allocator: MakeAllocator, cluster: Cluster, lost: frozenset[str]) -> Loss:
+    """Take nodes offline, and move what can be saved, as the allocator would for the master.
+
+    DRBD instances fail over first, since they have no choice. Then the others restart, and mirrors are rebuilt.
+    """
+    affected = [instance for instance in in_order(cluster.instances) if not lost.isdisjoint(instance.nodes)]
+    allocator = make_allocator(_offline(cluster, lost))
+    down = [instance for instance in affected if _is_down(allocator.state.cluster, instance.name)]
+    allocator, failovers = _evacuated(
+        allocator, [instance for instance in down if instance.template == "drbd"], "primary-only"
+    )
+    allocator, restarts = _restarted(allocator, [instance for instance in down if instance.template != "drbd"])
     allocator = _without_those_down(allocator, down)
-    mirrored = [each for each in hit if each.template == "drbd" and each.name in allocator.state.cluster.instances]
+    mirrored = [
+        instance
+        for instance in affected
+        if instance.template == "drbd" and instance.name in allocator.state.cluster.instances
+    ]
     allocator, mirrors = _evacuated(allocator, mirrored, "secondary-only")
     left = _offline(allocator.state.cluster, lost)
-    return Aftermath(lost, tuple(hit), left, (failovers, restarts, mirrors), tuple(findings_in(allocator)))
+    return Loss(lost, tuple(affected), left, (failovers, restarts, mirrors), tuple(findings_in(allocator)))
 
 
-def obstacles(aftermath: Aftermath) -> dict[str, Stuck | Denied]:
-    """What kept each instance from a move that it needed."""
+def obstacles(loss: Loss) -> dict[str, Stuck | Denied]:
+    """Collect what kept each instance from a move that it needed."""
     found: dict[str, Stuck | Denied] = {}
-    for answered in aftermath.answers:
+    for answered in loss.answers:
         if isinstance(answered.outcome, Moves):
             found |= {stuck.instance.name: stuck for stuck in answered.outcome.stuck}
         elif isinstance(answered.outcome, Denied) and isinstance(answered.request, Evacuate):
@@ -94,14 +134,14 @@ def _evacuated(allocator: Allocator, instances: Sequence[Instance], mode: EvacMo
 
 
 def _restarted(allocator: Allocator, instances: Sequence[Instance]) -> tuple[Allocator, Answer]:
-    """Where the allocator's own order leaves instances down, a packing may not."""
+    """Restart instances elsewhere, by a packing if the allocator's own order leaves more of them down."""
     evacuated, answered = _evacuated(allocator, instances, "primary-only")
     request, greedy = answered.request, answered.outcome
     if not (isinstance(request, Evacuate) and isinstance(greedy, Moves) and greedy.moved and greedy.stuck):
         return evacuated, answered
     after, moves = pack_restarts(allocator.state, request, allocator.options, (answered.after, greedy))
     if len(moves.stuck) < len(greedy.stuck):
-        names = listing([each.instance.name for each in greedy.stuck])
+        names = listing([stuck.instance.name for stuck in greedy.stuck])
         warning = f"the restarts fit only on the nodes given here; an evacuation by hail would leave {names} down"
         answered = replace(answered, outcome=moves, after=after, warnings=(*answered.warnings, warning))
     return replace(allocator, state=answered.after), answered
@@ -117,34 +157,3 @@ def _without_those_down(allocator: Allocator, instances: Iterable[Instance]) -> 
         if _is_down(state.cluster, instance.name):
             state = remove_instance(state, instance.name)
     return replace(allocator, state=state)
-
-
-class WhatIf(Struct, frozen=True):
-    new_nodes: int = 0
-    hardware: NodeSpec = NodeSpec()
-    lose: tuple[str, ...] = ()
-    vcpu_ratio: float | None = None
-    spindle_ratio: float | None = None
-
-
-class WhatIfCluster(Struct, frozen=True):
-    what_if: WhatIf
-    cluster: Cluster
-    aftermath: Aftermath | None
-
-
-def scenario_of(ready: Ready, cluster: Cluster, what_if: WhatIf) -> Result[WhatIfCluster, BadInput]:
-    """The loss takes only nodes that exist today, so new ones are there to receive their instances."""
-
-    def after_loss(changed: Cluster, lost: frozenset[str]) -> WhatIfCluster:
-        aftermath = lose_nodes(ready, changed, lost) if lost else None
-        return WhatIfCluster(what_if, aftermath.cluster if aftermath else changed, aftermath)
-
-    return Result.do(
-        after_loss(changed, lost)
-        for lost in nodes_meant(cluster, what_if.lose)
-        for grown in (
-            add_nodes(cluster, what_if.new_nodes, what_if.hardware) if what_if.new_nodes else Success(cluster)
-        )
-        for changed in with_ratios(grown, what_if.vcpu_ratio, what_if.spindle_ratio)
-    )

@@ -23,6 +23,11 @@ from htools.shell.units import read_count, read_size
 Value = TypeVar("Value")
 # A number, or one as text. A size may have a unit, and is in MiB without one.
 Figure: TypeAlias = int | str
+SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
+NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
+WHAT_IF_KEYS = ("add-nodes", "lose", "vcpu-ratio", "spindle-ratio")
+# Python keeps the bytes of an argument that it could not decode as these, which no report can hold.
+UNDECODED = "[\udc80-\udcff]"
 
 
 def positive_size(what: str, figure: Figure) -> Result[int, BadInput]:
@@ -87,7 +92,7 @@ def size_from(
     name: str | None = None,
     resources: Mapping[str, Figure] | None = None,
 ) -> Result[Size, BadInput]:
-    each_disk = _one_or_several(disks)
+    disk_sizes = _one_or_several(disks)
     return Result.do(
         _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, own_tags, own_networks, group))
         for amounts in amounts_from(resources)
@@ -96,8 +101,8 @@ def size_from(
         for own_networks in names_from(networks)
         for memory_mib in positive_size("memory", memory)
         for cpus in positive_count("vcpus", vcpus)
-        for kind in read_template(template, bool(each_disk))
-        for disks_mib in collected(positive_size("disk", disk) for disk in each_disk)
+        for kind in read_template(template, bool(disk_sizes))
+        for disks_mib in collected(positive_size("disk", disk) for disk in disk_sizes)
         for spindle_use in read_count("spindles", str(spindles))
     )
 
@@ -132,18 +137,18 @@ def mix_from(weighted: Sequence[tuple[Size, float | str]]) -> Result[Mix, BadInp
 
 
 def allowed_on(cluster: Cluster, mix: Mix) -> Result[Mix, BadInput]:
-    """A size that could not be placed however much room there was is a mistake in the question."""
+    """Refuse a size that could not be placed however much room there was, and resolve its networks."""
     allowed = unless((_fault(cluster, size) for size in mix), mix)
     sizes = allowed.bind(lambda _: collected(connected(cluster, size) for size in mix))
     return sizes.map(lambda found: dict(zip(found, mix.values(), strict=True)))
 
 
 def resources_known(cluster: Cluster, mix: Mix, new_nodes: Sequence[NodeSpec] = ()) -> Result[Mix, BadInput]:
-    """On a command line, a resource that only a size or only a new node has is likelier a misspelt key."""
+    """Refuse a resource that only a size or only a new node has: on a command line it is likelier a misspelt key."""
     present = {name for node in cluster.nodes.values() for name in amounts_in(HAS, node.tags)}
     used = {name for size in mix for name in amounts_in(USES, size.tags)}
-    present |= {name for each in new_nodes for name in amounts_in(HAS, each.tags or ())}
-    coming = {name for each in new_nodes for name, _ in each.resources}
+    present |= {name for spec in new_nodes for name in amounts_in(HAS, spec.tags or ())}
+    coming = {name for spec in new_nodes for name, _ in spec.resources}
     faults = [
         f"unknown key {name!r}: it is no key of a size or a node, and no node has a tag {HAS.head}:{name}:N; "
         + offer("resources", name, present)
@@ -170,7 +175,7 @@ def _fault(cluster: Cluster, size: Size) -> str | None:
 
 
 def _one_or_several(given: Any) -> tuple[Any, ...]:
-    """A lone string is one, and not its letters."""
+    """Make a tuple, in which a lone string is one item and not its letters."""
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
@@ -193,13 +198,6 @@ def _named(size: Size) -> Size:
     return replace(size, name=size.name or described)
 
 
-SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
-NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
-WHAT_IF_KEYS = ("add-nodes", "lose", "vcpu-ratio", "spindle-ratio")
-# Python keeps the bytes of an argument that it could not decode as these, which no report can hold.
-UNDECODED = "[\udc80-\udcff]"
-
-
 def read_weighted_size(text: str) -> Result[tuple[Size, str], BadInput]:
     missing = "--size: memory is missing; give for example memory=8g,vcpus=2,disk=50g"
     return Result.do(
@@ -210,12 +208,16 @@ def read_weighted_size(text: str) -> Result[tuple[Size, str], BadInput]:
     )
 
 
+def read_mix(texts: Iterable[str]) -> Result[Mix, BadInput]:
+    return collected(map(read_weighted_size, texts)).bind(mix_from)
+
+
 def read_hardware(text: str) -> Result[NodeSpec, BadInput]:
     return _pairs("--node", text, NODE_KEYS, several={"tag": "tags"}).bind(lambda pairs: hardware_from(**pairs))
 
 
 def read_what_if(text: str, hardware: NodeSpec) -> Result[WhatIf, BadInput]:
-    """What `--compare` takes. Nodes are like `hardware`, unless the list describes others."""
+    """Read what `--compare` takes. Nodes are like `hardware`, unless the list describes others."""
     return Result.do(
         what_if
         for pairs in _pairs("--compare", text, WHAT_IF_KEYS + NODE_KEYS, several={"lose": "lose", "tag": "tags"})
@@ -225,7 +227,7 @@ def read_what_if(text: str, hardware: NodeSpec) -> Result[WhatIf, BadInput]:
 
 
 def what_if_from(given: Mapping[str, Any], hardware: NodeSpec) -> Result[WhatIf, BadInput]:
-    """`given` is by the `WHAT_IF_KEYS`, which are flags too."""
+    """Read a what-if. `given` is by the `WHAT_IF_KEYS`, which are flags too."""
     return Result.do(
         WhatIf(count or 0, hardware, tuple(unique(given.get("lose", ()))), vcpu, spindle)
         for count in optional(read_count, "add-nodes", given.get("add-nodes"))
@@ -235,7 +237,7 @@ def what_if_from(given: Mapping[str, Any], hardware: NodeSpec) -> Result[WhatIf,
 
 
 def _pairs(flag: str, text: str, keys: Sequence[str], several: Mapping[str, str]) -> Result[dict[str, Any], BadInput]:
-    """The keys in `several` may be repeated. Their values are gathered, under the name that it gives.
+    """Read KEY=VALUE,... The keys in `several` may be repeated, and are gathered under the name that it gives.
 
     Any other key with a whole number is a countable resource, and those are gathered as `resources`.
     """
@@ -259,6 +261,6 @@ def _pairs(flag: str, text: str, keys: Sequence[str], several: Mapping[str, str]
 
 
 def _may_be_resource(key: str) -> bool:
-    """Not `cpu`, `mem` or `disks`, which are slips for another key."""
+    """Tell whether a key could name a resource: not `cpu`, `mem` or `disks`, which are slips for another key."""
     stem = key.lower().removesuffix("s")
     return is_resource_name(key) and not any(stem in known for known in (*SIZE_KEYS, *NODE_KEYS, *WHAT_IF_KEYS))

@@ -1,49 +1,40 @@
 """`htools check`: list what is wrong with a cluster now."""
 
-import argparse
-import io
 import os
-import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stderr
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from returns.curry import partial
+from msgspec import Struct
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator
-from htools.allocator.hooks import NO_HOOKS
-from htools.capacity.demand import Size, mix_of
-from htools.capacity.fill import fill
-from htools.capacity.sizes import allowed_on, mix_from, read_weighted_size, resources_known
-from htools.check.findings import Inspection, findings_in
+from htools.check.findings import findings_in
 from htools.check.monitoring import Health, failure_output, health_of, metrics_text, plugin_output
 from htools.check.report import check_json, check_text
-from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, master_flags, with_master_flags
-from htools.model.cluster import Cluster
-from htools.model.requests import Request
-from htools.model.values import BadInput, NodeDown
+from htools.model.cluster import Cluster, groups_meant
+from htools.model.values import BadInput, collected
 from htools.model.violation import Violation
-from htools.reservations.cluster.check import reservation_findings
-from htools.reservations.cluster.hooks import reservation_hooks
-from htools.reservations.loader import load_reserved
 from htools.shell.command import (
-    NodeDownExit,
+    CommandParser,
+    Help,
+    Misuse,
+    Outcome,
+    Settings,
     command_parser,
-    fail,
-    misused,
-    or_fail,
+    parse,
+    parse_known,
     print_json,
     print_warning,
-    settings_from,
+    unless_misused,
 )
 from htools.shell.files import write_whole
-from htools.shell.flags import Reserving, add_allocator_flags, add_cluster_arguments, whole_number
-from htools.shell.legacy import allocator_from, allocator_with, cluster_for_check, ignores_reservations, named_database
+from htools.shell.flags import Inputs, add_allocator_flags, add_cluster_arguments, add_group_flag, whole_number
+from htools.shell.loader import allocator_from, cluster_from, inspector_from
 
 Value = TypeVar("Value")
 
@@ -53,7 +44,27 @@ DEFAULT_TIMEOUTS_S = {"nagios": 50, "prometheus": 840}
 MAX_TIMEOUT_S = 86_400
 
 
-def check_parser() -> argparse.ArgumentParser:
+class Destination(Settings, frozen=True):
+    format: str = "text"
+    output: Path | None = None
+
+
+class CheckSettings(Inputs, frozen=True):
+    destination: Destination = Destination()
+    groups: tuple[str, ...] = ()
+    size: tuple[str, ...] = ()
+    timeout: int | None = None
+
+
+class Checked(Struct, frozen=True):
+    # As it was read, before the reservations marked any node.
+    cluster: Cluster
+    allocator: Allocator
+    groups: tuple[str, ...]
+    findings: Sequence[Violation]
+
+
+def check_parser() -> CommandParser:
     parser = command_parser(
         "htools check",
         "List what is wrong with a cluster now. The exit status is 1 if anything is.\n"
@@ -61,6 +72,7 @@ def check_parser() -> argparse.ArgumentParser:
         "htools check examples/allocate.json\n  htools check -L --format prometheus --size memory=8g,vcpus=2,disk=50g",
     )
     add_cluster_arguments(parser)
+    add_group_flag(parser)
     form = parser.add_mutually_exclusive_group().add_argument
     form("--json", dest="format", action="store_const", const="json", help="print the findings as JSON")
     form("--format", choices=("text", "json", *MONITORS), help="report in this form (default: text)")
@@ -75,151 +87,144 @@ def check_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: list[str]) -> int:
-    form, output = destination(argv)
-    if form in MONITORS:
-        from htools.check import cli as monitoring  # for start-up: a plain check needs neither metrics nor capacity
-
-        def health(args: argparse.Namespace) -> Health:
-            sizes, cluster = monitoring.sizes_from(args.size), cluster_for_check(args)
-            allocator, inspections = inspector_from(args, cluster)
-            placing = as_master_places(argv, args) if sizes else args
-            room = monitoring.room_for(allocator if placing == args else allocator_from(placing, cluster), sizes)
-            return health_of(allocator, findings_in(allocator, inspections), dict(room))
-
-        def examine() -> Health:
-            return in_time(health, arguments(argv))
-
-        if form == "nagios":
-            return monitoring.report_to_nagios(examine)
-        return monitoring.report_to_prometheus(examine, output)
-    args = arguments(argv)
-    allocator, findings = in_time(inspected, args)
-    if args.format == "json":
-        print_json(check_json(allocator.state.cluster, findings))
-    else:
-        print(check_text(allocator.state.cluster, findings))
-    return 0 if all(finding.is_intended for finding in findings) else 1
-
-
-def destination(argv: list[str]) -> tuple[str | None, Path | None]:
-    """Read apart from the other flags, since a monitoring system must be told of a mistake in those, too."""
-    parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("--format", nargs="?")
-    parser.add_argument("--output", nargs="?", type=Path)
-    args, _ = parser.parse_known_args(argv)
-    if args.format == "prometheus" and args.output is not None and args.output.suffix != ".prom":
+def main(argv: list[str]) -> Outcome:
+    destination = _destination(argv)
+    form, output = destination.format, destination.output
+    if form == "prometheus" and output is not None and output.suffix != ".prom":
         # This also keeps a slip from replacing the cluster's file, or the reservations.
-        misused(f"node_exporter reads only files named *.prom, so it would not read {args.output}")
-    return args.format, args.output
+        return Failure(Misuse(f"node_exporter reads only files named *.prom, so it would not read {output}"))
+    settings = parse(check_parser(), CheckSettings, argv).bind(_consistent)
+    if form not in MONITORS:
+        return Result.do(_print_findings(given, checked) for given in settings for checked in _in_time(_check, given))
+    if not is_successful(settings) and isinstance(settings.failure(), Help):
+        return Failure(settings.failure())
+    health = settings.bind(_health_or_crash)
+    return _tell_nagios(health) if form == "nagios" else _tell_prometheus(health, output)
 
 
-def arguments(argv: list[str]) -> argparse.Namespace:
-    args = check_parser().parse_args(argv)
-    if args.size and args.format not in MONITORS:
-        misused("--size goes with --format nagios or prometheus; to see what fits, run `htools capacity`")
-    if args.timeout and args.timeout > MAX_TIMEOUT_S:
-        misused(f"--timeout is at most {MAX_TIMEOUT_S} seconds; 0 sets no limit")
-    if args.output is not None and args.format != "prometheus":
-        misused("--output goes with --format prometheus")
-    return args
+def _destination(argv: list[str]) -> Destination:
+    """Read --format and --output apart from the other flags, since a monitoring system must be told of their faults."""
+    parser = CommandParser(add_help=False)
+    parser.add_argument("--format")
+    format_alone = parse_known(parser, Destination, argv).value_or(Destination())
+    parser.add_argument("--output", type=Path)
+    return parse_known(parser, Destination, argv).value_or(format_alone)
 
 
-def in_time(check: Callable[[argparse.Namespace], Value], args: argparse.Namespace) -> Value:
-    """Run the check, and fail if `--timeout` runs out first."""
-    timeout_s = DEFAULT_TIMEOUTS_S.get(args.format, 0) if args.timeout is None else args.timeout
+def _consistent(settings: CheckSettings) -> Result[CheckSettings, BadInput]:
+    form, output = settings.destination.format, settings.destination.output
+    return unless_misused(
+        settings,
+        (
+            settings.size and form not in MONITORS,
+            "--size goes with --format nagios or prometheus; to see what fits, run `htools capacity`",
+        ),
+        ((settings.timeout or 0) > MAX_TIMEOUT_S, f"--timeout is at most {MAX_TIMEOUT_S} seconds; 0 sets no limit"),
+        (output is not None and form != "prometheus", "--output goes with --format prometheus"),
+    )
+
+
+def _in_time(
+    work: Callable[[CheckSettings], Result[Value, BadInput]], settings: CheckSettings
+) -> Result[Value, BadInput]:
+    """Do the work, and fail if `--timeout` runs out first."""
+    timeout_s = DEFAULT_TIMEOUTS_S.get(settings.destination.format, 0) if settings.timeout is None else settings.timeout
     if not timeout_s:
-        return check(args)
+        return work(settings)
     from htools.shell.timeouts import within  # for start-up: threads
 
     try:
-        return within(timeout_s, partial(check, args))
+        return within(timeout_s, partial(work, settings))
     except TimeoutError:
-        fail(f"the check timed out after {timeout_s} s; --timeout sets that limit")
+        return Failure(BadInput(f"the check timed out after {timeout_s} s; --timeout sets that limit"))
 
 
-def as_master_places(argv: list[str], args: argparse.Namespace) -> argparse.Namespace:
-    """The flags for counting room as the master's allocator would. They never excuse a finding, or hide one."""
-    flags = master_flags(args, [name for name in PLACEMENT_FLAGS if name != "static_kvm_node_memory"])
-    flags.alt(lambda fault: print_warning(fault.message))
-    return with_master_flags(check_parser(), argv, args, flags.value_or({}))
+def _check(settings: CheckSettings) -> Result[Checked, BadInput]:
+    return Result.do(
+        Checked(cluster, inspector.allocator, groups, findings_in(inspector.allocator, inspector.inspections, groups))
+        for cluster in cluster_from(settings, "check")
+        for groups in groups_meant(cluster, settings.groups)
+        for inspector in inspector_from(settings, cluster)
+    )
 
 
-def inspected(args: argparse.Namespace) -> tuple[Allocator, list[Violation]]:
-    allocator, inspections = inspector_from(args, cluster_for_check(args))
-    return allocator, findings_in(allocator, inspections)
-
-
-def inspector_from(
-    args: argparse.Namespace, cluster: Cluster, request: Request | None = None
-) -> tuple[Allocator, list[Inspection]]:
-    """The allocator, and what `findings_in` needs to find all that this command does."""
-    if ignores_reservations(args):
-        return allocator_with(args, cluster, NO_HOOKS), []
-    reserved = or_fail(load_reserved(settings_from(Reserving, vars(args)), named_database(args), cluster))
-    allocator = allocator_with(args, cluster, reservation_hooks(reserved, request))
-    return allocator, [partial(reservation_findings, reserved)]
-
-
-def sizes_from(texts: Sequence[str]) -> list[Size]:
-    return list(or_fail(mix_from([or_fail(read_weighted_size(text)) for text in texts]))) if texts else []
-
-
-def room_for(allocator: Allocator, sizes: Sequence[Size]) -> Iterator[tuple[str, dict[str, int]]]:
-    """Each size is counted on its own. One that the cluster cannot take must not hide the findings."""
-    for size in sizes:
-        cluster = allocator.state.cluster
-        mix = resources_known(cluster, mix_of({size: 1})).bind(partial(allowed_on, cluster))
-        if not is_successful(mix):
-            print_warning(f"no room is counted, since {mix.failure().message}")
-        placed = or_fail(fill(allocator, mix.unwrap())).by_group if is_successful(mix) else {}
-        yield size.name, {group: placed.get(group, 0) for group in sorted(allocator.state.cluster.groups)}
-
-
-def report_to_nagios(examine: Callable[[], Health]) -> int:
-    examined = _whatever_happens(examine)
-    status, line = plugin_output(examined.unwrap()) if is_successful(examined) else failure_output(examined.failure())
-    print(line)
-    return status
-
-
-def report_to_prometheus(examine: Callable[[], Health], output: Path | None) -> int:
-    """The status tells of the check, not of the cluster: a finding is no failure of the timer's unit."""
-    examined = _whatever_happens(examine)
-    metrics = metrics_text(examined.value_or(None), time.time())
-    if output is None:
-        print(metrics, end="")
+def _print_findings(settings: CheckSettings, checked: Checked) -> int:
+    cluster = checked.allocator.state.cluster
+    if settings.destination.format == "json":
+        print_json(check_json(cluster, checked.findings))
     else:
-        _replace(output, metrics)
-    if not is_successful(examined):
-        fail(examined.failure().message)
-    return 0
+        print(check_text(cluster, checked.findings, checked.groups))
+    return 0 if all(finding.is_intended for finding in checked.findings) else 1
 
 
-def _whatever_happens(examine: Callable[[], Health]) -> Result[Health, BadInput]:
-    said = io.StringIO()
+def _health_or_crash(settings: CheckSettings) -> Result[Health, BadInput]:
+    """Turn a crash into a failure too: Python's own status for one is 1, which to Nagios is only a warning."""
     try:
-        with redirect_stderr(said):
-            health = examine()
-    except SystemExit as ending:
-        if not ending.code:
-            raise
-        cause = ending.code if isinstance(ending.code, str) else said.getvalue().strip().rpartition("\n")[2]
-        fault = NodeDown if isinstance(ending, NodeDownExit) else BadInput
-        return Failure(fault(cause.removeprefix("Error: ").removeprefix("htools check: error: ")))
+        return _in_time(_health, settings)
     except Exception as error:
-        # Python's own status for a crash is 1, which to Nagios is only a warning.
         traceback.print_exc()
         return Failure(BadInput(f"the check failed: {error!r}"))
-    print(said.getvalue(), end="", file=sys.stderr)
-    return Success(health)
 
 
-def _replace(path: Path, text: str) -> None:
-    """In one step. node_exporter reads only *.prom, so it never meets the unfinished file, and it is not root."""
+def _health(settings: CheckSettings) -> Result[Health, BadInput]:
+    return Result.do(
+        health_of(checked.allocator, checked.findings, room, checked.groups)
+        for checked in _check(settings)
+        for room in (_room(settings, checked) if settings.size else Success({}))
+    )
+
+
+def _room(settings: CheckSettings, checked: Checked) -> Result[dict[str, Mapping[str, int]], BadInput]:
+    """Count each --size on its own, with the flags of the master's allocator, which never bear on the findings."""
+    # For start-up: only --size needs these.
+    from htools.capacity.demand import Size, mix_of
+    from htools.capacity.question import Question, capacities, validated
+    from htools.capacity.scenario import WhatIf
+    from htools.capacity.sizes import read_mix, resources_known
+    from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
+
+    def count(allocator: Allocator, size: Size) -> Result[Mapping[str, int], BadInput]:
+        question = Question(checked.cluster, lambda _: allocator, mix_of({size: 1}), checked.groups)
+        asked = resources_known(checked.cluster, question.mix).bind(lambda _: validated(question))
+        if not is_successful(asked):
+            # A size that the cluster cannot take must not hide the findings.
+            print_warning(f"no room is counted, since {asked.failure().message}")
+            return Success({})
+        return capacities(asked.unwrap(), [WhatIf()]).map(lambda found: found[0].by_group)
+
+    flags = as_master(settings, [name for name in PLACEMENT_FLAGS if name != "static_kvm_node_memory"])
+    placing = flags.alt(lambda fault: print_warning(fault.message)).value_or(settings)
+    return Result.do(
+        {size.name: by_group for size, by_group in zip(mix, counts, strict=True)}
+        for mix in read_mix(settings.size)
+        for allocator in (
+            Success(checked.allocator) if placing == settings else allocator_from(placing, checked.cluster)
+        )
+        for counts in collected(count(allocator, size) for size in mix)
+    )
+
+
+def _tell_nagios(health: Result[Health, BadInput]) -> Outcome:
+    status, line = plugin_output(health.unwrap()) if is_successful(health) else failure_output(health.failure())
+    print(line)
+    return Success(status)
+
+
+def _tell_prometheus(health: Result[Health, BadInput], output: Path | None) -> Outcome:
+    """Write the metrics. The status tells of the check, not of the cluster: a finding is no failure."""
+    metrics = metrics_text(health.value_or(None), time.time())
+    if output is None:
+        print(metrics, end="")
+    written = Success(None) if output is None else _replace(output, metrics)
+    return Result.do(0 for _ in written for _ in health.alt(lambda fault: BadInput(fault.message)))
+
+
+def _replace(path: Path, text: str) -> Result[None, BadInput]:
+    """Replace the file in one step, readable by all, since node_exporter is not root."""
     if os.path.lexists(path) and not path.is_file():
-        fail(f"cannot replace {path}: it is not a regular file")
+        return Failure(BadInput(f"cannot replace {path}: it is not a regular file"))
     try:
         write_whole(path.resolve(), text.encode(), 0o644)
     except OSError as error:
-        fail(f"cannot write {path}: {error.strerror}")
+        return Failure(BadInput(f"cannot write {path}: {error.strerror}"))
+    return Success(None)

@@ -1,6 +1,6 @@
-"""Everything that is wrong with a cluster as it stands."""
+"""What is wrong with a cluster as it stands, by the same tests that the allocator applies to a placement."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeAlias
 
 from toolz import groupby
@@ -21,6 +21,37 @@ from htools.model.status import bad_mirrors, on_wrong_nodes
 from htools.model.violation import Violation
 from htools.rules.faults import unusable_tags
 from htools.rules.resources import squeezed_hosts
+
+Inspection: TypeAlias = Callable[[Allocator], Iterable[Violation]]
+SIMULATED = ("n+1", "lone-node", "stranded", "pinned")
+NOT_REDUNDANT = (*SIMULATED, "reserve", "mirror")
+
+
+def findings_in(allocator: Allocator, more: Iterable[Inspection] = (), groups: Collection[str] = ()) -> list[Violation]:
+    """List what is wrong in `groups`, or else in all.
+
+    `more` is for inspections that need something from outside the cluster, such as the reservations.
+    """
+    state, options, columns = allocator.state, allocator.options, allocator.state.columns
+    guarded = [name for name in columns.layout.members if options.check_n1 and (not groups or name in groups)]
+    findings = [
+        *instances_on_offline_nodes(state),
+        *(violation for group in guarded for violation in redundancy_faults(columns, group, options.score_per_group)),
+        *bad_mirrors(state.cluster),
+        *on_wrong_nodes(state.cluster),
+        *exceeded_limits(columns),
+        *shared_exclusion_tags(columns),
+        *(violation for rule in options.rules for violation in violations_of(rule, state)),
+        *squeezed_hosts(state.cluster),
+        *unusable_tags(state.cluster),
+        *(violation for inspect in more for violation in inspect(allocator)),
+    ]
+    return [finding for finding in findings if not groups or is_within(state, groups, finding)]
+
+
+def is_within(state: State, groups: Collection[str], finding: Violation) -> bool:
+    """Tell whether a finding concerns `groups`. One that names no node concerns them all."""
+    return not finding.nodes or any(state.cluster.nodes[node].group in groups for node in finding.nodes)
 
 
 def instances_on_offline_nodes(state: State) -> Iterator[Violation]:
@@ -46,7 +77,7 @@ def shared_exclusion_tags(columns: Columns, among: Iterable[str] | None = None) 
 
 
 def unsurvivable_failures(columns: Columns, group: str, score_per_group: bool = False) -> Iterator[Violation]:
-    """The failures that the group would not survive. An instance that is pinned to its node is meant to go down."""
+    """List the failures that the group would not survive. An instance pinned to its node is meant to go down."""
     scope = scope_of(columns, group if score_per_group else None)
     left_over = groupby(lambda loss: loss.node, unintended_losses(columns, scope, group))
     for node in sorted(left_over, key=columns.layout.position.__getitem__):
@@ -56,14 +87,14 @@ def unsurvivable_failures(columns: Columns, group: str, score_per_group: bool = 
 
 
 def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> list[Violation]:
-    fatal = list(unsurvivable_failures(columns, group, score_per_group))
+    failures = list(unsurvivable_failures(columns, group, score_per_group))
     # With no second node in the group, that is all there is to say about each instance.
-    alone = stranded(columns, group) if fatal and len(columns.layout.members[group]) > 1 else []
+    alone = stranded(columns, group) if failures and len(columns.layout.members[group]) > 1 else []
     pinned = (
         Violation(kind="pinned", nodes=instance.nodes, instances=(instance.name,))
         for instance in pinned_instances(columns, group)
     )
-    return [*fatal, *(stranded_finding(columns, instance) for instance in alone), *pinned]
+    return [*failures, *(stranded_finding(columns, instance) for instance in alone), *pinned]
 
 
 def stranded_finding(columns: Columns, instance: Instance) -> Violation:
@@ -73,30 +104,3 @@ def stranded_finding(columns: Columns, instance: Instance) -> Violation:
 
 def _names(instances: Iterable[Instance]) -> tuple[str, ...]:
     return tuple(sorted(instance.name for instance in instances))
-
-
-Inspection: TypeAlias = Callable[[Allocator], Iterable[Violation]]
-
-
-def findings_in(allocator: Allocator, more: Iterable[Inspection] = ()) -> list[Violation]:
-    """`more` is for inspections that need something from outside the cluster, such as the reservations."""
-    state, options, columns = allocator.state, allocator.options, allocator.state.columns
-    guarded = columns.layout.members if options.check_n1 else ()
-    return [
-        *instances_on_offline_nodes(state),
-        *(violation for group in guarded for violation in redundancy_faults(columns, group, options.score_per_group)),
-        *bad_mirrors(state.cluster),
-        *on_wrong_nodes(state.cluster),
-        *exceeded_limits(columns),
-        *shared_exclusion_tags(columns),
-        *(violation for rule in options.rules for violation in violations_of(rule, state)),
-        *squeezed_hosts(state.cluster),
-        *unusable_tags(state.cluster),
-        *(violation for inspect in more for violation in inspect(allocator)),
-    ]
-
-
-SIMULATED = ("n+1", "lone-node", "stranded", "pinned")
-
-
-NOT_REDUNDANT = (*SIMULATED, "reserve", "mirror")

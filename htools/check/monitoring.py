@@ -1,12 +1,11 @@
-"""A cluster's findings and figures, counted for monitoring."""
+"""A cluster's health for monitoring: a Nagios plugin's line, and Prometheus's metrics."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from htools.allocator.answer import Allocator
 from htools.check.findings import NOT_REDUNDANT, SIMULATED
@@ -17,9 +16,14 @@ from htools.model.names import printable
 from htools.model.values import BadInput, NodeDown
 from htools.model.violation import SEVERITY, Severity, Violation
 
+# NRPE 2 passes on 1,024 bytes, and the performance data come last.
+MAX_TEXT = 300
+# A gauge's name, its help, the names of its labels, and its value for each set of labels.
+Series = tuple[str, str, Sequence[str], Mapping[Any, float]]
+
 
 class Health(Struct, frozen=True):
-    """What was not looked at is absent, so that it cannot pass for healthy."""
+    """A cluster's findings and figures. What was not looked at is absent, so that it cannot pass for healthy."""
 
     cluster: Cluster
     findings: Sequence[Violation]
@@ -31,25 +35,6 @@ class Health(Struct, frozen=True):
     room: Mapping[str, Mapping[str, int]]
 
 
-def health_of(allocator: Allocator, findings: Sequence[Violation], room: Mapping[str, Mapping[str, int]]) -> Health:
-    cluster, columns, simulated = allocator.state.cluster, allocator.state.columns, allocator.options.check_n1
-    groups = [group.name for group in in_order(cluster.groups)]
-    zeros = {(kind, severity): 0 for kind, severity in SEVERITY.items() if simulated or kind not in SIMULATED}
-    exposed = {cluster.nodes[each.nodes[0]].group for each in findings if each.kind in NOT_REDUNDANT}
-    return Health(
-        cluster=cluster,
-        findings=findings,
-        counts=zeros | Counter((each.kind, each.severity) for each in findings),
-        scores={name: sum(terms_over(columns, scope_of(columns, name)).values()) for name in groups},
-        redundant={name: name not in exposed for name in groups if simulated},
-        room=room,
-    )
-
-
-# NRPE 2 passes on 1,024 bytes, and the performance data come last.
-MAX_TEXT = 300
-
-
 class PluginStatus(IntEnum):
     OK = 0
     WARNING = 1
@@ -57,13 +42,35 @@ class PluginStatus(IntEnum):
     UNKNOWN = 3
 
 
+def health_of(
+    allocator: Allocator,
+    findings: Sequence[Violation],
+    room: Mapping[str, Mapping[str, int]],
+    only: Collection[str] = (),
+) -> Health:
+    """Count the findings and figures of the groups in `only`, or else of all."""
+    cluster, columns, simulated = allocator.state.cluster, allocator.state.columns, allocator.options.check_n1
+    groups = [group.name for group in in_order(cluster.groups) if not only or group.name in only]
+    zeros = {(kind, severity): 0 for kind, severity in SEVERITY.items() if simulated or kind not in SIMULATED}
+    exposed = {cluster.nodes[finding.nodes[0]].group for finding in findings if finding.kind in NOT_REDUNDANT}
+    return Health(
+        cluster=cluster,
+        findings=findings,
+        counts=zeros | Counter((finding.kind, finding.severity) for finding in findings),
+        scores={name: sum(terms_over(columns, scope_of(columns, name)).values()) for name in groups},
+        redundant={name: name not in exposed for name in groups if simulated},
+        room={size: {name: counts.get(name, 0) for name in sorted(groups)} for size, counts in room.items()},
+    )
+
+
 def plugin_output(health: Health) -> tuple[PluginStatus, str]:
+    """Give a plugin's exit status and one line, by the Monitoring Plugins Development Guidelines."""
     totals = Counter({"critical": 0, "warning": 0})
     for (_, severity), count in health.counts.items():
         totals[severity] += count
     status = PluginStatus.CRITICAL if totals["critical"] else PluginStatus(bool(health.findings))
-    worst = min(health.findings, key=lambda each: each.severity != "critical", default=None)
-    text = verdict_text(health.cluster, health.findings)
+    worst = min(health.findings, key=lambda finding: finding.severity != "critical", default=None)
+    text = verdict_text(health.cluster, health.findings, health.scores)
     if worst is not None:
         text += f" {'The worst: ' * (len(health.findings) > 1)}{finding_text(health.cluster, worst)}"
     figures = [
@@ -81,7 +88,7 @@ def failure_output(fault: BadInput) -> tuple[PluginStatus, str]:
 
 
 def _headline(status: PluginStatus, text: str) -> str:
-    """A bar would start the performance data."""
+    """Shorten the text, and replace any bar, which would start the performance data."""
     shown = printable(text).replace("|", "/")
     return f"HTOOLS {status.name} - {shown if len(shown) <= MAX_TEXT else shown[: MAX_TEXT - 3] + '...'}"
 
@@ -90,12 +97,10 @@ def _label(name: str) -> str:
     return "'" + printable(name).translate(str.maketrans("'=|", "___")) + "'"
 
 
-# A gauge's name, its help, the names of its labels, and its value for each set of labels.
-Series = tuple[str, str, Sequence[str], Mapping[Any, float]]
-
-
 def metrics_text(health: Health | None, now: float) -> str:
-    """With no `health` the cluster could not be checked, and nothing is said of it."""
+    """Write Prometheus's text format. With no `health` the check failed, and nothing is said of the cluster."""
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest  # for start-up: Nagios does not need it
+
     run: list[Series] = [
         ("check_success", "1 if the cluster could be read and checked, else 0.", (), {(): health is not None}),
         ("check_timestamp_seconds", "When the check ended.", (), {(): now}),

@@ -1,6 +1,6 @@
-"""Findings for people, as JSON, and for monitoring systems."""
+"""The findings of `htools check`, for people and as JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from toolz import groupby
 
@@ -32,7 +32,7 @@ HEADINGS = {
     "tag": "Tags that cannot be followed",
 }
 BEYOND_MOVES = ("resync", "wrong-node", "tag", "pinned", "lone-node")
-REPAIR = "`htools repair`, with the same cluster and flags, plans the moves that mend what moves can."
+REPAIR = "`htools repair`, with the same cluster and flags, plans moves for the problems that moves can solve."
 
 
 def finding_text(cluster: Cluster, finding: Violation) -> str:
@@ -72,22 +72,29 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
 
 def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, object]:
     entries = [
-        {"kind": each.kind, "nodes": each.nodes, "instances": each.instances, "text": finding_text(cluster, each)}
-        for each in findings
+        {
+            "kind": finding.kind,
+            "nodes": finding.nodes,
+            "instances": finding.instances,
+            "text": finding_text(cluster, finding),
+        }
+        for finding in findings
     ]
     return {"ok": all(finding.is_intended for finding in findings), "findings": entries}
 
 
-def verdict_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
-    extent = f"{counted(len(cluster.nodes), 'node')} and {counted(len(cluster.instances), 'instance')}"
+def verdict_text(cluster: Cluster, findings: Sequence[Violation], groups: Collection[str] = ()) -> str:
+    nodes = {node.name for node in cluster.nodes.values() if not groups or node.group in groups}
+    instances = sum(not groups or not nodes.isdisjoint(instance.nodes) for instance in cluster.instances.values())
+    extent = f"{counted(len(nodes), 'node')} and {counted(instances, 'instance')}"
     return f"{counted(len(findings), 'problem') if findings else 'No problems'} found in {extent}."
 
 
-def check_text(cluster: Cluster, findings: Sequence[Violation]) -> str:
+def check_text(cluster: Cluster, findings: Sequence[Violation], groups: Collection[str] = ()) -> str:
     by_kind = groupby(lambda finding: finding.kind, findings)
     lines = [line for kind, alike in by_kind.items() for line in _section(cluster, kind, alike)]
-    advice = [REPAIR] if any(each.kind not in BEYOND_MOVES and each.nodes for each in findings) else []
-    return "\n".join(map(printable, [*lines, *advice, verdict_text(cluster, findings)]))
+    advice = [REPAIR] if any(finding.kind not in BEYOND_MOVES and finding.nodes for finding in findings) else []
+    return "\n".join(map(printable, [*lines, *advice, verdict_text(cluster, findings, groups)]))
 
 
 def _section(cluster: Cluster, kind: str, findings: Sequence[Violation]) -> Iterator[str]:

@@ -85,10 +85,6 @@ class MovePlan(Struct, frozen=True):
     success: bool
 
 
-def is_within(state: State, groups: Sequence[str], violation: Violation) -> bool:
-    return not violation.nodes or any(state.cluster.nodes[node].group in groups for node in violation.nodes)
-
-
 class PartialPlan(Struct, frozen=True):
     """A plan in the making."""
 

@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Collection
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from returns.curry import partial
@@ -12,6 +13,7 @@ from returns.result import Result
 from htools.allocator.admission import allocations_in, with_known_names
 from htools.allocator.answer import Allocator, allocator_for
 from htools.allocator.hooks import NO_HOOKS, Hooks
+from htools.check.findings import Inspection
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
@@ -21,6 +23,9 @@ from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
 from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
 from htools.model.values import BadInput, NodeDown, either, replace
+from htools.reservations.cluster.check import reservation_findings
+from htools.reservations.cluster.hooks import reservation_hooks
+from htools.reservations.loader import load_reserved
 from htools.shell.addresses import hide_account
 from htools.shell.command import NodeDownExit, fail, misused, or_fail, print_warning, read_input, settings_from
 from htools.shell.flags import DEFAULT_RESERVATIONS, Reserving, Source, is_live
@@ -214,3 +219,14 @@ def allocator_with(
         )
         options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
     return allocator_for(cluster, options, reservations, sole)
+
+
+def inspector_from(
+    args: argparse.Namespace, cluster: Cluster, request: Request | None = None
+) -> tuple[Allocator, list[Inspection]]:
+    """The allocator, and what `findings_in` needs to find all that this command does."""
+    if ignores_reservations(args):
+        return allocator_with(args, cluster, NO_HOOKS), []
+    reserved = or_fail(load_reserved(settings_from(Reserving, vars(args)), named_database(args), cluster))
+    allocator = allocator_with(args, cluster, reservation_hooks(reserved, request))
+    return allocator, [partial(reservation_findings, reserved)]

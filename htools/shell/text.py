@@ -1,7 +1,7 @@
 """A file's bytes as text, and the faults in it as words."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from returns.pipeline import is_successful
@@ -34,3 +34,11 @@ def or_unreadable(outcome: Result[Value, BadInput]) -> Value:
     if not is_successful(outcome):
         raise UnreadableError(outcome.failure().message)
     return outcome.unwrap()
+
+
+def readable(read: Callable[[], Value]) -> Result[Value, BadInput]:
+    """Run a reader, and make a `Failure` of its `UnreadableError`."""
+    try:
+        return Success(read())
+    except UnreadableError as error:
+        return Failure(BadInput(str(error)))

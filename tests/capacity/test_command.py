@@ -1,6 +1,5 @@
 """`htools capacity` and the example scripts, run as a user runs them."""
 
-import base64
 import csv
 import json
 import os
@@ -14,7 +13,7 @@ import pytest
 import htools
 from htools.capacity.cli import main
 from tests.support.clusters import cluster, node, vm
-from tests.support.commands import BIN, ROOT, run
+from tests.support.commands import BIN, ROOT, run, run_main
 from tests.support.messages import message
 
 DATACENTER = ROOT / "examples/datacenter.data"
@@ -30,7 +29,7 @@ def racks():
 def report_on(tmp_path, capsys):
     def report(text, *flags):
         (tmp_path / "cluster").write_text(text)
-        status = main([str(tmp_path / "cluster"), "--json", *flags])
+        status = run_main(main, tmp_path / "cluster", "--json", *flags)
         printed = capsys.readouterr()
         assert (status, printed.err) == (0, "")
         return json.loads(printed.out)
@@ -82,6 +81,26 @@ def test_tags_on_the_size_and_the_flags_of_hail_hold(report_on):
     assert confined["count"] == confined["bound"] == 14
 
 
+@pytest.mark.parametrize("groups", ["b", "bc"])
+@pytest.mark.parametrize("packed", [[], ["--pack"]])
+def test_only_the_groups_given_are_counted_and_bought_for(report_on, groups, packed):
+    site = json.dumps(message(cluster([node(f"{name}{at}", group=name) for name in "abc" for at in (1, 2)])))
+    whole = report_on(site, "--size", WEB)
+    part = report_on(site, "--size", WEB, "--need", "20", *packed, *(f"--group={name}" for name in groups))
+    assert part["groups"][0]["count"] == whole["groups"][1]["count"] > 0
+    assert part["count"] == whole["count"] // 3 * len(groups) <= part["bound"] < whole["count"]
+    assert {row["group"] for row in part["groups"]} == {row["group"] for row in part["nodes"]} == set(groups)
+    assert (part["limit"], part["buy"]["hardware"][-10:]) == ("memory", "in group b")
+    assert part["buy"]["nodes"] > 0 == report_on(site, "--size", WEB, "--need", "20")["buy"]["nodes"]
+
+
+def test_a_chart_of_many_nodes_has_no_labels_and_stays_small(report_on, tmp_path):
+    site = json.dumps(message(cluster([node(f"host{at}") for at in range(200)])))
+    report_on(site, "--size", "memory=60g,disk=1g,template=plain", "--html", tmp_path / "page.html")
+    nodes = re.findall("(?s)<svg.*?</svg>", (tmp_path / "page.html").read_text())[-1]
+    assert ("host" in nodes, nodes.count("<path"), len(nodes) < 30_000) == (False, 10, True)
+
+
 def test_names_stay_text_in_every_form(tmp_path):
     group, size = "=1+1,<script>[red]$x^$", "name=[/b]\x1b[2J<i>é,memory=16g,disk=1g"
     odd = json.dumps(message(cluster([node("_a", group=group), node("节点", group=group)])))
@@ -94,7 +113,7 @@ def test_names_stay_text_in_every_form(tmp_path):
     html = page.read_text("utf-8")
     assert "&lt;script&gt;" in html
     assert not re.search(r'<script|<i>|href=|src="(?!data:)', html)
-    charts = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r'base64,([^"]+)', html)]
+    charts = [ElementTree.fromstring(figure) for figure in re.findall("(?s)<figure.*?</figure>", html)]
     texts = [" ".join(chart.itertext()) for chart in charts]
     assert len(texts) == 3
     assert "lose _a" in texts[0]
@@ -142,24 +161,26 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():
         (f"--size {WEB} --lose rack:9", "cannot lose 'rack:9'"),
         (f"--size {WEB} --compare add-nodes=many", "not a whole number"),
         (f"--size {WEB} --add-nodes 99999999", "more than the limit"),
+        (f"--size {WEB} --group nowhere", "no group 'nowhere'"),
+        (f"--size {WEB},group=main --group annex", "asks for group main, which --group leaves out"),
+        (f"--size {WEB} --reservations no/such.db", "no reservation database"),
         (f"--size {WEB} --growth 0", "--growth"),
         (f"--size {WEB} --html no/such/folder.html", "there is no folder"),
         (f"--size {WEB} --html .", "it is a folder"),
         (f"--size {WEB} --html {{cluster}}", "would overwrite"),
     ],
 )
-def test_bad_input_gets_one_line(tmp_path, flags, cause):
+def test_bad_input_gets_one_line(tmp_path, capsys, flags, cause):
     copy = tmp_path / "cluster.data"
     copy.write_bytes(DATACENTER.read_bytes())
-    with pytest.raises(SystemExit, match=f"^Error: .*{cause}.*$"):
-        main([str(copy), *(word.format(cluster=copy) for word in flags.split())])
+    assert run_main(main, copy, *(word.format(cluster=copy) for word in flags.split())) == 1
+    assert re.fullmatch(f"Error: .*{cause}.*\n", capsys.readouterr().err)
     assert copy.read_bytes() == DATACENTER.read_bytes()
 
 
 @pytest.mark.parametrize("flags", ["--node memory=512g", "--compare memory=512g", "--json --csv"])
 def test_flags_that_would_be_ignored_are_bad_usage(flags):
-    with pytest.raises(SystemExit, match=r"^2$"):
-        main([str(DATACENTER), "--size", WEB, *flags.split()])
+    assert run_main(main, DATACENTER, "--size", WEB, *flags.split()) == 2
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_a_purchase_is_the_least_though_more_nodes_may_hold_fewer():
 def test_a_purchase_says_when_it_did_not_try_every_smaller_number(monkeypatch):
     mix = {SMALL: 6, LARGE: 1}
     least = htools.nodes_to_buy(THREE, mix, 26, memory="32g").nodes
-    monkeypatch.setattr(purchase, "MOST_TO_MAKE_SURE", 0)
+    monkeypatch.setattr(purchase, "MAX_TO_MAKE_SURE", 0)
     bought = htools.nodes_to_buy(THREE, mix, 26, memory="32g")
     assert bought.rows()[0]["at_least"] <= least <= bought.nodes
 

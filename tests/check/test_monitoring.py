@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from htools.check import cli as check
 from tests.support.clusters import cluster, group, node, vm
-from tests.support.commands import ROOT, run
+from tests.support.commands import ROOT, run, run_main
 from tests.support.messages import message
 
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs prometheus")
@@ -27,7 +27,7 @@ EXPOSED = cluster(
 def checked(tmp_path, capsys):
     def check_it(site, *flags):
         (tmp_path / "cluster.json").write_text(json.dumps(message(site)))
-        return check.main([str(tmp_path / "cluster.json"), *map(str, flags)]), capsys.readouterr().out
+        return run_main(check.main, tmp_path / "cluster.json", *flags), capsys.readouterr().out
 
     return check_it
 
@@ -45,12 +45,28 @@ def samples(text):
         (EXPOSED, [], 2, "HTOOLS CRITICAL - 2 problems"),
         (HEALTHY, ["--bogus"], 3, "HTOOLS UNKNOWN - unrecognized arguments: --bogus"),
         (HEALTHY, ["--size", "memory=much"], 3, "HTOOLS UNKNOWN - memory"),
+        (HEALTHY, ["--output"], 3, "HTOOLS UNKNOWN - argument --output"),
+        (HEALTHY, ["--group", "c"], 3, "HTOOLS UNKNOWN - there is no group 'c'"),
+        (EXPOSED, ["--group", "a"], 0, "HTOOLS OK - No problems found in 3 nodes and 0 instances"),
         (HEALTHY, ["-L"], 3, "HTOOLS UNKNOWN - give either"),
     ],
 )
 def test_the_plugin_gives_one_line_and_its_status(checked, site, flags, status, opening):
     given, line = checked(site, "--format", "nagios", *flags)
     assert (given, line[: len(opening)], line.count("\n"), line.count("|")) == (status, opening, 1, status != 3)
+
+
+def test_help_is_no_failure_of_the_check(checked):
+    status, text = checked(HEALTHY, "--format", "nagios", "--help")
+    assert (status, text[:6]) == (0, "usage:")
+
+
+def test_only_the_groups_given_are_checked(checked):
+    assert checked(EXPOSED, "--group", "a") == (0, "No problems found in 3 nodes and 0 instances.\n")
+    assert checked(EXPOSED, "--json", "--group", EXPOSED.nodes["n5"].group) == checked(EXPOSED, "--json")
+    _, text = checked(EXPOSED, "--format", "prometheus", "--group", "a", "--size", "name=web,memory=8g,disk=10g")
+    assert samples(text)["htools_room_instances", "a", "web"] > 0
+    assert {key[1] for key in samples(text) if key[0].startswith(("htools_group", "htools_room"))} == {"a"}
 
 
 def test_a_crash_is_unknown_and_no_warning(checked, monkeypatch):
@@ -96,8 +112,7 @@ def test_a_failed_read_replaces_the_healthy_file(checked, tmp_path):
 
 
 def test_no_other_kind_of_file_is_replaced(checked, tmp_path):
-    with pytest.raises(SystemExit):
-        checked(HEALTHY, "--format", "prometheus", "--output", tmp_path / "cluster.json")
+    assert checked(HEALTHY, "--format", "prometheus", "--output", tmp_path / "cluster.json")[0] == 2
     assert "nodes" in json.loads((tmp_path / "cluster.json").read_text())
 
 

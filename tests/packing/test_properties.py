@@ -92,8 +92,8 @@ def test_a_packed_count_is_lawful_and_no_other_placement_beats_its_bound(seed, c
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(search.MAX_PAIRS, "in-order", 0 if in_halves else 800)
         packed = pack_fill(allocator, mix, greedy)
-    assert packed.one_by_one <= len(packed.placement) <= packed.filled.bound <= greedy.bound
-    assert count_at_random(allocator, weights, random.Random(seed)) <= packed.filled.bound
+    assert packed.one_by_one <= len(packed.placement) <= packed.bound <= greedy.bound
+    assert count_at_random(allocator, weights, random.Random(seed)) <= packed.bound
     assert_accepted_in_turn(allocator, [(request_for(size, new.name), nodes) for new, nodes, size in packed.placement])
 
 

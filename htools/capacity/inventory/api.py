@@ -1,13 +1,14 @@
-"""The functions of the public API that need no Ganeti: clusters and instances from lists, and saving a cluster."""
+"""The library's functions that need no Ganeti: clusters and instances from lists, and saving a cluster."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from msgspec import Struct
+from returns.result import Failure, Result
 from toolz import groupby
 
 from htools.allocator.admission import allocations_in
@@ -16,9 +17,9 @@ from htools.allocator.api import ScoreOver, local_path, ready_for
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
 from htools.capacity.demand import Size
-from htools.capacity.fill import unwatched
+from htools.capacity.fill import Progress, no_progress
 from htools.capacity.inventory import reader
-from htools.capacity.inventory.placing import Listed, Progress, all_at_once, one_by_one, with_running
+from htools.capacity.inventory.placing import Listed, all_at_once, one_by_one, with_running
 from htools.capacity.inventory.reader import resources_in
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv, sheet_of_records
 from htools.capacity.results import amount_columns, notebook_view
@@ -36,14 +37,17 @@ from htools.model.options import Options
 from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.model.policy import Policy
 from htools.model.requests import MultiAllocate
-from htools.model.values import replace
+from htools.model.values import BadInput, replace
 from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS, USES
 from htools.shell.files import write_whole
 from htools.shell.tables import Row
-from htools.shell.text import UnreadableError
+from htools.shell.text import readable
 from htools.shell.units import read_size
 
+# Mappings from column to value, a DataFrame, or the path of a CSV file.
+Records: TypeAlias = Iterable[Any] | str | PathLike[str]
+VCPU_RATIO = Policy().vcpu_ratio
 MAX_WARNINGS = 20
 NOTEBOOK_ROWS = 60
 
@@ -64,11 +68,11 @@ class Allotment(Struct, frozen=True):
     _node_rows: tuple[Row, ...]
 
     def rows(self) -> list[Row]:
-        """One an instance, in the order given. `from_records` and `place` read them back."""
+        """Give a row for each instance, in the order given. `from_records` and `place` read them back."""
         return [dict(row) for row in self._rows]
 
     def node_rows(self) -> list[Row]:
-        """One a node: how many instances it runs, and what it has left."""
+        """Give a row for each node: how many instances it runs, and what it has left."""
         return [dict(row) for row in self._node_rows]
 
     def __repr__(self) -> str:
@@ -79,18 +83,103 @@ class Allotment(Struct, frozen=True):
         return notebook_view(self, self._rows[:NOTEBOOK_ROWS], *self.warnings, *more)
 
 
+def from_records(
+    nodes: Records,
+    instances: Records = (),
+    *,
+    vcpu_ratio: float = VCPU_RATIO,
+    host_memory: Figure = STATIC_KVM_MEMORY_MIB,
+    resources: Iterable[str] | None = None,
+    cluster_tags: Iterable[str] = (),
+) -> Cluster:
+    """Build a cluster of these nodes, with each instance on the node that it names. An ignored column is a warning.
+
+    Every other numeric column of the nodes is a countable resource, unless `resources` says which are.
+    """
+    sheet = or_raise(_sheet(reader.NODES, nodes))
+    countable = reader.countable_columns(sheet)
+    counted = countable if resources is None else [name.casefold() for name in or_raise(names_from(resources))]
+    if absent := [name for name in counted if name not in countable]:
+        raise InputError(printable(unknown("numeric column", absent[0], countable)))
+    cluster = or_raise(empty_cluster(sheet, counted, vcpu_ratio, host_memory, cluster_tags))
+    running = or_raise(_sheet(reader.INSTANCES, instances))
+    listed, notes = or_raise(readable(partial(reader.instances_of, running, cluster)))
+    if unplaced := [instance.size.name for instance in listed if not instance.nodes]:
+        raise InputError(f"instance {unplaced[0]!r} names no node; htools.place finds nodes for such instances")
+    for note in (*reader.sheet_warnings(sheet, reader.NODES, counted), *notes):
+        warnings.warn(printable(note), stacklevel=2)
+    return with_running(allocator_for(cluster, Options(check_n1=False)), listed).state.cluster
+
+
+def place(
+    cluster: Cluster, instances: Records, *, pack: bool = False, score: ScoreOver = "cluster", check_n1: bool = True
+) -> Allotment:
+    """Place `instances` in turn, as `hail` would. With `pack`, in whichever order lets the most fit."""
+    sheet = or_raise(_sheet(reader.INSTANCES, instances))
+    return or_raise(place_sheet(cluster, sheet, pack, score, check_n1))
+
+
+def save(cluster: Cluster, path: str | PathLike[str]) -> None:
+    """Write a Ganeti text dump, which `load` and the commands read. If that fails, an older file stays whole."""
+    data, target = or_raise(write_dump(cluster)).encode(), local_path(path) if "://" in fspath(path) else Path(path)
+    if target.exists() and not target.is_file():
+        target.write_bytes(data)
+    else:
+        # Or a missing folder would be reported under the name of the scratch one inside it.
+        target.resolve().parent.stat()
+        write_whole(target.resolve(), data, target.stat().st_mode if target.exists() else None)
+
+
+def empty_cluster(
+    nodes: Sheet, resources: Sequence[str], vcpu_ratio: float | str, host_memory: Figure, tags: Iterable[str]
+) -> Result[Cluster, BadInput]:
+    return Result.do(
+        cluster
+        for ratio in read_ratio("the vCPU ratio", str(vcpu_ratio))
+        for kept_mib in read_size("the host memory", str(host_memory))
+        for names in names_from(tags)
+        for cluster in readable(partial(reader.cluster_of, nodes, resources, ratio, kept_mib, names))
+    )
+
+
+def place_sheet(
+    cluster: Cluster, sheet: Sheet, pack: bool, score: ScoreOver, check_n1: bool, progress: Progress = no_progress
+) -> Result[Allotment, BadInput]:
+    """Place a sheet of instances, for the command and the library."""
+
+    def placed(listed: Sequence[Listed], notes: Iterable[str]) -> Allotment:
+        requests = [instance.request for instance in listed if not instance.nodes]
+        allocator = with_running(ready_for(score, check_n1, MultiAllocate(tuple(requests)))(cluster), listed)
+        decide, most = (all_at_once, 1) if pack else (one_by_one, len(requests))
+        return allotment_of(allocator, listed, progress(decide(allocator, requests), most), notes)
+
+    return Result.do(placed(listed, notes) for listed, notes in readable(partial(reader.instances_of, sheet, cluster)))
+
+
+def _sheet(form: SheetForm, records: Records) -> Result[Sheet, BadInput]:
+    if not isinstance(records, str | PathLike):
+        return readable(partial(sheet_of_records, form, records))
+    with local_path(records).open("rb") as source:
+        data = source.read((MAX_SHEET_MIB << 20) + 1)
+    if len(data) > MAX_SHEET_MIB << 20:
+        return Failure(BadInput(f"{fspath(records)} is larger than the limit of {MAX_SHEET_MIB} MiB"))
+    return readable(partial(sheet_of_csv, form, fspath(records), data))
+
+
 def allotment_of(
     before: Allocator, listed: Sequence[Listed], answers: Iterable[Answer], notes: Iterable[str]
 ) -> Allotment:
-    """Each answer holds a whole cluster, so none is kept."""
-    state, warnings, reasons = before.state, dict.fromkeys(_old_damage(before)), dict[str, str]()
+    """Sum up the answers. Each holds a whole cluster, so none is kept."""
+    state, warnings, reasons = before.state, dict.fromkeys(_existing_violations(before)), dict[str, str]()
     for answered in answers:
         state = answered.after
         warnings |= dict.fromkeys(warnings_of(answered))
         reasons.update(_refusals(answered))
     cluster, resources, distinct = state.cluster, resources_in(state.cluster), list(warnings)
-    names = [each.size.name for each in listed]
-    alike = groupby(lambda size: replace(size, name=""), (each.size for each in listed if each.size.name in reasons))
+    names = [instance.size.name for instance in listed]
+    alike = groupby(
+        lambda size: replace(size, name=""), (instance.size for instance in listed if instance.size.name in reasons)
+    )
     excess = [f"and {len(distinct) - MAX_WARNINGS} more warnings"] * (len(distinct) > MAX_WARNINGS)
     return Allotment(
         placed={name: cluster.instances[name].nodes for name in names if name not in reasons},
@@ -99,13 +188,13 @@ def allotment_of(
         resources=tuple(resources),
         warnings=(*notes, *distinct[:MAX_WARNINGS], *excess),
         cluster=cluster,
-        _rows=tuple(_row(cluster, resources, each, reasons.get(each.size.name)) for each in listed),
+        _rows=tuple(_row(cluster, resources, instance, reasons.get(instance.size.name)) for instance in listed),
         _node_rows=tuple(_node_rows(state, resources)),
     )
 
 
-def _old_damage(allocator: Allocator) -> Iterator[str]:
-    """What is wrong with the instances that have their nodes already. The answers tell what N+1 had to overlook."""
+def _existing_violations(allocator: Allocator) -> Iterator[str]:
+    """List what is wrong with the instances that have nodes already. The answers tell what N+1 had to overlook."""
     cluster = allocator.state.cluster
     for what in ("memory", "disk"):
         if overfull := [node.name for node in in_order(cluster.nodes) if node.free[what] < 0]:
@@ -118,7 +207,7 @@ def _refusals(answered: Answer) -> Iterator[tuple[str, str]]:
     cluster, outcome = answered.after.cluster, answered.outcome
     if isinstance(outcome, Denied):
         reason = why_denied(cluster, outcome)
-        yield from ((each.instance.name, reason) for each in allocations_in(answered.request))
+        yield from ((request.instance.name, reason) for request in allocations_in(answered.request))
     all_group_results = (
         outcome.refused if isinstance(outcome, Batch) else [outcome] if isinstance(outcome, GroupResults) else []
     )
@@ -150,96 +239,9 @@ def _node_rows(state: State, resources: Sequence[str]) -> Iterator[Row]:
     hosted = groupby(lambda instance: instance.nodes[0], state.cluster.instances.values())
     for node in in_order(state.cluster.nodes):
         instances, free = hosted.get(node.name, []), gauge_of(state.columns, [node.name]).free
-        used = {name: sum(amounts_in(USES, each.tags).get(name, 0) for each in instances) for name in resources}
+        used = {name: sum(amounts_in(USES, instance.tags).get(name, 0) for instance in instances) for name in resources}
         yield (
             {"node": node.name, "group": node.group, "instances": len(instances)}
             | amount_columns("free_", free)
             | {f"free_{name}": max(0, amounts_in(HAS, node.tags).get(name, 0) - used[name]) for name in resources}
         )
-
-
-# Mappings from column to value, a DataFrame, or the path of a CSV file.
-Records: TypeAlias = Iterable[Any] | str | PathLike[str]
-VCPU_RATIO = Policy().vcpu_ratio
-
-
-def from_records(
-    nodes: Records,
-    instances: Records = (),
-    *,
-    vcpu_ratio: float = VCPU_RATIO,
-    host_memory: Figure = STATIC_KVM_MEMORY_MIB,
-    resources: Iterable[str] | None = None,
-    cluster_tags: Iterable[str] = (),
-) -> Cluster:
-    """A cluster of these nodes, with `instances` each on the node that it names. An ignored column is a warning.
-
-    Every other numeric column of the nodes is a countable resource, unless `resources` says which are.
-    """
-    with as_input_error():
-        sheet = _sheet(reader.NODES, nodes)
-        countable = reader.countable_columns(sheet)
-        counted = countable if resources is None else [name.casefold() for name in or_raise(names_from(resources))]
-        if strange := [name for name in counted if name not in countable]:
-            raise InputError(printable(unknown("numeric column", strange[0], countable)))
-        cluster = empty_cluster(sheet, counted, vcpu_ratio, host_memory, cluster_tags)
-        listed, notes = reader.instances_of(_sheet(reader.INSTANCES, instances), cluster)
-    if homeless := [each.size.name for each in listed if not each.nodes]:
-        raise InputError(f"instance {homeless[0]!r} names no node; htools.place finds nodes for such instances")
-    for note in (*reader.sheet_warnings(sheet, reader.NODES, counted), *notes):
-        warnings.warn(printable(note), stacklevel=2)
-    return with_running(allocator_for(cluster, Options(check_n1=False)), listed).state.cluster
-
-
-def place(
-    cluster: Cluster, instances: Records, *, pack: bool = False, score: ScoreOver = "cluster", check_n1: bool = True
-) -> Allotment:
-    """Where `hail` would put each of `instances` in turn. With `pack`, in whichever order lets the most fit."""
-    with as_input_error():
-        return place_sheet(cluster, _sheet(reader.INSTANCES, instances), pack, score, check_n1)
-
-
-def save(cluster: Cluster, path: str | PathLike[str]) -> None:
-    """Write a Ganeti text dump, which `load` and the commands read. If that fails, an older file stays whole."""
-    data, target = or_raise(write_dump(cluster)).encode(), local_path(path) if "://" in fspath(path) else Path(path)
-    if target.exists() and not target.is_file():
-        target.write_bytes(data)
-    else:
-        # Or a missing folder would be reported under the name of the scratch one inside it.
-        target.resolve().parent.stat()
-        write_whole(target.resolve(), data, target.stat().st_mode if target.exists() else None)
-
-
-def empty_cluster(
-    nodes: Sheet, resources: Sequence[str], vcpu_ratio: float | str, host_memory: Figure, tags: Iterable[str]
-) -> Cluster:
-    ratio, kept_mib = read_ratio("the vCPU ratio", str(vcpu_ratio)), read_size("the host memory", str(host_memory))
-    return reader.cluster_of(nodes, resources, or_raise(ratio), or_raise(kept_mib), or_raise(names_from(tags)))
-
-
-def place_sheet(
-    cluster: Cluster, sheet: Sheet, pack: bool, score: ScoreOver, check_n1: bool, progress: Progress = unwatched
-) -> Allotment:
-    listed, notes = reader.instances_of(sheet, cluster)
-    requests = [each.request for each in listed if not each.nodes]
-    allocator = with_running(ready_for(score, check_n1, MultiAllocate(tuple(requests)))(cluster), listed)
-    decide, most = (all_at_once, 1) if pack else (one_by_one, len(requests))
-    return allotment_of(allocator, listed, progress(decide(allocator, requests), most), notes)
-
-
-@contextmanager
-def as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except UnreadableError as error:
-        raise InputError(printable(str(error))) from None
-
-
-def _sheet(form: SheetForm, records: Records) -> Sheet:
-    if not isinstance(records, str | PathLike):
-        return sheet_of_records(form, records)
-    with local_path(records).open("rb") as source:
-        data = source.read((MAX_SHEET_MIB << 20) + 1)
-    if len(data) > MAX_SHEET_MIB << 20:
-        raise InputError(f"{fspath(records)} is larger than the limit of {MAX_SHEET_MIB} MiB")
-    return sheet_of_csv(form, fspath(records), data)

@@ -1,23 +1,44 @@
 """`htools place`: a list of instances on a list of nodes, with no Ganeti at all."""
 
-import argparse
 import gc
 from collections.abc import Iterator, Sequence
 from functools import partial
+
+from returns.result import Result
 
 from htools.allocator.report.phrases import counted, size
 from htools.capacity.inventory.api import VCPU_RATIO, Allotment, empty_cluster, place_sheet
 from htools.capacity.inventory.reader import INSTANCES, NODES, shared_columns, sheet_warnings
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv
-from htools.errors import InputError
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
-from htools.ganeti.node_table import aligned
 from htools.model.names import listing, printable
-from htools.model.values import replace
-from htools.shell.command import command_parser, fail, misused, print_json, print_warning, read_input
+from htools.model.values import BadInput, replace
+from htools.shell.command import (
+    CommandParser,
+    Outcome,
+    Settings,
+    command_parser,
+    parse,
+    print_json,
+    print_warning,
+    unless_misused,
+)
+from htools.shell.files import read_file
+from htools.shell.flags import Output
 from htools.shell.progress import with_progress
-from htools.shell.tables import Row, csv_table
-from htools.shell.text import UnreadableError
+from htools.shell.tables import Row, csv_table, text_table
+from htools.shell.text import readable
+
+
+class PlaceSettings(Settings, frozen=True):
+    nodes: str
+    instances: str
+    pack: bool
+    vcpu_ratio: str
+    host_memory: str
+    no_capacity_checks: bool
+    cluster_tag: tuple[str, ...]
+    output: Output
 
 
 def allotment_json(allotment: Allotment) -> dict[str, object]:
@@ -30,18 +51,11 @@ def allotment_json(allotment: Allotment) -> dict[str, object]:
     }
 
 
-def allotment_text(allotment: Allotment) -> str:
-    """The verdict comes last, where it stays on the screen."""
-    return "\n".join(printable(line).rstrip() for line in _lines(allotment))
-
-
 def _lines(allotment: Allotment) -> Iterator[str]:
+    """Give the table, and last the verdict, where it stays on the screen."""
     rows, resources = allotment.rows(), allotment.resources
     if placed := [_cells(row, resources) for row in rows if row["node"]]:
-        heads = ["Instance", "vCPUs", "Memory", "Disk", *resources, "Nodes"]
-        spaced = [[name, *(f" {cell}" for cell in cells)] for name, *cells in (heads, *placed)]
-        table = aligned(spaced, numeric=[head not in ("Instance", "Nodes") for head in heads])
-        yield from (line.removeprefix(" ") for line in table.split("\n"))
+        yield from (*text_table(placed, numeric=("vCPUs", "Memory", "Disk", *resources)), "")
     if allotment.left_out:
         yield from ("Left out:", *(f"  {name}: {reason}" for name, reason in allotment.left_out.items()), "")
     used = {node for nodes in allotment.placed.values() for node in nodes}
@@ -50,13 +64,18 @@ def _lines(allotment: Allotment) -> Iterator[str]:
     yield f"{len(allotment.placed)} of {counted(len(rows), 'instance')} placed, on {extent}{counting}."
 
 
-def _cells(row: Row, resources: Sequence[str]) -> list[str]:
-    figures = [row["vcpus"], size(row["memory_mib"]), size(row["disk_mib"]) if row["disk_mib"] else "-"]
-    nodes = ", ".join(filter(None, (row["node"], row["secondary"]))) + " (kept)" * (row["fate"] == "kept")
-    return [printable(str(cell)) for cell in (row["name"], *figures, *(row[name] for name in resources), nodes)]
+def _cells(row: Row, resources: Sequence[str]) -> Row:
+    return {
+        "Instance": row["name"],
+        "vCPUs": row["vcpus"],
+        "Memory": size(row["memory_mib"]),
+        "Disk": size(row["disk_mib"]) if row["disk_mib"] else "-",
+        **{name: row[name] for name in resources},
+        "Nodes": ", ".join(filter(None, (row["node"], row["secondary"]))) + " (kept)" * (row["fate"] == "kept"),
+    }
 
 
-def place_parser() -> argparse.ArgumentParser:
+def place_parser() -> CommandParser:
     parser = command_parser(
         "htools place",
         "Place a list of instances on a list of nodes. Both are CSV files, and no Ganeti is needed.\n"
@@ -68,9 +87,9 @@ def place_parser() -> argparse.ArgumentParser:
     described = "name, vcpus, memory; and optionally disk, template, group, tags, node, secondary; - for stdin"
     flag("instances", metavar="INSTANCES.csv", help=described)
     flag("--pack", action="store_true", help="fit as many as possible, in place of one by one in the list's order")
-    flag("--vcpu-ratio", default=VCPU_RATIO, metavar="RATIO", help="vCPUs for each CPU (default: %(default)g)")
+    flag("--vcpu-ratio", default=f"{VCPU_RATIO:g}", metavar="RATIO", help="vCPUs for each CPU (default: %(default)s)")
     described = "memory that each node keeps for itself, in MiB or with a unit (default: %(default)s)"
-    flag("--host-memory", default=STATIC_KVM_MEMORY_MIB, metavar="SIZE", help=described)
+    flag("--host-memory", default=str(STATIC_KVM_MEMORY_MIB), metavar="SIZE", help=described)
     flag("--no-capacity-checks", action="store_true", help="keep no room for the failure of a node")
     described = "a tag of the cluster, such as htools:iextags:service; repeatable"
     flag("--cluster-tag", action="append", default=[], metavar="TAG", help=described)
@@ -80,34 +99,45 @@ def place_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str]) -> Outcome:
     # The states that it leaves behind have no cycles, so looking for garbage only costs time.
     gc.disable()
-    args = place_parser().parse_args(argv)
-    if args.nodes == args.instances == "-":
-        misused("only one of the two lists can be stdin")
-    try:
-        allotment = _allotment(args, _sheet(NODES, args.nodes), _sheet(INSTANCES, args.instances))
-    except (UnreadableError, InputError) as error:
-        fail(str(error))
-    if args.json:
+    return Result.do(
+        _print(settings.output, allotment)
+        for settings in parse(place_parser(), PlaceSettings, argv)
+        for _ in unless_misused(
+            None, (settings.nodes == settings.instances == "-", "only one of the two lists can be stdin")
+        )
+        for nodes in _sheet(NODES, settings.nodes)
+        for instances in _sheet(INSTANCES, settings.instances)
+        for allotment in _allotment(settings, nodes, instances)
+    )
+
+
+def _sheet(form: SheetForm, path: str) -> Result[Sheet, BadInput]:
+    source = "stdin" if path == "-" else path
+    return read_file(path, MAX_SHEET_MIB).bind(lambda data: readable(partial(sheet_of_csv, form, source, data)))
+
+
+def _allotment(settings: PlaceSettings, nodes: Sheet, instances: Sheet) -> Result[Allotment, BadInput]:
+    progress = partial(with_progress, "packing" if settings.pack else "placing")
+    return Result.do(
+        replace(found, warnings=(*sheet_warnings(nodes, NODES, resources), *found.warnings))
+        for resources in readable(partial(shared_columns, nodes, instances))
+        for cluster in empty_cluster(nodes, resources, settings.vcpu_ratio, settings.host_memory, settings.cluster_tag)
+        for found in place_sheet(
+            cluster, instances, settings.pack, "cluster", not settings.no_capacity_checks, progress
+        )
+    )
+
+
+def _print(output: Output, allotment: Allotment) -> int:
+    if output.json:
         print_json(allotment_json(allotment))
-    elif args.csv:
+    elif output.csv:
         print(csv_table(allotment.rows()), end="", flush=True)
     else:
-        print(allotment_text(allotment), flush=True)
+        print(*(printable(line).rstrip() for line in _lines(allotment)), sep="\n", flush=True)
     for warning in allotment.warnings:
         print_warning(warning)
     return 0
-
-
-def _sheet(form: SheetForm, path: str) -> Sheet:
-    return sheet_of_csv(form, "stdin" if path == "-" else path, read_input(path, MAX_SHEET_MIB))
-
-
-def _allotment(args: argparse.Namespace, nodes: Sheet, instances: Sheet) -> Allotment:
-    resources = shared_columns(nodes, instances)
-    cluster = empty_cluster(nodes, resources, args.vcpu_ratio, args.host_memory, args.cluster_tag)
-    progress = partial(with_progress, "packing" if args.pack else "placing")
-    found = place_sheet(cluster, instances, args.pack, "cluster", not args.no_capacity_checks, progress)
-    return replace(found, warnings=(*sheet_warnings(nodes, NODES, resources), *found.warnings))

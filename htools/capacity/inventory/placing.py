@@ -1,7 +1,6 @@
 """Placing a list of instances. Those that have a node stay on it, and the allocator finds room for the others."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from returns.pipeline import is_successful
@@ -13,9 +12,6 @@ from htools.kernel.state import add_instance
 from htools.model.outcomes import Batch
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.values import replace
-
-# Passes on the answers, of which there will be that many. A shell may show progress meanwhile.
-Progress: TypeAlias = Callable[[Iterator[Any], int], Iterable[Any]]
 
 
 class Listed(Struct, frozen=True):
@@ -30,16 +26,16 @@ class Listed(Struct, frozen=True):
 
 
 def with_running(allocator: Allocator, listed: Iterable[Listed]) -> Allocator:
-    """They are facts, so no limit is checked."""
+    """Add the instances that have their nodes already. They are facts, so no limit is checked."""
     state = allocator.state
-    for each in listed:
-        if each.nodes:
-            state = add_instance(state, each.request.instance, each.nodes)
+    for instance in listed:
+        if instance.nodes:
+            state = add_instance(state, instance.request.instance, instance.nodes)
     return replace(allocator, state=state)
 
 
 def one_by_one(allocator: Allocator, requests: Iterable[Allocate]) -> Iterator[Answer]:
-    """As `hail` would answer if they came in this order."""
+    """Answer as `hail` would if the requests came in this order."""
     allocator = replace(allocator, options=replace(allocator.options, winner_only=True))
     for request in requests:
         answered = answer(allocator, request)
@@ -48,7 +44,7 @@ def one_by_one(allocator: Allocator, requests: Iterable[Allocate]) -> Iterator[A
 
 
 def all_at_once(allocator: Allocator, requests: Sequence[Allocate]) -> Iterator[Answer]:
-    """One batch, after the answers to those that would have it denied as a whole."""
+    """Place the requests as one batch, after answering those that would have it denied as a whole."""
     admitted = []
     for request in requests:
         if is_successful(admit(allocator, request)):
@@ -60,11 +56,14 @@ def all_at_once(allocator: Allocator, requests: Sequence[Allocate]) -> Iterator[
 
 
 def _fullest(allocator: Allocator, requests: Sequence[Allocate]) -> Iterable[Answer]:
-    """Hardest first leaves out small instances, which the solver soon fits in. Rarely, the list's order holds more."""
+    """Pack hardest first, or keep the list's order in the rare case that it holds more.
+
+    Hardest first leaves out small instances, which the solver soon fits in.
+    """
     ordered = sorted(requests, key=lambda request: hardest_first(allocator.state, request.instance))
     partly = replace(allocator, options=replace(allocator.options, partial=True, winner_only=True))
     packed = answer(partly, MultiAllocate(tuple(ordered)))
     placed = len(packed.outcome.placed) if isinstance(packed.outcome, Batch) else 0
-    if placed < len(requests) and placed < sum(each.success for each in one_by_one(allocator, requests)):
+    if placed < len(requests) and placed < sum(answered.success for answered in one_by_one(allocator, requests)):
         return one_by_one(allocator, requests)
     return [packed]

@@ -51,7 +51,7 @@ NODES = SheetForm(
         **_COMMON,
     },
     required=("name", "cpus", "memory"),
-    most_rows=MAX_NODES,
+    max_rows=MAX_NODES,
 )
 INSTANCES = SheetForm(
     "instances",
@@ -64,22 +64,24 @@ INSTANCES = SheetForm(
         **_COMMON,
     },
     required=("name", "vcpus", "memory"),
-    most_rows=MAX_COUNT,
+    max_rows=MAX_COUNT,
 )
 
 
 def countable_columns(nodes: Sheet) -> list[str]:
-    """Those of the nodes that could be resources."""
+    """List the columns of the nodes that could be resources."""
     reserved = (*NODES.spellings, *INSTANCES.spellings, *LABELS, *TAKEN)
     named = (column for column in nodes.heads if column not in reserved and re.fullmatch(RESOURCE_NAME, column))
     return [column for column in named if is_numeric(nodes, column)]
 
 
 def shared_columns(nodes: Sheet, instances: Sheet) -> list[str]:
-    """The resources of both. `Notes` is none, though it is empty for the nodes and so passes for numeric."""
+    """List the resources of both sheets. `Notes` is none, though if empty for the nodes it passes for numeric."""
     both = (column for column in countable_columns(nodes) if column in instances.heads)
     return [
-        each for each in both if not is_remark(instances, each) or any(count_in(nodes, row, each) for row in nodes.rows)
+        column
+        for column in both
+        if not is_remark(instances, column) or any(count_in(nodes, row, column) for row in nodes.rows)
     ]
 
 
@@ -90,7 +92,7 @@ def resources_in(cluster: Cluster) -> list[str]:
 def cluster_of(
     sheet: Sheet, resources: Sequence[str], vcpu_ratio: float, host_memory_mib: int, tags: tuple[str, ...]
 ) -> Cluster:
-    """Empty nodes, under a policy that allows any size."""
+    """Build a cluster of empty nodes, under a policy that allows any size."""
     if excess := too_many("resources", len(resources), MAX_RESOURCES):
         raise UnreadableError(f"{sheet.source}: {excess}")
     if not sheet.rows:
@@ -105,16 +107,18 @@ def cluster_of(
 
 
 def instances_of(sheet: Sheet, cluster: Cluster) -> tuple[list[Listed], list[str]]:
-    """With the warnings. A column is a resource if a node of `cluster` has it."""
+    """Read the instances, with the warnings. A column is a resource if a node of `cluster` has it."""
     _check_rows(sheet, INSTANCES, taken=cluster.instances)
     listed_too = (name for name in resources_in(cluster) if name.casefold() in sheet.heads)
     resources = [name for name in listed_too if not is_remark(sheet, name.casefold()) or _is_anywhere(cluster, name)]
     has_disk = any(node.total_disk_mib for node in cluster.nodes.values())
     sizes = [_size(sheet, row, cluster, resources, has_disk) for row in sheet.rows]
-    listed = [Listed(each, _hosts(sheet, row, cluster, each)) for row, each in zip(sheet.rows, sizes, strict=True)]
+    listed = [
+        Listed(wanted, _hosts(sheet, row, cluster, wanted)) for row, wanted in zip(sheet.rows, sizes, strict=True)
+    ]
     warnings = list(sheet_warnings(sheet, INSTANCES, [name.casefold() for name in resources]))
-    untyped = (each for row, each in zip(sheet.rows, sizes, strict=True) if not sheet.cell(row, "template"))
-    if not has_disk and any(each.disks_mib for each in untyped):
+    untyped = (wanted for row, wanted in zip(sheet.rows, sizes, strict=True) if not sheet.cell(row, "template"))
+    if not has_disk and any(wanted.disks_mib for wanted in untyped):
         warnings.append(f"{sheet.source}: no node has any disk, so the disks are taken to be on shared storage")
     return listed, warnings
 
@@ -183,7 +187,7 @@ def _size(sheet: Sheet, row: SheetRow, cluster: Cluster, resources: Sequence[str
         disks_mib=(disk_mib,) if disk_mib else (),
         template=_template(sheet, row, bool(disk_mib), has_disk),
         # An inventory says nothing of spindles, so they must not limit it. Ganeti's policies want its default of 1.
-        spindles=int(any(each.policy.ranges for each in cluster.groups.values())),
+        spindles=int(any(known.policy.ranges for known in cluster.groups.values())),
         tags=(*tags_in(sheet, row), *(f"{USES.head}:{name}:{amount}" for name, amount in amounts if amount)),
         group=group or None,
     )

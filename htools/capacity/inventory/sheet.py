@@ -1,4 +1,7 @@
-"""A CSV file, or any records, as rows of text under known column names."""
+"""A CSV file or any records, as rows under known column names, with figures as spreadsheets write them.
+
+A figure that could mean two amounts is an error. Any fault raises `UnreadableError`.
+"""
 
 import csv
 import io
@@ -29,6 +32,14 @@ SIZED = ("memory", "disk")
 UNIT_IN_HEAD = r"(?i)(.*?)[\s_(\[-]++(?:in )?([mgt]i?b)[)\]]?"
 IN_THOUSANDS = r"[1-9][0-9]{0,2}([.,])(?!000(?![.,]))[0-9]{3}(?:\1[0-9]{3})*\s*([a-zA-Z]*)"
 SUMS = frozenset({"total", "totals", "sum", "grand total"})
+NUMBER = r"[-+]?[0-9.,][0-9.,'\u2019\s]*+(?:[eE][-+]?[0-9]+)?"
+# Both 1024 and a little over 1, depending on the country.
+AMBIGUOUS = r"[1-9][0-9]{0,2}[.,][0-9]{3}"
+GROUPED = r"([1-9][0-9]{0,2}([.,'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?"
+# How an accounting format shows a zero.
+DASHES = frozenset({"-", "\u2013", "\u2014"})
+# None, or not known? They are errors in a resource, but no sign that the column is a remark.
+NOT_THERE = frozenset({"n/a", "#n/a", "na", "none", "no", "null", "?"})
 
 
 class SheetForm(NamedTuple):
@@ -37,7 +48,7 @@ class SheetForm(NamedTuple):
     what: str
     spellings: Mapping[str, Sequence[str]]
     required: Sequence[str]
-    most_rows: int
+    max_rows: int
 
 
 class Head(NamedTuple):
@@ -72,7 +83,7 @@ class Sheet(Struct, frozen=True):
 
 
 def sheet_of_csv(form: SheetForm, source: str, data: bytes) -> Sheet:
-    """The header is the first row that has the required columns, and its separator is the file's."""
+    """Read CSV. The header is the first row that has the required columns, and its separator is the file's."""
     decoded = as_text(data)
     text = decoded.value_or(None)
     if text is None:
@@ -82,7 +93,7 @@ def sheet_of_csv(form: SheetForm, source: str, data: bytes) -> Sheet:
     lines = io.StringIO(text, newline="").readlines()
     if excess := too_many("characters in one line", max(map(len, lines), default=0), MAX_LINE_LENGTH):
         raise UnreadableError(f"{source}: {excess}")
-    tries = [(_cells(line, each), at, each) for at, line in enumerate(lines[:MAX_TITLE_LINES]) for each in SEPARATORS]
+    tries = [(_cells(line, mark), at, mark) for at, line in enumerate(lines[:MAX_TITLE_LINES]) for mark in SEPARATORS]
     if not any(cell for cells, _, _ in tries for cell in cells):
         raise UnreadableError(f"{source} is empty, or its first {MAX_TITLE_LINES} lines are")
     header, titles, separator = min(tries, key=lambda tried: (len(_missing(form, tried[0])), not any(tried[0])))
@@ -90,19 +101,55 @@ def sheet_of_csv(form: SheetForm, source: str, data: bytes) -> Sheet:
 
 
 def sheet_of_records(form: SheetForm, records: Any) -> Sheet:
-    """From any iterable of mappings, or a DataFrame of pandas or polars."""
+    """Read any iterable of mappings, or a DataFrame of pandas or polars."""
     source, columns = f"the {form.what}", list(getattr(records, "columns", ()))
     if hasattr(records, "iter_rows"):
         records = records.iter_rows(named=True)
     elif hasattr(records, "itertuples"):
         frame = records.reset_index(drop=records.index.name in (None, *columns))
         return _sheet(form, source, list(map(_text, frame.columns)), _numbered(source, frame.itertuples(index=False)))
-    listed = list(islice(records, form.most_rows + 1)) if isinstance(records, Iterable) else [records]
+    listed = list(islice(records, form.max_rows + 1)) if isinstance(records, Iterable) else [records]
     if not all(isinstance(record, Mapping) for record in listed):
         raise UnreadableError(f"give {source} as mappings such as dicts, as a DataFrame, or as a CSV file's path")
     keys = list(unique(concat(listed))) or columns or list(form.required)
     _refuse_width(source, keys)
-    return _sheet(form, source, list(map(_text, keys)), _numbered(source, (map(each.get, keys) for each in listed)))
+    return _sheet(form, source, list(map(_text, keys)), _numbered(source, (map(record.get, keys) for record in listed)))
+
+
+def size_in(sheet: Sheet, row: SheetRow, column: str) -> int:
+    """Read a size in MiB. An empty cell is 0."""
+    return _figure(read_size, sheet, row, column)
+
+
+def count_in(sheet: Sheet, row: SheetRow, column: str) -> int:
+    """Read a count. An empty cell is 0."""
+    return _figure(read_count, sheet, row, column)
+
+
+def tags_in(sheet: Sheet, row: SheetRow) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\s,;|]+", sheet.cell(row, "tags")))
+
+
+def is_numeric(sheet: Sheet, column: str) -> bool:
+    """Tell whether half of the cells are numbers. One slip is then an error, and does not make the column a remark."""
+    filled = _filled(sheet, column)
+    stated = [cell for cell in filled if cell.casefold() not in NOT_THERE] or filled
+    return 2 * sum(re.fullmatch(NUMBER, cell) is not None for cell in stated) >= len(stated)
+
+
+def is_remark(sheet: Sheet, column: str) -> bool:
+    """Tell whether a column has words, and not one number."""
+    filled = _filled(sheet, column)
+    return bool(filled) and not any(re.fullmatch(NUMBER, cell) for cell in filled)
+
+
+def is_blank(figure: str) -> bool:
+    return not figure or figure in DASHES
+
+
+def is_bare(sheet: Sheet, row: SheetRow, column: str) -> bool:
+    """Tell whether neither the cell nor its head gives a unit."""
+    return re.fullmatch(NUMBER, sheet.cell(row, column)) is not None and not sheet.heads[column].unit
 
 
 def _numbered(source: str, records: Iterable[Iterable[object]]) -> Iterator[SheetRow]:
@@ -128,7 +175,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _rows(source: str, lines: Iterable[str], number: int, separator: str) -> Iterator[SheetRow]:
-    """`number` is that of the row before them."""
+    """Split lines into rows. `number` is that of the row before them."""
     try:
         for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
             number += 1
@@ -149,7 +196,10 @@ def _named(form: SheetForm, header: Sequence[str]) -> list[tuple[str, Head]]:
         stem, unit = parts.groups() if parts and _key(parts[1]) in sized else (written, "")
         found.append((_key(stem) or f"#{at + 1}", Head(at, written or f"#{at + 1}", unit)))
     keys = {key for key, _ in found}
-    known = {next((each for each in spelt if each in keys), None): column for column, spelt in form.spellings.items()}
+    known = {
+        next((spelling for spelling in spelt if spelling in keys), None): column
+        for column, spelt in form.spellings.items()
+    }
     return [(known.get(key, key), head) for key, head in found]
 
 
@@ -166,7 +216,7 @@ def _refuse_width(source: str, header: Sequence[object]) -> None:
 def _sheet(form: SheetForm, source: str, header: Sequence[str], lines: Iterable[SheetRow]) -> Sheet:
     _refuse_width(source, header)
     if missing := _missing(form, header):
-        found = listing([f"{each!r:.40}" for each in header if each] or ["nothing"], 10)
+        found = listing([f"{head!r:.40}" for head in header if head] or ["nothing"], 10)
         wanted = f"a list of {form.what} needs the columns {listing(form.required)}"
         raise UnreadableError(f"{source}: {wanted}, but has no {listing(missing)}; its header has {found}")
     heads: dict[str, Head] = {}
@@ -174,9 +224,9 @@ def _sheet(form: SheetForm, source: str, header: Sequence[str], lines: Iterable[
         if heads.setdefault(key, head) != head:
             raise UnreadableError(f"{source}: columns {heads[key].at + 1} and {head.at + 1} both give {key}")
     # A long export may repeat its header on each page.
-    rows = list(islice((row for row in lines if any(row.cells) and row.cells != header), form.most_rows + 1))
-    if len(rows) > form.most_rows:
-        raise UnreadableError(f"{source}: there are more {form.what} than the limit of {form.most_rows}")
+    rows = list(islice((row for row in lines if any(row.cells) and row.cells != header), form.max_rows + 1))
+    if len(rows) > form.max_rows:
+        raise UnreadableError(f"{source}: there are more {form.what} than the limit of {form.max_rows}")
     if long := next((row for row in rows if any(row.cells[len(header) :])), None):
         raise UnreadableError(f"{long.place}: it has more cells than the header; put a cell with a comma in quotes")
     sheet = Sheet(source, heads, rows)
@@ -186,7 +236,10 @@ def _sheet(form: SheetForm, source: str, header: Sequence[str], lines: Iterable[
 
 
 def _thousands_marks(sheet: Sheet) -> Iterator[str]:
-    """Nobody gives thousandths of a MiB, so `8,192` tells. `8,000` does not: a column may show three decimals."""
+    """Find the marks between thousands.
+
+    Nobody gives thousandths of a MiB, so `8,192` tells. `8,000` does not: a column may show three decimals.
+    """
     for column in sheet.heads.keys() & SIZED:
         for row in sheet.rows:
             parts = re.fullmatch(IN_THOUSANDS, sheet.cell(row, column))
@@ -194,55 +247,8 @@ def _thousands_marks(sheet: Sheet) -> Iterator[str]:
                 yield parts[1]
 
 
-NUMBER = r"[-+]?[0-9.,][0-9.,'\u2019\s]*+(?:[eE][-+]?[0-9]+)?"
-# Both 1024 and a little over 1, depending on the country.
-TWO_FACED = r"[1-9][0-9]{0,2}[.,][0-9]{3}"
-GROUPED = r"([1-9][0-9]{0,2}([.,'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?"
-
-# How an accounting format shows a zero.
-DASHES = frozenset({"-", "\u2013", "\u2014"})
-# None, or not known? They are errors in a resource, but no sign that the column is a remark.
-NOT_THERE = frozenset({"n/a", "#n/a", "na", "none", "no", "null", "?"})
-
-
-def size_in(sheet: Sheet, row: SheetRow, column: str) -> int:
-    """In MiB. An empty cell is 0."""
-    return _figure(read_size, sheet, row, column)
-
-
-def count_in(sheet: Sheet, row: SheetRow, column: str) -> int:
-    """An empty cell is 0."""
-    return _figure(read_count, sheet, row, column)
-
-
-def tags_in(sheet: Sheet, row: SheetRow) -> tuple[str, ...]:
-    return tuple(re.findall(r"[^\s,;|]+", sheet.cell(row, "tags")))
-
-
-def is_numeric(sheet: Sheet, column: str) -> bool:
-    """Half of its cells will do, so that one slip is an error and does not turn a resource into a remark."""
-    filled = _filled(sheet, column)
-    telling = [cell for cell in filled if cell.casefold() not in NOT_THERE] or filled
-    return 2 * sum(re.fullmatch(NUMBER, cell) is not None for cell in telling) >= len(telling)
-
-
-def is_remark(sheet: Sheet, column: str) -> bool:
-    """It has words, and not one number."""
-    filled = _filled(sheet, column)
-    return bool(filled) and not any(re.fullmatch(NUMBER, cell) for cell in filled)
-
-
 def _filled(sheet: Sheet, column: str) -> list[str]:
     return [cell for row in sheet.rows if not is_blank(cell := sheet.cell(row, column))]
-
-
-def is_blank(figure: str) -> bool:
-    return not figure or figure in DASHES
-
-
-def is_bare(sheet: Sheet, row: SheetRow, column: str) -> bool:
-    """Whether neither the cell nor its head gives a unit."""
-    return re.fullmatch(NUMBER, sheet.cell(row, column)) is not None and not sheet.heads[column].unit
 
 
 def _figure(read: Callable[[str, str], Result[int, BadInput]], sheet: Sheet, row: SheetRow, column: str) -> int:
@@ -256,7 +262,7 @@ def _figure(read: Callable[[str, str], Result[int, BadInput]], sheet: Sheet, row
     if parts is None:
         return 0 if is_blank(text) else or_unreadable(read(place, text[:100]))
     number, unit = parts[1].strip(), parts[2] or sheet.heads[column].unit
-    if re.fullmatch(TWO_FACED, number) and number[-4] not in sheet.thousands:
+    if re.fullmatch(AMBIGUOUS, number) and number[-4] not in sheet.thousands:
         whole, rest = number[:-4], number[-3:]
         meanings = f"{whole}{rest} or {float(f'{whole}.{rest}'):g}"
         raise UnreadableError(f"{place}: {text!r} could be {meanings}; write it with no mark between the thousands")

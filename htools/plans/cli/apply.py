@@ -16,7 +16,6 @@ from returns.result import Failure, Result, Success
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted
 from htools.backend import Backend, ReasonTrail, Snapshot
-from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
 from htools.ganeti.backend import LuxiBackend
 from htools.model.names import printable
@@ -29,7 +28,7 @@ from htools.plans.report.execution import ExecutionReport, reboots_text, report_
 from htools.plans.report.summary import PlanReport
 from htools.plans.report.views import plan_text
 from htools.shell.command import Settings, fail, misused, or_fail, print_json, print_warning
-from htools.shell.legacy import cluster_for_moves
+from htools.shell.legacy import cluster_for_moves, inspector_from
 
 Value = TypeVar("Value")
 

@@ -7,7 +7,6 @@ from functools import partial
 from htools.allocator.admission import allocations_in
 from htools.allocator.answer import Allocator
 from htools.capacity.sizes import SIZE_KEYS, read_weighted_size
-from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
 from htools.ganeti.plugin.master_flags import CLUSTER_FLAGS, master_flags, with_master_flags
 from htools.model.cluster import Cluster
@@ -23,7 +22,7 @@ from htools.plans.report.summary import PlanReport
 from htools.plans.room import room_plan
 from htools.shell.command import check_page_path, fail, misused, or_fail, read_input
 from htools.shell.flags import is_live
-from htools.shell.legacy import cluster_for_moves, request_from, with_reservations_in_reach
+from htools.shell.legacy import cluster_for_moves, inspector_from, request_from, with_reservations_in_reach
 
 GIVE_A_SIZE = "say what needs room, as in --size memory=32g,vcpus=4,disk=100g"
 

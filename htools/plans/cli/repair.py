@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from htools.allocator.answer import Allocator
-from htools.check.cli import inspector_from
 from htools.check.findings import Inspection
 from htools.plans.cli.apply import add_apply_flags, plan_and_apply, sole_mover
 from htools.plans.cli.flags import bounds_of, plan_parser
@@ -13,7 +12,7 @@ from htools.plans.repair import repair_plan
 from htools.plans.report.goals import repair_report
 from htools.plans.report.summary import PlanReport
 from htools.shell.command import check_page_path
-from htools.shell.legacy import cluster_for_moves
+from htools.shell.legacy import cluster_for_moves, inspector_from
 
 
 def main(argv: list[str]) -> int:

@@ -3,7 +3,6 @@
 import argparse
 import sys
 
-from htools.check.cli import inspector_from
 from htools.model.status import once_synced
 from htools.plans.arguments import bounds_from, rolling_from
 from htools.plans.cli.flags import add_output_flags, listed
@@ -13,7 +12,7 @@ from htools.plans.report.roll_script import roll_script
 from htools.plans.roll import plan_roll
 from htools.shell.command import check_page_path, command_parser, or_fail, print_json, print_warning, write_output
 from htools.shell.flags import add_allocator_flags, add_cluster_arguments
-from htools.shell.legacy import cluster_for_moves
+from htools.shell.legacy import cluster_for_moves, inspector_from
 
 
 def _parser() -> argparse.ArgumentParser:

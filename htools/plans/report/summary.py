@@ -9,7 +9,7 @@ from htools.allocator.answer import Allocator
 from htools.allocator.moves.n1 import n1_cost
 from htools.allocator.report.phrases import condition, counted, loss_clause, rounded_size
 from htools.backend import Operation, operations
-from htools.check.findings import Inspection, findings_in
+from htools.check.findings import Inspection, findings_in, is_within
 from htools.check.report import finding_text
 from htools.ganeti.commands import command_line
 from htools.ganeti.script import warnings_about
@@ -18,7 +18,7 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone, group_score, is_within
+from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone, group_score
 from htools.plans.report.reasons import purpose_text, undone_words
 
 

@@ -1,18 +1,19 @@
 """A plan's report as a table for people, and as a shell script."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 
 from htools.allocator.report.phrases import counted, rounded_size
 from htools.ganeti.script import MOVE_FUNCTIONS, comment, goal_checks, guarded_lines, script_lines
 from htools.model.names import listing, printable
-from htools.plans.report import chart
 from htools.plans.report.summary import MoveReport, NodeUse, PlanReport, UndoneReport
+from htools.shell.charts import Line, line_chart
 from htools.shell.page import paragraphs, titled_table, web_page
 from htools.shell.tables import Row, escape, text_table
 
 NUMERIC = ("#", "Traffic", "Score")
 MAX_UNDONE = 20
+MAX_DOTS = 200
 
 
 def plan_text(report: PlanReport) -> str:
@@ -126,18 +127,26 @@ def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
         *paragraphs(sentences(report), report.warnings),
         _prose(titled_table("Left undone", _without_empty_columns(undone))),
         *sections,
-        *(
-            ['<h2>Gain against traffic</h2><div class="table">', *chart.gain_chart(report.moves), "</div>"]
-            if report.moves
-            else []
-        ),
+        _gain_chart(report.moves) if report.moves else "",
         titled_table("Moves", move_rows(report.moves), NUMERIC),
         titled_table("Violations after", [{"Violation": each.text} for each in report.after.violations]),
         titled_table("Violations before", [{"Violation": each.text} for each in report.before.violations]),
         *_node_table(report),
         f"<details><summary>Commands</summary><pre>{_lines(report.commands)}</pre></details>" * bool(report.commands),
     ]
-    return web_page("Plan", report.headline, filter(None, parts), STYLE + chart.STYLE)
+    return web_page("Plan", report.headline, filter(None, parts), STYLE)
+
+
+def _gain_chart(moves: Sequence[MoveReport]) -> str:
+    traffic = [0, *accumulate(move.traffic_mib for move in moves)]
+    gains = [0.0, *accumulate(move.gain for move in moves)]
+    unit, unit_mib = ("TiB", 2**20) if traffic[-1] >= 2**21 else ("GiB", 2**10)
+    notes = {
+        number: f"{number}. {move.instance}: {gains[number]:.3f} for {rounded_size(traffic[number])}"
+        for number, move in enumerate(moves if len(moves) <= MAX_DOTS else (), 1)
+    }
+    line = Line("", [(mib / unit_mib, gain) for mib, gain in zip(traffic, gains, strict=True)], notes)
+    return line_chart("Gain against traffic", {"": [line]}, f"traffic so far, {unit}", "fall in score")
 
 
 def _prose(table: str) -> str:
