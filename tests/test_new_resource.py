@@ -22,6 +22,7 @@ from htools.model.refusals import Unit
 from htools.model.requests import Allocate
 from htools.model.resources import Resource
 from htools.model.tags import tag_values
+from htools.model.values import replace
 from htools.plans.api import plan_of
 from htools.plans.plan import Bounds
 from htools.plans.repair import repair_plan
@@ -59,9 +60,17 @@ def test_a_refusal_names_it_when_only_the_secondary_lacks_it():
 
 
 def test_explain_suggests_more_of_it():
-    text = explanation_text(explain(ready(cluster(hosts(100, 30, 20))), Allocate(cached("new", 40), 2)).unwrap())
+    text = explanation_text(explain(ready(cluster(hosts(20, 30, 100))), Allocate(cached("new", 40), 2)).unwrap())
     assert "give n2 10 GiB more free flash" in text
-    assert "add 1 empty node like n1" in text
+    assert "add 1 empty node like n3" in text
+
+
+def test_a_row_with_a_ratio_is_limited_by_it_and_explain_suggests_a_higher_one():
+    thin = replace(FLASH, name="thin", draws_on="flash", ratio="vcpu_ratio", limit="soft")
+    allocator = ready(cluster(hosts(10, 10)), hooks=Hooks(resources=(thin,)))
+    assert answer(allocator, Allocate(cached("new", 40), 2)).success
+    text = explanation_text(explain(allocator, Allocate(cached("new", 45), 2)).unwrap())
+    assert "raise the vcpu-ratio of group a to 4.5" in text
 
 
 @pytest.mark.parametrize(("resources", "count"), [((), 4), ((("flash", 40 * GIB),), 3), ((("flash", 0),), 2)])

@@ -29,8 +29,10 @@ from htools.explain.changes import (
 )
 from htools.explain.replay import InstanceResult, left_out, names_in, results_of, state_after
 from htools.explain.suggestions import drained_in, repairs_in, resizings
+from htools.kernel.columns import usable_nodes
+from htools.kernel.figures import equipped_for
 from htools.kernel.tags import exclusion_tags
-from htools.model.cluster import Cluster, Group, in_order
+from htools.model.cluster import Group
 from htools.model.instance import Instance
 from htools.model.outcomes import Denied
 from htools.model.policy import Policy
@@ -205,7 +207,7 @@ def _move_ideas(scenario: Scenario, groups: Sequence[Group], new: Sequence[str])
 
 def _more_nodes(problem: Problem) -> Remedy | None:
     """The fewest new nodes that leave out as little as any number up to the limit does."""
-    models = (_largest_node(problem.whole.allocator.state.cluster, group) for group in problem.groups[:MAX_GROUPS])
+    models = (_model_node(problem, group) for group in problem.groups[:MAX_GROUPS])
     like = next((name for name in models if name and _fits(problem, [AddNodes(name, MAX_NEW_NODES)])), None)
     found: list[Remedy] = []
     for count in range(1, MAX_NEW_NODES + 1):
@@ -216,9 +218,16 @@ def _more_nodes(problem: Problem) -> Remedy | None:
     return min(found, key=lambda remedy: len(remedy.left_out), default=None)
 
 
-def _largest_node(cluster: Cluster, group: Group) -> str | None:
-    usable = [node for node in in_order(cluster.nodes) if node.group == group.name and node.usable]
-    return max(usable, key=lambda node: (node.total_memory_mib, node.total_disk_mib)).name if usable else None
+def _model_node(problem: Problem, group: Group) -> str | None:
+    """The group's largest usable node, among those with every further resource that the instance takes if any has."""
+    state = problem.whole.allocator.state
+    equipped = equipped_for(state.columns, problem.instance)
+
+    def suitability(name: str) -> tuple[bool, int, int]:
+        node = state.cluster.nodes[name]
+        return name in equipped, node.total_memory_mib, node.total_disk_mib
+
+    return max(usable_nodes(state.columns, group.name), key=suitability, default=None)
 
 
 def _flag_ideas(problem: Problem) -> Iterator[tuple[Change, ...]]:

@@ -81,10 +81,10 @@ def state_after(state: State, results: Iterable[InstanceResult]) -> State:
 
 
 def _in_order(
-    names: tuple[str, ...], fates: Iterable[Allocation | GroupResults | Move | Stuck]
+    names: tuple[str, ...], outcomes: Iterable[Allocation | GroupResults | Move | Stuck]
 ) -> list[InstanceResult]:
     place = {name: number for number, name in enumerate(names)}
-    return sorted(map(_result_of, fates), key=lambda result: place.get(result.instance.name, len(place)))
+    return sorted(map(_result_of, outcomes), key=lambda result: place.get(result.instance.name, len(place)))
 
 
 def _result_of(outcome: Allocation | GroupResults | Move | Stuck) -> InstanceResult:

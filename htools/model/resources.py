@@ -31,7 +31,10 @@ def unlimited(*_: object) -> Supply:
 
 
 class Resource(Struct, frozen=True):
-    """One that has a limit comes in whole numbers. Only a hard limit binds a forced move, and the N+1 check."""
+    """A row of the table: something that instances take of nodes, in whole numbers if it has a limit.
+
+    Only a hard limit binds a forced move, and the N+1 check.
+    """
 
     name: str
     # While it runs, on a node without or with exclusive storage.
@@ -82,11 +85,20 @@ def with_more(resource: Resource, node: Node, amount: int) -> Node:
     return with_free(larger, **{key: node.free[key] + amount}) if key in node.free else larger
 
 
-def supply_by_figures(resource: Resource, node: Node, _: Policy, used: float) -> Supply:
-    """The default supply: the node's total, or if it reports what is free, that and what its instances take."""
+def supply_by_figures(resource: Resource, node: Node, policy: Policy, used: float) -> Supply:
+    """The default supply: the node's total times any ratio; or what it reports as free, and its instances take."""
     total, free = total_of(resource, node), node.free.get(resource.figure)
+    if resource.ratio:
+        return Supply(_allowed(total, getattr(policy, resource.ratio)), total)
     limit = total if free is None else free + used
     return Supply(limit, total, 1 - limit / total if total else 0)
+
+
+def _allowed(total: int, ratio: float) -> float:
+    """A total times a ratio, in whole units. A negative ratio sets no limit."""
+    # The small addition keeps 2.3 * 100 from falling to 229.
+    allowed = ratio * total + 1e-9
+    return floor(allowed) if ratio >= 0 and allowed < inf else inf
 
 
 def _memory(node: Node, _: Policy, used: float) -> Supply:
@@ -116,9 +128,8 @@ def _spindle_use(node: Node, policy: Policy, _: float) -> Supply:
 
 
 def _vcpus(node: Node, policy: Policy, _: float) -> Supply:
-    # The small addition keeps 2.3 * 100 from falling to 229.
-    allowed, size = policy.vcpu_ratio * node.total["vcpus"] + 1e-9, node.total["vcpus"] * node.cpu_speed
-    limit = floor(allowed) - node.host_cpus if policy.vcpu_ratio >= 0 and allowed < inf else inf
+    cpus = node.total["vcpus"]
+    limit, size = _allowed(cpus, policy.vcpu_ratio) - node.host_cpus, cpus * node.cpu_speed
     return Supply(limit, size, node.host_cpus / size if size > 0 else 0)
 
 

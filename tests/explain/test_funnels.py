@@ -88,10 +88,10 @@ def test_a_node_gets_every_limit_that_it_breaks():
 def test_a_node_that_fits_is_told_why_it_lost():
     groups = [group("a"), group("b", alloc_policy="last_resort"), group("c", alloc_policy="unallocable")]
     before = cluster([each for name in "abc" for each in nodes(3, name, group=name)], groups=groups)
-    shunned = restricting(Restriction(frozenset({"a3"}), "maintenance is near", closed=False))
+    avoiding = restricting(Restriction(frozenset({"a3"}), "maintenance is near", closed=False))
 
     def why_not(name):
-        return as_text(before, new(vm("new", template="rbd")), shunned, node=name)
+        return as_text(before, new(vm("new", template="rbd")), avoiding, node=name)
 
     assert "a2 as primary: it was chosen" in why_not("a2")
     assert "but lost: a tie, which goes to the candidate that is later" in why_not("a1")
