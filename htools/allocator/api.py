@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 from returns.curry import partial
+from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools import groups
@@ -22,8 +23,6 @@ from htools.capacity.demand import Size, request_for
 from htools.capacity.fill import INELIGIBLE, Limit, limits_by_group
 from htools.capacity.sizes import Figure
 from htools.errors import InputError, or_raise
-from htools.ganeti.formats import read_cluster
-from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import AllocPolicy, Cluster
 from htools.model.names import listing, printable, unused_names
 from htools.model.options import Options
@@ -33,6 +32,9 @@ from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import either, replace
 from htools.reservations.api import Reservations, Time, hooks_for, reserved_in, set_reservations
 from htools.shell.addresses import hide_account
+from htools.shell.files import UnreadableFile
+from htools.shell.flags import Source
+from htools.shell.loader import read_source
 
 ScoreOver: TypeAlias = Literal["cluster", "group"]
 
@@ -127,15 +129,15 @@ def load(
     if reservations is None and now is not None:
         raise InputError("now is the time of the reservations, so give reservations as well")
     if is_remote := isinstance(path, str) and path.lower().startswith(("https://", "http://")):
-        from htools.ganeti.disks import FOR_A_PLAN
-        from htools.ganeti.rapi import remote_cluster, with_remote_mirrors  # for start-up: TLS is slow to import
-
-        ca_file = None if rapi_ca is None else local_path(rapi_ca)
-        cluster = or_raise(remote_cluster(str(path), ca_file, STATIC_KVM_MEMORY_MIB))
-        # A plan that counts on a mirror which was left out has a warning of its own.
-        cluster, _ = with_remote_mirrors(str(path), ca_file, cluster, FOR_A_PLAN)
+        source = Source(rapi=str(path), rapi_ca=None if rapi_ca is None else local_path(rapi_ca))
     else:
-        cluster = or_raise(read_cluster(local_path(path).read_bytes())).cluster
+        # Only on a command line is `-` stdin.
+        source = Source(cluster="./-" if (file := str(local_path(path))) == "-" else file)
+    read = read_source(source, "plan")
+    if not is_successful(read) and isinstance(fault := read.failure(), UnreadableFile):
+        raise fault.error
+    # The snapshot's warnings are dropped: a plan that counts on a mirror which was left out has its own.
+    cluster = or_raise(read).cluster
     if reservations is not None or (no_reservations and RESERVATIONS_IN_USE_TAG in cluster.tags):
         return set_reservations(cluster, reservations, now=now)
     if is_remote:

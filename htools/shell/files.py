@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 MAX_INPUT_MIB = 512
 
 
+class UnreadableFile(BadInput, frozen=True):
+    error: OSError
+
+
 def as_path(text: str) -> "Path":
     # For start-up: a plain request needs no pathlib, which takes as long to import as twenty of our modules.
     from pathlib import Path
@@ -34,7 +38,7 @@ def read_file(path: str, limit_mib: int = MAX_INPUT_MIB) -> Result[bytes, BadInp
                 chunks.append(chunk)
     except OSError as error:
         hint = "; a master's address goes after --rapi" if path.lower().startswith(("https://", "http://")) else ""
-        return Failure(BadInput(f"cannot read {hide_account(path)}: {error.strerror}{hint}"))
+        return Failure(UnreadableFile(f"cannot read {hide_account(path)}: {error.strerror}{hint}", error))
     return too_large if len(chunks) > limit_mib else Success(b"".join(chunks))
 
 

@@ -33,6 +33,7 @@ from htools.reservations.store.saved import (
     encode_book,
     other_version,
 )
+from htools.shell.files import write_whole
 
 Value = TypeVar("Value")
 
@@ -164,20 +165,6 @@ def read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
         return part(database)
 
 
-def write_whole(path: Path, contents: bytes, mode: int) -> None:
-    """Write a file atomically. The caller holds a lock, so the temporary file needs no unique name."""
-    temporary = Path(f"{path}.new")
-    temporary.unlink(missing_ok=True)
-    try:
-        with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
 @contextmanager
 def folder_lock(path: Path) -> Iterator[None]:
     """Lock the directory, to put a file in place: no lock on the file itself can guard that."""
@@ -190,13 +177,13 @@ def folder_lock(path: Path) -> Iterator[None]:
         os.close(folder)
 
 
-def install(path: Path, contents: bytes, mode: int = 0o666) -> None:
+def install(path: Path, contents: bytes, mode: int | None = None) -> None:
     """Put a database in place, whole, unless another writer got there first."""
     with folder_lock(path):
         if not exists(path):
             # SQLite would play the journal of a former file back into this one.
             Path(f"{path}-journal").unlink(missing_ok=True)
-            write_whole(path, contents, mode)
+            write_whole(path, contents, mode, locked=True)
 
 
 def empty_database() -> bytes:
@@ -227,7 +214,7 @@ def commit(database: sqlite3.Connection, path: Path, before: bytes) -> None:
 
     The backup is replaced late, so that a file that cannot be written does not lose it.
     """
-    write_whole(backup_of(path), before, mode_of(path))
+    write_whole(backup_of(path), before, mode_of(path), locked=True)
     database.execute("COMMIT")
 
 
@@ -284,7 +271,7 @@ def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) 
     return explained(path, write)
 
 
-def recover(path: Path, contents: bytes, mode: int) -> Result[Path | None, BadInput]:
+def recover(path: Path, contents: bytes, mode: int | None) -> Result[Path | None, BadInput]:
     """Put a snapshot where the database is missing or damaged, and say where the damaged one went."""
 
     def work() -> Path | None:
@@ -352,7 +339,7 @@ def _overwrite(database: sqlite3.Connection, path: Path, source: sqlite3.Connect
     commit(database, path, before)
 
 
-def adopt(path: Path, contents: bytes, mode: int, force: bool = False) -> Result[Revision, BadInput]:
+def adopt(path: Path, contents: bytes, mode: int | None, force: bool = False) -> Result[Revision, BadInput]:
     """Take in a snapshot if it has every change that the file has, and give the file's last revision afterwards.
 
     `force` takes it regardless, and keeps a file that would lose changes or is damaged under another name.
@@ -370,7 +357,7 @@ def adopt(path: Path, contents: bytes, mode: int, force: bool = False) -> Result
                     return last
                 before = snapshot(database)
                 if last not in offered:
-                    write_whole(Path(f"{path}.superseded.{last.id}"), before, mode)
+                    write_whole(Path(f"{path}.superseded.{last.id}"), before, mode, locked=True)
                 _overwrite(database, path, source, before)
                 return offered[-1]
 

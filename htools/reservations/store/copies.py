@@ -15,6 +15,7 @@ from htools.model.cluster import Cluster
 from htools.model.values import BadInput
 from htools.reservations import store
 from htools.reservations.store import History, Revision, adopt, read_history
+from htools.shell.files import write_whole
 
 Answers: TypeAlias = Mapping[str, Result[PeerAnswer, BadInput]]
 
@@ -45,11 +46,11 @@ def _fetched_as(path: Path, node: str) -> Path:
 
 def _take_from(node: str, path: Path, answer: PeerAnswer) -> Result[bool, BadInput]:
     """A copy that has gone its own way is kept beside the database, for an operator to compare."""
-    mode = store.mode_of(path) if store.exists(path) else 0o666
+    mode = store.mode_of(path) if store.exists(path) else None
 
     def settle(last: Revision) -> bool:
         if answer.revision not in read_history(path).value_or(()):
-            store.write_whole(_fetched_as(path, node), answer.contents, mode)
+            write_whole(_fetched_as(path, node), answer.contents, mode, locked=True)
         return last == answer.revision
 
     return adopt(path, answer.contents, mode).bind(lambda last: store.explained(path, partial(settle, last)))
@@ -72,7 +73,7 @@ def catch_up(path: Path, answers: Answers) -> list[str]:
 def _send(path: Path, nodes: Sequence[str], force: bool, contents: bytes) -> Answers:
     file = Path(f"{path.absolute()}.sent.{os.urandom(4).hex()}")
     try:
-        store.write_whole(file, contents, store.mode_of(path))
+        write_whole(file, contents, store.mode_of(path), locked=True)
     except OSError as error:
         unsent = BadInput(f"the master cannot write a snapshot to send, in {file.parent}: {error.strerror}")
         return dict.fromkeys(nodes, Result.from_failure(unsent))
