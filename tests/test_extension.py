@@ -26,8 +26,8 @@ from htools.model.resources import Resource, Supply
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.values import replace
-from tests.allocator.test_properties import as_values, score_of, simulated_failures
 from tests.support.clusters import Dice, cluster, node, vm
+from tests.support.columns import as_values, score_of, simulated_failures
 from tests.support.tagging import TagDice
 
 

@@ -1,22 +1,9 @@
 """Relocation, evacuation, group change and a new secondary, through the real command."""
 
-from htools.model.values import replace
-from tests.support.clusters import cluster, node, vm
-from tests.support.messages import ask
+from tests.support.clusters import cluster, node, vm, with_node
+from tests.support.messages import ask, evacuate, relocate
 
 FOUR = [node(f"n{at}") for at in (1, 2, 3, 4)]
-
-
-def evacuate(mode, *names):
-    return {"type": "node-evacuate", "evac_mode": mode, "instances": names}
-
-
-def relocate(name, away_from):
-    return {"type": "relocate", "name": name, "required_nodes": 1, "relocate_from": [away_from]}
-
-
-def with_node(hosts, name, **changes):
-    return [replace(host, **changes) if host.name == name else host for host in hosts]
 
 
 def steps(job):

@@ -10,15 +10,9 @@ from htools.allocator.moves.n1 import Exposure, exposure_of
 from htools.kernel.state import move_instance, state_of
 from htools.model.options import Options
 from htools.model.requests import Evacuate
-from tests.allocator.test_moves import evacuate, relocate, with_node
-from tests.support.clusters import Dice, cluster, node, vm
+from tests.support.clusters import Dice, cluster, node, shared, vm, with_node
 from tests.support.commands import run
-from tests.support.messages import ask, message
-
-
-def shared(name, memory_gib, on, **fields):
-    return vm(name, memory_gib, template="rbd", on=[on], **fields)
-
+from tests.support.messages import ask, evacuate, message, relocate
 
 # Only `spare` has room for `large`, and it is also the node with the best score for anything else.
 HOSTS = [node("busy"), node("half"), node("spare", 48)]

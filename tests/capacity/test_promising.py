@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import htools
 from htools.allocator import pruning as promising
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.search import GroupSearch, open_candidates, search_for, try_limits
@@ -19,7 +20,6 @@ from htools.kernel.trial import PASSED
 from htools.model.options import Options
 from htools.model.requests import Allocate
 from htools.model.values import replace
-from tests.capacity.test_properties import drawn_size
 from tests.support.clusters import TAG_SCHEMES, Dice, cluster, node
 
 SEEDS = st.integers(0, 10**6)
@@ -75,3 +75,11 @@ def test_an_instance_costs_about_one_group_even_when_others_are_full(monkeypatch
     count = sum(each.answer.success for each in attempts(allocator_for(site, Options()), mix))
     assert count > 60
     assert len(tries) < 1.5 * count
+
+
+def drawn_size(dice, name):
+    """Large ones, so that a cluster is soon full."""
+    sample, pick = dice.instance(name), dice.random.choice
+    disk = [] if sample.template == "diskless" else [f"{pick((20, 100, 300))}g"]
+    memory, vcpus = f"{pick((6, 8, 16, 24))}g", pick((1, 4, 8))
+    return htools.size(memory=memory, vcpus=vcpus, disk=disk, template=sample.template, tags=sample.tags, name=name)

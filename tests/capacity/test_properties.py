@@ -1,7 +1,6 @@
 """The count is what `hail` places, and the bound is what no placement beats."""
 
 import json
-import random
 from itertools import permutations
 
 from hypothesis import given, settings
@@ -11,7 +10,6 @@ import htools
 from htools.allocator.answer import allocator_for, answer
 from htools.capacity.bound import upper_bound
 from htools.capacity.demand import arrivals, mix_of, request_for
-from htools.capacity.fill import attempts
 from htools.ganeti.iallocator.message import read_message
 from htools.ganeti.iallocator.reply import reply_to
 from htools.kernel.state import add_instance, remove_instance, state_of
@@ -19,26 +17,13 @@ from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
-from tests.support.clusters import Dice, cluster, node
+from tests.support.capacity import count_at_random
+from tests.support.clusters import cluster, node
 from tests.support.commands import run
 from tests.support.messages import instance_entry, message
+from tests.support.strategies import EVERY_FEATURE, clusters, demands
 
-SEEDS = st.integers(0, 10**6)
-
-
-def drawn_size(dice, name):
-    """Large ones, so that a cluster is soon full."""
-    sample, pick = dice.instance(name), dice.random.choice
-    disk = [] if sample.template == "diskless" else [f"{pick((20, 100, 300))}g"]
-    memory, vcpus = f"{pick((6, 8, 16, 24))}g", pick((1, 4, 8))
-    return htools.size(memory=memory, vcpus=vcpus, disk=disk, template=sample.template, tags=sample.tags, name=name)
-
-
-def drawn_question(seed):
-    dice = Dice(seed, require=seed % 3 == 1)
-    drawn = dice.cluster()
-    names = ("one", "other")[: dice.random.choice((1, 1, 2))]
-    return drawn, {drawn_size(dice, name): dice.random.choice((1, 2, 3)) for name in names}
+QUESTION = clusters(features=EVERY_FEATURE), demands(features=EVERY_FEATURE)
 
 
 def asked_of_hail(size, name):
@@ -84,9 +69,8 @@ def counted_places(capacity):
 
 
 @settings(max_examples=25)
-@given(SEEDS)
-def test_hail_places_the_counted_instances_one_after_another_and_refuses_the_next(seed):
-    drawn, weights = drawn_question(seed)
+@given(*QUESTION)
+def test_hail_places_the_counted_instances_one_after_another_and_refuses_the_next(drawn, weights):
     capacity = htools.capacity(drawn, weights)
     assert placed_by(hail_in_process, message(drawn), weights) == counted_places(capacity)
     assert sum(capacity.by_group.values()) == sum(capacity.by_size.values()) == capacity.count <= capacity.bound
@@ -100,22 +84,10 @@ def test_the_hail_command_agrees_too():
     assert placed_by(hail_command, message(three), {large: 1}) == counted_places(capacity)
 
 
-def count_at_random(allocator, weights, dice):
-    """Fill the cluster in some other way that keeps every limit, by shunning a random half of the nodes each time."""
-
-    def shun_some(cluster, _):
-        shunned = ((role, [name for name in sorted(cluster.nodes) if dice.random() < 0.5]) for role in ROLES)
-        return tuple(Restriction(frozenset(names), "by chance", (role,), closed=False) for role, names in shunned)
-
-    allocator = replace(allocator, options=replace(allocator.options, restrict=(shun_some,)))
-    return sum(attempt.answer.success for attempt in attempts(allocator, mix_of(weights)))
-
-
-@given(SEEDS, st.booleans(), st.booleans())
-def test_no_other_way_of_placing_beats_the_bound(seed, check_n1, ignore_soft_errors):
-    drawn, weights = drawn_question(seed)
+@given(*QUESTION, st.randoms(use_true_random=True), st.booleans(), st.booleans())
+def test_no_other_way_of_placing_beats_the_bound(drawn, weights, dice, check_n1, ignore_soft_errors):
     allocator = allocator_for(drawn, Options(check_n1=check_n1, ignore_soft_errors=ignore_soft_errors))
-    assert count_at_random(allocator, weights, random.Random(seed)) <= upper_bound(allocator, mix_of(weights))
+    assert count_at_random(allocator, weights, dice) <= upper_bound(allocator, mix_of(weights))
 
 
 def most_by_exhaustion(allocator, size):
@@ -165,11 +137,9 @@ def test_a_mix_never_falls_behind_its_weights(weights):
         assert all(counts[each] >= int(total * share) for each, share in mix.items())
 
 
-@given(SEEDS)
-def test_a_loss_accounts_for_every_instance_and_leaves_true_figures(seed):
-    dice = Dice(seed)
-    before = dice.cluster()
-    lost = dice.random.sample(sorted(before.nodes), dice.random.choice((1, 2)))
+@given(clusters(), st.data())
+def test_a_loss_accounts_for_every_instance_and_leaves_true_figures(before, data):
+    lost = data.draw(st.lists(st.sampled_from(sorted(before.nodes)), min_size=1, max_size=2, unique=True))
     survival = htools.survival(before, *lost)
     after = survival.cluster
 

@@ -8,8 +8,8 @@ from htools.allocator.hooks import Hooks
 from htools.model.outcomes import Denied
 from htools.model.requests import AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.restriction import Restriction
-from tests.support.clusters import GIB, cluster, group, node, vm
-from tests.support.explain import as_json, as_text, new, nodes
+from tests.support.clusters import GIB, cluster, group, new, node, vm
+from tests.support.explain import as_json, as_text, nodes
 
 
 def removed(document, role="primary", choice=-1):

@@ -6,53 +6,42 @@ from hypothesis import strategies as st
 from htools.allocator.answer import allocator_for
 from htools.model.cluster import in_order
 from htools.model.options import Options
-from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
+from htools.model.requests import AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
-from tests.support.clusters import Dice
 from tests.support.explain_invariants import checked_explanation
+from tests.support.strategies import allocations, clusters, one_in, one_of
 
-SEEDS = st.integers(0, 10**6)
 
-
-def random_allocator(dice):
-    cluster, pick = dice.cluster(), dice.random.choice
+@st.composite
+def allocators(draw):
+    cluster = draw(clusters())
+    pairs = st.frozensets(st.sampled_from(sorted(cluster.nodes)), min_size=2, max_size=2)
     restrictions = tuple(
-        Restriction(
-            frozenset(dice.random.sample(sorted(cluster.nodes), 2)),
-            f"reason {number}",
-            roles=pick([ROLES, ROLES[:1], ROLES[1:]]),
-            closed=pick([True, False]),
-        )
-        for number in range(pick([0, 0, 2]))
+        Restriction(draw(pairs), f"reason {number}", draw(one_of(ROLES, ROLES[:1], ROLES[1:])), draw(st.booleans()))
+        for number in range(draw(one_of(0, 0, 2)))
     )
-    options = Options(ignore_soft_errors=dice.random.random() < 0.1, restrict=(lambda *_: restrictions,))
-    return allocator_for(cluster, options)
+    return allocator_for(cluster, Options(ignore_soft_errors=draw(one_in(10)), restrict=(lambda *_: restrictions,)))
 
 
-def new_instance(dice, name):
-    instance = dice.instance(name)
-    instance = replace(instance, memory_mib=instance.memory_mib * dice.random.choice([1, 1, 5]))
-    return Allocate(instance, instance.node_count)
+def enlarged(request, times):
+    return replace(request, instance=replace(request.instance, memory_mib=request.instance.memory_mib * times))
 
 
-def check(dice, allocator, request):
-    checked_explanation(allocator, request, dice.random.choice(sorted(allocator.state.cluster.nodes)))
+def check(data, allocator, request):
+    checked_explanation(allocator, request, data.draw(st.sampled_from(sorted(allocator.state.cluster.nodes))))
 
 
 @settings(max_examples=20)
-@given(SEEDS, st.booleans())
-def test_new_instances(seed, batch):
-    dice = Dice(seed)
-    allocator, requests = random_allocator(dice), tuple(new_instance(dice, f"new{at}") for at in range(3))
-    check(dice, allocator, MultiAllocate(requests) if batch else requests[0])
+@given(allocators(), allocations(3, least=3), st.booleans(), st.data())
+def test_new_instances(allocator, drawn, batch, data):
+    requests = tuple(enlarged(request, data.draw(one_of(1, 1, 5))) for request in drawn)
+    check(data, allocator, MultiAllocate(requests) if batch else requests[0])
 
 
 @settings(max_examples=40)
-@given(SEEDS, st.sampled_from(["primary-only", "secondary-only", "all", "group", "relocate", "secondary"]))
-def test_existing_instances(seed, kind):
-    dice = Dice(seed)
-    allocator = random_allocator(dice)
+@given(allocators(), one_of("primary-only", "secondary-only", "all", "group", "relocate", "secondary"), st.data())
+def test_existing_instances(allocator, kind, data):
     instances = in_order(allocator.state.cluster.instances)[:3]
     names = tuple(instance.name for instance in instances)
     if kind == "group":
@@ -63,4 +52,4 @@ def test_existing_instances(seed, kind):
         request = AllocateSecondary(names[0])
     else:
         request = Evacuate(names, kind if names else "all")
-    check(dice, allocator, request)
+    check(data, allocator, request)

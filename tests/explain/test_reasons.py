@@ -7,8 +7,8 @@ from htools.model.refusals import NodeRefusal
 from htools.model.requests import Evacuate, Relocate
 from htools.model.resources import MEMORY
 from htools.model.values import replace
-from tests.support.clusters import ROOMY, cluster, group, node, vm
-from tests.support.explain import as_json, new, nodes
+from tests.support.clusters import ROOMY, cluster, group, new, node, vm
+from tests.support.explain import as_json, nodes
 
 
 def reason(before, request):

@@ -4,8 +4,8 @@ from htools.explain import remedies
 from htools.model.policy import Spec, SpecRange
 from htools.model.requests import Evacuate, MultiAllocate
 from htools.model.values import replace
-from tests.support.clusters import GIB, ROOMY, cluster, group, node, vm
-from tests.support.explain import as_json, new, nodes
+from tests.support.clusters import GIB, ROOMY, cluster, group, new, node, vm
+from tests.support.explain import as_json, nodes
 
 
 def advice(*arguments, **more):

@@ -1,6 +1,5 @@
-"""What the exact search places is lawful, and what it calls impossible is."""
+"""What the exact search places is feasible, and what it calls impossible is."""
 
-import random
 from itertools import compress, product
 
 import pytest
@@ -20,30 +19,40 @@ from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
 from htools.packing import search
 from htools.packing.batches import pack_batch
-from tests.capacity.test_properties import count_at_random, drawn_question
-from tests.support.clusters import GIB, Dice, cluster, node, vm
+from tests.support.capacity import count_at_random
+from tests.support.clusters import GIB, cluster, node, vm
+from tests.support.strategies import EVERY_FEATURE, clusters, demands, instances, one_in, one_of, tag
 
-SEEDS = st.integers(0, 10**6)
+# These only steer the allocator away from its best scores.
+DICE = st.randoms(use_true_random=True)
 
 
-def drawn_allocator(dice):
-    drawn, pick = dice.cluster(), dice.random.choice
+@st.composite
+def allocators(draw):
+    drawn = draw(clusters(features=EVERY_FEATURE))
     nodes = [drawn.nodes[name] for name in sorted(drawn.nodes)]
-    nodes = [replace(node, tags=(*node.tags, f"htools:has:gpu:{pick((0, 2, 4))}")) for node in nodes]
+    nodes = [replace(node, tags=(*node.tags, f"htools:has:gpu:{draw(one_of(0, 2, 4))}")) for node in nodes]
     drawn = replace(drawn, nodes=by_name(nodes), tags=(*drawn.tags, "htools:clonemax:db:rack:2"))
-    return allocator_for(drawn, Options(check_n1=pick((True, False)), ignore_soft_errors=pick((True, False, False))))
+    return allocator_for(drawn, Options(check_n1=draw(st.booleans()), ignore_soft_errors=draw(one_in(3))))
 
 
-def placed_at_random(allocator, dice):
-    """A batch that is known to fit: the instances that the allocator takes while it shuns nodes by chance."""
-    pick, kinds = dice.random.choice, [dice.instance("") for _ in range(3)]
-    tags = ((), (), ("htools:uses:gpu:1",), ("htools:clone:db",))
-    kinds = [replace(each, memory_mib=pick((6, 8, 14, 24)) * GIB, tags=each.tags + pick(tags)) for each in kinds]
+@st.composite
+def large_instances(draw):
+    instance = draw(instances(features=EVERY_FEATURE))
+    tags = instance.tags + draw(tag("htools:uses:gpu:1", "htools:clone:db", absent=2))
+    return replace(instance, memory_mib=draw(one_of(24, 14, 8, 6)) * GIB, tags=tags)
+
+
+BATCH = allocators(), st.lists(large_instances(), min_size=3, max_size=3), DICE
+
+
+def placed_at_random(allocator, kinds, dice):
+    """A batch that is known to fit: the instances that the allocator takes while it avoids nodes by chance."""
     state, names, requests = allocator.state, sorted(allocator.state.cluster.nodes), []
     for number in range(30):
-        request = Allocate(instance := replace(pick(kinds), name=f"new{number}"), instance.node_count)
-        shunned = (frozenset(dice.random.sample(names, len(names) // 2)) for _ in ROLES)
-        by_chance = (Restriction(nodes, "", (role,), closed=False) for role, nodes in zip(ROLES, shunned, strict=True))
+        request = Allocate(instance := replace(dice.choice(kinds), name=f"new{number}"), instance.node_count)
+        avoided = (frozenset(dice.sample(names, len(names) // 2)) for _ in ROLES)
+        by_chance = (Restriction(nodes, "", (role,), closed=False) for role, nodes in zip(ROLES, avoided, strict=True))
         answered = answer(replace(allocator, state=state, options=narrowed(allocator.options, *by_chance)), request)
         state, requests = answered.after, requests + [request] * answered.success
     return requests
@@ -59,20 +68,18 @@ def assert_accepted_in_turn(allocator, placements):
 
 
 @settings(max_examples=20)
-@given(SEEDS)
-def test_a_batch_that_fits_is_never_called_impossible(seed):
-    allocator = drawn_allocator(dice := Dice(seed, require=seed % 3 == 1))
-    requests = placed_at_random(allocator, dice)
+@given(*BATCH)
+def test_a_batch_that_fits_is_never_called_impossible(allocator, kinds, dice):
+    requests = placed_at_random(allocator, kinds, dice)
     # From a greedy try that placed nothing, so that the model has all the work.
     _, batch = pack_batch(allocator.state, requests, allocator.options, (allocator.state, Batch((), (None,))))
     assert batch.verdict != "impossible" or not requests
 
 
 @settings(max_examples=8)
-@given(SEEDS)
-def test_a_partial_batch_has_at_least_what_greedy_places_and_accounts_for_the_rest(seed):
-    allocator = drawn_allocator(dice := Dice(seed, require=seed % 3 == 1))
-    requests = placed_at_random(allocator, dice)
+@given(*BATCH)
+def test_a_partial_batch_has_at_least_what_greedy_places_and_accounts_for_the_rest(allocator, kinds, dice):
+    requests = placed_at_random(allocator, kinds, dice)
     requests += [
         replace(each, instance=replace(each.instance, name=f"more{at}")) for at, each in enumerate(requests[:3])
     ]
@@ -84,16 +91,15 @@ def test_a_partial_batch_has_at_least_what_greedy_places_and_accounts_for_the_re
 
 
 @settings(max_examples=8)
-@given(SEEDS, st.booleans(), st.booleans())
-def test_a_packed_count_is_lawful_and_no_other_placement_beats_its_bound(seed, check_n1, in_halves):
-    drawn, weights = drawn_question(seed)
+@given(clusters(features=EVERY_FEATURE), demands(features=EVERY_FEATURE), DICE, st.booleans(), st.booleans())
+def test_a_packed_count_is_feasible_and_no_other_placement_beats_its_bound(drawn, weights, dice, check_n1, in_halves):
     allocator, mix = allocator_for(drawn, Options(check_n1=check_n1)), mix_of(weights)
     greedy = fill(allocator, mix).unwrap()
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(search.MAX_PAIRS, "in-order", 0 if in_halves else 800)
         packed = pack_fill(allocator, mix, greedy)
     assert packed.one_by_one <= len(packed.placement) <= packed.bound <= greedy.bound
-    assert count_at_random(allocator, weights, random.Random(seed)) <= packed.bound
+    assert count_at_random(allocator, weights, dice) <= packed.bound
     assert_accepted_in_turn(allocator, [(request_for(size, new.name), nodes) for new, nodes, size in packed.placement])
 
 

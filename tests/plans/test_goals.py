@@ -12,10 +12,10 @@ from htools.plans.plan import Bounds, MakesWay
 from htools.plans.repair import repair_plan
 from htools.plans.room import room_plan
 from htools.reservations.cluster.hooks import reservation_hooks
-from tests.rules.test_rules import DB, SSD, disks, new, racks
-from tests.support.clusters import GIB, cluster, node, vm
+from tests.support.clusters import GIB, cluster, new, node, vm
 from tests.support.explain import nodes
 from tests.support.reservations import DURING, TEAM, reserved_on
+from tests.support.rules import DB, SSD, disks, racks
 
 
 def shared(name, on, gib=4, **fields):

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from htools.allocator.answer import allocator_for, answer
 from htools.allocator.moves.routes import stops
@@ -20,17 +19,14 @@ from htools.plans.hbal import HbalFlags, hbal_plan
 from htools.plans.plan import Bounds, empty_plan, group_score
 from htools.plans.repair import repair_plan
 from htools.plans.room import room_plan
-from tests.allocator.test_properties import as_values
-from tests.support.clusters import Dice
-from tests.support.tagging import TagDice
-
-seeds = st.integers(0, 10**6)
+from tests.support.columns import as_values
+from tests.support.strategies import allocations, clusters, with_rules
 
 
 @settings(max_examples=40)
-@given(seeds)
-def test_the_estimate_never_promises_less_than_a_move_gains(seed):
-    partial_plan = empty_plan(state_of(Dice(seed).cluster(most_groups=1)), Options(check_n1=False), Bounds())
+@given(clusters(max_groups=1))
+def test_the_estimate_never_promises_less_than_a_move_gains(site):
+    partial_plan = empty_plan(state_of(site), Options(check_n1=False), Bounds())
     before, instances = group_score(partial_plan.state, "a"), in_order(partial_plan.state.cluster.instances)
     found = gain_bounds(partial_plan, "a", instance_batches_of(partial_plan, instances, lambda _: 1), least_gain=-1000)
     promises = {(each.instance.name, each.kind): each.worth for each in found}
@@ -48,7 +44,7 @@ def sizes(allocator, state):
     return found
 
 
-def assert_lawful(allocator, plan, guarded=True):
+def assert_feasible(allocator, plan, guarded=True):
     """Replayed one command at a time, on columns built afresh."""
     state, unguarded = allocator.state, replace(allocator, options=replace(allocator.options, check_n1=False))
     all_up = all(node.usable for node in state.cluster.nodes.values())
@@ -70,45 +66,40 @@ def assert_lawful(allocator, plan, guarded=True):
         assert not sizes(judge, plan.after) - sizes(judge, plan.before)
 
 
-def tagged(seed, **options):
-    dice = TagDice(seed)
-    return dice, allocator_for(dice.tagged_cluster(set_chance=0.2), Options(**options))
-
-
 @settings(max_examples=20)
-@given(seeds)
-def test_balance_is_lawful_lowers_each_score_and_is_done_after_one_run(seed):
-    _, allocator = tagged(seed)
+@given(with_rules())
+def test_balance_is_feasible_lowers_each_score_and_is_done_after_one_run(site):
+    allocator = allocator_for(site, Options())
     plan = balance_plan(allocator, Bounds())
-    assert_lawful(allocator, plan)
+    assert_feasible(allocator, plan)
     assert all(group_score(plan.after, name) <= group_score(plan.before, name) for name in plan.groups)
     assert not balance_plan(replace(allocator, state=plan.after), Bounds()).moves
 
 
 @settings(max_examples=15)
-@given(seeds)
-def test_hbal_is_lawful(seed):
-    _, allocator = tagged(seed)
-    assert_lawful(allocator, hbal_plan(allocator, Bounds(groups=("a",)), HbalFlags()), guarded=False)
+@given(with_rules())
+def test_hbal_is_feasible(site):
+    allocator = allocator_for(site, Options())
+    assert_feasible(allocator, hbal_plan(allocator, Bounds(groups=("a",)), HbalFlags()), guarded=False)
 
 
 @settings(max_examples=20)
-@given(seeds)
-def test_repair_is_lawful_and_names_all_that_it_leaves(seed):
-    _, allocator = tagged(seed)
+@given(with_rules())
+def test_repair_is_feasible_and_names_all_that_it_leaves(site):
+    allocator = allocator_for(site, Options())
     plan = repair_plan(allocator, Bounds())
-    assert_lawful(allocator, plan)
+    assert_feasible(allocator, plan)
     left = [finding for finding in findings_in(replace(allocator, state=plan.after)) if not finding.is_intended]
     assert [undone.violation for undone in plan.undone] == left
     assert not plan.moves or sizes(allocator, plan.before) - sizes(allocator, plan.after)
 
 
 @settings(max_examples=10)
-@given(seeds)
-def test_room_is_made_or_nothing_moves(seed):
-    dice, allocator = tagged(seed, packing_seconds=0)
-    requests = [replace(each, instance=replace(each.instance, memory_mib=36864)) for each in dice.allocations(2)]
+@given(with_rules(), allocations(2, rules=True))
+def test_room_is_made_or_nothing_moves(site, drawn):
+    allocator = allocator_for(site, Options(packing_seconds=0))
+    requests = [replace(each, instance=replace(each.instance, memory_mib=36864)) for each in drawn]
     plan = room_plan(allocator, Bounds(), requests)
-    assert_lawful(allocator, plan)
+    assert_feasible(allocator, plan)
     assert answer(replace(allocator, state=plan.after), MultiAllocate(tuple(requests))).success == plan.success
     assert plan.success or (not plan.moves and plan.undone)

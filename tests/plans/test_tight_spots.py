@@ -4,9 +4,9 @@ import pytest
 
 import htools
 from tests.plans.test_goals import shared
-from tests.rules.test_rules import DB, SSD
 from tests.support.clusters import cluster, node, vm
 from tests.support.commands import run
+from tests.support.rules import DB, SSD
 
 NEWER, ONE_WAY = ("hv:new",), ["htools:migration:hv", "htools:iextags:service"]
 DNS = ("service:dns",)

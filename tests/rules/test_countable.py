@@ -9,8 +9,8 @@ from htools.plans.balance import balance_plan
 from htools.plans.plan import Bounds
 from htools.plans.repair import repair_plan
 from tests.check.test_findings import found
-from tests.rules.test_rules import new, reply
-from tests.support.clusters import cluster, node, vm
+from tests.support.clusters import cluster, new, node, vm
+from tests.support.rules import reply
 
 
 def hosts(*gpus):

@@ -2,17 +2,10 @@
 
 import pytest
 
-from htools.allocator.answer import allocator_for
-from htools.check.findings import findings_in
-from htools.model.options import Options
 from htools.model.requests import AllocateSecondary, Evacuate, Relocate
-from tests.rules.test_rules import DB, new, racks, reply
-from tests.support.clusters import cluster, group, node, vm
+from tests.support.clusters import cluster, group, new, node, vm
 from tests.support.fuzz_tags import try_seed
-
-
-def listed(site):
-    return [each.tag for each in findings_in(allocator_for(site, Options())) if each.kind == "tag"]
+from tests.support.rules import DB, listed, racks, reply
 
 
 @pytest.mark.parametrize(

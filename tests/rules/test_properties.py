@@ -3,12 +3,16 @@
 from collections import Counter
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from htools.allocator.answer import allocator_for, answer
 from htools.model.options import Options
-from tests.support.tagging import REQUEST_TYPES, TagDice
+from htools.model.requests import AllocateSecondary
+from tests.support.strategies import one_in, requests, with_rules
+from tests.support.tagging import REQUEST_TYPES
 
-SEEDS = range(40)
+OPTIONS = st.fixed_dictionaries({"check_n1": one_in(4), "ignore_soft_errors": one_in(5), "partial": one_in(3)})
 
 
 def replicas_over_limit(site):
@@ -45,14 +49,17 @@ def host_memory_taken(site):
 
 @pytest.mark.parametrize("kind", REQUEST_TYPES, ids=lambda kind: kind.__name__)
 def test_no_answer_makes_any_rule_worse(kind):
-    carried_out = 0
-    for seed in SEEDS:
-        dice = TagDice(seed)
-        site = dice.tagged_cluster(set_chance=0.3)
-        options = Options(check_n1=seed % 4 == 0, ignore_soft_errors=seed % 5 == 0, partial=seed % 3 == 0)
-        request = dice.request(site, kind)
-        after = answer(allocator_for(site, options), request).after.cluster
+    carried_out = []
+
+    @settings(max_examples=40)
+    # A secondary is found only for an instance on plain disks.
+    @given(with_rules(storage=("plain", "drbd") if kind is AllocateSecondary else None), OPTIONS, st.data())
+    def check(site, options, data):
+        request = data.draw(requests(site, kind, rules=True))
+        after = answer(allocator_for(site, Options(**options)), request).after.cluster
         for breaches in (replicas_over_limit, on_wrong_nodes, host_memory_taken):
-            assert breaches(after) <= breaches(site), (seed, breaches.__name__)
-        carried_out += isinstance(request, kind) and after.instances != site.instances
-    assert carried_out >= len(SEEDS) // 10
+            assert breaches(after) <= breaches(site)
+        carried_out.append(isinstance(request, kind) and after.instances != site.instances)
+
+    check()
+    assert sum(carried_out) >= 4

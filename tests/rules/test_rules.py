@@ -2,51 +2,16 @@
 
 import pytest
 
-from htools.allocator.answer import allocator_for, answer
-from htools.check.findings import findings_in
-from htools.check.report import finding_text
-from htools.ganeti.iallocator.reply import reply_to
-from htools.model.options import Options
-from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
-from tests.support.clusters import GIB, cluster, node, vm
+from htools.model.requests import AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
+from tests.support.clusters import GIB, cluster, new, node, vm
 from tests.support.messages import allocate, ask
+from tests.support.rules import DB, SSD, ballast, broken, disks, racks, reply
 
-SSD = ("htools:require:disk:ssd",)
-DB = ("htools:clone:db",)
 ONE_A_RACK = ["htools:clonemax:db:rack:1"]
-
-
-def reply(site, request, **options):
-    return reply_to(answer(allocator_for(site, Options(**options)), request))
-
-
-def new(instance, **fields):
-    return Allocate(instance, instance.node_count, **fields)
-
-
-def racks(letters, **fields):
-    """A node for each letter, in that rack; a dash is a node with no tag."""
-    return [
-        node(f"n{at}", tags=() if rack == "-" else (f"rack:{rack}",), **fields) for at, rack in enumerate(letters, 1)
-    ]
-
-
-def disks(kinds):
-    """A node for each letter: s has an SSD."""
-    return [node(f"n{at}", tags=("disk:ssd",) * (kind == "s")) for at, kind in enumerate(kinds, 1)]
 
 
 def replica(name, *on, template="rbd", **fields):
     return vm(name, template=template, on=on, tags=DB, **fields)
-
-
-def ballast(name):
-    """Makes a node the worst by score."""
-    return vm(f"on-{name}", 24, template="rbd", on=[name])
-
-
-def broken(site):
-    return [finding_text(site, each) for each in findings_in(allocator_for(site, Options())) if each.kind == "rule"]
 
 
 def test_a_required_tag_beats_the_score_for_both_roles():

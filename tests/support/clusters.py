@@ -6,6 +6,7 @@ from htools.kernel.state import add_instance, state_of
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Disk, Instance, disk_needed_mib
 from htools.model.policy import Policy, Spec, SpecRange
+from htools.model.requests import Allocate
 from htools.model.values import replace
 
 GIB = 1024
@@ -112,3 +113,15 @@ class Dice:
                 room -= resident.memory_mib
         tags = [tag for feature, tags in TAG_SCHEMES.items() if feature in self.features for tag in tags]
         return cluster(nodes, instances, groups, tags)
+
+
+def new(instance, **fields):
+    return Allocate(instance, instance.node_count, **fields)
+
+
+def with_node(hosts, name, **changes):
+    return [replace(host, **changes) if host.name == name else host for host in hosts]
+
+
+def shared(name, memory_gib, on, **fields):
+    return vm(name, memory_gib, template="rbd", on=[on], **fields)

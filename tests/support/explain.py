@@ -8,16 +8,11 @@ from htools.explain.explanation import explain
 from htools.explain.report.document import explanation_json
 from htools.explain.report.text import explanation_text
 from htools.model.options import Options
-from htools.model.requests import Allocate
 from tests.support.clusters import node
 
 
 def nodes(count, prefix="n", **fields):
     return [node(f"{prefix}{number}", **fields) for number in range(1, count + 1)]
-
-
-def new(instance, **fields):
-    return Allocate(instance, instance.node_count, **fields)
 
 
 def explained(cluster, request, hooks=NO_HOOKS, instance=None, node=None, **options):

@@ -97,3 +97,11 @@ def ask(cluster, request, *flags):
     done = run("hail", *flags, stdin=json.dumps(message(cluster, request)))
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def evacuate(mode, *names):
+    return {"type": "node-evacuate", "evac_mode": mode, "instances": names}
+
+
+def relocate(name, away_from):
+    return {"type": "relocate", "name": name, "required_nodes": 1, "relocate_from": [away_from]}

@@ -106,9 +106,9 @@ def instances(draw, name="new", features=FEATURES, rules=False):
 
 
 @st.composite
-def clusters(draw, max_groups=2, features=FEATURES, rules=False, sets=False):
+def clusters(draw, max_groups=2, features=FEATURES, rules=False, sets=False, storage=None):
     """Groups of 2 to 5 nodes, with some of `features`. Instances ignore the `rules`, so many start out broken."""
-    features, templates = _features(draw, features), one_of(*draw(STORAGE))
+    features, templates = _features(draw, features), one_of(*storage or draw(STORAGE))
     groups, nodes, residents = [], [], []
     fill = draw(one_of(0.6, 0.45, 0.3))
     for name in "abc"[: draw(st.integers(1, max_groups))]:
@@ -131,9 +131,9 @@ def clusters(draw, max_groups=2, features=FEATURES, rules=False, sets=False):
     return cluster(nodes, residents, groups, sum(draw(SET_TAGS), tuple(tags)) if sets else tags)
 
 
-def with_rules():
+def with_rules(**kind):
     """A cluster with rules, and now and then with placement sets."""
-    return one_in(3).flatmap(lambda sets: clusters(rules=True, sets=sets))
+    return one_in(3).flatmap(lambda sets: clusters(rules=True, sets=sets, **kind))
 
 
 @st.composite

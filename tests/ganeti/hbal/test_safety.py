@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from tests.allocator.test_moves_keep_n1 import shared
 from tests.ganeti.hbal.test_command import piled
 from tests.plans.test_tight_spots import beside_a_standby
-from tests.support.clusters import cluster, node, vm
+from tests.support.clusters import cluster, node, shared, vm
 from tests.support.commands import run
 
 

@@ -2,35 +2,9 @@
 
 import pytest
 
-from htools.allocator.answer import allocator_for
-from htools.ganeti.iallocator.reply import reply_to
-from htools.model.options import Options
-from htools.model.requests import MultiAllocate
 from htools.model.restriction import Restriction
-from htools.rules.report import set_report
-from htools.rules.sets.review import review_sets
-from tests.rules.test_rules import new, racks
 from tests.support.clusters import GIB, cluster, group, node, vm
-
-BY_RACK = ["htools:pset:rack"]
-
-
-def guests(count, gib=4, template="rbd", **fields):
-    return [vm(f"new{at}", gib, template=template, **fields) for at in range(count)]
-
-
-def resident(on, gib, **fields):
-    return vm(f"on-{on}", gib, template="rbd", on=[on], **fields)
-
-
-def sets(site, instances, named_group=None, **options):
-    """The report, which must agree with the reply."""
-    request = MultiAllocate(tuple(new(each, group=named_group) for each in instances))
-    reviewed = review_sets(allocator_for(site, Options(**{"check_n1": False} | options)), request).unwrap()
-    report, reply = set_report(reviewed), reply_to(reviewed[0])
-    assert reply.success == (report.outcome in ("placed", "span"))
-    assert report.chosen is None or report.chosen in reply.info
-    return report
+from tests.support.rules import BY_RACK, guests, racks, resident, sets
 
 
 def primaries(report):

@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from tests.rules.sets.test_choosing import BY_RACK, guests
-from tests.rules.test_rules import racks
 from tests.support.clusters import cluster, vm
 from tests.support.commands import run
 from tests.support.messages import allocate, message, multi_allocate
+from tests.support.rules import BY_RACK, guests, racks
 
 
 def test_the_report_and_hail_agree_on_the_example():

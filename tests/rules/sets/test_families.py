@@ -1,10 +1,8 @@
 """Instances that stay with one another, and in their set when they move."""
 
 from htools.model.requests import AllocateSecondary, ChangeGroup, Evacuate, Relocate
-from tests.rules.sets.test_choosing import BY_RACK, guests, resident, sets
-from tests.rules.test_malformed import listed
-from tests.rules.test_rules import ballast, broken, racks, reply
 from tests.support.clusters import cluster, node, vm
+from tests.support.rules import BY_RACK, ballast, broken, guests, listed, racks, reply, resident, sets
 
 WITH_FIRST = ("htools:pset-with:first",)
 

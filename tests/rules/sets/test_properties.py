@@ -1,5 +1,8 @@
 """The choice of a set, held against the plain batch allocator tried in each set, with no screen and no early end."""
 
+import pytest
+from hypothesis import given, settings
+
 from htools.allocator.answer import allocator_for
 from htools.allocator.batch import try_batch
 from htools.kernel.state import remove_instance
@@ -11,9 +14,9 @@ from htools.rules.report import set_report
 from htools.rules.sets.choosing import screened
 from htools.rules.sets.hooks import set_request_for
 from htools.rules.sets.review import review_sets
-from tests.support.tagging import TagDice
-
-SEEDS = range(24)
+from tests.support.clusters import cluster, new
+from tests.support.rules import BY_RACK, guests, racks, resident
+from tests.support.strategies import allocations, clusters, one_in
 
 
 def placed_in(allocator, request, nodes):
@@ -31,11 +34,8 @@ def without_instances(allocator):
     return replace(allocator, state=state)
 
 
-def check_choice(seed):
-    dice = TagDice(seed)
-    options = Options(check_n1=seed % 4 == 0, ignore_soft_errors=seed % 7 == 0)
-    allocator = allocator_for(dice.tagged_cluster(set_chance=0.9), options)
-    request = MultiAllocate(dice.allocations(8))
+def check_choice(site, requests, **options):
+    allocator, request = allocator_for(site, Options(**options)), MultiAllocate(tuple(requests))
     reviewed = review_sets(allocator, request).unwrap()
     report, candidates = set_report(reviewed), reviewed[1].choice.candidates
     assert reviewed[0].success == (report.outcome in ("placed", "span"))
@@ -55,5 +55,16 @@ def check_choice(seed):
     return report.outcome
 
 
-def test_the_first_set_that_can_take_the_request_gets_it():
-    assert {check_choice(seed) for seed in SEEDS} == {"placed", "wait", "span", "never"}
+@settings(max_examples=20)
+@given(clusters(rules=True, sets=True), allocations(8, rules=True), one_in(4), one_in(7))
+def test_the_first_set_that_can_take_the_request_gets_it(site, requests, check_n1, ignore_soft_errors):
+    check_choice(site, requests, check_n1=check_n1, ignore_soft_errors=ignore_soft_errors)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "count", "taken_gib", "tags"),
+    [("placed", 1, 1, []), ("wait", 1, 40, []), ("span", 2, 1, []), ("never", 2, 1, ["htools:pset-nospan"])],
+)
+def test_each_outcome_is_held_to_the_same(outcome, count, taken_gib, tags):
+    site = cluster(racks("ab"), [resident(name, taken_gib) for name in ("n1", "n2")], tags=BY_RACK + tags)
+    assert check_choice(site, map(new, guests(count, 40)), check_n1=False) == outcome

@@ -8,8 +8,7 @@ from htools.rules.sets.building import stock_of
 from htools.rules.sets.choosing import screened
 from htools.rules.sets.hooks import set_request_for
 from htools.rules.sets.job import candidates_for, job_of
-from tests.rules.test_rules import new
-from tests.support.clusters import cluster, node, vm
+from tests.support.clusters import cluster, new, node, vm
 
 
 @pytest.mark.parametrize(
