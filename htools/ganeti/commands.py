@@ -2,15 +2,16 @@
 
 import shlex
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from htools.backend import Operation, Verb
+if TYPE_CHECKING:  # for start-up: hail needs none of its records
+    from htools.backend import Operation, Verb
 
 Opcode: TypeAlias = dict[str, object]
 
 SHUTDOWN_TIMEOUT_S = 120
 # Each command's flags, and the opcode that `gnt-instance` makes of them.
-VERBS: dict[Verb, tuple[tuple[str, ...], Opcode]] = {
+VERBS: dict["Verb", tuple[tuple[str, ...], Opcode]] = {
     "migrate": (
         # By default the master shrinks an instance that does not fit on its target.
         ("-f", "--no-runtime-changes"),
@@ -58,10 +59,10 @@ def gnt_instance(words: Iterable[str], name: str, *after_name: str) -> str:
     return shlex.join(["gnt-instance", *words, *end_of_flags, name, *after_name])
 
 
-def command_line(operation: Operation) -> str:
+def command_line(operation: "Operation") -> str:
     return gnt_instance([operation.verb, *VERBS[operation.verb][0], "-n", operation.target], operation.instance)
 
 
-def opcode(verb: Verb, instance: str, target: str | None) -> Opcode:
+def opcode(verb: "Verb", instance: str, target: str | None) -> Opcode:
     node = {"remote_node" if verb == "replace-disks" else "target_node": target} if target else {}
     return {**VERBS[verb][1], "instance_name": instance, "ignore_ipolicy": False, **node}

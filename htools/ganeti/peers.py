@@ -15,13 +15,13 @@ from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput
-from htools.reservations.store import Revision
+from htools.reservations.store import DamagedDatabase, Revision
 from htools.reservations.store.saved import decode
 
 CANDIDATES = Path("/var/lib/ganeti/ssconf_master_candidates")
 WAIT_SECONDS = 90
 # A login may print lines of its own.
-ANSWER_MARK = "htools-peer: "
+ANSWER_MARK, DAMAGE_MARK = "htools-peer: ", "htools-peer-damaged: "
 
 
 class PeerAnswer(Struct, frozen=True):
@@ -41,7 +41,7 @@ def other_candidates(cluster: Cluster) -> Result[list[str], BadInput]:
 
 
 def gnt_cluster(*words: str) -> Result[str, BadInput]:
-    """All that it prints. It has a process group of its own, so that a time-out ends its ssh too."""
+    """Run it, and give all that it prints. It has a process group of its own, so that a time-out ends its ssh too."""
     try:
         process = subprocess.Popen(
             ["gnt-cluster", *words],
@@ -68,19 +68,21 @@ def _complaint(output: str) -> BadInput:
 
 
 def _answer_in(output: str) -> Result[PeerAnswer, BadInput]:
+    if cause := output.partition(DAMAGE_MARK)[2].partition("\n")[0]:
+        return Failure(DamagedDatabase(cause, cause))
     _, mark, rest = output.partition(ANSWER_MARK)
     return decode(rest.partition("\n")[0], PeerAnswer) if mark else Failure(_complaint(output))
 
 
 def ask_peer(node: str, path: Path, *words: str) -> Result[PeerAnswer, BadInput]:
-    """htools is looked for where it is here, then on the node's PATH."""
+    """Run `htools reservation peer` on a node. htools is looked for where it is here, then on the node's PATH."""
     folder = shlex.quote(str(Path(sys.argv[0]).absolute().parent))
     command = shlex.join(["htools", "reservation", "peer", f"--state={path.absolute()}", *words])
     return gnt_cluster("command", f"--node={node}", f"TZ=UTC PATH={folder}:$PATH {command}").bind(_answer_in)
 
 
 def hand_over(node: str, path: Path, file: Path, force: bool) -> Result[PeerAnswer, BadInput]:
-    """The file lands beside the node's database, and the node decides whether to take it in."""
+    """Copy the file beside the node's database. The node decides whether to take it in."""
     copied = gnt_cluster("copyfile", f"--node={node}", str(file))
     return Result.do(
         answer

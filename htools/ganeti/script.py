@@ -1,4 +1,4 @@
-"""Plans as shell scripts of `gnt-instance` commands, in which names stay names and no outage goes unannounced."""
+"""Plans as shell scripts of `gnt-instance` commands, which quote every name and can be run a second time."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,18 +7,11 @@ from typing import Literal
 
 from toolz import groupby, unique
 
-from htools.allocator.report.mirrors import mirror_warnings
-from htools.allocator.report.reasons import move_warnings
-from htools.backend import ClearCheck, Commands, Operation, RollScript, Script, Wave, operations
+from htools.backend import ClearCheck, Commands, Operation, RollScript, Script, Wave
 from htools.ganeti.commands import command_line, gnt_instance
-from htools.model.cluster import Cluster
-from htools.model.instance import Instance
 from htools.model.names import listing, printable
-from htools.model.outcomes import Move, Step
-from htools.model.status import MEANINGS, may_run
-from htools.model.values import replace
+from htools.model.status import MEANINGS
 
-_EFFECTS = {"failover": "reboots", "shutdown": "stops"}
 _STOPPED = "|".join(status for status, meaning in MEANINGS.items() if meaning.runs == "nowhere")
 _NOT_RUNNING = " | ".join(status for status, meaning in MEANINGS.items() if meaning.runs in ("nowhere", "lost"))
 
@@ -176,26 +169,26 @@ def _clear_line(check: ClearCheck) -> str:
 
 
 def guarded_lines(steps: Sequence[Operation]) -> list[str]:
-    """A command for each step, which a second run skips. They need `MOVE_FUNCTIONS`.
+    """Give a command for each step, which a second run skips. They need `MOVE_FUNCTIONS`.
 
     Each is broken after its guard, so that `grep ^gnt-instance` lists a script's steps.
     """
     places = groupby(lambda at: steps[at].instance, range(len(steps)))
     routes = {name: [steps[ats[0]].old_nodes, *(steps[at].new_nodes for at in ats)] for name, ats in places.items()}
-    lines, witness = [], ""
+    lines, already = [], ""
     for at, step in reversed(list(enumerate(steps))):
         route, taken = routes[step.instance], places[step.instance].index(at) + 1
         further = _places(nodes for nodes in route[taken:] if nodes != step.old_nodes)
         line = f"{shlex.join(['move', _places([step.old_nodes]), further])} \\\n{command_line(step)}"
         # An instance that comes back cannot show whether it has been away. A later step that is never undone can.
-        lines.append(witness + line if step.old_nodes in route[taken:] else line)
+        lines.append(already + line if step.old_nodes in route[taken:] else line)
         if set(route[:taken]).isdisjoint(route[taken:]):
-            witness = f"{shlex.join(['is_on', step.instance, further])} || "
+            already = f"{shlex.join(['is_on', step.instance, further])} || "
     return lines[::-1]
 
 
 def goal_checks(steps: Sequence[Operation]) -> list[str]:
-    """Lines that fail unless each instance is where these steps leave it. They need `MOVE_FUNCTIONS`."""
+    """Give lines that fail unless each instance is where these steps leave it. They need `MOVE_FUNCTIONS`."""
     return [place_check(name, nodes) for name, nodes in {step.instance: step.new_nodes for step in steps}.items()]
 
 
@@ -207,41 +200,13 @@ def _places(places: Iterable[tuple[str, ...]]) -> str:
     return " ".join(unique(map(":".join, places)))
 
 
-def move_commands(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[str]:
-    """`instance` is as it was before the move. Whoever prints these prints `move_outages` too."""
-    return map(command_line, operations(cluster, instance, steps))
-
-
-def move_outages(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> list[str]:
-    """The warning, if any, that goes with `move_commands`."""
-    fails_over = any(step.verb == "failover" for step in operations(cluster, instance, steps))
-    return outages(cluster, instance, "failover") if fails_over else []
-
-
-def warnings_about(cluster: Cluster, move: Move) -> Iterator[str]:
-    yield from move_outages(cluster, move.instance, move.steps)
-    yield from mirror_warnings(cluster, move.instance)
-    # What will hold every node would be repeated for every move, and says nothing about this plan.
-    yield from move_warnings(cluster, replace(move, avoided=tuple(each for each in move.avoided if each.steers)))
-
-
-def outages(cluster: Cluster, instance: Instance, verb: Literal["failover", "shutdown"]) -> list[str]:
-    """The warning that goes with such a command, unless the instance is known to be stopped."""
-    if not may_run(instance):
-        return []
-    node = cluster.nodes[instance.nodes[0]]
-    warning = f"{verb} {_EFFECTS[verb]} {instance.name}, which may still be running on {node.name}"
-    doubt = ": that node counts as offline, but so does a drained one in a text dump; make sure that it is down"
-    return [warning + doubt if node.offline else warning]
-
-
 def comment(text: str) -> str:
-    """A name with a line break in it must not end the comment."""
+    """Make a shell comment, which a line break in a name does not end."""
     return f"# {printable(text)}"
 
 
 def script_lines(commands: Sequence[str], undone: str | None = None) -> list[str]:
-    """`set -e`, because each command counts on the room that those before it leave.
+    """Put `set -e` first, because each command counts on the room that those before it leave.
 
     `undone` says what the plan leaves undone. The script then ends in failure, so that no reboot follows it.
     """
@@ -250,7 +215,7 @@ def script_lines(commands: Sequence[str], undone: str | None = None) -> list[str
 
 
 def _step(number: int, what: str, line: str) -> str:
-    """Lines may share a number, so that going on from there repeats the checks with what they guard."""
+    """Number a line. Lines may share a number, so that going on from there repeats the checks too."""
     return f"skip {number} {shlex.quote(what)} || {line}"
 
 

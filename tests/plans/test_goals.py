@@ -4,7 +4,8 @@ import pytest
 
 from htools.allocator.answer import allocator_for
 from htools.allocator.hooks import NO_HOOKS
-from htools.ganeti.script import move_commands
+from htools.backend import operations
+from htools.ganeti.commands import command_line
 from htools.model.options import Options
 from htools.plans.balance import balance_plan
 from htools.plans.hbal import HbalFlags, hbal_plan
@@ -36,7 +37,9 @@ def homes(plan):
 
 def commands(plan):
     site = plan.before.cluster
-    return [line for each in plan.moves for line in move_commands(site, each.move.instance, each.move.steps)]
+    return [
+        line for each in plan.moves for line in map(command_line, operations(site, each.move.instance, each.move.steps))
+    ]
 
 
 def obstacles(plan):

@@ -2,7 +2,10 @@ import subprocess
 
 import pytest
 
-from htools.ganeti.script import move_commands, move_outages, outages, script_lines
+from htools.allocator.report.mirrors import move_outages, outages
+from htools.backend import operations
+from htools.ganeti.commands import command_line
+from htools.ganeti.script import script_lines
 from htools.model.outcomes import Step
 from tests.support.clusters import cluster, node, vm
 
@@ -19,10 +22,10 @@ from tests.support.clusters import cluster, node, vm
 )
 def test_a_failover_of_what_may_be_running_names_the_instance_and_its_node(offline, status, verb, warned):
     place, web = cluster([node("n1", offline=offline), node("n2")]), vm("web", on=["n1", "n2"], status=status)
-    [command] = move_commands(place, web, [Step("migrate")])
+    [command] = map(command_line, operations(place, web, [Step("migrate")]))
     assert command.startswith(f"gnt-instance {verb} -f ") and command.endswith(" -n n2 web")
     warnings = move_outages(place, web, [Step("migrate")])
-    assert ["web, which may still be running on n1" in each for each in warnings] == [True] * warned
+    assert ["web, which may still be running on n1" in warning for warning in warnings] == [True] * warned
     assert move_outages(place, web, [Step("replace-secondary", "n3")]) == []
 
 

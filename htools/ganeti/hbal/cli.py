@@ -10,6 +10,7 @@ from typing import TextIO
 from toolz import unique
 
 from htools.allocator.answer import Allocator
+from htools.allocator.report.mirrors import warnings_about
 from htools.allocator.report.phrases import loss_clause
 from htools.check.findings import instances_on_offline_nodes, unsurvivable_failures
 from htools.ganeti.flags import print_completions, print_nodes, save_cluster, warn_of_fields
@@ -27,7 +28,6 @@ from htools.ganeti.hbal.question import (
 from htools.ganeti.hbal.report import command_listing, hbal_script
 from htools.ganeti.hbal.source import allocator_as_asked, cluster_at_source, with_loads
 from htools.ganeti.node_table import inconsistencies
-from htools.ganeti.script import warnings_about
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.names import listing, printable

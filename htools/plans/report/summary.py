@@ -7,12 +7,12 @@ from toolz import unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.n1 import n1_cost
+from htools.allocator.report.mirrors import warnings_about
 from htools.allocator.report.phrases import condition, counted, loss_clause, rounded_size
 from htools.backend import Operation, operations
 from htools.check.findings import Inspection, findings_in, is_within
 from htools.check.report import finding_text
 from htools.ganeti.commands import command_line
-from htools.ganeti.script import warnings_about
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order

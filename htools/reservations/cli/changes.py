@@ -10,9 +10,11 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
-from htools.ganeti.job_queue import submit
-from htools.ganeti.peers import ANSWER_MARK, PeerAnswer
+from htools.ganeti.backend import LuxiBackend
+from htools.ganeti.commands import add_cluster_tag
+from htools.ganeti.peers import ANSWER_MARK, DAMAGE_MARK, PeerAnswer
 from htools.model.cluster import Cluster
+from htools.model.names import printable
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
 from htools.reservations import changes, store, upkeep
@@ -212,14 +214,10 @@ def _tag_cluster(call: Invocation) -> Outcome:
                 f"the master's allocator reads {database}, so it does not heed the reservations in {call.path}"
             )
         elif tag not in cluster.tags:
-            reason = [("htools", "reservations are in use", time.time_ns())]
-            opcode: dict[str, object] = {"OP_ID": "OP_TAGS_SET", "kind": "cluster", "tags": [tag], "reason": reason}
-            if is_successful(submit(socket, [opcode])):
+            if is_successful(LuxiBackend(socket).tag_cluster(tag, "reservations are in use")):
                 warn(f"the cluster gets the tag {tag}, so that a missing database is an error", "Note")
             else:
-                print_warning(
-                    f"the master did not take the job that tags the cluster; run `gnt-cluster add-tags {tag}`"
-                )
+                print_warning(f"the master did not take the job that tags the cluster; run `{add_cluster_tag(tag)}`")
         return 0
 
     return Result.do(add_tag(cluster, path) for cluster in call.cluster for path in allocator_database(call.settings))
@@ -277,15 +275,20 @@ def peer(call: Invocation) -> Outcome:
         print(ANSWER_MARK + encode(answer).decode())
         return 0
 
+    def marked(fault: BadInput) -> BadInput:
+        if isinstance(fault, store.DamagedDatabase):
+            print(DAMAGE_MARK + printable(fault.cause))
+        return fault
+
     match call.settings.words:
         case ["take", file]:
-            return _take(call.path, Path(file), call.settings.force).map(printed)
+            return _take(call.path, Path(file), call.settings.force).map(printed).alt(marked)
         case ["revision" | "give" as wanted]:
             return Result.do(
                 printed(PeerAnswer(history[-1] if history else None, contents))
                 for history in read_history(call.path)
                 for _, contents in (store.read_snapshot(call.path) if wanted == "give" else Success((Book(), b"")))
-            )
+            ).alt(marked)
     return Failure(Misuse("peer takes `revision`, `give` or `take FILE`"))
 
 

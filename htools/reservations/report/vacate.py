@@ -6,10 +6,11 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.allocator.answer import Allocator
+from htools.allocator.report.mirrors import warnings_about
 from htools.allocator.report.phrases import loss_clause
 from htools.backend import Operation, operations
 from htools.ganeti.commands import command_line
-from htools.ganeti.script import MOVE_FUNCTIONS, comment, guarded_lines, script_lines, warnings_about
+from htools.ganeti.script import MOVE_FUNCTIONS, comment, guarded_lines, script_lines
 from htools.model.cluster import Cluster, home_group
 from htools.model.names import listing
 from htools.model.outcomes import Move

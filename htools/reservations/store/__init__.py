@@ -99,14 +99,16 @@ def attempt(work: Callable[[], Value]) -> Result[Value, UnusableError]:
 class DamagedDatabase(BadInput, frozen=True):
     """The file itself is at fault, and is not merely out of reach."""
 
+    # The message without the advice to restore.
+    cause: str
+
 
 def _explanation(path: Path, error: UnusableError) -> BadInput:
     if not isinstance(error, DamagedError):
         return BadInput(f"cannot use the reservation database {path}: {error}")
     remedy = f"; `htools reservation restore` brings back the state before the last change from {backup_of(path)}"
-    return DamagedDatabase(
-        f"the reservation database {path} is damaged: {error}{remedy if exists(backup_of(path)) else ''}"
-    )
+    cause = f"the reservation database {path} is damaged: {error}"
+    return DamagedDatabase(cause + remedy * exists(backup_of(path)), cause)
 
 
 def explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:

@@ -85,21 +85,22 @@ def _send(path: Path, nodes: Sequence[str], force: bool, contents: bytes) -> Ans
 
 def _fault(path: Path, node: str, history: History, due: Revision, answer: Result[PeerAnswer, BadInput]) -> str | None:
     """A revision later than `due` is no fault if it is the master's: another change has overtaken this one."""
-    mend = f"htools reservation copy -L --state {shlex.quote(str(path))}"
+    copy = f"htools reservation copy -L --state {shlex.quote(str(path))}"
     if failure := answer.swap().value_or(None):
-        flag = " --force" if "is damaged" in failure.message else ""
-        cause = failure.message.partition("; `htools")[0]
+        cause, flag = (
+            (failure.cause, " --force") if isinstance(failure, store.DamagedDatabase) else (failure.message, "")
+        )
         return (
-            f"the reservations may not be current on {node}: {cause}; the next pass tries again, or run `{mend}{flag}`"
+            f"the reservations may not be current on {node}: {cause}; the next pass tries again, or run `{copy}{flag}`"
         )
     revision = answer.unwrap().revision
     if _is_ahead(history, answer.unwrap()):
         return (
-            f"{node} has changes to the reservations that the master lacks, so its copy stays; `{mend}` takes them in, "
-            f"or if both have changed saves that copy as {_fetched_as(path, node)}; `{mend} --force` overrules it"
+            f"{node} has changes to the reservations that the master lacks, so its copy stays; `{copy}` takes them in, "
+            f"or if both have changed saves that copy as {_fetched_as(path, node)}; `{copy} --force` overrules it"
         )
     if revision is None or revision < due:
-        return f"{node} has {'an older' if revision else 'no'} copy of the reservations; run `{mend}`"
+        return f"{node} has {'an older' if revision else 'no'} copy of the reservations; run `{copy}`"
     return None
 
 
@@ -131,7 +132,7 @@ def distribute(path: Path, answers: Answers, force: bool = False) -> list[str]:
 
 
 def copy_faults(path: Path, cluster: Cluster) -> list[str]:
-    """Each online master candidate that lacks the current database, with the command that mends it. It only reads."""
+    """Each online master candidate that lacks the current database, with the command that updates it. It only reads."""
     if not store.exists(path):
         return []
     return _told(read_history(path).bind(lambda history: _faults(path, history[-1], ask_candidates(path, cluster))))
