@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htools.allocator.answer import allocator_for
-from htools.clones.report.services import commands, services_json, services_text
+from htools.clones.report.services import services_json, services_text
 from htools.clones.services.plan import plan_services
 from htools.clones.services.reader import read_services
 from htools.ganeti.formats import read_cluster
+from htools.ganeti.services import service_commands
 from htools.kernel.state import add_instance, state_of
 from htools.model.cluster import Network
 from htools.model.instance import Disk, Instance, disk_needed_mib
@@ -109,23 +110,23 @@ def test_the_example_is_planned_applied_and_planned_again():
 
 def test_a_surplus_replica_is_shut_down_but_never_the_promoted_one():
     site = racks(replica("db-1", "n1"), replica("db-2", "n2", tags=[PROMOTED]))
-    assert commands(plan(service(count=1, promoted=1), site)) == ["gnt-instance shutdown db-1"]
+    assert service_commands(plan(service(count=1, promoted=1), site)) == ["gnt-instance shutdown db-1"]
 
 
 def test_a_stopped_replica_is_started_before_any_is_made():
     site = racks(replica("db-1", "n1", status="ADMIN_down"))
-    assert commands(plan(service(count=1), site)) == ["gnt-instance startup db-1"]
+    assert service_commands(plan(service(count=1), site)) == ["gnt-instance startup db-1"]
 
 
 def test_a_promoted_replica_fails_over_from_an_offline_node_and_keeps_its_role():
     site = racks(replica("db-1", "n1", "n3", template="drbd", tags=[PROMOTED]), n1={"offline": True})
-    assert commands(plan(service(count=1, promoted=1), site)) == ["gnt-instance failover -f -n n3 db-1"]
+    assert service_commands(plan(service(count=1, promoted=1), site)) == ["gnt-instance failover -f -n n3 db-1"]
 
 
 def test_a_replica_that_is_lost_with_its_node_is_replaced():
     lost = replica("db-1", "n1", template="plain", tags=[PROMOTED])
     site = racks(lost, replica("db-2", "n2"), layout="abc", n1={"offline": True})
-    script = commands(plan(service(count=2, promoted=1, template="plain"), site))
+    script = service_commands(plan(service(count=2, promoted=1, template="plain"), site))
     assert script[:2] == [f"gnt-instance remove-tags db-1 {PROMOTED}", "gnt-instance shutdown --ignore-offline db-1"]
     assert script[2].startswith("gnt-instance add -t plain -n n3 ")
     assert script[3:] == [f"gnt-instance add-tags db-2 {PROMOTED}"]
@@ -134,7 +135,7 @@ def test_a_replica_that_is_lost_with_its_node_is_replaced():
 def test_a_replica_leaves_a_drained_node_if_it_can_and_otherwise_keeps_running():
     site = racks(replica("db-1", "n1"), replica("log-1", "n1", template="plain"), layout="abc", n1={"drained": True})
     planned = plan(service(count=1) + service("log", count=1), site)
-    assert commands(planned) == ["gnt-instance migrate -f --no-runtime-changes -n n3 db-1"]
+    assert service_commands(planned) == ["gnt-instance migrate -f --no-runtime-changes -n n3 db-1"]
     assert reasons(planned)["db-1"].endswith("n1 is drained")
     assert "plain disks cannot leave n1" in reasons(planned)["log-1"]
 
@@ -144,45 +145,45 @@ def test_a_replica_leaves_a_drained_node_if_it_can_and_otherwise_keeps_running()
 )
 def test_a_replica_that_a_move_might_reboot_stays_on_a_drained_node(state):
     planned = plan(service(count=1), racks(replace(replica("db-1", "n1"), **state), n1={"drained": True}))
-    assert commands(planned) == []
+    assert service_commands(planned) == []
     assert state.get("status", "always_failover") in reasons(planned)["db-1"]
 
 
 def test_a_replica_that_must_move_displaces_no_other():
     crowd = [replica(f"db-{at}", host) for at, host in enumerate(["n1", "n1", "n1", "n2", "n2"], 1)]
     assigning = vm("other", 24, template="rbd", on=["n3"])
-    script = commands(plan(service(count=5, max_per={"node": 2}), racks(*crowd, assigning, layout="abc")))
+    script = service_commands(plan(service(count=5, max_per={"node": 2}), racks(*crowd, assigning, layout="abc")))
     assert script == ["gnt-instance migrate -f --no-runtime-changes -n n3 db-3"]
 
 
 def test_a_service_that_is_short_says_why():
     planned = plan(service(count=3, max_per={"rack": 1}), racks(layout="aabb"))
-    assert len(commands(planned)) == 2
+    assert len(service_commands(planned)) == 2
     assert "db may have only 1 a node and 1 a rack" in reasons(planned)["db-3"]
 
 
 def test_nothing_is_made_for_a_service_whose_predecessor_does_not_fit():
     planned = plan(service("web", count=1, after=["db"]) + service(count=1, memory_mib=65536), racks())
-    assert commands(planned) == []
+    assert service_commands(planned) == []
     assert "of memory free" in reasons(planned)["db-1"]
     assert reasons(planned)["web-1"] == "no replica of db can run, and it must be up first"
 
 
 def test_replicas_keep_the_cluster_n_plus_one():
     planned = plan(service(count=2, memory_mib=40960), racks(layout="ab"))
-    assert len(commands(planned)) == 1
+    assert len(service_commands(planned)) == 1
     assert "N+1" in reasons(planned)["db-2"]
 
 
 def test_a_bundle_has_a_count_and_a_count_per_host():
     site = racks(layout="ab")
-    after = applied(site, commands(plan(service(table="bundle", replicas=5, replicas_per_host=2), site)))
+    after = applied(site, service_commands(plan(service(table="bundle", replicas=5, replicas_per_host=2), site)))
     assert sorted(each.nodes[0] for each in running(after, "db")) == ["n1", "n1", "n2", "n2"]
 
 
 def test_new_names_avoid_those_in_use():
     site = racks(vm("db-1.example.org", template="rbd", on=["n1"]))
-    assert commands(plan(service(count=1, dns_domain="example.org"), site))[0].endswith(" db-2.example.org")
+    assert service_commands(plan(service(count=1, dns_domain="example.org"), site))[0].endswith(" db-2.example.org")
 
 
 def test_odd_names_reach_ganeti_unchanged_and_run_nothing():
@@ -214,7 +215,7 @@ def random_case(seed):
 @given(st.integers(0, 10**9))
 def test_an_applied_plan_keeps_the_limits_and_leaves_nothing_to_do(seed):
     spec, before, limits = random_case(seed)
-    site = applied(before, commands(plan(spec, before)))
+    site = applied(before, service_commands(plan(spec, before)))
     for name, (count, most) in limits.items():
         hosts = [site.nodes[each.nodes[0]] for each in running(site, name)]
         assert len(hosts) <= count
@@ -222,7 +223,7 @@ def test_an_applied_plan_keeps_the_limits_and_leaves_nothing_to_do(seed):
         assert max(Counter(host.tags for host in hosts).values(), default=0) <= most["rack"]
         assert sum(PROMOTED in each.tags for each in running(site, name)) <= 1
     assert set(before.instances) <= set(site.instances)
-    assert commands(plan(spec, site)) == []
+    assert service_commands(plan(spec, site)) == []
 
 
 @pytest.mark.parametrize(
@@ -290,7 +291,7 @@ def test_a_second_run_of_a_script_adds_moves_and_demotes_nothing(tmp_path):
 def test_a_migration_comes_before_a_resync():
     site = racks(replica("web-1", "n1"), n1={"drained": True})
     spec = service("db", count=1, template="drbd") + service("web", count=1)
-    assert [line.split()[1] for line in commands(plan(spec, site))] == ["migrate", "add"]
+    assert [line.split()[1] for line in service_commands(plan(spec, site))] == ["migrate", "add"]
 
 
 def test_replicas_go_only_where_their_networks_are_and_get_a_nic_on_each():
@@ -298,9 +299,9 @@ def test_replicas_go_only_where_their_networks_are_and_get_a_nic_on_each():
     hosts = [node(f"{name}{at}", gib, group=name) for name, gib in (("a", 256), ("b", 32)) for at in (1, 2, 3)]
     from_file = cluster(hosts, groups=groups)
     live = replace(from_file, networks=(Network("lan", "u1"), Network("san", "u2")))
-    assert " -n a" in commands(plan(service(count=1), live))[0]
+    assert " -n a" in service_commands(plan(service(count=1), live))[0]
     for site, words in ((live, ["san", "lan"]), (from_file, ["u2", "u1"])):
-        (line,) = commands(plan(service(count=1, networks=words), site))
+        (line,) = service_commands(plan(service(count=1, networks=words), site))
         assert " -n b" in line
         assert f"--net 0:network={words[0]} --net 1:network={words[1]} " in line
 

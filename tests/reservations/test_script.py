@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from htools.allocator.report.mirrors import move_outages, outages
+from htools.allocator.report.outages import move_outages, outages
 from htools.backend import operations
 from htools.ganeti.commands import command_line
 from htools.ganeti.script import script_lines

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from returns.curry import partial
 from toolz import unique
 
-from htools.allocator.report.mirrors import mirror_warnings, move_outages, outages
+from htools.allocator.report.mirrors import mirror_warnings
+from htools.allocator.report.outages import move_outages, outages
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
 from htools.clones.report.plan import CauseText, cause_text, outcome_table, plan_json

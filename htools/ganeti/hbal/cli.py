@@ -10,7 +10,7 @@ from typing import TextIO
 from toolz import unique
 
 from htools.allocator.answer import Allocator
-from htools.allocator.report.mirrors import warnings_about
+from htools.allocator.report.outages import warnings_about
 from htools.allocator.report.phrases import loss_clause
 from htools.check.findings import instances_on_offline_nodes, unsurvivable_failures
 from htools.ganeti.flags import print_completions, print_nodes, save_cluster, warn_of_fields

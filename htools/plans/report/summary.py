@@ -7,7 +7,7 @@ from toolz import unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.n1 import n1_cost
-from htools.allocator.report.mirrors import warnings_about
+from htools.allocator.report.outages import warnings_about
 from htools.allocator.report.phrases import condition, counted, loss_clause, rounded_size
 from htools.backend import Operation, operations
 from htools.check.findings import Inspection, findings_in, is_within

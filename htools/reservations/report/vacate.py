@@ -6,7 +6,7 @@ from msgspec import Struct
 from toolz import unique
 
 from htools.allocator.answer import Allocator
-from htools.allocator.report.mirrors import warnings_about
+from htools.allocator.report.outages import warnings_about
 from htools.allocator.report.phrases import loss_clause
 from htools.backend import Operation, operations
 from htools.ganeti.commands import command_line
