@@ -2,19 +2,13 @@
 
 import json
 
-from htools.allocator.answer import allocator_for
-from htools.check.findings import findings_in
-from htools.check.report import check_text, finding_text
-from htools.model.options import Options
+from htools.check.report import check_text
 from htools.model.violation import Violation
 from tests.support.clusters import cluster, node, vm
 from tests.support.commands import run
 from tests.support.explain import nodes
+from tests.support.findings import found
 from tests.support.messages import message
-
-
-def found(before, **options):
-    return [(each.kind, finding_text(before, each)) for each in findings_in(allocator_for(before, Options(**options)))]
 
 
 def test_a_sound_cluster():

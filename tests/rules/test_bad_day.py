@@ -6,8 +6,8 @@ from htools.allocator.answer import allocator_for, answer
 from htools.allocator.report.reasons import warnings_of
 from htools.model.options import Options
 from htools.model.requests import Allocate, Evacuate
-from tests.check.test_findings import found
 from tests.support.clusters import cluster, node, vm
+from tests.support.findings import found
 
 ONE_A_NODE = ["htools:clonemax:db:node:1"]
 

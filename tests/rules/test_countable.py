@@ -8,8 +8,8 @@ from htools.model.requests import Evacuate, MultiAllocate
 from htools.plans.balance import balance_plan
 from htools.plans.plan import Bounds
 from htools.plans.repair import repair_plan
-from tests.check.test_findings import found
 from tests.support.clusters import cluster, new, node, vm
+from tests.support.findings import found
 from tests.support.rules import reply
 
 

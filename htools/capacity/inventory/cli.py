@@ -12,6 +12,7 @@ from htools.capacity.inventory.reader import INSTANCES, NODES, shared_columns, s
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.names import listing, printable
+from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput, replace
 from htools.shell.command import (
     CommandParser,
@@ -121,10 +122,12 @@ def _sheet(form: SheetForm, path: str) -> Result[Sheet, BadInput]:
 
 def _allotment(settings: PlaceSettings, nodes: Sheet, instances: Sheet) -> Result[Allotment, BadInput]:
     progress = partial(with_progress, "packing" if settings.pack else "placing")
+    # These nodes have no reservation database, so the tag that calls for one does not apply.
+    tags = [tag for tag in settings.cluster_tag if tag != RESERVATIONS_IN_USE_TAG]
     return Result.do(
         replace(found, warnings=(*sheet_warnings(nodes, NODES, resources), *found.warnings))
         for resources in readable(partial(shared_columns, nodes, instances))
-        for cluster in empty_cluster(nodes, resources, settings.vcpu_ratio, settings.host_memory, settings.cluster_tag)
+        for cluster in empty_cluster(nodes, resources, settings.vcpu_ratio, settings.host_memory, tags)
         for found in place_sheet(
             cluster, instances, settings.pack, "cluster", not settings.no_capacity_checks, progress
         )

@@ -164,3 +164,9 @@ def test_remarks_in_both_lists_are_no_resource(tmp_path, note):
     assert (list(found["placed"]), found["resources"]) == (["vm"], [])
     cluster = htools.from_records(nodes(2, notes=""))
     assert htools.place(cluster, tmp_path / "i.csv").warnings == (f"{tmp_path}/i.csv: column Notes is ignored",)
+
+
+def test_lists_need_no_reservation_database_whatever_the_cluster_tags():
+    lists = ROOT / "examples/nodes.csv", ROOT / "examples/instances.csv"
+    done = run("htools", "place", *lists, "--cluster-tag", "htools:reservations")
+    assert (done.returncode, "6 of 9 instances placed" in done.stdout) == (0, True)
