@@ -28,7 +28,7 @@ def candidates_in(within: GroupSearch) -> Result[Candidates, NoFit]:
 
 
 def best_survivor(within: GroupSearch, trial: Trial) -> GroupResult:
-    """The best candidate within the limits that leaves the group N+1. Either way, the nearest misses are kept."""
+    """Choose the best candidate within the limits that leaves the group N+1, and count the refusals of the others."""
     (search, group), baseline = within, within.baseline
     guard, ranking = guard_for(within, baseline), ranked_candidates(within, baseline, trial)
     best, n1_fail_stats = first_survivor(guard, search.instance, ranking, trial.passed)

@@ -40,7 +40,7 @@ def instances_in(cluster: Cluster, request: Request) -> list[Instance]:
 
 
 def groups_in_question(cluster: Cluster, request: Request) -> list[Group]:
-    """The groups in which a request could put something."""
+    """List the groups in which a request could put something."""
     if isinstance(request, ChangeGroup):
         wanted = groups_wanted(cluster, request)
         return [group for group in groups_open_to(cluster, None) if group.name in wanted]
@@ -61,6 +61,7 @@ def moves_in_emergency(cluster: Cluster, request: Request) -> bool:
 
 
 def with_known_names(cluster: Cluster, request: Request) -> Result[Request, BadInput]:
+    """Check that the cluster has every instance, node and group that a move names."""
     named: list[tuple[str, str, Collection[str]]]
     named = [("instance", name, cluster.instances) for name in instances_moved_by(request)]
     if isinstance(request, Relocate):
@@ -74,6 +75,7 @@ def with_known_names(cluster: Cluster, request: Request) -> Result[Request, BadI
 
 
 def is_supported(cluster: Cluster, request: Request) -> Result[tuple[str, ...], Denied]:
+    """Refuse the requests that Ganeti's allocator does not support, in its words."""
     if isinstance(request, Relocate):
         faults = [_relocation_fault(cluster, request)]
     elif isinstance(request, AllocateSecondary):
@@ -85,7 +87,7 @@ def is_supported(cluster: Cluster, request: Request) -> Result[tuple[str, ...], 
 
 
 def as_evacuation(cluster: Cluster, request: Relocate) -> Evacuate:
-    """A DRBD instance is relocated by a new secondary, any other by a new primary."""
+    """Restate a relocation: a DRBD instance gets a new secondary, and any other a new primary."""
     mirrored = cluster.instances[request.instance].template == "drbd"
     return Evacuate((request.instance,), "secondary-only" if mirrored else "primary-only")
 

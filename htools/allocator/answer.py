@@ -56,7 +56,7 @@ class Answer(Struct, frozen=True):
 def allocator_for(
     cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS, sole: Request | None = None
 ) -> Allocator:
-    """The hooks that the tags call for are added to those given. `sole` is the one request that it will get."""
+    """Prepare a cluster under `hooks` and those that its tags call for. `sole` is the one request that it will get."""
     if sole is None or _may_meet_our_tags(cluster, sole):
         from htools.rules.hooks import tag_hooks  # for start-up time
 
@@ -68,19 +68,19 @@ def allocator_for(
 
 
 def _may_meet_our_tags(cluster: Cluster, request: Request) -> bool:
-    """In any letter case, since a wrong one earns a warning. A new instance is bound only by its own and the site's."""
+    """Whether a tag starts with `htools`, in any letter case. Other instances' tags do not bind a new one."""
     new = [allocation.instance for allocation in allocations_in(request)]
     site: list[Cluster | Group | Node] = [cluster, *cluster.groups.values(), *cluster.nodes.values()]
     return not new or any(tag.lower().startswith("htools") for holder in (*site, *new) for tag in holder.tags)
 
 
 def answer(allocator: Allocator, request: Request) -> Answer:
-    """The instances that `request` moves must be in the cluster: see `admission.with_known_names`."""
+    """Decide a request. The instances that it moves must be in the cluster: see `admission.with_known_names`."""
     return _or_refusal(allocator, request, admit(allocator, request).map(partial(_with_warnings, allocator, request)))
 
 
 def admit(allocator: Allocator, request: Request) -> Result[tuple[str, ...], Denied]:
-    """The warnings of every hook, or the first refusal."""
+    """Collect the warnings of every hook, or the first refusal."""
     verdict = is_supported(allocator.state.cluster, request)
     for admits in allocator.hooks.admit:
         verdict = Result.do(earlier + more for earlier in verdict for more in admits(allocator.state.cluster, request))

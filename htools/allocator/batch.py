@@ -1,6 +1,6 @@
 """Many instances at once: each in turn, and if some are left out, once more with the largest first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from returns.result import Failure, Result
@@ -33,33 +33,39 @@ class BatchRun(NamedTuple, Generic[Done, Failed]):
     after: State
     done: tuple[Done, ...]
     failed: tuple[Failed, ...]
-    turns: tuple[str, ...]
+    order: tuple[str, ...]
 
 
 def try_batch(state: State, requests: Sequence[Allocate], options: Options, whole: bool = False) -> tuple[State, Batch]:
-    """If only the `whole` batch will do, each try ends at its first refusal."""
+    """Allocate a batch greedily. If only the `whole` batch will do, each try ends at its first refusal."""
     request_for = {request.instance.name: request for request in requests}
 
     def allocate_one(before: State, instance: Instance) -> Result[Allocation, GroupResults]:
         return try_mg_alloc(search_for(before, request_for[instance.name], options))
 
-    after, placed, refused, turns = in_best_order(state, [each.instance for each in requests], allocate_one, whole)
-    return after, Batch(placed, refused, turns)
+    after, placed, refused, order = in_best_order(
+        state, [request.instance for request in requests], allocate_one, whole
+    )
+    return after, Batch(placed, refused, order)
 
 
 def in_best_order(
     state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
 ) -> BatchRun[Done, Failed]:
+    """Decide the instances as given. If some fail, try the largest first, and keep the run that decides more."""
     as_asked = in_turn(state, instances, decide, whole)
-    by_size = sorted(instances, key=lambda each: hardest_first(state, each)) if as_asked.failed else None
-    if by_size is None or by_size == list(instances):
+    if not as_asked.failed or (reordered := by_size(state, instances)) == list(instances):
         return as_asked
-    return max(as_asked, in_turn(state, by_size, decide, whole), key=lambda each: len(each.done))
+    return max(as_asked, in_turn(state, reordered, decide, whole), key=lambda run: len(run.done))
+
+
+def by_size(state: State, instances: Iterable[Instance]) -> list[Instance]:
+    return sorted(instances, key=lambda instance: hardest_first(state, instance))
 
 
 def hardest_first(state: State, instance: Instance) -> tuple[float, ...]:
-    """Countable resources come before memory: a node's GPUs are soon broken up, and no other node may have any."""
-    return *(-each.takes(instance, False) for each in state.columns.rows.extras), *largest_first(instance)
+    """Sort by countable resources before memory: a node's GPUs are soon broken up, and few nodes may have any."""
+    return *(-resource.takes(instance, False) for resource in state.columns.rows.extras), *largest_first(instance)
 
 
 def carry_out(state: State, decided: Decided) -> State:
@@ -69,6 +75,7 @@ def carry_out(state: State, decided: Decided) -> State:
 def in_turn(
     state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
 ) -> BatchRun[Done, Failed]:
+    """Decide each instance on the cluster that the ones before it leave."""
     results = []
     for instance in instances:
         results.append(result := decide(state, instance))
@@ -77,4 +84,4 @@ def in_turn(
         elif whole:
             break
     done, failed = partition(results)
-    return BatchRun(state, tuple(done), tuple(failed), tuple(each.name for each in instances[: len(results)]))
+    return BatchRun(state, tuple(done), tuple(failed), tuple(instance.name for instance in instances[: len(results)]))

@@ -36,7 +36,7 @@ Searcher: TypeAlias = Callable[[State, Sequence[Allocate], Options], Result[Foun
 
 
 def anywhere(state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
-    """The search when no feature has one."""
+    """Place a batch on any nodes. This is the search when no feature has one."""
     return Success(Found(*with_packing(state, requests, options, try_batch(state, requests, options))))
 
 

@@ -1,4 +1,4 @@
-"""One instance looking for a place: all that is the same in every group."""
+"""The search for one instance's nodes, and one group's candidates: their limits, their order and their N+1 check."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,6 +22,8 @@ from htools.model.values import replace
 
 
 class Search(Struct, frozen=True, kw_only=True):
+    """What is the same in every group."""
+
     state: State
     instance: Instance
     node_count: int
@@ -49,7 +51,7 @@ class GroupSearch(NamedTuple):
 
 
 def search_for(state: State, request: Allocate, options: Options, among: Sequence[Group] | None = None) -> Search:
-    """In the group that the request names, or else `among` those given, or else in all."""
+    """Set up a search in the group that the request names, or else `among` those given, or else in all."""
     named, everywhere = request.group is not None, groups_with_nodes(state) if among is None else among
     groups = everywhere if request.group is None else [state.cluster.groups[request.group]]
     if options.equal_groups is not None:
@@ -72,12 +74,20 @@ def search_for(state: State, request: Allocate, options: Options, among: Sequenc
     )
 
 
+def search_for_secondary(state: State, name: str, options: Options) -> Search:
+    """Set up the search for a conversion to DRBD: the instance is allocated anew, with its primary fixed."""
+    cluster, instance = state.cluster, replace(state.cluster.instances[name], template="drbd")
+    home = cluster.groups[home_group(cluster, instance)]
+    search = search_for(remove_instance(state, name), Allocate(instance, 2), options, [home])
+    return replace(search, named_group=True, dedicated=False, primary=instance.nodes[0])
+
+
 def groups_with_nodes(state: State) -> list[Group]:
     return [state.cluster.groups[name] for name in state.columns.layout.members]
 
 
 def open_candidates(within: GroupSearch) -> Candidates | None:
-    """Every open node, or every ordered pair of them."""
+    """List every open node, or every ordered pair of them."""
     search, hosts = within.search, _hosts(within)
     primaries = [search.primary] if search.primary else open_nodes(search.restrictions, "primary", hosts)
     secondaries = open_nodes(search.restrictions, "secondary", hosts) if search.node_count == 2 else None
@@ -98,7 +108,7 @@ def try_limits(within: GroupSearch, candidates: Candidates) -> Trial:
 
 
 def ranked_candidates(within: GroupSearch, baseline: Baseline, trial: Trial) -> Iterator[Scored]:
-    """The candidates that are within the limits, best first."""
+    """Yield the candidates that are within the limits, best first."""
     if not trial.passed:
         return
     search, group = within
@@ -117,6 +127,7 @@ def ranked_candidates(within: GroupSearch, baseline: Baseline, trial: Trial) -> 
 
 
 def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
+    """Set up the group's N+1 check."""
     search, group = within
     wanted = search.options.check_n1 and not search.dedicated
     guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted)
@@ -126,6 +137,7 @@ def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
 
 
 def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:
+    """List the restrictions that close nodes of the group."""
     search, hosts = within.search, _hosts(within)
     primaries, secondaries = () if search.primary else hosts, hosts if search.node_count == 2 else ()
     return bearing_on(closing(search.restrictions), primary=primaries, secondary=secondaries)
@@ -137,11 +149,3 @@ def _hosts(within: GroupSearch) -> Sequence[str]:
         # For a new secondary Ganeti's tally counts the nodes that are down too. The master would refuse them.
         return [columns.layout.names[at] for at in columns.layout.members[within.group.name]]
     return usable_nodes(columns, within.group.name)
-
-
-def search_for_secondary(state: State, name: str, options: Options) -> Search:
-    """The instance is taken off its node and allocated anew, with the primary fixed."""
-    cluster, instance = state.cluster, replace(state.cluster.instances[name], template="drbd")
-    home = cluster.groups[home_group(cluster, instance)]
-    search = search_for(remove_instance(state, name), Allocate(instance, 2), options, [home])
-    return replace(search, named_group=True, dedicated=False, primary=instance.nodes[0])

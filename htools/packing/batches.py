@@ -37,7 +37,7 @@ def pack_batch(
     if len(best.done) > len(batch.placed):
         run = the_rest(judge, instances, best)
         if options.partial or not run.failed:
-            after, batch = run.after, Batch(run.done, run.failed, run.turns, packed=True)
+            after, batch = run.after, Batch(run.done, run.failed, run.order, packed=True)
     return after, replace(batch, verdict="impossible" if impossible else "not-found") if batch.refused else batch
 
 

@@ -38,7 +38,7 @@ def pack_restarts(
     if len(best.done) == len(moves.moved):
         return greedy
     run = the_rest(judge, instances, best)
-    return run.after, Moves(run.done, run.failed, run.turns)
+    return run.after, Moves(run.done, run.failed, run.order)
 
 
 def _likeness(instance: Instance) -> Hashable:

@@ -1,1 +1,1 @@
-"""Hard placement rules, set by tags: required node tags, host memory, and limits on replicas."""
+"""Placement rules that tags set: required node tags, limits on replicas, resources and placement sets."""

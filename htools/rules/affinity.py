@@ -1,4 +1,8 @@
-"""`htools:clonemax:NAME:DOMAIN:N`: how many replicas of a clone may share a node, a rack or any other domain."""
+"""The rules on where an instance may be.
+
+`htools:require:TAG` keeps it, and its mirror, on nodes with that tag. `htools:clonemax:NAME:DOMAIN:N` limits how many
+replicas of a clone share a node, a rack or any other domain.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +20,7 @@ PRIMARY, BOTH_ROLES = 1, 2
 
 
 def domains_of(node: Node, key: str) -> frozenset[str]:
-    """Nodes that lack the tag share one domain, so that a forgotten tag cannot lift the limit.
+    """Name a node's domains. Nodes that lack the tag share one, so that a forgotten tag cannot lift the limit.
 
     A node with no `host:` tag, though, is a machine of its own.
     """
@@ -29,7 +33,7 @@ def domains_of(node: Node, key: str) -> frozenset[str]:
 def share_within_limits(
     tag_index: TagIndex, instances: Sequence[Instance], node_sets: Sequence[Sequence[str]]
 ) -> list[float]:
-    """For each set of nodes, a bound on the share of the new `instances` that the limits would let onto it."""
+    """Bound, for each set of nodes, the share of the new `instances` that the limits would let onto it."""
     shares = [1.0] * len(node_sets)
     for limit in clone_limits(tag_index.cluster):
         if asked := sum(limit.replica_tag in instance.tags for instance in instances):
@@ -46,7 +50,7 @@ def _limits_on(tag_index: TagIndex, instance: Instance) -> Iterator[CloneLimit]:
 
 
 def _replica_limits(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
-    """Closed where the primaries reach the limit, and avoided where a failover could make them."""
+    """Close the domains whose primaries reach the limit, and avoid those where a failover could make them."""
     for limit in _limits_on(tag_index, instance):
         for domain in _occupants(tag_index, limit, BOTH_ROLES):
             if len(names := _others(tag_index, instance, limit, domain, BOTH_ROLES)) >= limit.most:
@@ -64,18 +68,18 @@ def _at_home(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
 
 
 def _quotas(tag_index: TagIndex, instance: Instance) -> Iterator[Quota]:
-    """Only of new replicas, since the limit may yield to one that moves."""
+    """Count the places left for a new replica. A limit may yield to one that moves, so that has no quota."""
     for limit in () if instance.nodes else _limits_on(tag_index, instance):
         running = _occupants(tag_index, limit, PRIMARY)
         for domain in sorted(
-            {each for node in tag_index.cluster.nodes.values() for each in domains_of(node, limit.key)}
+            {name for node in tag_index.cluster.nodes.values() for name in domains_of(node, limit.key)}
         ):
             left = max(0, limit.most - len(running.get(domain, ())))
             yield Quota((limit.tag, domain), _members(tag_index, limit.key, domain), left)
 
 
 def _if_full(tag_index: TagIndex, instance: Instance, limit: CloneLimit, domain: str) -> Iterator[Restriction]:
-    """Off a dead node the limit yields: if one instance is stuck, the master moves none of that node's."""
+    """Close a full domain. Off a dead node the limit yields: with one instance stuck, the master would move none."""
     if len(running := _others(tag_index, instance, limit, domain, PRIMARY)) >= limit.most:
         nodes, reason = (
             _members(tag_index, limit.key, domain),
@@ -92,7 +96,7 @@ def _own_domains(tag_index: TagIndex, instance: Instance, limit: CloneLimit) -> 
 
 
 def _roles_to_fill(instance: Instance) -> tuple[Role, ...]:
-    """An instance that is being converted to DRBD keeps its primary."""
+    """Name the roles to be chosen. An instance that is being converted to DRBD keeps its primary."""
     return ("secondary",) if 0 < len(instance.nodes) < instance.node_count else ROLES
 
 
@@ -128,14 +132,14 @@ REPLICA_LIMITS = Rule("rule", _replica_limits, _quotas, _at_home)
 
 
 def _requirements(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
-    """A role that is on a wrong node already gets no worse on another, so there the wrong nodes are only avoided."""
+    """Close the nodes that lack a required tag. For a role that is on such a node already, only avoid them."""
     for tag in required_tags(instance.tags):
         lacking = tag_index.node_names.difference(tag_index.nodes_tagged.get(tag, ()))
         reason = Reason("require", f"{REQUIRE.head}:{tag}", tag)
-        astray = [role for role, node in zip(ROLES, instance.nodes, strict=False) if node in lacking]
-        if held := tuple(role for role in ROLES if role not in astray):
+        misplaced = [role for role, node in zip(ROLES, instance.nodes, strict=False) if node in lacking]
+        if held := tuple(role for role in ROLES if role not in misplaced):
             yield Restriction(lacking, reason, held)
-        yield from (Restriction(lacking, reason, (role,), closed=False, binds=True) for role in astray)
+        yield from (Restriction(lacking, reason, (role,), closed=False, binds=True) for role in misplaced)
 
 
 REQUIREMENTS = Rule("rule", _requirements)

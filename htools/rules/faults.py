@@ -9,7 +9,7 @@ from htools.model.instance import Instance
 from htools.model.tag_forms import TagFault, Tagged, everything_tagged, holder_name, ineffective_tags
 from htools.model.violation import Violation
 from htools.rules import tags as rule_tags
-from htools.rules.sets import building as set_tags
+from htools.rules.sets import building
 from htools.rules.sets.job import request_faults
 
 
@@ -24,7 +24,7 @@ def unusable_tags(cluster: Cluster) -> Iterator[Violation]:
         hint = hint and not ties
         for fault in (
             *rule_tags.faults_on(holder),
-            *set_tags.faults_on(holder),
+            *building.faults_on(holder),
             *ties,
             *idle.get(holder_name(holder), ()),
         ):
@@ -32,5 +32,5 @@ def unusable_tags(cluster: Cluster) -> Iterator[Violation]:
 
 
 def _faults_in_ties(cluster: Cluster, holder: Tagged, hint: bool) -> Iterator[TagFault]:
-    if isinstance(holder, Instance) and set_tags.anchor_names(holder):
+    if isinstance(holder, Instance) and building.anchor_names(holder):
         yield from request_faults(cluster, [holder], hint)

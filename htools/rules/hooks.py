@@ -34,7 +34,7 @@ from htools.rules.tags import faults_bearing_on, faults_on
 
 
 def tag_hooks(cluster: Cluster) -> Hooks:
-    """Instances come and go, but the tags of the cluster, its groups and its nodes are looked through only once."""
+    """Make the hooks of every rule. The tags of the cluster, its groups and its nodes are read only once."""
     nodes, groups = [node for node in in_order(cluster.nodes) if node.tags], in_order(cluster.groups)
     site: list[Tagged] = [cluster, *groups, *nodes]
     host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
@@ -65,7 +65,7 @@ def _warn_of_idle_tags(
     cluster: Cluster,
     request: Request,
 ) -> Result[tuple[str, ...], Denied]:
-    """One warning for each tag, however many have it."""
+    """Warn once of each tag that has no effect, however many have it."""
     tagged = [instance for instance in instances_in(cluster, request) if instance.tags]
     faults = [*idle_on_site(_our_tags(tagged)), *(ineffective_tags(tagged, of_site) if tagged else ())]
     return Success(tuple(map(str, unique(faults, key=lambda fault: fault.tag))))
@@ -74,7 +74,7 @@ def _warn_of_idle_tags(
 def _admit(
     bad_nodes: tuple[str, ...], sets: bool, cluster: Cluster, request: Request
 ) -> Result[tuple[str, ...], Denied]:
-    """A bad tag refuses the requests that it bears on, but an evacuation only warns."""
+    """Refuse a request that a bad tag bears on, but only warn an evacuation."""
     instances = instances_in(cluster, request)
     faults: list[str] = []
     if bad_nodes or _any_tagged(RULE_STEMS, instances):

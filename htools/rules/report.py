@@ -14,11 +14,10 @@ from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.rules.sets.building import PlacementSet
 from htools.rules.sets.choosing import Verdict
 from htools.rules.sets.hooks import choice_text
-from htools.rules.sets.review import Judged, Review, SetVerdict
-from htools.shell.tables import align
+from htools.rules.sets.review import Review, SetVerdict, TriedSet
+from htools.shell.tables import text_table
 
 HEADINGS = ("Set", "Group", "Nodes", "CPUs", "Memory", "Free vCPUs", "Free memory", "Verdict")
-FIGURE_COLUMNS = range(2, 7)
 
 
 class SetEntry(Struct, frozen=True, omit_defaults=True):
@@ -58,10 +57,11 @@ def set_report(reviewed: tuple[Answer, Review | None]) -> SetReport:
         outcome=choice.verdict,
         chosen=choice.subject.name if choice.subject and choice.verdict == "placed" else None,
         reason=_reason(answer, summary),
-        placement={each.instance.name: each.nodes for each in answer.allocations if answer.success},
+        placement={allocation.instance.name: allocation.nodes for allocation in answer.allocations if answer.success},
         warnings=[warning for warning in warnings_of(answer) if warning != summary],
         sets=[
-            _entry(each.candidate, each.verdict, _why_not(answer.after.cluster, each, asked)) for each in review.sets
+            _entry(tried.candidate, tried.verdict, _why_not(answer.after.cluster, tried, asked))
+            for tried in review.sets
         ],
         all_set=_entry(review.all_set),
         hosts=[_entry(host) for host in review.hosts],
@@ -87,12 +87,12 @@ def _entry(candidate: PlacementSet, verdict: SetVerdict | None = None, reason: s
     )
 
 
-def _why_not(cluster: Cluster, judged: Judged, asked: int) -> str | None:
-    if judged.refusal is None:
+def _why_not(cluster: Cluster, tried: TriedSet, asked: int) -> str | None:
+    if tried.refusal is None:
         return None
-    when = "now" if judged.verdict == "busy" else "even when empty"
-    why = why_refused(cluster, judged.refusal)
-    return f"takes {judged.placed} of {asked} {when}; for {judged.refusal.instance.name}, {why}"
+    when = "now" if tried.verdict == "busy" else "even when empty"
+    why = why_refused(cluster, tried.refusal)
+    return f"takes {tried.placed} of {asked} {when}; for {tried.refusal.instance.name}, {why}"
 
 
 def _reason(answer: Answer, summary: str) -> str:
@@ -105,11 +105,13 @@ def _reason(answer: Answer, summary: str) -> str:
 
 def _paragraphs(report: SetReport) -> Iterator[list[str]]:
     if report.all_set:
-        yield _table([HEADINGS, *(_row(each, "(no keys)") for each in report.sets), _row(report.all_set, "(all)")])
+        yield _table(HEADINGS, [*(_row(entry, "(no keys)") for entry in report.sets), _row(report.all_set, "(all)")])
     if report.hosts:
-        yield _table([("Host", *HEADINGS[1:-1], ""), *(_row(host, "") for host in report.hosts)])
+        yield _table(("Host", *HEADINGS[1:-1], ""), [_row(host, "") for host in report.hosts])
     yield [
-        f"{each.name or '(no keys)'} of {','.join(each.groups)} {each.reason}" for each in report.sets if each.reason
+        f"{entry.name or '(no keys)'} of {','.join(entry.groups)} {entry.reason}"
+        for entry in report.sets
+        if entry.reason
     ]
     yield [
         f"Outcome: {report.outcome}",
@@ -132,5 +134,5 @@ def _row(entry: SetEntry, if_nameless: str) -> tuple[str, ...]:
     )
 
 
-def _table(rows: Sequence[tuple[str, ...]]) -> list[str]:
-    return align(rows, FIGURE_COLUMNS)
+def _table(headings: Sequence[str], rows: Sequence[tuple[str, ...]]) -> list[str]:
+    return text_table([dict(zip(headings, row, strict=True)) for row in rows], numeric=HEADINGS[2:-1])

@@ -1,4 +1,8 @@
-"""`htools:has:NAME:N` on nodes and `htools:uses:NAME:N` on instances: a resource such as GPUs, under any name."""
+"""The resources that tags state.
+
+`htools:has:NAME:N` on nodes and `htools:uses:NAME:N` on instances count a resource such as GPUs, under any name.
+`htools:hostmem:MIB` is the memory that one node keeps for itself.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,7 +24,7 @@ from htools.rules.tags import HAS, HOST_MEMORY, USES, stated_amounts, stated_hos
 
 
 def countable_resources(nodes: Sequence[Node]) -> tuple[tuple[Resource, ...], Rule]:
-    """A row of the table for each name that `nodes` have, and the rule that goes with them."""
+    """Make a row of the resource table for each name that `nodes` have, and the rule that goes with them."""
     hosts: dict[str, set[str]] = {}
     for node in nodes:
         for name, amount in amounts_in(HAS, node.tags).items():
@@ -29,43 +33,20 @@ def countable_resources(nodes: Sequence[Node]) -> tuple[tuple[Resource, ...], Ru
     return tuple(map(_resource, equipped)), Rule("rule", partial(_restrictions, equipped))
 
 
-def _resource(name: str) -> Resource:
-    """It is taken even by a stopped instance, which starts without asking the allocator."""
-    return Resource(
-        name,
-        takes=lambda instance, _: amounts_in(USES, instance.tags).get(name, 0),
-        stated=lambda node: amounts_in(HAS, node.tags).get(name, 0),
-        unit=Unit(fail_mode="FailTags"),
-    )
-
-
 @lru_cache(maxsize=4096)
 def amounts_in(form: TagForm, tags: tuple[str, ...]) -> dict[str, int]:
-    """Of two figures for one name the safer counts, for an evacuation goes ahead whatever is wrong with the tags."""
-    return {name: min(each) if form == HAS else max(each) for name, each in stated_amounts(form, tags).items()}
+    """Read the amounts by name. Of two figures the safer counts, since an evacuation goes ahead despite bad tags."""
+    return {name: min(figures) if form == HAS else max(figures) for name, figures in stated_amounts(form, tags).items()}
 
 
 def with_amounts(form: TagForm, tags: Iterable[str], amounts: Mapping[str, int]) -> tuple[str, ...]:
-    """With tags of HAS or USES for `amounts`, in place of any for the same names."""
+    """Add tags of HAS or USES for `amounts`, in place of any for the same names."""
     heads = {f"{form.head}:{name}:": amount for name, amount in amounts.items()}
     return (*(tag for tag in tags if not tag.startswith(tuple(heads))), *(f"{head}{n}" for head, n in heads.items()))
 
 
-def _restrictions(
-    equipped: Mapping[str, frozenset[str]], tag_index: TagIndex, instance: Instance
-) -> Iterator[Restriction]:
-    """Memory and vCPUs that go to other instances leave a node's GPUs stranded, so those keep away where they can."""
-    used = {name: amount for name, amount in amounts_in(USES, instance.tags).items() if amount}
-    for name in sorted(used.keys() - equipped.keys()):
-        tag = f"{USES.head}:{name}:{used[name]}"
-        yield Restriction(tag_index.node_names, Reason("uses", tag, name), ("primary",))
-    for name, nodes in equipped.items():
-        if name not in used and nodes:
-            yield Restriction(nodes, Reason("stranding", place=name), ("primary",), closed=False, quiet=True)
-
-
 def host_memory_mib(node: Node) -> int:
-    """Of two tags the larger counts, for an evacuation goes ahead whatever is wrong with the tags."""
+    """Read the host's memory. Of two tags the larger counts, since an evacuation goes ahead despite bad tags."""
     return max(stated_host_memory_mib(node), default=node.host_memory_mib)
 
 
@@ -78,7 +59,7 @@ def with_host_memory(cluster: Cluster) -> Cluster:
 
 
 def squeezed_hosts(cluster: Cluster) -> Iterator[Violation]:
-    """The nodes whose running instances take some of what the host should keep."""
+    """Find the nodes whose running instances take some of what the host should keep."""
     running_mib, kept_mib = Counter[str](), _kept_mib(cluster)
     for instance in cluster.instances.itervalues() if kept_mib else ():
         running_mib[instance.nodes[0]] += int(taken_now(MEMORY, instance))
@@ -88,6 +69,29 @@ def squeezed_hosts(cluster: Cluster) -> Iterator[Violation]:
         if left_mib < mib and node.vm_capable and not node.offline:
             reason = Reason("hostmem", tag, amount=left_mib)
             yield Violation(kind="rule", nodes=(name,), size=mib - left_mib, reason=reason, tag=tag)
+
+
+def _resource(name: str) -> Resource:
+    """Make one row. Even a stopped instance takes the resource, since it starts without asking the allocator."""
+    return Resource(
+        name,
+        takes=lambda instance, _: amounts_in(USES, instance.tags).get(name, 0),
+        stated=lambda node: amounts_in(HAS, node.tags).get(name, 0),
+        unit=Unit(fail_mode="FailTags"),
+    )
+
+
+def _restrictions(
+    equipped: Mapping[str, frozenset[str]], tag_index: TagIndex, instance: Instance
+) -> Iterator[Restriction]:
+    """Keep instances that use no GPU off the nodes that have some, whose GPUs would be left without memory."""
+    used = {name: amount for name, amount in amounts_in(USES, instance.tags).items() if amount}
+    for name in sorted(used.keys() - equipped.keys()):
+        tag = f"{USES.head}:{name}:{used[name]}"
+        yield Restriction(tag_index.node_names, Reason("uses", tag, name), ("primary",))
+    for name, nodes in equipped.items():
+        if name not in used and nodes:
+            yield Restriction(nodes, Reason("stranding", place=name), ("primary",), closed=False, quiet=True)
 
 
 def _kept_mib(cluster: Cluster) -> dict[str, int]:

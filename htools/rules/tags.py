@@ -23,7 +23,7 @@ CLONE_MAX = TagForm(
     "htools:clonemax", (WORD, WORD, COUNT), "htools:clonemax:NAME:DOMAIN:N, with a whole number N from 1"
 )
 # A name that the allocator has a use for already cannot be that of a new resource.
-TAKEN = sorted({*(each.name for each in BUILT_IN), *get_args(Bar), "instances", "primaries"})
+TAKEN = sorted({*(resource.name for resource in BUILT_IN), *get_args(Bar), "instances", "primaries"})
 AMOUNT = (rf"(?!(?:{'|'.join(map(re.escape, TAKEN))}):){WORD}", WHOLE_NUMBER)
 HAS = TagForm(HAS_STEM, AMOUNT, "htools:has:NAME:N, with a whole number N and a NAME of your own, such as gpu")
 USES = TagForm(USES_STEM, AMOUNT, HAS.usage.replace(HAS_STEM, USES_STEM))
@@ -55,12 +55,12 @@ def clone_limits(cluster: Cluster) -> list[CloneLimit]:
 
 
 def stated_host_memory_mib(node: Node) -> list[int]:
-    """Each figure that its tags give, the least first."""
+    """List each figure that the node's tags give, the least first."""
     return sorted({int(mib) for (mib,) in read_tags(HOST_MEMORY, node.tags)})
 
 
 def stated_amounts(form: TagForm, tags: Iterable[str]) -> dict[str, list[int]]:
-    """For each name in the tags of HAS or USES, each figure that they give."""
+    """Map each name in the tags of HAS or USES to the figures that they give."""
     amounts: dict[str, list[int]] = {}
     for name, amount in read_tags(form, tags):
         amounts.setdefault(name, []).append(int(amount))
@@ -80,7 +80,7 @@ def faults_on(holder: Tagged) -> Iterator[TagFault]:
 
 
 def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], nodes: Sequence[Node]) -> Iterator[TagFault]:
-    """The faults that could change where `instances` go, if `nodes` are those that they may go to."""
+    """Find the faults that could change where `instances` go, if `nodes` are those that they may go to."""
     for instance in instances:
         yield from faults_on(instance)
     if clones := {clone for instance in instances for clone in clones_of(instance)}:
@@ -90,6 +90,6 @@ def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], nodes: Se
 
 
 def _may_limit(malformed: str, clones: set[str]) -> bool:
-    """A limit that names no clone may have been meant for any."""
+    """Whether a malformed tag may be a limit on these clones. One that names no clone may be meant for any."""
     _, kind, *fields = malformed.split(":")
     return kind.startswith("clone") and kind != "clone" and (not fields or fields[0] in {"", *clones})

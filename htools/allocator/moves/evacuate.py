@@ -25,16 +25,16 @@ LEFT_ROLES: dict[EvacMode, slice] = {"primary-only": slice(1), "secondary-only":
 
 
 def evacuate(state: State, request: Evacuate, options: Options, for_good: bool = True) -> tuple[State, Moves]:
-    """`for_good` says that a node which is left empty is meant to stay so, and is no failover target."""
+    """Move instances off their nodes. With `for_good`, a node that is left empty is no failover target."""
     choices = partial(moves_off, emptied_by(state, request), request.mode, options)
     return move_all(state, request.instances, options, choices, left_empty(state, request) if for_good else frozenset())
 
 
 def left_empty(state: State, request: Evacuate) -> frozenset[str]:
-    """The usable nodes that are to lose their last instance. A primary that fails over stays on as the secondary."""
+    """Name the usable nodes that are to lose their last instance. A primary that fails over stays as the secondary."""
     columns, instances = state.columns, (state.cluster.instances[name] for name in request.instances)
-    leaving = (each for each in instances if request.mode != "primary-only" or each.node_count == 1)
-    counts = Counter(node for each in leaving for node in each.nodes[LEFT_ROLES[request.mode]])
+    leaving = (instance for instance in instances if request.mode != "primary-only" or instance.node_count == 1)
+    counts = Counter(node for instance in leaving for node in instance.nodes[LEFT_ROLES[request.mode]])
     hosted = columns.used[INSTANCES]
     empty = (node for node, count in counts.items() if count >= hosted[columns.layout.position[node]])
     return frozenset(node for node in empty if state.cluster.nodes[node].usable)
@@ -58,14 +58,14 @@ def target_groups(state: State, request: ChangeGroup) -> list[Group]:
 def move_all(
     state: State, names: Sequence[str], options: Options, choices: Choices, emptied: frozenset[str]
 ) -> tuple[State, Moves]:
-    """Each instance to its best nodes, as in Ganeti; and only if that costs N+1, a search for others."""
+    """Move each instance to its best nodes, as Ganeti does. Only if that costs N+1, search for others."""
 
     def best(before: State, instance: Instance) -> Result[Move, Stuck]:
         return choices(before, instance).map(best_of)
 
     instances = [state.cluster.instances[name] for name in names]
-    after, moved, stuck, turns = in_best_order(state, instances, best, whole=False)
-    greedy = after, Moves(moved, stuck, turns)
+    after, moved, stuck, order = in_best_order(state, instances, best, whole=False)
+    greedy = after, Moves(moved, stuck, order)
     return keeping_n1(state, choices, emptied, greedy) if options.check_n1 and moved else greedy
 
 
@@ -84,7 +84,7 @@ def moves_off(
 
 
 def targets_for(emptied: frozenset[str], state: State, instance: Instance) -> list[str]:
-    """Within its group, the nodes that are not themselves being emptied."""
+    """List the nodes of the instance's group that are not themselves being emptied."""
     group = home_group(state.cluster, instance)
     return [name for name in usable_nodes(state.columns, group) if name not in emptied and name != instance.nodes[0]]
 
@@ -109,7 +109,7 @@ def moves_to_best_group(
 def choose_group(
     groups: Sequence[Group], options: Options, state: State, instance: Instance
 ) -> Result[Allocation, Stuck]:
-    """The group that a new instance of that size would go to, by the ordinary score."""
+    """Choose the group that a new instance of that size would go to, by the ordinary score."""
 
     def no_group(group_results: GroupResults) -> Stuck:
         return Stuck(instance, "group", group_results=group_results)
@@ -126,5 +126,5 @@ def _moves_into(
 
 
 def within_group(options: Options) -> Options:
-    """As in Ganeti, `--ignore-soft-errors` bears on the choice of the group alone."""
+    """Drop `--ignore-soft-errors`, which as in Ganeti bears on the choice of the group alone."""
     return replace(options, ignore_soft_errors=False)

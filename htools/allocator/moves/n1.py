@@ -42,6 +42,7 @@ def exposure_of(columns: Columns, group: str) -> Exposure:
 
 
 def exposure_unless_worse(columns: Columns, group: str, allowed: Exposure) -> Exposure | None:
+    """Measure the group's exposure, or give None if it is worse than `allowed`."""
     failures = count_unless_worse(columns, [group], allowed.failures)
     if failures is None:
         return None
@@ -68,7 +69,7 @@ def n1_cost(before: Columns, after: Columns, groups: Sequence[str]) -> N1Cost:
 
 
 def unsurvivable(columns: Columns, groups: Iterable[str]) -> Iterator[Loss]:
-    """Lazily, one loss for each node whose failure `groups` would not survive."""
+    """Yield, lazily, one loss for each node whose failure `groups` would not survive."""
     every = concat(unintended_losses(columns, scope_of(columns), group) for group in groups)
     return unique(every, key=lambda loss: loss.node)
 
@@ -78,7 +79,7 @@ def unsurvivable_count(columns: Columns, groups: Iterable[str]) -> int:
 
 
 def count_unless_worse(columns: Columns, groups: Iterable[str], allowed: int) -> int | None:
-    """How many failures are not survivable, or None as soon as that is more than `allowed`."""
+    """Count the failures that are not survivable, or give None as soon as they are more than `allowed`."""
     count = sum(1 for _ in islice(unsurvivable(columns, groups), allowed + 1))
     return count if count <= allowed else None
 

@@ -1,7 +1,6 @@
-"""Ganeti's six moves as data: their steps, where they lead, and the limits that each must pass.
+"""Moving one instance: Ganeti's six kinds of move, the limits that each must pass, and the best nodes for it.
 
-A move is spelt in its steps: `f` migrates to the secondary, `r` takes a new secondary, and `m` migrates an instance
-on shared storage to a new node. A route is one move after another. A move off a node that is down is forced.
+A route is one move after another. A move off a node that is down is forced.
 """
 
 from collections.abc import Container, Iterator, Sequence
@@ -51,9 +50,21 @@ STEPS: dict[MoveKind, Route] = {
     "FailoverAndReplace": ("Failover", "ReplaceSecondary"),
 }
 Place = TypeVar("Place")
-
 # Stands for any node that the instance is not on.
 NEW = ""
+DRBD_ROUTES: dict[EvacMode, Route] = {
+    "primary-only": ("Failover",),
+    "secondary-only": ("ReplaceSecondary",),
+    "all": ("ReplaceSecondary", "Failover", "ReplaceSecondary"),
+}
+# In the order in which Ganeti tries them.
+DRBD_KINDS: tuple[MoveKind, ...] = (
+    "Failover",
+    "ReplaceSecondary",
+    "ReplaceAndFailover",
+    "ReplacePrimary",
+    "FailoverAndReplace",
+)
 
 
 class Mover(Struct, frozen=True):
@@ -66,8 +77,15 @@ class Mover(Struct, frozen=True):
     strict: bool = False
 
 
+class ScoredMove(NamedTuple):
+    kind: MoveKind
+    nodes: tuple[str, ...]
+    # Of the group, after the move.
+    score: float
+
+
 def stops(kind: MoveKind, nodes: tuple[Place, ...], targets: Iterator[Place]) -> list[tuple[Place, ...]]:
-    """The instance's nodes at the start, and after each step. Every step but a Failover takes one of `targets`."""
+    """List the instance's nodes at the start and after each step. Every step but a Failover takes one of `targets`."""
     visited = [nodes]
     for step in STEPS[kind]:
         nodes = nodes[::-1] if step == "Failover" else (*nodes[:-1], next(targets))
@@ -89,7 +107,7 @@ def steps_to(route: Route, instance: Instance, nodes: tuple[str, ...]) -> tuple[
 
 
 def in_question(route: Route, instance: Instance, targets: Sequence[str]) -> dict[Role, Sequence[str]]:
-    """For each role that a node takes on anew, the nodes that could. A former primary that stays on gains nothing."""
+    """Map each role that a node takes on anew to the nodes that could. A former primary that stays gains nothing."""
     ends = zip(ROLES, _ending(route, instance), strict=False)
     return {
         role: targets if end == NEW else [end]
@@ -99,7 +117,7 @@ def in_question(route: Route, instance: Instance, targets: Sequence[str]) -> dic
 
 
 def try_route(mover: Mover, route: Route, targets: Sequence[str]) -> Trial:
-    """Every open end of `route` among `targets`, held to the limits."""
+    """Hold every choice of `targets` for `route` to the limits."""
     ending, gaining = _ending(route, mover.instance), in_question(route, mover.instance, targets)
     primaries, *secondaries = (
         open_nodes(mover.restrictions, role, gaining[role]) if role in gaining else [end]
@@ -117,40 +135,8 @@ def try_route(mover: Mover, route: Route, targets: Sequence[str]) -> Trial:
     return trial_of(candidates, checks)
 
 
-def _ending(route: Route, instance: Instance) -> tuple[str, ...]:
-    return reduce(lambda nodes, kind: stops(kind, nodes, repeat(NEW))[-1], route, instance.nodes)
-
-
-def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) -> list[Check]:
-    """What Ganeti checks: each node that takes over as primary, and then the secondary that the move ends with."""
-    columns, instance, copies_first = mover.columns, mover.instance, STEPS[kind][0] == "ReplaceSecondary"
-    left_is_down = not columns.hardware.usable[visited[0][copies_first]].all()
-    forced, (primary, *secondary) = mover.ignore_soft_errors or (left_is_down and not mover.strict), visited[-1]
-    checks: list[Check] = []
-    for step, (before, after) in zip(STEPS[kind], pairwise(visited), strict=True):
-        if step != "ReplaceSecondary":
-            checks.append(migration_check(columns, before[0], after[0]))
-            checks += primary_checks(columns, instance, after[0], mover.ignore_soft_errors if copies_first else forced)
-    if secondary:
-        checks += secondary_checks(
-            columns, instance, primary, secondary[0], forced or (kind == "Failover" and left_is_down)
-        )
-    if kind == "ReplaceSecondary":
-        checks += primary_checks(columns, instance, primary, forced=True)
-    if kind == "Failover" and left_is_down:
-        # A node that is down may report no disk, but the instance's is there already.
-        return [check for check in checks if check.role == "primary" or check.resource is not DISK]
-    return checks
-
-
-DRBD_ROUTES: dict[EvacMode, Route] = {
-    "primary-only": ("Failover",),
-    "secondary-only": ("ReplaceSecondary",),
-    "all": ("ReplaceSecondary", "Failover", "ReplaceSecondary"),
-}
-
-
 def route_for(state: State, instance: Instance, mode: EvacMode) -> Result[Route, Stuck]:
+    """Choose the route that the instance's storage allows for an evacuation."""
     if instance.template == "drbd":
         # The disks can only be copied from a node that is up.
         fails_over_first = mode == "all" and not state.cluster.nodes[instance.nodes[0]].usable
@@ -174,7 +160,7 @@ def best_of(moves: Iterator[Move]) -> Move:
 
 
 def ranked_moves(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Iterator[Move], Stuck]:
-    """The moves onto `targets`, lazily, from the one that leaves `group` with the best score."""
+    """Yield the moves onto `targets` lazily, from the one that leaves `group` with the best score."""
     if not mirror_allows(mover.instance, route[0]):
         return Failure(Stuck(mover.instance, "mirror"))
     columns, instance, trial = mover.columns, mover.instance, try_route(mover, route, targets)
@@ -203,39 +189,14 @@ def move_along(mover: Mover, route: Route, nodes: tuple[str, ...]) -> Move:
 
 
 def squeezed_by(mover: Mover, primary: str) -> tuple[str, ...]:
-    """The stopped and forthcoming instances on a new `primary`, if they could not all start after the move."""
+    """Name the stopped and forthcoming instances on a new `primary`, if they could not all start after the move."""
     columns, instance, at = mover.columns, mover.instance, mover.columns.layout.position[primary]
     free_mib = columns.free[columns.rows.planned[MEMORY.name], at]
     if primary == instance.nodes[0] or not falls_short(MEMORY, free_mib, instance.memory_mib):
         return ()
-    return tuple(sorted(each.name for each in (instance, *columns.primaries[at]) if not is_held_now(MEMORY, each)))
-
-
-def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) -> tuple[NodeRefusal, ...]:
-    """The broken limits that an operator must hear of: exclusion tags, and room for a failover."""
-    columns, instance, primary = mover.columns, mover.instance, down(mover.columns, nodes[:1])
-    checks = primary_checks(columns, instance, primary, forced=False) if "primary" in gaining else []
-    if "secondary" in gaining:
-        checks += secondary_checks(columns, instance, primary, down(columns, nodes[1:]), forced=False)
-    grave = (each for each in checks if not each.resource or is_needed_for_failover(each.resource))
-    return tuple(each for each in every_refusal(columns, instance, grave) if not each.planned)
-
-
-# In the order in which Ganeti tries them.
-DRBD_KINDS: tuple[MoveKind, ...] = (
-    "Failover",
-    "ReplaceSecondary",
-    "ReplaceAndFailover",
-    "ReplacePrimary",
-    "FailoverAndReplace",
-)
-
-
-class ScoredMove(NamedTuple):
-    kind: MoveKind
-    nodes: tuple[str, ...]
-    # Of the group, after the move.
-    score: float
+    return tuple(
+        sorted(resident.name for resident in (instance, *columns.primaries[at]) if not is_held_now(MEMORY, resident))
+    )
 
 
 def kinds_for(instance: Instance) -> tuple[MoveKind, ...]:
@@ -245,6 +206,7 @@ def kinds_for(instance: Instance) -> tuple[MoveKind, ...]:
 
 
 def scored_moves(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequence[str]) -> list[ScoredMove]:
+    """Score every move of these kinds that is within the limits, in one broadcast."""
     columns, instance = mover.columns, mover.instance
     elsewhere = [name for name in targets if name not in instance.nodes]
     trials = [try_route(mover, (kind,), elsewhere) for kind in kinds]
@@ -264,3 +226,39 @@ def mirror_allows(instance: Instance, kind: MoveKind) -> bool:
     if mirror is None:
         return True
     return not mirror.primary and not (STEPS[kind][0] == "Failover" and mirror.secondary and not mirror.accepted)
+
+
+def _ending(route: Route, instance: Instance) -> tuple[str, ...]:
+    return reduce(lambda nodes, kind: stops(kind, nodes, repeat(NEW))[-1], route, instance.nodes)
+
+
+def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) -> list[Check]:
+    """List what Ganeti checks: each node that takes over as primary, then the secondary that the move ends with."""
+    columns, instance, copies_first = mover.columns, mover.instance, STEPS[kind][0] == "ReplaceSecondary"
+    left_is_down = not columns.hardware.usable[visited[0][copies_first]].all()
+    forced, (primary, *secondary) = mover.ignore_soft_errors or (left_is_down and not mover.strict), visited[-1]
+    checks: list[Check] = []
+    for step, (before, after) in zip(STEPS[kind], pairwise(visited), strict=True):
+        if step != "ReplaceSecondary":
+            checks.append(migration_check(columns, before[0], after[0]))
+            checks += primary_checks(columns, instance, after[0], mover.ignore_soft_errors if copies_first else forced)
+    if secondary:
+        checks += secondary_checks(
+            columns, instance, primary, secondary[0], forced or (kind == "Failover" and left_is_down)
+        )
+    if kind == "ReplaceSecondary":
+        checks += primary_checks(columns, instance, primary, forced=True)
+    if kind == "Failover" and left_is_down:
+        # A node that is down may report no disk, but the instance's is there already.
+        return [check for check in checks if check.role == "primary" or check.resource is not DISK]
+    return checks
+
+
+def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) -> tuple[NodeRefusal, ...]:
+    """List the broken limits that an operator must hear of: exclusion tags, and room for a failover."""
+    columns, instance, primary = mover.columns, mover.instance, down(mover.columns, nodes[:1])
+    checks = primary_checks(columns, instance, primary, forced=False) if "primary" in gaining else []
+    if "secondary" in gaining:
+        checks += secondary_checks(columns, instance, primary, down(columns, nodes[1:]), forced=False)
+    reported = (check for check in checks if not check.resource or is_needed_for_failover(check.resource))
+    return tuple(refusal for refusal in every_refusal(columns, instance, reported) if not refusal.planned)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from returns.result import Result
 from toolz import unique
 
-from htools.allocator.batch import carry_out, hardest_first
+from htools.allocator.batch import by_size, carry_out
 from htools.allocator.moves.n1 import count_unless_worse, n1_cost, unsurvivable, unsurvivable_count, without_failover_to
 from htools.kernel.columns import Columns, without_instance
 from htools.kernel.state import State, with_instance_in_order
@@ -30,22 +30,22 @@ EFFORT, CHECKS_PER_INSTANCE = 4000, 4
 BEST_CANDIDATES, MAX_CANDIDATES = 30, 600
 
 
-class Goal(NamedTuple):
+class Problem(NamedTuple):
     choices: Choices
     groups: Sequence[str]
     # No choice is worse than the greedy one in these.
     max_stuck: int
     max_concessions: int
     # The instances that the N+1 check leaves out until their turn.
-    lifted: frozenset[str]
+    undecided: frozenset[str]
 
 
-class Partial(NamedTuple):
+class Branch(NamedTuple):
     """The first few instances, decided."""
 
     state: State
     # What the N+1 check sees, and how many failures that does not survive.
-    judged: Columns
+    checked: Columns
     failures: int
     moved: tuple[Move, ...] = ()
     stuck: tuple[Stuck, ...] = ()
@@ -57,66 +57,71 @@ class Partial(NamedTuple):
 def keeping_n1(
     state: State, choices: Choices, emptied: frozenset[str], greedy: tuple[State, Moves]
 ) -> tuple[State, Moves]:
-    """`greedy`, unless as many moves leave more failures survivable. The `emptied` nodes are no failover target."""
+    """Keep `greedy`, unless as many moves leave more failures survivable. `emptied` nodes are no failover target."""
     after, moves = greedy
     groups = sorted({move.group for move in moves.moved})
-    lifted = (move.instance for move in moves.moved)
-    bare = reduce(without_instance, lifted, without_failover_to(state.columns, emptied))
-    judged = reduce(_with_move, moves.moved, bare)
-    exposed = tuple(unsurvivable(judged, groups))
+    undecided = (move.instance for move in moves.moved)
+    without_movers = reduce(without_instance, undecided, without_failover_to(state.columns, emptied))
+    checked = reduce(_with_move, moves.moved, without_movers)
+    exposed = tuple(unsurvivable(checked, groups))
     if not exposed:
         return greedy
     names = frozenset(move.instance.name for move in moves.moved)
-    goal = Goal(choices, groups, len(moves.stuck), sum(map(_concessions, moves.moved)), names)
+    problem = Problem(choices, groups, len(moves.stuck), sum(map(_concessions, moves.moved)), names)
     has_choice = any(step.node for move in moves.moved for step in move.steps)
-    if has_choice and (safer := _safest(goal, state, bare, moves.order, len(exposed))):
-        turns, found = safer
-        spared = n1_cost(found.judged, judged, groups).failures[0]
-        moved = tuple(_passing_over(move, rank, spared) for move, rank in zip(found.moved, found.ranks, strict=True))
-        after, moves, judged = found.state, Moves(moved, found.stuck, turns, for_n1=True), found.judged
-    cost = n1_cost(state.columns, judged, groups)
+    if has_choice and (safer := _safest(problem, state, without_movers, moves.order, len(exposed))):
+        order, found = safer
+        prevented = n1_cost(found.checked, checked, groups).failures[0]
+        moved = tuple(_passing_over(move, rank, prevented) for move, rank in zip(found.moved, found.ranks, strict=True))
+        after, moves, checked = found.state, Moves(moved, found.stuck, order, for_n1=True), found.checked
+    cost = n1_cost(state.columns, checked, groups)
     return after, replace(moves, n1_cost=cost.failures + cost.stranded, emptied=tuple(sorted(emptied)))
 
 
 def _safest(
-    goal: Goal, state: State, bare: Columns, turns: Sequence[str], to_beat: int
-) -> tuple[tuple[str, ...], Partial] | None:
-    """Largest first, since small instances would break up the room that large ones need; then in the greedy order."""
-    start = Partial(state, bare, unsurvivable_count(bare, goal.groups))
-    node_count = sum(len(bare.layout.members[group]) for group in goal.groups)
-    effort, best = EFFORT // node_count + CHECKS_PER_INSTANCE * len(turns), None
-    by_size = sorted(turns, key=lambda name: hardest_first(state, state.cluster.instances[name]))
-    for order in unique([tuple(by_size), tuple(turns)]):
-        instances = [state.cluster.instances[name] for name in order]
-        for found in filter(None, islice(_ever_safer(goal, start, instances, to_beat), effort)):
-            best, to_beat = (order, found), found.failures
+    problem: Problem, state: State, without_movers: Columns, order: Sequence[str], to_beat: int
+) -> tuple[tuple[str, ...], Branch] | None:
+    """Search largest first, since small instances break up the room that large ones need; then in the greedy order."""
+    start = Branch(state, without_movers, unsurvivable_count(without_movers, problem.groups))
+    node_count = sum(len(without_movers.layout.members[group]) for group in problem.groups)
+    effort, best = EFFORT // node_count + CHECKS_PER_INSTANCE * len(order), None
+    as_tried = [state.cluster.instances[name] for name in order]
+    for instances in unique([by_size(state, as_tried), as_tried], key=_names):
+        for found in filter(None, islice(_ever_safer(problem, start, instances, to_beat), effort)):
+            best, to_beat = (_names(instances), found), found.failures
     return best
 
 
-def _ever_safer(goal: Goal, start: Partial, instances: Sequence[Instance], to_beat: int) -> Iterator[Partial | None]:
-    """Complete choices, each with fewer failures than the last, and None for every other step of the search."""
-    stack = [_branches(goal, start, instances[0], to_beat)]
+def _names(instances: Iterable[Instance]) -> tuple[str, ...]:
+    return tuple(instance.name for instance in instances)
+
+
+def _ever_safer(
+    problem: Problem, start: Branch, instances: Sequence[Instance], to_beat: int
+) -> Iterator[Branch | None]:
+    """Yield complete choices, each with fewer failures than the last, and None for every other step of the search."""
+    stack = [_branches(problem, start, instances[0], to_beat)]
     while stack and start.failures < to_beat:
-        partial = next(stack[-1], start)
-        if partial is start:
+        current = next(stack[-1], start)
+        if current is start:
             stack.pop()
-        elif partial is None or partial.failures >= to_beat:
+        elif current is None or current.failures >= to_beat:
             yield None
         elif len(stack) < len(instances):
-            stack.append(_branches(goal, partial, instances[len(stack)], to_beat))
+            stack.append(_branches(problem, current, instances[len(stack)], to_beat))
             yield None
         else:
-            to_beat = partial.failures
-            yield partial
+            to_beat = current.failures
+            yield current
 
 
-def _branches(goal: Goal, partial: Partial, instance: Instance, to_beat: int) -> Iterator[Partial | None]:
-    """Those that add no failure, by score, and then the others. None stands for a check that gave no branch yet."""
-    others = partial.judged if instance.name in goal.lifted else without_instance(partial.judged, instance)
+def _branches(problem: Problem, current: Branch, instance: Instance, to_beat: int) -> Iterator[Branch | None]:
+    """Yield the branches that add no failure, by score, then the others. None stands for a check that gave none."""
+    others = current.checked if instance.name in problem.undecided else without_instance(current.checked, instance)
     costly = []
-    for branch in _decided(goal, partial._replace(judged=others), instance):
-        failures = count_unless_worse(branch.judged, goal.groups, to_beat - 1)
-        if failures is not None and failures <= partial.failures:
+    for branch in _decided(problem, current._replace(checked=others), instance):
+        failures = count_unless_worse(branch.checked, problem.groups, to_beat - 1)
+        if failures is not None and failures <= current.failures:
             yield branch._replace(failures=failures)
             continue
         if failures is not None:
@@ -125,28 +130,28 @@ def _branches(goal: Goal, partial: Partial, instance: Instance, to_beat: int) ->
     yield from sorted(costly, key=lambda branch: branch.failures)
 
 
-def _decided(goal: Goal, partial: Partial, instance: Instance) -> Iterator[Partial]:
-    """Each way to decide one more instance that is no worse than the greedy choice, N+1 apart."""
-    moves = either(goal.choices(partial.state, instance))
+def _decided(problem: Problem, current: Branch, instance: Instance) -> Iterator[Branch]:
+    """Yield each way to decide one more instance that is no worse than the greedy choice, N+1 apart."""
+    moves = either(problem.choices(current.state, instance))
     if isinstance(moves, Stuck):
-        if len(partial.stuck) < goal.max_stuck:
-            judged = with_instance_in_order(partial.judged, instance)
-            yield partial._replace(judged=judged, stuck=(*partial.stuck, moves))
+        if len(current.stuck) < problem.max_stuck:
+            checked = with_instance_in_order(current.checked, instance)
+            yield current._replace(checked=checked, stuck=(*current.stuck, moves))
         return
     for rank, move in _varied(moves):
-        concessions = partial.concessions + _concessions(move)
-        if move.group in goal.groups and concessions <= goal.max_concessions:
-            yield partial._replace(
-                state=carry_out(partial.state, move),
-                judged=_with_move(partial.judged, move),
-                moved=(*partial.moved, move),
-                ranks=(*partial.ranks, rank),
+        concessions = current.concessions + _concessions(move)
+        if move.group in problem.groups and concessions <= problem.max_concessions:
+            yield current._replace(
+                state=carry_out(current.state, move),
+                checked=_with_move(current.checked, move),
+                moved=(*current.moved, move),
+                ranks=(*current.ranks, rank),
                 concessions=concessions,
             )
 
 
 def _varied(moves: Iterable[Move]) -> Iterator[tuple[int, Move]]:
-    """With their ranks. A large group has too many pairs to try, and the best of them share a few nodes."""
+    """Thin out the moves, keeping their ranks. A large group has too many pairs, and the best share a few nodes."""
     seen: set[tuple[int, str]] = set()
     for rank, move in enumerate(islice(moves, MAX_CANDIDATES)):
         if rank < BEST_CANDIDATES or not seen.issuperset(enumerate(move.nodes)):
@@ -155,7 +160,7 @@ def _varied(moves: Iterable[Move]) -> Iterator[tuple[int, Move]]:
 
 
 def _concessions(move: Move) -> int:
-    """The rules, exclusion tags and stopped instances that yield to a move. None of them yields for N+1's sake."""
+    """Count the rules, exclusion tags and stopped instances that yield to a move. None yields for N+1's sake."""
     clashes = sum(refusal.rule == "exclusion" for refusal in move.overrode)
     return sum(restriction.steers for restriction in move.avoided) + clashes + bool(move.squeezed)
 
@@ -164,6 +169,6 @@ def _with_move(columns: Columns, move: Move) -> Columns:
     return with_instance_in_order(columns, replace(move.instance, nodes=move.nodes))
 
 
-def _passing_over(move: Move, rank: int, spared: Loss) -> Move:
-    refusal = NodeRefusal("n+1", move.nodes[0], source=spared.node, instance=spared.instance)
+def _passing_over(move: Move, rank: int, prevented: Loss) -> Move:
+    refusal = NodeRefusal("n+1", move.nodes[0], source=prevented.node, instance=prevented.instance)
     return replace(move, passed_over=FailStats(rank, refusal)) if rank else move

@@ -1,4 +1,4 @@
-"""One refusal, one size or one list of names in plain words."""
+"""Single refusals, restrictions, broken rules and sizes in plain words."""
 
 from math import isinf
 
@@ -36,6 +36,14 @@ WHAT_IS_WRONG = {
     "own-reservation": "{instances} is on {nodes}, {why}",
     "other": "{instances} is on {nodes}: {why}",
 }
+POLICY_UNITS: dict[Measure, str] = {
+    "memory": "of memory",
+    "disk-size": "per disk",
+    "vcpus": "vCPU{s}",
+    "spindles": "spindle{s}",
+    "disk-count": "disk{s}",
+}
+IN_MIB = frozenset({"memory", "disk", "disk-size"})
 
 
 def reason_text(reason: Reason | str) -> str:
@@ -58,23 +66,13 @@ def broken_rule_text(cluster: Cluster, violation: Violation, reason: Reason) -> 
     )
 
 
-POLICY_UNITS: dict[Measure, str] = {
-    "memory": "of memory",
-    "disk-size": "per disk",
-    "vcpus": "vCPU{s}",
-    "spindles": "spindle{s}",
-    "disk-count": "disk{s}",
-}
-IN_MIB = frozenset({"memory", "disk", "disk-size"})
-
-
 def size(mib: float) -> str:
-    """Never rounded, since the difference between need and room may be one MiB."""
+    """Write a size without rounding, since the difference between need and room may be one MiB."""
     return f"{mib / 1024:.0f} GiB" if mib and mib % 1024 == 0 else f"{mib:.0f} MiB"
 
 
 def rounded_size(mib: float) -> str:
-    """For totals, where a glance is enough."""
+    """Write a total, where a glance is enough."""
     unit, per_unit = ("TiB", 2**20) if abs(mib) >= 2**20 else ("GiB", 1024) if abs(mib) >= 1024 else ("MiB", 1)
     return f"{round(mib / per_unit, 1):.15g} {unit}"
 
@@ -98,7 +96,7 @@ def has_amounts(refusal: NodeRefusal) -> bool:
 
 
 def need_and_room(refusal: NodeRefusal) -> tuple[str, str]:
-    """Sizes come in one unit, to be compared at a glance: GiB, unless that would hide the difference."""
+    """Write both in one unit, to be compared at a glance: GiB, unless that would hide the difference."""
     need, room = refusal.need, max(0, refusal.room)
     # Ganeti refuses an exact fit.
     more = "more than " if need == room else ""
@@ -116,17 +114,17 @@ def supply(refusal: NodeRefusal, value: float) -> str:
 
 
 def policy_amount(measure: Measure, value: int) -> str:
-    """Such as "8 GiB of memory"."""
+    """Write a policy's figure, as in "8 GiB of memory"."""
     return f"{amount(measure, value)} {POLICY_UNITS[measure].format(s='' if value == 1 else 's')}"
 
 
 def wanted(refusal: NodeRefusal) -> str:
-    """Such as "48 GiB of memory free"."""
+    """Write the need, as in "48 GiB of memory free"."""
     return f"{need_and_room(refusal)[0]} {supply(refusal, refusal.need)}"
 
 
 def refusal_clause(cluster: Cluster, instance: Instance, refusal: NodeRefusal) -> str:
-    """What one node has against `instance`, as a clause."""
+    """Say in a clause why one node refuses `instance`."""
     node = cluster.nodes[refusal.node]
     if refusal.rule == "unusable" or not node.vm_capable or node.offline:
         return f"{node.name} is {condition(node)}"

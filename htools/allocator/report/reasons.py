@@ -36,7 +36,6 @@ VERDICTS = {
     "not-found": "the whole batch may fit in some other way, but none was found in time",
     None: "",
 }
-
 # Why an instance stays, and the next step.
 PINS: dict[Pin, tuple[str, str]] = {
     "auto-balance": ("auto_balance is off", f"`{LET_MOVE}` lets an instance move"),
@@ -57,9 +56,9 @@ PINS: dict[Pin, tuple[str, str]] = {
 
 def why_refused(cluster: Cluster, group_results: GroupResults) -> str:
     no_fits = group_results.no_fits
-    tried = [each for each in no_fits if is_allocable(each.group, group_results.named_group)]
-    closed = _merged([restriction for each in tried for restriction in each.closed])
-    fail_stats = [each.fail_stats for each in tried if each.fail_stats]
+    tried = [no_fit for no_fit in no_fits if is_allocable(no_fit.group, group_results.named_group)]
+    closed = _merged([restriction for no_fit in tried for restriction in no_fit.closed])
+    fail_stats = [no_fit.fail_stats for no_fit in tried if no_fit.fail_stats]
     where = f" in group {tried[0].group.name}" if group_results.named_group and tried else ""
     causes = _limit_clauses(
         cluster, group_results.instance, fail_stats, where, bool(closed) or len(fail_stats) < len(group_results.results)
@@ -67,10 +66,12 @@ def why_refused(cluster: Cluster, group_results: GroupResults) -> str:
     causes += _other_policies(cluster, fail_stats)
     causes += map(restriction_clause, closed)
     causes += _open_but_down(
-        cluster, {each.group.name for each in tried if each.closed}, [*group_results.restrictions, *closed]
+        cluster, {no_fit.group.name for no_fit in tried if no_fit.closed}, [*group_results.restrictions, *closed]
     )
     causes += [
-        _group_clause(cluster, group_results, each) for each in tried if each.cause != "limits" and not each.closed
+        _group_clause(cluster, group_results, no_fit)
+        for no_fit in tried
+        if no_fit.cause != "limits" and not no_fit.closed
     ]
     causes += _unallocable_with_room(group_results)
     return _sentences(causes or ["every group in question is unallocable" if no_fits else "there is no node to try"])
@@ -107,7 +108,7 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
 
 
 def why_stranded(cluster: Cluster, instance: Instance, fail_stats: tuple[FailStats, ...]) -> str:
-    """Why `instance` could not leave its primary if that failed."""
+    """Say why `instance` could not leave its primary if that failed."""
     primary, secondary = (cluster.nodes[instance.nodes[at]] for at in (0, -1))
     required = [tag for tag in required_tags(instance.tags) if tag in primary.tags]
     if instance.template != "drbd":
@@ -134,11 +135,39 @@ def warnings_of(answer: Answer) -> list[str]:
     moves = outcome.moved if isinstance(outcome, Moves) else ()
     found = [
         *answer.warnings,
-        *(warning for each in answer.allocations for warning in _allocation_warnings(cluster, each)),
+        *(warning for allocation in answer.allocations for warning in _allocation_warnings(cluster, allocation)),
         *(warning for move in moves for warning in move_warnings(cluster, move)),
         *(_n1_cost_warnings(cluster, outcome) if isinstance(outcome, Moves) else ()),
     ]
     return list(unique(found)) if answer.success else []
+
+
+def down_in(cluster: Cluster, group: str) -> str:
+    down = [node for node in in_order(cluster.nodes) if node.group == group and not node.usable]
+    return f" ({listing(f'{node.name} is {condition(node)}' for node in down)})" if down else ""
+
+
+def move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
+    if move.choice:
+        yield from _n1_warnings(cluster, move.choice)
+    yield from _avoidance_warnings(move.instance, move.avoided)
+    if move.squeezed:
+        which = f"{'all of ' * (len(move.squeezed) > 1)}{listing(move.squeezed, MAX_STRANDED)}"
+        yield f"the move of {move.instance.name} leaves {move.nodes[0]} too little memory to start {which}"
+    # A node that lacks the memory also lacks the reserve; once is enough.
+    for refusal in unique(move.overrode, key=lambda refusal: (refusal.node, refusal.rule == "exclusion")):
+        if cluster.nodes[refusal.node].usable:
+            yield f"the move of {move.instance.name} is forced: {refusal_clause(cluster, move.instance, refusal)}"
+
+
+def why_not_placed(refusal: Answer) -> str:
+    outcome = refusal.outcome
+    assert isinstance(outcome, GroupResults | Denied), "one instance is refused in no other way"
+    return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
+
+
+def distinct_warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
+    return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))
 
 
 def _sentences(causes: Sequence[str]) -> str:
@@ -147,51 +176,51 @@ def _sentences(causes: Sequence[str]) -> str:
 
 
 def _merged(restrictions: Sequence[Restriction]) -> list[Restriction]:
-    alike = groupby(lambda each: (each.reason, each.roles), restrictions).values()
-    return [replace(same[0], nodes=frozenset().union(*(each.nodes for each in same))) for same in alike]
+    alike = groupby(lambda restriction: (restriction.reason, restriction.roles), restrictions).values()
+    return [replace(same[0], nodes=frozenset().union(*(restriction.nodes for restriction in same))) for same in alike]
 
 
 def _limit_clauses(
     cluster: Cluster,
     instance: Instance,
-    misses_by_group: Sequence[tuple[FailStats, ...]],
+    stats_by_group: Sequence[tuple[FailStats, ...]],
     where: str,
     some_barred: bool,
 ) -> list[str]:
-    """One clause a rule. The rule that stopped the candidates which got furthest is the true cause, and comes first.
+    """Write one clause a rule. The rule that stopped the candidates which got furthest comes first.
 
     `where` follows the word "node". With `some_barred`, there are nodes that were never held to the limits.
     """
-    refusals = [stats.nearest for fail_stats in misses_by_group for stats in reversed(fail_stats)]
+    refusals = [stats.nearest for fail_stats in stats_by_group for stats in reversed(fail_stats)]
     by_rule = groupby(lambda refusal: refusal.rule, sorted(refusals, key=_progress, reverse=True))
     nearest = [max(alike, key=lambda refusal: (_progress(refusal), refusal.room)) for alike in by_rule.values()]
     if not nearest:
         return []
-    sole = len({(each.rule, each.role, each.planned) for each in refusals}) == 1 and not some_barred
+    sole = len({(refusal.rule, refusal.role, refusal.planned) for refusal in refusals}) == 1 and not some_barred
     noun = "node" if nearest[0].role == "primary" else "secondary"
     subject = f"{_scope(cluster, instance) if sole else 'otherwise suitable '}{noun}{where}"
-    others = (refusal_clause(cluster, instance, each) for each in nearest[1:])
+    others = (refusal_clause(cluster, instance, refusal) for refusal in nearest[1:])
     return list(unique([_headline(cluster, instance, nearest[0], subject), *others]))
 
 
 def _scope(cluster: Cluster, instance: Instance) -> str:
-    """A node that was never in question may well have the room, so "no node" would be untrue."""
+    """Qualify "no node", which would be untrue if a node that was never in question has the room."""
     if instance.nodes:
         return "eligible "
     return "usable " if any(node.drained for node in cluster.nodes.itervalues()) else ""
 
 
-def _other_policies(cluster: Cluster, misses_by_group: Sequence[tuple[FailStats, ...]]) -> list[str]:
-    """The clause about the policy names the first group whose policy refuses, but there may be more."""
+def _other_policies(cluster: Cluster, stats_by_group: Sequence[tuple[FailStats, ...]]) -> list[str]:
+    """Name the groups whose policy refuses, beyond the first, which has a clause of its own."""
     refusals = (
-        stats.nearest for fail_stats in misses_by_group for stats in fail_stats if stats.nearest.rule == "policy"
+        stats.nearest for fail_stats in stats_by_group for stats in fail_stats if stats.nearest.rule == "policy"
     )
     others = list(unique(cluster.nodes[refusal.node].group for refusal in refusals))[1:]
     return [f"it is outside the policy of group{'s' * (len(others) > 1)} {listing(others)}"] if others else []
 
 
 def _unallocable_with_room(group_results: GroupResults) -> list[str]:
-    names = [each.group.name for each in group_results.placements]
+    names = [placement.group.name for placement in group_results.placements]
     if len(names) > 1:
         return [f"groups {listing(names)} have room, but their allocation policy is unallocable"]
     return [f"group {name} has room, but its allocation policy is unallocable" for name in names]
@@ -202,11 +231,11 @@ def _progress(refusal: NodeRefusal) -> tuple[bool, ...]:
 
 
 def _headline(cluster: Cluster, instance: Instance, refusal: NodeRefusal, subject: str) -> str:
-    """The clause about the nearest node, widened to every `subject` where that is true."""
+    """Write the clause about the nearest node, widened to every `subject` where that is true."""
     node, clause = cluster.nodes[refusal.node], refusal_clause(cluster, instance, refusal)
     if refusal.rule == "n+1":
         return f"no placement leaves group {node.group} N+1 ({clause})"
-    if refusal.rule == "disk" and not any(each.total_disk_mib for each in cluster.nodes.itervalues()):
+    if refusal.rule == "disk" and not any(host.total_disk_mib for host in cluster.nodes.itervalues()):
         return f"it needs {wanted(refusal)}, but the request reports no disk on any node"
     # In a move one of its own nodes may be a given, and then no other was in question.
     if node.name in instance.nodes:
@@ -233,15 +262,10 @@ def _group_clause(cluster: Cluster, group_results: GroupResults, no_fit: NoFit) 
 
 
 def _open_but_down(cluster: Cluster, groups: set[str], restrictions: Sequence[Restriction]) -> list[str]:
-    """Where a restriction closes the other nodes, these are the ones to bring back."""
+    """Name the nodes that a restriction leaves open but that are down: these are the ones to bring back."""
     down = [node.name for node in in_order(cluster.nodes) if node.group in groups and not node.usable]
     allowed = open_nodes(restrictions, "primary", down)
     return [listing(f"{name} is {condition(cluster.nodes[name])}" for name in allowed)] if allowed else []
-
-
-def down_in(cluster: Cluster, group: str) -> str:
-    down = [node for node in in_order(cluster.nodes) if node.group == group and not node.usable]
-    return f" ({listing(f'{node.name} is {condition(node)}' for node in down)})" if down else ""
 
 
 def _n1_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
@@ -273,26 +297,3 @@ def _n1_cost_warnings(cluster: Cluster, moves: Moves) -> Iterator[str]:
         more = f", and the same goes for instances of {listing(loss.node for loss in others)}" if others else ""
         example = loss_clause(cluster.nodes[first.node], first.instance)
         yield f"group {group} will not be N+1{without}: {example}{more}"
-
-
-def move_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
-    if move.choice:
-        yield from _n1_warnings(cluster, move.choice)
-    yield from _avoidance_warnings(move.instance, move.avoided)
-    if move.squeezed:
-        which = f"{'all of ' * (len(move.squeezed) > 1)}{listing(move.squeezed, MAX_STRANDED)}"
-        yield f"the move of {move.instance.name} leaves {move.nodes[0]} too little memory to start {which}"
-    # A node that lacks the memory also lacks the reserve; once is enough.
-    for refusal in unique(move.overrode, key=lambda each: (each.node, each.rule == "exclusion")):
-        if cluster.nodes[refusal.node].usable:
-            yield f"the move of {move.instance.name} is forced: {refusal_clause(cluster, move.instance, refusal)}"
-
-
-def why_not_placed(refusal: Answer) -> str:
-    outcome = refusal.outcome
-    assert isinstance(outcome, GroupResults | Denied), "one instance is refused in no other way"
-    return outcome.reason if isinstance(outcome, Denied) else why_refused(refusal.after.cluster, outcome)
-
-
-def distinct_warnings(answers: Iterable[Answer]) -> tuple[str, ...]:
-    return tuple(unique(warning for answered in answers for warning in warnings_of(answered)))

@@ -1,4 +1,4 @@
-"""Building sets from the nodes' tags, and putting them in the order in which they are tried."""
+"""The tags that ask for placement sets, the sets that the nodes' tags make, and the order in which they are tried."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
@@ -19,54 +19,6 @@ WITH = TagForm(WITH_HEAD, (WORD,), "htools:pset-with:INSTANCE")
 EXPLICIT = TagForm("htools:pset-explicit", (), "htools:pset-explicit, with nothing after it")
 NO_SPAN = TagForm("htools:pset-nospan", (), "htools:pset-nospan, with nothing after it")
 FORMS = (KEY, WITH, EXPLICIT, NO_SPAN)
-
-
-def keys_on(holder: Tagged) -> tuple[str, ...]:
-    return tuple(key for (key,) in read_tags(KEY, holder.tags))
-
-
-def keys_in(cluster: Cluster, group: Group, own: tuple[str, ...]) -> tuple[str, ...]:
-    """The first level that has any. Levels are never merged."""
-    return own or keys_on(group) or keys_on(cluster)
-
-
-def anchor_names(instance: Instance) -> list[str]:
-    """The instances that it is to stay with. A family's first may name itself, so that all carry one tag."""
-    return [name for (name,) in read_tags(WITH, instance.tags) if name not in short_names(instance.name)]
-
-
-def tag_for(anchor: Instance, followers: Sequence[Instance]) -> str:
-    """The tag by which `followers` name it, as they wrote it."""
-    written = {name for follower in followers for name in anchor_names(follower)}
-    return with_tag(next((name for name in short_names(anchor.name) if name in written), anchor.name))
-
-
-def with_tag(anchor: str) -> str:
-    return f"{WITH.head}:{anchor}"
-
-
-def faults_on(holder: Tagged) -> Iterator[TagFault]:
-    return malformed_tags(SET_STEMS, FORMS, holder)
-
-
-def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], groups: Sequence[Group]) -> Iterator[TagFault]:
-    """The faults that could change where `instances` go, if `groups` are those that they may go to."""
-    for instance in instances:
-        yield from faults_on(instance)
-    has_own_keys = any(map(keys_on, instances))
-    has_sets = has_own_keys or any(keys_in(cluster, group, ()) for group in groups)
-    inherits = not all(map(keys_on, groups))
-    holders: list[Tagged] = [*groups, cluster]
-    for holder in holders:
-        # A bad key does no harm where a nearer level's keys take its place, nor a bad setting where there are no sets.
-        keys_count = not has_own_keys and (inherits or holder is not cluster)
-        yield from (fault for fault in faults_on(holder) if (has_sets if _is_setting(fault.tag) else keys_count))
-
-
-def _is_setting(tag: str) -> bool:
-    return tag.startswith(f"{KEY.head}-")
-
-
 HOST_KEY = "host"
 REST = '""'
 
@@ -95,7 +47,7 @@ class PlacementSet(Struct, frozen=True):
         return f"placement set {self.name} of {groups}" if self.name else f"the whole of {groups}"
 
 
-class Stock(Struct, frozen=True):
+class GroupNodes(Struct, frozen=True):
     """The nodes that sets are built from, by group, and what each has free."""
 
     cluster: Cluster
@@ -103,8 +55,50 @@ class Stock(Struct, frozen=True):
     free: Mapping[str, tuple[float, int]]
 
 
-def stock_of(state: State) -> Stock:
-    return Stock(state.cluster, members_by_group(state.cluster), free_vcpus_and_memory(state.columns))
+def keys_on(holder: Tagged) -> tuple[str, ...]:
+    return tuple(key for (key,) in read_tags(KEY, holder.tags))
+
+
+def keys_in(cluster: Cluster, group: Group, own: tuple[str, ...]) -> tuple[str, ...]:
+    """Take the keys of the first level that has any: instance, group, cluster. Levels are never merged."""
+    return own or keys_on(group) or keys_on(cluster)
+
+
+def anchor_names(instance: Instance) -> list[str]:
+    """Name the instances that it is to stay with. A family's first may name itself, so that all carry one tag."""
+    return [name for (name,) in read_tags(WITH, instance.tags) if name not in short_names(instance.name)]
+
+
+def tag_for(anchor: Instance, followers: Sequence[Instance]) -> str:
+    """Give the tag by which `followers` name `anchor`, as they wrote it."""
+    written = {name for follower in followers for name in anchor_names(follower)}
+    return with_tag(next((name for name in short_names(anchor.name) if name in written), anchor.name))
+
+
+def with_tag(anchor: str) -> str:
+    return f"{WITH.head}:{anchor}"
+
+
+def faults_on(holder: Tagged) -> Iterator[TagFault]:
+    return malformed_tags(SET_STEMS, FORMS, holder)
+
+
+def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], groups: Sequence[Group]) -> Iterator[TagFault]:
+    """Find the faults that could change where `instances` go, if `groups` are those that they may go to."""
+    for instance in instances:
+        yield from faults_on(instance)
+    has_own_keys = any(map(keys_on, instances))
+    has_sets = has_own_keys or any(keys_in(cluster, group, ()) for group in groups)
+    inherits = not all(map(keys_on, groups))
+    holders: list[Tagged] = [*groups, cluster]
+    for holder in holders:
+        # A bad key does no harm where a nearer level's keys take its place, nor a bad setting where there are no sets.
+        keys_count = not has_own_keys and (inherits or holder is not cluster)
+        yield from (fault for fault in faults_on(holder) if (has_sets if _is_setting(fault.tag) else keys_count))
+
+
+def group_nodes_of(state: State) -> GroupNodes:
+    return GroupNodes(state.cluster, members_by_group(state.cluster), free_vcpus_and_memory(state.columns))
 
 
 def members_by_group(cluster: Cluster) -> dict[str, list[Node]]:
@@ -112,13 +106,13 @@ def members_by_group(cluster: Cluster) -> dict[str, list[Node]]:
 
 
 def set_names(cluster: Cluster, node: Node, key: str) -> list[str]:
-    """The sets that a node joins under one key: one for each value, or else the rest set."""
+    """Name the sets that a node joins under one key: one for each value, or else the rest set."""
     values = node_values(key, node.tags) or (() if EXPLICIT.head in cluster.tags else (REST,))
     return [f"{key}={value}" for value in values]
 
 
 def nodes_by_set(cluster: Cluster, nodes: Sequence[Node], keys: Iterable[str]) -> dict[str, list[Node]]:
-    """In the order of creation: by key, then by the first node that has the value."""
+    """Group the nodes into sets, in the order of creation: by key, then by the first node that has the value."""
     members: dict[str, list[Node]] = {}
     for key in keys:
         for node in nodes:
@@ -127,18 +121,20 @@ def nodes_by_set(cluster: Cluster, nodes: Sequence[Node], keys: Iterable[str]) -
     return members
 
 
-def sets_in(stock: Stock, group: Group, keys: Iterable[str]) -> list[PlacementSet]:
-    members = nodes_by_set(stock.cluster, stock.members.get(group.name, ()), keys)
-    return [_measured(stock, name, [group], nodes) for name, nodes in members.items()]
+def sets_in(group_nodes: GroupNodes, group: Group, keys: Iterable[str]) -> list[PlacementSet]:
+    members = nodes_by_set(group_nodes.cluster, group_nodes.members.get(group.name, ()), keys)
+    return [_measured(group_nodes, name, [group], nodes) for name, nodes in members.items()]
 
 
-def pool_of(stock: Stock, groups: Sequence[Group]) -> PlacementSet:
-    return _measured(stock, None, groups, [node for group in groups for node in stock.members.get(group.name, ())])
+def pool_of(group_nodes: GroupNodes, groups: Sequence[Group]) -> PlacementSet:
+    return _measured(
+        group_nodes, None, groups, [node for group in groups for node in group_nodes.members.get(group.name, ())]
+    )
 
 
-def host_sets(stock: Stock, groups: Sequence[Group]) -> list[PlacementSet]:
-    """A set for each machine, unsorted, in the groups where some machine holds several nodes."""
-    by_group = (sets_in(stock, group, [HOST_KEY]) for group in groups)
+def host_sets(group_nodes: GroupNodes, groups: Sequence[Group]) -> list[PlacementSet]:
+    """Make a set for each machine, unsorted, in the groups where some machine holds several nodes."""
+    by_group = (sets_in(group_nodes, group, [HOST_KEY]) for group in groups)
     return [host for hosts in by_group if any(map(_is_shared_machine, hosts)) for host in hosts]
 
 
@@ -147,16 +143,22 @@ def policy_rank(candidate: PlacementSet) -> int:
 
 
 def in_trying_order(candidates: Iterable[PlacementSet]) -> list[PlacementSet]:
-    """By allocation policy; then the sets by size, and after them the pool of the groups that have no keys."""
-    return sorted(candidates, key=lambda each: (policy_rank(each), each.name is None, each.size))
+    """Sort by allocation policy; then the sets by size, and after them the pool of the groups that have no keys."""
+    return sorted(candidates, key=lambda candidate: (policy_rank(candidate), candidate.name is None, candidate.size))
+
+
+def _is_setting(tag: str) -> bool:
+    return tag.startswith(f"{KEY.head}-")
 
 
 def _is_shared_machine(host: PlacementSet) -> bool:
     return len(host.nodes) > 1 and host.name != f"{HOST_KEY}={REST}"
 
 
-def _measured(stock: Stock, name: str | None, groups: Sequence[Group], nodes: Sequence[Node]) -> PlacementSet:
-    free = [stock.free[node.name] for node in nodes]
+def _measured(
+    group_nodes: GroupNodes, name: str | None, groups: Sequence[Group], nodes: Sequence[Node]
+) -> PlacementSet:
+    free = [group_nodes.free[node.name] for node in nodes]
     size = SetSize(
         total_cpus=sum(node.total_cpus for node in nodes),
         total_memory_mib=sum(node.total_memory_mib for node in nodes),

@@ -1,6 +1,6 @@
-"""PBS's choice: the first set that takes the request; else wait, span, or never."""
+"""PBS's choice: the first set that takes the whole request; else wait, span, or never."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -21,23 +21,20 @@ from htools.model.rule import Rule
 from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.packing.fallback import with_packing
-from htools.rules.sets.building import NO_SPAN, PlacementSet, policy_rank, stock_of
+from htools.rules.affinity import share_within_limits
+from htools.rules.sets.building import NO_SPAN, PlacementSet, group_nodes_of, policy_rank
 from htools.rules.sets.job import SetJob, candidates_for
 
 MAX_PACKED_SETS = 8
-
-# For each set of nodes, the share of the instances that some rule would let onto it at best.
-Bound: TypeAlias = Callable[[TagIndex, Sequence[Instance], Sequence[Sequence[str]]], list[float]]
+Verdict: TypeAlias = Literal["placed", "span", "wait", "never"]
 
 
 class SetRequest(Struct, frozen=True):
     """A request, and a cluster to try it on."""
 
     state: State
-    requests: tuple[Allocate, ...]
+    requests: Sequence[Allocate]
     options: Options
-    # These only save time, by ruling out sets that an attempt would rule out too.
-    bounds: tuple[Bound, ...] = ()
 
 
 class Attempt(Struct, frozen=True):
@@ -47,105 +44,6 @@ class Attempt(Struct, frozen=True):
     @property
     def fits(self) -> bool:
         return not self.batch.refused
-
-
-def when_empty(asked: SetRequest) -> SetRequest:
-    """For static fit: the instances are gone, and so are the restrictions that pass with time."""
-    options = replace(asked.options, restrict=(), rules=(Rule("rule", partial(_lasting, asked.options)),))
-    return replace(asked, state=emptied(asked.state), options=options)
-
-
-def _lasting(options: Options, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
-    return tuple(each for each in restrictions_on(options, tag_index, instance) if each.lasting)
-
-
-def screened(asked: SetRequest, candidates: Sequence[PlacementSet]) -> list[float]:
-    """The share of the request that each set could hold at best. Only at 1 is an attempt worth its time."""
-    cluster, instances = asked.state.cluster, [request.instance for request in asked.requests]
-    if any(instance.name in cluster.instances for instance in instances):
-        # An instance that is being recreated frees room as it lands, which no bound foresees.
-        return [1.0] * len(candidates)
-    on_offer = _open_to_any(asked, instances)
-    node_sets = [[name for name in candidate.nodes if name in on_offer] for candidate in candidates]
-    by_room = share_that_may_fit(asked.state.columns, instances, asked.options.ignore_soft_errors, node_sets)
-    by_rules = [bound(asked.state, instances, node_sets) for bound in asked.bounds]
-    return [min(shares) for shares in zip(by_room, *by_rules, strict=True)]
-
-
-def _open_to_any(asked: SetRequest, instances: Sequence[Instance]) -> set[str]:
-    usable = list(concat(asked.state.columns.layout.usable_members.values()))
-    unlike = unique(instances, key=lambda instance: replace(instance, name=""))
-    return set(
-        concat(open_nodes(restrictions_on(asked.options, asked.state, each), "primary", usable) for each in unlike)
-    )
-
-
-def without_n1(asked: SetRequest) -> SetRequest:
-    """The N+1 check is most of an attempt's time, and is not needed to say why a set lacks the room."""
-    return replace(asked, options=replace(asked.options, check_n1=False))
-
-
-def takers(asked: SetRequest, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:
-    """The candidates that take the whole request, lazily and in their order."""
-    for candidate, share in zip(candidates, screened(asked, candidates), strict=True):
-        if share >= 1 and (attempt := attempt_in(asked, candidate)).fits:
-            yield candidate, attempt
-
-
-def attempt_anywhere(asked: SetRequest) -> Attempt:
-    return Attempt(*try_batch(asked.state, asked.requests, asked.options))
-
-
-def attempt_in(asked: SetRequest, candidate: PlacementSet) -> Attempt:
-    after, batch = try_batch(asked.state, asked.requests, _confined(asked, candidate), whole=True)
-    return Attempt(asked.state if batch.refused else after, batch)
-
-
-def packed_takers(asked: SetRequest, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:
-    """As `takers`, by exact search. Only the first few that may have the room are tried, and they share the time."""
-    roomy = [each for each, share in zip(candidates, screened(asked, candidates), strict=True) if share >= 1]
-    for candidate in roomy[:MAX_PACKED_SETS]:
-        seconds = asked.options.packing_seconds / min(len(roomy), MAX_PACKED_SETS)
-        options = replace(_confined(asked, candidate), partial=False, packing_seconds=seconds)
-        greedy = try_batch(asked.state, asked.requests, options, whole=True)
-        if (attempt := Attempt(*with_packing(asked.state, asked.requests, options, greedy))).fits:
-            yield candidate, attempt
-
-
-def packed_anywhere(asked: SetRequest, greedy: Attempt) -> Attempt:
-    return Attempt(*with_packing(asked.state, asked.requests, asked.options, (greedy.after, greedy.batch)))
-
-
-def _confined(asked: SetRequest, candidate: PlacementSet) -> Options:
-    """A set confines primaries only, so that a mirror can sit in another rack."""
-    others = asked.state.node_names.difference(candidate.nodes)
-    return narrowed(asked.options, Restriction(others, _outside(candidate), ("primary",)))
-
-
-def refusal_in(candidate: PlacementSet, attempt: Attempt) -> GroupResults:
-    """What stopped a failed attempt, as if the set were all that there is."""
-    (group_results,) = attempt.batch.refused
-    seen_from = partial(_seen_from, attempt.after.cluster, candidate, group_results.instance)
-    inside = [seen_from(no_fit) for no_fit in group_results.no_fits if no_fit.group in candidate.groups]
-    return replace(group_results, results=tuple(map(Failure, inside)))
-
-
-def _seen_from(cluster: Cluster, candidate: PlacementSet, instance: Instance, no_fit: NoFit) -> NoFit:
-    """Only the closures that the set's own nodes are under, or its mirrors, help to say why."""
-    others = [each for each in no_fit.closed if each.reason != _outside(candidate)]
-    if no_fit.cause != "nodes" or not no_fit.closed:
-        return replace(no_fit, closed=bearing_on(others, primary=candidate.nodes))
-    down = frozenset(name for name in candidate.nodes if not cluster.nodes[name].usable)
-    mirrors = frozenset().union(*(each.nodes for each in others)) if instance.node_count > 1 else ()
-    closures = [*others, Restriction(down, "offline or drained")]
-    return replace(no_fit, closed=bearing_on(closures, primary=candidate.nodes, secondary=mirrors))
-
-
-def _outside(candidate: PlacementSet) -> Reason:
-    return Reason("chosen-set", place=candidate.title)
-
-
-Verdict: TypeAlias = Literal["placed", "span", "wait", "never"]
 
 
 class SetChoice(Struct, frozen=True):
@@ -161,22 +59,121 @@ class SetChoice(Struct, frozen=True):
 
 
 def choose(asked: SetRequest, job: SetJob) -> SetChoice:
-    candidates = candidates_for(stock_of(asked.state), job)
-    for candidate, attempt in takers(asked, candidates):
+    candidates = candidates_for(group_nodes_of(asked.state), job)
+    for candidate, attempt in sets_that_fit(asked, candidates):
         return SetChoice(job, candidates, "placed", candidate, attempt, attempt)
-    greedy = _without_a_taker(asked, job, candidates, anywhere := attempt_anywhere(asked))
+    greedy = _when_no_set_fits(asked, job, candidates, anywhere := attempt_anywhere(asked))
     if len(asked.requests) == 1 or (greedy.result and greedy.result.fits):
         return greedy
     # The exact search comes only before a refusal, so that it changes no placement that greedy finds.
-    for candidate, attempt in packed_takers(asked, candidates):
+    for candidate, attempt in sets_that_fit_packed(asked, candidates):
         return SetChoice(job, candidates, "placed", candidate, attempt, attempt)
     packed = packed_anywhere(asked, anywhere)
     if packed.fits and not anywhere.fits:
-        return _without_a_taker(asked, job, candidates, packed)
+        return _when_no_set_fits(asked, job, candidates, packed)
     return replace(greedy, result=greedy.result and packed)
 
 
-def _without_a_taker(
+def when_empty(asked: SetRequest) -> SetRequest:
+    """Remove the instances, and the restrictions that pass with time, to ask for a static fit."""
+    options = replace(asked.options, restrict=(), rules=(Rule("rule", partial(_lasting, asked.options)),))
+    return replace(asked, state=emptied(asked.state), options=options)
+
+
+def screened(asked: SetRequest, candidates: Sequence[PlacementSet]) -> list[float]:
+    """Bound the share of the request that each set could hold. Only at 1 is an attempt worth its time."""
+    cluster, instances = asked.state.cluster, [request.instance for request in asked.requests]
+    if any(instance.name in cluster.instances for instance in instances):
+        # An instance that is being recreated frees room as it lands, which no bound foresees.
+        return [1.0] * len(candidates)
+    on_offer = _open_to_any(asked, instances)
+    node_sets = [[name for name in candidate.nodes if name in on_offer] for candidate in candidates]
+    by_room = share_that_may_fit(asked.state.columns, instances, asked.options.ignore_soft_errors, node_sets)
+    return list(map(min, by_room, share_within_limits(asked.state, instances, node_sets)))
+
+
+def without_n1(asked: SetRequest) -> SetRequest:
+    """Skip the N+1 check, which is most of an attempt's time and not needed to say why a set lacks the room."""
+    return replace(asked, options=replace(asked.options, check_n1=False))
+
+
+def sets_that_fit(asked: SetRequest, candidates: Sequence[PlacementSet]) -> Iterator[tuple[PlacementSet, Attempt]]:
+    """Yield the candidates that take the whole request, lazily and in their order."""
+    for candidate, share in zip(candidates, screened(asked, candidates), strict=True):
+        if share >= 1 and (attempt := attempt_in(asked, candidate)).fits:
+            yield candidate, attempt
+
+
+def attempt_anywhere(asked: SetRequest) -> Attempt:
+    return Attempt(*try_batch(asked.state, asked.requests, asked.options))
+
+
+def attempt_in(asked: SetRequest, candidate: PlacementSet) -> Attempt:
+    after, batch = try_batch(asked.state, asked.requests, _confined(asked, candidate), whole=True)
+    return Attempt(asked.state if batch.refused else after, batch)
+
+
+def sets_that_fit_packed(
+    asked: SetRequest, candidates: Sequence[PlacementSet]
+) -> Iterator[tuple[PlacementSet, Attempt]]:
+    """Yield the same by exact search. Only the first few that may have the room are tried, and they share the time."""
+    roomy = [candidate for candidate, share in zip(candidates, screened(asked, candidates), strict=True) if share >= 1]
+    for candidate in roomy[:MAX_PACKED_SETS]:
+        seconds = asked.options.packing_seconds / min(len(roomy), MAX_PACKED_SETS)
+        options = replace(_confined(asked, candidate), partial=False, packing_seconds=seconds)
+        greedy = try_batch(asked.state, asked.requests, options, whole=True)
+        if (attempt := Attempt(*with_packing(asked.state, asked.requests, options, greedy))).fits:
+            yield candidate, attempt
+
+
+def packed_anywhere(asked: SetRequest, greedy: Attempt) -> Attempt:
+    return Attempt(*with_packing(asked.state, asked.requests, asked.options, (greedy.after, greedy.batch)))
+
+
+def refusal_in(candidate: PlacementSet, attempt: Attempt) -> GroupResults:
+    """Say what stopped a failed attempt, as if the set were all that there is."""
+    (group_results,) = attempt.batch.refused
+    seen_from = partial(_seen_from, attempt.after.cluster, candidate, group_results.instance)
+    inside = [seen_from(no_fit) for no_fit in group_results.no_fits if no_fit.group in candidate.groups]
+    return replace(group_results, results=tuple(map(Failure, inside)))
+
+
+def _lasting(options: Options, tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
+    return tuple(restriction for restriction in restrictions_on(options, tag_index, instance) if restriction.lasting)
+
+
+def _open_to_any(asked: SetRequest, instances: Sequence[Instance]) -> set[str]:
+    usable = list(concat(asked.state.columns.layout.usable_members.values()))
+    unlike = unique(instances, key=lambda instance: replace(instance, name=""))
+    return set(
+        concat(
+            open_nodes(restrictions_on(asked.options, asked.state, instance), "primary", usable) for instance in unlike
+        )
+    )
+
+
+def _confined(asked: SetRequest, candidate: PlacementSet) -> Options:
+    """Keep the primaries within a set. A mirror may sit in another rack."""
+    others = asked.state.node_names.difference(candidate.nodes)
+    return narrowed(asked.options, Restriction(others, _outside(candidate), ("primary",)))
+
+
+def _seen_from(cluster: Cluster, candidate: PlacementSet, instance: Instance, no_fit: NoFit) -> NoFit:
+    """Keep only the closures that the set's own nodes are under, or its mirrors."""
+    others = [restriction for restriction in no_fit.closed if restriction.reason != _outside(candidate)]
+    if no_fit.cause != "nodes" or not no_fit.closed:
+        return replace(no_fit, closed=bearing_on(others, primary=candidate.nodes))
+    down = frozenset(name for name in candidate.nodes if not cluster.nodes[name].usable)
+    mirrors = frozenset().union(*(restriction.nodes for restriction in others)) if instance.node_count > 1 else ()
+    closures = [*others, Restriction(down, "offline or drained")]
+    return replace(no_fit, closed=bearing_on(closures, primary=candidate.nodes, secondary=mirrors))
+
+
+def _outside(candidate: PlacementSet) -> Reason:
+    return Reason("chosen-set", place=candidate.title)
+
+
+def _when_no_set_fits(
     asked: SetRequest, job: SetJob, candidates: Sequence[PlacementSet], anywhere: Attempt
 ) -> SetChoice:
     empty, decided = when_empty(asked), partial(SetChoice, job, candidates)
@@ -184,8 +181,8 @@ def _without_a_taker(
     may_span = not job.uses_sets or not (job.anchors or NO_SPAN.head in asked.state.cluster.tags)
 
     # To span is also to try the groups that have no keys, so there is no need to wait for those.
-    worth_waiting_for = [each for each in candidates if each.name or not may_span]
-    for awaited, _ in takers(empty, _nearest_first(asked, worth_waiting_for)):
+    worth_waiting_for = [candidate for candidate in candidates if candidate.name or not may_span]
+    for awaited, _ in sets_that_fit(empty, _nearest_first(asked, worth_waiting_for)):
         lacks_room = screened(asked, [awaited])[0] < 1
         attempt = attempt_in(without_n1(asked) if lacks_room else asked, awaited)
         return decided("wait", awaited, attempt, None if pool_has_room else anywhere)
@@ -195,12 +192,12 @@ def _without_a_taker(
         return decided("never", None, None, anywhere)
     if may_span:
         return decided("wait", None, None, anywhere)
-    largest = max(candidates, key=lambda each: each.size, default=None)
+    largest = max(candidates, key=lambda candidate: candidate.size, default=None)
     return decided("never", largest, attempt_in(empty, largest) if largest else None, None)
 
 
 def _nearest_first(asked: SetRequest, candidates: Sequence[PlacementSet]) -> list[PlacementSet]:
-    """The set to wait for is the one in which there is least to free."""
+    """Sort the sets to wait for, from the one in which there is least to free."""
 
     def distance(pair: tuple[PlacementSet, float]) -> tuple[float, ...]:
         candidate, share = pair

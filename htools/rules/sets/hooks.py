@@ -1,4 +1,4 @@
-"""Placement sets as the allocator's hooks."""
+"""Placement sets as the allocator's hooks, and what its reply says of the choice."""
 
 from collections.abc import Sequence
 
@@ -13,13 +13,29 @@ from htools.model.names import listing
 from htools.model.options import Options
 from htools.model.outcomes import Denied
 from htools.model.requests import Allocate, AllocateSecondary, Evacuate, Relocate, Request
-from htools.rules.affinity import share_within_limits
 from htools.rules.sets.building import EXPLICIT, KEY, NO_SPAN, faults_bearing_on, tag_for
 from htools.rules.sets.choosing import SetChoice, SetRequest, choose, refusal_in
 from htools.rules.sets.job import job_of, request_faults
 
 
+def set_faults(cluster: Cluster, request: Request, instances: Sequence[Instance]) -> list[str]:
+    if not _chooses_primaries(cluster, request):
+        return []
+    faults = list(faults_bearing_on(cluster, instances, groups_in_question(cluster, request)))
+    if allocations_in(request):
+        faults += request_faults(cluster, instances)
+    return [str(fault) for fault in faults]
+
+
+def search_sets(state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
+    job = job_of(state.cluster, requests)
+    if not job.uses_sets:
+        return anywhere(state, requests, options)
+    return _outcome_of(state, choose(SetRequest(state, requests, options), job))
+
+
 def choice_text(cluster: Cluster, choice: SetChoice) -> str:
+    """Say which set was chosen, or what stands in the way and the way out."""
     subject = choice.subject
     if not choice.job.uses_sets:
         return "no placement sets apply to this request"
@@ -49,7 +65,7 @@ def _waiting(choice: SetChoice, title: str) -> str:
 def _binding_tags(choice: SetChoice) -> str:
     job = choice.job
     if job.anchors:
-        return listing(tag_for(anchor, [each.instance for each in job.requests]) for anchor in job.anchors)
+        return listing(tag_for(anchor, [request.instance for request in job.requests]) for anchor in job.anchors)
     return listing(sorted({f"{KEY.head}:{key}" for keys in job.keys.values() for key in keys}))
 
 
@@ -73,17 +89,10 @@ def _why_no_set(cluster: Cluster, choice: SetChoice) -> str:
 
 
 def _down_nodes(cluster: Cluster, choice: SetChoice) -> str:
-    down = sorted({name for each in choice.candidates for name in each.nodes if not cluster.nodes[name].usable})
+    down = sorted(
+        {name for candidate in choice.candidates for name in candidate.nodes if not cluster.nodes[name].usable}
+    )
     return f" (not counting {listing(down)}, offline or drained)" if down else ""
-
-
-def set_faults(cluster: Cluster, request: Request, instances: Sequence[Instance]) -> list[str]:
-    if not _chooses_primaries(cluster, request):
-        return []
-    faults = list(faults_bearing_on(cluster, instances, groups_in_question(cluster, request)))
-    if allocations_in(request):
-        faults += request_faults(cluster, instances)
-    return [str(fault) for fault in faults]
 
 
 def _chooses_primaries(cluster: Cluster, request: Request) -> bool:
@@ -92,17 +101,6 @@ def _chooses_primaries(cluster: Cluster, request: Request) -> bool:
     if isinstance(request, Evacuate):
         return request.mode != "secondary-only"
     return not isinstance(request, AllocateSecondary)
-
-
-def search_sets(state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
-    job = job_of(state.cluster, requests)
-    if not job.uses_sets:
-        return anywhere(state, requests, options)
-    return _outcome_of(state, choose(set_request_for(state, requests, options), job))
-
-
-def set_request_for(state: State, requests: Sequence[Allocate], options: Options) -> SetRequest:
-    return SetRequest(state, tuple(requests), options, (share_within_limits,))
 
 
 def _outcome_of(state: State, choice: SetChoice) -> Result[Found, Denied]:

@@ -1,4 +1,4 @@
-"""One request as a PBS job: its keys, its family, and the sets that it may use."""
+"""One request as a PBS job, with its keys, its family and its sets; and the rule that keeps a move within them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -14,8 +14,8 @@ from htools.model.tag_forms import TagFault, holder_name
 from htools.model.tags import RESERVATION_TAG, TagIndex, cached_per_index, node_values, tags_with
 from htools.rules.sets.building import (
     KEY,
+    GroupNodes,
     PlacementSet,
-    Stock,
     anchor_names,
     in_trying_order,
     keys_in,
@@ -42,7 +42,9 @@ def job_of(cluster: Cluster, requests: Sequence[Allocate]) -> SetJob:
     instances = [request.instance for request in requests]
     anchors = anchors_of(cluster, instances)
     own = own_keys(instances, anchors)
-    open_to = [{group.name for group in groups_open_to(cluster, name)} for name in {each.group for each in requests}]
+    open_to = [
+        {group.name for group in groups_open_to(cluster, name)} for name in {request.group for request in requests}
+    ]
     reachable = [group for group in in_order(cluster.groups) if any(group.name in names for names in open_to)]
     shared = tuple(group for group in reachable if all(group.name in names for names in open_to))
     keys = {group.name: keys_in(cluster, group, own) for group in reachable}
@@ -51,12 +53,12 @@ def job_of(cluster: Cluster, requests: Sequence[Allocate]) -> SetJob:
 
 
 def is_in_reservation(instance: Instance) -> bool:
-    """Its nodes were chosen when the reservation was made, so only its own tags give it sets."""
+    """Whether a reservation chose the instance's nodes, so that only its own tags give it sets."""
     return bool(tags_with((RESERVATION_TAG,), instance.tags))
 
 
 def anchors_of(cluster: Cluster, instances: Sequence[Instance]) -> tuple[Instance, ...]:
-    """An anchor that is in the request itself binds nothing more: one request gets one set."""
+    """Find the instances that these are to stay with. One in the request binds nothing: a request gets one set."""
     asked = by_first_label(instance.name for instance in instances)
     named = {name for instance in instances for name in anchor_names(instance)}
     outside = {meant[0] for name in named if len(meant := _meant(cluster, asked, name)) == 1}
@@ -64,53 +66,67 @@ def anchors_of(cluster: Cluster, instances: Sequence[Instance]) -> tuple[Instanc
     return tuple(cluster.instances[name] for name in sorted(outside))
 
 
-def _meant(cluster: Cluster, asked: Mapping[str, list[str]], name: str) -> list[str]:
-    """The instances, in the cluster or the request, that the name in a tag may stand for."""
-    if name in cluster.instances:
-        return [name]
-    return full_names(name, {*asked.get(first_label(name), ()), *instances_named_like(cluster, name)})
-
-
 def own_keys(instances: Sequence[Instance], anchors: Sequence[Instance]) -> tuple[str, ...]:
-    """The instance level. A later member of a family need not repeat the keys of its first."""
+    """Take the keys of the instance level. A later member of a family need not repeat those of its first."""
     return next(filter(None, map(keys_on, (*instances, *anchors))), ())
 
 
-def candidates_for(stock: Stock, job: SetJob) -> list[PlacementSet]:
-    """Its sets, in order. Groups that have no keys are offered whole."""
+def candidates_for(group_nodes: GroupNodes, job: SetJob) -> list[PlacementSet]:
+    """List the job's sets, in order. Groups that have no keys are offered whole."""
     if not job.uses_sets:
         return []
-    sets = [each for group in job.groups for each in sets_in(stock, group, job.keys[group.name])]
+    sets = [candidate for group in job.groups for candidate in sets_in(group_nodes, group, job.keys[group.name])]
     if job.anchors:
-        return in_trying_order(_holding_family(stock.cluster, job.anchors, sets))
-    keyless = groupby(lambda group: group.alloc_policy, (each for each in job.groups if not job.keys[each.name]))
-    pools = [pool_of(stock, groups) for groups in keyless.values()]
+        return in_trying_order(_holding_family(group_nodes.cluster, job.anchors, sets))
+    keyless = groupby(lambda group: group.alloc_policy, (group for group in job.groups if not job.keys[group.name]))
+    pools = [pool_of(group_nodes, groups) for groups in keyless.values()]
     return in_trying_order([*sets, *(pool for pool in pools if pool.nodes)])
 
 
-def _holding_family(cluster: Cluster, anchors: Sequence[Instance], sets: Sequence[PlacementSet]) -> list[PlacementSet]:
-    """An anchor may be in several sets. The family's are those that hold the most of its other members."""
-    holding = [each for each in sets if all(anchor.nodes[0] in each.nodes for anchor in anchors)]
-    if len(holding) < 2:
-        return holding
-    tags = {with_tag(name) for anchor in anchors for name in short_names(anchor.name)}
-    hosts = [each.nodes[0] for each in cluster.instances.itervalues() if not tags.isdisjoint(each.tags)]
-    counts = [sum(map(frozenset(each.nodes).__contains__, hosts)) for each in holding]
-    return [each for each, count in zip(holding, counts, strict=True) if count == max(counts)]
-
-
 def request_faults(cluster: Cluster, instances: Sequence[Instance], hint: bool = True) -> Iterator[TagFault]:
-    """Tags of new instances that are well formed, but cannot be followed.
+    """Find the tags of new instances that are well formed, but cannot be followed.
 
     Looking for the names nearest to an unknown one is slow, so only the first fault gets that `hint`.
     """
     yield from _clashing_keys(instances)
-    asked, own = by_first_label(each.name for each in instances), own_keys(instances, anchors_of(cluster, instances))
+    asked, own = (
+        by_first_label(instance.name for instance in instances),
+        own_keys(instances, anchors_of(cluster, instances)),
+    )
     for instance in instances:
         for name in anchor_names(instance):
             if problem := _anchor_problem(cluster, asked, name, own, hint):
                 yield TagFault(holder_name(instance), with_tag(name), problem)
                 hint = False
+
+
+def keep_in_set(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
+    if len(instance.nodes) == instance.node_count:
+        yield from _outside_its_sets(tag_index, instance)
+        yield from _apart_from_its_family(tag_index, instance)
+
+
+def keep_with_family(tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
+    """Give the only part of `keep_in_set` that an instance can be breaking, as it is always in its own sets."""
+    return _apart_from_its_family(tag_index, instance) if len(instance.nodes) == instance.node_count else ()
+
+
+def _meant(cluster: Cluster, asked: Mapping[str, list[str]], name: str) -> list[str]:
+    """List the instances, in the cluster or the request, that the name in a tag may stand for."""
+    if name in cluster.instances:
+        return [name]
+    return full_names(name, {*asked.get(first_label(name), ()), *instances_named_like(cluster, name)})
+
+
+def _holding_family(cluster: Cluster, anchors: Sequence[Instance], sets: Sequence[PlacementSet]) -> list[PlacementSet]:
+    """Keep the sets that hold every anchor and, of those, the ones that hold the most of the other members."""
+    holding = [candidate for candidate in sets if all(anchor.nodes[0] in candidate.nodes for anchor in anchors)]
+    if len(holding) < 2:
+        return holding
+    tags = {with_tag(name) for anchor in anchors for name in short_names(anchor.name)}
+    hosts = [instance.nodes[0] for instance in cluster.instances.itervalues() if not tags.isdisjoint(instance.tags)]
+    counts = [sum(map(frozenset(candidate.nodes).__contains__, hosts)) for candidate in holding]
+    return [candidate for candidate, count in zip(holding, counts, strict=True) if count == max(counts)]
 
 
 def _clashing_keys(instances: Sequence[Instance]) -> Iterator[TagFault]:
@@ -140,26 +156,15 @@ def _anchor_problem(
     return None
 
 
-def keep_in_set(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
-    if len(instance.nodes) == instance.node_count:
-        yield from _outside_its_sets(tag_index, instance)
-        yield from _apart_from_its_family(tag_index, instance)
-
-
-def keep_with_family(tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
-    """The only part of `keep_in_set` that it can be breaking, since it is always in its own sets."""
-    return _apart_from_its_family(tag_index, instance) if len(instance.nodes) == instance.node_count else ()
-
-
 def _outside_its_sets(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
-    """The nodes outside each of its sets are avoided, so a full leaf gives way to the spine before any other node."""
+    """Avoid the nodes outside each of its sets, so that a full leaf gives way to the spine before any other node."""
     cluster = tag_index.cluster
     anchors = anchors_of(cluster, [instance])
     own = own_keys([instance], anchors)
     if is_in_reservation(instance) and not (own or anchors):
         return
     # Sets end at the edge of a group. In an anchor's group its sets count, and elsewhere the instance's own.
-    leaders = {_primary(cluster, each).group: each for each in (instance, *anchors)}
+    leaders = {_primary(cluster, member).group: member for member in (instance, *anchors)}
     for leader in leaders.values():
         home = _primary(cluster, leader)
         for name, inside in _sets_of(tag_index, home, own):
@@ -169,12 +174,12 @@ def _outside_its_sets(tag_index: TagIndex, instance: Instance) -> Iterator[Restr
 
 
 def _apart_from_its_family(tag_index: TagIndex, instance: Instance) -> Iterator[Restriction]:
-    """A tie binds both ends, so that a plan takes neither away from the other."""
+    """Avoid the nodes apart from its family. A tie binds both ends, so that a plan moves neither away."""
     cluster = tag_index.cluster
-    followers = (each for name in short_names(instance.name) for each in tag_index.tagged(with_tag(name)))
+    followers = (tagged for name in short_names(instance.name) for tagged in tag_index.tagged(with_tag(name)))
     for follower in dict.fromkeys([instance, *followers]):
         anchors = anchors_of(cluster, [follower])
-        for anchor in (each for each in anchors if instance.name in (each.name, follower.name)):
+        for anchor in (member for member in anchors if instance.name in (member.name, follower.name)):
             other = anchor if follower.name == instance.name else follower
             sets = _sets_of(tag_index, _primary(cluster, other), own_keys([follower], anchors))
             apart = _all_but(tag_index, *([inside for _, inside in sets] or [frozenset(other.nodes[:1])]))
@@ -192,7 +197,7 @@ def _primary(cluster: Cluster, instance: Instance) -> Node:
 
 
 def _sets_of(tag_index: TagIndex, home: Node, own: tuple[str, ...]) -> Iterator[tuple[str, frozenset[str]]]:
-    """The name and the nodes of each set that holds `home`."""
+    """Yield the name and the nodes of each set that holds `home`."""
     cluster, peers = tag_index.cluster, tag_index.nodes_in[home.group]
     for key in keys_in(cluster, cluster.groups[home.group], own):
         by_value = [tag_index.nodes_tagged[f"{key}:{value}"] for value in node_values(key, home.tags)]

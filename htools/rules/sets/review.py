@@ -1,4 +1,4 @@
-"""What `htools sets` finds: the answer to a request, and how each of its sets fares."""
+"""What `htools sets` finds: the answer, and a verdict on every set, where `choose` stops at the first that fits."""
 
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
@@ -11,7 +11,7 @@ from htools.allocator.answer import Allocator, Answer, admit, answer
 from htools.model.outcomes import GroupResults
 from htools.model.requests import Request
 from htools.model.values import BadInput
-from htools.rules.sets.building import PlacementSet, host_sets, pool_of, stock_of
+from htools.rules.sets.building import PlacementSet, group_nodes_of, host_sets, pool_of
 from htools.rules.sets.choosing import (
     SetChoice,
     SetRequest,
@@ -22,7 +22,6 @@ from htools.rules.sets.choosing import (
     when_empty,
     without_n1,
 )
-from htools.rules.sets.hooks import set_request_for
 from htools.rules.sets.job import job_of
 
 # A set that is `busy` would take the request if it were empty; one that is `unfit` would not. One that `has room`
@@ -30,7 +29,7 @@ from htools.rules.sets.job import job_of
 SetVerdict: TypeAlias = Literal["chosen", "has room", "busy", "unfit"]
 
 
-class Judged(Struct, frozen=True):
+class TriedSet(Struct, frozen=True):
     """`placed` instances found room before `refusal`. For an unfit set, both are as if it were empty."""
 
     candidate: PlacementSet
@@ -41,42 +40,45 @@ class Judged(Struct, frozen=True):
 
 class Review(Struct, frozen=True):
     choice: SetChoice
-    sets: tuple[Judged, ...]
+    sets: tuple[TriedSet, ...]
     all_set: PlacementSet
     hosts: tuple[PlacementSet, ...]
 
 
+def review_sets(allocator: Allocator, request: Request) -> Result[tuple[Answer, Review | None], BadInput]:
+    """Answer a request and review its sets. There is no review if it is refused before any set is built."""
+    if not allocations_in(request):
+        return Failure(BadInput("a set is chosen only for new instances; for a move, use `htools explain`"))
+    asked = SetRequest(allocator.state, allocations_in(request), allocator.options)
+    return Success((answer(allocator, request), admit(allocator, request).map(lambda _: review(asked)).value_or(None)))
+
+
 def review(asked: SetRequest) -> Review:
-    job, stock = job_of(asked.state.cluster, asked.requests), stock_of(asked.state)
+    job, group_nodes = job_of(asked.state.cluster, asked.requests), group_nodes_of(asked.state)
     choice = choose(asked, job)
     return Review(
-        choice, tuple(_verdicts(asked, choice)), pool_of(stock, job.groups), tuple(host_sets(stock, job.groups))
+        choice,
+        tuple(_verdicts(asked, choice)),
+        pool_of(group_nodes, job.groups),
+        tuple(host_sets(group_nodes, job.groups)),
     )
 
 
-def _verdicts(asked: SetRequest, choice: SetChoice) -> Iterator[Judged]:
+def _verdicts(asked: SetRequest, choice: SetChoice) -> Iterator[TriedSet]:
     empty, is_reached = when_empty(asked), True
     for candidate, share in zip(choice.candidates, screened(asked, choice.candidates), strict=True):
         if choice.verdict == "placed" and candidate is choice.subject:
             is_reached = False
-            yield Judged(candidate, "chosen", len(asked.requests))
+            yield TriedSet(candidate, "chosen", len(asked.requests))
         else:
-            yield _judge(asked if is_reached and share >= 1 else without_n1(asked), empty, candidate)
+            yield _try_set(asked if is_reached and share >= 1 else without_n1(asked), empty, candidate)
 
 
-def _judge(asked: SetRequest, empty: SetRequest, candidate: PlacementSet) -> Judged:
+def _try_set(asked: SetRequest, empty: SetRequest, candidate: PlacementSet) -> TriedSet:
     now = attempt_in(asked, candidate)
     if now.fits:
-        return Judged(candidate, "has room", len(now.batch.placed))
+        return TriedSet(candidate, "has room", len(now.batch.placed))
     at_best = attempt_in(empty, candidate)
     if at_best.fits:
-        return Judged(candidate, "busy", len(now.batch.placed), refusal_in(candidate, now))
-    return Judged(candidate, "unfit", len(at_best.batch.placed), refusal_in(candidate, at_best))
-
-
-def review_sets(allocator: Allocator, request: Request) -> Result[tuple[Answer, Review | None], BadInput]:
-    """There is no review if the request is refused before any set is built."""
-    if not allocations_in(request):
-        return Failure(BadInput("a set is chosen only for new instances; for a move, use `htools explain`"))
-    asked = set_request_for(allocator.state, allocations_in(request), allocator.options)
-    return Success((answer(allocator, request), admit(allocator, request).map(lambda _: review(asked)).value_or(None)))
+        return TriedSet(candidate, "busy", len(now.batch.placed), refusal_in(candidate, now))
+    return TriedSet(candidate, "unfit", len(at_best.batch.placed), refusal_in(candidate, at_best))

@@ -11,8 +11,7 @@ from htools.model.requests import MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.values import replace
 from htools.rules.report import set_report
-from htools.rules.sets.choosing import screened
-from htools.rules.sets.hooks import set_request_for
+from htools.rules.sets.choosing import SetRequest, screened
 from htools.rules.sets.review import review_sets
 from tests.support.clusters import cluster, new
 from tests.support.rules import BY_RACK, guests, racks, resident
@@ -41,7 +40,7 @@ def check_choice(site, requests, **options):
     assert reviewed[0].success == (report.outcome in ("placed", "span"))
 
     takers = [(each, placement) for each in report.sets if (placement := placed_in(allocator, request, each.nodes))]
-    shares = screened(set_request_for(allocator.state, request.allocations, allocator.options), candidates)
+    shares = screened(SetRequest(allocator.state, request.allocations, allocator.options), candidates)
     assert all(shares[report.sets.index(each)] >= 1 for each, _ in takers)
     assert takers or all(each.verdict in ("busy", "unfit") for each in report.sets)
     if takers:

@@ -5,8 +5,7 @@ import pytest
 from htools.allocator.answer import allocator_for
 from htools.model.options import Options
 from htools.rules.sets.building import stock_of
-from htools.rules.sets.choosing import screened
-from htools.rules.sets.hooks import set_request_for
+from htools.rules.sets.choosing import SetRequest, screened
 from htools.rules.sets.job import candidates_for, job_of
 from tests.support.clusters import cluster, new, node, vm
 
@@ -27,5 +26,5 @@ def test_the_small_rack_is_ruled_out_and_the_large_one_is_not(sizes_gib, tag):
     allocator = allocator_for(cluster(nodes, tags=tags), Options())
     state, requests = allocator.state, [new(vm(f"new{gib}", gib, template="rbd", tags=(tag,))) for gib in sizes_gib]
     candidates = candidates_for(stock_of(state), job_of(state.cluster, requests))
-    small, large = screened(set_request_for(state, requests, allocator.options), candidates)
+    small, large = screened(SetRequest(state, requests, allocator.options), candidates)
     assert small < large == 1
