@@ -4,7 +4,7 @@ import pytest
 
 from htools.allocator.answer import allocator_for
 from htools.model.options import Options
-from htools.rules.sets.building import stock_of
+from htools.rules.sets.building import group_nodes_of
 from htools.rules.sets.choosing import SetRequest, screened
 from htools.rules.sets.job import candidates_for, job_of
 from tests.support.clusters import cluster, new, node, vm
@@ -25,6 +25,6 @@ def test_the_small_rack_is_ruled_out_and_the_large_one_is_not(sizes_gib, tag):
     tags = ["htools:pset:rack", "htools:iextags:service", "htools:clonemax:db:node:1"]
     allocator = allocator_for(cluster(nodes, tags=tags), Options())
     state, requests = allocator.state, [new(vm(f"new{gib}", gib, template="rbd", tags=(tag,))) for gib in sizes_gib]
-    candidates = candidates_for(stock_of(state), job_of(state.cluster, requests))
+    candidates = candidates_for(group_nodes_of(state), job_of(state.cluster, requests))
     small, large = screened(SetRequest(state, requests, allocator.options), candidates)
     assert small < large == 1
