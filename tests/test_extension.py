@@ -20,15 +20,13 @@ from htools.kernel.score import scope_of
 from htools.kernel.state import rebuilt, state_of
 from htools.model.cluster import in_order
 from htools.model.options import Options
-from htools.model.refusals import Unit
 from htools.model.requests import Allocate, Evacuate
-from htools.model.resources import Resource, Supply
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
 from htools.model.values import replace
-from tests.support.clusters import Dice, cluster, node, vm
+from tests.support.clusters import cluster, node, vm
 from tests.support.columns import as_values, score_of, simulated_failures
-from tests.support.tagging import TagDice
+from tests.support.tagging import PORTS, PortDice, TagDice
 
 
 def away_from_the_basement(tag_index, instance):
@@ -60,12 +58,6 @@ def test_a_new_rule_closes_nodes_and_shows_in_check_and_explain():
     assert "the basement may flood" in explanation_text(explain(ruled, new).unwrap())
 
 
-PORTS = Resource(
-    "ports",
-    takes=lambda instance, _: instance.tags.count("port"),
-    supply=lambda host, *_: Supply(limit=host.tags.count("socket")),
-    unit=Unit("port{s} free"),
-)
 WITH_PORTS = Hooks(resources=(PORTS,))
 
 
@@ -85,17 +77,6 @@ def test_a_new_resource_limits_allocation_capacity_and_n1():
     assert count()[:2] == (2, 2)
     assert "no node has 4 ports free (closest: n1 with 3)" in info(4)
     assert "new would stay down if n1 failed" in info(3)
-
-
-class PortDice(Dice):
-    def some(self, record, tag, most):
-        return replace(record, tags=record.tags + (tag,) * self.random.randint(0, most))
-
-    def node(self, name, group):
-        return self.some(super().node(name, group), "socket", 12)
-
-    def instance(self, name):
-        return self.some(super().instance(name), "port", 2)
 
 
 @settings(max_examples=40)

@@ -12,7 +12,7 @@ from htools.kernel.score import scope_of
 from htools.kernel.state import add_instance, state_of
 from tests.support.clusters import FEATURES
 from tests.support.one_by_one import after_failure
-from tests.test_extension import PORTS, PortDice
+from tests.support.tagging import PORTS, PortDice
 
 
 def crowded(seed):

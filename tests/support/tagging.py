@@ -1,8 +1,10 @@
-"""Random clusters with rules and sets on them, and a request of any type."""
+"""Seeded random clusters with rules, sets or a resource of their own, and a request of any type."""
 
 from htools.model.cluster import by_name, in_order
 from htools.model.instance import MOVABLE
+from htools.model.refusals import Unit
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
+from htools.model.resources import Resource, Supply
 from htools.model.values import replace
 from tests.support.clusters import Dice
 
@@ -58,3 +60,22 @@ class TagDice(Dice):
         if kind is Evacuate:
             return Evacuate(neighbours, self.random.choice(("primary-only", "secondary-only", "all")))
         return ChangeGroup(neighbours, ())
+
+
+PORTS = Resource(
+    "ports",
+    takes=lambda instance, _: instance.tags.count("port"),
+    supply=lambda host, *_: Supply(limit=host.tags.count("socket")),
+    unit=Unit("port{s} free"),
+)
+
+
+class PortDice(Dice):
+    def some(self, record, tag, most):
+        return replace(record, tags=record.tags + (tag,) * self.random.randint(0, most))
+
+    def node(self, name, group):
+        return self.some(super().node(name, group), "socket", 12)
+
+    def instance(self, name):
+        return self.some(super().instance(name), "port", 2)
