@@ -1,6 +1,6 @@
 """Pacemaker's clone logic, as pure functions from a `Scenario` to a `Plan`.
 
-`make_plan` is the way in. `placement` gives each resource a node and a role, and `actions` turns that into a graph.
+Call `make_plan`. Its `placement` gives each resource a node and a role, and `actions` turns that into a graph.
 """
 
 from htools.clones.plan import Plan, make_plan

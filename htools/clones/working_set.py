@@ -33,6 +33,17 @@ from htools.model.values import BadInput, replace
 Constraint = TypeVar("Constraint")
 ToMember: TypeAlias = Callable[[Sequence[Constraint], Group, int], Sequence[Constraint]]
 
+MAX_CLONE_MAX = 2_000
+MAX_PRIMITIVES = 50_000
+# Each primitive has a score on each node.
+MAX_SCORES = 2_000_000
+MAX_CHAIN_LENGTH = 100
+# A resource takes in the scores of another once for each chain of colocations between them.
+MAX_CHAINS = 200_000
+MAX_PROBES = 100_000
+# Each is told about all the others.
+MAX_NOTIFIED = 500
+
 
 class WorkingSet(Struct, frozen=True):
     """A scenario, indexed for look-up."""
@@ -71,6 +82,12 @@ class WorkingSet(Struct, frozen=True):
     def alike(self, node: str, colocation: Colocation) -> Sequence[str]:
         """The nodes that the colocation does not tell from this one."""
         return self.domains[colocation.node_attribute][node]
+
+
+def checked_working_set(scenario: Scenario) -> Result[WorkingSet, BadInput]:
+    """Index a scenario, unless it is inconsistent or too large to plan in reasonable time."""
+    fault = next(_faults(scenario), None)
+    return Failure(BadInput(fault)) if fault else _check_chains(working_set(scenario))
 
 
 def working_set(scenario: Scenario) -> WorkingSet:
@@ -166,24 +183,6 @@ def _precedence(other: Resource) -> tuple[int, int, str]:
     if isinstance(other, Clone):
         return -other.priority, -4 if other.is_bundle else -2 - other.promotable, other.name
     return -other.priority, -isinstance(other, Group), other.name
-
-
-MAX_CLONE_MAX = 2_000
-MAX_PRIMITIVES = 50_000
-# Each primitive has a score on each node.
-MAX_SCORES = 2_000_000
-MAX_CHAIN_LENGTH = 100
-# A resource takes in the scores of another once for each chain of colocations between them.
-MAX_CHAINS = 200_000
-MAX_PROBES = 100_000
-# Each is told about all the others.
-MAX_NOTIFIED = 500
-
-
-def checked_working_set(scenario: Scenario) -> Result[WorkingSet, BadInput]:
-    """Index a scenario, unless it is inconsistent or too large to plan in reasonable time."""
-    fault = next(_faults(scenario), None)
-    return Failure(BadInput(fault)) if fault else _check_chains(working_set(scenario))
 
 
 def size_faults(primitive_count: int, node_count: int) -> Iterator[str]:

@@ -87,7 +87,7 @@ def _first_overlap_in(one: Schedule, other: Schedule, span: Window) -> Window | 
     return None
 
 
-def first_overlap(one: Schedule, other: Schedule, since: int) -> Window | None:
+def _first_overlap(one: Schedule, other: Schedule, since: int) -> Window | None:
     """The first occurrence of `other` that overlaps one of `one`, from an instant on."""
     span = Window(max(since, one.start, other.start), min(one.end, other.end))
     if span.start >= span.end:
@@ -100,7 +100,7 @@ def first_overlap(one: Schedule, other: Schedule, since: int) -> Window | None:
     return next(filter(None, overlaps), None)
 
 
-def overlapping_among(schedules: Sequence[Schedule], since: int) -> Iterator[int]:
+def _overlapping_among(schedules: Sequence[Schedule], since: int) -> Iterator[int]:
     """The indexes of schedules that overlap an earlier occurrence of another, found in one sweep."""
     span = Window(since, FOREVER)
     samples = sample_spans(schedules, span) if any(schedule.repeat for schedule in schedules) else []
@@ -118,7 +118,7 @@ def overlapping_among(schedules: Sequence[Schedule], since: int) -> Iterator[int
             busy_until, holder = end, place
 
 
-def peak_demand(during: Schedule, demands: Sequence[tuple[Schedule, int]], since: int) -> int:
+def _peak_demand(during: Schedule, demands: Sequence[tuple[Schedule, int]], since: int) -> int:
     """The most that the demands add up to at any instant in an occurrence of `during`."""
     span = Window(max(since, during.start), during.end)
     if span.start >= span.end:
@@ -147,11 +147,11 @@ def _neighbours(book: Book, reservation: Reservation) -> Iterator[Reservation]:
 
 def _overlapping(reservation: Reservation, others: Iterable[Reservation], now: int) -> Iterator[Hold]:
     for other in others:
-        if window := first_overlap(reservation.schedule, other.schedule, now):
+        if window := _first_overlap(reservation.schedule, other.schedule, now):
             yield Hold(other, window)
 
 
-def reserved_nodes(book: Book, reservation: Reservation, now: int) -> frozenset[str]:
+def _reserved_nodes(book: Book, reservation: Reservation, now: int) -> frozenset[str]:
     """The nodes that other reservations hold during any occurrence of this one, whatever their flags."""
     holds = _overlapping(reservation, _neighbours(book, reservation), now)
     return frozenset(node for hold in holds for node in hold.reservation.nodes)
@@ -171,7 +171,7 @@ def double_booked(reservations: Sequence[Reservation], now: int) -> Iterator[Res
     exclusive = [(place, reservation) for place, reservation in enumerate(reservations) if not reservation.may_overlap]
     holders = indexed((node, place) for place, reservation in exclusive for node in reservation.nodes)
     for places in unique(tuple(places) for places in holders.values() if len(places) > 1):
-        met = overlapping_among([reservations[place].schedule for place in places], now)
+        met = _overlapping_among([reservations[place].schedule for place in places], now)
         yield from (reservations[places[index]] for index in met)
 
 
@@ -185,7 +185,7 @@ def check_overlap(edit: Edit, reservation: Reservation) -> Edited:
     return Failure(Refusal("overlap", "these nodes are already reserved", nodes=shared, hold=hold))
 
 
-def outsiders_on(site: Site, reservation: Reservation, node: str, now: int) -> Iterator[Job]:
+def _outsiders_on(site: Site, reservation: Reservation, node: str, now: int) -> Iterator[Job]:
     """The running jobs, other than the reservation's own, that will still be on a node when it is wanted."""
     wanted_at = max(now, reservation.schedule.start)
     for job in site.running_on.get(node, ()):
@@ -196,7 +196,7 @@ def outsiders_on(site: Site, reservation: Reservation, node: str, now: int) -> I
 
 def outsiders(site: Site, reservation: Reservation, nodes: Iterable[str], now: int) -> list[Job]:
     """The running jobs of others that are in the way on any of the nodes."""
-    jobs = (job for node in nodes for job in outsiders_on(site, reservation, node, now))
+    jobs = (job for node in nodes for job in _outsiders_on(site, reservation, node, now))
     return list(unique(jobs, key=lambda job: job.name))
 
 
@@ -219,7 +219,7 @@ def check_license_peak(edit: Edit, reservation: Reservation) -> Edited:
         demands = [(hold.reservation.schedule, hold.reservation.licenses[name]) for hold in holds]
         if wanted + sum(amount for _, amount in demands) <= total:
             continue
-        promised = peak_demand(reservation.schedule, demands, now)
+        promised = _peak_demand(reservation.schedule, demands, now)
         if wanted + promised > total:
             reason = f"{wanted} wanted, but {promised} of {total} are already reserved"
             return Failure(Refusal("invalid_licenses", reason, names=(name,), hold=holds[0] if holds else None))
@@ -262,7 +262,7 @@ def with_features(site: Site, features: Features, nodes: Sequence[str]) -> Resul
 
 def _least_to_move(site: Site, reservation: Reservation, nodes: Sequence[str], count: int, now: int) -> list[str]:
     def load_to_move(node: str) -> tuple[int, int]:
-        sizes = [job.size for job in outsiders_on(site, reservation, node, now)]
+        sizes = [job.size for job in _outsiders_on(site, reservation, node, now)]
         return sum(sizes), len(sizes)
 
     return sorted(nodes, key=load_to_move)[:count]
@@ -286,7 +286,7 @@ def _best(site: Site, reservation: Reservation, nodes: Sequence[str], count: int
     if "IGNORE_JOBS" in reservation.flags:
         choose = _least_to_move if site.jobs_can_move else _avoiding_jobs
         return choose(site, reservation, nodes, count, now)
-    return list(islice((node for node in nodes if not any(outsiders_on(site, reservation, node, now))), count))
+    return list(islice((node for node in nodes if not any(_outsiders_on(site, reservation, node, now))), count))
 
 
 def pick(
@@ -297,7 +297,7 @@ def pick(
     def choose(matching: Sequence[str]) -> Result[tuple[str, ...], Refusal]:
         allowed = frozenset(matching) if "MAINT" in reservation.flags else site.available
         allowed = (allowed if among is None else allowed & among).difference(reservation.nodes)
-        reserved = reserved_nodes(book, reservation, now)
+        reserved = _reserved_nodes(book, reservation, now)
         usable = [node for node in matching if node in allowed]
         unreserved = [node for node in usable if node not in reserved]
         shared = [node for node in usable if node in reserved and reservation.may_overlap]

@@ -19,6 +19,8 @@ from htools.reservations.schedule import (
 )
 from htools.reservations.site import Association, Job, Partition, Site, lineage
 
+EMPTY_RETRY_SECONDS = 10 * MINUTE
+
 
 def _list_admits(names: tuple[str, ...], held: Iterable[str | None]) -> bool:
     return not names or frozenset(held).isdisjoint(unsigned(names)) == denies(names)
@@ -80,9 +82,6 @@ def visible_to(book: Book, site: Site, user: str) -> list[Reservation]:
         for reservation in listed(book)
         if user in site.operators or user in reservation.users or any(admits(site, reservation, job) for job in jobs)
     ]
-
-
-EMPTY_RETRY_SECONDS = 10 * MINUTE
 
 
 def _partition(site: Site, job: Job) -> Partition:

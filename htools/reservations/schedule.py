@@ -32,6 +32,12 @@ _EPOCH = datetime(1970, 1, 1)
 _SECOND = timedelta(seconds=1)
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 
+Repeat: TypeAlias = Literal["HOURLY", "DAILY", "WEEKDAY", "WEEKEND", "WEEKLY"]
+
+# The shortest time from one start to the next.
+PERIODS: Mapping[Repeat, int] = {"HOURLY": HOUR, "DAILY": DAY, "WEEKDAY": DAY, "WEEKEND": DAY, "WEEKLY": WEEK}
+_WEEKDAYS: Mapping[Repeat, range] = {"WEEKDAY": range(5), "WEEKEND": range(5, 7)}
+
 
 class Moment(Struct, frozen=True):
     """An instant, with the wall time that was asked for. They disagree only if daylight saving skips that time."""
@@ -120,13 +126,6 @@ def clock_changes(zone: str, weeks: range) -> tuple[int, ...]:
 
     offsets = [utc_offset(week * WEEK, zone) for week in range(weeks.start, weeks.stop + 1)]
     return tuple(change_in(week) for index, week in enumerate(weeks) if offsets[index] != offsets[index + 1])
-
-
-Repeat: TypeAlias = Literal["HOURLY", "DAILY", "WEEKDAY", "WEEKEND", "WEEKLY"]
-
-# The shortest time from one start to the next.
-PERIODS: Mapping[Repeat, int] = {"HOURLY": HOUR, "DAILY": DAY, "WEEKDAY": DAY, "WEEKEND": DAY, "WEEKLY": WEEK}
-_WEEKDAYS: Mapping[Repeat, range] = {"WEEKDAY": range(5), "WEEKEND": range(5, 7)}
 
 
 class Window(NamedTuple):

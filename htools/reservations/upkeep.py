@@ -134,9 +134,9 @@ def _replace_failed(book: Book, site: Site, reservation: Reservation, now: int) 
     failed = _failed_nodes(site, reservation, now)
     if not failed:
         return Change(book)
-    sound = replace(reservation, nodes=tuple(node for node in reservation.nodes if node in site.available))
+    remaining = replace(reservation, nodes=tuple(node for node in reservation.nodes if node in site.available))
     among = site.available.difference(site.running_on) if "REPLACE_DOWN" in reservation.flags else site.available
-    repaired = pick(book, site, sound, len(failed), now, among).map(lambda nodes: replace(reservation, nodes=nodes))
+    repaired = pick(book, site, remaining, len(failed), now, among).map(lambda nodes: replace(reservation, nodes=nodes))
     return repaired.map(lambda new: accounting.modify(book, site, new, now)).value_or(Change(book))
 
 

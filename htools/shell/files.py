@@ -55,20 +55,21 @@ def write_whole(path: "Path", data: bytes, mode: int | None = None, *, locked: b
     """Replace a file in one step, so that no reader meets half of it and an `OSError` leaves the old one whole.
 
     Without a `mode` the umask decides. A file that the caller has `locked` is flushed to the disk first, and its
-    temporary file has a fixed name, so that one which a killed writer has left is removed.
+    temporary file has a fixed name, so that one which a killed writer has left is removed. The umask narrows its
+    `mode` too, which may be that of a copy from elsewhere.
     """
     # Neither Ganeti nor node_exporter reads a file of either name.
     unfinished = path.with_name(f"{path.name}.new" if locked else f".{path.name[:60]}.{os.urandom(6).hex()}.part")
     unfinished.unlink(missing_ok=True)
-    descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
+    descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else mode)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            if mode is not None:
-                os.fchmod(descriptor, mode)
             if locked:
                 os.fsync(descriptor)
+            elif mode is not None:
+                os.fchmod(descriptor, mode)
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

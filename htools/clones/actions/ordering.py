@@ -37,74 +37,6 @@ from htools.clones.scenario import (
 from htools.clones.scores import INFINITY
 from htools.model.values import replace
 
-
-def migration_clauses(transition: Transition) -> Iterator[Clause]:
-    """Order each live migration's two steps before the stop and the start that it stands for."""
-    for name, steps in transition.migrations.items():
-        stops, starts = (transition.acts[name][task] for task in ("stop", "start"))
-        yield Chain([*steps, *stops, *starts])
-        yield from if_any(blocked(*stops, *starts), blocked(*steps))
-    for group in transition.cluster.resources.values() if transition.migrations else ():
-        for earlier, later in pairwise(group.members if isinstance(group, Group) and group.ordered else ()):
-            yield from migration_blockers(transition, earlier, "stop", later)
-            yield from migration_orders(transition, earlier, "start", later, "start")
-            yield from migration_orders(transition, later, "stop", earlier, "stop")
-
-
-def migration_blockers(transition: Transition, support: Resource, task: Task, dependent: Resource) -> Iterator[Clause]:
-    """Block the dependent's migration if `support` goes down, unless that migrates too or is a clone that stays up."""
-    if not (steps := transition.migrations.get(dependent.name)):
-        return
-    if isinstance(support, Clone) and not (task == "stop" and _restarts_instance(transition, support)):
-        return
-    its_own: list[Fact] = blocked(*transition.migrations.get(support.name, ()))
-    for act in transition.begins(support, task):
-        yield from if_all([*its_own, *required(act)], blocked(*steps), Cause("no-migration", support.name))
-
-
-def _restarts_instance(transition: Transition, clone: Clone) -> bool:
-    def restarts(part: Primitive) -> bool:
-        home = transition.state.assignments[part.name].node
-        return bool(part.running_on and home) and (part.running_on != (home,) or part.recovery == "restart")
-
-    return any(restarts(part) for part in primitives(clone) if part.managed)
-
-
-def migration_orders(
-    transition: Transition, first: Resource, first_task: Task, then: Resource, then_task: Task
-) -> Iterator[Chain]:
-    """Make a migration's first step wait for whatever the resource's start or stop waits for."""
-    steps, rises = transition.migrations.get(then.name), then_task == "start"
-    if not steps or then_task not in ("start", "stop") or rises != (first_task in UPWARD):
-        return
-    # A migration that is half done has no need to wait for a start any more.
-    if steps[0].task == "migrate_to" or not rises:
-        yield from (Chain([end, steps[0]]) for end in transition.ends(first, first_task))
-
-
-def unblocked_migrations(
-    transition: Transition, happening: Collection[ActionKey], facts: Collection[Fact]
-) -> dict[str, Sequence[ActionKey]]:
-    """The migrations that are not blocked."""
-    return {
-        name: steps
-        for name, steps in transition.migrations.items()
-        if transition.acts[name]["start"][0] in happening and ("blocked", steps[0]) not in facts
-    }
-
-
-def awaited(
-    migrating: Mapping[str, Sequence[ActionKey]], earlier: ActionKey, later: ActionKey, is_advisory: bool
-) -> ActionKey | None:
-    """What `later` really waits for: a migration waits for another to arrive, and not for the stop after that."""
-    if earlier.subject not in migrating:
-        return earlier
-    is_step = later.task in ("migrate_to", "migrate_from")
-    if earlier.task == "stop" and (is_step or is_advisory):
-        return None
-    return migrating[earlier.subject][-1] if earlier.task == "start" and is_step else earlier
-
-
 _OPPOSITE: Mapping[Task, Task] = {"start": "stop", "stop": "start", "promote": "demote", "demote": "promote"}
 
 
@@ -126,7 +58,7 @@ def order_clauses(transition: Transition, order: Order) -> Iterator[Clause]:
         for first in firsts:
             yield from _both_directions(transition, mirrored, then, first)
             if order.mandatory and order.then_task == "start":
-                yield from migration_blockers(transition, first, mirrored.then_task, then)
+                yield from _migration_blockers(transition, first, mirrored.then_task, then)
 
 
 def _forward(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Clause]:
@@ -166,7 +98,7 @@ def _both_directions(transition: Transition, order: Order, first: Resource, then
 def _sequence(transition: Transition, order: Order, first: Resource, then: Resource) -> Iterator[Chain]:
     pairs = product(transition.ends(first, order.first_task), transition.begins(then, order.then_task))
     yield from (Chain(pair, is_advisory=not order.mandatory) for pair in pairs)
-    yield from migration_orders(transition, first, order.first_task, then, order.then_task)
+    yield from _migration_orders(transition, first, order.first_task, then, order.then_task)
 
 
 def _pairs(
@@ -259,7 +191,74 @@ def _anti_colocation_order(
             yield Chain([departure, arrival])
 
 
-def load_stopped(node: str | None) -> ActionKey:
+def migration_clauses(transition: Transition) -> Iterator[Clause]:
+    """Order each live migration's two steps before the stop and the start that it stands for."""
+    for name, steps in transition.migrations.items():
+        stops, starts = (transition.acts[name][task] for task in ("stop", "start"))
+        yield Chain([*steps, *stops, *starts])
+        yield from if_any(blocked(*stops, *starts), blocked(*steps))
+    for group in transition.cluster.resources.values() if transition.migrations else ():
+        for earlier, later in pairwise(group.members if isinstance(group, Group) and group.ordered else ()):
+            yield from _migration_blockers(transition, earlier, "stop", later)
+            yield from _migration_orders(transition, earlier, "start", later, "start")
+            yield from _migration_orders(transition, later, "stop", earlier, "stop")
+
+
+def _migration_blockers(transition: Transition, support: Resource, task: Task, dependent: Resource) -> Iterator[Clause]:
+    """Block the dependent's migration if `support` goes down, unless that migrates too or is a clone that stays up."""
+    if not (steps := transition.migrations.get(dependent.name)):
+        return
+    if isinstance(support, Clone) and not (task == "stop" and _restarts_instance(transition, support)):
+        return
+    its_own: list[Fact] = blocked(*transition.migrations.get(support.name, ()))
+    for act in transition.begins(support, task):
+        yield from if_all([*its_own, *required(act)], blocked(*steps), Cause("no-migration", support.name))
+
+
+def _restarts_instance(transition: Transition, clone: Clone) -> bool:
+    def restarts(part: Primitive) -> bool:
+        home = transition.state.assignments[part.name].node
+        return bool(part.running_on and home) and (part.running_on != (home,) or part.recovery == "restart")
+
+    return any(restarts(part) for part in primitives(clone) if part.managed)
+
+
+def _migration_orders(
+    transition: Transition, first: Resource, first_task: Task, then: Resource, then_task: Task
+) -> Iterator[Chain]:
+    """Make a migration's first step wait for whatever the resource's start or stop waits for."""
+    steps, rises = transition.migrations.get(then.name), then_task == "start"
+    if not steps or then_task not in ("start", "stop") or rises != (first_task in UPWARD):
+        return
+    # A migration that is half done has no need to wait for a start any more.
+    if steps[0].task == "migrate_to" or not rises:
+        yield from (Chain([end, steps[0]]) for end in transition.ends(first, first_task))
+
+
+def unblocked_migrations(
+    transition: Transition, happening: Collection[ActionKey], facts: Collection[Fact]
+) -> dict[str, Sequence[ActionKey]]:
+    """The migrations that are not blocked."""
+    return {
+        name: steps
+        for name, steps in transition.migrations.items()
+        if transition.acts[name]["start"][0] in happening and ("blocked", steps[0]) not in facts
+    }
+
+
+def awaited(
+    migrating: Mapping[str, Sequence[ActionKey]], earlier: ActionKey, later: ActionKey, is_advisory: bool
+) -> ActionKey | None:
+    """What `later` really waits for: a migration waits for another to arrive, and not for the stop after that."""
+    if earlier.subject not in migrating:
+        return earlier
+    is_step = later.task in ("migrate_to", "migrate_from")
+    if earlier.task == "stop" and (is_step or is_advisory):
+        return None
+    return migrating[earlier.subject][-1] if earlier.task == "start" and is_step else earlier
+
+
+def _load_stopped(node: str | None) -> ActionKey:
     return ActionKey("load-stopped", node or "")
 
 
@@ -269,11 +268,11 @@ def load_clauses(transition: Transition) -> Iterator[Clause]:
         return
     for part in (part for part in transition.cluster.primitives if part.utilization and part.managed):
         for stop in transition.work(part, "stop"):
-            yield from if_any(required(stop), required(load_stopped(stop.node)))
-            yield Chain([stop, load_stopped(stop.node)])
+            yield from if_any(required(stop), required(_load_stopped(stop.node)))
+            yield Chain([stop, _load_stopped(stop.node)])
         for start in transition.work(part, "start"):
             departure = [step for step in transition.migrations.get(part.name, ()) if step.task == "migrate_to"]
-            yield from (Chain([load_stopped(start.node), act]) for act in (start, *departure))
+            yield from (Chain([_load_stopped(start.node), act]) for act in (start, *departure))
 
 
 def without_swap_loops(
@@ -282,7 +281,7 @@ def without_swap_loops(
     """Break the deadlock of resources that migrate into each other's places: the last does not wait for room."""
     result = dict(waits)
     for departure, *_, arrival in (steps for steps in reversed([*migrating.values()]) if len(steps) > 1):
-        room = load_stopped(arrival.node)
+        room = _load_stopped(arrival.node)
         if room in result[departure] and _waits_for(result, room, departure):
             result[departure] = [act for act in result[departure] if act != room]
     return result

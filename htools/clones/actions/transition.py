@@ -15,6 +15,12 @@ from htools.clones.placement.state import Assignment, PlacementState
 from htools.clones.scenario import Cause, Node, Primitive, Resource, Task, family, primitives
 from htools.clones.working_set import WorkingSet
 
+Mark: TypeAlias = Literal["required", "blocked"]
+
+# The phases in their order, each with the milestone that ends it.
+PHASES: Mapping[Task, str] = {"demote": "demoted", "stop": "stopped", "start": "running", "promote": "promoted"}
+UPWARD: Sequence[Task] = ("start", "promote")
+
 
 class ActionKey(NamedTuple):
     """An action that might happen. With no node it is a milestone, or stands for one that has nowhere to run."""
@@ -24,7 +30,6 @@ class ActionKey(NamedTuple):
     node: str | None = None
 
 
-Mark: TypeAlias = Literal["required", "blocked"]
 Fact: TypeAlias = tuple[Mark, ActionKey]
 
 
@@ -90,11 +95,6 @@ def closure(rules: Sequence[Implication]) -> Mapping[Fact, Cause]:
             if missing[number] == 0:
                 news.append((rules[number].conclusion, rules[number].cause or cause))
     return facts
-
-
-# The phases in their order, each with the milestone that ends it.
-PHASES: Mapping[Task, str] = {"demote": "demoted", "stop": "stopped", "start": "running", "promote": "promoted"}
-UPWARD: Sequence[Task] = ("start", "promote")
 
 
 class Transition(Struct, frozen=True):

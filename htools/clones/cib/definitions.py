@@ -39,6 +39,15 @@ _ROLES: Mapping[str, Role] = {
 # Agents of these classes take no parameters, so their instances cannot be told apart and are always anonymous.
 _PARAMETERLESS = ("lsb", "service", "systemd", "upstart")
 
+Recovery: TypeAlias = Literal["restart", "reload"]
+
+_ESCAPES = str.maketrans(
+    {"<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;", "&": "&amp;", "\t": "    ", "\n": "\\n", "\r": "\\r"}
+)
+_MASK = "****"
+_SECRETS = "passwd password user"
+_UNDIGESTED = ("id", "crm_feature_set", "op-digest", "on_node", "on_node_uuid", "pcmk_external_ip")
+
 
 class ResourceDefinition(Struct, frozen=True):
     """A resource's settings, with all that it inherits."""
@@ -225,16 +234,6 @@ def _clone(element: Element, cluster: CibCluster, definitions: Definitions) -> C
 
 def _count(meta: Values, name: str, default: int = 1) -> int:
     return max(0, integer(meta[name])) if name in meta else default
-
-
-Recovery: TypeAlias = Literal["restart", "reload"]
-
-_ESCAPES = str.maketrans(
-    {"<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;", "&": "&amp;", "\t": "    ", "\n": "\\n", "\r": "\\r"}
-)
-_MASK = "****"
-_SECRETS = "passwd password user"
-_UNDIGESTED = ("id", "crm_feature_set", "op-digest", "on_node", "on_node_uuid", "pcmk_external_ip")
 
 
 def recovery_for_change(entry: Element, definition: ResourceDefinition, given: RuleInput) -> Recovery | None:

@@ -23,6 +23,12 @@ _HARD_ERRORS = (BAD_ARGUMENTS, _NO_PERMISSION, NOT_INSTALLED)
 PENDING, DONE, CANCELLED, _ERROR, NO_AGENT = -1, 0, 1, 4, 7
 _TASKS = ("start", "stop", "promote", "demote", "monitor", "asyncmon", "migrate_to", "migrate_from")
 
+_NO_RESULT = 193
+
+# The values of `on-fail`, from the mildest to the most drastic.
+_POLICIES = ("ignore", "demote", "restart", "migrate", "block", "stop", "standby", "fence")
+_ROLE_AFTER: dict[str, Role] = {"start": "Started", "stop": "Stopped", "promote": "Promoted", "demote": "Started"}
+
 
 class HistoryEntry(Struct, frozen=True):
     """One recorded operation, an `lrm_rsc_op`."""
@@ -56,10 +62,10 @@ class HistoryEntry(Struct, frozen=True):
         return self.result != self.expected
 
 
-def read_entries(history: Element) -> list[HistoryEntry]:
+def _read_entries(history: Element) -> list[HistoryEntry]:
     """Read the entries that affect the resource's state, oldest first."""
     entries = (_entry(element) for element in history.iterfind("lrm_rsc_op") if element.get("operation") in _TASKS)
-    return sorted(entries, key=cmp_to_key(compare_age))
+    return sorted(entries, key=cmp_to_key(_compare_age))
 
 
 def _entry(element: Element) -> HistoryEntry:
@@ -71,7 +77,7 @@ def _entry(element: Element) -> HistoryEntry:
     return HistoryEntry(element, element.get("operation", ""), interval, status, result, expected)
 
 
-def compare_age(left: HistoryEntry, right: HistoryEntry) -> int:
+def _compare_age(left: HistoryEntry, right: HistoryEntry) -> int:
     """Compare two entries: positive if the left is newer. Call ids hold within a node; a pending action has none."""
     calls = [integer(entry.element.get("call-id"), -1) for entry in (left, right)]
     is_open = [call < 0 for call in calls]
@@ -88,9 +94,6 @@ def _transition(entry: HistoryEntry) -> tuple[int, str]:
     return integer(number), controller
 
 
-_NO_RESULT = 193
-
-
 class MigrationState(Struct, frozen=True):
     """What a migration adds to the history that records it."""
 
@@ -103,7 +106,7 @@ class MigrationState(Struct, frozen=True):
     has_failed: bool = False
 
 
-def read_migration(cluster: CibCluster, name: str, node: str, entry: HistoryEntry) -> MigrationState | None:
+def _read_migration(cluster: CibCluster, name: str, node: str, entry: HistoryEntry) -> MigrationState | None:
     """Find how far a live migration has got, from both nodes' histories. None if later entries supersede this one."""
     is_departure = entry.task == "migrate_to"
     other = entry.element.get("migrate_target" if is_departure else "migrate_source", "")
@@ -137,7 +140,9 @@ def read_migration(cluster: CibCluster, name: str, node: str, entry: HistoryEntr
 
 
 def _entries(cluster: CibCluster, name: str, node: str) -> Sequence[HistoryEntry]:
-    return next((read_entries(element) for element in cluster.histories.get(node, ()) if element.get("id") == name), ())
+    return next(
+        (_read_entries(element) for element in cluster.histories.get(node, ()) if element.get("id") == name), ()
+    )
 
 
 def _is_success(entry: HistoryEntry) -> bool:
@@ -146,19 +151,14 @@ def _is_success(entry: HistoryEntry) -> bool:
 
 def _has_acted_since(entries: Sequence[HistoryEntry], since: HistoryEntry) -> bool:
     acts = (entry for entry in entries if entry.task in ("start", "stop", "migrate_to", "migrate_from"))
-    return any(compare_age(entry, since) > 0 for entry in acts)
+    return any(_compare_age(entry, since) > 0 for entry in acts)
 
 
 def _has_changed_since(entries: Sequence[HistoryEntry], since: HistoryEntry) -> bool:
     absences = (
         entry for entry in entries if (entry.task, entry.status, entry.result) == ("monitor", DONE, NOT_RUNNING)
     )
-    return _has_acted_since(entries, since) or any(compare_age(entry, since) > 0 for entry in absences)
-
-
-# The values of `on-fail`, from the mildest to the most drastic.
-_POLICIES = ("ignore", "demote", "restart", "migrate", "block", "stop", "standby", "fence")
-_ROLE_AFTER: dict[str, Role] = {"start": "Started", "stop": "Stopped", "promote": "Promoted", "demote": "Started"}
+    return _has_acted_since(entries, since) or any(_compare_age(entry, since) > 0 for entry in absences)
 
 
 class ResourceState(Struct, frozen=True):
@@ -201,7 +201,7 @@ class HistoryContext(Struct, frozen=True):
 def read_history(history: Element, context: HistoryContext) -> ResourceState:
     """Replay the entries in order, and compare the resource's parameters with its definition."""
     entries = [
-        entry for entry in read_entries(history) if entry.status != CANCELLED and not _has_expired(entry, context)
+        entry for entry in _read_entries(history) if entry.status != CANCELLED and not _has_expired(entry, context)
     ]
     record = reduce(partial(_advance, context), entries, ResourceState())
     definition, given = context.definition, context.cluster.on(context.node)
@@ -226,7 +226,7 @@ def _advance(context: HistoryContext, record: ResourceState, entry: HistoryEntry
         return _under_way(context, record, entry)
     after = _outcome(context, record, entry)
     if entry.task == "migrate_to" or (entry.task == "migrate_from" and entry.has_failed):
-        migration = read_migration(context.cluster, context.name, context.node, entry)
+        migration = _read_migration(context.cluster, context.name, context.node, entry)
         if migration is None:
             return after if entry.has_failed else record
         after = replace(after, migration=migration)

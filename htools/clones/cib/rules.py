@@ -25,6 +25,8 @@ from htools.clones.cib.document import (
 
 _OPERATIONS = {name: name for name in ("in_range", "gt", "lt", "date_spec")}
 
+_COMPARISONS = {"eq": eq, "ne": ne, "lt": lt, "lte": le, "gt": gt, "gte": ge}
+
 
 def parse_date(text: str, zone: tzinfo | None) -> datetime | None:
     """Parse ISO 8601, with a calendar, week or ordinal date. A time that names no offset is in `zone`."""
@@ -40,7 +42,7 @@ def parse_date(text: str, zone: tzinfo | None) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=zone)
 
 
-def date_holds(expression: Element, now: datetime) -> bool:
+def _date_holds(expression: Element, now: datetime) -> bool:
     operation = one_of(expression, "operation", _OPERATIONS, "in_range")
     if operation == "date_spec":
         if (spec := expression.find("date_spec")) is None:
@@ -101,9 +103,6 @@ def _is_within(spec: Element, field: str, value: int) -> bool:
     return integer(ends[1], value) <= value <= integer(ends[3] if ends[2] else ends[1], value)
 
 
-_COMPARISONS = {"eq": eq, "ne": ne, "lt": lt, "lte": le, "gt": gt, "gte": ge}
-
-
 class RuleInput(Struct, frozen=True):
     """What a rule is judged by. Each place where one can stand knows only some of this."""
 
@@ -142,7 +141,7 @@ def matches(element: Element, given: RuleInput) -> bool:
         case "expression":
             return _holds(element, given.attributes)
         case "date_expression":
-            return date_holds(element, given.now)
+            return _date_holds(element, given.now)
         case "rsc_expression":
             return all(wanted in (None, actual) for wanted, actual in zip(agent_of(element), given.agent, strict=True))
         case "op_expression":

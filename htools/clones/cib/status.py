@@ -38,6 +38,8 @@ from htools.clones.scenario import (
 from htools.clones.scores import INFINITY, NodeScores, clamp
 from htools.model.values import replace
 
+_REMOVED = ResourceDefinition()
+
 
 class NodeHistory(Struct, frozen=True):
     """One history. `name` is as the node has it, perhaps with an instance number, and `resource` is without."""
@@ -50,158 +52,6 @@ class NodeHistory(Struct, frozen=True):
 
 # The histories of each instance, by its number.
 Numbered: TypeAlias = Mapping[int, Sequence[NodeHistory]]
-
-
-def split_number(name: str, configured: Container[str] = ()) -> tuple[str, int | None]:
-    parts = re.fullmatch(r"(.+):([0-9]{1,9})", name)
-    return (parts[1], int(parts[2])) if parts and name not in configured else (name, None)
-
-
-def number_histories(clone: Clone, histories: Sequence[NodeHistory], uncounted: Container[NodeHistory]) -> Numbered:
-    """Assign each history to an instance. Numbers from `clone-max` on are those of orphans."""
-    return _number_unique(clone, histories) if clone.unique else _number_anonymous(clone, histories, uncounted)
-
-
-def _number_unique(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
-    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
-    numbers = [split_number(history.name)[1] for history in histories]
-    # A history with no number dates from when the clone was anonymous.
-    spare = count(max([clone.total_max, *(number + 1 for number in numbers if number is not None)]))
-    for history, number in zip(histories, numbers, strict=True):
-        numbered[next(spare) if number is None else number].append(history)
-    return numbered
-
-
-def _number_anonymous(clone: Clone, histories: Sequence[NodeHistory], uncounted: Container[NodeHistory]) -> Numbered:
-    """Number anonymous histories: a node's go to the instance active there, or else to the lowest not yet active."""
-    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
-    residents: dict[str, int] = {}
-    running: set[tuple[str, str]] = set()
-    spare = count(clone.total_max)
-    for history in histories:
-        node, is_active = history.node, history.record.is_active
-        if history in uncounted:
-            numbered[next(spare)].append(history)
-            continue
-        is_second_copy = (history.resource, node) in running
-        if not is_active and is_second_copy:
-            continue
-        if is_second_copy:
-            number = next(spare)
-        elif node in residents:
-            number = residents[node]
-        elif len(residents) < clone.total_max:
-            number = len(residents)
-        else:
-            number = next(spare)
-        if is_active:
-            residents.setdefault(node, number)
-            running.add((history.resource, node))
-        numbered[number].append(history)
-    return numbered
-
-
-class FailCount(Struct, frozen=True):
-    count: int = 0
-    latest: int = 0
-
-
-def _counted_as(owners: Mapping[str, Resource], name: str) -> str:
-    """The name under which a history's failures are counted. Only a unique instance has a count of its own."""
-    resource = split_number(name, owners)[0]
-    owner = owners.get(resource)
-    return name if isinstance(owner, Clone) and owner.unique else resource
-
-
-def fail_counts(host: Node, owners: Mapping[str, Resource]) -> Mapping[str, FailCount]:
-    """The node's fail counts by account, each summed over the operations."""
-    found: dict[str, FailCount] = {}
-    for attribute, value in host.attributes.items():
-        if parts := re.match(r"(fail-count|last-failure)-([^#]+)", attribute):
-            counted_as = _counted_as(owners, parts[2])
-            known = found.get(counted_as, FailCount())
-            if parts[1] == "fail-count":
-                found[counted_as] = replace(known, count=clamp(known.count + score(value)))
-            else:
-                found[counted_as] = replace(known, latest=max(known.latest, integer(value)))
-    return found
-
-
-def expired_until(cluster: CibCluster, definition: ResourceDefinition, failures: FailCount) -> float:
-    """The time up to which failures have expired. They expire together, once the last is past `failure-timeout`."""
-    timeout = seconds(definition.meta.get("failure-timeout"))
-    cutoff = cluster.now.timestamp() - timeout
-    can_expire = timeout > 0 and not any(op.get("on-fail") == "block" for op in definition.operations)
-    is_recent = failures.count > 0 and not 0 < failures.latest < cutoff
-    return cutoff if can_expire and not is_recent else -math.inf
-
-
-def _banned(owners: Mapping[str, Resource], name: str) -> str | None:
-    """The resource that a history's failures ban: the whole clone if it is anonymous, or else the primitive."""
-    resource, number = split_number(name, owners)
-    owner = owners.get(resource)
-    if not isinstance(owner, Clone):
-        return resource if owner else None
-    if not owner.unique:
-        return owner.name
-    return f"{resource}:{number}" if number is not None and number < owner.total_max else None
-
-
-def failure_bans(
-    cluster: CibCluster, owners: Mapping[str, Resource], histories: Sequence[NodeHistory]
-) -> Iterator[Location]:
-    """The bans that hard failures and `on-fail` cause."""
-    for history in histories:
-        if history.record.ban and (banned := _banned(owners, history.name)):
-            nodes = [history.node] if history.record.ban == "node" else cluster.nodes
-            yield Location(f"failure of {history.resource} on {history.node}", banned, dict.fromkeys(nodes, -INFINITY))
-
-
-def threshold_bans(
-    cluster: CibCluster, definitions: Definitions, owners: Mapping[str, Resource], histories: Sequence[NodeHistory]
-) -> Iterator[Location]:
-    """The bans of resources that have reached their `migration-threshold`."""
-    cleared = {
-        (history.node, _counted_as(owners, history.name)) for history in histories if history.record.ignores_fail_count
-    }
-    for node, host in cluster.nodes.items():
-        for counted_as, known in fail_counts(host, owners).items():
-            definition = definitions.get(split_number(counted_as)[0], ResourceDefinition())
-            threshold = score(definition.meta.get("migration-threshold", "INFINITY"))
-            has_expired = (node, counted_as) in cleared or expired_until(cluster, definition, known) > -math.inf
-            if 0 < threshold <= known.count and not has_expired and (banned := _banned(owners, counted_as)):
-                yield Location(f"migration-threshold of {counted_as}", banned, {node: -INFINITY})
-
-
-def with_unfencing(
-    cluster: CibCluster,
-    definitions: Definitions,
-    devices: Sequence[Primitive],
-    node: Node,
-    histories: Sequence[NodeHistory],
-) -> Node:
-    """Mark a node that is due. A device that has changed while it runs there is reason enough to unfence it."""
-    if not cluster.unfences:
-        return node
-    given, names = cluster.on(node.name), {device.resource for device in devices}
-    # Pacemaker looks for changed parameters only on these nodes.
-    for history in histories if node.state in ("online", "maintenance") else ():
-        if history.resource in names and _has_changed(history, definitions[history.resource], given):
-            return replace(node, unfence=Cause("device-changed", history.resource), unfence_anyway=True)
-    for device in devices:
-        definition = definitions[device.resource]
-        unfences = "unfencing" in (definition.meta.get("provides"), definition.meta.get("requires"))
-        if unfences and not was_unfenced_as(device.name, definition, given):
-            return replace(node, unfence=Cause("device-changed", device.resource))
-    return replace(node, unfence=Cause("never-unfenced")) if node.attributes.get("#node-unfenced", "0") == "0" else node
-
-
-def _has_changed(history: NodeHistory, definition: ResourceDefinition, given: RuleInput) -> bool:
-    monitors = (monitor.element for monitor in history.record.monitors)
-    return bool(history.record.change) or any(is_monitored_differently(entry, definition, given) for entry in monitors)
-
-
-_REMOVED = ResourceDefinition()
 
 
 class StatusContext(Struct, frozen=True):
@@ -226,9 +76,9 @@ def read_status(cluster: CibCluster, configured: Sequence[Configured], definitio
     by_owner = groupby(lambda history: owners[history.resource].name if history.resource in owners else None, histories)
     resources = [_with_histories(context, top, by_owner.get(top.resource.name, [])) for top in configured]
     resources += _removed(context, by_owner.get(None, []))
-    bans = (*failure_bans(cluster, owners, histories), *threshold_bans(cluster, definitions, owners, histories))
+    bans = (*_failure_bans(cluster, owners, histories), *_threshold_bans(cluster, definitions, owners, histories))
     devices = [part for top in configured for part in primitives(top.resource) if part.is_fence_device]
-    nodes = (with_unfencing(cluster, definitions, devices, node, own) for node, own in reports)
+    nodes = (_with_unfencing(cluster, definitions, devices, node, own) for node, own in reports)
     return Scenario(tuple(nodes), tuple(resources), bans)
 
 
@@ -257,10 +107,10 @@ def _in_maintenance(node: Node) -> bool:
 
 
 def _histories(context: StatusContext, host: Node) -> Iterator[NodeHistory]:
-    cluster, parts, failures = context.cluster, context.parts, fail_counts(host, context.owners)
+    cluster, parts, failures = context.cluster, context.parts, _fail_counts(host, context.owners)
     for history in cluster.histories[host.name]:
         name = required(history, "id")
-        resource = split_number(name, parts)[0]
+        resource = _split_number(name, parts)[0]
         definition = context.definitions.get(resource, _REMOVED)
         managed = parts[resource].managed if resource in parts else cluster.manages
         expiry = expired_until(cluster, definition, failures.get(name) or failures.get(resource, FailCount()))
@@ -282,7 +132,7 @@ def _with_histories(context: StatusContext, configured: Configured, histories: S
     clone = configured.resource
     if not isinstance(clone, Clone):
         return _fill(context, clone, histories, None)
-    by_number = number_histories(clone, histories, _lost_without_fencing(context, clone, histories))
+    by_number = _number_histories(clone, histories, _lost_without_fencing(context, clone, histories))
     instances = dict(enumerate(clone.instances))
     instances |= {number: numbered(configured.template, number, orphan=True) for number in by_number - instances.keys()}
     filled = (_fill(context, instances[number], by_number.get(number, ()), clone) for number in sorted(instances))
@@ -401,3 +251,152 @@ def _removed(context: StatusContext, histories: Sequence[NodeHistory]) -> Iterat
         part = _with_state(context, replace(part, managed=managed, orphan=True), own)
         if part.running_on:
             yield replace(part, recovery="block" if part.recovery == "block" else None)
+
+
+def _split_number(name: str, configured: Container[str] = ()) -> tuple[str, int | None]:
+    parts = re.fullmatch(r"(.+):([0-9]{1,9})", name)
+    return (parts[1], int(parts[2])) if parts and name not in configured else (name, None)
+
+
+def _number_histories(clone: Clone, histories: Sequence[NodeHistory], uncounted: Container[NodeHistory]) -> Numbered:
+    """Assign each history to an instance. Numbers from `clone-max` on are those of orphans."""
+    return _number_unique(clone, histories) if clone.unique else _number_anonymous(clone, histories, uncounted)
+
+
+def _number_unique(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
+    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
+    numbers = [_split_number(history.name)[1] for history in histories]
+    # A history with no number dates from when the clone was anonymous.
+    spare = count(max([clone.total_max, *(number + 1 for number in numbers if number is not None)]))
+    for history, number in zip(histories, numbers, strict=True):
+        numbered[next(spare) if number is None else number].append(history)
+    return numbered
+
+
+def _number_anonymous(clone: Clone, histories: Sequence[NodeHistory], uncounted: Container[NodeHistory]) -> Numbered:
+    """Number anonymous histories: a node's go to the instance active there, or else to the lowest not yet active."""
+    numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
+    residents: dict[str, int] = {}
+    running: set[tuple[str, str]] = set()
+    spare = count(clone.total_max)
+    for history in histories:
+        node, is_active = history.node, history.record.is_active
+        if history in uncounted:
+            numbered[next(spare)].append(history)
+            continue
+        is_second_copy = (history.resource, node) in running
+        if not is_active and is_second_copy:
+            continue
+        if is_second_copy:
+            number = next(spare)
+        elif node in residents:
+            number = residents[node]
+        elif len(residents) < clone.total_max:
+            number = len(residents)
+        else:
+            number = next(spare)
+        if is_active:
+            residents.setdefault(node, number)
+            running.add((history.resource, node))
+        numbered[number].append(history)
+    return numbered
+
+
+class FailCount(Struct, frozen=True):
+    count: int = 0
+    latest: int = 0
+
+
+def _counted_as(owners: Mapping[str, Resource], name: str) -> str:
+    """The name under which a history's failures are counted. Only a unique instance has a count of its own."""
+    resource = _split_number(name, owners)[0]
+    owner = owners.get(resource)
+    return name if isinstance(owner, Clone) and owner.unique else resource
+
+
+def _fail_counts(host: Node, owners: Mapping[str, Resource]) -> Mapping[str, FailCount]:
+    """The node's fail counts by account, each summed over the operations."""
+    found: dict[str, FailCount] = {}
+    for attribute, value in host.attributes.items():
+        if parts := re.match(r"(fail-count|last-failure)-([^#]+)", attribute):
+            counted_as = _counted_as(owners, parts[2])
+            known = found.get(counted_as, FailCount())
+            if parts[1] == "fail-count":
+                found[counted_as] = replace(known, count=clamp(known.count + score(value)))
+            else:
+                found[counted_as] = replace(known, latest=max(known.latest, integer(value)))
+    return found
+
+
+def expired_until(cluster: CibCluster, definition: ResourceDefinition, failures: FailCount) -> float:
+    """The time up to which failures have expired. They expire together, once the last is past `failure-timeout`."""
+    timeout = seconds(definition.meta.get("failure-timeout"))
+    cutoff = cluster.now.timestamp() - timeout
+    can_expire = timeout > 0 and not any(op.get("on-fail") == "block" for op in definition.operations)
+    is_recent = failures.count > 0 and not 0 < failures.latest < cutoff
+    return cutoff if can_expire and not is_recent else -math.inf
+
+
+def _banned(owners: Mapping[str, Resource], name: str) -> str | None:
+    """The resource that a history's failures ban: the whole clone if it is anonymous, or else the primitive."""
+    resource, number = _split_number(name, owners)
+    owner = owners.get(resource)
+    if not isinstance(owner, Clone):
+        return resource if owner else None
+    if not owner.unique:
+        return owner.name
+    return f"{resource}:{number}" if number is not None and number < owner.total_max else None
+
+
+def _failure_bans(
+    cluster: CibCluster, owners: Mapping[str, Resource], histories: Sequence[NodeHistory]
+) -> Iterator[Location]:
+    """The bans that hard failures and `on-fail` cause."""
+    for history in histories:
+        if history.record.ban and (banned := _banned(owners, history.name)):
+            nodes = [history.node] if history.record.ban == "node" else cluster.nodes
+            yield Location(f"failure of {history.resource} on {history.node}", banned, dict.fromkeys(nodes, -INFINITY))
+
+
+def _threshold_bans(
+    cluster: CibCluster, definitions: Definitions, owners: Mapping[str, Resource], histories: Sequence[NodeHistory]
+) -> Iterator[Location]:
+    """The bans of resources that have reached their `migration-threshold`."""
+    cleared = {
+        (history.node, _counted_as(owners, history.name)) for history in histories if history.record.ignores_fail_count
+    }
+    for node, host in cluster.nodes.items():
+        for counted_as, known in _fail_counts(host, owners).items():
+            definition = definitions.get(_split_number(counted_as)[0], ResourceDefinition())
+            threshold = score(definition.meta.get("migration-threshold", "INFINITY"))
+            has_expired = (node, counted_as) in cleared or expired_until(cluster, definition, known) > -math.inf
+            if 0 < threshold <= known.count and not has_expired and (banned := _banned(owners, counted_as)):
+                yield Location(f"migration-threshold of {counted_as}", banned, {node: -INFINITY})
+
+
+def _with_unfencing(
+    cluster: CibCluster,
+    definitions: Definitions,
+    devices: Sequence[Primitive],
+    node: Node,
+    histories: Sequence[NodeHistory],
+) -> Node:
+    """Mark a node that is due. A device that has changed while it runs there is reason enough to unfence it."""
+    if not cluster.unfences:
+        return node
+    given, names = cluster.on(node.name), {device.resource for device in devices}
+    # Pacemaker looks for changed parameters only on these nodes.
+    for history in histories if node.state in ("online", "maintenance") else ():
+        if history.resource in names and _has_changed(history, definitions[history.resource], given):
+            return replace(node, unfence=Cause("device-changed", history.resource), unfence_anyway=True)
+    for device in devices:
+        definition = definitions[device.resource]
+        unfences = "unfencing" in (definition.meta.get("provides"), definition.meta.get("requires"))
+        if unfences and not was_unfenced_as(device.name, definition, given):
+            return replace(node, unfence=Cause("device-changed", device.resource))
+    return replace(node, unfence=Cause("never-unfenced")) if node.attributes.get("#node-unfenced", "0") == "0" else node
+
+
+def _has_changed(history: NodeHistory, definition: ResourceDefinition, given: RuleInput) -> bool:
+    monitors = (monitor.element for monitor in history.record.monitors)
+    return bool(history.record.change) or any(is_monitored_differently(entry, definition, given) for entry in monitors)

@@ -12,7 +12,7 @@ from htools.clones.scores import INFINITY, NodeScores, confine, has_usable, is_m
 from htools.model.values import replace
 
 
-def resource_order(state: PlacementState) -> Sequence[Resource]:
+def _resource_order(state: PlacementState) -> Sequence[Resource]:
     """Sort the resources by priority.
 
     Where capacity can run out, ties go to the higher score on the current node, then on any.
@@ -40,7 +40,7 @@ def _with_primaries(state: PlacementState, resource: Resource) -> NodeScores:
 
 def assign_all(state: PlacementState) -> PlacementState:
     """Assign each top-level resource, in order of priority."""
-    assign_order = resource_order(state)
+    assign_order = _resource_order(state)
     return reduce(_assign, assign_order, replace(state, assign_order=assign_order))
 
 

@@ -15,82 +15,10 @@ from htools.clones.scores import INFINITY, NodeScores, add_on, allows
 from htools.clones.working_set import WorkingSet
 from htools.model.values import replace
 
-Amounts: TypeAlias = Mapping[str, int]
-
-
-def compare_capacity(state: PlacementState, left: str, right: str) -> int:
-    """Compare two nodes: negative if the left one has more free of more kinds of capacity."""
-    mine, theirs = state.free[left], state.free[right]
-    differences = (theirs.get(kind, 0) - mine.get(kind, 0) for kind in {*mine, *theirs})
-    return sum((difference > 0) - (difference < 0) for difference in differences)
-
-
-def after_taking(state: PlacementState, primitive: Primitive, node: str) -> Mapping[str, Amounts]:
-    if not primitive.utilization:
-        return state.free
-    left = {kind: amount - primitive.utilization.get(kind, 0) for kind, amount in state.free[node].items()}
-    return {**state.free, node: left}
-
-
-def within_capacity(
-    state: PlacementState, primitive: Primitive, table: NodeScores
-) -> tuple[Cause, NodeScores, str | None]:
-    """Forbid the nodes that cannot hold the primitive along with all that must be with it.
-
-    If that would be every node, it is enough to hold the primitive alone, and the roomiest node is preferred.
-    """
-    usable = sorted(node for node, score in table.items() if score >= 0 and node in state.cluster.available)
-    joint = _joint_utilization(state, primitive)
-    lacking, roomiest = _lacking(state, usable, joint), None
-    if usable and len(lacking) == len(usable):
-        joint, lacking = primitive.utilization, _lacking(state, usable, primitive.utilization)
-        roomiest = reduce(lambda best, node: node if compare_capacity(state, node, best) < 0 else best, usable)
-    kinds = " or ".join(sorted(set(concat(lacking.values()))))
-    cause = Cause("capacity" if joint == primitive.utilization else "joint-capacity", kinds)
-    return cause, add_on(table, dict.fromkeys(lacking, -INFINITY)), roomiest
-
-
-def _lacking(state: PlacementState, nodes: list[str], needed: Amounts) -> Mapping[str, list[str]]:
-    short = {node: [kind for kind in needed if needed[kind] > state.free[node].get(kind, 0)] for node in nodes}
-    return {node: kinds for node, kinds in short.items() if kinds}
-
-
-def _joint_utilization(state: PlacementState, primitive: Primitive) -> Amounts:
-    """The sum over what is tied to the primitive and has no node yet. Of a clone, one instance counts."""
-    tied: dict[str, Resource] = {}
-    pending: list[Resource] = [primitive]
-    while pending:
-        if (resource := pending.pop()).name not in tied:
-            tied[resource.name] = resource
-            pending += _tied_to(state, resource)
-    total: Counter[str] = Counter()
-    for resource in (other for other in tied.values() if not state.is_assigned(other)):
-        if isinstance(resource, Primitive):
-            total.update(resource.utilization)
-        elif isinstance(resource, Group):
-            total.update({} if resource.colocated else resource.members[0].utilization)
-        elif resource.name not in state.assigning:
-            for part in concat(map(primitives, resource.instances[:1])):
-                total.update(part.utilization)
-    return dict(total)
-
-
-def _tied_to(state: PlacementState, resource: Resource) -> Iterator[Resource]:
-    cluster = state.cluster
-    if isinstance(resource, Group) and resource.colocated:
-        yield from resource.members
-        return
-    ends = [(colocation, colocation.primary) for colocation in cluster.primaries[resource.name]]
-    for colocation in cluster.dependents[resource.name]:
-        if not isinstance(resource, Clone) or isinstance(cluster.resources[colocation.dependent], Clone):
-            ends.append((colocation, colocation.dependent))
-    for colocation, other in ends:
-        if colocation.score >= INFINITY and not (colocation.dependent_role or colocation.primary_role):
-            yield cluster.resources[other]
-
-
 # A primitive's table after each thing that changed it. The last one decides; the others explain.
 Trail: TypeAlias = Sequence[tuple[Cause, NodeScores]]
+
+Amounts: TypeAlias = Mapping[str, int]
 
 
 class AssignOptions(Struct, frozen=True):
@@ -136,7 +64,7 @@ def _record(state: PlacementState, primitive: Primitive, chosen: Assignment) -> 
     if chosen.node is None:
         return state
     load = {**state.load, chosen.node: state.load[chosen.node] + 1}
-    return replace(state, load=load, free=after_taking(state, primitive, chosen.node))
+    return replace(state, load=load, free=_after_taking(state, primitive, chosen.node))
 
 
 def ranked_nodes(state: PlacementState, nodes: Iterable[str], current: str | None) -> list[str]:
@@ -145,7 +73,7 @@ def ranked_nodes(state: PlacementState, nodes: Iterable[str], current: str | Non
     if strategy == "minimal":
         return sorted(nodes)
     ranked = [node for _, _, node in sorted([(state.load[node], node != current, node) for node in nodes])]
-    return sorted(ranked, key=cmp_to_key(partial(compare_capacity, state))) if strategy == "balanced" else ranked
+    return sorted(ranked, key=cmp_to_key(partial(_compare_capacity, state))) if strategy == "balanced" else ranked
 
 
 def _tiers(
@@ -211,3 +139,74 @@ def _why_not(cluster: WorkingSet, primitive: Primitive, trail: Trail, node: str)
         if node not in trail[0][1]:
             return Cause("opt-in")
     return next(cause for cause, table in trail if not allows(table, node))
+
+
+def _compare_capacity(state: PlacementState, left: str, right: str) -> int:
+    """Compare two nodes: negative if the left one has more free of more kinds of capacity."""
+    mine, theirs = state.free[left], state.free[right]
+    differences = (theirs.get(kind, 0) - mine.get(kind, 0) for kind in {*mine, *theirs})
+    return sum((difference > 0) - (difference < 0) for difference in differences)
+
+
+def _after_taking(state: PlacementState, primitive: Primitive, node: str) -> Mapping[str, Amounts]:
+    if not primitive.utilization:
+        return state.free
+    left = {kind: amount - primitive.utilization.get(kind, 0) for kind, amount in state.free[node].items()}
+    return {**state.free, node: left}
+
+
+def within_capacity(
+    state: PlacementState, primitive: Primitive, table: NodeScores
+) -> tuple[Cause, NodeScores, str | None]:
+    """Forbid the nodes that cannot hold the primitive along with all that must be with it.
+
+    If that would be every node, it is enough to hold the primitive alone, and the roomiest node is preferred.
+    """
+    usable = sorted(node for node, score in table.items() if score >= 0 and node in state.cluster.available)
+    joint = _joint_utilization(state, primitive)
+    lacking, roomiest = _lacking(state, usable, joint), None
+    if usable and len(lacking) == len(usable):
+        joint, lacking = primitive.utilization, _lacking(state, usable, primitive.utilization)
+        roomiest = reduce(lambda best, node: node if _compare_capacity(state, node, best) < 0 else best, usable)
+    kinds = " or ".join(sorted(set(concat(lacking.values()))))
+    cause = Cause("capacity" if joint == primitive.utilization else "joint-capacity", kinds)
+    return cause, add_on(table, dict.fromkeys(lacking, -INFINITY)), roomiest
+
+
+def _lacking(state: PlacementState, nodes: list[str], needed: Amounts) -> Mapping[str, list[str]]:
+    short = {node: [kind for kind in needed if needed[kind] > state.free[node].get(kind, 0)] for node in nodes}
+    return {node: kinds for node, kinds in short.items() if kinds}
+
+
+def _joint_utilization(state: PlacementState, primitive: Primitive) -> Amounts:
+    """The sum over what is tied to the primitive and has no node yet. Of a clone, one instance counts."""
+    tied: dict[str, Resource] = {}
+    pending: list[Resource] = [primitive]
+    while pending:
+        if (resource := pending.pop()).name not in tied:
+            tied[resource.name] = resource
+            pending += _tied_to(state, resource)
+    total: Counter[str] = Counter()
+    for resource in (other for other in tied.values() if not state.is_assigned(other)):
+        if isinstance(resource, Primitive):
+            total.update(resource.utilization)
+        elif isinstance(resource, Group):
+            total.update({} if resource.colocated else resource.members[0].utilization)
+        elif resource.name not in state.assigning:
+            for part in concat(map(primitives, resource.instances[:1])):
+                total.update(part.utilization)
+    return dict(total)
+
+
+def _tied_to(state: PlacementState, resource: Resource) -> Iterator[Resource]:
+    cluster = state.cluster
+    if isinstance(resource, Group) and resource.colocated:
+        yield from resource.members
+        return
+    ends = [(colocation, colocation.primary) for colocation in cluster.primaries[resource.name]]
+    for colocation in cluster.dependents[resource.name]:
+        if not isinstance(resource, Clone) or isinstance(cluster.resources[colocation.dependent], Clone):
+            ends.append((colocation, colocation.dependent))
+    for colocation, other in ends:
+        if colocation.score >= INFINITY and not (colocation.dependent_role or colocation.primary_role):
+            yield cluster.resources[other]

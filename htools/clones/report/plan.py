@@ -9,7 +9,7 @@ from toolz import dissoc
 from htools.clones.plan import Action, Outcome, Place, Plan
 from htools.clones.scenario import Cause, Kind
 from htools.clones.scores import INFINITY
-from htools.shell.tables import text_table
+from htools.shell.tables import align
 
 _SENTENCES: Mapping[Kind, str] = {
     "current": "already there",
@@ -67,6 +67,14 @@ _SENTENCES: Mapping[Kind, str] = {
     "nothing-managed": "no resource is managed",
 }
 
+CauseText: TypeAlias = Callable[[Cause], str]
+
+_LOOKS = {
+    "fence": "shape=octagon, color=red",
+    **dict.fromkeys(("implied-stop", "implied-demote"), "shape=box, style=dotted"),
+    **dict.fromkeys(("migrate_to", "migrate_from"), "shape=box, color=blue"),
+}
+
 
 def cause_text(cause: Cause) -> str:
     """Format a cause as a phrase."""
@@ -75,15 +83,6 @@ def cause_text(cause: Cause) -> str:
     subject = f"in {cause.subject}" if is_mode else cause.subject
     number = infinite.get(cause.number, cause.number)
     return _SENTENCES[cause.kind].format(subject=subject, number=number, node=cause.node)
-
-
-CauseText: TypeAlias = Callable[[Cause], str]
-
-_LOOKS = {
-    "fence": "shape=octagon, color=red",
-    **dict.fromkeys(("implied-stop", "implied-demote"), "shape=box, style=dotted"),
-    **dict.fromkeys(("migrate_to", "migrate_from"), "shape=box, color=blue"),
-}
 
 
 def plan_json(plan: Plan, describe: CauseText = cause_text) -> dict[str, object]:
@@ -113,8 +112,7 @@ def outcome_table(outcomes: Iterable[Outcome], describe: CauseText = cause_text)
         (outcome.instance, _places(outcome.before), _places(outcome.after), reason_of(outcome, describe))
         for outcome in outcomes
     ]
-    heads = ("INSTANCE", "BEFORE", "AFTER", "REASON")
-    return text_table([dict(zip(heads, row, strict=True)) for row in rows]) or ["  ".join(heads)]
+    return align([("INSTANCE", "BEFORE", "AFTER", "REASON"), *rows])
 
 
 def blocked_lines(plan: Plan) -> list[str]:

@@ -36,6 +36,14 @@ from htools.reservations.wording import hold_text, time_text
 
 _EVENT_TIMES = ("time", "start", "end", "previous_start")
 
+MAX_COLUMNS = 64
+MAX_DAYS = 366
+
+_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, WEEK)
+_COLUMNS_PER_LABEL = 8
+_LABEL_WIDTH = 40
+_FREE, _SEVERAL = ".", "*"
+
 
 def _state(reservation: Reservation, now: int) -> Literal["ACTIVE", "INACTIVE", "ENDED"]:
     if is_active(reservation.schedule, now):
@@ -107,15 +115,6 @@ def event_text(event: Event, zone: str) -> str:
     entry = event_entry(event, zone) | ({"nodes": compress(event.nodes)} if event.nodes else {})
     details = (f"{key}={_text(value)}" for key, value in entry.items() if key not in ("time", "kind"))
     return printable(" ".join((str(entry["time"]), event.kind, *details)))
-
-
-MAX_COLUMNS = 64
-MAX_DAYS = 366
-
-_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, WEEK)
-_COLUMNS_PER_LABEL = 8
-_LABEL_WIDTH = 40
-_FREE, _SEVERAL = ".", "*"
 
 
 def _columns(span: Window, zone: str) -> list[Window]:

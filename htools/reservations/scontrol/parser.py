@@ -29,6 +29,50 @@ _FLAG_ALIASES = {
 _FLAG_NAMES = frozenset({*get_args(Flag), *PERIODS, "PURGE_COMP"})
 _SPELLINGS = {name: name for name in _FLAG_NAMES} | _FLAG_ALIASES
 
+MAX_WORDS_KIB = 1024
+
+WINDOW_KEYS = ("StartTime", "EndTime", "Duration")
+CLAIM_KEYS = ("Nodes", "NodeCnt", "PartitionName", "Features", "Licenses", "TRES", "Flags")
+CREATE_KEYS = ("ReservationName", *WINDOW_KEYS, "Zone", *CLAIM_KEYS, "Users", "Accounts", "Groups", "Comment")
+UPDATE_KEYS = (*CREATE_KEYS, "Skip")
+
+_LIST_KEYS = ("Users", "Accounts", "Groups", "Nodes", "Flags")
+# What `show` prints but nobody can set. These are never cut short, so that `Sta=` stays the start.
+_SHOWN_KEYS = ("State", "NextStartTime", "CoreCnt")
+_PASSED_OVER = ("NextStartTime", "CoreCnt", "TRES")
+# What Slurm prints for a setting that is not in use. With any other value these keys cannot be honoured.
+_UNSET = re.compile(r"(BurstBuffer|MaxStartDelay|Watts|AllowedPartitions?|QOS)=(\(null\)|n/a|)", re.IGNORECASE)
+_KEY_ALIASES = {"nodecount": "nodecnt", "name": "reservationname"}
+_QUOTED = r"""[A-Za-z]+=(?:'[^']*+'|"'")++"""
+
+Settings = Mapping[str, str]
+
+
+def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int) -> Result[Request, Refusal]:
+    """Parse `Key=Value` arguments into a request. Only the given keys are allowed."""
+    if sum(map(len, words)) > MAX_WORDS_KIB * 1024:
+        return Failure(Refusal("not_supported", f"the words are longer than the limit of {MAX_WORDS_KIB} KiB"))
+
+    def request_of(settings: Settings) -> Result[Request, Refusal]:
+        read = (_fields(key, text, settings.get("Zone", zone), now) for key, text in settings.items())
+        return Fold.collect(read, Success(())).map(lambda fields: Request(**dict(ChainMap(*fields))))
+
+    pasted = re.search(r"\sState=(ACTIVE|INACTIVE|ENDED)\b", " ".join(words))
+    given = (word for word in (_pasted(words) if pasted else words) if not _UNSET.fullmatch(word))
+    steps = (partial(_with_word, keys, word) for word in given)
+    none: Settings = {}
+    return through(steps, none).bind(_resolved).bind(request_of)
+
+
+def with_window(request: Request) -> Result[Request, Refusal]:
+    """Check a new window as scontrol does: it has a start, and its end and duration agree."""
+    if request.start is None:
+        return Failure(Refusal("invalid_time", "a StartTime is needed, which may be `now`"))
+    minutes = None if request.end is None else -((request.start.instant - request.end) // MINUTE)
+    if None not in (minutes, request.duration_minutes) and minutes != request.duration_minutes:
+        return Failure(Refusal("invalid_time", "EndTime and Duration disagree"))
+    return Success(request)
+
 
 def items(text: str) -> tuple[str, ...]:
     """Split a list at its commas."""
@@ -41,7 +85,7 @@ def _flag(stem: str) -> str | None:
     return meant.pop() if len(meant) == 1 and not "REPLACE".startswith(stem) else None
 
 
-def parse_flags(text: str) -> Result[tuple[tuple[str, ...], int | None], Refusal]:
+def _parse_flags(text: str) -> Result[tuple[tuple[str, ...], int | None], Refusal]:
     """Parse the flags with their signs, and the minutes given as `PURGE_COMP=time`."""
     flags: list[str] = []
     purge_time = ""
@@ -64,7 +108,7 @@ def flag_texts(reservation: Reservation) -> list[str]:
     return [purge if name == "PURGE_COMP" else name for name in sorted(reservation.flag_names)]
 
 
-def parse_licenses(text: str) -> Result[Licenses, Refusal]:
+def _parse_licenses(text: str) -> Result[Licenses, Refusal]:
     """Parse `name[:count],...`. A name given twice adds up."""
     counts: Counter[str] = Counter()
     for item in items(text):
@@ -75,7 +119,7 @@ def parse_licenses(text: str) -> Result[Licenses, Refusal]:
     return Success(pmap(counts))
 
 
-def parse_tres(text: str) -> Result[dict[str, str], Refusal]:
+def _parse_tres(text: str) -> Result[dict[str, str], Refusal]:
     """Translate `node=2,license/matlab=4` into the values of NodeCnt and Licenses."""
     counts, licenses = [], []
     for item in items(text):
@@ -113,25 +157,6 @@ def features_text(features: Features) -> str:
     return "".join(operator + name for operator, name in features)[1:]
 
 
-MAX_WORDS_KIB = 1024
-
-WINDOW_KEYS = ("StartTime", "EndTime", "Duration")
-CLAIM_KEYS = ("Nodes", "NodeCnt", "PartitionName", "Features", "Licenses", "TRES", "Flags")
-CREATE_KEYS = ("ReservationName", *WINDOW_KEYS, "Zone", *CLAIM_KEYS, "Users", "Accounts", "Groups", "Comment")
-UPDATE_KEYS = (*CREATE_KEYS, "Skip")
-
-_LIST_KEYS = ("Users", "Accounts", "Groups", "Nodes", "Flags")
-# What `show` prints but nobody can set. These are never cut short, so that `Sta=` stays the start.
-_SHOWN_KEYS = ("State", "NextStartTime", "CoreCnt")
-_PASSED_OVER = ("NextStartTime", "CoreCnt", "TRES")
-# What Slurm prints for a setting that is not in use. With any other value these keys cannot be honoured.
-_UNSET = re.compile(r"(BurstBuffer|MaxStartDelay|Watts|AllowedPartitions?|QOS)=(\(null\)|n/a|)", re.IGNORECASE)
-_KEY_ALIASES = {"nodecount": "nodecnt", "name": "reservationname"}
-_QUOTED = r"""[A-Za-z]+=(?:'[^']*+'|"'")++"""
-
-Settings = Mapping[str, str]
-
-
 def _count(text: str) -> Result[int, Refusal]:
     refusal = Refusal("invalid_node", "not a count of nodes", names=(text,))
     return Success(int(text)) if re.fullmatch(r"[0-9]{1,9}", text) else Failure(refusal)
@@ -147,7 +172,7 @@ _FIELDS: Mapping[str, tuple[str, Callable[[str], Result[object, Refusal]]]] = {
     "NodeCnt": ("node_count", _count),
     "PartitionName": ("partition", Success),
     "Features": ("features", parse_features),
-    "Licenses": ("licenses", parse_licenses),
+    "Licenses": ("licenses", _parse_licenses),
     **{key: (key.lower(), lambda text: Success(items(text))) for key in ("Users", "Accounts", "Groups")},
     "Comment": ("comment", Success),
     "State": ("restated", lambda _: Success(True)),
@@ -222,7 +247,7 @@ def _resolved(settings: Settings) -> Result[Settings, Refusal]:
     # In a paste, these only repeat what Nodes and Licenses say.
     repeated = ("cpu=", *(["license/"] if settings.get("Licenses") else [])) if shows_nodes else ()
     tres = (item for item in items(settings.get("TRES", "")) if not item.startswith(repeated))
-    return parse_tres(",".join(tres)).bind(merged)
+    return _parse_tres(",".join(tres)).bind(merged)
 
 
 def _fields(key: str, text: str, zone: str, now: int) -> Result[dict[str, Any], Refusal]:
@@ -233,32 +258,6 @@ def _fields(key: str, text: str, zone: str, now: int) -> Result[dict[str, Any], 
         case "EndTime":
             return parse_time(text, zone, now).map(lambda end: {"end": end.instant})
         case "Flags":
-            return parse_flags(text).map(lambda flags: {"flags": flags[0], "purge_minutes": flags[1]})
+            return _parse_flags(text).map(lambda flags: {"flags": flags[0], "purge_minutes": flags[1]})
     field, parse = _FIELDS[key]
     return parse(text).map(lambda value: {field: value})
-
-
-def parse_words(words: Sequence[str], keys: Collection[str], zone: str, now: int) -> Result[Request, Refusal]:
-    """Parse `Key=Value` arguments into a request. Only the given keys are allowed."""
-    if sum(map(len, words)) > MAX_WORDS_KIB * 1024:
-        return Failure(Refusal("not_supported", f"the words are longer than the limit of {MAX_WORDS_KIB} KiB"))
-
-    def request_of(settings: Settings) -> Result[Request, Refusal]:
-        read = (_fields(key, text, settings.get("Zone", zone), now) for key, text in settings.items())
-        return Fold.collect(read, Success(())).map(lambda fields: Request(**dict(ChainMap(*fields))))
-
-    pasted = re.search(r"\sState=(ACTIVE|INACTIVE|ENDED)\b", " ".join(words))
-    given = (word for word in (_pasted(words) if pasted else words) if not _UNSET.fullmatch(word))
-    steps = (partial(_with_word, keys, word) for word in given)
-    none: Settings = {}
-    return through(steps, none).bind(_resolved).bind(request_of)
-
-
-def with_window(request: Request) -> Result[Request, Refusal]:
-    """Check a new window as scontrol does: it has a start, and its end and duration agree."""
-    if request.start is None:
-        return Failure(Refusal("invalid_time", "a StartTime is needed, which may be `now`"))
-    minutes = None if request.end is None else -((request.start.instant - request.end) // MINUTE)
-    if None not in (minutes, request.duration_minutes) and minutes != request.duration_minutes:
-        return Failure(Refusal("invalid_time", "EndTime and Duration disagree"))
-    return Success(request)

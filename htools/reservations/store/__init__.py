@@ -81,6 +81,70 @@ def existing(path: Path) -> Result[Path, BadInput]:
     return Success(path) if exists(path) else Failure(BadInput(f"there is no reservation database at {path}"))
 
 
+def read_book(path: Path) -> Result[Book, BadInput]:
+    """Read the reservations. With no file there are none."""
+    return explained(path, lambda: read(path, _book_in) if exists(path) else Book())
+
+
+def read_events(path: Path) -> Result[list[Event], BadInput]:
+    return explained(path, lambda: read(path, _events_in) if exists(path) else [])
+
+
+def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
+    """Read the book, and the whole file as it is between two changes."""
+    return existing(path).bind(lambda _: explained(path, lambda: read(path, whole)))
+
+
+def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
+    before = snapshot(database)
+    migrate(database)
+    database.execute("INSERT INTO revisions (id, time) VALUES (?, ?)", (os.urandom(8).hex(), int(time.time())))
+    database.execute("UPDATE book SET document = ?, checksum = ?", _with_checksum(encode_book(change.book)))
+    events = [_with_checksum(encode(event)) for event in change.events]
+    database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
+    commit(database, path, before)
+
+
+def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) -> Result[Value, BadInput]:
+    """Hand the book to a pure function while no one else can change it, and keep the change that it returns, if any.
+
+    Without a change no file is touched, or made.
+    """
+
+    def alters(book: Book, change: Change) -> bool:
+        return change.book is not book and (bool(change.events) or encode_book(change.book) != encode_book(book))
+
+    def write() -> Value:
+        if not exists(path):
+            change, answer = decide(Book())
+            if change is None or not alters(Book(), change):
+                return answer
+            install(path, _empty_database())
+        with transaction(path, "BEGIN IMMEDIATE") as database:
+            book = _book_in(database)
+            change, answer = decide(book)
+            if change is not None and alters(book, change):
+                _commit(database, path, change)
+            return answer
+
+    return explained(path, write)
+
+
+def recover(path: Path, contents: bytes, mode: int | None) -> Result[Path | None, BadInput]:
+    """Put a snapshot where the database is missing or damaged, and say where the damaged one went."""
+
+    def work() -> Path | None:
+        aside = None
+        with _folder_lock(path):
+            if exists(path) and isinstance(attempt(lambda: read(path, whole)).swap().value_or(None), DamagedError):
+                names = (Path(f"{path}.damaged.{number}") for number in count(1))
+                aside = path.rename(next(name for name in names if not exists(name)))
+        install(path, contents, mode)
+        return aside
+
+    return explained(path, work)
+
+
 def attempt(work: Callable[[], Value]) -> Result[Value, UnusableError]:
     """Run database work, and turn its exceptions into a failure."""
     try:
@@ -116,7 +180,7 @@ def explained(path: Path, work: Callable[[], Value]) -> Result[Value, BadInput]:
     return attempt(work).alt(lambda error: _explanation(path, error))
 
 
-def check_format(database: sqlite3.Connection) -> None:
+def _check_format(database: sqlite3.Connection) -> None:
     if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
         raise DamagedError("it is empty, or another program's")
     (version,) = database.execute("PRAGMA user_version").fetchone()
@@ -130,11 +194,11 @@ def transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
     address = f"{path.absolute().as_uri()}?mode=rw"
     with closing(sqlite3.connect(address, uri=True, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
         database.execute(begin)
-        check_format(database)
+        _check_format(database)
         yield database
 
 
-def with_checksum(document: bytes) -> tuple[bytes, int]:
+def _with_checksum(document: bytes) -> tuple[bytes, int]:
     """Pair a document with its checksum."""
     return document, zlib.crc32(document)
 
@@ -146,20 +210,20 @@ def _verified(row: tuple[object, object], kind: type[Value]) -> Value:
     return decode(document, kind).alt(lambda fault: raise_exception(DamagedError(fault.message))).unwrap()
 
 
-def book_in(database: sqlite3.Connection) -> Book:
+def _book_in(database: sqlite3.Connection) -> Book:
     rows = database.execute("SELECT document, checksum FROM book").fetchall()
     if len(rows) != 1:
         raise DamagedError("its reservations are missing")
     return _verified(rows[0], Saved).book()
 
 
-def events_in(database: sqlite3.Connection) -> list[Event]:
+def _events_in(database: sqlite3.Connection) -> list[Event]:
     return [_verified(row, Event) for row in database.execute("SELECT document, checksum FROM events ORDER BY number")]
 
 
 def whole(database: sqlite3.Connection) -> tuple[Book, bytes]:
     """Read the book, and a snapshot of the file."""
-    return book_in(database), snapshot(database)
+    return _book_in(database), snapshot(database)
 
 
 def read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
@@ -168,7 +232,7 @@ def read(path: Path, part: Callable[[sqlite3.Connection], Value]) -> Value:
 
 
 @contextmanager
-def folder_lock(path: Path) -> Iterator[None]:
+def _folder_lock(path: Path) -> Iterator[None]:
     """Lock the directory, to put a file in place: no lock on the file itself can guard that."""
     folder = os.open(path.parent, os.O_RDONLY)
     try:
@@ -181,17 +245,17 @@ def folder_lock(path: Path) -> Iterator[None]:
 
 def install(path: Path, contents: bytes, mode: int | None = None) -> None:
     """Put a database in place, whole, unless another writer got there first."""
-    with folder_lock(path):
+    with _folder_lock(path):
         if not exists(path):
             # SQLite would play the journal of a former file back into this one.
             Path(f"{path}-journal").unlink(missing_ok=True)
             write_whole(path, contents, mode, locked=True)
 
 
-def empty_database() -> bytes:
+def _empty_database() -> bytes:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
         database.executescript(_SCHEMA)
-        database.execute("INSERT INTO book VALUES (?, ?)", with_checksum(encode_book(Book())))
+        database.execute("INSERT INTO book VALUES (?, ?)", _with_checksum(encode_book(Book())))
         migrate(database)
         return database.serialize()
 
@@ -222,70 +286,6 @@ def commit(database: sqlite3.Connection, path: Path, before: bytes) -> None:
 
 def mode_of(path: Path) -> int:
     return path.stat().st_mode & 0o777
-
-
-def read_book(path: Path) -> Result[Book, BadInput]:
-    """Read the reservations. With no file there are none."""
-    return explained(path, lambda: read(path, book_in) if exists(path) else Book())
-
-
-def read_events(path: Path) -> Result[list[Event], BadInput]:
-    return explained(path, lambda: read(path, events_in) if exists(path) else [])
-
-
-def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
-    """Read the book, and the whole file as it is between two changes."""
-    return existing(path).bind(lambda _: explained(path, lambda: read(path, whole)))
-
-
-def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
-    before = snapshot(database)
-    migrate(database)
-    database.execute("INSERT INTO revisions (id, time) VALUES (?, ?)", (os.urandom(8).hex(), int(time.time())))
-    database.execute("UPDATE book SET document = ?, checksum = ?", with_checksum(encode_book(change.book)))
-    events = [with_checksum(encode(event)) for event in change.events]
-    database.executemany("INSERT INTO events (document, checksum) VALUES (?, ?)", events)
-    commit(database, path, before)
-
-
-def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) -> Result[Value, BadInput]:
-    """Hand the book to a pure function while no one else can change it, and keep the change that it returns, if any.
-
-    Without a change no file is touched, or made.
-    """
-
-    def alters(book: Book, change: Change) -> bool:
-        return change.book is not book and (bool(change.events) or encode_book(change.book) != encode_book(book))
-
-    def write() -> Value:
-        if not exists(path):
-            change, answer = decide(Book())
-            if change is None or not alters(Book(), change):
-                return answer
-            install(path, empty_database())
-        with transaction(path, "BEGIN IMMEDIATE") as database:
-            book = book_in(database)
-            change, answer = decide(book)
-            if change is not None and alters(book, change):
-                _commit(database, path, change)
-            return answer
-
-    return explained(path, write)
-
-
-def recover(path: Path, contents: bytes, mode: int | None) -> Result[Path | None, BadInput]:
-    """Put a snapshot where the database is missing or damaged, and say where the damaged one went."""
-
-    def work() -> Path | None:
-        aside = None
-        with folder_lock(path):
-            if exists(path) and isinstance(attempt(lambda: read(path, whole)).swap().value_or(None), DamagedError):
-                names = (Path(f"{path}.damaged.{number}") for number in count(1))
-                aside = path.rename(next(name for name in names if not exists(name)))
-        install(path, contents, mode)
-        return aside
-
-    return explained(path, work)
 
 
 class Revision(NamedTuple):
@@ -323,8 +323,8 @@ def _opened(contents: bytes) -> Iterator[sqlite3.Connection]:
 
         def load() -> None:
             source.deserialize(contents or b"empty")
-            check_format(source)
-            _checked_history(source), events_in(source)
+            _check_format(source)
+            _checked_history(source), _events_in(source)
             migrate(source)
 
         if fault := attempt(load).swap().value_or(None):

@@ -112,7 +112,7 @@ def _faults(path: Path, due: Revision, answers: Answers) -> Result[list[str], Ba
 
 
 def distribute(path: Path, answers: Answers, force: bool = False) -> list[str]:
-    """Send a snapshot to each candidate that is behind, or with `force` that differs. What is then amiss comes back."""
+    """Send a snapshot to each candidate that is behind, or with `force` that differs. Return the faults that remain."""
 
     def send(history: History) -> Result[list[str], BadInput]:
         def wants(answer: PeerAnswer) -> bool:
