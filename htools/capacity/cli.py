@@ -29,7 +29,6 @@ from htools.capacity.sizes import (
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
 from htools.model.cluster import Cluster, groups_meant
 from htools.model.values import BadInput, collected
-from htools.reservations.clock import reading_zone, time_from
 from htools.shell.command import CommandParser, Outcome, command_parser, parse, print_json, unless_misused
 from htools.shell.files import page_writable, write_file
 from htools.shell.flags import (
@@ -162,6 +161,8 @@ def _allocator(inputs: Inputs, mix: Mix, cluster: Cluster) -> Allocator:
 
 
 def _growth(per_week: float, now: str | None) -> Result[tuple[float, date], BadInput]:
+    from htools.reservations.clock import reading_zone, time_from  # for start-up: only --growth needs a date
+
     zone = reading_zone()
     return time_from(now, zone).map(lambda instant: (per_week, datetime.fromtimestamp(instant, ZoneInfo(zone)).date()))
 

@@ -8,7 +8,6 @@ from msgspec import Struct
 from returns.curry import partial
 
 from htools.allocator.answer import Allocator
-from htools.capacity.changes import NodeSpec, blank_node, copies_of
 from htools.kernel.state import move_instance, rebuilt
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance, Template, disk_needed_mib
@@ -229,6 +228,8 @@ def _changed_nodes(table: Mapping[str, Resource], cluster: Cluster, change: Node
             return [replace(cluster.nodes[change.node], drained=False)]
         case Enlarge():
             return [with_more(table[change.supply], cluster.nodes[change.node], change.amount)]
+    from htools.capacity.changes import NodeSpec, blank_node, copies_of  # for start-up: few remedies add nodes
+
     blank = blank_node(cluster.nodes[change.like], NodeSpec())
     return copies_of(blank, change.count, cluster, "new-node-")
 

@@ -39,8 +39,6 @@ from htools.model.policy import Policy
 from htools.model.requests import Allocate, ChangeGroup, Evacuate, MultiAllocate, Request, groups_open_to
 from htools.model.tags import LICENSE_TAG, RULE_STEMS, SET_STEMS, tags_with
 from htools.model.values import replace
-from htools.plans.plan import Bounds
-from htools.plans.room import room_plan
 
 # Every try is an allocation, so on a large cluster only the likeliest few are made.
 MAX_GROUPS = 3
@@ -190,6 +188,10 @@ def _some_moves(problem: Problem) -> Remedy | None:
 
 def _move_ideas(scenario: Scenario, groups: Sequence[Group], new: Sequence[str]) -> Iterator[tuple[MoveInstance, ...]]:
     """Search briefly for moves that make room, one group at a time. The `new` instances may not be moved."""
+    # For start-up: a request that fits needs no plan.
+    from htools.plans.plan import Bounds
+    from htools.plans.room import room_plan
+
     allocator = replace(scenario.allocator, options=replace(scenario.allocator.options, packing_seconds=0))
     requests = allocations_in(scenario.request)
     cluster, members = allocator.state.cluster, allocator.state.columns.layout.members

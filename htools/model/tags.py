@@ -16,6 +16,11 @@ from htools.model.instance import Instance
 RESERVATIONS_IN_USE_TAG = "htools:reservations"
 RESERVATION_TAG = "htools:reservation:"
 LICENSE_TAG = "htools:license:"
+USER_TAG = "htools:user:"
+ACCOUNT_TAG = "htools:account:"
+USER_GROUP_TAG = "htools:usergroup:"
+UNTIL_TAG = "htools:until:"
+DEFAULT_GROUP_TAG = "htools:defaultgroup:"
 # How the tags of placement rules and placement sets begin. One that goes on in no known way is malformed.
 HOST_MEMORY_STEM = "htools:hostmem"
 HAS_STEM, USES_STEM = "htools:has", "htools:uses"

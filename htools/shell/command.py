@@ -5,7 +5,6 @@ A command is a `main(argv) -> Result[int, BadInput]`. Only the entry point print
 
 import argparse
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -112,7 +111,7 @@ def _is_bare(word: str, spellings: Sequence[str]) -> bool:
     """Long flags may be abbreviated, and a short one may end a run such as `-vvp`."""
     if word.startswith("--"):
         return any(spelling.startswith(word) for spelling in spellings)
-    return re.sub("^-[vq]+", "-", word) in spellings
+    return word.startswith("-") and f"-{word[1:].lstrip('vq')}" in spellings
 
 
 def command_parser(name: str, description: str, example: str) -> CommandParser:

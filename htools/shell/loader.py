@@ -18,7 +18,17 @@ from htools.model.names import offer
 from htools.model.options import Options
 from htools.model.requests import Allocate, Request
 from htools.model.restriction import only_on
-from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_TAG, tags_with
+from htools.model.tags import (
+    ACCOUNT_TAG,
+    DEFAULT_GROUP_TAG,
+    LICENSE_TAG,
+    RESERVATION_TAG,
+    RESERVATIONS_IN_USE_TAG,
+    UNTIL_TAG,
+    USER_GROUP_TAG,
+    USER_TAG,
+    tags_with,
+)
 from htools.model.values import BadInput, replace
 from htools.shell.addresses import hide_account
 from htools.shell.command import print_warning, unless_misused, warn_once
@@ -33,9 +43,7 @@ if TYPE_CHECKING:
 
 SAVED_REPLIES = "file://"
 # Without a database, only a tag that starts so gives the reservations' checks something to find.
-RESERVATION_TAGS = tuple(
-    f"htools:{word}:" for word in ("reservation", "license", "user", "account", "usergroup", "until", "defaultgroup")
-)
+RESERVATION_TAGS = RESERVATION_TAG, LICENSE_TAG, USER_TAG, ACCOUNT_TAG, USER_GROUP_TAG, UNTIL_TAG, DEFAULT_GROUP_TAG
 
 
 def read_source(

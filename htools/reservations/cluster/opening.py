@@ -10,10 +10,11 @@ from htools.allocator.hooks import NO_HOOKS, Hooks
 from htools.kernel.state import remove_instance, state_of
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate
+from htools.model.tags import UNTIL_TAG
 from htools.model.values import replace
 from htools.reservations.book import maintenance_nodes
 from htools.reservations.cluster.hooks import Reserved, foreign_holds, reservation_hooks
-from htools.reservations.cluster.site import UNTIL_TAG, site_of
+from htools.reservations.cluster.site import site_of
 from htools.reservations.earliest import search_forward
 from htools.reservations.jobs import can_start, is_member, licenses_fit
 from htools.reservations.records import Refusal, Reservation

@@ -9,16 +9,19 @@ from toolz import frequencies, groupby
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import LOCAL_STORAGE, Instance
 from htools.model.names import offer
-from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, tag_values
+from htools.model.tags import (
+    ACCOUNT_TAG,
+    DEFAULT_GROUP_TAG,
+    LICENSE_TAG,
+    RESERVATION_TAG,
+    UNTIL_TAG,
+    USER_GROUP_TAG,
+    USER_TAG,
+    tag_values,
+)
 from htools.reservations.records import Licenses, Reservation
 from htools.reservations.schedule import read_timestamp
 from htools.reservations.site import Host, Job, Partition, Site
-
-USER_TAG = "htools:user:"
-ACCOUNT_TAG = "htools:account:"
-USER_GROUP_TAG = "htools:usergroup:"
-UNTIL_TAG = "htools:until:"
-DEFAULT_GROUP_TAG = "htools:defaultgroup:"
 
 _SINGLE_TAGS = (RESERVATION_TAG, USER_TAG, ACCOUNT_TAG, UNTIL_TAG)
 _JOB_TAGS = (*_SINGLE_TAGS, USER_GROUP_TAG, LICENSE_TAG)
