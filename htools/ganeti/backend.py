@@ -18,7 +18,7 @@ from htools.ganeti.commands import Opcode, opcode
 from htools.ganeti.disks import EFFORTS, cluster_with_storage, storage_warnings, with_mirrors_seen
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.ganeti.luxi import HINTS, LATER_ANSWER_S, ask, call
-from htools.ganeti.queries import LuxiReply, Table, question, result_of
+from htools.ganeti.queries import LuxiReply, Table, question, read_answer, result_of
 from htools.model.cluster import Cluster
 from htools.model.names import short_names
 from htools.model.values import BadInput
@@ -190,11 +190,8 @@ def error_of(job: WatchedJob) -> str:
 
 def refusal_in(reply: bytes) -> str | None:
     """Give the master's words, if this is a LUXI reply that says no."""
-    try:
-        opened = msgspec.json.decode(reply, type=LuxiReply)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    return None if opened.success else _message(msgspec.json.decode(opened.result))
+    opened = read_answer(LuxiReply, reply).value_or(None)
+    return None if opened is None or opened.success else _message(msgspec.json.decode(opened.result))
 
 
 def _message(error: object) -> str:

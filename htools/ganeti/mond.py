@@ -14,16 +14,23 @@ from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
+from htools.ganeti.formats import read_json
 from htools.ganeti.loads import monitored_nodes, with_instance_loads, with_node_loads
 from htools.model.cluster import MAX_FIGURE, Cluster
 from htools.model.names import listing
 from htools.model.values import BadInput
 
 Data = TypeVar("Data")
+Figures = TypeVar("Figures")
 CpuLoad = Annotated[float, Meta(ge=0, le=MAX_FIGURE)]
 # What a daemon would have answered, by node and collector.
 SavedReports = Mapping[tuple[str, str], bytes]
 
+PORT = 1815
+# One wait covers all the nodes, and grows a little with their number.
+WAIT_S, WAIT_PER_NODE_S = 3.0, 0.005
+MAX_AT_ONCE = 64
+MAX_REPORT_BYTES = 1 << 20
 NODE_CPU_PATH = "/1/report/default/cpu-avg-load"
 XEN_CPU_PATH = "/1/report/default/xen-cpu-avg-load"
 
@@ -48,11 +55,11 @@ class SavedNode(Struct):
 
 def read_saved_reports(data: bytes) -> Result[SavedReports, BadInput]:
     """Read the file of `--mond-data`."""
-    try:
-        nodes = msgspec.json.decode(data, type=list[SavedNode])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        return Failure(BadInput(f"not a list of nodes with their reports: {error}"))
-    return Success({(node.node, report.name): msgspec.json.encode(report) for node in nodes for report in node.reports})
+    return read_json(list[SavedNode], data, "not a list of nodes with their reports").map(
+        lambda nodes: {
+            (node.node, report.name): msgspec.json.encode(report) for node in nodes for report in node.reports
+        }
+    )
 
 
 def read_node_cpu(body: bytes) -> Result[float, BadInput]:
@@ -65,19 +72,7 @@ def read_xen_cpu(body: bytes) -> Result[Mapping[str, float], BadInput]:
 
 
 def _data(kind: type[Report[Data]], body: bytes) -> Result[Data, BadInput]:
-    try:
-        return Success(msgspec.json.decode(body, type=kind).data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        return Failure(BadInput(f"unreadable report: {error}"))
-
-
-Figures = TypeVar("Figures")
-
-PORT = 1815
-# One wait covers all the nodes, and grows a little with their number.
-WAIT_S, WAIT_PER_NODE_S = 3.0, 0.005
-MAX_AT_ONCE = 64
-MAX_REPORT_BYTES = 1 << 20
+    return read_json(kind, body, "unreadable report").map(lambda report: report.data)
 
 
 def with_measured_loads(cluster: Cluster, xen: bool, saved: SavedReports | None = None) -> Result[Cluster, BadInput]:

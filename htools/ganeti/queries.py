@@ -8,17 +8,21 @@ import msgspec
 from msgspec import Raw, Struct, field
 from returns.result import Failure, Result, Success
 
+from htools.ganeti.formats import read_json
 from htools.ganeti.iallocator.message import STATUSES, Balance, Name, Size, Speed, WirePolicy, policy_from
 from htools.model.cluster import AllocPolicy, Cluster, Group, Network, Node, checked_cluster, with_free
 from htools.model.instance import LOCAL_STORAGE, Disk, Instance, Mirror, Status, Template
-from htools.model.values import BadInput, NodeDown, replace
-from htools.shell.text import UnreadableError
+from htools.model.values import BadInput, NodeDown, collected, replace
 
 Record = TypeVar("Record")
 
 END_OF_MESSAGE = b"\x03"
 # Each cell of an answer has a status. Any other than this one means that there is no value.
 HAS_VALUE = 0
+# RAPI's saved replies. The first holds /2/info, and the others /2/groups?bulk=1 and the like.
+FILES = ("info.json", "groups.json", "nodes.json", "instances.json")
+# A query names a parameter `be/vcpus`, where those nest it.
+NESTED = {"be": "beparams", "ndp": "ndparams"}
 
 
 class ClusterInfo(Struct):
@@ -121,48 +125,58 @@ QUESTIONS = (
 )
 
 
+def read_answer(kind: type[Record], data: bytes) -> Result[Record, BadInput]:
+    return read_json(kind, data, "the answer is not that of a Ganeti master", strict=False)
+
+
 def result_of(kind: type[Record], reply: bytes) -> Result[Record, BadInput]:
     """Decode the result in a LUXI reply."""
-    try:
-        return Success(_decoded(kind, _opened(reply)))
-    except UnreadableError as error:
-        return Failure(BadInput(str(error)))
+    return _opened(reply).bind(lambda result: read_answer(kind, result))
 
 
 def read_replies(replies: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
     """Read the cluster from LUXI's replies to `QUESTIONS`."""
-    try:
-        return read_results([_opened(reply) for reply in replies], static_kvm_memory_mib)
-    except UnreadableError as error:
-        return Failure(BadInput(str(error)))
+    return collected(map(_opened, replies)).bind(lambda results: read_results(results, static_kvm_memory_mib))
 
 
 def read_results(results: Sequence[bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
     """Read the cluster from its settings, then a table for each of `QUERIED_FIELDS`."""
-    cluster_reply, group_reply, network_reply, node_reply, instance_reply = results
-    try:
-        info = _decoded(ClusterInfo, cluster_reply)
-        networks = _records("network", NetworkRecord, network_reply)
-        groups = [
-            _group(record, order, networks) for order, record in enumerate(_records("group", GroupRecord, group_reply))
-        ]
-        names = {group.uuid: group.name for group in groups}
-        host_memory_mib = static_kvm_memory_mib if info.default_hypervisor == "kvm" else 0
-        hosts = _records("node", NodeRecord, node_reply)
-        if silent := [
-            host.name for host in hosts if host.total_memory is None and host.vm_capable and not host.offline
-        ]:
-            remedy = f"if it is down, say so with `gnt-node modify --offline=yes {silent[0]}`"
-            others = f" (nor do {len(silent) - 1} more)" * (len(silent) > 1)
-            return Failure(NodeDown(f"node '{silent[0]}' does not answer the master{others}; {remedy}"))
-        nodes = [_node(host, order, names, info.master, host_memory_mib) for order, host in enumerate(hosts)]
-        placed = (record for record in _records("instance", InstanceRecord, instance_reply) if record.primary)
-        # A query lists them by name, but an allocator's request by UUID, and the greedy N+1 check goes by the order.
-        instances = [
-            _instance(record, order) for order, record in enumerate(sorted(placed, key=lambda record: record.uuid))
-        ]
-    except UnreadableError as error:
-        return Failure(BadInput(str(error)))
+    settings, group_table, network_table, node_table, instance_table = results
+    return Result.do(
+        cluster
+        for info in read_answer(ClusterInfo, settings)
+        for networks in _records("network", NetworkRecord, network_table)
+        for groups in _records("group", GroupRecord, group_table)
+        for hosts in _records("node", NodeRecord, node_table).bind(_all_answering)
+        for guests in _records("instance", InstanceRecord, instance_table)
+        for cluster in _cluster(info, networks, groups, hosts, guests, static_kvm_memory_mib)
+    )
+
+
+def _all_answering(hosts: list[NodeRecord]) -> Result[list[NodeRecord], BadInput]:
+    silent = [host.name for host in hosts if host.total_memory is None and host.vm_capable and not host.offline]
+    if not silent:
+        return Success(hosts)
+    remedy = f"if it is down, say so with `gnt-node modify --offline=yes {silent[0]}`"
+    others = f" (nor do {len(silent) - 1} more)" * (len(silent) > 1)
+    return Failure(NodeDown(f"node '{silent[0]}' does not answer the master{others}; {remedy}"))
+
+
+def _cluster(
+    info: ClusterInfo,
+    networks: Sequence[NetworkRecord],
+    group_records: Sequence[GroupRecord],
+    hosts: Sequence[NodeRecord],
+    guests: Sequence[InstanceRecord],
+    static_kvm_memory_mib: int,
+) -> Result[Cluster, BadInput]:
+    groups = [_group(record, order, networks) for order, record in enumerate(group_records)]
+    names = {group.uuid: group.name for group in groups}
+    host_memory_mib = static_kvm_memory_mib if info.default_hypervisor == "kvm" else 0
+    nodes = [_node(host, order, names, info.master, host_memory_mib) for order, host in enumerate(hosts)]
+    # A query lists them by name, but an allocator's request by UUID, and the greedy N+1 check goes by the order.
+    placed = sorted((guest for guest in guests if guest.primary), key=lambda guest: guest.uuid)
+    instances = [_instance(guest, order) for order, guest in enumerate(placed)]
     if unread := _unread_volume_group(info):
         nodes = _less_their_volumes(nodes, instances)
     named = tuple(Network(network.name, network.uuid) for network in networks)
@@ -188,31 +202,31 @@ def _unread_volume_group(info: ClusterInfo) -> str | None:
     return info.volume_group_name if len(local) > 1 and local[0] == "file" else None
 
 
-def _opened(data: bytes) -> bytes:
-    reply = _decoded(LuxiReply, data)
-    if not reply.success:
-        raise UnreadableError(f"the master refused the query: {_decoded(object, bytes(reply.result))!s:.300}")
-    return bytes(reply.result)
+def _opened(data: bytes) -> Result[bytes, BadInput]:
+    def result(reply: LuxiReply) -> Result[bytes, BadInput]:
+        if reply.success:
+            return Success(bytes(reply.result))
+        said = read_answer(object, bytes(reply.result))
+        return said.bind(lambda words: Failure(BadInput(f"the master refused the query: {words!s:.300}")))
+
+    return read_answer(LuxiReply, data).bind(result)
 
 
-def _decoded(kind: type[Record], data: bytes) -> Record:
-    try:
-        return msgspec.json.decode(data, type=kind, strict=False)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UnreadableError(f"the answer is not that of a Ganeti master: {error}") from None
-
-
-def _records(what: str, kind: type[Record], data: bytes) -> list[Record]:
+def _records(what: str, kind: type[Record], data: bytes) -> Result[list[Record], BadInput]:
     names = _field_names(kind)
-    return [_record(what, kind, dict(zip(names, row, strict=False))) for row in _decoded(Table, data).data]
 
+    def converted(table: Table) -> Result[list[Record], BadInput]:
+        records = []
+        for row in table.data:
+            cells = zip(names, row, strict=False)
+            values = {name: value for name, (status, value) in cells if status == HAS_VALUE and value is not None}
+            try:
+                records.append(msgspec.convert(values, kind, strict=False))
+            except msgspec.ValidationError as error:
+                return Failure(BadInput(f"{what} '{values.get('name', '?')}': {error}"))
+        return Success(records)
 
-def _record(what: str, kind: type[Record], cells: Mapping[str, tuple[int, Any]]) -> Record:
-    values = {name: value for name, (status, value) in cells.items() if status == HAS_VALUE and value is not None}
-    try:
-        return msgspec.convert(values, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise UnreadableError(f"{what} '{values.get('name', '?')}': {error}") from None
+    return read_answer(Table, data).bind(converted)
 
 
 def _group(record: GroupRecord, order: int, networks: Sequence[NetworkRecord]) -> Group:
@@ -284,25 +298,21 @@ def _instance(record: InstanceRecord, order: int) -> Instance:
     )
 
 
-# The first holds /2/info, and the others /2/groups?bulk=1 and the like.
-FILES = ("info.json", "groups.json", "nodes.json", "instances.json")
-# A query names a parameter `be/vcpus`, where these replies nest it.
-NESTED = {"be": "beparams", "ndp": "ndparams"}
-
-
 def read_saved_rapi(files: Mapping[str, bytes], static_kvm_memory_mib: int) -> Result[Cluster, BadInput]:
     """Read replies of the remote API that were saved to `FILES`, as `hbal -m file://DIR` does."""
-    tables = dict.fromkeys(QUERIED_FIELDS, b'{"data": []}')
-    for name in FILES[1:]:
-        kind = name.removesuffix("s.json")
-        try:
-            records = msgspec.json.decode(files[name], type=list[dict[str, Any]])
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return Failure(BadInput(f"{name}: {error}"))
-        rows = [[(HAS_VALUE, _value(record, field)) for field in QUERIED_FIELDS[kind]] for record in records]
-        tables[kind] = msgspec.json.encode({"data": rows})
-    cluster = read_results([files[FILES[0]], *tables.values()], static_kvm_memory_mib)
-    return cluster.map(lambda read: replace(read, networks=None))
+
+    def table(kind: str) -> Result[bytes, BadInput]:
+        name, fields = f"{kind}s.json", QUERIED_FIELDS[kind]
+        return Result.do(
+            msgspec.json.encode({"data": [[(HAS_VALUE, _value(row, field)) for field in fields] for row in rows]})
+            for rows in read_json(list[dict[str, Any]], files.get(name, b"[]"), name)
+        )
+
+    return Result.do(
+        replace(cluster, networks=None)
+        for tables in collected(map(table, QUERIED_FIELDS))
+        for cluster in read_results([files[FILES[0]], *tables], static_kvm_memory_mib)
+    )
 
 
 def _value(record: Mapping[str, Any], field: str) -> object:

@@ -33,7 +33,7 @@ from htools.ganeti.disks import (
 )
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.ganeti.luxi import FIRST_ANSWER_S, LATER_ANSWER_S, MAX_ANSWER_MIB
-from htools.ganeti.queries import QUERIED_FIELDS, read_results
+from htools.ganeti.queries import QUERIED_FIELDS, read_answer, read_results
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput, replace
 from htools.shell.timeouts import within
@@ -101,7 +101,7 @@ class RemoteJob(Struct):
 def with_remote_mirrors(
     url: str, ca_file: Path | None, cluster: Cluster, effort: Effort, only: Collection[str] | None = None
 ) -> tuple[Cluster, list[str]]:
-    """The cluster with the state of its mirrors, and a warning if some were left out."""
+    """Add the state of the mirrors, or of those of `only`, with a warning if some were left out."""
     active, deadline = active_mirrors(cluster, only), time.monotonic() + effort.timeout_s
     wanted = worth_asking(cluster, active, effort._replace(max_routine=MAX_ROUTINE_MIRRORS))
     unsent, running, infos = [instance.name for instance in wanted], set[int](), InstanceInfos()
@@ -114,25 +114,18 @@ def with_remote_mirrors(
             if job.status not in UNFINISHED:
                 running.remove(job_id)
             if job.status == "success" and job.opresult:
-                infos |= _decoded(bytes(job.opresult[0]), InstanceInfos).value_or({})
+                infos |= read_answer(InstanceInfos, bytes(job.opresult[0])).value_or({})
     cause = f"RAPI is asked about all only up to {MAX_ROUTINE_MIRRORS}, and within {effort.timeout_s:g} s; -L sees more"
     return with_infos(cluster, infos, {}), unseen_warnings(active, infos, cause)
 
 
 def remote_info(url: str, ca_file: Path | None, kind: type[Value]) -> Result[Value, BadInput]:
-    """Those of the cluster's settings that `kind` has fields for."""
+    """Read those of the cluster's settings that `kind` has fields for."""
     return _resource(url, ca_file, INFO, kind)
 
 
 def _resource(url: str, ca_file: Path | None, resource: str, kind: type[Value]) -> Result[Value, BadInput]:
-    return _ask(url, ca_file, [resource], lambda bodies: _decoded(bodies[0], kind), FIRST_ANSWER_S)
-
-
-def _decoded(body: bytes, kind: type[Value]) -> Result[Value, BadInput]:
-    try:
-        return Success(msgspec.json.decode(body, type=kind, strict=False))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        return Failure(BadInput(f"the answer is not that of a Ganeti master: {error}"))
+    return _ask(url, ca_file, [resource], lambda bodies: read_answer(kind, bodies[0]), FIRST_ANSWER_S)
 
 
 def _ask(
@@ -152,7 +145,7 @@ def _ask(
 
 
 def endpoint_of(url: str) -> Result[Endpoint, BadInput]:
-    """No error repeats the address, in case there is a password in it."""
+    """Parse RAPI's address. No error repeats it, in case there is a password in it."""
     if "@" in url:
         return Failure(BadInput(f"leave the account out of RAPI's address, and set {USER} and {PASSWORD}"))
     malformed = BadInput(f"RAPI's address must be like https://cluster.example.org:{DEFAULT_PORT}")
@@ -200,7 +193,7 @@ def _cause(error: OSError | HTTPException) -> str:
 
 
 def _fetch(endpoint: Endpoint, ca_file: Path | None, resource: str, timeout_s: float) -> bytes:
-    """One time limit covers it all, from the name lookup to the last byte. A socket's own covers only each read."""
+    """GET within one time limit, from the name lookup to the last byte. A socket's own covers only each read."""
     context = _trusting(ca_file) if endpoint.scheme == "https" else None
     connection = (
         HTTPSConnection(endpoint.host, endpoint.port, timeout=timeout_s, context=context)
