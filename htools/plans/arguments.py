@@ -64,7 +64,7 @@ def _checked(
 
 
 def _faults(cluster: Cluster, named: Sequence[str], tags: Sequence[str], rolling: Rolling) -> Iterator[str]:
-    if rolling.most_nodes == 0:
+    if rolling.max_nodes == 0:
         yield "the most nodes in a wave must be at least 1"
     in_use = {tag for node in cluster.nodes.itervalues() for tag in node.tags}
     yield from (f"no node has the tag {tag}" for tag in tags if tag not in in_use)
@@ -134,8 +134,10 @@ def confined(cluster: Cluster, bounds: Bounds, requests: Sequence[Allocate]) -> 
         allowed = inside if request.only_nodes is None else [name for name in request.only_nodes if name in inside]
         return replace(request, only_nodes=tuple(allowed))
 
-    outside = (each for each in requests if groups and each.group not in (None, *groups))
-    faults = (f"{each.instance.name} asks for group {each.group}, which the plan does not cover" for each in outside)
+    outside = (request for request in requests if groups and request.group not in (None, *groups))
+    faults = (
+        f"{request.instance.name} asks for group {request.group}, which the plan does not cover" for request in outside
+    )
     return unless(faults, tuple(map(confine, requests)))
 
 

@@ -1,7 +1,6 @@
-"""Taking instances off some nodes, and why one cannot leave. `roll` and `vacate` both do this."""
+"""The one evacuation: taking instances off some nodes, and saying why one cannot leave."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from functools import reduce
 from itertools import islice
 from typing import TypeAlias
 
@@ -10,8 +9,10 @@ from pyrsistent import pmap
 from returns.curry import partial
 from returns.result import Result
 
-from htools.allocator.moves.evacuate import move_to_best_group, targets_for
-from htools.allocator.moves.routes import NEW, MoveKind, ScoredMove, best_move, kinds_for, mover_for, stops
+from htools.allocator.answer import Allocator
+from htools.allocator.moves.evacuate import move_to_best_group
+from htools.allocator.moves.n1 import unsurvivable, without_failover_to
+from htools.allocator.moves.routes import NEW, MoveKind, kinds_for, stops
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State
@@ -20,32 +21,50 @@ from htools.model.cluster import Cluster, Group, home_group
 from htools.model.instance import Instance, largest_first
 from htools.model.options import narrowed, restrictions_on
 from htools.model.outcomes import Move, Stuck
+from htools.model.refusals import Loss
 from htools.model.restriction import Restriction, Role, open_nodes
 from htools.model.status import may_run, may_run_on, why_location_unknown, why_pinned
 from htools.model.values import replace
 from htools.plans.feasible import (
     MIGRATIONS,
     FeasibleMove,
+    Order,
     feasible_moves,
     is_free_to_move,
     is_on_down_node,
     kinds_open_to,
     taking,
+    why_infeasible,
 )
-from htools.plans.plan import PartialPlan, Undone, Watch, keeps_n1, with_move
-from htools.plans.preemption import Want, clearings
-from htools.plans.repair import EFFORT, MAX_CLEARED, MAX_TARGETS
+from htools.plans.plan import (
+    Bounds,
+    MovePlan,
+    PartialPlan,
+    Undone,
+    Watch,
+    empty_plan,
+    finished,
+    first_keeping_n1,
+    keeps_n1,
+    unwatched,
+    with_move,
+)
+from htools.plans.preemption import RoomNeed, cheapest_preemptions
 
-# The longer drafts in which an instance has moved, best first.
+# Yields the longer plans in which an instance has moved, best first.
 Way: TypeAlias = Callable[[PartialPlan, Instance], Iterable[PartialPlan]]
-# Sorts the moves that are open in a draft, given the traffic of each.
-Preference: TypeAlias = Callable[[PartialPlan], Callable[[ScoredMove, int], tuple[float, ...]]]
+# Sorts the moves that are open to a plan.
+Preference: TypeAlias = Callable[[PartialPlan], Order]
 
 # Making room is slow, so it is given up when it has failed for so many instances in a row.
 MAX_FAILURES = 3
+# The moves of one instance that N+1 may refuse.
+MAX_REFUSALS = 3
 
 
 class Evacuation(Struct, frozen=True):
+    """Which instances are to leave which nodes, and how."""
+
     nodes: frozenset[str]
     # The instances that are to leave, in the order in which they choose.
     leaving: tuple[str, ...]
@@ -57,21 +76,42 @@ class Evacuation(Struct, frozen=True):
     temporary: bool = False
     # Not worth moving a bystander for, nor copying the disks of an instance that could migrate if it were alone.
     optional: bool = False
+    # The nodes will be switched off, so the rest should be N+1 without them.
+    going_down: bool = False
+
+
+def evacuation_plan(allocator: Allocator, bounds: Bounds, evacuation: Evacuation, watch: Watch = unwatched) -> MovePlan:
+    """Plan to empty the nodes. Each of the plan's `undone` is an instance that is stuck."""
+    first = empty_plan(allocator.state, allocator.options, bounds)
+    last = evacuate(evacuation, first, watch)
+    stuck = [why_left(evacuation, last, instance) for instance in remaining(evacuation, last)]
+    return finished(first, last, stuck, success=not stuck)
+
+
+def losses_without(nodes: frozenset[str], state: State) -> list[Loss]:
+    """List the first way in which each group is not N+1 while `nodes` are away."""
+    columns = without_failover_to(state.columns, nodes)
+    return [loss for group in columns.layout.members for loss in islice(unsurvivable(columns, [group]), 1)]
 
 
 def is_in_the_way(cluster: Cluster, nodes: frozenset[str], migrate_only: bool, instance: Instance) -> bool:
     return not nodes.isdisjoint((*may_run_on(cluster, instance), *(() if migrate_only else instance.nodes)))
 
 
+def running_on(state: State, nodes: Iterable[str], staying: Container[str] = ()) -> list[Instance]:
+    hosted = (instance for node in nodes for instance in state.columns.primaries[state.columns.layout.position[node]])
+    return [instance for instance in hosted if may_run(instance) and instance.name not in staying]
+
+
 def remaining(evacuation: Evacuation, partial_plan: PartialPlan) -> list[Instance]:
-    """The instances that have yet to leave."""
+    """List the instances that have yet to leave."""
     cluster = partial_plan.state.cluster
     instances = (cluster.instances[name] for name in evacuation.leaving)
     return list(filter(partial(is_in_the_way, cluster, evacuation.nodes, evacuation.migrate_only), instances))
 
 
 def least_choice_first(instances: Iterable[Instance]) -> tuple[str, ...]:
-    """Their names. A mirrored instance has a single place to go, and a large or tagged one may have few."""
+    """Order the names. A mirrored instance has a single place to go, and a large or tagged one may have few."""
     ordered = sorted(instances, key=lambda vm: (vm.template != "drbd", largest_first(vm), not vm.tags, vm.order))
     return tuple(instance.name for instance in ordered)
 
@@ -84,7 +124,7 @@ def fit_in_sum(state: State, evacuation: Evacuation, instances: Sequence[Instanc
     return not instances or sum(instance.memory_mib for instance in instances) < free_mib
 
 
-def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch = iter) -> PartialPlan:
+def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch) -> PartialPlan:
     """Move all that can leave. The load is spread, unless packing or another order moves more.
 
     N+1 is kept, unless that keeps an instance back. Checking it after each move is slow, so the first tries do not.
@@ -109,7 +149,7 @@ def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch = iter) ->
 
 
 def why_left(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> Undone:
-    """Why `instance` cannot leave, once `partial_plan` has moved all that can."""
+    """Say why `instance` cannot leave, once `partial_plan` has moved all that can."""
     state, group = partial_plan.state, home_group(partial_plan.state.cluster, instance)
     if not kinds_for(instance) and not why_location_unknown(state.cluster, instance):
         return Undone("stuck", group=group, stuck=Stuck(instance, "immovable"))
@@ -117,21 +157,13 @@ def why_left(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instan
     if (on_its_primary and why_pinned(state.cluster, instance)) or not is_free_to_move(partial_plan, instance):
         return Undone("fixed", group=group, stuck=Stuck(instance, "immovable"))
     closed = _closed(evacuation, partial_plan)
-    mover = mover_for(state, instance, closed.options)
-    targets = [name for name in targets_for(evacuation.nodes, state, instance) if name not in instance.nodes]
-    kinds: tuple[MoveKind, ...] = ("FailoverToAny",)
-    if instance.template == "drbd":
-        kinds = (
-            ("ReplaceSecondary",)
-            if not on_its_primary
-            else ("ReplaceAndFailover",)
-            if instance.nodes[1] in evacuation.nodes
-            else ("Failover", "ReplaceAndFailover")
-        )
-    outcomes = [best_move(mover, group, targets, (kind,)) for kind in kinds]
+    kinds: list[MoveKind] = ["ReplaceAndFailover" if on_its_primary else "ReplaceSecondary"]
+    if evacuation.nodes.isdisjoint(instance.nodes[1:]) and on_its_primary:
+        kinds.insert(0, "Failover")
     if _other_groups(evacuation, closed, instance):
-        outcomes = [_change_of_group(evacuation, closed, instance)]
-    stuck = next(filter(None, (outcome.swap().value_or(None) for outcome in outcomes)), None)
+        stuck = _change_of_group(evacuation, closed, instance).swap().value_or(None)
+    else:
+        stuck = why_infeasible(closed, instance, kinds, evacuation.nodes)
     return Undone("stuck" if stuck else "side-effects", group=group, stuck=stuck or Stuck(instance, "nodes"))
 
 
@@ -143,15 +175,13 @@ def _closed(evacuation: Evacuation, partial_plan: PartialPlan) -> PartialPlan:
 
 
 def _attempt(evacuation: Evacuation, preference: Preference, start: PartialPlan, watch: Watch) -> PartialPlan:
-    """One pass for each way to leave. Migrations take seconds and resyncs may take hours, so migrations come first."""
+    """Make one pass for each way to leave. Migrations come first: they take seconds, and resyncs may take hours."""
 
     def by(*kinds: MoveKind, forced: bool = False) -> Way:
         return partial(_by_a_move, evacuation, preference, kinds, forced)
 
     def passed(way: Way, due: Iterable[Instance], max_failures: int | None = None) -> PartialPlan:
-        return reduce(
-            lambda _, latest: latest, watch(_in_turn(partial_plan, way, list(due), max_failures)), partial_plan
-        )
+        return _one_pass(partial_plan, way, list(due), max_failures, watch)
 
     def primaries() -> list[Instance]:
         return [instance for instance in remaining(evacuation, partial_plan) if instance.nodes[0] in evacuation.nodes]
@@ -191,25 +221,26 @@ def _attempt(evacuation: Evacuation, preference: Preference, start: PartialPlan,
     return passed(partial(_into_another_group, evacuation), remaining(evacuation, partial_plan))
 
 
-def _in_turn(
-    partial_plan: PartialPlan, way: Way, instances: Iterable[Instance], max_failures: int | None = None
-) -> Iterator[PartialPlan]:
-    """Give each instance one turn to move, and yield the draft after each that does."""
+def _one_pass(
+    partial_plan: PartialPlan, way: Way, instances: Iterable[Instance], max_failures: int | None, watch: Watch
+) -> PartialPlan:
+    """Try to move each instance once, until `max_failures` in a row have not."""
     failures = 0
     for instance in instances:
-        proposed = islice(way(partial_plan, partial_plan.state.cluster.instances[instance.name]), MAX_TARGETS)
-        if longer := next(filter(None, map(partial(keeps_n1, partial_plan), proposed)), None):
+        proposed = islice(way(partial_plan, partial_plan.state.cluster.instances[instance.name]), MAX_REFUSALS)
+        if longer := first_keeping_n1(partial_plan, proposed):
             partial_plan, failures = longer, 0
-            yield partial_plan
+            watch(partial_plan)
         elif (failures := failures + 1) == max_failures:
-            return
+            break
+    return partial_plan
 
 
-def _evenly(_: PartialPlan) -> Callable[[ScoredMove, int], tuple[float, ...]]:
+def _evenly(_: PartialPlan) -> Order:
     return lambda move, traffic_mib: (traffic_mib, move.score)
 
 
-def _tightly(partial_plan: PartialPlan) -> Callable[[ScoredMove, int], tuple[float, ...]]:
+def _tightly(partial_plan: PartialPlan) -> Order:
     """The fullest node that will do, which fits more than spreading does."""
     free = partial_plan.state.columns.free[partial_plan.state.columns.rows.memory].tolist()
     position = partial_plan.state.columns.layout.position
@@ -224,22 +255,22 @@ def _by_a_move(
     partial_plan: PartialPlan,
     instance: Instance,
 ) -> Iterator[PartialPlan]:
-    """A way, given its first four arguments. A move with a drawback waits for all those that have none."""
+    """Propose single moves of those `kinds`. A move with a drawback comes after all those that have none."""
 
     def drawbacks(feasible: FeasibleMove) -> tuple[int, int]:
-        return evacuation.temporary and _is_one_way(feasible), max(0, feasible.shunned)
+        return evacuation.temporary and _is_one_way(feasible), max(0, feasible.avoided)
 
-    flawed = []
+    deferred = []
     for feasible in feasible_moves(partial_plan, instance, preference(partial_plan), kinds, forced):
         if any(drawbacks(feasible)):
-            flawed.append(feasible)
+            deferred.append(feasible)
         else:
             yield taking(partial_plan, feasible, "leave")
-    yield from (taking(partial_plan, feasible, "leave") for feasible in sorted(flawed, key=drawbacks))
+    yield from (taking(partial_plan, feasible, "leave") for feasible in sorted(deferred, key=drawbacks))
 
 
 def _is_one_way(feasible: FeasibleMove) -> bool:
-    """There is no way back from a move that repairs a violation, or that the migration tags allow one way only."""
+    """Whether a move cannot be undone: it repairs a violation, or the migration tags allow it one way only."""
     columns, home = feasible.mover.columns, feasible.mover.instance.nodes[:1]
     return feasible.breaches < 0 or (
         bool(columns.layout.scheme.migration)
@@ -250,22 +281,21 @@ def _is_one_way(feasible: FeasibleMove) -> bool:
 def _after_making_room(
     role: Role, kinds: Sequence[MoveKind], way: Way, partial_plan: PartialPlan, instance: Instance
 ) -> Iterator[PartialPlan]:
-    """`way`, once others have made moves of those `kinds` to leave room for the instance in that role."""
+    """Try `way` once others have made moves of those `kinds` to leave room for the instance in that role."""
     state, to_its_mirror = partial_plan.state, role == "primary" and instance.template == "drbd"
     hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
     targets = [name for name in hosts if (name in instance.nodes[1:] if to_its_mirror else name not in instance.nodes)]
-    wants = [
-        Want(instance, name, role)
+    needs = [
+        RoomNeed(instance, name, role)
         for name in open_nodes(restrictions_on(partial_plan.options, state, instance), role, targets)
     ]
     bounded = replace(partial_plan, bounds=replace(partial_plan.bounds, kinds=tuple(kinds)))
-    tries = (found for count in range(MAX_CLEARED) for found in clearings(bounded, wants, count + 1, frozenset()))
-    for _, cleared in filter(None, islice(tries, EFFORT)):
+    for _, cleared in cheapest_preemptions(bounded, needs):
         yield from way(replace(cleared, bounds=partial_plan.bounds), instance)
 
 
 def _other_groups(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> list[Group]:
-    """Those that it may change to. That takes a new primary, and for DRBD disks that can be copied."""
+    """List the groups that it may change to. That takes a new primary, and for DRBD disks that can be copied."""
     if not evacuation.to_groups or {"FailoverToAny", "ReplaceAndFailover"}.isdisjoint(
         kinds_open_to(partial_plan, instance)
     ):
@@ -280,7 +310,7 @@ def _change_of_group(evacuation: Evacuation, partial_plan: PartialPlan, instance
 
 
 def _into_another_group(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> Iterator[PartialPlan]:
-    """A way. Its route is longer than any kind of move, so each step is a move, and the last has the warnings."""
+    """Propose a change of group. No kind of move is that long, so each step is a move, the last with the warnings."""
     if not _other_groups(evacuation, partial_plan, instance):
         return
     if not (whole := _change_of_group(evacuation, partial_plan, instance).value_or(None)):
@@ -294,8 +324,3 @@ def _into_another_group(evacuation: Evacuation, partial_plan: PartialPlan, insta
         last = replace(whole, instance=now, steps=(step,))
         partial_plan = with_move(partial_plan, last if number == len(whole.steps) else move, kind, "leave")
     yield partial_plan
-
-
-def running_on(state: State, nodes: Iterable[str], staying: Container[str] = ()) -> list[Instance]:
-    hosted = (instance for node in nodes for instance in state.columns.primaries[state.columns.layout.position[node]])
-    return [instance for instance in hosted if may_run(instance) and instance.name not in staying]

@@ -1,16 +1,17 @@
 """The moves that a plan may make: within the limits, and with no rule more broken after any of their steps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from htools.allocator.moves.routes import (
     MoveKind,
     Mover,
     ScoredMove,
     actions_of,
+    best_move,
     kinds_for,
     mirror_allows,
     move_along,
@@ -23,14 +24,23 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.rows import Rows, by_shape
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
-from htools.model.outcomes import traffic_mib
+from htools.model.outcomes import Stuck, traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
 from htools.model.values import replace
 from htools.plans.plan import PartialPlan, Purpose, with_move, within_budget
 
+MIGRATIONS: tuple[MoveKind, ...] = ("FailoverToAny", "Failover")
 # Nothing is copied from a dead primary, and an instance that had to be restarted is spared a migration on top.
 OFF_A_DEAD_NODE: tuple[MoveKind, ...] = ("FailoverToAny", "Failover", "FailoverAndReplace")
+
+
+# Gives a move's sort key, from the move and its traffic.
+Order: TypeAlias = Callable[[ScoredMove, int], float | tuple[float, ...]]
+
+
+def by_score(move: ScoredMove, _traffic_mib: int) -> float:
+    return move.score
 
 
 class FeasibleMove(NamedTuple):
@@ -41,7 +51,7 @@ class FeasibleMove(NamedTuple):
     traffic_mib: int
     # By how much each count rises: binding restrictions broken, avoided ones met, and roles on nodes that are down.
     breaches: int
-    shunned: int
+    avoided: int
     stranded: int
 
 
@@ -54,12 +64,10 @@ def is_free_to_move(partial_plan: PartialPlan, instance: Instance) -> bool:
 
 
 def kinds_open_to(partial_plan: PartialPlan, instance: Instance) -> list[MoveKind]:
-    """Those that its storage, its state, its mirror, the bounds and what is left of the budget allow."""
-    kinds = (
-        [kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds]
-        if is_free_to_move(partial_plan, instance)
-        else []
-    )
+    """The kinds of move that its storage, its state, its mirror, the bounds and the remaining budget allow."""
+    if not is_free_to_move(partial_plan, instance):
+        return []
+    kinds = [kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds]
     if is_cut_off(partial_plan.state.cluster, instance):
         kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
     elif instance.name in partial_plan.restarted or why_pinned(partial_plan.state.cluster, instance):
@@ -85,31 +93,32 @@ def _traffic_by_kind(_: Rows, instance: Instance, /) -> dict[MoveKind, int]:
 def feasible_moves(
     partial_plan: PartialPlan,
     instance: Instance,
-    order: Callable[[ScoredMove, int], Any],
+    order: Order = by_score,
     kinds: Sequence[MoveKind] | None = None,
     forced: bool = False,
 ) -> Iterator[FeasibleMove]:
-    """Lazily, by `order` of each move and its traffic. Only if `forced` does anything yield off a down node."""
-    state, kinds = (
-        partial_plan.state,
-        [kind for kind in kinds_open_to(partial_plan, instance) if kinds is None or kind in kinds],
-    )
+    """Yield the instance's feasible moves, sorted by `order`, which is given each move and its traffic.
+
+    With `forced`, soft limits and rules yield to a move off a node that is down.
+    """
+    state = partial_plan.state
+    kinds = [kind for kind in kinds_open_to(partial_plan, instance) if kinds is None or kind in kinds]
     if not kinds:
         return
     group, traffic = home_group(state.cluster, instance), traffic_by_kind(partial_plan, instance)
     mover = replace(mover_for(state, instance, partial_plan.options), strict=not forced)
-    footing_on = cache(lambda nodes: _footing(partial_plan, mover.restrictions, nodes))
-    start = footing_on(instance.nodes)
+    conflicts_on = cache(lambda nodes: _conflicts(partial_plan, mover.restrictions, nodes))
+    start = conflicts_on(instance.nodes)
     scored = _scored(mover, group, kinds, usable_nodes(state.columns, group))
-    for kind, nodes, score in sorted(scored, key=lambda each: order(each, traffic[each.kind])):
-        end = footing_on(nodes)
+    for kind, nodes, score in sorted(scored, key=lambda move: order(move, traffic[move.kind])):
+        end = conflicts_on(nodes)
         may_yield = forced and end.stranded < start.stranded
         new = (node for node in nodes if node not in instance.nodes)
-        footings = map(footing_on, stops(kind, instance.nodes, new) if mover.restrictions else ())
-        if all(_is_no_worse(before, after, may_yield) for before, after in pairwise(footings)):
-            breaches, shunned = end.breaches.total() - start.breaches.total(), end.shunned - start.shunned
+        on_the_way = map(conflicts_on, stops(kind, instance.nodes, new) if mover.restrictions else ())
+        if all(_is_no_worse(before, after, may_yield) for before, after in pairwise(on_the_way)):
+            breaches, avoided = end.breaches.total() - start.breaches.total(), end.avoided - start.avoided
             yield FeasibleMove(
-                mover, kind, nodes, score, traffic[kind], breaches, shunned, end.stranded - start.stranded
+                mover, kind, nodes, score, traffic[kind], breaches, avoided, end.stranded - start.stranded
             )
 
 
@@ -123,6 +132,7 @@ def _scored(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequen
 
 
 def taking(partial_plan: PartialPlan, feasible: FeasibleMove, purpose: Purpose) -> PartialPlan:
+    """Extend the plan by this move."""
     return with_move(partial_plan, move_along(feasible.mover, (feasible.kind,), feasible.nodes), feasible.kind, purpose)
 
 
@@ -130,23 +140,71 @@ def is_on_down_node(partial_plan: PartialPlan, instance: Instance) -> bool:
     return not all(partial_plan.state.cluster.nodes[name].usable for name in instance.nodes)
 
 
-class Footing(NamedTuple):
-    """How an instance stands on some nodes. The counters go by rule."""
+def sparing_the_stopped(
+    partial_plan: PartialPlan,
+    instance: Instance,
+    moves: Iterable[FeasibleMove],
+    kinds: Sequence[MoveKind] | None = None,
+) -> Iterator[FeasibleMove]:
+    """Drop the forced moves that take a stopped instance's memory, if another of those `kinds` would do."""
+
+    def squeezes(move: FeasibleMove) -> bool:
+        return bool(squeezed_by(move.mover, move.nodes[0]))
+
+    @cache
+    def has_other_way(stranded: int) -> bool:
+        ways = feasible_moves(partial_plan, instance, kinds=kinds, forced=True)
+        return any(way.stranded <= stranded and not squeezes(way) for way in ways)
+
+    return (move for move in moves if move.stranded >= 0 or not squeezes(move) or not has_other_way(move.stranded))
+
+
+def why_infeasible(
+    partial_plan: PartialPlan,
+    instance: Instance,
+    mirror_kinds: Sequence[MoveKind],
+    excluded: Container[str] = (),
+    strict: bool = False,
+) -> Stuck | None:
+    """Say why an instance cannot move to any node but the `excluded`. None if the limits alone would let it.
+
+    For DRBD, this is the reason of the first of `mirror_kinds` that fails. With `strict`, no binding rule yields.
+    """
+    if not kinds_for(instance):
+        return Stuck(instance, "immovable")
+    state, group = partial_plan.state, home_group(partial_plan.state.cluster, instance)
+    mover = mover_for(state, instance, partial_plan.options)
+    if strict:
+        mover = replace(mover, restrictions=binding_as_closed(mover.restrictions), strict=True)
+    targets = [
+        name for name in usable_nodes(state.columns, group) if name not in excluded and name not in instance.nodes
+    ]
+    kinds = mirror_kinds if instance.template == "drbd" else kinds_for(instance)
+    failures = (best_move(mover, group, targets, (kind,)).swap().value_or(None) for kind in kinds)
+    return next(filter(None, failures), None)
+
+
+def binding_as_closed(restrictions: Iterable[Restriction]) -> tuple[Restriction, ...]:
+    return tuple(replace(rule, closed=rule.closed or rule.is_binding) for rule in restrictions)
+
+
+class Conflicts(NamedTuple):
+    """What is wrong with having an instance on some nodes. The counters go by rule."""
 
     breaches: Counter[object]
     closed: Counter[object]
-    shunned: int
+    avoided: int
     stranded: int
 
 
-def _footing(partial_plan: PartialPlan, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Footing:
+def _conflicts(partial_plan: PartialPlan, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Conflicts:
     roles: list[tuple[Role, str]] = list(zip(ROLES, nodes, strict=False))
-    met = [each for role, node in roles for each in restrictions if node in each.nodes and role in each.roles]
+    met = [rule for role, node in roles for rule in restrictions if node in rule.nodes and role in rule.roles]
     down = [not partial_plan.state.cluster.nodes[node].usable for node in nodes]
-    return Footing(
-        breaches=Counter(_rule_of(each) for each in met if each.is_binding),
-        closed=Counter(_rule_of(each) for each in met if each.closed),
-        shunned=sum(each.steers and not each.closed for each in met),
+    return Conflicts(
+        breaches=Counter(_rule_of(rule) for rule in met if rule.is_binding),
+        closed=Counter(_rule_of(rule) for rule in met if rule.closed),
+        avoided=sum(rule.steers and not rule.closed for rule in met),
         # The primary counts twice.
         stranded=sum(down) + down[0],
     )
@@ -157,32 +215,10 @@ def _rule_of(restriction: Restriction) -> object:
     return (reason.key, reason.tag) if isinstance(reason, Reason) else reason
 
 
-def _is_no_worse(start: Footing, stop: Footing, may_yield: bool) -> bool:
-    """A role may trade places with another that breaks the same rule. What yields is what is not closed."""
+def _is_no_worse(start: Conflicts, stop: Conflicts, may_yield: bool) -> bool:
+    """Whether no rule is more broken. A role may trade places with another that breaks the same rule."""
     newly_closed = stop.closed - start.closed
     if newly_closed.keys() - stop.breaches.keys():
         return False
     worse = stop.breaches - start.breaches
     return not worse or (may_yield and worse.keys().isdisjoint(newly_closed))
-
-
-MIGRATIONS: tuple[MoveKind, ...] = ("FailoverToAny", "Failover")
-
-
-def sparing_the_stopped(
-    partial_plan: PartialPlan,
-    instance: Instance,
-    moves: Iterable[FeasibleMove],
-    kinds: Sequence[MoveKind] | None = None,
-) -> Iterator[FeasibleMove]:
-    """`moves`, less those that take such memory while the instance has another way of those `kinds` off a down node."""
-
-    def squeezes(move: FeasibleMove) -> bool:
-        return bool(squeezed_by(move.mover, move.nodes[0]))
-
-    @cache
-    def has_other_way(stranded: int) -> bool:
-        ways = feasible_moves(partial_plan, instance, lambda move, _: move.score, kinds, forced=True)
-        return any(way.stranded <= stranded and not squeezes(way) for way in ways)
-
-    return (move for move in moves if move.stranded >= 0 or not squeezes(move) or not has_other_way(move.stranded))

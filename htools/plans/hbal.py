@@ -1,8 +1,9 @@
-"""Ganeti's own goal: the best score at each step. Our rules and N+1 only take candidates away."""
+"""The goal of `hbal`, which is Ganeti's: the best score at each step. Our rules and N+1 only take candidates away."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import TypeAlias
 
 from msgspec import Struct
 from returns.curry import partial
@@ -10,7 +11,6 @@ from returns.curry import partial
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind
 from htools.model.instance import Instance
-from htools.model.values import replace
 from htools.plans.feasible import FeasibleMove, feasible_moves, is_on_down_node, sparing_the_stopped, taking
 from htools.plans.gains import (
     InstanceBatches,
@@ -19,17 +19,20 @@ from htools.plans.gains import (
     gain_bounds,
     instance_batches_of,
     instances_in,
-    rescuing_if_need_be,
+    rescues_may_cost_n1,
 )
 from htools.plans.plan import (
     Bounds,
+    Goal,
     MovePlan,
     PartialPlan,
+    Proposal,
     Watch,
     empty_plan,
     finished,
     group_score,
-    pursue,
+    last_step,
+    unwatched,
     within_budget,
 )
 
@@ -42,7 +45,7 @@ MAX_LOOKAHEAD = 3
 
 
 class HbalFlags(Struct, frozen=True, kw_only=True):
-    """The defaults are Ganeti's."""
+    """When hbal stops, and which moves it considers. The defaults are Ganeti's."""
 
     min_score: float = 1e-9
     # Once the score is down to `min_gain_limit`, a step must gain `min_gain`.
@@ -52,52 +55,59 @@ class HbalFlags(Struct, frozen=True, kw_only=True):
     restricted_migration: bool = False
 
 
-def as_hbal(flags: HbalFlags, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
-    """For one group. The best rescue may cost N+1 for a while, if the best moves that follow it win that back."""
-    proposals = _proposals(flags, partial_plan)
-    if (best := next(proposals, None)) is None:
+# The batches from which the latest move was chosen, or None before the first.
+Batches: TypeAlias = InstanceBatches | None
+
+
+def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = unwatched) -> MovePlan:
+    """Balance one group that has nodes, which `bounds` names."""
+    first = empty_plan(allocator.state, allocator.options, bounds)
+    goal: Goal[Batches] = partial(_best_score, flags)
+    return finished(first, last_step(goal, (first, None), watch)[0], (), success=True)
+
+
+def _best_score(flags: HbalFlags, partial_plan: PartialPlan, batches: Batches) -> Iterator[Proposal[Batches]]:
+    """Propose moves by score. The best rescue may cost N+1 for a while, if the best moves after it win that back."""
+    moves = _proposals(flags, partial_plan, batches)
+    if (best := next(moves, None)) is None:
         return
-    partial_plans = rescuing_if_need_be(chain([best], proposals))
-    yield next(partial_plans)
+    proposals = rescues_may_cost_n1(chain([best], moves))
+    yield next(proposals)
     if best[0].stranded < 0:
-        yield from islice(_best_moves_after(flags, best[1]), MAX_LOOKAHEAD)
-    yield from partial_plans
+        yield from islice(_lookahead(flags, best[1]), MAX_LOOKAHEAD)
+    yield from proposals
 
 
-def _best_moves_after(flags: HbalFlags, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
-    """Ever longer drafts, by the score alone."""
-    while best := next(_proposals(flags, partial_plan), None):
-        yield (partial_plan := best[1])
+def _lookahead(flags: HbalFlags, proposal: Proposal[Batches]) -> Iterator[Proposal[Batches]]:
+    """Extend a proposal move by move, by the score alone."""
+    while best := next(_proposals(flags, *proposal), None):
+        yield (proposal := best[1])
 
 
-def _proposals(flags: HbalFlags, partial_plan: PartialPlan) -> Iterator[tuple[FeasibleMove, PartialPlan]]:
-    """The moves that lower the score, best first, each with the draft that it leads to."""
+def _proposals(
+    flags: HbalFlags, partial_plan: PartialPlan, batches: Batches
+) -> Iterator[tuple[FeasibleMove, Proposal[Batches]]]:
+    """Yield the moves that lower the score, best first, each with its proposal."""
     (group,) = partial_plan.groups
     score = partial_plan.moves[-1].score if partial_plan.moves else group_score(partial_plan.state, group)
     if score <= flags.min_score or not within_budget(partial_plan, 1, 0):
         return
     least_gain = max(10**-DIGITS, 0 if score > flags.min_gain_limit else flags.min_gain)
     # Which instances are in question, and which moves they have, changes only as they leave nodes that are down.
-    is_settled = partial_plan.notes is not None and not is_on_down_node(
-        partial_plan, partial_plan.moves[-1].move.instance
-    )
-    instance_batches = (
-        after_move(partial_plan.notes, partial_plan) if is_settled else _rosters(flags, partial_plan, group)
-    )
-    promising = gain_bounds(partial_plan, group, instance_batches, least_gain)
-    moves = (
-        feasible for _, feasible in best_first(promising, partial(_moves_of, flags, partial_plan, score, least_gain))
-    )
-    worth_trying = islice(_few_alike(moves), MAX_TRIES) if partial_plan.options.check_n1 else moves
-    taken = (
-        (feasible, replace(taking(partial_plan, feasible, "score"), notes=instance_batches))
-        for feasible in worth_trying
-    )
-    yield from ((move, longer) for move, longer in taken if longer.moves[-1].score < score - 10**-DIGITS)
+    if batches is None or is_on_down_node(partial_plan, partial_plan.moves[-1].move.instance):
+        batches = _batches_in(flags, partial_plan, group)
+    else:
+        batches = after_move(batches, partial_plan)
+    bounds = gain_bounds(partial_plan, group, batches, least_gain)
+    moves = (move for _, move in best_first(bounds, partial(_moves_of, flags, partial_plan, score, least_gain)))
+    for move in islice(_few_alike(moves), MAX_TRIES) if partial_plan.options.check_n1 else moves:
+        longer = taking(partial_plan, move, "score")
+        if longer.moves[-1].score < score - 10**-DIGITS:
+            yield move, (longer, batches)
 
 
 def _few_alike(moves: Iterable[FeasibleMove]) -> Iterator[FeasibleMove]:
-    """If the room on a node is what keeps the group N+1, every instance of a size is refused there in turn."""
+    """Limit the tries of one size to the same nodes: if N+1 needs the room there, it refuses them all."""
     tries: Counter[object] = Counter()
     for move in moves:
         instance = move.mover.instance
@@ -106,9 +116,11 @@ def _few_alike(moves: Iterable[FeasibleMove]) -> Iterator[FeasibleMove]:
             yield move
 
 
-def _rosters(flags: HbalFlags, partial_plan: PartialPlan, group: str) -> InstanceBatches:
-    instances = [each for each in instances_in(partial_plan, group) if _is_in_question(flags, partial_plan, each)]
-    kinds = {kind for each in instances for kind in _kinds(flags, partial_plan, each)}
+def _batches_in(flags: HbalFlags, partial_plan: PartialPlan, group: str) -> InstanceBatches:
+    instances = [
+        instance for instance in instances_in(partial_plan, group) if _is_in_question(flags, partial_plan, instance)
+    ]
+    kinds = {kind for instance in instances for kind in _kinds(flags, partial_plan, instance)}
     return instance_batches_of(partial_plan, instances, lambda _: 1, kinds)
 
 
@@ -129,7 +141,7 @@ def _moves_of(
     ):
         if score - feasible.score < least_gain:
             return
-        if feasible.shunned <= 0 or feasible.stranded < 0:
+        if feasible.avoided <= 0 or feasible.stranded < 0:
             yield score - round(feasible.score, DIGITS), feasible
 
 
@@ -141,9 +153,3 @@ def _kinds(flags: HbalFlags, partial_plan: PartialPlan, instance: Instance) -> t
         if partial_plan.state.cluster.nodes[instance.nodes[0]].usable
         else ("FailoverToAny", "Failover", "ReplaceSecondary", "ReplaceAndFailover", "FailoverAndReplace")
     )
-
-
-def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = iter) -> MovePlan:
-    """`bounds` names one group that has nodes."""
-    first = empty_plan(allocator.state, allocator.options, bounds)
-    return finished(first, pursue(first, partial(as_hbal, flags), watch), (), success=True)

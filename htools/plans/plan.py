@@ -1,8 +1,12 @@
-"""A plan as a value, and what a plan may do."""
+"""A plan as a value, and the one search that makes it.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+A goal proposes longer partial plans, best first. The search takes the first that keeps the budget and N+1, and
+asks again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
 from pyrsistent import PMap, pmap
@@ -11,6 +15,7 @@ from htools.allocator.moves.n1 import Exposure, exposure_of, exposure_unless_wor
 from htools.allocator.moves.routes import MoveKind
 from htools.kernel.score import baseline_of, scope_of, score_of
 from htools.kernel.state import State, move_instance
+from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Move, Stuck
 from htools.model.status import after_a_move, is_restarted_by_failover
@@ -19,7 +24,7 @@ from htools.model.violation import Violation
 
 
 class Bounds(Struct, frozen=True, kw_only=True):
-    """Instances with `auto_balance` off stay, whatever this says."""
+    """What a plan may move, and how much. Instances with `auto_balance` off stay, whatever this says."""
 
     # None is every group.
     groups: tuple[str, ...] | None = None
@@ -32,14 +37,14 @@ class Bounds(Struct, frozen=True, kw_only=True):
 
 
 class MakesWay(Struct, frozen=True):
-    """The move clears `node` for `instance`: to hold it, or as its `failover_target` if its own node should fail."""
+    """The move makes room on `node` for `instance`: to hold it, or as its `failover_target` if its own node should fail."""
 
     node: str
     instance: str
     failover_target: bool = False
 
 
-# What a move is for: to lower the score, to leave a node or return to it, to mend something, or to make way.
+# What a move is for: to lower the score, to leave a node or return to it, to repair a violation, or to make way.
 Purpose: TypeAlias = Literal["score", "leave", "return"] | Violation | MakesWay
 
 
@@ -56,7 +61,7 @@ Obstacle: TypeAlias = Literal[
     "no-instances",
     "one-node",  # the group has fewer than two usable nodes
     "fixed",  # the instances in question are excluded, have auto_balance off, or lie in two groups
-    "stuck",  # no lawful move exists; `stuck` says why for one of them
+    "stuck",  # no feasible move exists; `stuck` says why for one of them
     "side-effects",  # every move that would help makes something else worse
     "not-a-placement",  # no move bears on it
     "too-full",
@@ -66,7 +71,7 @@ Obstacle: TypeAlias = Literal[
 
 
 class Undone(Struct, frozen=True):
-    """Something that a plan leaves as it is. Without a `violation`, that is the goal itself, in `group` if given."""
+    """What a plan leaves as it is: a `violation`; else the instance that is `stuck`; else the goal, in `group`."""
 
     obstacle: Obstacle
     violation: Violation | None = None
@@ -74,15 +79,38 @@ class Undone(Struct, frozen=True):
     stuck: Stuck | None = None
 
 
+class PlannedWave(Struct, frozen=True):
+    """Nodes that go down together, with the moves off them and back."""
+
+    nodes: tuple[str, ...]
+    out: tuple[PlannedMove, ...]
+    stopped: tuple[Instance, ...]
+    back: tuple[PlannedMove, ...]
+    # For each instance whose disks are copied, what kept it from its secondary.
+    copied: tuple[Undone, ...]
+    # The cluster while the nodes are down.
+    during: State
+
+
 class MovePlan(Struct, frozen=True):
+    """Ordered moves, the cluster that they lead to, and what is left undone."""
+
     before: State
     after: State
     options: Options
+    bounds: Bounds
     # The groups that it covers.
     groups: tuple[str, ...]
     moves: tuple[PlannedMove, ...]
     undone: tuple[Undone, ...]
     success: bool
+    # For a roll: the same moves by wave, and each node that is in no wave, with the instances that keep it up.
+    waves: tuple[PlannedWave, ...] = ()
+    left_out: Mapping[str, Sequence[Instance]] = {}
+
+    @property
+    def traffic_mib(self) -> int:
+        return sum(planned.move.traffic_mib for planned in self.moves)
 
 
 class PartialPlan(Struct, frozen=True):
@@ -100,13 +128,18 @@ class PartialPlan(Struct, frozen=True):
     restarted: frozenset[str] = frozenset()
     # Its latest moves are so urgent that they may cost N+1.
     urgent: bool = False
-    # Whatever its goal wants to remember from one step to the next.
-    notes: Any = None
 
 
-Goal: TypeAlias = Callable[[PartialPlan], Iterable[PartialPlan]]
-# Passes the drafts on. A shell may show progress meanwhile.
-Watch: TypeAlias = Callable[[Iterator[PartialPlan]], Iterable[PartialPlan]]
+# What a goal remembers from one step to the next.
+Memo = TypeVar("Memo")
+Proposal: TypeAlias = tuple[PartialPlan, Memo]
+Goal: TypeAlias = Callable[[PartialPlan, Memo], Iterable[Proposal[Memo]]]
+# Is told of each step of a search, so that a shell can show progress.
+Watch: TypeAlias = Callable[[PartialPlan], None]
+
+
+def unwatched(_: PartialPlan) -> None:
+    pass
 
 
 def empty_plan(state: State, options: Options, bounds: Bounds) -> PartialPlan:
@@ -115,18 +148,28 @@ def empty_plan(state: State, options: Options, bounds: Bounds) -> PartialPlan:
     return PartialPlan(state, options, bounds, groups, exposure)
 
 
-def search(partial_plan: PartialPlan, goal: Goal) -> Iterator[PartialPlan]:
-    """Each draft on the way to the goal."""
-    while longer := next(filter(None, (keeps_n1(partial_plan, each) for each in goal(partial_plan))), None):
-        yield (partial_plan := longer)
+def search(goal: Goal[Memo], start: Proposal[Memo], watch: Watch = unwatched) -> Iterator[Proposal[Memo]]:
+    """Yield each step towards the goal, until none of its proposals is accepted."""
+    while step := _first_accepted(start[0], goal(*start)):
+        watch(step[0])
+        yield (start := step)
 
 
-def pursue(partial_plan: PartialPlan, goal: Goal, watch: Watch = iter) -> PartialPlan:
-    return reduce(lambda _, latest: latest, watch(search(partial_plan, goal)), partial_plan)
+def _first_accepted(before: PartialPlan, proposals: Iterable[Proposal[Memo]]) -> Proposal[Memo] | None:
+    return next(((after, memo) for proposed, memo in proposals if (after := keeps_n1(before, proposed))), None)
+
+
+def last_step(goal: Goal[Memo], start: Proposal[Memo], watch: Watch) -> Proposal[Memo]:
+    """Run the search to its end."""
+    return reduce(lambda _, step: step, search(goal, start, watch), start)
+
+
+def first_keeping_n1(before: PartialPlan, proposals: Iterable[PartialPlan]) -> PartialPlan | None:
+    return next(filter(None, (keeps_n1(before, proposed) for proposed in proposals)), None)
 
 
 def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
-    """`after`, unless it is over the budget, or makes N+1 worse."""
+    """Accept `after`, unless it is over the budget, or makes N+1 worse."""
     if not within_budget(after, 0, 0):
         return None
     touched = {planned.move.group for planned in after.moves[len(before.moves) :]}.intersection(before.exposure)
@@ -144,7 +187,16 @@ def within_budget(partial_plan: PartialPlan, more_moves: int, more_traffic_mib: 
         (len(partial_plan.moves) + more_moves, partial_plan.bounds.max_moves),
         (partial_plan.traffic_mib + more_traffic_mib, partial_plan.bounds.max_traffic_mib),
     )
-    return all(most is None or amount <= most for amount, most in spent)
+    return all(limit is None or amount <= limit for amount, limit in spent)
+
+
+def without_budget(partial_plan: PartialPlan) -> PartialPlan:
+    return replace(partial_plan, bounds=replace(partial_plan.bounds, max_moves=None, max_traffic_mib=None))
+
+
+def with_fixed(partial_plan: PartialPlan, names: Iterable[str]) -> PartialPlan:
+    """Keep these instances where they are from now on."""
+    return replace(partial_plan, bounds=replace(partial_plan.bounds, fixed=partial_plan.bounds.fixed.union(names)))
 
 
 def with_move(partial_plan: PartialPlan, move: Move, kind: MoveKind, purpose: Purpose) -> PartialPlan:
@@ -168,4 +220,6 @@ def group_score(state: State, group: str) -> float:
 
 
 def finished(first: PartialPlan, last: PartialPlan, undone: Sequence[Undone], success: bool) -> MovePlan:
-    return MovePlan(first.state, last.state, first.options, first.groups, last.moves, tuple(undone), success)
+    return MovePlan(
+        first.state, last.state, first.options, first.bounds, first.groups, last.moves, tuple(undone), success
+    )

@@ -1,14 +1,14 @@
-"""A rolling reboot: every chosen node is once without running primaries, in few waves."""
+"""The goal of `roll`: every chosen node is once without running primaries, in few waves, and the instances come home."""
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
-from functools import reduce
 
 from msgspec import Struct
 from returns.curry import partial
 from toolz import groupby
 
-from htools.allocator.moves.n1 import exposure_of
+from htools.allocator.answer import Allocator
+from htools.allocator.moves.n1 import exposure_of, exposure_unless_worse
 from htools.allocator.moves.routes import MoveKind, steps_to
 from htools.check.findings import exceeded_limits
 from htools.kernel.limits import needs_of, room_checks
@@ -35,12 +35,24 @@ from htools.plans.evacuation import (
     why_left,
 )
 from htools.plans.feasible import MIGRATIONS, feasible_moves, kinds_open_to, taking
-from htools.plans.plan import Bounds, MovePlan, PartialPlan, PlannedMove, Undone, Watch, empty_plan, with_move
-from htools.plans.waves import crowding_of, replica_sets, waves_for
+from htools.plans.plan import (
+    Bounds,
+    MovePlan,
+    PartialPlan,
+    PlannedWave,
+    Undone,
+    Watch,
+    empty_plan,
+    finished,
+    unwatched,
+    with_fixed,
+    with_move,
+)
+from htools.plans.waves import replica_sets, wave_limits, waves_for
 
 
-def during_a_wave(options: Options) -> Options:
-    """The policy's ratios and N+1 yield for so short a time. Exclusion tags and promised disk space do not."""
+def _wave_options(options: Options) -> Options:
+    """Relax the policy's ratios and N+1 for so short a time. Exclusion tags and promised disk space still hold."""
     kept = Rule("exclusion", _exclusion_tags), Rule("overcommit", _promised_disk)
     return replace(options, check_n1=False, ignore_soft_errors=True, rules=(*options.rules, *kept))
 
@@ -55,7 +67,7 @@ def _exclusion_tags(state: TagIndex, instance: Instance) -> Iterator[Restriction
 
 
 def _promised_disk(state: TagIndex, instance: Instance) -> Iterator[Restriction]:
-    """A new mirror may outlast the wave, and a forthcoming instance may be created during it."""
+    """Keep promised disk space: a new mirror may outlast the wave, and a forthcoming instance be created in it."""
     assert isinstance(state, State), "a plan's rules are given its state"
     if instance.template != "drbd":
         return
@@ -68,26 +80,26 @@ def _promised_disk(state: TagIndex, instance: Instance) -> Iterator[Restriction]
             yield Restriction(nodes, "too little of its disk space is free and not promised", binds=False)
 
 
-def way_out(state: State, nodes: Sequence[str], staying: Container[str]) -> Evacuation:
-    """For nodes of one group. No disk is copied and no bystander moves for the sake of a larger wave."""
+def _evacuation_of(state: State, nodes: Sequence[str], staying: Container[str]) -> Evacuation:
+    """Describe the evacuation of some of a group. No disk is copied and no bystander moves for a larger wave."""
     leaving = least_choice_first(running_on(state, nodes, staying))
     return Evacuation(frozenset(nodes), leaving, migrate_only=True, temporary=True, optional=len(nodes) > 1)
 
 
-def round_trip(
+def _round_trip(
     start: PartialPlan, away: PartialPlan, nodes: Sequence[str], staying: Container[str], options: Options, watch: Watch
 ) -> tuple[PartialPlan, PartialPlan]:
-    """`away` and its way home. If some cannot return, they choose again, first and under `options`, to keep N+1."""
+    """Give `away` and its way home. Those that cannot return choose again, first and under `options`, to keep N+1."""
     home, groups = _way_home(start, away, frozenset(nodes), watch), {planned.move.group for planned in away.moves}
     ends = home.state.cluster.instances
     for_good = [vm for vm in running_on(start.state, nodes, staying) if ends[vm.name].nodes[0] != vm.nodes[0]]
     if not for_good or not _is_worse(home.state, start.state, groups):
         return away, home
     strict = empty_plan(start.state, replace(options, rules=start.options.rules), start.bounds)
-    lasting = replace(way_out(start.state, nodes, staying), leaving=least_choice_first(for_good))
+    lasting = replace(_evacuation_of(start.state, nodes, staying), leaving=least_choice_first(for_good))
     again = replace(evacuate(lasting, strict, watch), options=start.options, exposure=start.exposure)
     for part in groupby(lambda name: start.state.cluster.nodes[name].group, nodes).values():
-        evacuation = way_out(again.state, part, staying)
+        evacuation = _evacuation_of(again.state, part, staying)
         if remaining(evacuation, again := evacuate(evacuation, again, watch)):
             return away, home
     better = _way_home(start, again, frozenset(nodes), watch)
@@ -95,19 +107,18 @@ def round_trip(
 
 
 def _way_home(start: PartialPlan, away: PartialPlan, nodes: Container[str], watch: Watch) -> PartialPlan:
-    """The way out backwards. A new mirror is kept, which saves a second copy, unless it leaves anything worse."""
+    """Undo the moves of `away`. A new mirror is kept, which saves a second copy, unless it leaves anything worse."""
 
     def back(mirrors_too: bool) -> PartialPlan:
-        first = replace(away, moves=())
-        return reduce(lambda _, latest: latest, watch(_retraced(away.moves, nodes, mirrors_too, first)), first)
+        return _retraced(away, nodes, mirrors_too, watch)
 
     home, groups = back(False), {planned.move.group for planned in away.moves if planned.kind == "ReplaceAndFailover"}
     return back(True) if groups and _is_worse(home.state, start.state, groups) else home
 
 
 def _is_worse(after: State, before: State, groups: set[str]) -> bool:
-    keeps_n1 = (exposure_of(after.columns, group).is_within(exposure_of(before.columns, group)) for group in groups)
-    return bool(_excess(after) - _excess(before)) or not all(keeps_n1)
+    exposures = (exposure_unless_worse(after.columns, group, exposure_of(before.columns, group)) for group in groups)
+    return bool(_excess(after) - _excess(before)) or None in exposures
 
 
 def _excess(state: State) -> Counter[object]:
@@ -117,11 +128,10 @@ def _excess(state: State) -> Counter[object]:
     return found
 
 
-def _retraced(
-    moves: Sequence[PlannedMove], emptied: Container[str], mirrors_too: bool, partial_plan: PartialPlan
-) -> Iterator[PartialPlan]:
-    """The draft after each of `moves` that can be undone, from the last to the first."""
-    for planned in reversed(moves):
+def _retraced(away: PartialPlan, emptied: Container[str], mirrors_too: bool, watch: Watch) -> PartialPlan:
+    """Undo each move that can be undone, from the last to the first."""
+    partial_plan = replace(away, moves=())
+    for planned in reversed(away.moves):
         instance, old = partial_plan.state.cluster.instances[planned.move.instance.name], planned.move.instance.nodes
         ways: list[tuple[MoveKind, tuple[str, ...]]] = [("FailoverAndReplace", old)] * (
             planned.kind == "ReplaceAndFailover" and mirrors_too
@@ -129,7 +139,8 @@ def _retraced(
         ways.append(("FailoverToAny", old) if planned.kind == "FailoverToAny" else ("Failover", instance.nodes[::-1]))
         returned = partial(_returned, partial_plan, instance, emptied)
         if home := next(filter(None, (returned(kind, nodes) for kind, nodes in ways if nodes[0] == old[0])), None):
-            yield (partial_plan := home)
+            watch(partial_plan := home)
+    return partial_plan
 
 
 def _returned(
@@ -154,71 +165,56 @@ def _returned(
 
 
 class Rolling(Struct, frozen=True):
-    """What is asked. The `nodes` are up."""
+    """Which nodes to roll, all of them up, and how."""
 
     nodes: tuple[str, ...]
     # By default, as many as leave more than half of the cluster up.
-    most_nodes: int | None = None
+    max_nodes: int | None = None
     # Whether a running instance that cannot move is stopped for its node's wave. If not, the node is left out.
     stop_unmovable: bool = False
 
 
-class PlannedWave(Struct, frozen=True):
-    nodes: tuple[str, ...]
-    out: tuple[PlannedMove, ...]
-    stopped: tuple[Instance, ...]
-    back: tuple[PlannedMove, ...]
-    # For each instance whose disks are copied, what kept it from its secondary.
-    copied: tuple[Undone, ...]
-    # While its nodes are down.
-    meanwhile: State
-
-
-class RollPlan(Struct, frozen=True):
-    # All the moves in order. `undone` has each instance that cannot move, even if it is stopped.
-    plan: MovePlan
-    waves: tuple[PlannedWave, ...]
-    # Each node that is in no wave, with the instances that keep it up.
-    left_out: Mapping[str, Sequence[Instance]]
-
-
 class Progress(Struct, frozen=True):
-    """`partial_plan` is the cluster between two waves, with no moves."""
+    """A roll in the making. `partial_plan` is the cluster between two waves, with no moves."""
 
     partial_plan: PartialPlan
     # As given, for the moves that outlast a wave.
     options: Options
-    # The waves to come, as arithmetic would have them.
-    sketch: Sequence[Sequence[str]] = ()
+    # The waves to come, as `waves_for` estimates them.
+    upcoming: Sequence[Sequence[str]] = ()
     # The running instances that cannot leave their node even when it is the only one to go down.
     staying: Mapping[str, Undone] = {}
     # The nodes that have been tried alone.
-    rehearsed: frozenset[str] = frozenset()
+    tried_alone: frozenset[str] = frozenset()
     waves: tuple[PlannedWave, ...] = ()
 
 
-def plan_roll(state: State, options: Options, bounds: Bounds, rolling: Rolling, watch: Watch = iter) -> RollPlan:
-    first, cluster, chosen = empty_plan(state, during_a_wave(options), bounds), state.cluster, frozenset(rolling.nodes)
+def roll_plan(allocator: Allocator, bounds: Bounds, rolling: Rolling, watch: Watch = unwatched) -> MovePlan:
+    """Plan the waves. The plan's `undone` has each instance that cannot move, even if it is stopped for its wave."""
+    state, options = allocator.state, allocator.options
+    first, cluster, chosen = empty_plan(state, _wave_options(options), bounds), state.cluster, frozenset(rolling.nodes)
     running = (instance for instance in instances_in(cluster) if is_in_the_way(cluster, chosen, True, instance))
     fixed = (
         instance
         for instance in running
         if not {"FailoverToAny", "Failover", "ReplaceAndFailover"}.intersection(kinds_open_to(first, instance))
     )
-    progress = _knowing(Progress(first, options), {instance.name: _why_alone(first, instance) for instance in fixed})
+    progress = _with_stuck(Progress(first, options), {instance.name: _why_alone(first, instance) for instance in fixed})
     for node in rolling.nodes:
-        if not fit_in_sum(state, way_out(state, [node], progress.staying), running_on(state, [node], progress.staying)):
-            progress = _knowing(progress, _stuck_alone(progress, node, watch))
-    progress = _sketched(rolling, progress, rolling.nodes)
-    while progress.sketch:
-        progress = _advanced(rolling, progress, watch)
+        if not fit_in_sum(
+            state, _evacuation_of(state, [node], progress.staying), running_on(state, [node], progress.staying)
+        ):
+            progress = _with_stuck(progress, _stuck_alone(progress, node, watch))
+    progress = _with_upcoming(rolling, progress, rolling.nodes)
+    while progress.upcoming:
+        progress = _next_wave(rolling, progress, watch)
     moves = tuple(move for wave in progress.waves for move in (*wave.out, *wave.back))
     blockers = _blockers(rolling, progress)
     rolled = {name for wave in progress.waves for name in wave.nodes}
     left_out = {name: blockers[name] for name in rolling.nodes if name not in rolled}
     undone = tuple(progress.staying.values())
-    plan = MovePlan(state, progress.partial_plan.state, options, first.groups, moves, undone, success=not left_out)
-    return RollPlan(plan, progress.waves, left_out)
+    plan = finished(replace(first, options=options), progress.partial_plan, undone, success=not left_out)
+    return replace(plan, moves=moves, waves=progress.waves, left_out=left_out)
 
 
 def minority_of(cluster: Cluster) -> int:
@@ -233,25 +229,24 @@ def runs_from_its_secondary(instance: Instance) -> bool:
 
 
 def _why_alone(partial_plan: PartialPlan, instance: Instance) -> Undone:
-    return why_left(way_out(partial_plan.state, instance.nodes[:1], ()), partial_plan, instance)
+    return why_left(_evacuation_of(partial_plan.state, instance.nodes[:1], ()), partial_plan, instance)
 
 
 def _stuck_alone(progress: Progress, node: str, watch: Watch) -> dict[str, Undone]:
-    """The instances that cannot leave `node` even when it is the only one to go down."""
-    evacuation = way_out(progress.partial_plan.state, [node], progress.staying)
+    """Find the instances that cannot leave `node` even when it is the only one to go down."""
+    evacuation = _evacuation_of(progress.partial_plan.state, [node], progress.staying)
     away = evacuate(evacuation, progress.partial_plan, watch)
     return {instance.name: why_left(evacuation, away, instance) for instance in remaining(evacuation, away)}
 
 
-def _knowing(progress: Progress, found: Mapping[str, Undone]) -> Progress:
-    """These stay even where moving them would make way for another."""
-    partial_plan = progress.partial_plan
-    bounds = replace(partial_plan.bounds, fixed=partial_plan.bounds.fixed.union(found))
-    return replace(progress, partial_plan=replace(partial_plan, bounds=bounds), staying={**progress.staying, **found})
+def _with_stuck(progress: Progress, found: Mapping[str, Undone]) -> Progress:
+    """Note instances that cannot leave. They stay even where moving them would make way for another."""
+    partial_plan = with_fixed(progress.partial_plan, found)
+    return replace(progress, partial_plan=partial_plan, staying={**progress.staying, **found})
 
 
 def _blockers(rolling: Rolling, progress: Progress) -> dict[str, list[Instance]]:
-    """For each node that cannot go down, the instances that stay there and may not be stopped."""
+    """Map each node that cannot go down to the instances that stay there and may not be stopped."""
     state, cluster = progress.partial_plan.state, progress.partial_plan.state.cluster
     staying = [cluster.instances[name] for name in progress.staying]
     together = (groupby(lambda vm: vm.nodes[0], replicas).values() for replicas in replica_sets(state, staying))
@@ -267,52 +262,56 @@ def _blockers(rolling: Rolling, progress: Progress) -> dict[str, list[Instance]]
     return blockers
 
 
-def _sketched(rolling: Rolling, progress: Progress, pending: Sequence[str]) -> Progress:
+def _with_upcoming(rolling: Rolling, progress: Progress, pending: Sequence[str]) -> Progress:
     state, wanted = progress.partial_plan.state, set(pending).difference(_blockers(rolling, progress))
     # The master is the last node of the last wave.
     is_master = {name: state.cluster.nodes[name].master for name in rolling.nodes if name in wanted}
     if not (nodes := sorted(is_master, key=is_master.__getitem__)):
-        return replace(progress, sketch=())
-    most_nodes = rolling.most_nodes or max(1, minority_of(state.cluster))
-    waves = waves_for(crowding_of(state, progress.partial_plan.options, nodes, progress.staying, most_nodes), nodes)
-    return replace(progress, sketch=sorted(waves, key=lambda wave: (is_master[wave[-1]], -len(wave), wave)))
+        return replace(progress, upcoming=())
+    max_nodes = rolling.max_nodes or max(1, minority_of(state.cluster))
+    waves = waves_for(wave_limits(state, progress.partial_plan.options, nodes, progress.staying, max_nodes), nodes)
+    return replace(progress, upcoming=sorted(waves, key=lambda wave: (is_master[wave[-1]], -len(wave), wave)))
 
 
-def _advanced(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
-    """One wave further; or wiser, by more instances that cannot move. Each group puts off only its own nodes."""
-    start, (sketched, *later), hosts = progress.partial_plan, progress.sketch, progress.partial_plan.state.cluster.nodes
-    pending, away, put_off = [name for wave in progress.sketch for name in wave], start, set[str]()
-    by_group = groupby(lambda name: hosts[name].group, sketched).values()
+def _next_wave(rolling: Rolling, progress: Progress, watch: Watch) -> Progress:
+    """Plan the next wave, or else find more instances that cannot move. Each group puts off only its own nodes."""
+    start, (estimated, *later), hosts = (
+        progress.partial_plan,
+        progress.upcoming,
+        progress.partial_plan.state.cluster.nodes,
+    )
+    pending, away, put_off = [name for wave in progress.upcoming for name in wave], start, set[str]()
+    by_group = groupby(lambda name: hosts[name].group, estimated).values()
     for part in sorted(by_group, key=lambda names: hosts[names[-1]].master):
         # The master waits for whatever another group has put off.
         wanted = [name for name in part if not (put_off and hosts[name].master)]
-        for kept, tried, left in _ever_fewer(away, wanted, progress.staying, watch):
+        for kept, tried, left in _shrinking_tries(away, wanted, progress.staying, watch):
             if not left:
                 away, put_off = tried, put_off | set(part).difference(kept)
                 break
-            untried = {instance.nodes[0] for instance in left} - progress.rehearsed
-            progress = replace(progress, rehearsed=progress.rehearsed | untried)
+            untried = {instance.nodes[0] for instance in left} - progress.tried_alone
+            progress = replace(progress, tried_alone=progress.tried_alone | untried)
             # Earlier waves may have changed what a node can do alone.
-            suspects = kept if len(kept) == 1 else sorted(untried)
-            if found := {name: why for node in suspects for name, why in _stuck_alone(progress, node, watch).items()}:
-                return _sketched(rolling, _knowing(progress, found), pending)
-    nodes = tuple(name for name in sketched if name not in put_off)
-    away, home = round_trip(start, away, nodes, progress.staying, progress.options, watch)
+            to_try = kept if len(kept) == 1 else sorted(untried)
+            if found := {name: why for node in to_try for name, why in _stuck_alone(progress, node, watch).items()}:
+                return _with_upcoming(rolling, _with_stuck(progress, found), pending)
+    nodes = tuple(name for name in estimated if name not in put_off)
+    away, home = _round_trip(start, away, nodes, progress.staying, progress.options, watch)
     copied = tuple(
         _why_alone(start, planned.move.instance) for planned in away.moves if planned.kind == "ReplaceAndFailover"
     )
     wave = PlannedWave(nodes, away.moves, tuple(running_on(away.state, nodes)), home.moves, copied, away.state)
-    progress = replace(progress, partial_plan=replace(home, moves=()), sketch=later, waves=(*progress.waves, wave))
-    return _sketched(rolling, progress, [name for name in pending if name not in nodes]) if put_off else progress
+    progress = replace(progress, partial_plan=replace(home, moves=()), upcoming=later, waves=(*progress.waves, wave))
+    return _with_upcoming(rolling, progress, [name for name in pending if name not in nodes]) if put_off else progress
 
 
-def _ever_fewer(
+def _shrinking_tries(
     start: PartialPlan, nodes: Sequence[str], staying: Mapping[str, Undone], watch: Watch
 ) -> Iterator[tuple[Sequence[str], PartialPlan, list[Instance]]]:
-    """Tries with fewer and fewer of `nodes`, down to none: the nodes, their evacuation, and what it leaves there."""
+    """Try fewer and fewer of `nodes`, down to none. Yield the nodes, their evacuation, and what it leaves there."""
     fewest = 1
     while True:
-        evacuation = way_out(start.state, nodes, staying)
+        evacuation = _evacuation_of(start.state, nodes, staying)
         away = evacuate(evacuation, start, watch)
         yield nodes, away, (left := remaining(evacuation, away))
         # Putting off twice as many each time keeps the tries few.
@@ -320,7 +319,7 @@ def _ever_fewer(
 
 
 def _thinned(state: State, nodes: Sequence[str], left: Sequence[Instance], fewest: int) -> list[str]:
-    """Without enough nodes to hold what is `left`: the master, if it is there, and those with the most left."""
+    """Drop enough nodes to hold what is `left`: the master, if it is there, and those with the most left."""
     unplaced: Counter[str] = Counter()
     for instance in left:
         unplaced[instance.nodes[0]] += instance.memory_mib + 1

@@ -1,11 +1,10 @@
-"""The fewest moves after which the allocator accepts a request."""
+"""The goal of `make-room`: the fewest moves after which the allocator accepts a request."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import chain, islice, repeat
-from typing import TypeAlias
 
-from returns.curry import partial
+from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 from toolz import interleave
 
@@ -13,14 +12,12 @@ from htools.allocator.answer import Allocator, Answer, answer
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.bounds.room import emptied
 from htools.kernel.columns import usable_nodes
-from htools.kernel.state import State
 from htools.model.cluster import home_group, in_order, is_allocable
 from htools.model.instance import largest_first
-from htools.model.options import Options
 from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.model.requests import Allocate, MultiAllocate, groups_open_to
 from htools.model.restriction import ROLES, open_nodes
-from htools.model.values import either, replace
+from htools.model.values import replace
 from htools.plans.feasible import feasible_moves, taking
 from htools.plans.plan import (
     Bounds,
@@ -32,14 +29,13 @@ from htools.plans.plan import (
     Watch,
     empty_plan,
     finished,
+    first_keeping_n1,
     keeps_n1,
-    search,
+    unwatched,
+    with_fixed,
     with_move,
 )
-from htools.plans.preemption import Tries, Want, clearings, targets_for_eviction
-
-# The cluster with the instances placed, or the allocator's refusal.
-Ask: TypeAlias = Callable[[State, Options, Sequence[Allocate]], Result[State, GroupResults | Denied]]
+from htools.plans.preemption import RoomNeed, Tries, failover_needs, preemptions
 
 # The most moves for one instance, in the order in which they are tried. Up to four, none is left out.
 DEPTHS = (1, 2, 3, 4, 8, 24)
@@ -49,116 +45,119 @@ EFFORT, COST_OF_ASKING = 1200, 12
 BREADTH = 4
 
 
-def make_room(
-    state: State, options: Options, bounds: Bounds, ask: Ask, requests: Sequence[Allocate], watch: Watch = iter
-) -> MovePlan:
-    first = empty_plan(state, options, bounds)
-
-    def accepts(partial_plan: PartialPlan) -> bool:
-        return isinstance(either(ask(partial_plan.state, options, requests)), State)
-
-    if accepts(first):
+def room_plan(allocator: Allocator, bounds: Bounds, requests: Sequence[Allocate], watch: Watch = unwatched) -> MovePlan:
+    first = empty_plan(allocator.state, allocator.options, bounds)
+    if is_successful(_placed(allocator, first, requests)):
         return finished(first, first, (), success=True)
-    if obstacle := _hopeless(first, ask, requests):
+    if obstacle := _why_impossible(allocator, first, requests):
         return finished(first, first, [Undone(obstacle)], success=False)
-    by_size = sorted(requests, key=lambda request: largest_first(request.instance))
-    *_, held = (first, *watch(_holding_each(first, ask, by_size)))
-    # Replayed without the instances that held the room meanwhile.
-    last = keeps_n1(
-        first,
-        reduce(
-            lambda partial_plan, each: with_move(partial_plan, each.move, each.kind, each.purpose), held.moves, first
-        ),
-    )
-    if last and accepts(last):
+    # Each new instance is placed, and stays, so that the next does not take its room.
+    held = first
+    for request in sorted(requests, key=lambda request: largest_first(request.instance)):
+        if (found := first_keeping_n1(held, _room_for(allocator, request, held))) is None:
+            break
+        watch(held := with_fixed(found, [request.instance.name]))
+    # The same moves, without the new instances.
+    replayed = reduce(lambda plan, step: with_move(plan, step.move, step.kind, step.purpose), held.moves, first)
+    if (last := keeps_n1(first, replayed)) and is_successful(_placed(allocator, last, requests)):
         return finished(first, last, (), success=True)
     return finished(first, first, [Undone("gave-up")], success=False)
 
 
-def _hopeless(partial_plan: PartialPlan, ask: Ask, requests: Sequence[Allocate]) -> Obstacle | None:
-    state, empty, unguarded = (
-        partial_plan.state,
-        emptied(partial_plan.state),
-        replace(partial_plan.options, check_n1=False),
-    )
+def asked_for_all(allocator: Allocator, requests: Sequence[Allocate]) -> Answer:
+    """Ask the allocator for all of the instances, or none."""
+    whole = replace(allocator, options=replace(allocator.options, partial=False))
+    return answer(whole, MultiAllocate(tuple(requests)))
+
+
+def on_empty_nodes(allocator: Allocator) -> Allocator:
+    """Take every instance away, and N+1 with them, to see what could never fit."""
+    return replace(allocator, state=emptied(allocator.state), options=replace(allocator.options, check_n1=False))
+
+
+def _placed(
+    allocator: Allocator, partial_plan: PartialPlan, requests: Sequence[Allocate]
+) -> Result[PartialPlan, GroupResults | None]:
+    """Place the instances after the plan's moves. A failure says how the groups refused, if they were tried."""
+    answered = asked_for_all(replace(allocator, state=partial_plan.state), requests)
+    if isinstance(answered.outcome, Denied):
+        return Failure(answered.outcome.group_results)
+    if isinstance(answered.outcome, Batch) and answered.outcome.refused:
+        return Failure(answered.outcome.refused[0])
+    return Success(replace(partial_plan, state=answered.after))
+
+
+def _why_impossible(allocator: Allocator, partial_plan: PartialPlan, requests: Sequence[Allocate]) -> Obstacle | None:
+    state, empty = partial_plan.state, on_empty_nodes(allocator)
     wanted = {
         group.name
         for request in requests
         for group in groups_open_to(state.cluster, request.group if request.group in state.cluster.groups else None)
     }
     groups = [name for name in partial_plan.groups if name in wanted]
-    if any(not isinstance(either(ask(empty, unguarded, [each])), State) for each in requests):
+    if not all(is_successful(_placed(empty, replace(partial_plan, state=empty.state), [one])) for one in requests):
         return "too-large"
     if all(len(usable_nodes(state.columns, name)) < 2 for name in groups):
         return "one-node"
     instances, options = [request.instance for request in requests], partial_plan.options
-    each_fits = all(
-        any(could_ever_hold(state.columns, [name], [each], options) for name in groups) for each in instances
+    all_fit_alone = all(
+        any(could_ever_hold(state.columns, [name], [instance], options) for name in groups) for instance in instances
     )
-    return None if each_fits and could_ever_hold(state.columns, groups, instances, options) else "too-full"
+    return None if all_fit_alone and could_ever_hold(state.columns, groups, instances, options) else "too-full"
 
 
-def _holding_each(partial_plan: PartialPlan, ask: Ask, requests: Sequence[Allocate]) -> Iterator[PartialPlan]:
-    """Room for one after another. Each is placed, and stays, so that the next does not take its room."""
-    for request in requests:
-        found = next(search(partial_plan, partial(_room_for, ask, request)), None)
-        if found is None:
-            return
-        yield (
-            partial_plan := replace(
-                found, bounds=replace(found.bounds, fixed=found.bounds.fixed | {request.instance.name})
-            )
-        )
-
-
-def _room_for(ask: Ask, request: Allocate, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
-    most = partial_plan.bounds.max_moves
-    depths = dict.fromkeys(each if most is None else min(each, most - len(partial_plan.moves)) for each in DEPTHS)
-    aimed = (_placed_within(ask, request, partial_plan, depth, frozenset()) for depth in depths)
-    for tries in chain(aimed, [_placed_after_any_move(ask, request, partial_plan)] if any(depths) else []):
+def _room_for(allocator: Allocator, request: Allocate, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
+    limit = partial_plan.bounds.max_moves
+    depths = dict.fromkeys(depth if limit is None else min(depth, limit - len(partial_plan.moves)) for depth in DEPTHS)
+    aimed = (_placed_within(allocator, request, partial_plan, depth, frozenset()) for depth in depths)
+    for tries in chain(aimed, [_placed_after_any_move(allocator, request, partial_plan)] if any(depths) else []):
         yield from filter(None, islice(tries, int(EFFORT * partial_plan.bounds.effort)))
 
 
-def _placed_after_any_move(ask: Ask, request: Allocate, partial_plan: PartialPlan) -> Tries:
-    """For what clearing a node cannot do, such as to free a rack of a replica, or to shift a reserve."""
+def _placed_after_any_move(allocator: Allocator, request: Allocate, partial_plan: PartialPlan) -> Tries:
+    """Try any single move, for what preemption cannot do, such as to free a rack of a replica or shift a reserve."""
     cluster, new = partial_plan.state.cluster, request.instance
-    residents = [each for each in in_order(cluster.instances) if home_group(cluster, each) in partial_plan.groups]
+    residents = [
+        instance for instance in in_order(cluster.instances) if home_group(cluster, instance) in partial_plan.groups
+    ]
     for unrelated in (False, True):
         some = sorted(
-            (each for each in residents if set(each.tags).isdisjoint(new.tags) == unrelated), key=largest_first
+            (instance for instance in residents if set(instance.tags).isdisjoint(new.tags) == unrelated),
+            key=largest_first,
         )
-        for feasible in interleave(feasible_moves(partial_plan, each, lambda move, _: move.score) for each in some):
+        for feasible in interleave(feasible_moves(partial_plan, instance) for instance in some):
             yield from repeat(None, COST_OF_ASKING)
-            verdict = either(ask(taking(partial_plan, feasible, "score").state, partial_plan.options, [request]))
-            if isinstance(verdict, State):
-                purpose = MakesWay(verdict.cluster.instances[new.name].nodes[0], new.name)
-                yield replace(taking(partial_plan, feasible, purpose), state=verdict)
+            if placed := _placed(allocator, taking(partial_plan, feasible, "score"), [request]).value_or(None):
+                purpose = MakesWay(placed.state.cluster.instances[new.name].nodes[0], new.name)
+                yield replace(taking(partial_plan, feasible, purpose), state=placed.state)
 
 
-def _placed_within(ask: Ask, request: Allocate, partial_plan: PartialPlan, depth: int, spared: frozenset[str]) -> Tries:
-    verdict = either(ask(partial_plan.state, partial_plan.options, [request]))
+def _placed_within(
+    allocator: Allocator, request: Allocate, partial_plan: PartialPlan, depth: int, spared: frozenset[str]
+) -> Tries:
+    placed = _placed(allocator, partial_plan, [request])
     yield from repeat(None, COST_OF_ASKING)
-    if isinstance(verdict, State):
-        yield replace(partial_plan, state=verdict)
+    if is_successful(placed):
+        yield placed.unwrap()
         return
-    group_results = verdict.group_results if isinstance(verdict, Denied) else verdict
-    wants, homes = _wants(partial_plan, group_results) if group_results and depth else ([], frozenset[str]())
+    group_results = placed.failure()
+    needs, homes = _needs(partial_plan, group_results) if group_results and depth else ([], frozenset[str]())
     for count in range(1, depth + 1):
         breadth = BREADTH
-        for found in clearings(partial_plan, wants, count, spared | homes):
+        for found in preemptions(partial_plan, needs, count, spared | homes):
             if found is None:
                 yield None
                 continue
-            want, cleared = found
-            yield from _placed_within(ask, request, cleared, depth - count, spared | {want.node})
+            need, cleared = found
+            yield from _placed_within(allocator, request, cleared, depth - count, spared | {need.node})
             if not (breadth := breadth - 1):
                 break
 
 
-def _wants(partial_plan: PartialPlan, group_results: GroupResults) -> tuple[list[Want], frozenset[str]]:
-    """Where more room could help, and the nodes that have room already and should keep it."""
+def _needs(partial_plan: PartialPlan, group_results: GroupResults) -> tuple[list[RoomNeed], frozenset[str]]:
+    """List where more room could help, and the nodes that have room already and should keep it."""
     state, instance = partial_plan.state, group_results.instance
-    wants: list[Want] = []
+    needs: list[RoomNeed] = []
     homes = set()
     for no_fit in group_results.no_fits:
         group, last = no_fit.group, no_fit.fail_stats[-1].nearest if no_fit.fail_stats else None
@@ -168,27 +167,8 @@ def _wants(partial_plan: PartialPlan, group_results: GroupResults) -> tuple[list
         if last.rule == "n+1":
             homes.add(last.node)
             left_over = instance if last.instance == instance.name else state.cluster.instances[last.instance]
-            wants += targets_for_eviction(state, left_over, last.source)
+            needs += failover_needs(state, left_over, last.source)
         for role in ROLES[: 1 + (group_results.node_count > 1 and (last.rule == "n+1" or last.role == "secondary"))]:
             hosts = open_nodes(group_results.restrictions, role, usable_nodes(state.columns, group.name))
-            wants += (Want(instance, name, role) for name in hosts)
-    return wants, frozenset(homes)
-
-
-def room_plan(allocator: Allocator, bounds: Bounds, requests: Sequence[Allocate], watch: Watch = iter) -> MovePlan:
-    return make_room(allocator.state, allocator.options, bounds, partial(_ask, allocator), requests, watch)
-
-
-def asked_for_all(allocator: Allocator, requests: Sequence[Allocate]) -> Answer:
-    whole = replace(allocator, options=replace(allocator.options, partial=False))
-    return answer(whole, MultiAllocate(tuple(requests)))
-
-
-def _ask(
-    allocator: Allocator, state: State, options: Options, requests: Sequence[Allocate]
-) -> Result[State, GroupResults | Denied]:
-    answered = asked_for_all(replace(allocator, state=state, options=options), requests)
-    outcome = answered.outcome
-    if isinstance(outcome, Batch) and outcome.refused:
-        return Failure(outcome.refused[0])
-    return Failure(outcome) if isinstance(outcome, Denied) else Success(answered.after)
+            needs += (RoomNeed(instance, name, role) for name in hosts)
+    return needs, frozenset(homes)

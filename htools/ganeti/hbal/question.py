@@ -40,7 +40,7 @@ def chosen_group(cluster: Cluster, word: str | None) -> Result[str, BadInput]:
     """`word` is a name or a UUID. It may be left out if only one group has nodes."""
     groups = in_order(cluster.groups)
     if word is not None:
-        named = [each for each in groups if word in (each.name, each.uuid)]
+        named = [group for group in groups if word in (group.name, group.uuid)]
         return Success(named[0].name) if named else Failure(BadInput(unknown("group", word, cluster.groups)))
     inhabited = {node.group for node in cluster.nodes.values()}
     names = [group.name for group in groups if group.name in inhabited]
@@ -70,19 +70,23 @@ def allowed_kinds(disk_moves: bool, instance_moves: bool) -> tuple[MoveKind, ...
 
 
 def review_of(state: State, group: str) -> GroupReview:
-    nodes = tuple(each for each in node_figures(state) if each.node.group == group)
-    members, everyone = {each.node.name for each in nodes}, in_order(state.cluster.instances)
-    bad = tuple(each.node.name for each in nodes if each.node.usable and each.short_of_reserve)
-    present = [each for each in everyone if not each.forthcoming]
-    mirrored = (each for each in present if needs_reserve(each) and members.intersection(each.nodes[1:]))
+    nodes = tuple(figures for figures in node_figures(state) if figures.node.group == group)
+    members, everyone = {figures.node.name for figures in nodes}, in_order(state.cluster.instances)
+    bad = tuple(figures.node.name for figures in nodes if figures.node.usable and figures.short_of_reserve)
+    present = [instance for instance in everyone if not instance.forthcoming]
+    mirrored = (
+        instance for instance in present if needs_reserve(instance) and members.intersection(instance.nodes[1:])
+    )
     return GroupReview(
         name=group,
         nodes=nodes,
-        instances=tuple(each for each in everyone if each.nodes[0] in members),
+        instances=tuple(instance for instance in everyone if instance.nodes[0] in members),
         bad_nodes=bad,
-        bad_instances=sum(any(node in bad for node in each.nodes) for each in present),
+        bad_instances=sum(any(node in bad for node in instance.nodes) for instance in present),
         score=group_score(state, group),
-        optimum=_optimum([each.node.total_memory_mib for each in nodes], sum(each.memory_mib for each in mirrored)),
+        optimum=_optimum(
+            [figures.node.total_memory_mib for figures in nodes], sum(instance.memory_mib for instance in mirrored)
+        ),
     )
 
 
@@ -96,13 +100,13 @@ def policy_fault(figures: NodeFigures) -> str | None:
 
 def split_instances(cluster: Cluster) -> list[str]:
     instances = in_order(cluster.instances)
-    return [each.name for each in instances if len({cluster.nodes[node].group for node in each.nodes}) > 1]
+    return [instance.name for instance in instances if len({cluster.nodes[node].group for node in instance.nodes}) > 1]
 
 
 def group_alone(cluster: Cluster, group: str) -> Cluster:
     """Its nodes and instances. A secondary in another group comes along, or the result could not be read again."""
-    instances = [each for each in cluster.instances.values() if home_group(cluster, each) == group]
-    hosts = {node for each in instances for node in each.nodes}
+    instances = [instance for instance in cluster.instances.values() if home_group(cluster, instance) == group]
+    hosts = {node for instance in instances for node in instance.nodes}
     nodes = (node for node in cluster.nodes.values() if node.group == group or node.name in hosts)
     return replace(cluster, nodes=by_name(nodes), instances=by_name(instances))
 
@@ -121,4 +125,4 @@ def in_order_of_names(cluster: Cluster) -> Cluster:
         return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", instance.name))]
 
     listed = sorted(cluster.instances.values(), key=by_number)
-    return replace(cluster, instances=by_name(replace(each, order=at) for at, each in enumerate(listed)))
+    return replace(cluster, instances=by_name(replace(instance, order=at) for at, instance in enumerate(listed)))

@@ -18,12 +18,12 @@ from htools.model.instance import Instance
 from htools.model.names import listing, printable
 from htools.model.status import bad_half, may_run, should_run, why_location_unknown
 from htools.model.values import replace
-from htools.plans.plan import Bounds, PlannedMove
+from htools.plans.plan import Bounds, PlannedMove, PlannedWave
 from htools.plans.repair import OF_REDUNDANCY
 from htools.plans.report.reasons import stuck_reasons
 from htools.plans.report.summary import MoveReport, PlanReport, Snapshot, UndoneReport, plan_report
 from htools.plans.report.views import MAX_UNDONE, NUMERIC, move_rows, plan_page, sentences, shared_domain
-from htools.plans.roll import PlannedWave, RollPlan, minority_of, runs_from_its_secondary
+from htools.plans.roll import RollPlan, minority_of, runs_from_its_secondary
 from htools.shell.page import titled_table
 from htools.shell.tables import Row, text_table
 
