@@ -1,5 +1,6 @@
 """The public functions that plan moves, and the plan that they give."""
 
+from htools.backend import Wave
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -50,7 +51,7 @@ class Plan(Struct, frozen=True):
     _report: PlanReport
 
     def rows(self) -> list[Row]:
-        """One a move, in order."""
+        """List a row for each move, in order."""
         return [
             {"instance": move.instance, "group": move.group}
             | _roles("old_", move.old_nodes)
@@ -60,7 +61,7 @@ class Plan(Struct, frozen=True):
         ]
 
     def node_rows(self) -> list[Row]:
-        """One for each node of the groups that the plan covers, with its figures before and after."""
+        """List a row for each node of the groups that the plan covers, with its figures before and after."""
         report, changing = self._report, ("primaries", "free_memory_mib", "reserve_mib", "free_disk_mib")
         snapshots = {"before": report.before, "after": report.after}
         return [
@@ -80,11 +81,11 @@ class Plan(Struct, frozen=True):
         ]
 
     def script(self) -> str:
-        """What `--script` prints."""
-        return plan_script(self._report) + "\n"
+        """Give what `--script` prints."""
+        return plan_script(self._report, GANETI_COMMANDS) + "\n"
 
     def html(self) -> str:
-        """The page that `--html` writes."""
+        """Give the page that `--html` writes."""
         return plan_page(self._report)
 
     def __str__(self) -> str:
@@ -99,7 +100,6 @@ class Plan(Struct, frozen=True):
         return notebook_view(self, self.rows(), *filter(None, [self.refusal]), *self.undone, *self.warnings)
 
 
-# The class has another name because `htools.clones.Plan` has this one.
 
 
 def balance(
@@ -111,10 +111,9 @@ def balance(
     max_traffic: Figure | None = None,
     check_n1: bool = True,
 ) -> Plan:
-    """The moves that lower Ganeti's score the most for their traffic. The instances in `exclude` stay."""
+    """Plan the moves that lower Ganeti's score the most for their traffic. The instances in `exclude` stay."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    plan = balance_plan(allocator := ready_for("cluster", check_n1)(cluster), bounds)
-    return plan_of(cluster, plan, balance_report(allocator, plan, bounds, inspections_for(cluster)))
+    return _plan_of(cluster, *balance_goal(_context(cluster, bounds, check_n1)))
 
 
 def repair(
@@ -127,15 +126,13 @@ def repair(
     check_n1: bool = True,
     accept_stale: Iterable[str] = (),
 ) -> Plan:
-    """The moves that mend what `htools check` reports and clear offline nodes, by moving few instances.
+    """Plan the moves that repair what `htools check` reports and clear offline nodes, by moving few instances.
 
     The instances in `accept_stale` leave a dead primary even for a copy that may be stale.
     """
     cluster = or_raise(with_stale_accepted(cluster, accept_stale))
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    allocator, inspections = ready_for("cluster", check_n1)(cluster), inspections_for(cluster)
-    plan = repair_plan(allocator, bounds, inspections)
-    return plan_of(cluster, plan, repair_report(allocator, plan, bounds, inspections))
+    return _plan_of(cluster, *repair_goal(_context(cluster, bounds, check_n1)))
 
 
 def make_room(
@@ -147,26 +144,30 @@ def make_room(
     max_traffic: Figure | None = None,
     check_n1: bool = True,
 ) -> Plan:
-    """The fewest moves after which `hail` accepts one instance of each size. The plan does not add them."""
+    """Plan the fewest moves after which `hail` accepts one instance of each size. The plan does not add them."""
     if not sizes or not all(isinstance(size, Size) for size in sizes):
         raise InputError("make_room takes one or more of what htools.size(...) returns, each as an argument")
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
     requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
-    plan = room_plan(allocator := ready_for("cluster", check_n1, MultiAllocate(requests))(cluster), bounds, requests)
-    return plan_of(cluster, plan, room_report(allocator, plan, bounds, requests, inspections_for(cluster)))
+    return _plan_of(cluster, *room_goal(requests, _context(cluster, bounds, check_n1, MultiAllocate(requests))))
 
 
-def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
+def _context(cluster: Cluster, bounds: Bounds, check_n1: bool, request: MultiAllocate | None = None) -> PlanContext:
+    allocator = ready_for("cluster", check_n1, request)(cluster)
+    return PlanContext(allocator, GANETI_COMMANDS, bounds, inspections_for(cluster))
+
+
+def _plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
     return Plan(
         success=report.success,
-        cluster=with_moves(cluster, plan),
+        cluster=_with_moves(cluster, plan),
         commands=report.commands,
         traffic_mib=report.traffic_mib,
         score_before=report.before.score,
         score_after=report.after.score,
-        violations_before=tuple(each.text for each in report.before.violations),
-        violations_after=tuple(each.text for each in report.after.violations),
-        undone=tuple(each.text for each in report.undone),
+        violations_before=tuple(violation.text for violation in report.before.violations),
+        violations_after=tuple(violation.text for violation in report.after.violations),
+        undone=tuple(undone.text for undone in report.undone),
         warnings=report.warnings,
         placements=dict(report.placements),
         refusal=report.refusal,
@@ -174,10 +175,10 @@ def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
     )
 
 
-def with_moves(cluster: Cluster, plan: MovePlan) -> Cluster:
-    """Made on the caller's cluster. The plan's own has what the hooks prepared, which a later call must do afresh."""
+def _with_moves(cluster: Cluster, plan: MovePlan) -> Cluster:
+    """Make the moves on the caller's cluster. The plan's own has what the hooks prepared, which is for one call."""
     state = state_of(cluster)
-    for name in unique(each.move.instance.name for each in plan.moves):
+    for name in unique(planned.move.instance.name for planned in plan.moves):
         moved = plan.after.cluster.instances[name]
         state = move_instance(state, moved, moved.nodes)
     return state.cluster
@@ -197,10 +198,10 @@ class Roll(Struct, frozen=True):
     left_out: tuple[str, ...]
     traffic_mib: int
     warnings: tuple[str, ...]
-    _views: RollViews
+    _report: PlanReport
 
     def rows(self) -> list[Row]:
-        """One for each node that is in a wave, in order."""
+        """List a row for each node that is in a wave, in order."""
         return [
             {"wave": number, "node": name, "group": self.cluster.nodes[name].group}
             for number, wave in enumerate(self.waves, 1)
@@ -208,18 +209,18 @@ class Roll(Struct, frozen=True):
         ]
 
     def script(self) -> str:
-        """What `--script` prints."""
-        return roll_script(self._views.report) + "\n"
+        """Give what `--script` prints."""
+        return roll_script(self._report, GANETI_COMMANDS) + "\n"
 
     def html(self) -> str:
-        """The page that `--html` writes."""
-        return roll_page(self._views)
+        """Give the page that `--html` writes."""
+        return roll_page(self._report)
 
     def __str__(self) -> str:
-        return roll_text(self._views)
+        return roll_text(self._report)
 
     def __repr__(self) -> str:
-        return printable(f"<Roll: {self._views.report.headline}>")
+        return printable(f"<Roll: {self._report.headline}>")
 
     def _repr_html_(self) -> str:
         stuck = (f"{name} cannot move: {why}" for name, why in self.stuck.items())
@@ -236,13 +237,12 @@ def roll(
     exclude: Iterable[str] = (),
     stop_unmovable: bool = False,
 ) -> Roll:
-    """Waves of nodes that can be down together, each with the commands before and after it."""
+    """Plan waves of nodes that can be down together, each with the commands before and after it."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, None, None))
     rolling = or_raise(rolling_from(cluster, bounds, nodes, node_tags, max_wave, stop_unmovable))
     allocator = ready_for("cluster", True)(once_synced(cluster))
-    planned = plan_roll(allocator.state, allocator.options, bounds, rolling)
-    views = roll_views(allocator, planned, bounds)
-    report, after = views.report, with_moves(cluster, planned.plan)
+    plan, report = roll_goal(rolling, PlanContext(allocator, GANETI_COMMANDS, bounds))
+    after = _with_moves(cluster, plan)
     return Roll(
-        report.success, after, report.waves, report.stuck, report.left_out, report.traffic_mib, report.warnings, views
+        report.success, after, report.waves, report.stuck, report.left_out, report.traffic_mib, report.warnings, report
     )

@@ -94,8 +94,13 @@ def losses_without(nodes: frozenset[str], state: State) -> list[Loss]:
     return [loss for group in columns.layout.members for loss in islice(unsurvivable(columns, [group]), 1)]
 
 
-def is_in_the_way(cluster: Cluster, nodes: frozenset[str], migrate_only: bool, instance: Instance) -> bool:
+def _is_in_the_way(cluster: Cluster, nodes: frozenset[str], migrate_only: bool, instance: Instance) -> bool:
     return not nodes.isdisjoint((*may_run_on(cluster, instance), *(() if migrate_only else instance.nodes)))
+
+
+def instances_on(cluster: Cluster, nodes: frozenset[str], migrate_only: bool) -> list[Instance]:
+    """List the instances that keep `nodes` from being empty; or, with `migrate_only`, from going down."""
+    return [vm for vm in in_order(cluster.instances) if _is_in_the_way(cluster, nodes, migrate_only, vm)]
 
 
 def running_on(state: State, nodes: Iterable[str], staying: Container[str] = ()) -> list[Instance]:
@@ -107,7 +112,7 @@ def remaining(evacuation: Evacuation, partial_plan: PartialPlan) -> list[Instanc
     """List the instances that have yet to leave."""
     cluster = partial_plan.state.cluster
     instances = (cluster.instances[name] for name in evacuation.leaving)
-    return list(filter(partial(is_in_the_way, cluster, evacuation.nodes, evacuation.migrate_only), instances))
+    return list(filter(partial(_is_in_the_way, cluster, evacuation.nodes, evacuation.migrate_only), instances))
 
 
 def least_choice_first(instances: Iterable[Instance]) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ class PlanStep(Struct, frozen=True):
     # It takes a role off a node that is down, and so may cost N+1.
     urgent: bool
     # How many more avoided restrictions it meets.
-    shunned: int
+    avoided: int
     cut_off: bool
     # Of its group, afterwards.
     exposure: Exposure
@@ -68,14 +68,14 @@ def replayed(plan: MovePlan) -> Iterator[tuple[PartialPlan, PlanStep]]:
     for planned in plan.moves:
         move, strict = planned.move, _as_feasible(partial_plan, planned, forced=False)
         feasible = strict or _as_feasible(partial_plan, planned, forced=True)
-        urgent, shunned = (feasible.stranded < 0, feasible.shunned) if feasible else (False, 0)
+        urgent, avoided = (feasible.stranded < 0, feasible.avoided) if feasible else (False, 0)
         after = keeps_n1(partial_plan, replace(_after(partial_plan, planned), urgent=True))
         assert after, "an urgent move with no budget is always accepted"
         exposure = after.exposure.get(move.group, Exposure())
         worsens_n1 = not urgent and not exposure.is_within(settled.get(move.group, Exposure()))
         settled = settled if worsens_n1 else settled.set(move.group, exposure)
         cut_off = is_cut_off(partial_plan.state.cluster, move.instance)
-        yield partial_plan, PlanStep(planned, strict is None, urgent, shunned, cut_off, exposure, worsens_n1)
+        yield partial_plan, PlanStep(planned, strict is None, urgent, avoided, cut_off, exposure, worsens_n1)
         partial_plan = after
 
 
@@ -99,7 +99,7 @@ def rechecked(partial_plan: PartialPlan, step: PlanStep) -> Result[PartialPlan, 
     if cause := _difference(partial_plan, step, found):
         return Failure(FailedPrecondition(cause, instance, found))
     feasible = _as_feasible(partial_plan, planned, step.forced)
-    if feasible is None or (feasible.shunned > max(0, step.shunned) and not step.urgent):
+    if feasible is None or (feasible.avoided > max(0, step.avoided) and not step.urgent):
         return Failure(_why_infeasible(partial_plan, step, found))
     allowed = partial_plan.exposure
     if group in allowed:

@@ -44,7 +44,7 @@ class MakesWay(Struct, frozen=True):
     failover_target: bool = False
 
 
-# What a move is for: to lower the score, to leave a node or return to it, to repair a violation, or to make way.
+# What a move is for: to lower the score, to leave a node or return to it, to repair, or to make way.
 Purpose: TypeAlias = Literal["score", "leave", "return"] | Violation | MakesWay
 
 

@@ -64,60 +64,26 @@ from htools.plans.plan import (
 from htools.plans.preemption import RoomNeed, cheapest_preemptions, failover_needs
 from htools.rules.resources import squeezed_hosts
 
-Key: TypeAlias = tuple[object, ...]
-
-# A group's unsurvivable failures count as one, since a move that helps with one may shift the trouble to another.
-UNSURVIVABLE: Key = ("n+1",)
-OF_REDUNDANCY = ("n+1", "stranded")
 
 
-def _on_nodes(state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
-    return chain(
-        shared_exclusion_tags(state.columns, tags), exceeded_limits(state.columns), squeezed_hosts(state.cluster)
-    )
 
 
-def _gain_measure(
-    partial_plan: PartialPlan, violation: Violation, movers: Sequence[Instance], forced: bool
-) -> Callable[[PartialPlan], float | None]:
-    """Measure what a longer plan repairs, in whole violations: None if `violation` is no better, or another is worse."""
-    layout, in_hand = partial_plan.state.columns.layout, _key(violation)
-    tags = {tag for instance in movers for tag in exclusion_tags(layout, instance)}
-
-    def sizes_in(state: State) -> Counter[Key]:
-        # N+1 is slow to judge, and counts only where it is the violation in hand.
-        group = state.cluster.nodes[violation.nodes[0]].group
-        failures = unsurvivable_failures(state.columns, group) if violation.kind in OF_REDUNDANCY else ()
-        alone = stranded(state.columns, group) if violation.kind == "stranded" else ()
-        sizes: Counter[Key] = Counter(("stranded", instance.name) for instance in alone)
-        for found in chain(_on_nodes(state, tags), failures):
-            # A node that has exactly its reserve is short of it.
-            sizes[_key(found)] += int(found.size) + (found.kind == "reserve")
-        return sizes
-
-    def gain(later: PartialPlan) -> float | None:
-        after = sizes_in(later.state)
-        repaired, worse = before - after, after - before
-        if (worse and not forced) or (in_hand in before and in_hand not in repaired):
-            return None
-        return sum(amount / before[key] for key, amount in repaired.items()) - len(worse)
-
-    before = sizes_in(partial_plan.state)
-    return gain
 
 
-def _key(violation: Violation) -> Key:
-    if violation.kind in ("n+1", "lone-node"):
-        return UNSURVIVABLE
-    if violation.kind == "stranded":
-        return violation.kind, *violation.instances
-    return violation.kind, violation.nodes, violation.tag, *(stats.nearest.rule for stats in violation.fail_stats)
+
 
 
 # For one violation: the instances that are tried, and the targets for each kind of move.
 MAX_CANDIDATES, MAX_TARGETS = 24, 3
 # Each try at an unsurvivable failure is a simulation, so a group is given up after so many have failed.
 MAX_FAILURES_TRIED = 6
+
+
+Key: TypeAlias = tuple[object, ...]
+
+# A group's unsurvivable failures count as one, since a move that helps with one may shift the trouble to another.
+UNSURVIVABLE: Key = ("n+1",)
+OF_REDUNDANCY = ("n+1", "stranded")
 
 
 class Task(NamedTuple):
@@ -195,10 +161,10 @@ def _proposals(partial_plan: PartialPlan, failed: Failed, tasks: Iterable[Task])
         if task in failed:
             waiting.append(task)
         else:
-            yield from zip(_repairs(partial_plan, task), repeat(failed))
+            yield from ((longer, failed) for longer in _repairs(partial_plan, task))
             failed |= {task}
     for task in waiting:
-        yield from zip(_repairs(partial_plan, task), repeat(failed))
+        yield from ((longer, failed) for longer in _repairs(partial_plan, task))
 
 
 def _on_offline_nodes(partial_plan: PartialPlan) -> list[Violation]:
@@ -342,6 +308,49 @@ def _needs(partial_plan: PartialPlan, violation: Violation, instances: Sequence[
                     name for name in open_nodes(restrictions, role, hosts) if name not in (node, instance.nodes[0])
                 )
                 yield from (RoomNeed(instance, name, role) for name in others)
+
+
+def _on_nodes(state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
+    return chain(
+        shared_exclusion_tags(state.columns, tags), exceeded_limits(state.columns), squeezed_hosts(state.cluster)
+    )
+
+
+def _gain_measure(
+    partial_plan: PartialPlan, violation: Violation, movers: Sequence[Instance], forced: bool
+) -> Callable[[PartialPlan], float | None]:
+    """Measure what a longer plan repairs, in violations: None if `violation` is no better, or another is worse."""
+    layout, in_hand = partial_plan.state.columns.layout, _key(violation)
+    tags = {tag for instance in movers for tag in exclusion_tags(layout, instance)}
+
+    def sizes_in(state: State) -> Counter[Key]:
+        # N+1 is slow to judge, and counts only where it is the violation in hand.
+        group = state.cluster.nodes[violation.nodes[0]].group
+        failures = unsurvivable_failures(state.columns, group) if violation.kind in OF_REDUNDANCY else ()
+        alone = stranded(state.columns, group) if violation.kind == "stranded" else ()
+        sizes: Counter[Key] = Counter(("stranded", instance.name) for instance in alone)
+        for found in chain(_on_nodes(state, tags), failures):
+            # A node that has exactly its reserve is short of it.
+            sizes[_key(found)] += int(found.size) + (found.kind == "reserve")
+        return sizes
+
+    def gain(later: PartialPlan) -> float | None:
+        after = sizes_in(later.state)
+        repaired, worse = before - after, after - before
+        if (worse and not forced) or (in_hand in before and in_hand not in repaired):
+            return None
+        return sum(amount / before[key] for key, amount in repaired.items()) - len(worse)
+
+    before = sizes_in(partial_plan.state)
+    return gain
+
+
+def _key(violation: Violation) -> Key:
+    if violation.kind in ("n+1", "lone-node"):
+        return UNSURVIVABLE
+    if violation.kind == "stranded":
+        return violation.kind, *violation.instances
+    return violation.kind, violation.nodes, violation.tag, *(stats.nearest.rule for stats in violation.fail_stats)
 
 
 def _why_left(partial_plan: PartialPlan, violation: Violation, out_of_budget: bool) -> Undone:

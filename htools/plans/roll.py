@@ -1,4 +1,4 @@
-"""The goal of `roll`: every chosen node is once without running primaries, in few waves, and the instances come home."""
+"""The goal of `roll`: every chosen node is once without running primaries, in few waves, and the instances return."""
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence

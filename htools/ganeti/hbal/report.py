@@ -65,7 +65,7 @@ def group_lines(review: GroupReview, verbosity: int, ignore_soft_errors: bool) -
     yield f"Selected node group: {review.name}"
     if verbosity > 0:
         yield f"Initial check done: {len(review.bad_nodes)} bad nodes, {review.bad_instances} bad instances."
-    faults = {each.node.name: policy_fault(each) for each in review.nodes if each.node.name not in review.bad_nodes}
+    faults = {figures.node.name: policy_fault(figures) for figures in review.nodes if figures.node.name not in review.bad_nodes}
     if verbosity > 4:
         yield f"Bad nodes: {_haskell_list(review.bad_nodes)}"
         yield f"N+1 happy nodes: {_haskell_list(list(faults))}"
@@ -102,8 +102,8 @@ def step_wording(cluster: Cluster, review: GroupReview) -> Callable[[int, Planne
     def short(*names: str) -> str:
         return ":".join(name.removesuffix(domain) for name in names)
 
-    name_width = max((len(short(each.name)) for each in review.instances), default=0)
-    pair_width = 2 * max((len(short(each.node.name)) for each in review.nodes), default=0) + 1
+    name_width = max((len(short(instance.name)) for instance in review.instances), default=0)
+    pair_width = 2 * max((len(short(figures.node.name)) for figures in review.nodes), default=0) + 1
 
     def line(number: int, planned: PlannedMove) -> str:
         move, letters = planned.move, {"migrate": "fa", "replace-secondary": "r"}
@@ -115,7 +115,7 @@ def step_wording(cluster: Cluster, review: GroupReview) -> Callable[[int, Planne
 
 
 def totals_line(title: str, nodes: Sequence[NodeFigures]) -> str:
-    memory, disk = sum(each.free["memory"] for each in nodes), sum(each.node.free_disk_mib for each in nodes)
+    memory, disk = sum(figures.free["memory"] for figures in nodes), sum(figures.node.free_disk_mib for figures in nodes)
     return f"{title:9} mem={memory:.0f} disk={disk}"
 
 

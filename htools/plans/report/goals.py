@@ -1,5 +1,7 @@
-"""The report on each goal's plan, with a headline that answers its question."""
+"""Each goal as the library and the commands call it: its plan, and a report whose headline answers its question."""
 
+from htools.backend import ClearCheck
+from htools.model.outcomes import Move
 from collections.abc import Sequence
 
 from toolz import unique
@@ -21,60 +23,76 @@ from htools.rules.resources import amounts_in
 from htools.rules.tags import USES
 
 
-def balance_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
-    report = plan_report(allocator, plan, bounds, more)
+ReportedGoal: TypeAlias = Callable[[PlanContext], tuple[MovePlan, PlanReport]]
+
+
+def balance_goal(context: PlanContext) -> tuple[MovePlan, PlanReport]:
+    plan = balance_plan(context.allocator, context.bounds, context.watch)
+    report = plan_report(context, plan)
     if report.moves:
         headline = (
             f"The plan lowers the score by {1 - report.after.score / report.before.score:.1%}, with {report.headline}"
         )
     else:
-        hindered = {each.group for each in plan.undone}
+        hindered = {undone.group for undone in plan.undone}
         is_even = plan.success and None not in hindered and not hindered.issuperset(plan.groups)
         headline = "No move is worth making" if is_even else "No move is planned"
     left = len(report.after.violations)
     advice = (f"the plan leaves {counted(left, 'violation')}; `htools repair` is for those",) * bool(left)
     undone = report.undone + (() if plan.success else _left_on_down(plan))
-    return replace(report, headline=headline, undone=undone, warnings=report.warnings + advice)
+    return plan, replace(report, headline=headline, undone=undone, warnings=report.warnings + advice)
 
 
-def repair_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
-    report = plan_report(allocator, plan, bounds, more)
+def repair_goal(context: PlanContext) -> tuple[MovePlan, PlanReport]:
+    plan = repair_plan(context.allocator, context.bounds, context.inspections, context.watch)
+    report = plan_report(context, plan)
     if plan.success:
         headline = (
-            f"The plan mends everything, with {report.headline}" if report.moves else "There is nothing to repair"
+            f"The plan repairs everything, with {report.headline}" if report.moves else "There is nothing to repair"
         )
     elif report.moves:
         headline = f"The plan leaves {counted(len(report.undone), 'problem')}, after {report.headline}"
     else:
         headline = f"No move is planned, which leaves {counted(len(report.undone), 'problem')}"
-    return replace(report, headline=headline)
+    return plan, replace(report, headline=headline)
 
 
-def room_report(
-    allocator: Allocator, plan: MovePlan, bounds: Bounds, requests: Sequence[Allocate], more: Sequence[Inspection] = ()
-) -> PlanReport:
-    report = plan_report(allocator, plan, bounds, more)
+def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[MovePlan, PlanReport]:
+    plan = room_plan(allocator := context.allocator, context.bounds, requests, context.watch)
+    report = plan_report(context, plan)
     answered = asked_for_all(replace(allocator, state=plan.after), requests)
-    wanted = listing(f"{each.instance.name} ({_bulk(each)})" for each in requests)
+    wanted = listing(f"{request.instance.name} ({_size_text(request)})" for request in requests)
     if not plan.success:
-        is_open = any(each.obstacle in ("gave-up", "budget") for each in plan.undone)
+        is_open = any(undone.obstacle in ("gave-up", "budget") for undone in plan.undone)
         headline = f"No way was found to make room for {wanted}" if is_open else f"No room can be made for {wanted}"
         undone = tuple(
-            replace(each, why=f"{each.why}: {_why_never(allocator, requests)}")
-            if each.obstacle == "too-large"
-            else each
-            for each in report.undone
+            replace(undone, why=f"{undone.why}: {_why_never(allocator, requests)}")
+            if undone.obstacle == "too-large"
+            else undone
+            for undone in report.undone
         )
-        return replace(report, headline=headline, refusal=_why_not(answered), undone=undone)
-    return replace(
+        return plan, replace(report, headline=headline, refusal=_why_not(answered), undone=undone)
+    return plan, replace(
         report,
         headline=f"There is room for {wanted} " + (f"after {report.headline}" if report.moves else "already"),
-        placements={each.instance.name: each.nodes for each in answered.allocations},
+        placements={placed.instance.name: placed.nodes for placed in answered.allocations},
         warnings=tuple(unique((*report.warnings, *warnings_of(answered)))),
     )
 
 
-def _bulk(request: Allocate) -> str:
+def evacuation_goal(evacuation: Evacuation, context: PlanContext) -> tuple[MovePlan, PlanReport]:
+    plan = evacuation_plan(context.allocator, context.bounds, evacuation, context.watch)
+    report, nodes = plan_report(context, plan), tuple(sorted(evacuation.nodes))
+    present = instances_on(plan.before.cluster, evacuation.nodes, evacuation.migrate_only)
+    allowed = sorted({instance.name for instance in present} - {*evacuation.leaving})
+    return plan, replace(
+        report,
+        warnings=tuple(unique(_evacuation_warnings(evacuation, plan))),
+        clear=ClearCheck(nodes, evacuation.migrate_only, tuple(allowed)),
+    )
+
+
+def _size_text(request: Allocate) -> str:
     instance = request.instance
     storage = f"{rounded_size(sum(disk.size_mib for disk in instance.disks))} " * bool(instance.disks)
     others = (f"{count} {name}" for name, count in amounts_in(USES, instance.tags).items())
@@ -93,14 +111,14 @@ def _why_not(answered: Answer) -> str | None:
 
 
 def _why_never(allocator: Allocator, requests: Sequence[Allocate]) -> str:
-    """What refuses it today need not be what always would."""
-    empty = replace(allocator, state=emptied(allocator.state), options=replace(allocator.options, check_n1=False))
-    reasons = ((each.instance.name, _why_not(asked_for_all(empty, [each]))) for each in requests)
+    """Say what refuses a request on empty nodes, which need not be what refuses it today."""
+    empty = on_empty_nodes(allocator)
+    reasons = ((request.instance.name, _why_not(asked_for_all(empty, [request]))) for request in requests)
     return next(f"for {name}, " * (len(requests) > 1) + why for name, why in reasons if why)
 
 
 def _left_on_down(plan: MovePlan) -> tuple[UndoneReport, ...]:
-    cluster, out_of_budget = plan.after.cluster, any(each.obstacle == "budget" for each in plan.undone)
+    cluster, out_of_budget = plan.after.cluster, any(undone.obstacle == "budget" for undone in plan.undone)
     down = {node.name: list[str]() for node in in_order(cluster.nodes) if node.group in plan.groups and not node.usable}
     for instance in in_order(cluster.instances):
         for node in down.keys() & set(instance.nodes):
@@ -117,3 +135,34 @@ def _left_on_down(plan: MovePlan) -> tuple[UndoneReport, ...]:
         for node, names in down.items()
         if names
     )
+
+
+def _evacuation_warnings(evacuation: Evacuation, plan: MovePlan) -> Iterator[str]:
+    cluster = plan.after.cluster
+    for move in (planned.move for planned in plan.moves):
+        yield from warnings_about(cluster, move)
+        yield from _network_warnings(cluster, move)
+        if not move.instance.auto_balance:
+            yield f"{move.instance.name} moves although its auto_balance is off, since one of its nodes is offline"
+        if evacuation.migrate_only and any(step.action == "replace-secondary" for step in move.steps):
+            yield f"{move.instance.name} cannot migrate to its secondary, so its disks are copied, which takes longer"
+    lacks_room = any(undone.stuck and undone.stuck.cause in ("nodes", "limits") for undone in plan.undone)
+    if lacks_room and len(cluster.groups) > 1:
+        yield "an instance leaves its node group only for one that --to-group names"
+    is_judged = evacuation.going_down and plan.success and plan.options.check_n1
+    losses = losses_without(evacuation.nodes, plan.after) if is_judged else []
+    for loss in losses:
+        yield f"the rest is not N+1 meanwhile: if {loss.node} failed, {loss.instance} would have nowhere to go"
+    yield from () if losses else n1_warnings(plan)
+
+
+def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
+    """Warn of a change of group. Only a live cluster says which networks an existing instance uses."""
+    source, target = cluster.groups[home_group(cluster, move.instance)], cluster.groups[move.group]
+    if source != target and cluster.networks is None:
+        lacking = [network for network in source.networks if network not in target.networks]
+        lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""
+        yield (
+            f"{move.instance.name} changes to group {target.name}{lacks}; a file need not name an instance's networks, "
+            "so check its NICs, or plan with -L"
+        )

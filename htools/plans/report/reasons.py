@@ -1,24 +1,35 @@
 """Why a move is made; and why something is left undone, with what to do next."""
 
 from collections.abc import Sequence
-from math import isinf
-
 from htools.allocator.report.mirrors import mirror_obstacle
-from htools.allocator.report.phrases import condition, counted, rounded_size
-from htools.allocator.report.reasons import PINS, down_in, why_stuck
+from htools.allocator.report.phrases import condition
+from htools.allocator.report.phrases import counted
+from htools.allocator.report.phrases import rounded_size
+from htools.allocator.report.reasons import PINS
+from htools.allocator.report.reasons import down_in
+from htools.allocator.report.reasons import why_stuck
 from htools.check.report import finding_text
 from htools.kernel.figures import gauge_of
-from htools.model.cluster import Cluster, home_group, in_order
-from htools.model.instance import MOVABLE, Instance
+from htools.model.cluster import Cluster
+from htools.model.cluster import home_group
+from htools.model.cluster import in_order
+from htools.model.instance import Instance
+from htools.model.instance import MOVABLE
 from htools.model.names import listing
 from htools.model.restriction import ROLES
-from htools.model.status import is_cut_off, why_pinned
+from htools.model.status import is_cut_off
+from htools.model.status import why_pinned
 from htools.model.violation import Violation
-from htools.plans.plan import Bounds, MakesWay, MovePlan, PlannedMove, Undone
+from htools.plans.plan import Bounds
+from htools.plans.plan import MakesWay
+from htools.plans.plan import MovePlan
+from htools.plans.plan import PlannedMove
+from htools.plans.plan import Undone
+from math import isinf
 
 MOVE_BY_HAND = "`gnt-instance move` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
-A_REFUGE = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
+ADD_FAILOVER_TARGET = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
 
 
 def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
@@ -42,7 +53,7 @@ def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
 
 
 def problem_text(cluster: Cluster, violation: Violation) -> str:
-    """As `check` words it; but a plan has one violation for each instance on a node that is down, in either role."""
+    """Word a violation as `check` does; but a plan has one for each instance on a node that is down."""
     if violation.kind in ("mirror", "resync"):
         return (mirror_obstacle(cluster, cluster.instances[violation.instances[0]]) or ("",))[0]
     if violation.kind != "offline" or len(violation.instances) != 1:
@@ -53,14 +64,29 @@ def problem_text(cluster: Cluster, violation: Violation) -> str:
     return f"{instance.name} has its {', and its '.join(copies)}" if held else finding_text(cluster, violation)
 
 
-def undone_words(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, str, str]:
-    """The problem, why it stays, and the next step."""
-    problem = problem_text(plan.after.cluster, undone.violation) if undone.violation else ""
-    return problem, *_why_and_next(plan, bounds, undone)
+def undone_text(plan: MovePlan, undone: Undone) -> tuple[str, str, str]:
+    """Give the problem, why it stays, and the next step."""
+    if undone.violation:
+        return problem_text(plan.after.cluster, undone.violation), *_why_and_next(plan, undone)
+    if not undone.stuck:
+        return "", *_why_and_next(plan, undone)
+    name, was = undone.stuck.instance.name, plan.before.cluster.instances[undone.stuck.instance.name].nodes
+    has_moved = plan.after.cluster.instances[name].nodes != was and not plan.waves
+    why = _why_it_stays(plan.after.cluster, plan.bounds, undone.obstacle, undone.stuck)
+    return f"{name} {'moves, but cannot leave altogether' if has_moved else 'cannot move'}", why, ""
 
 
-def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, str]:
-    cluster, groups = plan.after.cluster, (undone.group,) if undone.group else plan.groups
+def _why_it_stays(cluster: Cluster, bounds: Bounds, obstacle: Obstacle, stuck: Stuck) -> str:
+    if obstacle == "fixed":
+        return "; ".join(_why_may_not_move(cluster, bounds, stuck.instance))
+    if obstacle == "side-effects":
+        return "every way off its node breaks a rule in one of its steps"
+    by_hand = "; `gnt-instance move` copies them, with the instance stopped"
+    return why_stuck(cluster, stuck) + by_hand * (stuck.cause == "immovable")
+
+
+def _why_and_next(plan: MovePlan, undone: Undone) -> tuple[str, str]:
+    cluster, bounds, groups = plan.after.cluster, plan.bounds, (undone.group,) if undone.group else plan.groups
     match undone.obstacle:
         case "budget":
             return _spent(plan, bounds), f"raise {_budget_flags(bounds)}, or plan again once these moves are made"
@@ -74,9 +100,9 @@ def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, 
             assert undone.stuck, "the search says which instance is stuck"
             if undone.stuck.cause == "mirror" and (obstacle := mirror_obstacle(cluster, undone.stuck.instance)):
                 is_told = undone.violation and undone.violation.kind in ("mirror", "resync")
-                return "no move that is open to the plan mends it" if is_told else obstacle[0], obstacle[1]
+                return "no move that is open to the plan repairs it" if is_told else obstacle[0], obstacle[1]
             why = f"{undone.stuck.instance.name} cannot move: {why_stuck(cluster, undone.stuck)}"
-            return why, _way_out(cluster, undone.stuck.instance)
+            return why, _next_step_for(cluster, undone.stuck.instance)
         case "side-effects":
             why = f"each move that would help breaks another rule, a limit or N+1; {_room_in(plan, groups)}"
             return why, "free or add a node, or relax one of the rules that `htools check` then names"
@@ -92,11 +118,11 @@ def _why_and_next(plan: MovePlan, bounds: Bounds, undone: Undone) -> tuple[str, 
         case "gave-up":
             flags = _budget_flags(bounds)
             why = f"the search gave up{' within the budget' * bool(flags)}, though a plan may exist"
-            otherwise = A_REFUGE if undone.violation else ADD_NODES
+            otherwise = ADD_FAILOVER_TARGET if undone.violation else ADD_NODES
             return f"{why}; {_room_in(plan, groups)}", f"raise {flags}" if flags else otherwise
 
 
-def _way_out(cluster: Cluster, instance: Instance) -> str:
+def _next_step_for(cluster: Cluster, instance: Instance) -> str:
     if len(instance.nodes) > 1 and is_cut_off(cluster, instance) and cluster.nodes[instance.nodes[1]].dead:
         return f"bring {' or '.join(instance.nodes)} back, or restore {instance.name} from a backup"
     if len(instance.nodes) > 1 and is_cut_off(cluster, instance):
@@ -117,11 +143,11 @@ def _groups_text(groups: Sequence[str]) -> str:
 
 def _budget_flags(bounds: Bounds) -> str:
     given = {"--max-moves": bounds.max_moves, "--max-traffic": bounds.max_traffic_mib}
-    return " or ".join(flag for flag, most in given.items() if most is not None)
+    return " or ".join(flag for flag, limit in given.items() if limit is not None)
 
 
 def _spent(plan: MovePlan, bounds: Bounds) -> str:
-    traffic, spent = rounded_size(sum(each.move.traffic_mib for each in plan.moves)), []
+    traffic, spent = rounded_size(plan.traffic_mib), []
     if bounds.max_moves is not None:
         spent.append(f"{len(plan.moves)} of {counted(bounds.max_moves, 'move')}")
     if bounds.max_traffic_mib is not None:
@@ -155,14 +181,14 @@ def _room_in(plan: MovePlan, groups: Sequence[str]) -> str:
 def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, str]:
     violation, instances = undone.violation, in_order(cluster.instances)
     if violation is None:
-        fixed = [each for each in instances if home_group(cluster, each) == undone.group]
+        fixed = [instance for instance in instances if home_group(cluster, instance) == undone.group]
     elif violation.instances:
         fixed = [cluster.instances[name] for name in violation.instances]
     else:
-        fixed = [each for each in instances if not set(violation.nodes).isdisjoint(each.nodes)]
+        fixed = [instance for instance in instances if not set(violation.nodes).isdisjoint(instance.nodes)]
     by_cause: dict[tuple[str, str], list[str]] = {}
     for instance in fixed:
-        by_cause.setdefault(what_fixes(cluster, bounds, instance), []).append(instance.name)
+        by_cause.setdefault(_why_may_not_move(cluster, bounds, instance), []).append(instance.name)
     if not by_cause:
         return "there is no instance to move", "correct the node's tags or figures"
     causes = "; ".join(f"{cause} for {listing(names, 3)}" for (cause, _), names in by_cause.items())
@@ -170,7 +196,7 @@ def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, s
     return f"no instance{where} may move: {causes}", "; ".join(next_step for _, next_step in by_cause)
 
 
-def what_fixes(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[str, str]:
+def _why_may_not_move(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[str, str]:
     if pin := why_pinned(cluster, instance):
         return PINS[pin]
     if instance.name in bounds.fixed:
@@ -182,20 +208,8 @@ def what_fixes(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[st
     return "the two copies are in different groups", "`gnt-instance replace-disks -n` brings them into one group"
 
 
-def stuck_reasons(plan: MovePlan, bounds: Bounds) -> dict[str, str]:
-    """By the instance's name."""
-    cluster = plan.after.cluster
-    return {undone.stuck.instance.name: reason_for(cluster, bounds, undone) for undone in plan.undone if undone.stuck}
 
 
-def reason_for(cluster: Cluster, bounds: Bounds, undone: Undone) -> str:
-    assert undone.stuck, "an evacuation names each instance"
-    if undone.obstacle == "fixed":
-        return "; ".join(what_fixes(cluster, bounds, undone.stuck.instance))
-    if undone.obstacle == "side-effects":
-        return "every way off its node breaks a rule in one of its steps"
-    by_hand = "; `gnt-instance move` copies them, with the instance stopped"
-    return why_stuck(cluster, undone.stuck) + by_hand * (undone.stuck.cause == "immovable")
 
 
 def _amount_text(column: str, amount: float) -> str:

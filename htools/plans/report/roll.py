@@ -1,5 +1,7 @@
-"""A rolling reboot as one plain value, and as a table and a page. Its script is in `roll_script.py`."""
+"""A rolling reboot's report, and its views by wave."""
 
+from htools.backend import Commands, RollScript, Wave
+from htools.plans.report.views import as_text
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -28,103 +30,60 @@ from htools.shell.page import titled_table
 from htools.shell.tables import Row, text_table
 
 WAVE_FIGURES = ("Wave", "Moves", "Copies", "Stopped", "Traffic")
+JSON_KEYS = ("success", "headline", "stuck", "left_out", "waves", "master", "traffic_mib", "warnings")
 
 
-class Wave(Struct, frozen=True):
-    """The commands `before` free the `nodes` of running instances, and those `after` bring the instances home."""
-
-    nodes: tuple[str, ...]
-    before: tuple[str, ...]
-    after: tuple[str, ...]
-    # The instances that cannot move, and are shut down for the wave.
-    stopped: tuple[str, ...]
-    # The running DRBD instances with a copy on these nodes, which must be in sync before and after.
-    mirrored: tuple[str, ...]
-    traffic_mib: int
-    # The moves among the commands.
-    steps_before: tuple[Operation, ...]
-    steps_after: tuple[Operation, ...]
 
 
-class RollReport(Struct, frozen=True, kw_only=True):
-    success: bool
-    headline: str
-    # Why each running instance that cannot move cannot.
-    stuck: dict[str, str]
-    # The nodes that are in no wave on their account.
-    left_out: tuple[str, ...]
-    waves: tuple[Wave, ...]
-    # If it is in a wave.
-    master: str | None
-    traffic_mib: int
-    warnings: tuple[str, ...]
-    before: Snapshot
-    after: Snapshot
 
 
-class RollViews(Struct, frozen=True):
-    """`report` is the JSON. The table and the page also draw on what every plan has."""
-
-    report: RollReport
-    general: PlanReport
-    # Those of each wave.
-    moves: tuple[tuple[MoveReport, ...], ...]
 
 
-def roll_views(allocator: Allocator, roll: RollPlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> RollViews:
-    cluster = roll.plan.before.cluster
-    general = plan_report(
-        allocator, replace(roll.plan, moves=tuple(map(_plain, roll.plan.moves)), undone=()), bounds, more
+def roll_goal(rolling: Rolling, context: PlanContext) -> tuple[MovePlan, PlanReport]:
+    plan = roll_plan(context.allocator, context.bounds, rolling, context.watch)
+    report, nodes = plan_report(context, replace(plan, moves=tuple(map(_plain, plan.moves)))), plan.before.cluster.nodes
+    reported = iter(report.moves)
+    moves = tuple(tuple(islice(reported, len(wave.out) + len(wave.back))) for wave in plan.waves)
+    return plan, replace(
+        report,
+        headline=_headline(plan, report.headline),
+        warnings=tuple(unique((*_outages(plan), *_remarks(plan), *_new_violations(report), *report.warnings))),
+        waves=tuple(map(partial(_wave, context.commands), plan.waves, moves)),
+        wave_moves=moves,
+        left_out=tuple(plan.left_out),
+        master=next((name for wave in plan.waves for name in wave.nodes if nodes[name].master), None),
     )
-    reported = iter(general.moves)
-    moves = tuple(tuple(islice(reported, len(wave.out) + len(wave.back))) for wave in roll.waves)
-    stuck = stuck_reasons(roll.plan, bounds)
-    warnings = tuple(unique((*_outages(roll), *_remarks(roll), *_lasting_harm(general), *general.warnings)))
-    report = RollReport(
-        success=roll.plan.success,
-        headline=_headline(roll, general.headline),
-        stuck=stuck,
-        left_out=tuple(roll.left_out),
-        waves=tuple(map(_wave, roll.waves, moves)),
-        master=next((name for wave in roll.waves for name in wave.nodes if cluster.nodes[name].master), None),
-        traffic_mib=general.traffic_mib,
-        warnings=warnings,
-        before=general.before,
-        after=general.after,
-    )
-    undone = tuple(UndoneReport("stuck", f"{name} cannot move", why, "") for name, why in stuck.items())
-    return RollViews(report, replace(general, headline=report.headline, undone=undone, warnings=warnings), moves)
 
 
 def _plain(planned: PlannedMove) -> PlannedMove:
-    """Soft limits are not asked of a wave, and a move home needs no excuse."""
+    """Drop the warnings that do not apply: soft limits yield during a wave, and a move home breaks nothing."""
     avoided = planned.move.avoided if planned.purpose != "return" else ()
     return replace(planned, move=replace(planned.move, overrode=(), avoided=avoided))
 
 
-def _headline(roll: RollPlan, extent: str) -> str:
-    rolled = sum(len(wave.nodes) for wave in roll.waves)
+def _headline(plan: MovePlan, extent: str) -> str:
+    rolled = sum(len(wave.nodes) for wave in plan.waves)
     if not rolled:
         return "No node can go down without stopping an instance"
-    share = counted(rolled, "node") if not roll.left_out else f"Only {rolled} of {rolled + len(roll.left_out)} nodes"
-    return f"{share} can go down in {counted(len(roll.waves), 'wave')}, with {extent}"
+    share = counted(rolled, "node") if not plan.left_out else f"Only {rolled} of {rolled + len(plan.left_out)} nodes"
+    return f"{share} can go down in {counted(len(plan.waves), 'wave')}, with {extent}"
 
 
-def _wave(wave: PlannedWave, moves: Sequence[MoveReport]) -> Wave:
-    cluster, stopped, nodes = wave.meanwhile.cluster, [each.name for each in wave.stopped], set(wave.nodes)
+def _wave(commands: Commands, wave: PlannedWave, moves: Sequence[MoveReport]) -> Wave:
+    cluster, stopped, nodes = wave.during.cluster, [instance.name for instance in wave.stopped], set(wave.nodes)
     out, back = (
         tuple(step for move in part for step in move.steps) for part in (moves[: len(wave.out)], moves[len(wave.out) :])
     )
     pairs = (
-        each for each in cluster.instances.itervalues() if len(each.nodes) > 1 and not nodes.isdisjoint(each.nodes)
+        instance for instance in cluster.instances.itervalues() if len(instance.nodes) > 1 and not nodes.isdisjoint(instance.nodes)
     )
-    mirrored = [each.name for each in pairs if may_run(each) and not _dead_half(cluster, each)]
+    mirrored = [instance.name for instance in pairs if may_run(instance) and not _dead_half(cluster, instance)]
     return Wave(
         nodes=wave.nodes,
-        before=(*map(command_line, out), *(gnt_instance(["shutdown"], name) for name in stopped)),
+        before=(*map(commands.line, out), *(commands.power("shutdown", name) for name in stopped)),
         after=(
-            *(gnt_instance(["startup"], instance.name) for instance in wave.stopped if should_run(instance)),
-            *map(command_line, back),
+            *(commands.power("startup", instance.name) for instance in wave.stopped if should_run(instance)),
+            *map(commands.line, back),
         ),
         stopped=tuple(stopped),
         mirrored=tuple(sorted(set(mirrored).difference(stopped))),
@@ -138,9 +97,9 @@ def _dead_half(cluster: Cluster, instance: Instance) -> str | None:
     return next((name for name in instance.nodes if cluster.nodes[name].dead), None)
 
 
-def _outages(roll: RollPlan) -> Iterator[str]:
-    cluster = roll.plan.before.cluster
-    for node, instances in roll.left_out.items():
+def _outages(plan: MovePlan) -> Iterator[str]:
+    cluster = plan.before.cluster
+    for node, instances in plan.left_out.items():
         if doubtful := [instance.name for instance in instances if why_location_unknown(cluster, instance)]:
             yield f"{node} is in no wave, since {listing(doubtful)} may be running there"
         elif dependent := [vm.name for vm in instances if runs_from_its_secondary(vm) and vm.nodes[1] == node]:
@@ -149,27 +108,27 @@ def _outages(roll: RollPlan) -> Iterator[str]:
             names = listing(instance.name for instance in instances)
             way_out = "--stop-unmovable has the plan shut down what cannot, but never two replicas at once"
             yield f"{node} is in no wave, since {names} cannot move; {way_out}"
-    for number, wave in enumerate(roll.waves, 1):
+    for number, wave in enumerate(plan.waves, 1):
         # Of two nodes, no choice of waves could keep a majority.
         if len(wave.nodes) > minority_of(cluster) and len(cluster.nodes) > 2:
             yield f"wave {number} leaves at most half of the nodes up, and the master's daemons cannot start meanwhile"
-        yield from (f"{each.name} cannot move, and is shut down during wave {number}" for each in wave.stopped)
+        yield from (f"{instance.name} cannot move, and is shut down during wave {number}" for instance in wave.stopped)
 
 
-def _lasting_harm(report: PlanReport) -> Iterator[str]:
-    """What yields during a wave stays broken if an instance cannot come home. Every plan warns of N+1 already."""
-    old = {(each.kind, each.nodes, each.instances) for each in report.before.violations}
-    for each in report.after.violations:
-        if each.kind not in OF_REDUNDANCY and (each.kind, each.nodes, each.instances) not in old:
-            yield f"after the last wave, {each.text}; `htools repair` is for that"
+def _new_violations(report: PlanReport) -> Iterator[str]:
+    """Name what stays broken because an instance cannot come home. Every plan warns of N+1 already."""
+    old = {(violation.kind, violation.nodes, violation.instances) for violation in report.before.violations}
+    for violation in report.after.violations:
+        if violation.kind not in OF_REDUNDANCY and (violation.kind, violation.nodes, violation.instances) not in old:
+            yield f"after the last wave, {violation.text}; `htools repair` is for that"
 
 
-def _remarks(roll: RollPlan) -> Iterator[str]:
-    before, after = roll.plan.before.cluster, roll.plan.after.cluster
-    rolled = {name for wave in roll.waves for name in wave.nodes}
+def _remarks(plan: MovePlan) -> Iterator[str]:
+    before, after = plan.before.cluster, plan.after.cluster
+    rolled = {name for wave in plan.waves for name in wave.nodes}
     if not any(node.master for node in before.nodes.itervalues()):
         yield "the input does not say which node is the master, so it may not be last; plan with -L or a text dump"
-    if down := [node.name for node in in_order(before.nodes) if node.offline and node.group in roll.plan.groups]:
+    if down := [node.name for node in in_order(before.nodes) if node.offline and node.group in plan.groups]:
         yield f"offline nodes, and in a text dump drained ones too, are in no wave: {listing(down)}"
     for instance in in_order(before.instances):
         name, old, new = instance.name, instance.nodes, after.instances[instance.name].nodes
@@ -180,19 +139,19 @@ def _remarks(roll: RollPlan) -> Iterator[str]:
         elif new != old:
             yield f"{name} keeps {new[1]} as its secondary, in place of {old[1]}"
         if (dead := _dead_half(after, after.instances[name])) and (only := rolled.intersection(new)):
-            yield f"{name} has its only copy on {listing(only)} while {dead} is offline; `htools repair` mends that"
-    for number, wave in enumerate(roll.waves, 1):
-        for instance in filter(may_run, in_order(wave.meanwhile.cluster.instances)):
+            yield f"{name} has its only copy on {listing(only)} while {dead} is offline; `htools repair` is for that"
+    for number, wave in enumerate(plan.waves, 1):
+        for instance in filter(may_run, in_order(wave.during.cluster.instances)):
             is_awaited = (half := bad_half(instance)) and half[0] in wave.nodes and instance not in wave.stopped
             if is_awaited and (obstacle := mirror_obstacle(before, instance)):
                 yield f"wave {number} cannot start while {'; '.join(obstacle)}"
-        for stuck in (each.stuck for each in wave.copied if each.stuck):
+        for stuck in (undone.stuck for undone in wave.copied if undone.stuck):
             why = why_stuck(before, stuck) if stuck.fail_stats or stuck.closed else "the others take the room"
             yield f"wave {number} copies the disks of {stuck.instance.name}, which cannot go to its secondary: {why}"
 
 
-def wave_rows(views: RollViews) -> list[Row]:
-    waves = views.report.waves
+def _wave_rows(report: PlanReport) -> list[Row]:
+    waves = report.waves
     domain = shared_domain(node for wave in waves for node in wave.nodes)
     return [
         {
@@ -202,10 +161,10 @@ def wave_rows(views: RollViews) -> list[Row]:
             "Stopped": len(wave.stopped),
             "Traffic": rounded_size(wave.traffic_mib),
             "Nodes": ", ".join(
-                name.removesuffix(domain) + " (master)" * (name == views.report.master) for name in wave.nodes
+                name.removesuffix(domain) + " (master)" * (name == report.master) for name in wave.nodes
             ),
         }
-        for number, (wave, moves) in enumerate(zip(waves, views.moves, strict=True), 1)
+        for number, (wave, moves) in enumerate(zip(waves, report.wave_moves, strict=True), 1)
     ]
 
 
@@ -216,28 +175,39 @@ def _at_most(lines: Sequence[str], lead: str) -> list[str]:
     ]
 
 
-def roll_text(views: RollViews) -> str:
-    report = views.report
-    stuck = _at_most([f"  {name}: {why}." for name, why in report.stuck.items()], "  ")
-    paragraphs = (
+def _stuck_lines(report: PlanReport, verdict: str = "") -> list[str]:
+    return [f"{name}{verdict}: {why}." for name, why in report.stuck.items()]
+
+
+def roll_text(report: PlanReport) -> str:
+    stuck = _at_most([f"  {line}" for line in _stuck_lines(report)], "  ")
+    return as_text(
         ["These instances cannot move:", *stuck] if stuck else [],
-        text_table(wave_rows(views), WAVE_FIGURES),
-        [f"{report.headline}.", *sentences(views.general)],
-        _at_most([f"Warning: {warning}." for warning in report.warnings], "Warning: "),
+        text_table(_wave_rows(report), WAVE_FIGURES),
+        [f"{report.headline}.", *sentences(report)],
+        _at_most(warning_lines(report), "Warning: "),
     )
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
 
-def roll_page(views: RollViews) -> str:
-    """The score falls and rises again with every wave, so neither it nor its chart is shown."""
+def roll_script(report: PlanReport, commands: Commands) -> str:
+    comments = (*_stuck_lines(report, " cannot move"), f"{report.headline}.", *warning_lines(report))
+    failure = None if report.success else f"Not every node has had its turn: {listing(report.left_out)}"
+    return commands.roll_script(RollScript(comments, report.waves, report.master, failure))
+
+
+def roll_page(report: PlanReport) -> str:
+    """Make the page, without the score or its chart: it falls and rises again with every wave."""
     by_wave = (
         titled_table(
             f"Wave {number}", [{k: v for k, v in row.items() if k != "Score"} for row in move_rows(moves)], NUMERIC
         )
-        for number, moves in enumerate(views.moves, 1)
+        for number, moves in enumerate(report.wave_moves, 1)
     )
     commands = tuple(
-        line for wave in views.report.waves for line in (*wave.before, f"# work on {' '.join(wave.nodes)}", *wave.after)
+        line for wave in report.waves for line in (*wave.before, f"# work on {' '.join(wave.nodes)}", *wave.after)
     )
-    sections = [titled_table("Waves", wave_rows(views), WAVE_FIGURES), *by_wave]
-    return plan_page(replace(views.general, moves=(), commands=commands), sections)
+    sections = [titled_table("Waves", _wave_rows(report), WAVE_FIGURES), *by_wave]
+    return plan_page(replace(report, moves=(), commands=commands), sections)
+
+
+WAVE_VIEWS = Views(roll_text, roll_script, roll_page, partial(json_with, (*JSON_KEYS, "before", "after")))

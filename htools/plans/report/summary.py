@@ -1,4 +1,4 @@
-"""A plan as one plain value, in words and numbers. The table, the script, the JSON and the page all show this."""
+"""The one report: a plan in words and numbers. The table, the script, the JSON and the page all show this."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,7 +9,7 @@ from htools.allocator.answer import Allocator
 from htools.allocator.moves.n1 import n1_cost
 from htools.allocator.report.outages import warnings_about
 from htools.allocator.report.phrases import condition, counted, loss_clause, rounded_size
-from htools.backend import Operation, operations
+from htools.backend import ClearCheck, Commands, Operation, Wave, operations
 from htools.check.findings import Inspection, findings_in, is_within
 from htools.check.report import finding_text
 from htools.ganeti.commands import command_line
@@ -22,8 +22,19 @@ from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone, group_score
 from htools.plans.report.reasons import purpose_text, undone_words
 
 
+class PlanContext(Struct, frozen=True):
+    """What every goal is given."""
+
+    allocator: Allocator
+    commands: Commands
+    bounds: Bounds = Bounds()
+    # As for `findings_in`.
+    inspections: Sequence[Inspection] = ()
+    watch: Watch = unwatched
+
+
 class MoveReport(Struct, frozen=True):
-    """Nodes come primary first. `score` is its group's after the move, and `gain` is by how much that fell."""
+    """One move. Nodes come primary first. `score` is its group's afterwards, and `gain` is how much that fell."""
 
     instance: str
     group: str
@@ -47,7 +58,7 @@ class UndoneReport(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        """Without the last full stop."""
+        """The whole of it, without the last full stop."""
         cause = f"{self.problem}. Cause: {self.why}" if self.problem else self.why
         return f"{cause}. Next: {self.next_step}" if self.next_step else cause
 
@@ -65,7 +76,7 @@ class ResourceUse(Struct, frozen=True):
 
 
 class NodeUse(Struct, frozen=True, omit_defaults=True):
-    """Memory counts stopped instances too. `reserve_mib` is the free memory that DRBD failovers may need."""
+    """A node's figures. Memory counts stopped instances too, and `reserve_mib` is what DRBD failovers may need."""
 
     primaries: int
     memory_mib: int
@@ -77,7 +88,7 @@ class NodeUse(Struct, frozen=True, omit_defaults=True):
     resources: dict[str, ResourceUse] = {}
 
 
-class Snapshot(Struct, frozen=True):
+class GroupsReport(Struct, frozen=True):
     """The groups that a plan covers, before or after it. `score` is the sum of theirs."""
 
     score: float
@@ -104,43 +115,58 @@ class PlanReport(Struct, frozen=True, kw_only=True):
     placements: dict[str, tuple[str, ...]] = {}
     refusal: str | None = None
     nodes: dict[str, NodeLabel]
-    before: Snapshot
-    after: Snapshot
+    before: GroupsReport
+    after: GroupsReport
+    # For an evacuation or a roll: why each instance that has to leave cannot.
+    stuck: dict[str, str]
+    # For an evacuation: what holds of its nodes if it succeeds.
+    clear: ClearCheck | None = None
+    # For a roll: the waves, the same `moves` by wave, the nodes that are in none, and the master if it is in one.
+    waves: tuple[Wave, ...] = ()
+    wave_moves: tuple[tuple[MoveReport, ...], ...] = ()
+    left_out: tuple[str, ...] = ()
+    master: str | None = None
 
 
-def plan_report(allocator: Allocator, plan: MovePlan, bounds: Bounds, more: Sequence[Inspection] = ()) -> PlanReport:
-    """`more` is as for `findings_in`. The headline gives only the plan's extent: each goal has a better one."""
-    before = snapshot_of(allocator, plan.before, plan.groups, more)
-    after = snapshot_of(allocator, plan.after, plan.groups, more) if plan.moves else before
-    moves, cluster = tuple(_moves_of(plan, before)), plan.before.cluster
-    warnings = (warning for each in plan.moves for warning in warnings_about(cluster, each.move))
+def plan_report(context: PlanContext, plan: MovePlan) -> PlanReport:
+    """Report on a plan. The headline gives only its extent: each goal has a better one."""
+    before = _groups_report(context, plan.before, plan.groups)
+    after = _groups_report(context, plan.after, plan.groups) if plan.moves else before
+    moves, cluster = tuple(_moves_of(context.commands, plan, before)), plan.before.cluster
+    undone = tuple(UndoneReport(left.obstacle, *undone_text(plan, left)) for left in plan.undone)
+    warnings = (warning for planned in plan.moves for warning in warnings_about(cluster, planned.move))
     return PlanReport(
         success=plan.success,
         headline=extent_of(moves),
         commands=tuple(command for move in moves for command in move.commands),
         moves=moves,
-        traffic_mib=sum(move.traffic_mib for move in moves),
-        undone=tuple(_undone_report(plan, bounds, each) for each in plan.undone),
-        warnings=tuple(unique((*warnings, *_n1_warnings(plan)))),
+        traffic_mib=plan.traffic_mib,
+        undone=undone,
+        warnings=tuple(unique((*warnings, *n1_warnings(plan)))),
         nodes={name: NodeLabel(cluster.nodes[name].group, condition(cluster.nodes[name])) for name in before.nodes},
         before=before,
         after=after,
+        stuck={
+            left.stuck.instance.name: told.why
+            for left, told in zip(plan.undone, undone, strict=True)
+            if left.stuck and not left.violation
+        },
     )
 
 
 def extent_of(moves: Sequence[MoveReport]) -> str:
-    """Such as "3 moves and 24 GiB of traffic"."""
+    """Word the size of a plan, as in "3 moves and 24 GiB of traffic"."""
     traffic = rounded_size(sum(move.traffic_mib for move in moves))
     return f"{counted(len(moves), 'move')} and {traffic} of traffic" if moves else "no moves"
 
 
-def snapshot_of(allocator: Allocator, state: State, groups: Sequence[str], more: Iterable[Inspection] = ()) -> Snapshot:
-    findings = findings_in(replace(allocator, state=state), more)
+def _groups_report(context: PlanContext, state: State, groups: Sequence[str]) -> GroupsReport:
+    findings = findings_in(replace(context.allocator, state=state), context.inspections)
     scores = {group: group_score(state, group) for group in groups}
-    return Snapshot(
+    return GroupsReport(
         score=sum(scores.values()),
         group_scores=scores,
-        violations=tuple(_violation_report(state.cluster, each) for each in findings if is_within(state, groups, each)),
+        violations=tuple(_violation_report(state.cluster, found) for found in findings if is_within(state, groups, found)),
         nodes={node.name: _use_of(state, node.name) for node in in_order(state.cluster.nodes) if node.group in scores},
     )
 
@@ -162,7 +188,7 @@ def _use_of(state: State, node: str) -> NodeUse:
     return NodeUse(len(hosted), memory.total, memory.free, gauge.reserve_mib * reports, disk.total, disk.free, uses)
 
 
-def _moves_of(plan: MovePlan, before: Snapshot) -> Iterator[MoveReport]:
+def _moves_of(commands: Commands, plan: MovePlan, before: GroupsReport) -> Iterator[MoveReport]:
     cluster, scores = plan.before.cluster, dict(before.group_scores)
     for planned in plan.moves:
         move, instance = planned.move, planned.move.instance
@@ -174,7 +200,7 @@ def _moves_of(plan: MovePlan, before: Snapshot) -> Iterator[MoveReport]:
             new_nodes=move.nodes,
             reason=purpose_text(cluster, planned),
             steps=steps,
-            commands=tuple(map(command_line, steps)),
+            commands=tuple(map(commands.line, steps)),
             traffic_mib=move.traffic_mib,
             score=planned.score,
             gain=scores.get(move.group, planned.score) - planned.score,
@@ -184,15 +210,14 @@ def _moves_of(plan: MovePlan, before: Snapshot) -> Iterator[MoveReport]:
         cluster = replace(cluster, instances=cluster.instances.set(instance.name, replace(instance, nodes=move.nodes)))
 
 
-def _undone_report(plan: MovePlan, bounds: Bounds, undone: Undone) -> UndoneReport:
-    return UndoneReport(undone.obstacle, *undone_words(plan, bounds, undone))
 
 
-def _n1_warnings(plan: MovePlan) -> Iterator[str]:
+def n1_warnings(plan: MovePlan) -> Iterator[str]:
+    """Say what N+1 the moves cost, which only a move off a node that is down or being emptied may."""
     groups = sorted({planned.move.group for planned in plan.moves}) if plan.options.check_n1 else []
     cost, nodes = n1_cost(plan.before.columns, plan.after.columns, groups), plan.after.cluster.nodes
     for loss in cost.failures:
-        yield f"the plan makes one more failure fatal: {loss_clause(nodes[loss.node], loss.instance)}"
+        yield f"the plan makes one more node failure unsurvivable: {loss_clause(nodes[loss.node], loss.instance)}"
     for loss in cost.stranded:
         clause = loss_clause(nodes[loss.node], loss.instance)
-        yield f"the plan strands one more instance, on a node whose failure is fatal already: {clause}"
+        yield f"the plan strands one more instance, on a node whose failure is unsurvivable already: {clause}"

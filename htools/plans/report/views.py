@@ -1,100 +1,38 @@
-"""A plan's report as a table for people, and as a shell script."""
+"""A plan's report as a table for people, a shell script, JSON and one web page."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice
-
-from htools.allocator.report.phrases import counted, rounded_size
-from htools.ganeti.script import MOVE_FUNCTIONS, comment, goal_checks, guarded_lines, script_lines
-from htools.model.names import listing, printable
-from htools.plans.report.summary import MoveReport, NodeUse, PlanReport, UndoneReport
-from htools.shell.charts import Line, line_chart
-from htools.shell.page import paragraphs, titled_table, web_page
-from htools.shell.tables import Row, escape, text_table
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Sequence
+from htools.allocator.report.phrases import counted
+from htools.allocator.report.phrases import rounded_size
+from htools.backend import Commands
+from htools.backend import Script
+from htools.ganeti.script import MOVE_FUNCTIONS
+from htools.ganeti.script import comment
+from htools.ganeti.script import goal_checks
+from htools.ganeti.script import guarded_lines
+from htools.ganeti.script import script_lines
+from htools.model.names import listing
+from htools.model.names import printable
+from htools.plans.report.summary import MoveReport
+from htools.plans.report.summary import NodeUse
+from htools.plans.report.summary import PlanReport
+from htools.plans.report.summary import UndoneReport
+from htools.shell.charts import Line
+from htools.shell.charts import line_chart
+from htools.shell.page import paragraphs
+from htools.shell.page import titled_table
+from htools.shell.page import web_page
+from htools.shell.tables import Row
+from htools.shell.tables import escape
+from htools.shell.tables import text_table
+from itertools import accumulate
+from itertools import islice
 
 NUMERIC = ("#", "Traffic", "Score")
 MAX_UNDONE = 20
 MAX_DOTS = 200
-
-
-def plan_text(report: PlanReport) -> str:
-    paragraphs = (
-        text_table(move_rows(report.moves), NUMERIC),
-        [f"{report.headline}.", *sentences(report)],
-        ["Left undone:", *_undone_lines(report.undone)] if report.undone else [],
-        [f"Warning: {warning}." for warning in report.warnings],
-    )
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
-
-
-def _undone_lines(undone: Sequence[UndoneReport]) -> Iterator[str]:
-    for each in undone[:MAX_UNDONE]:
-        yield from (f"  {each.problem}", f"    Cause: {each.why}") if each.problem else (f"  {each.why}",)
-        yield from (f"    Next: {each.next_step}",) if each.next_step else ()
-    if len(undone) > MAX_UNDONE:
-        yield f"  and {len(undone) - MAX_UNDONE} more, which --json lists"
-
-
-def plan_script(report: PlanReport) -> str:
-    remarks = [
-        f"{report.headline}.",
-        *sentences(report),
-        *(f"Left undone: {each.text}." for each in report.undone),
-        *(f"Warning: {warning}." for warning in report.warnings),
-    ]
-    undone = None if report.success else f"The goal is not reached: {listing(_left(report), 3)}"
-    return "\n".join((*map(comment, remarks), *script_lines(list(_script_body(report.moves)), undone)))
-
-
-def _script_body(moves: Sequence[MoveReport]) -> Iterator[str]:
-    if not moves:
-        return
-    steps = [step for move in moves for step in move.steps]
-    lines = iter(guarded_lines(steps))
-    yield from (MOVE_FUNCTIONS, "")
-    for move in moves:
-        yield from (comment(f"{move.instance}: {move.reason}"), *islice(lines, len(move.steps)))
-    yield from ("", *goal_checks(steps))
-
-
-def sentences(report: PlanReport) -> Iterator[str]:
-    """What follows the headline."""
-    if report.refusal:
-        yield f"The allocator says: {report.refusal}."
-    for name, nodes in report.placements.items():
-        yield f"The allocator would put {name} on {listing(nodes)}."
-    before, after = report.before, report.after
-    if report.moves:
-        violations = f"{len(before.violations)} before, {len(after.violations)} after"
-        yield f"Score: {before.score:.3f} before, {after.score:.3f} after. Violations: {violations}."
-    else:
-        yield f"The score is {before.score:.3f}, with {counted(len(before.violations), 'violation')}."
-
-
-def move_rows(moves: Sequence[MoveReport]) -> list[Row]:
-    """As in Ganeti's reports, nodes are primary:secondary, and a domain that all the names share is left off."""
-    of_nodes = shared_domain(node for move in moves for node in (*move.old_nodes, *move.new_nodes))
-    of_instances, several_groups = shared_domain(move.instance for move in moves), len({m.group for m in moves}) > 1
-    return [
-        {"#": number, "Instance": move.instance.removesuffix(of_instances)}
-        | ({"Group": move.group} if several_groups else {})
-        | {
-            "From": ":".join(node.removesuffix(of_nodes) for node in move.old_nodes),
-            "To": ":".join(node.removesuffix(of_nodes) for node in move.new_nodes),
-            "Traffic": rounded_size(move.traffic_mib),
-            "Score": f"{move.score:.3f}",
-            "Why": move.reason,
-        }
-        for number, move in enumerate(moves, 1)
-    ]
-
-
-def shared_domain(names: Iterable[str]) -> str:
-    domains = {name[1:].partition(".")[2] for name in names}
-    return f".{domains.pop()}" if len(domains) == 1 and all(domains) else ""
-
-
-def _left(report: PlanReport) -> list[str]:
-    return [each.problem or each.why for each in report.undone] or [report.headline]
+JSON_KEYS = ("success", "headline", "commands", "moves", "traffic_mib", "undone", "warnings", "placements", "refusal")
 
 
 STYLE = """
@@ -120,17 +58,112 @@ KEY = (
 )
 
 
+class Views(NamedTuple):
+    """The forms in which a report is shown."""
+
+    text: Callable[[PlanReport], str]
+    script: Callable[[PlanReport, Commands], str]
+    page: Callable[[PlanReport], str]
+    json: Callable[[PlanReport], dict[str, object]]
+
+
+def plan_text(report: PlanReport) -> str:
+    return as_text(
+        text_table(move_rows(report.moves), NUMERIC),
+        [f"{report.headline}.", *sentences(report)],
+        ["Left undone:", *_undone_lines(report.undone)] if report.undone else [],
+        warning_lines(report),
+    )
+
+
+def as_text(*blocks: Sequence[str]) -> str:
+    """Join paragraphs of lines, leaving out the empty ones."""
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in blocks if lines)
+
+
+def json_with(keys: Sequence[str], report: PlanReport) -> dict[str, object]:
+    return {key: getattr(report, key) for key in keys}
+
+
+def _undone_lines(undone: Sequence[UndoneReport]) -> Iterator[str]:
+    for left in undone[:MAX_UNDONE]:
+        yield from (f"  {left.problem}", f"    Cause: {left.why}") if left.problem else (f"  {left.why}",)
+        yield from (f"    Next: {left.next_step}",) if left.next_step else ()
+    if len(undone) > MAX_UNDONE:
+        yield f"  and {len(undone) - MAX_UNDONE} more, which --json lists"
+
+
+def plan_script(report: PlanReport, commands: Commands) -> str:
+    comments = (
+        f"{report.headline}.",
+        *sentences(report),
+        *(f"Left undone: {undone.text}." for undone in report.undone),
+        *warning_lines(report),
+    )
+    left = [undone.problem or undone.why for undone in report.undone] or [report.headline]
+    moves = tuple((f"{move.instance}: {move.reason}", move.steps) for move in report.moves)
+    failure = None if report.success else f"The goal is not reached: {listing(left, 3)}"
+    return commands.script(Script(comments, moves, failure, report.clear if report.success else None))
+
+
+def warning_lines(report: PlanReport) -> list[str]:
+    return [f"Warning: {warning}." for warning in report.warnings]
+
+
+
+
+def sentences(report: PlanReport) -> Iterator[str]:
+    """Yield what follows the headline."""
+    if report.refusal:
+        yield f"The allocator says: {report.refusal}."
+    for name, nodes in report.placements.items():
+        yield f"The allocator would put {name} on {listing(nodes)}."
+    before, after = report.before, report.after
+    if report.moves:
+        violations = f"{len(before.violations)} before, {len(after.violations)} after"
+        yield f"Score: {before.score:.3f} before, {after.score:.3f} after. Violations: {violations}."
+    else:
+        yield f"The score is {before.score:.3f}, with {counted(len(before.violations), 'violation')}."
+
+
+def move_rows(moves: Sequence[MoveReport]) -> list[Row]:
+    """Make a row a move. As in Ganeti, nodes are primary:secondary, and a domain that all share is left off."""
+    of_nodes = shared_domain(node for move in moves for node in (*move.old_nodes, *move.new_nodes))
+    of_instances, several_groups = shared_domain(move.instance for move in moves), len({m.group for m in moves}) > 1
+    return [
+        {"#": number, "Instance": move.instance.removesuffix(of_instances)}
+        | ({"Group": move.group} if several_groups else {})
+        | {
+            "From": ":".join(node.removesuffix(of_nodes) for node in move.old_nodes),
+            "To": ":".join(node.removesuffix(of_nodes) for node in move.new_nodes),
+            "Traffic": rounded_size(move.traffic_mib),
+            "Score": f"{move.score:.3f}",
+            "Why": move.reason,
+        }
+        for number, move in enumerate(moves, 1)
+    ]
+
+
+def shared_domain(names: Iterable[str]) -> str:
+    domains = {name[1:].partition(".")[2] for name in names}
+    return f".{domains.pop()}" if len(domains) == 1 and all(domains) else ""
+
+
+
+
+
+
 def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
-    """`sections` are markup, for what only one goal has. `formats.page.titled_table` makes one from rows."""
-    undone = [{"Problem": each.problem, "Cause": each.why, "Next step": each.next_step} for each in report.undone]
+    """Make the page, which has no script. `sections` are markup, for what only one goal has."""
+    undone = [{"Problem": left.problem, "Cause": left.why, "Next step": left.next_step} for left in report.undone]
     parts = [
         *paragraphs(sentences(report), report.warnings),
         _prose(titled_table("Left undone", _without_empty_columns(undone))),
         *sections,
         _gain_chart(report.moves) if report.moves else "",
         titled_table("Moves", move_rows(report.moves), NUMERIC),
-        titled_table("Violations after", [{"Violation": each.text} for each in report.after.violations]),
-        titled_table("Violations before", [{"Violation": each.text} for each in report.before.violations]),
+        titled_table("Violations after", [{"Violation": violation.text} for violation in report.after.violations]),
+        titled_table("Violations before", [{"Violation": violation.text} for violation in report.before.violations]),
         *_node_table(report),
         f"<details><summary>Commands</summary><pre>{_lines(report.commands)}</pre></details>" * bool(report.commands),
     ]
@@ -166,7 +199,7 @@ def _node_table(report: PlanReport) -> Iterator[str]:
     yield f'<h2>Nodes, before and after</h2>{KEY}<div class="table"><table class="nodes">'
     yield '<tr><th>Node</th><th>Group</th><th class="number">Primaries</th>'
     yield '<th colspan="2">Memory</th><th colspan="2">Disk</th></tr>'
-    for name, label in sorted(report.nodes.items(), key=lambda each: each[1].group):
+    for name, label in sorted(report.nodes.items(), key=lambda entry: entry[1].group):
         before, after = report.before.nodes[name], report.after.nodes[name]
         state = "" if label.state == "online" else f" <b>{label.state}</b>"
         yield f"<tr><td>{escape(name)}{state}</td><td>{escape(label.group)}</td>"
@@ -199,3 +232,6 @@ def _change(before: str, after: str) -> str:
     return (
         f'<td class="number same">{before}</td>' if before == after else f'<td class="number">{before} → {after}</td>'
     )
+
+
+MOVE_VIEWS = Views(plan_text, plan_script, plan_page, partial(json_with, (*JSON_KEYS, "nodes", "before", "after")))
