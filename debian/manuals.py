@@ -7,12 +7,11 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from htools.cli.entry import COMMANDS, usage
+from htools.cli.entry import COMMANDS, main_of, usage
 from htools.shell.command import CommandParser
 from htools.version import __version__
 
@@ -61,7 +60,7 @@ def commands(words: tuple[str, ...], summary: str) -> Iterator[Command]:
 
 def help_of(command: str, verbs: list[str]) -> tuple[CommandParser | None, str]:
     """The parser that answers --help, or else what the command prints for it."""
-    main = import_module(f"htools.{COMMANDS[command][0]}").main
+    main = main_of(command)
     with (
         patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help,
         redirect_stdout(io.StringIO()) as printed,

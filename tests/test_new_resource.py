@@ -16,6 +16,7 @@ from htools.check.findings import findings_in
 from htools.explain.explanation import explain
 from htools.explain.report.text import explanation_text
 from htools.ganeti.iallocator.reply import reply_to
+from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.cluster import with_free, with_total
 from htools.model.options import Options
 from htools.model.refusals import Unit
@@ -24,9 +25,8 @@ from htools.model.resources import Resource
 from htools.model.tags import tag_values
 from htools.model.values import replace
 from htools.plans.api import plan_of
-from htools.plans.plan import Bounds
-from htools.plans.repair import repair_plan
-from htools.plans.report.goals import repair_report
+from htools.plans.report.goals import repair_goal
+from htools.plans.report.summary import PlanContext
 from tests.support.clusters import GIB, cluster, node, vm
 
 FLASH = Resource(
@@ -91,8 +91,7 @@ def test_after_a_loss_a_mirror_is_rebuilt_only_where_there_is_enough():
 def test_a_repair_moves_the_secondary_that_takes_too_much():
     site = cluster(hosts(100, 30, 20, 50), [cached("old", 40, "n1", "n2")])
     allocator = ready(site)
-    plan = repair_plan(allocator, Bounds())
-    report = repair_report(allocator, plan, Bounds())
+    plan, report = repair_goal(PlanContext(allocator, GANETI_COMMANDS))
     assert [violation.nodes for violation in findings_in(allocator)] == [("n2",)]
     assert [move.new_nodes for move in report.moves] == [("n1", "n4")]
     assert "flash" in report.before.violations[0].text and not report.after.violations

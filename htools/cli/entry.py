@@ -4,20 +4,24 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import NoReturn
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
 
 from htools.shell.addresses import hide_account
 from htools.version import __version__
 
-# Each command's module, which has a `main(argv) -> Outcome`, and its summary.
+if TYPE_CHECKING:
+    from htools.shell.command import Outcome
+
+# Each command's module, or an object in it, which has a `main(argv) -> Outcome`, and its summary.
 COMMANDS = {
     "hail": ("ganeti.hail.cli", "answer a Ganeti iallocator request"),
     "explain": ("explain.cli", "say why a request goes where it does, or what would make it fit"),
     "check": ("check.cli", "list what is wrong with a cluster now"),
-    "repair": ("plans.cli.repair", "plan the moves that mend what check lists"),
-    "balance": ("plans.cli.balance", "plan the moves that even out each group, for little traffic"),
-    "make-room": ("plans.cli.make_room", "plan the fewest moves after which a new instance fits"),
-    "roll": ("plans.cli.roll", "plan a rolling reboot, in waves of nodes"),
+    "repair": ("plans.cli.goals:REPAIR", "plan the moves that repair what check lists"),
+    "balance": ("plans.cli.goals:BALANCE", "plan the moves that even out each group, for little traffic"),
+    "make-room": ("plans.cli.goals:MAKE_ROOM", "plan the fewest moves after which a new instance fits"),
+    "roll": ("plans.cli.goals:ROLL", "plan a rolling reboot, in waves of nodes"),
     "capacity": ("capacity.cli", "count the instances that fit, under what-ifs"),
     "place": ("capacity.inventory.cli", "put a list of instances on a list of nodes, from CSV files"),
     "hspace": ("ganeti.hspace.cli", "Ganeti's hspace, with its flags and reports"),
@@ -35,6 +39,14 @@ def usage() -> str:
     return f"usage: htools COMMAND [ARGUMENTS]\n\n{listing}\n\n`htools COMMAND --help` has the details and an example."
 
 
+def main_of(command: str) -> "Callable[[list[str]], Outcome]":
+    """Import a command."""
+    path, _, name = COMMANDS[command][0].partition(":")
+    module = import_module(f"htools.{path}")
+    main: Callable[[list[str]], Outcome] = (getattr(module, name) if name else module).main
+    return main
+
+
 def run(command: str, argv: list[str]) -> int:
     # Starting OpenBLAS's threads costs more than they could ever save here.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -43,7 +55,7 @@ def run(command: str, argv: list[str]) -> int:
         gc.disable()
         from htools.cli.console import run_guarded
 
-        main = import_module(f"htools.{COMMANDS[command][0]}").main
+        main = main_of(command)
         gc.freeze()
         gc.enable()
         return run_guarded(main, argv)

@@ -1,6 +1,5 @@
 """The public functions that plan moves, and the plan that they give."""
 
-from htools.backend import Wave
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -8,26 +7,23 @@ from msgspec.structs import asdict
 from toolz import unique
 
 from htools.allocator.api import ready_for
+from htools.backend import Wave
 from htools.capacity.demand import Size
 from htools.capacity.results import notebook_view
 from htools.capacity.sizes import Figure
 from htools.errors import InputError, or_raise
+from htools.ganeti.script import GANETI_COMMANDS
 from htools.kernel.state import move_instance, state_of
 from htools.model.cluster import Cluster
 from htools.model.names import printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
 from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
-from htools.plans.balance import balance_plan
-from htools.plans.plan import MovePlan
-from htools.plans.repair import repair_plan
-from htools.plans.report.goals import balance_report, repair_report, room_report
-from htools.plans.report.roll import RollViews, Wave, roll_page, roll_text, roll_views
-from htools.plans.report.roll_script import roll_script
-from htools.plans.report.summary import PlanReport, extent_of
+from htools.plans.plan import Bounds, MovePlan
+from htools.plans.report.goals import balance_goal, repair_goal, room_goal
+from htools.plans.report.roll import roll_goal, roll_page, roll_script, roll_text
+from htools.plans.report.summary import PlanContext, PlanReport, extent_of
 from htools.plans.report.views import plan_page, plan_script, plan_text
-from htools.plans.roll import plan_roll
-from htools.plans.room import room_plan
 from htools.reservations.api import inspections_for
 from htools.shell.tables import Row
 
@@ -100,8 +96,6 @@ class Plan(Struct, frozen=True):
         return notebook_view(self, self.rows(), *filter(None, [self.refusal]), *self.undone, *self.warnings)
 
 
-
-
 def balance(
     cluster: Cluster,
     *,
@@ -113,7 +107,7 @@ def balance(
 ) -> Plan:
     """Plan the moves that lower Ganeti's score the most for their traffic. The instances in `exclude` stay."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    return _plan_of(cluster, *balance_goal(_context(cluster, bounds, check_n1)))
+    return plan_of(cluster, *balance_goal(_context(cluster, bounds, check_n1)))
 
 
 def repair(
@@ -132,7 +126,7 @@ def repair(
     """
     cluster = or_raise(with_stale_accepted(cluster, accept_stale))
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    return _plan_of(cluster, *repair_goal(_context(cluster, bounds, check_n1)))
+    return plan_of(cluster, *repair_goal(_context(cluster, bounds, check_n1)))
 
 
 def make_room(
@@ -149,7 +143,7 @@ def make_room(
         raise InputError("make_room takes one or more of what htools.size(...) returns, each as an argument")
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
     requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
-    return _plan_of(cluster, *room_goal(requests, _context(cluster, bounds, check_n1, MultiAllocate(requests))))
+    return plan_of(cluster, *room_goal(requests, _context(cluster, bounds, check_n1, MultiAllocate(requests))))
 
 
 def _context(cluster: Cluster, bounds: Bounds, check_n1: bool, request: MultiAllocate | None = None) -> PlanContext:
@@ -157,7 +151,7 @@ def _context(cluster: Cluster, bounds: Bounds, check_n1: bool, request: MultiAll
     return PlanContext(allocator, GANETI_COMMANDS, bounds, inspections_for(cluster))
 
 
-def _plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
+def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
     return Plan(
         success=report.success,
         cluster=_with_moves(cluster, plan),

@@ -1,4 +1,4 @@
-"""Which nodes a roll is to cover, as a user gives them in Python or on the command line."""
+"""What a user asks of a plan, in Python or on the command line, checked against the cluster."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -7,7 +7,7 @@ from returns.result import Result, Success
 from htools.capacity.changes import group_fault
 from htools.capacity.demand import Size, request_for
 from htools.capacity.sizes import Figure, connected, names_from, optional
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, groups_meant, in_order
 from htools.model.names import full_name, unused_names
 from htools.model.requests import Allocate
 from htools.model.status import STALE, is_cut_off, with_mirrors
@@ -25,7 +25,7 @@ def rolling_from(
     max_wave: Figure | None,
     stop_unmovable: bool,
 ) -> Result[Rolling, BadInput]:
-    """The nodes that are up, in one of the groups, among `nodes`, and with one of `tags`, as far as those are given."""
+    """Choose the nodes that are up, in one of the groups, among `nodes` and with one of `tags`, where given."""
     return Result.do(
         rolling
         for words in _choice("nodes", nodes)
@@ -39,7 +39,7 @@ def rolling_from(
 
 
 def _choice(what: str, names: Iterable[str] | None) -> Result[tuple[str, ...], BadInput]:
-    """A list that came out empty, as from an unset shell variable, must not have the whole cluster rebooted."""
+    """Refuse an empty list, as from an unset shell variable, which must not have the whole cluster rebooted."""
     if names is None:
         return Success(())
     fault = f"the list of {what} is empty; leave it out to take every node"
@@ -81,11 +81,11 @@ def bounds_from(
     max_moves: Figure | None,
     max_traffic: Figure | None,
 ) -> Result[Bounds, BadInput]:
-    """No `groups` means all. A group may be given by its UUID, and an instance without its domain."""
+    """Check the bounds. No `groups` means all. An instance may be given without its domain."""
     return Result.do(
         Bounds(groups=known or None, fixed=frozenset(fixed), max_moves=moves, max_traffic_mib=traffic_mib)
         for words in names_from(groups)
-        for known in collected(_group_called(cluster, word) for word in words)
+        for known in groups_meant(cluster, words)
         for names in names_from(excluded)
         for fixed in collected(full_name("instance", name, cluster.instances) for name in names)
         for moves in optional(read_count, "the most moves", max_moves)
@@ -94,7 +94,7 @@ def bounds_from(
 
 
 def with_stale_accepted(cluster: Cluster, names: Iterable[str]) -> Result[Cluster, BadInput]:
-    """Consent counts only where the primary is dead and the secondary may be stale."""
+    """Let these instances fail over to a copy that may be stale, but only off a dead primary."""
 
     def accepted(known: Iterable[str]) -> Cluster:
         cut_off = (cluster.instances[name] for name in known if is_cut_off(cluster, cluster.instances[name]))
@@ -113,7 +113,7 @@ def with_stale_accepted(cluster: Cluster, names: Iterable[str]) -> Result[Cluste
 
 
 def requests_for(cluster: Cluster, sizes: Sequence[Size]) -> Result[tuple[Allocate, ...], BadInput]:
-    """One instance of each size."""
+    """Request one instance of each size."""
     return Result.do(
         tuple(map(request_for, ready, _names_for(cluster, sizes)))
         for known in unless((group_fault(cluster, size.group) for size in sizes if size.group is not None), sizes)
@@ -122,7 +122,7 @@ def requests_for(cluster: Cluster, sizes: Sequence[Size]) -> Result[tuple[Alloca
 
 
 def confined(cluster: Cluster, bounds: Bounds, requests: Sequence[Allocate]) -> Result[tuple[Allocate, ...], BadInput]:
-    """Whoever names groups wants the room there, even if another group has some."""
+    """Confine the requests to the plan's groups: the room is wanted there, even if another group has some."""
     groups = bounds.groups or ()
     inside = [node.name for node in in_order(cluster.nodes) if node.group in groups]
 
@@ -142,15 +142,9 @@ def confined(cluster: Cluster, bounds: Bounds, requests: Sequence[Allocate]) -> 
 
 
 def _names_for(cluster: Cluster, sizes: Sequence[Size]) -> Iterator[str]:
-    """A size's own name will do if it is one word, and free."""
+    """Name the instances. A size's own name will do if it is one word, and free."""
     taken = set(cluster.instances)
     for size in sizes:
         is_fit = " " not in size.name and size.name not in taken
         taken.add(name := size.name if is_fit else next(unused_names(taken, "new")))
         yield name
-
-
-def _group_called(cluster: Cluster, word: str) -> Result[str, BadInput]:
-    by_uuid = {group.uuid: group.name for group in in_order(cluster.groups)}
-    name = word if word in cluster.groups else by_uuid.get(word, word)
-    return unless([group_fault(cluster, name)], name)

@@ -1,6 +1,6 @@
 """The goal of `balance`: the lowest score for the least traffic."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice, takewhile
 from math import inf, pow
 from typing import TypeAlias
@@ -75,7 +75,7 @@ class GroupMemo(Struct, frozen=True):
     worth: float = inf
 
 
-Memos: TypeAlias = Mapping[str, GroupMemo]
+Memos: TypeAlias = dict[str, GroupMemo]
 
 
 def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched) -> MovePlan:
@@ -97,15 +97,13 @@ def lower_score(partial_plan: PartialPlan, known: Memos) -> Iterator[Proposal[Me
         memos[group] = replace(memos[group], shortlist={}, worth=0)
 
 
-def _proposals(
-    partial_plan: PartialPlan, group: str, memos: dict[str, GroupMemo]
-) -> Iterator[tuple[FeasibleMove, Proposal[Memos]]]:
+def _proposals(partial_plan: PartialPlan, group: str, memos: Memos) -> Iterator[tuple[FeasibleMove, Proposal[Memos]]]:
     for memo, feasible in _moves_in(_with_columns(partial_plan, memos[group].columns), group, memos[group]):
         after = taking(partial_plan, feasible, "score")
         yield feasible, (after, memos | {group: _after_move(memo, feasible, after)})
 
 
-def _first_memos(partial_plan: PartialPlan) -> dict[str, GroupMemo]:
+def _first_memos(partial_plan: PartialPlan) -> Memos:
     own = columns_by_group(partial_plan.state.cluster, partial_plan.state.columns.rows.extras, partial_plan.groups)
     seen = {group: _with_columns(partial_plan, columns) for group, columns in own.items()}
     return {

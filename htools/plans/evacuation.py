@@ -17,7 +17,7 @@ from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State
 from htools.kernel.trial import down
-from htools.model.cluster import Cluster, Group, home_group
+from htools.model.cluster import Cluster, Group, home_group, instances_in
 from htools.model.instance import Instance, largest_first
 from htools.model.options import narrowed, restrictions_on
 from htools.model.outcomes import Move, Stuck
@@ -100,7 +100,7 @@ def _is_in_the_way(cluster: Cluster, nodes: frozenset[str], migrate_only: bool, 
 
 def instances_on(cluster: Cluster, nodes: frozenset[str], migrate_only: bool) -> list[Instance]:
     """List the instances that keep `nodes` from being empty; or, with `migrate_only`, from going down."""
-    return [vm for vm in in_order(cluster.instances) if _is_in_the_way(cluster, nodes, migrate_only, vm)]
+    return [vm for vm in instances_in(cluster) if _is_in_the_way(cluster, nodes, migrate_only, vm)]
 
 
 def running_on(state: State, nodes: Iterable[str], staying: Container[str] = ()) -> list[Instance]:

@@ -37,7 +37,7 @@ class Bounds(Struct, frozen=True, kw_only=True):
 
 
 class MakesWay(Struct, frozen=True):
-    """The move makes room on `node` for `instance`: to hold it, or as its `failover_target` if its own node should fail."""
+    """The move makes room on `node` for `instance`: to hold it, or as its `failover_target` should its node fail."""
 
     node: str
     instance: str

@@ -64,15 +64,6 @@ from htools.plans.plan import (
 from htools.plans.preemption import RoomNeed, cheapest_preemptions, failover_needs
 from htools.rules.resources import squeezed_hosts
 
-
-
-
-
-
-
-
-
-
 # For one violation: the instances that are tried, and the targets for each kind of move.
 MAX_CANDIDATES, MAX_TARGETS = 24, 3
 # Each try at an unsurvivable failure is a simulation, so a group is given up after so many have failed.

@@ -28,7 +28,7 @@ from htools.plans.evacuation import (
     Evacuation,
     evacuate,
     fit_in_sum,
-    is_in_the_way,
+    instances_on,
     least_choice_first,
     remaining,
     running_on,
@@ -193,7 +193,7 @@ def roll_plan(allocator: Allocator, bounds: Bounds, rolling: Rolling, watch: Wat
     """Plan the waves. The plan's `undone` has each instance that cannot move, even if it is stopped for its wave."""
     state, options = allocator.state, allocator.options
     first, cluster, chosen = empty_plan(state, _wave_options(options), bounds), state.cluster, frozenset(rolling.nodes)
-    running = (instance for instance in instances_in(cluster) if is_in_the_way(cluster, chosen, True, instance))
+    running = instances_on(cluster, chosen, migrate_only=True)
     fixed = (
         instance
         for instance in running

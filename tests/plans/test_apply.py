@@ -15,8 +15,8 @@ import pytest
 from htools.check import cli as check
 from htools.ganeti.hbal import cli as hbal
 from htools.plans import executor
-from htools.plans.cli import balance, make_room, repair
-from tests.support.commands import BIN, run
+from htools.plans.cli.goals import BALANCE, MAKE_ROOM, REPAIR
+from tests.support.commands import BIN, run, run_main
 from tests.support.master import HangUpError, MockMaster, instance_row, serving
 
 
@@ -31,8 +31,8 @@ def master():
 def applied(capsys, monkeypatch):
     monkeypatch.setattr(executor, "TIMEOUT_S", 0.2)
 
-    def apply(master, *words, command=balance):
-        status = command.main([f"-L{master.path}", "--apply", "--yes", "--json", *map(str, words)])
+    def apply(master, *words, command=BALANCE):
+        status = run_main(command.main, f"-L{master.path}", "--apply", "--yes", "--json", *words)
         printed = capsys.readouterr()
         report = json.loads(printed.out)
         assert report["success"] == (status == 0)
@@ -99,13 +99,13 @@ def test_a_job_that_fails_halfway_says_how_far_it_got(applied):
     with serving(MockMaster("abcd", [tagged])) as master:
         master.nodes["b"]["tags"] = master.nodes["c"]["tags"] = ["ssd"]
         master.failing = {("x", 1)}
-        account = applied(master, command=repair)
+        account = applied(master, command=REPAIR)
     assert (fates(account), master.homes()) == (["failed"], {"x": "ba"})
     assert "(1 of 2 steps done): the link is down" in account["said"]
 
 
 def test_hbal_migrates_off_a_node_that_it_was_only_told_is_offline(master):
-    assert hbal.main([f"-L{master.path}", "-X", "-O", "a", "--priority", "low"]) == 0
+    assert run_main(hbal.main, f"-L{master.path}", "-X", "-O", "a", "--priority", "low") == 0
     assert "a" not in master.homes().values()
     assert {(op["OP_ID"], op["priority"]) for job in master.jobs for op in job["ops"]} == {("OP_INSTANCE_MIGRATE", 10)}
 
@@ -119,7 +119,7 @@ def test_room_is_made_for_the_instances_in_the_order_of_their_uuids(applied, uui
         for name, home in homes.items()
     ]
     with serving(MockMaster("abcd", rows)) as master:
-        account = applied(master, "--size", "memory=32g,vcpus=1,disk=1g,template=rbd", command=make_room)
+        account = applied(master, "--size", "memory=32g,vcpus=1,disk=1g,template=rbd", command=MAKE_ROOM)
     assert (account["status"], bool(master.jobs)) == (0, needs_moves)
 
 
@@ -229,9 +229,8 @@ def test_a_job_that_comes_while_the_cluster_is_read_has_it_read_again(master, ap
 )
 def test_it_refuses_before_it_reads_anything(master, words, message, capsys, monkeypatch):
     monkeypatch.setattr(os, "isatty", lambda _: False)
-    with pytest.raises(SystemExit) as refusal:
-        balance.main(["--apply", *(word.format(master.path) for word in words)])
-    assert message in f"{refusal.value}{capsys.readouterr().err}"
+    assert run_main(BALANCE.main, "--apply", *(word.format(master.path) for word in words)) != 0
+    assert message in capsys.readouterr().err
     assert master.asked == []
 
 
@@ -313,13 +312,13 @@ def misplaced():
 
 def test_an_instance_that_its_tags_pin_fails_neither_repair_nor_check(misplaced, applied, capsys):
     misplaced.nodes["c"]["tags"] = []
-    assert applied(misplaced, command=repair)["status"] == check.main([f"-L{misplaced.path}"]) == 0
+    assert applied(misplaced, command=REPAIR)["status"] == check.main([f"-L{misplaced.path}"]) == 0
     assert "pin to one node" in capsys.readouterr().out
 
 
 def test_repair_goes_on_after_a_failed_job(misplaced, applied):
     misplaced.before = lambda _: misplaced.jobs and misplaced.failing.add((misplaced.sent()[0], 0))
-    account = applied(misplaced, command=repair)
+    account = applied(misplaced, command=REPAIR)
     assert (account["status"], account["ending"], fates(account)) == (1, "failed", ["failed", "done", "done"])
 
 
@@ -331,7 +330,7 @@ def test_repair_leaves_out_the_move_that_counted_on_the_failed_one(applied):
     with serving(MockMaster("abcd", rows)) as master:
         master.nodes["b"]["tags"], master.nodes["a"]["tags"] = ["ssd"], ["gpu"]
         master.failing = {("lodger", 0)}
-        account = applied(master, "--no-capacity-checks", command=repair)
+        account = applied(master, "--no-capacity-checks", command=REPAIR)
     jobs = {job["instance"]: job for job in account["jobs"]}
     assert [jobs[name]["fate"] for name in ("lodger", "big", "z")] == ["failed", "not-sent", "done"]
     assert "cannot move as planned" in jobs["big"]["error"]
@@ -339,7 +338,7 @@ def test_repair_leaves_out_the_move_that_counted_on_the_failed_one(applied):
 
 def test_repair_stops_once_somebody_cancels_one_of_its_jobs(misplaced, applied):
     misplaced.after = lambda _: misplaced.jobs and misplaced.jobs[0].update(status="canceled")
-    assert fates(applied(misplaced, command=repair)) == ["failed", "not-sent", "not-sent"]
+    assert fates(applied(misplaced, command=REPAIR)) == ["failed", "not-sent", "not-sent"]
 
 
 @pytest.mark.parametrize(
@@ -352,7 +351,7 @@ def test_repair_stops_once_somebody_cancels_one_of_its_jobs(misplaced, applied):
 )
 def test_it_is_not_done_unless_the_goal_holds_at_the_end(misplaced, applied, change, why):
     misplaced.after_job = lambda job: job["id"] == 3 and change(misplaced)
-    account = applied(misplaced, command=repair)
+    account = applied(misplaced, command=REPAIR)
     assert (account["status"], account["ending"], fates(account)) == (1, "unmet", ["done"] * 3)
     assert why in account["why"]
     assert "Done" not in account["said"]
@@ -363,7 +362,7 @@ def test_room_that_is_taken_meanwhile_has_not_been_made(applied):
     with serving(MockMaster("ab", rows)) as master:
         master.after_job = lambda _: [node.update(drained=True) for node in master.nodes.values()]
         size = "memory=48g,vcpus=1,disk=1g,template=rbd"
-        account = applied(master, "--size", size, "--no-capacity-checks", command=make_room)
+        account = applied(master, "--size", size, "--no-capacity-checks", command=MAKE_ROOM)
     assert (account["ending"], fates(account)) == ("unmet", ["done"])
     assert "the allocator says" in account["why"]
 
@@ -381,7 +380,7 @@ class FillingDisk(io.StringIO):
 def test_a_plan_that_cannot_be_shown_is_not_carried_out(master, monkeypatch):
     monkeypatch.setattr(sys, "stdout", FillingDisk(lambda: True))
     with pytest.raises(OSError, match="No space"):
-        balance.main([f"-L{master.path}", "--apply", "--yes"])
+        BALANCE.main([f"-L{master.path}", "--apply", "--yes"])
     assert master.jobs == []
 
 
@@ -392,7 +391,7 @@ def test_the_account_goes_elsewhere_once_the_disk_is_full(master, full, monkeypa
     with monkeypatch.context() as patch:
         for stream in full:
             patch.setattr(sys, stream, FillingDisk(lambda: master.jobs))
-        balance.main([f"-L{master.path}", "--apply", "--yes"])
+        BALANCE.main([f"-L{master.path}", "--apply", "--yes"])
     said = "".join(logged) if "stderr" in full else capsys.readouterr().err
     assert all(words in said for words in ("Done: 3 moves.", *(f"for {name} done" for name in master.sent())))
 
@@ -401,8 +400,8 @@ def test_a_second_run_sends_nothing_beside_the_first_and_waits_for_its_jobs_once
     master.holding = True
     with started(master, "--yes") as first:
         read_until(first, "sent job 1")
-        with pytest.raises(SystemExit, match="another run is carrying out a plan"):
-            applied(master)
+        refused = BALANCE.main([f"-L{master.path}", "--apply", "--yes"])
+        assert "another run is carrying out a plan" in refused.failure().message
     master.asked.clear()
     with started(master, "--yes") as rerun:
         read_until(rerun, "Waiting for job 1")

@@ -5,13 +5,12 @@ import os
 import pty
 import subprocess
 from contextlib import suppress
-from importlib import import_module
 
 import pytest
 
-from htools.cli.entry import COMMANDS
+from htools.cli.entry import main_of
 from htools.ganeti.formats import read_cluster
-from tests.support.commands import BIN, ROOT
+from tests.support.commands import BIN, ROOT, run_main
 from tests.support.gnt_instance import Shell
 
 DRIFTED = str(ROOT / "examples/drifted.data")
@@ -23,11 +22,7 @@ def htools(capsys):
     """In this process, which spares each call the imports."""
 
     def call(command, *words):
-        try:
-            status = import_module(f"htools.{COMMANDS[command][0]}").main(list(map(str, words)))
-        except SystemExit as ending:
-            status = ending.code
-        return status, capsys.readouterr().out
+        return run_main(main_of(command), *words), capsys.readouterr().out
 
     return call
 
@@ -39,7 +34,7 @@ def as_json(htools, *words):
     return plan
 
 
-def test_check_points_to_repair_which_mends_what_it_lists(htools):
+def test_check_points_to_repair_which_repairs_what_it_lists(htools):
     assert "`htools repair`" in htools("check", DRIFTED)[1]
     assert "repair" not in htools("check", ROOT / "examples/datacenter.data")[1]
     findings, plan = json.loads(htools("check", DRIFTED, "--json")[1])["findings"], as_json(htools, "repair", DRIFTED)

@@ -110,7 +110,7 @@ def test_outages_and_lost_redundancy_are_warned_of():
     assert plan.commands[0].startswith("gnt-instance failover")
     assert plan.node_rows()[0]["memory_mib"] == plan.node_rows()[0]["free_memory_mib_after"] == 0
     assert plan.warnings[0].startswith("failover reboots down")
-    assert any("makes one more failure fatal" in each for each in plan.warnings)
+    assert any("makes one more node failure unsurvivable" in each for each in plan.warnings)
 
 
 @pytest.mark.parametrize(

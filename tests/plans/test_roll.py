@@ -16,7 +16,7 @@ from htools.model.options import Options
 from htools.model.status import may_run, may_run_on
 from htools.model.values import replace
 from htools.plans.plan import Bounds
-from htools.plans.roll import Rolling, plan_roll
+from htools.plans.roll import Rolling, roll_plan
 from htools.plans.waves import replica_sets
 from tests.plans.test_mirrors import FAILED, GOOD, SYNCING, MirrorMaster, asked, drbd
 from tests.support.clusters import cluster, node, vm
@@ -56,11 +56,11 @@ def replayed(allocator, state, moves, down):
 
 @settings(max_examples=20)
 @given(st.integers(0, 10**6), st.booleans())
-def test_every_wave_is_safe_and_every_command_lawful(seed, stop):
+def test_every_wave_is_safe_and_every_command_feasible(seed, stop):
     allocator = allocator_for(TagDice(seed).tagged_cluster(set_chance=0.2), Options())
     state, names = allocator.state, [each.name for each in in_order(allocator.state.cluster.nodes) if not each.offline]
-    planned = plan_roll(state, allocator.options, Bounds(), Rolling(tuple(names), stop_unmovable=stop))
-    stuck = {each.stuck.instance.name for each in planned.plan.undone}
+    planned = roll_plan(allocator, Bounds(), Rolling(tuple(names), stop_unmovable=stop))
+    stuck = {each.stuck.instance.name for each in planned.undone}
     for wave in planned.waves:
         state = replayed(allocator, state, wave.out, wave.nodes)
         instances = state.cluster.instances.values()
@@ -70,7 +70,7 @@ def test_every_wave_is_safe_and_every_command_lawful(seed, stop):
         assert len(wave.nodes) == 1 or 2 * len(wave.nodes) < len(state.cluster.nodes)
         assert all(len(replicas) == 1 for replicas in replica_sets(state, wave.stopped))
         state = replayed(allocator, state, wave.back, ())
-    assert state.cluster.instances == planned.plan.after.cluster.instances
+    assert state.cluster.instances == planned.after.cluster.instances
     assert sorted([*planned.left_out, *(name for wave in planned.waves for name in wave.nodes)]) == sorted(names)
     hosts = {host for name in stuck for host in may_run_on(state.cluster, state.cluster.instances[name])} & set(names)
     assert set(planned.left_out) <= hosts and (stop or set(planned.left_out) == hosts)

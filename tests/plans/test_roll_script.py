@@ -7,9 +7,8 @@ import subprocess
 import pytest
 
 import htools
-from htools.reservations.report.vacate import clearance_report, clearance_script
 from tests.support.clusters import cluster, node, vm
-from tests.support.reservations import clearance
+from tests.support.reservations import vacated
 
 GOOD = "/dev/drbd0 (147:0) in sync, status ok"
 # The cluster is in files: `nodes` has the one instance's primary and secondary, and `others` any further rows.
@@ -108,8 +107,8 @@ def test_bad_usage_moves_nothing(master, words):
 
 
 def vacate(master):
-    report = clearance_report(clearance(PLACE, "Nodes=n1", migrate_only=True), "UTC")
-    (master / "vacate.sh").write_text(clearance_script(report))
+    report = vacated(PLACE, "Nodes=n1", migrate_only=True)
+    (master / "vacate.sh").write_text(report.script)
     return roll(master, script="vacate.sh")
 
 

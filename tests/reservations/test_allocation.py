@@ -14,9 +14,8 @@ from htools.reservations.cluster.check import reservation_findings
 from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
 from htools.reservations.cluster.opening import earliest_placement
 from htools.reservations.cluster.site import site_of
-from htools.reservations.report.vacate import clearance_report
 from tests.support.clusters import Dice, cluster, node, vm
-from tests.support.reservations import DURING, MONDAY, NOW, TEAM, at, booked, clearance, reserved_on
+from tests.support.reservations import DURING, MONDAY, NOW, TEAM, at, booked, vacated, reserved_on
 
 MEMBER = ("htools:reservation:team", "htools:user:ann")
 # The score prefers the two large nodes.
@@ -202,7 +201,7 @@ def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_
         vm("member", on=["n1", "n2"], tags=MEMBER),
         vm("brief", on=["n1", "n2"], tags=("htools:until:2031-03-03T10:00",)),
     ]
-    report = clearance_report(clearance(cluster(NODES[:3], instances), "Nodes=n1"), "UTC")
+    report = vacated(cluster(NODES[:3], instances), "Nodes=n1")
     assert report.clear and report.commands == (
         "gnt-instance failover -f -n n2 stopped",
         "gnt-instance replace-disks -n n3 mirror",
@@ -212,7 +211,7 @@ def test_vacate_takes_the_cheapest_way_and_leaves_members_and_those_that_end_in_
 
 
 def commands_to_vacate(instances, words="Nodes=n1", migrate_only=False, nodes=NODES[:3]):
-    report = clearance_report(clearance(cluster(nodes, instances), words, migrate_only), "UTC")
+    report = vacated(cluster(nodes, instances), words, migrate_only)
     assert report.clear
     return [line.removeprefix("gnt-instance ") for line in report.commands], " ".join(report.warnings)
 
@@ -247,7 +246,7 @@ def test_vacate_clears_a_node_for_an_instance_that_fits_nowhere():
 def test_vacate_moves_a_pinned_instance_only_off_a_dead_node(pin):
     def report(host, status):
         place = cluster([host, *NODES[1:]], [vm("db", template="rbd", on=["n1"], status=status, **pin)])
-        return clearance_report(clearance(place, "Nodes=n1"), "UTC")
+        return vacated(place, "Nodes=n1")
 
     healthy = report(node("n1"), "running")
     assert not healthy.clear and not healthy.commands and next(iter(pin)) in healthy.stuck["db"]
@@ -256,7 +255,7 @@ def test_vacate_moves_a_pinned_instance_only_off_a_dead_node(pin):
 
 def test_vacate_calls_no_node_clear_on_which_an_instance_may_be_running():
     place = cluster(NODES, [vm("shop", on=["n2", "n1"], status="ERROR_wrongnode")])
-    report = clearance_report(clearance(place, "Nodes=n1", migrate_only=True), "UTC")
+    report = vacated(place, "Nodes=n1", migrate_only=True)
     assert (report.clear, report.commands, list(report.stuck)) == (False, (), ["shop"])
 
 
@@ -264,29 +263,29 @@ def test_vacate_calls_no_node_clear_on_which_an_instance_may_be_running():
 def test_vacate_leaves_the_group_only_for_one_that_is_named(template, hosts):
     nodes = [*map(node, hosts), node("n2", group="b"), node("n3", group="b")]
     place = with_guest(template, hosts, nodes=nodes)
-    kept, let_go = (clearance_report(clearance(place, "Nodes=n1", to_groups=to), "UTC") for to in ((), ("b",)))
+    kept, let_go = (vacated(place, "Nodes=n1", to_groups=to) for to in ((), ("b",)))
     assert not kept.clear and "--to-group" in " ".join(kept.warnings)
     assert let_go.clear and set(let_go.moves["guest"]) <= {"n2", "n3"} and "networks" in let_go.warnings[-1]
-    live = clearance_report(clearance(replace(place, networks=()), "Nodes=n1", to_groups=("b",)), "UTC")
+    live = vacated(replace(place, networks=()), "Nodes=n1", to_groups=("b",))
     assert "networks" not in " ".join(live.warnings)
 
 
 def test_vacate_announces_a_failover_off_a_node_that_may_only_be_drained():
     place = with_guest("drbd", ["n1", "n2"], nodes=[replace(NODES[0], offline=True), *NODES[1:]])
-    report = clearance_report(clearance(place, "Nodes=n1"), "UTC")
+    report = vacated(place, "Nodes=n1")
     assert "failover" in report.commands[0] and "may still be running on n1" in report.warnings[0]
 
 
 def test_vacate_warns_when_maintenance_leaves_the_rest_not_n1():
-    report = clearance_report(clearance(with_guest("rbd", ["n1"]), "Nodes=n[1-3] Flags=MAINT"), "UTC")
+    report = vacated(with_guest("rbd", ["n1"]), "Nodes=n[1-3] Flags=MAINT")
     assert report.moves == {"guest": ("n4",)} and "if n4 failed, guest" in report.warnings[0]
 
 
 @given(st.integers(0, 10_000))
 def test_the_commands_of_vacate_leave_only_the_stuck_and_never_arrive_on_a_held_node(seed):
     place = Dice(seed).cluster()
-    plan = clearance(place, "Nodes=a[0-1]" if seed % 2 else "Nodes=a0")
-    held, report = set(plan.hold.reservation.nodes), clearance_report(plan, "UTC")
+    report = vacated(place, "Nodes=a[0-1]" if seed % 2 else "Nodes=a0")
+    held = set(report.nodes)
     homes = {name: instance.nodes for name, instance in place.instances.items()}
     for _, verb, *flags, name in map(str.split, report.commands):
         target = flags[-1]
@@ -295,5 +294,5 @@ def test_the_commands_of_vacate_leave_only_the_stuck_and_never_arrive_on_a_held_
             homes[name] = (homes[name][0], target)
         else:
             homes[name] = (target, homes[name][0])[: len(homes[name])]
-    assert homes == {name: instance.nodes for name, instance in plan.plan.after.cluster.instances.items()}
+    assert homes == {name: instance.nodes for name, instance in report.plan.after.cluster.instances.items()}
     assert {name for name, nodes in homes.items() if held & set(nodes)} == set(report.stuck)

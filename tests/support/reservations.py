@@ -1,17 +1,23 @@
 """A small site, and reservations made with scontrol's words."""
 
+from types import SimpleNamespace
+
 from pyrsistent import pmap
 from returns.pipeline import is_successful
 
 from htools.allocator.answer import allocator_for
+from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.options import Options
-from htools.reservations import Book, Host, Job, Partition, Site, create, update
+from htools.plans.report.summary import PlanContext
+from htools.reservations.book import Book
+from htools.reservations.changes import create, update
 from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
 from htools.reservations.cluster.site import site_of
-from htools.reservations.cluster.vacate import vacate
 from htools.reservations.records import Hold
+from htools.reservations.report.vacate import vacate_goal, vacate_views
 from htools.reservations.scontrol.parser import UPDATE_KEYS, parse_words
 from htools.reservations.scontrol.times import parse_time
+from htools.reservations.site import Host, Job, Partition, Site
 
 
 def at(text, zone="UTC"):
@@ -76,8 +82,12 @@ def reserved_on(place, lines, now):
     return reserved_at(booked(*lines, where=site_of(place, "UTC", NOW)), place, "UTC", now)
 
 
-def clearance(place, words, migrate_only=False, to_groups=()):
+def vacated(place, words, migrate_only=False, to_groups=()):
+    """Give vacate's JSON keys as attributes, beside its `plan` and its `script`."""
     reserved = reserved_on(place, [f"{TEAM} {words}"], NOW)
     team = reserved.book.reservations["team"]
     allocator = allocator_for(place, Options(), reservation_hooks(reserved))
-    return vacate(allocator, reserved, Hold(team, team.schedule.window), migrate_only, to_groups)
+    hold, context = Hold(team, team.schedule.window), PlanContext(allocator, GANETI_COMMANDS)
+    plan, report = vacate_goal(reserved, hold, "UTC", migrate_only, to_groups, context)
+    views = vacate_views(hold, "UTC")
+    return SimpleNamespace(**views.json(report), plan=plan, script=views.script(report, GANETI_COMMANDS))

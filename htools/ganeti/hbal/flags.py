@@ -1,21 +1,89 @@
 """The flags of Ganeti's hbal, and its exit statuses for them: 2 for an unknown flag, 1 for a wrong value."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from math import isfinite
 from typing import Any
 
+from returns.result import Failure, Result, Success
+
+from htools.backend import Priority
 from htools.ganeti.flags import fraction, ratio
 from htools.model.names import listing
+from htools.model.values import BadInput, unless
 from htools.plans.hbal import HbalFlags
-from htools.shell.command import CommandParser, command_parser, fail
-from htools.shell.flags import add_ganeti_flags, add_host_memory_flag, add_live_flag, add_reservation_flags
+from htools.shell.command import CommandParser, command_parser, flag_type, parse
+from htools.shell.flags import (
+    Inputs,
+    Loads,
+    Verbosity,
+    add_ganeti_flags,
+    add_host_memory_flag,
+    add_live_flag,
+    add_reservation_flags,
+    name_list,
+)
 
 DEFAULTS = HbalFlags()
 
 
-def hbal_parser() -> CommandParser:
+class HbalSettings(Inputs, frozen=True):
+    verbosity: Verbosity = Verbosity()
+    loads: Loads = Loads()
+    dynu_file: str | None = None
+    mond_data: str | None = None
+    exit_on_missing_mond_data: bool = False
+    group: str | None = None
+    offline: tuple[str, ...] = ()
+    max_cpu: float | None = None
+    min_disk: float = 0.0
+    exclusion_tags: tuple[str, ...] = ()
+    select_instances: tuple[str, ...] = ()
+    exclude_instances: tuple[str, ...] = ()
+    no_disk_moves: bool = False
+    no_instance_moves: bool = False
+    max_length: int | None = None
+    min_score: float = DEFAULTS.min_score
+    min_gain: float = DEFAULTS.min_gain
+    min_gain_limit: float = DEFAULTS.min_gain_limit
+    evac_mode: bool = False
+    restricted_migration: bool = False
+    print_commands: str | None = None
+    print_instances: bool = False
+    exec: bool = False
+    first_job_group: bool = False
+    reason: str | None = None
+    priority: Priority | None = None
+    # Words that are no flag, which hbal refuses.
+    strays: tuple[str, ...] = ()
+
+    @property
+    def level(self) -> int:
+        """How much to say, as Ganeti counts it."""
+        return 1 + self.verbosity.level
+
+
+def hbal_settings(argv: list[str]) -> Result[HbalSettings, BadInput]:
+    return parse(_parser(), HbalSettings, argv, rest="strays").bind(
+        lambda settings: unless(islice(_faults(settings), 1), settings)
+    )
+
+
+def _faults(settings: HbalSettings) -> Iterator[str]:
+    if settings.strays:
+        advice = "A value for -C, -L, -p or --mond is attached, as in -CFILE or --mond=yes"
+        yield f"This program doesn't take any arguments, but got {settings.strays[0]!r}. {advice}"
+    source = settings.source
+    sources = sum(given is not None for given in (source.text_data, source.cluster, source.luxi, source.rapi))
+    if sources > 1:
+        yield "Only one of the rapi, luxi, and data files options should be given."
+    if not sources:
+        yield "say where the cluster comes from: -L, -t FILE, -I FILE or -m ADDRESS"
+
+
+def _parser() -> CommandParser:
     parser = command_parser(
         "htools hbal",
         "Balance one node group as Ganeti's hbal does, but within N+1, the cluster's rules and reservations.",
@@ -23,7 +91,7 @@ def hbal_parser() -> CommandParser:
     )
     flag = parser.add_argument
     add_live_flag(parser, parser)
-    flag("-I", "--ialloc-src", metavar="FILE", help="read an iallocator message")
+    flag("-I", "--ialloc-src", dest="cluster", metavar="FILE", help="read an iallocator message")
     flag("-m", "--master", dest="rapi", metavar="ADDRESS", help="the same as --rapi; or file://DIR for saved replies")
     add_ganeti_flags(parser, parser, simulation=False)
     flag("--save-cluster", dest="save", metavar="PREFIX", help="the same as --save")
@@ -39,7 +107,7 @@ def hbal_parser() -> CommandParser:
     _add_choice(parser, "--priority", ("low", "normal", "high"), help="of the jobs")
     add_host_memory_flag(parser)
     add_reservation_flags(parser)
-    parser.set_defaults(restrict_allocation_to=None)
+    parser.set_defaults(strays=[])
     return parser
 
 
@@ -62,7 +130,7 @@ def _add_search_flags(parser: CommandParser) -> None:
     flag("--restricted-migration", action="store_true", help=described)
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk, spindles and the rules stop a move")
     flag("--no-capacity-checks", action="store_true", help="make Ganeti's very moves, even those that cost N+1")
-    listed = partial(flag, type=_names, action="extend", default=[])
+    listed = partial(flag, type=name_list, action="extend", default=[])
     listed("--select-instances", metavar="INSTANCE,...", help="move only these")
     listed("--exclude-instances", metavar="INSTANCE,...", help="leave these where they are")
     described = "keep apart the instances that share a tag PREFIX:..."
@@ -81,15 +149,15 @@ def _add_load_flags(parser: CommandParser) -> None:
 
 
 def _add_valued(parser: CommandParser, read: Callable[[str], object], *names: str, **settings: Any) -> None:
-    def checked(text: str) -> object:
+    def checked(text: str) -> Result[object, BadInput]:
         try:
-            return read(text)
+            return Success(read(text))
         except argparse.ArgumentTypeError as error:
-            fail(f"{names[-1]}: {error}")
+            return Failure(BadInput(f"{names[-1]}: {error}"))
         except ValueError:
-            fail(f"{names[-1]}: {text!r} is not a {'whole ' * (read is _limit)}number")
+            return Failure(BadInput(f"{names[-1]}: {text!r} is not a {'whole ' * (read is _limit)}number"))
 
-    parser.add_argument(*names, type=checked, **settings)
+    parser.add_argument(*names, type=flag_type(checked), **settings)
 
 
 def _add_choice(parser: CommandParser, name: str, choices: Sequence[str], **settings: Any) -> None:
@@ -109,7 +177,3 @@ def _score(text: str) -> float:
     if not isfinite(float(text)):
         raise ValueError(text)
     return float(text)
-
-
-def _names(text: str) -> list[str]:
-    return [name for name in map(str.strip, text.split(",")) if name]

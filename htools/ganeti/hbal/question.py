@@ -1,6 +1,5 @@
 """What hbal is asked, and what it says of a group before it moves anything."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -31,13 +30,8 @@ class GroupReview(Struct, frozen=True):
     optimum: float
 
 
-def with_exclusion_prefixes(cluster: Cluster, prefixes: Sequence[str]) -> Cluster:
-    """Unlike the cluster's tag, Ganeti's flag wants a colon after the prefix."""
-    return replace(cluster, tags=(*cluster.tags, *(f"htools:iextags:{prefix}:" for prefix in prefixes)))
-
-
 def chosen_group(cluster: Cluster, word: str | None) -> Result[str, BadInput]:
-    """`word` is a name or a UUID. It may be left out if only one group has nodes."""
+    """Find the group with this name or UUID. It may be left out if only one group has nodes."""
     groups = in_order(cluster.groups)
     if word is not None:
         named = [group for group in groups if word in (group.name, group.uuid)]
@@ -52,7 +46,7 @@ def chosen_group(cluster: Cluster, word: str | None) -> Result[str, BadInput]:
 def fixed_instances(
     cluster: Cluster, selected: Sequence[str], excluded: Sequence[str]
 ) -> Result[frozenset[str], BadInput]:
-    """If none is selected, all are."""
+    """Name the instances that may not move. If none is selected, all are."""
     everyone = frozenset(cluster.instances)
     return Result.do(
         everyone.difference(free or everyone).union(held)
@@ -91,7 +85,7 @@ def review_of(state: State, group: str) -> GroupReview:
 
 
 def policy_fault(figures: NodeFigures) -> str | None:
-    """As one of Ganeti's failure modes."""
+    """Name the ratio that a node is past, as one of Ganeti's failure modes."""
     node, policy = figures.node, figures.policy
     if figures.used["spindle-use"] > policy.spindle_ratio * node.total_spindles:
         return "FailDisk"
@@ -104,7 +98,7 @@ def split_instances(cluster: Cluster) -> list[str]:
 
 
 def group_alone(cluster: Cluster, group: str) -> Cluster:
-    """Its nodes and instances. A secondary in another group comes along, or the result could not be read again."""
+    """Keep one group's nodes and instances, and any secondary in another, without which no dump could be read."""
     instances = [instance for instance in cluster.instances.values() if home_group(cluster, instance) == group]
     hosts = {node for instance in instances for node in instance.nodes}
     nodes = (node for node in cluster.nodes.values() if node.group == group or node.name in hosts)
@@ -112,17 +106,7 @@ def group_alone(cluster: Cluster, group: str) -> Cluster:
 
 
 def _optimum(node_memories_mib: Sequence[int], mirrored_mib: int) -> float:
-    """By how much the share of memory in use would rise if the largest node failed."""
+    """Compute by how much the share of memory in use would rise if the largest node failed."""
     total = sum(node_memories_mib)
     left = total - max(node_memories_mib, default=0)
     return RESERVED_TOTAL * (mirrored_mib / left - mirrored_mib / total) if left > 0 else 0.0
-
-
-def in_order_of_names(cluster: Cluster) -> Cluster:
-    """As the master lists instances to Ganeti's hbal, with inst2 before inst10. The order settles ties."""
-
-    def by_number(instance: Instance) -> list[str | int]:
-        return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", instance.name))]
-
-    listed = sorted(cluster.instances.values(), key=by_number)
-    return replace(cluster, instances=by_name(replace(instance, order=at) for at, instance in enumerate(listed)))

@@ -1,4 +1,4 @@
-"""What hbal prints, in Ganeti's words, since scripts read them."""
+"""What hbal prints, in Ganeti's words, since scripts read them; and the commands of -C, in sets of jobs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -48,6 +48,24 @@ INSTANCE_HEADINGS = ("F", "Name", "Pri_node", "Sec_node", "Auto_bal")
 FIGURE_HEADINGS = ("vcpu", "mem", "dsk", "lCpu", "lMem", "lDsk", "lNet")
 
 
+OPENING = """#!/bin/sh
+
+# Auto-generated script for executing cluster rebalancing
+
+# To stop, touch the file /tmp/stop-htools
+
+set -e
+
+check() {
+  if [ -f /tmp/stop-htools ]; then
+    echo 'Stop requested, exiting'
+    exit 0
+  fi
+}
+
+"""
+
+
 def cluster_lines(cluster: Cluster, verbosity: int) -> Iterator[str]:
     if verbosity > 1:
         yield f"Loaded cluster tags: {','.join(cluster.tags)}"
@@ -65,7 +83,11 @@ def group_lines(review: GroupReview, verbosity: int, ignore_soft_errors: bool) -
     yield f"Selected node group: {review.name}"
     if verbosity > 0:
         yield f"Initial check done: {len(review.bad_nodes)} bad nodes, {review.bad_instances} bad instances."
-    faults = {figures.node.name: policy_fault(figures) for figures in review.nodes if figures.node.name not in review.bad_nodes}
+    faults = {
+        figures.node.name: policy_fault(figures)
+        for figures in review.nodes
+        if figures.node.name not in review.bad_nodes
+    }
     if verbosity > 4:
         yield f"Bad nodes: {_haskell_list(review.bad_nodes)}"
         yield f"N+1 happy nodes: {_haskell_list(list(faults))}"
@@ -96,7 +118,7 @@ def balanced_lines(review: GroupReview, min_score: float) -> list[str]:
 
 
 def step_wording(cluster: Cluster, review: GroupReview) -> Callable[[int, PlannedMove], str]:
-    """Words a move, given its number. The widths are known beforehand, so that each can be printed as it is found."""
+    """Make the function that words a numbered move. The widths are fixed, so each can be printed as it is found."""
     domain = common_domain(cluster)
 
     def short(*names: str) -> str:
@@ -115,7 +137,10 @@ def step_wording(cluster: Cluster, review: GroupReview) -> Callable[[int, Planne
 
 
 def totals_line(title: str, nodes: Sequence[NodeFigures]) -> str:
-    memory, disk = sum(figures.free["memory"] for figures in nodes), sum(figures.node.free_disk_mib for figures in nodes)
+    memory, disk = (
+        sum(figures.free["memory"] for figures in nodes),
+        sum(figures.node.free_disk_mib for figures in nodes),
+    )
     return f"{title:9} mem={memory:.0f} disk={disk}"
 
 
@@ -142,33 +167,15 @@ def _haskell_list(names: Sequence[str]) -> str:
 
 
 def _general(number: float) -> str:
-    """As Haskell's %.6g."""
+    """Format as Haskell's %.6g."""
     if not number or 0.1 <= abs(number) < 1e7:
         return f"{number:.6f}"
     digits, _, exponent = f"{number:.6e}".partition("e")
     return f"{digits}e{int(exponent)}" if exponent else digits
 
 
-OPENING = """#!/bin/sh
-
-# Auto-generated script for executing cluster rebalancing
-
-# To stop, touch the file /tmp/stop-htools
-
-set -e
-
-check() {
-  if [ -f /tmp/stop-htools ]; then
-    echo 'Stop requested, exiting'
-    exit 0
-  fi
-}
-
-"""
-
-
 def hbal_script(cluster: Cluster, job_sets: Sequence[Sequence[PlannedMove]]) -> str:
-    """Names are in full, since the guards compare them with the master's."""
+    """Write the script of -CFILE. Names are in full, since the guards compare them with the master's."""
     moves = [planned.move for moves in job_sets for planned in moves]
     steps = [step for move in moves for step in operations(cluster, move.instance, move.steps)]
     guarded = iter(guarded_lines(steps))
@@ -196,6 +203,6 @@ def _job_lines(job_sets: Sequence[Sequence[PlannedMove]], commands: Callable[[Mo
 
 
 def _shortener(names: Sequence[str], domain: str) -> Callable[[str], str]:
-    """Without the domain, unless the master could take that for another: `web` also means web.test.example.org."""
+    """Drop the domain, unless the master could mistake the rest: `web` also means web.test.example.org."""
     meanings = Counter(short.lower() for name in names for short in short_names(name))
     return lambda name: short if meanings[(short := name.removesuffix(domain)).lower()] == 1 else name

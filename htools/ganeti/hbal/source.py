@@ -1,28 +1,29 @@
 """The cluster that hbal balances: read from its source, with its loads, and as the flags change it."""
 
-import argparse
+import re
+from collections.abc import Callable
+from typing import TypeVar
 
 from returns.curry import partial
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator
-from htools.ganeti.hbal.question import in_order_of_names, with_exclusion_prefixes
+from htools.backend import Snapshot
+from htools.ganeti.hbal.flags import HbalSettings
 from htools.ganeti.loads import with_stated_loads, without_loads
 from htools.ganeti.overrides import with_overrides
-from htools.model.cluster import MAX_FIGURE, Cluster
-from htools.model.instance import Load
+from htools.model.cluster import MAX_FIGURE, Cluster, by_name
+from htools.model.instance import Instance, Load
 from htools.model.names import listing
-from htools.model.values import BadInput, collected
-from htools.shell.command import fail, or_fail, print_warning, read_input, settings_from
-from htools.shell.flags import Source
-from htools.shell.legacy import allocator_for_moves, cluster_for_moves, with_reservations_in_reach
+from htools.model.values import BadInput, collected, replace
+from htools.shell.command import print_warning
+from htools.shell.files import read_file
+from htools.shell.loader import SAVED_REPLIES, allocator_for_moves, cluster_in, read_source
 from htools.shell.text import as_text
-
-FORM = f"give a name, then the CPU, memory, disk and network load, each from 0 to {MAX_FIGURE}"
 
 
 def read_utilisation(data: bytes) -> Result[dict[str, Load], BadInput]:
+    """Read the file of -U: a line for each instance, with its name and its CPU, memory, disk and network load."""
     return as_text(data).bind(_entries).map(dict)
 
 
@@ -41,60 +42,83 @@ def _entry(number: int, line: str) -> Result[tuple[str, Load], BadInput]:
     return Success((name, Load(*figures)))
 
 
-SAVED_REPLIES = "file://"
+Value = TypeVar("Value")
+
+FORM = f"give a name, then the CPU, memory, disk and network load, each from 0 to {MAX_FIGURE}"
 
 
-def cluster_at_source(args: argparse.Namespace) -> Cluster:
-    sources = [each for each in (args.text_data, args.ialloc_src, args.luxi, args.rapi) if each is not None]
-    if len(sources) > 1:
-        fail("Only one of the rapi, luxi, and data files options should be given.")
-    if not sources:
-        fail("say where the cluster comes from: -L, -t FILE, -I FILE or -m ADDRESS")
-    if args.rapi is not None and args.rapi.startswith(SAVED_REPLIES):
-        from htools.ganeti.queries import FILES, read_saved_rapi  # for start-up: it brings all of LUXI's records
-
-        files = {name: read_input(f"{args.rapi.removeprefix(SAVED_REPLIES)}/{name}") for name in FILES}
-        return with_reservations_in_reach(
-            args, or_fail(read_saved_rapi(files, settings_from(Source, vars(args)).host_memory_mib))
-        )
-    path = args.ialloc_src if args.text_data is None else args.text_data
-    cluster = cluster_for_moves(argparse.Namespace(**vars(args), cluster=path))
-    return in_order_of_names(cluster) if path is None else cluster
+def loaded_cluster(settings: HbalSettings) -> Result[Cluster, BadInput]:
+    """Read the cluster, with its loads."""
+    return Result.do(
+        loaded
+        for snapshot in read_source(settings.source, "plan")
+        for cluster in cluster_as_listed(settings, snapshot)
+        for loaded in _with_loads(settings, cluster)
+    )
 
 
-def with_loads(args: argparse.Namespace, cluster: Cluster) -> Cluster:
-    if args.ignore_dynu:
-        return without_loads(cluster)
-    if args.dynu_file is not None:
-        loads = or_fail(read_utilisation(read_input(args.dynu_file)).alt(partial(_in_file, args.dynu_file)))
-        cluster, strangers = with_stated_loads(cluster, loads)
-        if strangers:
-            print_warning(f"{args.dynu_file}: the cluster has no instance {listing(strangers)}")
-    if args.mond == "yes":
-        return _with_measured_loads(args, cluster)
-    if args.mond_data is not None:
-        print_warning("--mond-data has no effect without --mond")
-    return cluster
+def cluster_as_listed(settings: HbalSettings, snapshot: Snapshot) -> Result[Cluster, BadInput]:
+    is_from_master = settings.source.is_live and not (settings.source.rapi or "").startswith(SAVED_REPLIES)
+    cluster = cluster_in(settings, snapshot)
+    return cluster.map(_in_order_of_names) if is_from_master else cluster
 
 
-def allocator_as_asked(args: argparse.Namespace, cluster: Cluster) -> Allocator:
-    changed = or_fail(with_overrides(cluster, args.offline, args.max_cpu, args.min_disk))
-    return allocator_for_moves(args, with_exclusion_prefixes(changed, args.exclusion_tags))
+def allocator_as_asked(settings: HbalSettings, cluster: Cluster) -> Result[Allocator, BadInput]:
+    """Set up the allocator, with the changes that the flags make to the cluster."""
+    # Unlike the cluster's tag, Ganeti's flag wants a colon after the prefix.
+    tags = (*cluster.tags, *(f"htools:iextags:{prefix}:" for prefix in settings.exclusion_tags))
+    changed = with_overrides(replace(cluster, tags=tags), settings.offline, settings.max_cpu, settings.min_disk)
+    return changed.bind(partial(allocator_for_moves, settings))
 
 
-def _with_measured_loads(args: argparse.Namespace, cluster: Cluster) -> Cluster:
+def _in_order_of_names(cluster: Cluster) -> Cluster:
+    """Order the instances as the master does for Ganeti's hbal, inst2 before inst10. The order settles ties."""
+
+    def by_number(instance: Instance) -> list[str | int]:
+        return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", instance.name))]
+
+    listed = sorted(cluster.instances.values(), key=by_number)
+    return replace(cluster, instances=by_name(replace(instance, order=at) for at, instance in enumerate(listed)))
+
+
+def _with_loads(settings: HbalSettings, cluster: Cluster) -> Result[Cluster, BadInput]:
+    if settings.loads.ignore_dynu:
+        return Success(without_loads(cluster))
+    return _with_stated_loads(settings.dynu_file, cluster).bind(partial(_with_measured_loads, settings))
+
+
+def _with_stated_loads(path: str | None, cluster: Cluster) -> Result[Cluster, BadInput]:
+    def stated(loads: dict[str, Load]) -> Cluster:
+        loaded, unknown = with_stated_loads(cluster, loads)
+        if unknown:
+            print_warning(f"{path}: the cluster has no instance {listing(unknown)}")
+        return loaded
+
+    return Success(cluster) if path is None else _read(read_utilisation, path).map(stated)
+
+
+def _with_measured_loads(settings: HbalSettings, cluster: Cluster) -> Result[Cluster, BadInput]:
+    if not settings.loads.from_mond:
+        if settings.mond_data is not None:
+            print_warning("--mond-data has no effect without --mond")
+        return Success(cluster)
     # For start-up: an HTTP client is slow to import.
-    from htools.ganeti.mond import read_saved_reports, with_measured_loads
+    from htools.ganeti.mond import SavedReports, read_saved_reports, with_measured_loads
 
-    saved = None
-    if args.mond_data is not None:
-        saved = or_fail(read_saved_reports(read_input(args.mond_data)).alt(partial(_in_file, args.mond_data)))
-    measured: Result[Cluster, BadInput] = with_measured_loads(cluster, args.mond_xen, saved)
-    if is_successful(measured) or args.exit_on_missing_mond_data:
-        return or_fail(measured)
-    print_warning(f"{measured.failure().message}; measured load is ignored")
-    return cluster
+    def without(fault: BadInput) -> Result[Cluster, BadInput]:
+        if settings.exit_on_missing_mond_data:
+            return Failure(fault)
+        print_warning(f"{fault.message}; measured load is ignored")
+        return Success(cluster)
+
+    def measured(saved: SavedReports | None) -> Result[Cluster, BadInput]:
+        return with_measured_loads(cluster, settings.loads.mond_xen, saved).lash(without)
+
+    return (
+        measured(None) if settings.mond_data is None else _read(read_saved_reports, settings.mond_data).bind(measured)
+    )
 
 
-def _in_file(path: str, fault: BadInput) -> BadInput:
-    return BadInput(f"{path}: {fault.message}")
+def _read(reader: Callable[[bytes], Result[Value, BadInput]], path: str) -> Result[Value, BadInput]:
+    """Read a file, and name it in any fault of its content."""
+    return read_file(path).bind(lambda data: reader(data).alt(lambda fault: BadInput(f"{path}: {fault.message}")))

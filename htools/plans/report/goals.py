@@ -1,27 +1,28 @@
 """Each goal as the library and the commands call it: its plan, and a report whose headline answers its question."""
 
-from htools.backend import ClearCheck
-from htools.model.outcomes import Move
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from toolz import unique
 
 from htools.allocator.answer import Allocator, Answer
+from htools.allocator.report.outages import warnings_about
 from htools.allocator.report.phrases import condition, counted, rounded_size
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
-from htools.check.findings import Inspection
-from htools.kernel.bounds.room import emptied
-from htools.model.cluster import in_order
+from htools.backend import ClearCheck
+from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.names import listing
-from htools.model.outcomes import Batch, Denied
+from htools.model.outcomes import Batch, Denied, Move
 from htools.model.requests import Allocate
 from htools.model.values import replace
-from htools.plans.plan import Bounds, MovePlan
-from htools.plans.report.summary import PlanReport, UndoneReport, plan_report
-from htools.plans.room import asked_for_all
+from htools.plans.balance import balance_plan
+from htools.plans.evacuation import Evacuation, evacuation_plan, instances_on, losses_without
+from htools.plans.plan import MovePlan
+from htools.plans.repair import repair_plan
+from htools.plans.report.summary import PlanContext, PlanReport, UndoneReport, n1_warnings, plan_report
+from htools.plans.room import asked_for_all, on_empty_nodes, room_plan
 from htools.rules.resources import amounts_in
 from htools.rules.tags import USES
-
 
 ReportedGoal: TypeAlias = Callable[[PlanContext], tuple[MovePlan, PlanReport]]
 

@@ -1,31 +1,21 @@
 """Why a move is made; and why something is left undone, with what to do next."""
 
 from collections.abc import Sequence
+from math import isinf
+
 from htools.allocator.report.mirrors import mirror_obstacle
-from htools.allocator.report.phrases import condition
-from htools.allocator.report.phrases import counted
-from htools.allocator.report.phrases import rounded_size
-from htools.allocator.report.reasons import PINS
-from htools.allocator.report.reasons import down_in
-from htools.allocator.report.reasons import why_stuck
+from htools.allocator.report.phrases import condition, counted, rounded_size
+from htools.allocator.report.reasons import PINS, down_in, why_stuck
 from htools.check.report import finding_text
 from htools.kernel.figures import gauge_of
-from htools.model.cluster import Cluster
-from htools.model.cluster import home_group
-from htools.model.cluster import in_order
-from htools.model.instance import Instance
-from htools.model.instance import MOVABLE
+from htools.model.cluster import Cluster, home_group, in_order
+from htools.model.instance import MOVABLE, Instance
 from htools.model.names import listing
+from htools.model.outcomes import Stuck
 from htools.model.restriction import ROLES
-from htools.model.status import is_cut_off
-from htools.model.status import why_pinned
+from htools.model.status import is_cut_off, why_pinned
 from htools.model.violation import Violation
-from htools.plans.plan import Bounds
-from htools.plans.plan import MakesWay
-from htools.plans.plan import MovePlan
-from htools.plans.plan import PlannedMove
-from htools.plans.plan import Undone
-from math import isinf
+from htools.plans.plan import Bounds, MakesWay, MovePlan, Obstacle, PlannedMove, Undone
 
 MOVE_BY_HAND = "`gnt-instance move` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
@@ -206,10 +196,6 @@ def _why_may_not_move(cluster: Cluster, bounds: Bounds, instance: Instance) -> t
     if instance.template not in MOVABLE:
         return "the disks are local", MOVE_BY_HAND
     return "the two copies are in different groups", "`gnt-instance replace-disks -n` brings them into one group"
-
-
-
-
 
 
 def _amount_text(column: str, amount: float) -> str:

@@ -1,42 +1,42 @@
 """A rolling reboot's report, and its views by wave."""
 
-from htools.backend import Commands, RollScript, Wave
-from htools.plans.report.views import as_text
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
-from msgspec import Struct
 from toolz import unique
 
-from htools.allocator.answer import Allocator
 from htools.allocator.report.mirrors import mirror_obstacle
 from htools.allocator.report.phrases import condition, counted, rounded_size
 from htools.allocator.report.reasons import why_stuck
-from htools.backend import Operation
-from htools.check.findings import Inspection
-from htools.ganeti.commands import command_line, gnt_instance
+from htools.backend import Commands, RollScript, Wave
 from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
-from htools.model.names import listing, printable
+from htools.model.names import listing
 from htools.model.status import bad_half, may_run, should_run, why_location_unknown
 from htools.model.values import replace
-from htools.plans.plan import Bounds, PlannedMove, PlannedWave
+from htools.plans.plan import MovePlan, PlannedMove, PlannedWave
 from htools.plans.repair import OF_REDUNDANCY
-from htools.plans.report.reasons import stuck_reasons
-from htools.plans.report.summary import MoveReport, PlanReport, Snapshot, UndoneReport, plan_report
-from htools.plans.report.views import MAX_UNDONE, NUMERIC, move_rows, plan_page, sentences, shared_domain
-from htools.plans.roll import RollPlan, minority_of, runs_from_its_secondary
+from htools.plans.report.summary import MoveReport, PlanContext, PlanReport, plan_report
+from htools.plans.report.views import (
+    MAX_UNDONE,
+    NUMERIC,
+    Views,
+    as_text,
+    json_with,
+    move_rows,
+    plan_page,
+    sentences,
+    shared_domain,
+    stuck_and_warnings,
+    warning_lines,
+)
+from htools.plans.roll import Rolling, minority_of, roll_plan, runs_from_its_secondary
 from htools.shell.page import titled_table
 from htools.shell.tables import Row, text_table
 
 WAVE_FIGURES = ("Wave", "Moves", "Copies", "Stopped", "Traffic")
 JSON_KEYS = ("success", "headline", "stuck", "left_out", "waves", "master", "traffic_mib", "warnings")
-
-
-
-
-
-
 
 
 def roll_goal(rolling: Rolling, context: PlanContext) -> tuple[MovePlan, PlanReport]:
@@ -75,7 +75,9 @@ def _wave(commands: Commands, wave: PlannedWave, moves: Sequence[MoveReport]) ->
         tuple(step for move in part for step in move.steps) for part in (moves[: len(wave.out)], moves[len(wave.out) :])
     )
     pairs = (
-        instance for instance in cluster.instances.itervalues() if len(instance.nodes) > 1 and not nodes.isdisjoint(instance.nodes)
+        instance
+        for instance in cluster.instances.itervalues()
+        if len(instance.nodes) > 1 and not nodes.isdisjoint(instance.nodes)
     )
     mirrored = [instance.name for instance in pairs if may_run(instance) and not _dead_half(cluster, instance)]
     return Wave(
@@ -210,4 +212,6 @@ def roll_page(report: PlanReport) -> str:
     return plan_page(replace(report, moves=(), commands=commands), sections)
 
 
-WAVE_VIEWS = Views(roll_text, roll_script, roll_page, partial(json_with, (*JSON_KEYS, "before", "after")))
+WAVE_VIEWS = Views(
+    roll_text, roll_script, roll_page, partial(json_with, (*JSON_KEYS, "before", "after")), stuck_and_warnings
+)

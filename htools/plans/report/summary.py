@@ -1,6 +1,6 @@
 """The one report: a plan in words and numbers. The table, the script, the JSON and the page all show this."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from toolz import unique
@@ -12,14 +12,13 @@ from htools.allocator.report.phrases import condition, counted, loss_clause, rou
 from htools.backend import ClearCheck, Commands, Operation, Wave, operations
 from htools.check.findings import Inspection, findings_in, is_within
 from htools.check.report import finding_text
-from htools.ganeti.commands import command_line
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.plans.plan import Bounds, MovePlan, Obstacle, Undone, group_score
-from htools.plans.report.reasons import purpose_text, undone_words
+from htools.plans.plan import Bounds, MovePlan, Obstacle, Watch, group_score, unwatched
+from htools.plans.report.reasons import purpose_text, undone_text
 
 
 class PlanContext(Struct, frozen=True):
@@ -166,7 +165,9 @@ def _groups_report(context: PlanContext, state: State, groups: Sequence[str]) ->
     return GroupsReport(
         score=sum(scores.values()),
         group_scores=scores,
-        violations=tuple(_violation_report(state.cluster, found) for found in findings if is_within(state, groups, found)),
+        violations=tuple(
+            _violation_report(state.cluster, found) for found in findings if is_within(state, groups, found)
+        ),
         nodes={node.name: _use_of(state, node.name) for node in in_order(state.cluster.nodes) if node.group in scores},
     )
 
@@ -208,8 +209,6 @@ def _moves_of(commands: Commands, plan: MovePlan, before: GroupsReport) -> Itera
         scores[move.group] = planned.score
         # A reason speaks of the cluster as it is when the move's turn comes.
         cluster = replace(cluster, instances=cluster.instances.set(instance.name, replace(instance, nodes=move.nodes)))
-
-
 
 
 def n1_warnings(plan: MovePlan) -> Iterator[str]:

@@ -1,33 +1,17 @@
 """A plan's report as a table for people, a shell script, JSON and one web page."""
 
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Sequence
-from htools.allocator.report.phrases import counted
-from htools.allocator.report.phrases import rounded_size
-from htools.backend import Commands
-from htools.backend import Script
-from htools.ganeti.script import MOVE_FUNCTIONS
-from htools.ganeti.script import comment
-from htools.ganeti.script import goal_checks
-from htools.ganeti.script import guarded_lines
-from htools.ganeti.script import script_lines
-from htools.model.names import listing
-from htools.model.names import printable
-from htools.plans.report.summary import MoveReport
-from htools.plans.report.summary import NodeUse
-from htools.plans.report.summary import PlanReport
-from htools.plans.report.summary import UndoneReport
-from htools.shell.charts import Line
-from htools.shell.charts import line_chart
-from htools.shell.page import paragraphs
-from htools.shell.page import titled_table
-from htools.shell.page import web_page
-from htools.shell.tables import Row
-from htools.shell.tables import escape
-from htools.shell.tables import text_table
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
-from itertools import islice
+from typing import NamedTuple
+
+from htools.allocator.report.phrases import counted, rounded_size
+from htools.backend import Commands, Script
+from htools.model.names import listing, printable
+from htools.plans.report.summary import MoveReport, NodeUse, PlanReport, UndoneReport
+from htools.shell.charts import Line, line_chart
+from htools.shell.page import paragraphs, titled_table, web_page
+from htools.shell.tables import Row, escape, text_table
 
 NUMERIC = ("#", "Traffic", "Score")
 MAX_UNDONE = 20
@@ -65,6 +49,12 @@ class Views(NamedTuple):
     script: Callable[[PlanReport, Commands], str]
     page: Callable[[PlanReport], str]
     json: Callable[[PlanReport], dict[str, object]]
+    # What goes to stderr beside a script whose comments nobody will see.
+    asides: Callable[[PlanReport], Sequence[str]] = lambda _: ()
+
+
+def stuck_and_warnings(report: PlanReport) -> list[str]:
+    return [*(f"{undone.problem}: {undone.why}" for undone in report.undone), *report.warnings]
 
 
 def plan_text(report: PlanReport) -> str:
@@ -110,8 +100,6 @@ def warning_lines(report: PlanReport) -> list[str]:
     return [f"Warning: {warning}." for warning in report.warnings]
 
 
-
-
 def sentences(report: PlanReport) -> Iterator[str]:
     """Yield what follows the headline."""
     if report.refusal:
@@ -147,10 +135,6 @@ def move_rows(moves: Sequence[MoveReport]) -> list[Row]:
 def shared_domain(names: Iterable[str]) -> str:
     domains = {name[1:].partition(".")[2] for name in names}
     return f".{domains.pop()}" if len(domains) == 1 and all(domains) else ""
-
-
-
-
 
 
 def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:

@@ -1,7 +1,5 @@
 """The verbs that look ahead: when there is room, and how to clear a reservation's nodes. They change nothing."""
 
-import sys
-
 from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
@@ -10,35 +8,31 @@ from htools.allocator.report.reasons import warnings_of
 from htools.capacity.demand import Size, mix_of, request_for
 from htools.capacity.sizes import connected, read_weighted_size, resources_known
 from htools.ganeti.iallocator.reply import reply_text
+from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.cluster import Cluster, groups_meant
 from htools.model.names import printable, unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import BadInput, replace
-from htools.plans.cli.output import watching
-from htools.plans.report.views import plan_page, plan_text
+from htools.plans.cli.command import show, watching
+from htools.plans.report.summary import PlanContext
 from htools.reservations.book import find
 from htools.reservations.changes import outage
 from htools.reservations.cli.invocation import Invocation, warn_of
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks
 from htools.reservations.cluster.opening import earliest_placement
-from htools.reservations.cluster.vacate import vacate as plan_vacating
 from htools.reservations.earliest import earliest_window
 from htools.reservations.jobs import next_hold
 from htools.reservations.loader import mistyped
 from htools.reservations.records import Hold, Refusal, Reservation
-from htools.reservations.report.vacate import as_plan_report, clearance_report, clearance_script, stuck_lines
+from htools.reservations.report.vacate import vacate_goal, vacate_views
 from htools.reservations.request import Request
 from htools.reservations.schedule import in_range
 from htools.reservations.scontrol.hostlist import compress
 from htools.reservations.scontrol.parser import CLAIM_KEYS, WINDOW_KEYS
 from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
-from htools.shell.command import (
-    Outcome,
-    print_warning,
-    unless_misused,
-)
-from htools.shell.files import page_writable, write_file
+from htools.shell.command import Outcome, unless_misused
+from htools.shell.files import page_writable
 from htools.shell.loader import allocator_with
 
 
@@ -123,21 +117,9 @@ def vacate(call: Invocation) -> Outcome:
 def _print_vacate(
     call: Invocation, cluster: Cluster, reserved: Reserved, hold: Hold, to_groups: tuple[str, ...]
 ) -> Outcome:
-    settings, output = call.settings, call.settings.output
-    hooks = reservation_hooks(replace(reserved, planned_for=hold.window.start))
-    allocator = allocator_with(settings.placing, cluster, hooks)
+    settings, hooks = call.settings, reservation_hooks(replace(reserved, planned_for=hold.window.start))
     with watching() as watch:
-        clearance = plan_vacating(allocator, reserved, hold, settings.migrate_only, to_groups, watch)
-    report = clearance_report(clearance, call.zone)
-    general = as_plan_report(allocator, clearance, report) if settings.table or output.html else None
-
-    def printed(_: None) -> int:
-        call.report(report, plan_text(general) if general and settings.table else clearance_script(report))
-        if not (output.json or settings.table or sys.stdout.isatty()):
-            # Whoever pipes the script to a shell or a file does not see its comments.
-            for line in (*report.warnings, *stuck_lines(report)):
-                print_warning(line)
-        warn_of(vanished(reserved.site, hold.reservation))
-        return 0
-
-    return (write_file(output.html, plan_page(general)) if general and output.html else Success(None)).map(printed)
+        context = PlanContext(allocator_with(settings.placing, cluster, hooks), GANETI_COMMANDS, watch=watch)
+        _, report = vacate_goal(reserved, hold, call.zone, settings.migrate_only, to_groups, context)
+    shown = show(replace(settings.output, script=not settings.table), vacate_views(hold, call.zone), report)
+    return shown.map(lambda _: warn_of(vanished(reserved.site, hold.reservation))).map(lambda _: 0)

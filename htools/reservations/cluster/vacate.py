@@ -14,7 +14,10 @@ def evacuation_for(
     state: State, reserved: Reserved, hold: Hold, migrate_only: bool, to_groups: Container[str]
 ) -> tuple[Evacuation, list[str]]:
     """Give the evacuation of the outsiders that outlast the hold's start, and the members that stay."""
-    held, wanted_at = frozenset(hold.reservation.nodes).intersection(state.cluster.nodes), max(reserved.now, hold.window.start)
+    held, wanted_at = (
+        frozenset(hold.reservation.nodes).intersection(state.cluster.nodes),
+        max(reserved.now, hold.window.start),
+    )
     present = instances_on(state.cluster, held, migrate_only)
     occupants = [instance for instance in present if reserved.job(instance).runs_past(wanted_at)]
     members = {vm.name for vm in occupants if is_member(reserved.site, hold.reservation, reserved.job(vm))}

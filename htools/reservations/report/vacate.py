@@ -3,15 +3,13 @@
 from collections.abc import Container
 from functools import partial
 
-from htools.allocator.report.outages import warnings_about
 from htools.backend import Commands, Script
-from htools.ganeti.commands import command_line
 from htools.model.names import listing
 from htools.model.values import replace
 from htools.plans.plan import MovePlan
 from htools.plans.report.goals import evacuation_goal
 from htools.plans.report.summary import PlanContext, PlanReport
-from htools.plans.report.views import MOVE_VIEWS, Views, warning_lines
+from htools.plans.report.views import MOVE_VIEWS, Views, stuck_and_warnings, warning_lines
 from htools.reservations.cluster.hooks import Reserved
 from htools.reservations.cluster.vacate import evacuation_for
 from htools.reservations.records import Hold
@@ -28,13 +26,15 @@ def vacate_goal(
     wanted = "free of running instances" if migrate_only else "clear"
     window = f"from {time_text(hold.window.start, zone)} until {time_text(hold.window.end, zone)}"
     headline = f"{verdict} be {wanted} {window}; instances to move: {len({move.instance for move in report.moves})}"
-    staying = [f"the reservation's own instances stay on its nodes: {listing(members)}"] * bool(members)
+    staying = [f"the reservation's own instances stay on its nodes: {listing(members)}"] if members else []
     clear = report.clear and replace(report.clear, nodes=hold.reservation.nodes)
     return plan, replace(report, headline=headline, warnings=(*report.warnings, *staying), clear=clear)
 
 
 def vacate_views(hold: Hold, zone: str) -> Views:
-    return MOVE_VIEWS._replace(script=partial(_script, hold), json=partial(_json, hold, zone))
+    return MOVE_VIEWS._replace(
+        script=partial(_script, hold), json=partial(_json, hold, zone), asides=stuck_and_warnings
+    )
 
 
 def _nodes(hold: Hold) -> str:
@@ -43,10 +43,15 @@ def _nodes(hold: Hold) -> str:
 
 def _script(hold: Hold, report: PlanReport, commands: Commands) -> str:
     stuck = (f"{undone.problem}: {undone.why}." for undone in report.undone)
-    comments, moves = (f"{report.headline}.", *stuck, *warning_lines(report)), tuple(("", move.steps) for move in report.moves)
+    comments, moves = (
+        (f"{report.headline}.", *stuck, *warning_lines(report)),
+        tuple(("", move.steps) for move in report.moves),
+    )
     if report.success:
         return commands.script(Script(comments, moves, clear=report.clear))
-    return commands.script(Script(comments, moves, f"{_nodes(hold)} is not clear: {listing(report.stuck)} could not move"))
+    return commands.script(
+        Script(comments, moves, f"{_nodes(hold)} is not clear: {listing(report.stuck)} could not move")
+    )
 
 
 def _json(hold: Hold, zone: str, report: PlanReport) -> dict[str, object]:

@@ -7,6 +7,7 @@ import pytest
 
 from htools.ganeti.dump import write_dump
 from htools.ganeti.hbal import cli as command
+from tests.support.commands import run_main
 
 
 class Done(NamedTuple):
@@ -30,11 +31,7 @@ def hbal(capsys, tmp_path, monkeypatch):
     def run(cluster, *words):
         if cluster is not None:
             (tmp_path / "dump").write_text(write_dump(cluster).unwrap())
-        try:
-            status = command.main([*["-t", "dump"] * (cluster is not None), *map(str, words)])
-        except SystemExit as end:
-            status = end.code
-        out, err = capsys.readouterr()
-        return Done(1, out, f"{err}{status}\n") if isinstance(status, str) else Done(status, out, err)
+        status = run_main(command.main, *["-t", "dump"] * (cluster is not None), *words)
+        return Done(status, *capsys.readouterr())
 
     return run

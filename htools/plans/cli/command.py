@@ -1,0 +1,215 @@
+"""The command that every plan shares: its flags, its progress, its table, script, JSON and page, and `--apply`."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+from returns.result import Result, Success
+
+from htools.allocator.answer import Allocator
+from htools.allocator.report.phrases import counted
+from htools.backend import ReasonTrail, Snapshot
+from htools.check.findings import Inspection
+from htools.ganeti.script import GANETI_COMMANDS
+from htools.model.cluster import Cluster
+from htools.model.requests import Request
+from htools.model.values import BadInput, replace
+from htools.plans.plan import Bounds, MovePlan, Watch, unwatched
+from htools.plans.report.goals import ReportedGoal
+from htools.plans.report.summary import PlanContext, PlanReport
+from htools.plans.report.views import MOVE_VIEWS, Views
+from htools.shell.command import (
+    CommandParser,
+    Outcome,
+    command_parser,
+    parse,
+    print_json,
+    print_warning,
+    unless_misused,
+)
+from htools.shell.files import page_writable, write_file
+from htools.shell.flags import Inputs, Output, add_allocator_flags, add_cluster_arguments, add_output_flags
+from htools.shell.loader import backend_of, cluster_in, inspector_from
+from htools.shell.visible import unguarded
+
+
+class PlanSettings(Inputs, frozen=True):
+    """The flags of every plan. A goal's own settings extend these."""
+
+    groups: tuple[str, ...] = ()
+    exclude_instances: tuple[str, ...] = ()
+    max_moves: str | None = None
+    max_traffic: str | None = None
+    output: Output = Output()
+    apply: bool = False
+    yes: bool = False
+
+
+Given = TypeVar("Given", bound=PlanSettings)
+
+
+class Question(NamedTuple):
+    """A goal, and what it is to be planned on."""
+
+    inputs: Inputs
+    cluster: Cluster
+    bounds: Bounds
+    goal: ReportedGoal
+    # The instances that will be placed, if any.
+    request: Request | None = None
+    # What the flags did to `cluster`, which `--apply` must do again each time that it reads it.
+    adjust: Callable[[Cluster], Result[Cluster, BadInput]] = Success
+
+
+class PlanCommand(Struct, Generic[Given], frozen=True):
+    """One goal's command."""
+
+    name: str
+    description: str
+    example: str
+    settings: type[Given]
+    add_flags: Callable[[CommandParser], None]
+    ask: Callable[[Given], Result[Question, BadInput]]
+    views: Views = MOVE_VIEWS
+    can_apply: bool = True
+    # With `--apply`, a failed job stops only the moves that count on it.
+    keep_going: bool = False
+
+    def main(self, argv: list[str]) -> Outcome:
+        return Result.do(
+            status
+            for settings in parse(self._parser(), self.settings, argv)
+            for _ in page_writable(settings.output.html, settings.source.cluster)
+            for status in (self._lock_and_apply(settings) if settings.apply else self._print(settings))
+        )
+
+    def _parser(self) -> CommandParser:
+        parser = command_parser(f"htools {self.name}", self.description, f"htools {self.name} {self.example}")
+        add_cluster_arguments(parser)
+        self.add_flags(parser)
+        add_output_flags(parser, "script", "json", page=True)
+        add_allocator_flags(parser)
+        if self.can_apply:
+            parser.add_argument("--apply", action="store_true", help="show the plan, ask, and carry it out; needs -L")
+            parser.add_argument("--yes", action="store_true", help="with --apply, do not ask")
+        return parser
+
+    def _print(self, settings: Given) -> Outcome:
+        return Result.do(
+            int(not report.success)
+            for question in self.ask(settings)
+            for _, report in _planned(question)
+            for _ in show(settings.output, self.views, report)
+        )
+
+    def _lock_and_apply(self, settings: Given) -> Outcome:
+        from htools.plans.cli.apply import ApplySettings, as_sole_mover  # for start-up: only --apply sends jobs
+
+        def work() -> Outcome:
+            return Result.do(
+                status
+                for question in self.ask(settings)
+                for plan, report in _planned(question)
+                for status in self._apply(settings, question, plan, report)
+            )
+
+        no_master = "a plan can be carried out only with -L, on the master; neither a file nor RAPI takes jobs"
+        twice = "give either --script or --apply, not both: whoever ran the script would make each move again"
+        return unless_misused(
+            settings.source, (settings.source.luxi is None, no_master), (settings.output.script, twice)
+        ).bind(
+            lambda source: as_sole_mover(backend_of(source), ApplySettings(settings.yes, settings.output.json), work)
+        )
+
+    def _apply(self, settings: Given, question: Question, plan: MovePlan, report: PlanReport) -> Outcome:
+        """Show the plan and carry it out. JSON comes last, since it says how that ended."""
+        from htools.plans.cli.apply import ApplySettings, apply_plan, exit_status
+        from htools.plans.report.execution import ExecutionReport
+
+        output = settings.output
+
+        def carry_out(_: None) -> Result[ExecutionReport, BadInput]:
+            print(self.views.text(report), file=sys.stderr if output.json else sys.stdout)
+            return apply_plan(
+                backend_of(question.inputs.source),
+                plan,
+                ApplySettings(settings.yes, output.json),
+                ReasonTrail("htools", self.name),
+                partial(_allocator_now, question),
+                partial(_problems, question) if plan.success else None,
+                self.keep_going,
+            )
+
+        def status_of(applied: ExecutionReport) -> int:
+            if output.json:
+                success = report.success and applied.ending == "complete"
+                print_json(self.views.json(report) | {"success": success, "applied": applied})
+            return exit_status(applied) or int(not report.success)
+
+        return _write_page(output, self.views, report).bind(carry_out).map(status_of)
+
+
+def show(output: Output, views: Views, report: PlanReport) -> Result[None, BadInput]:
+    """Write the page, and print the form that the flags ask for."""
+
+    def print_report(_: None) -> None:
+        if output.json:
+            print_json(views.json(report))
+            return
+        print(views.script(report, GANETI_COMMANDS) if output.script else views.text(report), flush=True)
+        # Whoever pipes a script to a shell or a file does not see its comments.
+        for line in views.asides(report) if output.script and not sys.stdout.isatty() else ():
+            print_warning(line)
+
+    return _write_page(output, views, report).map(print_report)
+
+
+@contextmanager
+def watching() -> Iterator[Watch]:
+    """Count the moves on a terminal. No search knows in advance how many there will be."""
+    if not sys.stderr.isatty():
+        yield unwatched
+        return
+    from rich.console import Console  # for start-up: only a terminal needs rich
+
+    with Console(file=unguarded(sys.stderr)).status("Planning") as status:
+        yield lambda partial_plan: status.update(f"Planning: {counted(len(partial_plan.moves), 'move')} so far")
+
+
+def _write_page(output: Output, views: Views, report: PlanReport) -> Result[None, BadInput]:
+    return write_file(output.html, views.page(report)) if output.html else Success(None)
+
+
+def _planned(question: Question) -> Result[tuple[MovePlan, PlanReport], BadInput]:
+    def plan(allocator: Allocator, inspections: Sequence[Inspection]) -> tuple[MovePlan, PlanReport]:
+        with watching() as watch:
+            return question.goal(PlanContext(allocator, GANETI_COMMANDS, question.bounds, inspections, watch))
+
+    return inspector_from(question.inputs, question.cluster, question.request).map(lambda found: plan(*found))
+
+
+def _allocator_now(question: Question, snapshot: Snapshot) -> Result[Allocator, BadInput]:
+    """Set up the allocator on a fresh reading. Reservations are judged by the clock, whatever --now says."""
+    inputs = replace(question.inputs, reserving=replace(question.inputs.reserving, now=None))
+    return Result.do(
+        inspector.allocator
+        for cluster in cluster_in(inputs, snapshot).bind(question.adjust)
+        for inspector in inspector_from(inputs, cluster, question.request)
+    )
+
+
+def _problems(question: Question, snapshot: Snapshot) -> Result[list[str], BadInput]:
+    """Say what keeps the goal from holding on a fresh reading. It holds if a plan with no moves reaches it."""
+
+    def problems(report: PlanReport) -> list[str]:
+        named = [undone.problem for undone in report.undone if undone.problem]
+        return named or [f"the allocator says: {report.refusal}" if report.refusal else report.headline]
+
+    return Result.do(
+        [] if report.success else problems(report)
+        for cluster in cluster_in(question.inputs, snapshot).bind(question.adjust)
+        for _, report in _planned(question._replace(cluster=cluster, bounds=replace(question.bounds, max_moves=0)))
+    )
