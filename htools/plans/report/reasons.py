@@ -7,6 +7,7 @@ from htools.allocator.report.mirrors import mirror_obstacle
 from htools.allocator.report.phrases import condition, counted, rounded_size
 from htools.allocator.report.reasons import PINS, down_in, why_stuck
 from htools.check.report import finding_text
+from htools.ganeti.commands import MOVE_STOPPED, NEW_SECONDARY, undrain
 from htools.kernel.figures import gauge_of
 from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.instance import MOVABLE, Instance
@@ -17,7 +18,7 @@ from htools.model.status import is_cut_off, why_pinned
 from htools.model.violation import Violation
 from htools.plans.plan import Bounds, MakesWay, MovePlan, Obstacle, PlannedMove, Undone
 
-MOVE_BY_HAND = "`gnt-instance move` copies local disks, with the instance stopped"
+MOVE_BY_HAND = f"`{MOVE_STOPPED}` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
 ADD_FAILOVER_TARGET = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
 
@@ -71,7 +72,7 @@ def _why_it_stays(cluster: Cluster, bounds: Bounds, obstacle: Obstacle, stuck: S
         return "; ".join(_why_may_not_move(cluster, bounds, stuck.instance))
     if obstacle == "side-effects":
         return "every way off its node breaks a rule in one of its steps"
-    by_hand = "; `gnt-instance move` copies them, with the instance stopped"
+    by_hand = f"; `{MOVE_STOPPED}` copies them, with the instance stopped"
     return why_stuck(cluster, stuck) + by_hand * (stuck.cause == "immovable")
 
 
@@ -118,7 +119,7 @@ def _next_step_for(cluster: Cluster, instance: Instance) -> str:
     if len(instance.nodes) > 1 and is_cut_off(cluster, instance):
         primary, secondary = instance.nodes
         if not cluster.nodes[secondary].usable:
-            return f"undrain its secondary with `gnt-node modify --drained=no {secondary}`, or bring {primary} back"
+            return f"undrain its secondary with `{undrain(secondary)}`, or bring {primary} back"
         return f"make its secondary {secondary} fit to take it, as no other node has its disks; or bring {primary} back"
     if instance.template in MOVABLE:
         return "give it a node that will do, by adding, freeing or tagging one"
@@ -195,7 +196,7 @@ def _why_may_not_move(cluster: Cluster, bounds: Bounds, instance: Instance) -> t
         return obstacle
     if instance.template not in MOVABLE:
         return "the disks are local", MOVE_BY_HAND
-    return "the two copies are in different groups", "`gnt-instance replace-disks -n` brings them into one group"
+    return "the two copies are in different groups", f"`{NEW_SECONDARY}` brings them into one group"
 
 
 def _amount_text(column: str, amount: float) -> str:
