@@ -18,8 +18,8 @@ from htools.model.cluster import Cluster
 from htools.model.names import printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
+from htools.plans import plan as core
 from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
-from htools.plans.plan import Bounds, MovePlan
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
 from htools.plans.report.roll import roll_goal, roll_page, roll_script, roll_text
 from htools.plans.report.summary import PlanContext, PlanReport, extent_of
@@ -146,12 +146,14 @@ def make_room(
     return plan_of(cluster, *room_goal(requests, _context(cluster, bounds, check_n1, MultiAllocate(requests))))
 
 
-def _context(cluster: Cluster, bounds: Bounds, check_n1: bool, request: MultiAllocate | None = None) -> PlanContext:
+def _context(
+    cluster: Cluster, bounds: core.Bounds, check_n1: bool, request: MultiAllocate | None = None
+) -> PlanContext:
     allocator = ready_for("cluster", check_n1, request)(cluster)
     return PlanContext(allocator, GANETI_COMMANDS, bounds, inspections_for(cluster))
 
 
-def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
+def plan_of(cluster: Cluster, plan: core.Plan, report: PlanReport) -> Plan:
     return Plan(
         success=report.success,
         cluster=_with_moves(cluster, plan),
@@ -169,7 +171,7 @@ def plan_of(cluster: Cluster, plan: MovePlan, report: PlanReport) -> Plan:
     )
 
 
-def _with_moves(cluster: Cluster, plan: MovePlan) -> Cluster:
+def _with_moves(cluster: Cluster, plan: core.Plan) -> Cluster:
     """Make the moves on the caller's cluster. The plan's own has what the hooks prepared, which is for one call."""
     state = state_of(cluster)
     for name in unique(planned.move.instance.name for planned in plan.moves):

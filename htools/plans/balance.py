@@ -34,9 +34,9 @@ from htools.plans.gains import (
 )
 from htools.plans.plan import (
     Bounds,
-    MovePlan,
     Obstacle,
     PartialPlan,
+    Plan,
     Proposal,
     Undone,
     Watch,
@@ -78,7 +78,7 @@ class GroupMemo(Struct, frozen=True):
 Memos: TypeAlias = dict[str, GroupMemo]
 
 
-def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched) -> MovePlan:
+def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched) -> Plan:
     first = empty_plan(allocator.state, allocator.options, bounds)
     last, memos = last_step(lower_score, (first, _first_memos(first)), watch)
     undone = [Undone(obstacle, group=group) for group in first.groups if (obstacle := _obstacle(last, group))]

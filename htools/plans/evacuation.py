@@ -38,8 +38,8 @@ from htools.plans.feasible import (
 )
 from htools.plans.plan import (
     Bounds,
-    MovePlan,
     PartialPlan,
+    Plan,
     Undone,
     Watch,
     empty_plan,
@@ -80,7 +80,7 @@ class Evacuation(Struct, frozen=True):
     going_down: bool = False
 
 
-def evacuation_plan(allocator: Allocator, bounds: Bounds, evacuation: Evacuation, watch: Watch = unwatched) -> MovePlan:
+def evacuation_plan(allocator: Allocator, bounds: Bounds, evacuation: Evacuation, watch: Watch = unwatched) -> Plan:
     """Plan to empty the nodes. Each of the plan's `undone` is an instance that is stuck."""
     first = empty_plan(allocator.state, allocator.options, bounds)
     last = evacuate(evacuation, first, watch)

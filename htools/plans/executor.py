@@ -30,7 +30,7 @@ from htools.model.outcomes import Move
 from htools.model.status import should_run
 from htools.model.values import BadInput, replace
 from htools.plans.jobsets import failed_precondition, start_of, step_sets
-from htools.plans.plan import MovePlan
+from htools.plans.plan import Plan
 from htools.plans.report.execution import (
     Ending,
     ExecutionReport,
@@ -77,7 +77,7 @@ class Executor:
     def __init__(
         self,
         backend: Backend,
-        plan: MovePlan,
+        plan: Plan,
         reason_trail: ReasonTrail,
         prepare: Prepare,
         problems: Problems | None,
@@ -336,7 +336,7 @@ def wait_for_others(
     return conflicts.map(lambda last: bool(told or last))
 
 
-def would_reboot(backend: Backend, plan: MovePlan, moves: Sequence[Move]) -> Result[list[str], BadInput]:
+def would_reboot(backend: Backend, plan: Plan, moves: Sequence[Move]) -> Result[list[str], BadInput]:
     """Name the instances that run at this moment and that these moves would fail over, even if asked to migrate."""
     verbs = {(step.instance, step.verb) for move in moves for step in _operations(plan, move)}
 
@@ -350,7 +350,7 @@ def would_reboot(backend: Backend, plan: MovePlan, moves: Sequence[Move]) -> Res
     return backend.running(sorted({name for name, _ in verbs})).map(among) if moves else Success([])
 
 
-def unsent_jobs(commands: Commands, plan: MovePlan) -> tuple[MoveJob, ...]:
+def unsent_jobs(commands: Commands, plan: Plan) -> tuple[MoveJob, ...]:
     moves = (planned.move for planned in plan.moves)
     return tuple(MoveJob(move.instance.name, tuple(map(commands.line, _operations(plan, move)))) for move in moves)
 
@@ -362,7 +362,7 @@ def names_at_stake(cluster: Cluster, moves: Sequence[Move]) -> set[str]:
     return nodes.union(residents, (move.instance.name for move in moves))
 
 
-def _operations(plan: MovePlan, move: Move) -> tuple[Operation, ...]:
+def _operations(plan: Plan, move: Move) -> tuple[Operation, ...]:
     return tuple(operations(plan.before.cluster, move.instance, move.steps))
 
 

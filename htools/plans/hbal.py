@@ -24,8 +24,8 @@ from htools.plans.gains import (
 from htools.plans.plan import (
     Bounds,
     Goal,
-    MovePlan,
     PartialPlan,
+    Plan,
     Proposal,
     Watch,
     empty_plan,
@@ -59,7 +59,7 @@ class HbalFlags(Struct, frozen=True, kw_only=True):
 Batches: TypeAlias = InstanceBatches | None
 
 
-def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = unwatched) -> MovePlan:
+def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = unwatched) -> Plan:
     """Balance one group that has nodes, which `bounds` names."""
     first = empty_plan(allocator.state, allocator.options, bounds)
     goal: Goal[Batches] = partial(_best_score, flags)

@@ -21,7 +21,7 @@ from htools.model.status import is_cut_off
 from htools.model.tags import WITH_HEAD, TagIndex, tags_with
 from htools.model.values import replace
 from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move
-from htools.plans.plan import Bounds, MovePlan, PartialPlan, PlannedMove, empty_plan, keeps_n1, with_move
+from htools.plans.plan import Bounds, PartialPlan, Plan, PlannedMove, empty_plan, keeps_n1, with_move
 
 
 class PlanStep(Struct, frozen=True):
@@ -55,13 +55,13 @@ class FailedPrecondition(Struct, frozen=True):
     restrictions: tuple[Restriction, ...] = ()
 
 
-def start_of(plan: MovePlan, state: State, options: Options) -> PartialPlan:
+def start_of(plan: Plan, state: State, options: Options) -> PartialPlan:
     """Start a partial plan on `state` for the plan's moves, which checks N+1 if the plan did."""
     groups = tuple({planned.move.group: None for planned in plan.moves})
     return empty_plan(state, replace(options, check_n1=plan.options.check_n1), Bounds(groups=groups))
 
 
-def replayed(plan: MovePlan) -> Iterator[tuple[PartialPlan, PlanStep]]:
+def replayed(plan: Plan) -> Iterator[tuple[PartialPlan, PlanStep]]:
     """Yield each move with the partial plan before it."""
     partial_plan = start_of(plan, plan.before, plan.options)
     settled = partial_plan.exposure
@@ -152,12 +152,12 @@ def _why_infeasible(partial_plan: PartialPlan, step: PlanStep, found: Instance) 
 BINDING_HEADS = ("htools:clone:", f"{WITH_HEAD}:")
 
 
-def job_sets(plan: MovePlan) -> list[tuple[PlannedMove, ...]]:
+def job_sets(plan: Plan) -> list[tuple[PlannedMove, ...]]:
     """Group the moves in the plan's order. Where no rule applies and N+1 is not checked, these are Ganeti's jobsets."""
     return [tuple(step.planned for step in steps) for steps in step_sets(plan)]
 
 
-def step_sets(plan: MovePlan) -> list[list[PlanStep]]:
+def step_sets(plan: Plan) -> list[list[PlanStep]]:
     """Group the steps. Any job may fail or finish first, so a move joins a set only if it holds without the others."""
     sets: list[list[PlanStep]] = []
     start, cuts = None, _cuts(plan)
@@ -169,7 +169,7 @@ def step_sets(plan: MovePlan) -> list[list[PlanStep]]:
     return sets
 
 
-def _cuts(plan: MovePlan) -> set[int]:
+def _cuts(plan: Plan) -> set[int]:
     """Find where a set must begin, so that no two of its moves claim the same thing. Like Ganeti, from the end."""
     cuts, taken = set(), frozenset[str]()
     for at in reversed(range(len(plan.moves))):

@@ -92,7 +92,7 @@ class PlannedWave(Struct, frozen=True):
     during: State
 
 
-class MovePlan(Struct, frozen=True):
+class Plan(Struct, frozen=True):
     """Ordered moves, the cluster that they lead to, and what is left undone."""
 
     before: State
@@ -219,7 +219,5 @@ def group_score(state: State, group: str) -> float:
     return score_of(state.columns, baseline_of(state.columns, scope_of(state.columns, group)))
 
 
-def finished(first: PartialPlan, last: PartialPlan, undone: Sequence[Undone], success: bool) -> MovePlan:
-    return MovePlan(
-        first.state, last.state, first.options, first.bounds, first.groups, last.moves, tuple(undone), success
-    )
+def finished(first: PartialPlan, last: PartialPlan, undone: Sequence[Undone], success: bool) -> Plan:
+    return Plan(first.state, last.state, first.options, first.bounds, first.groups, last.moves, tuple(undone), success)

@@ -48,8 +48,8 @@ from htools.plans.feasible import (
 from htools.plans.plan import (
     Bounds,
     MakesWay,
-    MovePlan,
     PartialPlan,
+    Plan,
     Proposal,
     Undone,
     Watch,
@@ -88,7 +88,7 @@ Failed: TypeAlias = frozenset[Task]
 
 def repair_plan(
     allocator: Allocator, bounds: Bounds, more: Iterable[Inspection] = (), watch: Watch = unwatched
-) -> MovePlan:
+) -> Plan:
     """Plan the repair. `more` is as for `findings_in`: no move repairs what they find, but the plan names it."""
     first = empty_plan(allocator.state, allocator.options, bounds)
     last, failed = _repaired((first, frozenset()), watch)

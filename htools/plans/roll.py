@@ -37,8 +37,8 @@ from htools.plans.evacuation import (
 from htools.plans.feasible import MIGRATIONS, feasible_moves, kinds_open_to, taking
 from htools.plans.plan import (
     Bounds,
-    MovePlan,
     PartialPlan,
+    Plan,
     PlannedWave,
     Undone,
     Watch,
@@ -189,7 +189,7 @@ class Progress(Struct, frozen=True):
     waves: tuple[PlannedWave, ...] = ()
 
 
-def roll_plan(allocator: Allocator, bounds: Bounds, rolling: Rolling, watch: Watch = unwatched) -> MovePlan:
+def roll_plan(allocator: Allocator, bounds: Bounds, rolling: Rolling, watch: Watch = unwatched) -> Plan:
     """Plan the waves. The plan's `undone` has each instance that cannot move, even if it is stopped for its wave."""
     state, options = allocator.state, allocator.options
     first, cluster, chosen = empty_plan(state, _wave_options(options), bounds), state.cluster, frozenset(rolling.nodes)

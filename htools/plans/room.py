@@ -22,9 +22,9 @@ from htools.plans.feasible import feasible_moves, taking
 from htools.plans.plan import (
     Bounds,
     MakesWay,
-    MovePlan,
     Obstacle,
     PartialPlan,
+    Plan,
     Undone,
     Watch,
     empty_plan,
@@ -45,7 +45,7 @@ EFFORT, COST_OF_ASKING = 1200, 12
 BREADTH = 4
 
 
-def room_plan(allocator: Allocator, bounds: Bounds, requests: Sequence[Allocate], watch: Watch = unwatched) -> MovePlan:
+def room_plan(allocator: Allocator, bounds: Bounds, requests: Sequence[Allocate], watch: Watch = unwatched) -> Plan:
     first = empty_plan(allocator.state, allocator.options, bounds)
     if is_successful(_placed(allocator, first, requests)):
         return finished(first, first, (), success=True)

@@ -106,9 +106,10 @@ def test_a_plan_keeps_off_reserved_nodes(htools, tmp_path):
         (("make-room", "--size=memory=1g,disk=1g,group=other"), "there is no group 'other'"),
     ],
 )
-def test_bad_input_gets_one_line(htools, words, message):
-    error, output = htools(*words, DRIFTED)
-    assert message in error and not output
+def test_bad_input_gets_one_line(capsys, words, message):
+    assert run_main(main_of(words[0]), *words[1:], DRIFTED) == 1
+    output, error = capsys.readouterr()
+    assert message in error and error.count("\n") == 1 and not output
 
 
 def test_a_terminal_is_shown_progress_and_the_output_is_not():

@@ -34,7 +34,7 @@ from htools.model.names import listing, printable
 from htools.model.values import BadInput, replace
 from htools.plans.hbal import HbalFlags, hbal_plan
 from htools.plans.jobsets import job_sets
-from htools.plans.plan import Bounds, MovePlan, PartialPlan, Watch, unwatched
+from htools.plans.plan import Bounds, PartialPlan, Plan, Watch, unwatched
 from htools.shell.command import Outcome, print_warning
 from htools.shell.files import write_file
 from htools.shell.loader import backend_of
@@ -59,7 +59,7 @@ def _run(settings: HbalSettings) -> Outcome:
     return as_sole_mover(backend_of(settings.source), ApplySettings(yes=True), work)
 
 
-def _carry_out(settings: HbalSettings, plan: MovePlan | None) -> Outcome:
+def _carry_out(settings: HbalSettings, plan: Plan | None) -> Outcome:
     """With -X, do what `--apply --yes` does, with Ganeti's exit statuses."""
     if not (settings.exec and plan and plan.moves):
         return Success(0)
@@ -79,7 +79,7 @@ def _carry_out(settings: HbalSettings, plan: MovePlan | None) -> Outcome:
     return applied.map(lambda execution: STATUSES.get(execution.ending, 1))
 
 
-def _plan_and_tell(settings: HbalSettings) -> Result[MovePlan | None, BadInput]:
+def _plan_and_tell(settings: HbalSettings) -> Result[Plan | None, BadInput]:
     """Print all that hbal does, and give the plan if there was anything to balance."""
     return Result.do(
         plan
@@ -92,8 +92,8 @@ def _plan_and_tell(settings: HbalSettings) -> Result[MovePlan | None, BadInput]:
 
 def _balance_cluster(
     settings: HbalSettings, loaded: Cluster, allocator: Allocator, fixed: frozenset[str]
-) -> Result[MovePlan | None, BadInput]:
-    def balance_group(group: str) -> Result[MovePlan | None, BadInput]:
+) -> Result[Plan | None, BadInput]:
+    def balance_group(group: str) -> Result[Plan | None, BadInput]:
         review = review_of(allocator.state, group)
         _describe_group(settings, allocator.state, review)
         if review.nodes and review.score - review.optimum >= settings.min_score:
@@ -139,7 +139,7 @@ def _print_tables(settings: HbalSettings, moment: str, state: State, review: Gro
     print_nodes(settings.verbosity.print_nodes, f"{moment} cluster", state, review.name)
 
 
-def _search(settings: HbalSettings, allocator: Allocator, review: GroupReview, fixed: frozenset[str]) -> MovePlan:
+def _search(settings: HbalSettings, allocator: Allocator, review: GroupReview, fixed: frozenset[str]) -> Plan:
     _say(["Trying to minimize the CV..."])
     kinds = allowed_kinds(not settings.no_disk_moves, not settings.no_instance_moves)
     bounds = Bounds(groups=(review.name,), fixed=fixed, kinds=kinds, max_moves=settings.max_length)
@@ -175,8 +175,8 @@ def _progress() -> AbstractContextManager[Watch]:
 
 
 def _describe_plan(
-    settings: HbalSettings, loaded: Cluster, review: GroupReview, plan: MovePlan
-) -> Result[MovePlan | None, BadInput]:
+    settings: HbalSettings, loaded: Cluster, review: GroupReview, plan: Plan
+) -> Result[Plan | None, BadInput]:
     final = review_of(plan.after, review.name)
     if not plan.moves:
         _say(["No solution found"])
@@ -194,7 +194,7 @@ def _describe_plan(
         balanced = replace(group_alone(plan.after.cluster, review.name), groups=loaded.groups, tags=loaded.tags)
         return save_cluster(settings.verbosity.save, "balanced", "after balancing", balanced)
 
-    def conclude(_: None) -> MovePlan | None:
+    def conclude(_: None) -> Plan | None:
         _print_tables(settings, "Final", plan.after, final)
         if settings.level > 3:
             _say([report.totals_line("Original:", review.nodes), report.totals_line("Final:", final.nodes)])
@@ -207,7 +207,7 @@ def _describe_plan(
     return _give_commands(settings, plan).bind(save).map(conclude)
 
 
-def _give_commands(settings: HbalSettings, plan: MovePlan) -> Result[None, BadInput]:
+def _give_commands(settings: HbalSettings, plan: Plan) -> Result[None, BadInput]:
     if (path := settings.print_commands) is None:
         return Success(None)
     cluster, sets = plan.before.cluster, job_sets(plan)[: 1 if settings.first_job_group else None]

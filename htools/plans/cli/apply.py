@@ -16,7 +16,7 @@ from htools.backend import Backend, ReasonTrail, Snapshot
 from htools.model.names import printable
 from htools.model.values import BadInput
 from htools.plans.executor import Executor, Prepare, Problems, unsent_jobs, wait_for_others, would_reboot
-from htools.plans.plan import MovePlan
+from htools.plans.plan import Plan
 from htools.plans.report.execution import ExecutionReport, reboots_text, report_lines
 from htools.shell.command import Settings, print_warning
 
@@ -49,7 +49,7 @@ def as_sole_mover(
 
 def apply_plan(
     backend: Backend,
-    plan: MovePlan,
+    plan: Plan,
     settings: ApplySettings,
     reason_trail: ReasonTrail,
     prepare: Prepare,
@@ -82,7 +82,7 @@ def exit_status(report: ExecutionReport) -> int:
     return {"complete": 0, "interrupted": INTERRUPTED, "abandoned": INTERRUPTED}.get(report.ending, 1)
 
 
-def _lack_of_consent(settings: ApplySettings, plan: MovePlan, reboots: list[str]) -> str | None:
+def _lack_of_consent(settings: ApplySettings, plan: Plan, reboots: list[str]) -> str | None:
     if settings.yes:
         ways_out = "agree to that on a terminal, with --apply and no --yes, or use --exclude-instances"
         return f"{reboots_text(reboots)}; {ways_out}" if reboots else None

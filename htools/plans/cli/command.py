@@ -17,7 +17,7 @@ from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace
-from htools.plans.plan import Bounds, MovePlan, Watch, unwatched
+from htools.plans.plan import Bounds, Plan, Watch, unwatched
 from htools.plans.report.goals import ReportedGoal
 from htools.plans.report.summary import PlanContext, PlanReport
 from htools.plans.report.views import MOVE_VIEWS, Views
@@ -124,7 +124,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             lambda source: as_sole_mover(backend_of(source), ApplySettings(settings.yes, settings.output.json), work)
         )
 
-    def _apply(self, settings: Given, question: Question, plan: MovePlan, report: PlanReport) -> Outcome:
+    def _apply(self, settings: Given, question: Question, plan: Plan, report: PlanReport) -> Outcome:
         """Show the plan and carry it out. JSON comes last, since it says how that ended."""
         from htools.plans.cli.apply import ApplySettings, apply_plan, exit_status
         from htools.plans.report.execution import ExecutionReport
@@ -183,8 +183,8 @@ def _write_page(output: Output, views: Views, report: PlanReport) -> Result[None
     return write_file(output.html, views.page(report)) if output.html else Success(None)
 
 
-def _planned(question: Question) -> Result[tuple[MovePlan, PlanReport], BadInput]:
-    def plan(allocator: Allocator, inspections: Sequence[Inspection]) -> tuple[MovePlan, PlanReport]:
+def _planned(question: Question) -> Result[tuple[Plan, PlanReport], BadInput]:
+    def plan(allocator: Allocator, inspections: Sequence[Inspection]) -> tuple[Plan, PlanReport]:
         with watching() as watch:
             return question.goal(PlanContext(allocator, GANETI_COMMANDS, question.bounds, inspections, watch))
 

@@ -13,7 +13,7 @@ from htools.model.cluster import Cluster
 from htools.model.names import listing, printable
 from htools.model.status import runs_on_primary, should_run, why_pinned
 from htools.plans.jobsets import FailedPrecondition
-from htools.plans.plan import MovePlan
+from htools.plans.plan import Plan
 
 JobStatus: TypeAlias = Literal[
     "done",
@@ -94,7 +94,7 @@ def reboots_text(names: Sequence[str]) -> str:
     return f"this would reboot {listing(names)}, which Ganeti would fail over while running (see always_failover)"
 
 
-def deviations(plan: MovePlan, cluster: Cluster) -> Iterator[str]:
+def deviations(plan: Plan, cluster: Cluster) -> Iterator[str]:
     """Say how the instances that the plan has moved differ in `cluster` from what it promised."""
     for name, nodes in {planned.move.instance.name: planned.move.nodes for planned in plan.moves}.items():
         found = cluster.instances.get(name)

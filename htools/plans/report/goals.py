@@ -17,17 +17,17 @@ from htools.model.requests import Allocate
 from htools.model.values import replace
 from htools.plans.balance import balance_plan
 from htools.plans.evacuation import Evacuation, evacuation_plan, instances_on, losses_without
-from htools.plans.plan import MovePlan
+from htools.plans.plan import Plan
 from htools.plans.repair import repair_plan
 from htools.plans.report.summary import PlanContext, PlanReport, UndoneReport, n1_warnings, plan_report
 from htools.plans.room import asked_for_all, on_empty_nodes, room_plan
 from htools.rules.resources import amounts_in
 from htools.rules.tags import USES
 
-ReportedGoal: TypeAlias = Callable[[PlanContext], tuple[MovePlan, PlanReport]]
+ReportedGoal: TypeAlias = Callable[[PlanContext], tuple[Plan, PlanReport]]
 
 
-def balance_goal(context: PlanContext) -> tuple[MovePlan, PlanReport]:
+def balance_goal(context: PlanContext) -> tuple[Plan, PlanReport]:
     plan = balance_plan(context.allocator, context.bounds, context.watch)
     report = plan_report(context, plan)
     if report.moves:
@@ -44,7 +44,7 @@ def balance_goal(context: PlanContext) -> tuple[MovePlan, PlanReport]:
     return plan, replace(report, headline=headline, undone=undone, warnings=report.warnings + advice)
 
 
-def repair_goal(context: PlanContext) -> tuple[MovePlan, PlanReport]:
+def repair_goal(context: PlanContext) -> tuple[Plan, PlanReport]:
     plan = repair_plan(context.allocator, context.bounds, context.inspections, context.watch)
     report = plan_report(context, plan)
     if plan.success:
@@ -58,7 +58,7 @@ def repair_goal(context: PlanContext) -> tuple[MovePlan, PlanReport]:
     return plan, replace(report, headline=headline)
 
 
-def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[MovePlan, PlanReport]:
+def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[Plan, PlanReport]:
     plan = room_plan(allocator := context.allocator, context.bounds, requests, context.watch)
     report = plan_report(context, plan)
     answered = asked_for_all(replace(allocator, state=plan.after), requests)
@@ -81,7 +81,7 @@ def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[MoveP
     )
 
 
-def evacuation_goal(evacuation: Evacuation, context: PlanContext) -> tuple[MovePlan, PlanReport]:
+def evacuation_goal(evacuation: Evacuation, context: PlanContext) -> tuple[Plan, PlanReport]:
     plan = evacuation_plan(context.allocator, context.bounds, evacuation, context.watch)
     report, nodes = plan_report(context, plan), tuple(sorted(evacuation.nodes))
     present = instances_on(plan.before.cluster, evacuation.nodes, evacuation.migrate_only)
@@ -118,7 +118,7 @@ def _why_never(allocator: Allocator, requests: Sequence[Allocate]) -> str:
     return next(f"for {name}, " * (len(requests) > 1) + why for name, why in reasons if why)
 
 
-def _left_on_down(plan: MovePlan) -> tuple[UndoneReport, ...]:
+def _left_on_down(plan: Plan) -> tuple[UndoneReport, ...]:
     cluster, out_of_budget = plan.after.cluster, any(undone.obstacle == "budget" for undone in plan.undone)
     down = {node.name: list[str]() for node in in_order(cluster.nodes) if node.group in plan.groups and not node.usable}
     for instance in in_order(cluster.instances):
@@ -138,7 +138,7 @@ def _left_on_down(plan: MovePlan) -> tuple[UndoneReport, ...]:
     )
 
 
-def _evacuation_warnings(evacuation: Evacuation, plan: MovePlan) -> Iterator[str]:
+def _evacuation_warnings(evacuation: Evacuation, plan: Plan) -> Iterator[str]:
     cluster = plan.after.cluster
     for move in (planned.move for planned in plan.moves):
         yield from warnings_about(cluster, move)

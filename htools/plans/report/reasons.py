@@ -16,7 +16,7 @@ from htools.model.outcomes import Stuck
 from htools.model.restriction import ROLES
 from htools.model.status import is_cut_off, why_pinned
 from htools.model.violation import Violation
-from htools.plans.plan import Bounds, MakesWay, MovePlan, Obstacle, PlannedMove, Undone
+from htools.plans.plan import Bounds, MakesWay, Obstacle, Plan, PlannedMove, Undone
 
 MOVE_BY_HAND = f"`{MOVE_STOPPED}` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
@@ -55,7 +55,7 @@ def problem_text(cluster: Cluster, violation: Violation) -> str:
     return f"{instance.name} has its {', and its '.join(copies)}" if held else finding_text(cluster, violation)
 
 
-def undone_text(plan: MovePlan, undone: Undone) -> tuple[str, str, str]:
+def undone_text(plan: Plan, undone: Undone) -> tuple[str, str, str]:
     """Give the problem, why it stays, and the next step."""
     if undone.violation:
         return problem_text(plan.after.cluster, undone.violation), *_why_and_next(plan, undone)
@@ -76,7 +76,7 @@ def _why_it_stays(cluster: Cluster, bounds: Bounds, obstacle: Obstacle, stuck: S
     return why_stuck(cluster, stuck) + by_hand * (stuck.cause == "immovable")
 
 
-def _why_and_next(plan: MovePlan, undone: Undone) -> tuple[str, str]:
+def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
     cluster, bounds, groups = plan.after.cluster, plan.bounds, (undone.group,) if undone.group else plan.groups
     match undone.obstacle:
         case "budget":
@@ -137,7 +137,7 @@ def _budget_flags(bounds: Bounds) -> str:
     return " or ".join(flag for flag, limit in given.items() if limit is not None)
 
 
-def _spent(plan: MovePlan, bounds: Bounds) -> str:
+def _spent(plan: Plan, bounds: Bounds) -> str:
     traffic, spent = rounded_size(plan.traffic_mib), []
     if bounds.max_moves is not None:
         spent.append(f"{len(plan.moves)} of {counted(bounds.max_moves, 'move')}")
@@ -158,7 +158,7 @@ def _too_few_nodes(cluster: Cluster, groups: Sequence[str]) -> str:
     return f"a move takes two nodes, and {listing(counts) if groups else 'there is none'}"
 
 
-def _room_in(plan: MovePlan, groups: Sequence[str]) -> str:
+def _room_in(plan: Plan, groups: Sequence[str]) -> str:
     columns, nodes = plan.after.columns, _usable_in(plan.after.cluster, groups)
     free = gauge_of(columns, nodes).free
     amounts = [_amount_text(column, amount) for column, amount in free.items() if not isinf(amount)]

@@ -15,7 +15,7 @@ from htools.model.instance import Instance
 from htools.model.names import listing
 from htools.model.status import bad_half, may_run, should_run, why_location_unknown
 from htools.model.values import replace
-from htools.plans.plan import MovePlan, PlannedMove, PlannedWave
+from htools.plans.plan import Plan, PlannedMove, PlannedWave
 from htools.plans.repair import OF_REDUNDANCY
 from htools.plans.report.summary import MoveReport, PlanContext, PlanReport, plan_report
 from htools.plans.report.views import (
@@ -39,7 +39,7 @@ WAVE_FIGURES = ("Wave", "Moves", "Copies", "Stopped", "Traffic")
 JSON_KEYS = ("success", "headline", "stuck", "left_out", "waves", "master", "traffic_mib", "warnings")
 
 
-def roll_goal(rolling: Rolling, context: PlanContext) -> tuple[MovePlan, PlanReport]:
+def roll_goal(rolling: Rolling, context: PlanContext) -> tuple[Plan, PlanReport]:
     plan = roll_plan(context.allocator, context.bounds, rolling, context.watch)
     report, nodes = plan_report(context, replace(plan, moves=tuple(map(_plain, plan.moves)))), plan.before.cluster.nodes
     reported = iter(report.moves)
@@ -61,7 +61,7 @@ def _plain(planned: PlannedMove) -> PlannedMove:
     return replace(planned, move=replace(planned.move, overrode=(), avoided=avoided))
 
 
-def _headline(plan: MovePlan, extent: str) -> str:
+def _headline(plan: Plan, extent: str) -> str:
     rolled = sum(len(wave.nodes) for wave in plan.waves)
     if not rolled:
         return "No node can go down without stopping an instance"
@@ -99,7 +99,7 @@ def _dead_half(cluster: Cluster, instance: Instance) -> str | None:
     return next((name for name in instance.nodes if cluster.nodes[name].dead), None)
 
 
-def _outages(plan: MovePlan) -> Iterator[str]:
+def _outages(plan: Plan) -> Iterator[str]:
     cluster = plan.before.cluster
     for node, instances in plan.left_out.items():
         if doubtful := [instance.name for instance in instances if why_location_unknown(cluster, instance)]:
@@ -125,7 +125,7 @@ def _new_violations(report: PlanReport) -> Iterator[str]:
             yield f"after the last wave, {violation.text}; `htools repair` is for that"
 
 
-def _remarks(plan: MovePlan) -> Iterator[str]:
+def _remarks(plan: Plan) -> Iterator[str]:
     before, after = plan.before.cluster, plan.after.cluster
     rolled = {name for wave in plan.waves for name in wave.nodes}
     if not any(node.master for node in before.nodes.itervalues()):

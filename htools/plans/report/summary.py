@@ -17,7 +17,7 @@ from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.plans.plan import Bounds, MovePlan, Obstacle, Watch, group_score, unwatched
+from htools.plans.plan import Bounds, Obstacle, Plan, Watch, group_score, unwatched
 from htools.plans.report.reasons import purpose_text, undone_text
 
 
@@ -127,7 +127,7 @@ class PlanReport(Struct, frozen=True, kw_only=True):
     master: str | None = None
 
 
-def plan_report(context: PlanContext, plan: MovePlan) -> PlanReport:
+def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
     """Report on a plan. The headline gives only its extent: each goal has a better one."""
     before = _groups_report(context, plan.before, plan.groups)
     after = _groups_report(context, plan.after, plan.groups) if plan.moves else before
@@ -189,7 +189,7 @@ def _use_of(state: State, node: str) -> NodeUse:
     return NodeUse(len(hosted), memory.total, memory.free, gauge.reserve_mib * reports, disk.total, disk.free, uses)
 
 
-def _moves_of(commands: Commands, plan: MovePlan, before: GroupsReport) -> Iterator[MoveReport]:
+def _moves_of(commands: Commands, plan: Plan, before: GroupsReport) -> Iterator[MoveReport]:
     cluster, scores = plan.before.cluster, dict(before.group_scores)
     for planned in plan.moves:
         move, instance = planned.move, planned.move.instance
@@ -211,7 +211,7 @@ def _moves_of(commands: Commands, plan: MovePlan, before: GroupsReport) -> Itera
         cluster = replace(cluster, instances=cluster.instances.set(instance.name, replace(instance, nodes=move.nodes)))
 
 
-def n1_warnings(plan: MovePlan) -> Iterator[str]:
+def n1_warnings(plan: Plan) -> Iterator[str]:
     """Say what N+1 the moves cost, which only a move off a node that is down or being emptied may."""
     groups = sorted({planned.move.group for planned in plan.moves}) if plan.options.check_n1 else []
     cost, nodes = n1_cost(plan.before.columns, plan.after.columns, groups), plan.after.cluster.nodes

@@ -6,7 +6,7 @@ from functools import partial
 from htools.backend import Commands, Script
 from htools.model.names import listing
 from htools.model.values import replace
-from htools.plans.plan import MovePlan
+from htools.plans.plan import Plan
 from htools.plans.report.goals import evacuation_goal
 from htools.plans.report.summary import PlanContext, PlanReport
 from htools.plans.report.views import MOVE_VIEWS, Views, stuck_and_warnings, warning_lines
@@ -19,7 +19,7 @@ from htools.reservations.wording import time_text
 
 def vacate_goal(
     reserved: Reserved, hold: Hold, zone: str, migrate_only: bool, to_groups: Container[str], context: PlanContext
-) -> tuple[MovePlan, PlanReport]:
+) -> tuple[Plan, PlanReport]:
     evacuation, members = evacuation_for(context.allocator.state, reserved, hold, migrate_only, to_groups)
     plan, report = evacuation_goal(evacuation, context)
     verdict = f"Yes: {_nodes(hold)} can" if plan.success else f"No: {_nodes(hold)} cannot"
