@@ -60,7 +60,7 @@ SET_TAGS = st.tuples(
 )
 STATUSES = one_of(*["running"] * 8, "ADMIN_down", "ADMIN_offline")
 RARELY, SOMETIMES, EVEN = one_in(10), one_in(6), st.booleans()
-MORE = one_of(False, *[True] * 7)
+MORE = one_of(False, *[True] * 10)
 
 
 def _features(draw, allowed):
@@ -113,7 +113,7 @@ def clusters(draw, max_groups=2, features=FEATURES, rules=False, sets=False, sto
     fill = draw(one_of(0.6, 0.45, 0.3))
     for name in "abc"[: draw(st.integers(1, max_groups))]:
         groups.append(_group(draw, name, features, sets))
-        names = [f"{name}{at}" for at in range(draw(st.integers(2, 5)))]
+        names = [f"{name}{at}" for at in range(draw(one_of(2, 3, 4, 4, 5, 5)))]
         for primary in names:
             nodes.append(host := _node(draw, primary, name, features, rules))
             peers, room_mib = one_of(*(peer for peer in names if peer != primary)), fill * host.total_memory_mib
