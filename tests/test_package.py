@@ -1,5 +1,6 @@
 """What goes into the Debian package. `.ci/package-check` builds and installs it."""
 
+import re
 import subprocess
 import sys
 
@@ -45,3 +46,8 @@ def test_completion(share, typed, offered):
     script = '. "$0"; COMP_WORDS=(htools "$@"); COMP_CWORD=$#; _htools; echo "${COMPREPLY[*]}"'
     words = ["bash", "-c", script, share / "bash-completion/completions/htools", *typed.split()]
     assert subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip() == offered
+
+
+def test_no_test_file_is_imported():
+    imports = re.compile(r"^\s*(from|import) tests\b.*\btest_", re.MULTILINE)
+    assert [path for path in ROOT.glob("tests/**/*.py") if imports.search(path.read_text())] == []

@@ -3,8 +3,8 @@
 import gc
 import os
 import sys
-from importlib import import_module
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
 from htools.shell.addresses import hide_account

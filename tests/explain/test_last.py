@@ -1,8 +1,8 @@
 """`explain --last` and `explain --size`."""
 
 from htools.ganeti.plugin import launcher
-from tests.ganeti.test_luxi import master
 from tests.support.commands import ROOT, run
+from tests.support.luxi import master
 
 
 def test_the_newest_request_is_explained_with_its_flags(tmp_path):

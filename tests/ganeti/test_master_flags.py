@@ -7,8 +7,8 @@ import pytest
 
 from htools.explain.cli import main as explain
 from htools.ganeti.plugin import launcher
-from tests.ganeti.test_luxi import INFO, LIVE, NODE, TABLES, as_master, master
 from tests.support.commands import run
+from tests.support.luxi import INFO, LIVE, NODE, TABLES, as_master, master
 
 EMPTY = TABLES | {"instance": [], "node": [NODE | LIVE | {"name": name} for name in "abc"]}
 SIZE = "--size=name=web,memory=8g,disk=1g,template=rbd"

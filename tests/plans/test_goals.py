@@ -13,18 +13,14 @@ from htools.plans.plan import Bounds, MakesWay
 from htools.plans.repair import repair_plan
 from htools.plans.room import room_plan
 from htools.reservations.cluster.hooks import reservation_hooks
-from tests.support.clusters import GIB, cluster, new, node, vm
+from tests.support.clusters import GIB, cluster, new, node, shared_on, vm
 from tests.support.explain import nodes
 from tests.support.reservations import DURING, TEAM, reserved_on
 from tests.support.rules import DB, SSD, disks, racks
 
 
-def shared(name, on, gib=4, **fields):
-    return vm(name, gib, template="rbd", on=[on], **fields)
-
-
 def pile(count, on="n1", **fields):
-    return [shared(f"{on}-{at}", on, **fields) for at in range(count)]
+    return [shared_on(f"{on}-{at}", on, **fields) for at in range(count)]
 
 
 def ready(site, hooks=NO_HOOKS, **options):
@@ -66,10 +62,10 @@ def test_no_outsider_goes_to_reserved_nodes(plan_for):
 
 def test_repair_clears_reserved_nodes_and_reunites_a_family():
     family = [
-        shared("first", "n1", tags=("htools:pset:rack",)),
-        shared("second", "n3", tags=("htools:pset-with:first",)),
+        shared_on("first", "n1", tags=("htools:pset:rack",)),
+        shared_on("second", "n3", tags=("htools:pset-with:first",)),
     ]
-    site = cluster(racks("aabb"), [*family, shared("outsider", "n4")])
+    site = cluster(racks("aabb"), [*family, shared_on("outsider", "n4")])
     plan = repair_plan(ready(site, reservation_hooks(reserved_on(site, [f"{TEAM} Nodes=n4"], DURING))), Bounds())
     assert plan.success
     assert homes(plan).keys() == {"second", "outsider"}
@@ -88,7 +84,7 @@ def test_a_budget_is_kept_and_goes_to_the_group_that_gains_most():
 
 
 def test_what_is_excluded_or_not_auto_balanced_stays_and_the_reason_is_given():
-    site = cluster(nodes(3), [shared("named", "n1"), *pile(3, auto_balance=False)])
+    site = cluster(nodes(3), [shared_on("named", "n1"), *pile(3, auto_balance=False)])
     plan = balance_plan(ready(site), Bounds(fixed=frozenset({"named"})))
     assert (plan.moves, obstacles(plan)) == ((), ["fixed"])
     assert obstacles(balance_plan(ready(cluster(nodes(1), pile(2))), Bounds())) == ["one-node"]
@@ -96,7 +92,7 @@ def test_what_is_excluded_or_not_auto_balanced_stays_and_the_reason_is_given():
 
 
 def test_off_a_dead_node_all_fail_over_before_any_disk_is_copied():
-    guests = [vm("db1", on=["dead", "n1"]), vm("db2", on=["dead", "n2"]), shared("web", "dead")]
+    guests = [vm("db1", on=["dead", "n1"]), vm("db2", on=["dead", "n2"]), shared_on("web", "dead")]
     plan = repair_plan(ready(cluster([node("dead", offline=True), *nodes(3)], guests)), Bounds())
     assert plan.success
     assert [line.split()[1] for line in commands(plan)] == ["failover"] * 3 + ["replace-disks"] * 2
@@ -104,7 +100,7 @@ def test_off_a_dead_node_all_fail_over_before_any_disk_is_copied():
 
 def test_a_replica_limit_yields_to_a_dead_node_only_when_it_must():
     def moved(*others):
-        replicas = [shared("db1", "dead", tags=DB), shared("db2", "n1", tags=DB)]
+        replicas = [shared_on("db1", "dead", tags=DB), shared_on("db2", "n1", tags=DB)]
         site = cluster([node("dead", offline=True), *others], replicas, tags=["htools:clonemax:db:node:1"])
         (only,) = repair_plan(ready(site, check_n1=False), Bounds()).moves
         return only.move.nodes, any(each.is_binding for each in only.move.avoided)
@@ -115,8 +111,8 @@ def test_a_replica_limit_yields_to_a_dead_node_only_when_it_must():
 
 def test_repair_clears_a_node_first_and_names_what_it_cannot_mend():
     guests = [
-        shared("fast", "n2", 32, tags=SSD),
-        shared("filler", "n1", 40),
+        shared_on("fast", "n2", 32, tags=SSD),
+        shared_on("filler", "n1", 40),
         vm("local", template="plain", on=["n3"], tags=SSD),
     ]
     plan = repair_plan(ready(cluster(disks("s--"), guests), check_n1=False), Bounds())
@@ -126,7 +122,7 @@ def test_repair_clears_a_node_first_and_names_what_it_cannot_mend():
 
 
 def test_repair_clears_a_refuge_for_a_stranded_instance():
-    guests = [shared("large", "n1", 40), *(each for at in "234" for each in pile(4, f"n{at}", gib=8))]
+    guests = [shared_on("large", "n1", 40), *(each for at in "234" for each in pile(4, f"n{at}", gib=8))]
     plan = repair_plan(ready(cluster(nodes(4), guests)), Bounds())
     assert plan.success
     assert len(plan.moves) == 2

@@ -14,11 +14,7 @@ from htools.plans.balance import balance_plan
 from htools.plans.jobsets import failed_precondition, job_sets, start_of, step_sets
 from htools.plans.plan import Bounds, empty_plan, finished, with_move
 from htools.plans.repair import repair_plan
-from tests.support.clusters import Dice, cluster, node, vm
-
-
-def shared(name, on, memory_gib=4, **fields):
-    return vm(name, memory_gib, template="rbd", on=[on], **fields)
+from tests.support.clusters import Dice, cluster, node, shared_on
 
 
 def plan_of(before, *moves, check_n1=True):
@@ -51,7 +47,7 @@ def with_vm(before, instance):
 
 
 NODES = [node(name, tags=(f"rack:{rack}",)) for name, rack in zip("abcdef", "112233", strict=True)]
-THREE = cluster(NODES, [shared("x", "a"), shared("y", "c"), shared("z", "e")])
+THREE = cluster(NODES, [shared_on("x", "a"), shared_on("y", "c"), shared_on("z", "e")])
 
 
 def test_sets_are_cut_from_the_end_as_in_ganeti():
@@ -60,21 +56,21 @@ def test_sets_are_cut_from_the_end_as_in_ganeti():
 
 
 def test_a_replica_enters_a_rack_only_after_the_other_has_left():
-    replicas = [shared(name, on, tags=("htools:clone:db",)) for name, on in ("xa", "yc")]
+    replicas = [shared_on(name, on, tags=("htools:clone:db",)) for name, on in ("xa", "yc")]
     before = cluster(NODES, replicas, tags=["htools:clonemax:db:rack:1"])
     assert names_in(plan_of(before, ("x", "e"), ("y", "b"))) == ["x", "y"]
 
 
 def test_an_anchor_and_its_follower_do_not_move_together():
-    before = cluster(NODES, [shared("x", "a"), shared("y", "c", tags=("htools:pset-with:x",))])
+    before = cluster(NODES, [shared_on("x", "a"), shared_on("y", "c", tags=("htools:pset-with:x",))])
     assert names_in(plan_of(before, ("x", "b"), ("y", "d"))) == ["x", "y"]
 
 
 def test_a_move_waits_for_the_one_that_clears_its_failover_target():
     nodes = [node("a", 40), node("b", 12), node("c", 40), node("d", 40)]
-    anchored = [shared("p", "a", 1), shared("x", "a", 10), shared("y", "c", 10), shared("big", "c", 29)]
+    anchored = [shared_on("p", "a", 1), shared_on("x", "a", 10), shared_on("y", "c", 10), shared_on("big", "c", 29)]
     # Only d can take in `big`, until x has left a.
-    before = cluster(nodes, [*anchored, shared("q", "d", 1)])
+    before = cluster(nodes, [*anchored, shared_on("q", "d", 1)])
     moves = ("x", "b"), ("y", "d")
     assert names_in(plan_of(before, *moves)) == ["x", "y"]
     assert names_in(plan_of(before, *moves, check_n1=False)) == ["xy"]
@@ -84,16 +80,16 @@ def test_a_move_waits_for_the_one_that_clears_its_failover_target():
     ("now", "cause"),
     [
         (remove_instance(state_of(THREE), "x").cluster, "gone"),
-        (with_vm(THREE, shared("x", "f")), "moved"),
-        (with_vm(THREE, shared("x", "a", status="ADMIN_down")), "status"),
+        (with_vm(THREE, shared_on("x", "f")), "moved"),
+        (with_vm(THREE, shared_on("x", "a", status="ADMIN_down")), "status"),
         (with_node(THREE, "a", offline=True), "status"),
-        (with_vm(THREE, shared("x", "a", 8)), "changed"),
-        (with_vm(THREE, shared("x", "a", auto_balance=False)), "fixed"),
+        (with_vm(THREE, shared_on("x", "a", 8)), "changed"),
+        (with_vm(THREE, shared_on("x", "a", auto_balance=False)), "fixed"),
         (with_node(THREE, "b", drained=True), "target"),
         (replace(THREE, nodes=THREE.nodes.remove("b")), "target"),
-        (with_vm(THREE, shared("new", "b", 62)), "limits"),
-        (with_node(with_vm(THREE, shared("x", "a", tags=("htools:require:ssd",))), "a", tags=("ssd",)), "limits"),
-        (with_vm(THREE, shared("new", "b", 8)), None),
+        (with_vm(THREE, shared_on("new", "b", 62)), "limits"),
+        (with_node(with_vm(THREE, shared_on("x", "a", tags=("htools:require:ssd",))), "a", tags=("ssd",)), "limits"),
+        (with_vm(THREE, shared_on("new", "b", 8)), None),
         (with_node(THREE, "a", drained=True), None),
     ],
 )
@@ -103,22 +99,24 @@ def test_what_changed_meanwhile_is_named(now, cause):
 
 
 def test_a_move_that_would_cost_n1_only_now_is_refused_unless_the_plan_has_no_such_check():
-    before = cluster([node("a", 64), node("b", 64), node("c", 16)], [shared("x", "c", 10)])
-    now = with_vm(before, shared("big", "a", 56))
+    before = cluster([node("a", 64), node("b", 64), node("c", 16)], [shared_on("x", "c", 10)])
+    now = with_vm(before, shared_on("big", "a", 56))
     assert precondition_failing(plan_of(before, ("x", "b")), now).cause == "n+1"
     assert precondition_failing(plan_of(before, ("x", "b"), check_n1=False), now) is None
 
 
 def test_a_move_that_costs_n1_for_a_while_waits_for_the_move_that_wins_it_back():
-    before = cluster([node("a", 72), node("b", 64), node("c", 16)], [shared("x", "c", 10), shared("big", "a", 56)])
+    before = cluster(
+        [node("a", 72), node("b", 64), node("c", 16)], [shared_on("x", "c", 10), shared_on("big", "a", 56)]
+    )
     plan = plan_of(before, ("x", "b"), ("x", "c"))
     assert precondition_failing(plan, before) is None
     assert precondition_failing(plan, with_node(before, "c", drained=True)).node == "c"
 
 
 def test_a_node_that_is_drained_meanwhile_earns_no_right_to_break_a_limit():
-    before = cluster(NODES, [shared("x", "a", tags=("service:db",))], tags=["htools:iextags:service"])
-    now = with_node(with_vm(before, shared("twin", "b", tags=("service:db",))), "a", drained=True)
+    before = cluster(NODES, [shared_on("x", "a", tags=("service:db",))], tags=["htools:iextags:service"])
+    now = with_node(with_vm(before, shared_on("twin", "b", tags=("service:db",))), "a", drained=True)
     assert precondition_failing(plan_of(before, ("x", "b")), now).cause == "limits"
     assert precondition_failing(plan_of(now, ("x", "b")), now) is None
 

@@ -12,17 +12,13 @@ from returns.pipeline import is_successful
 import htools
 from htools.model.cluster import in_order
 from htools.model.values import replace
-from tests.support.clusters import GIB, Dice, cluster, new, node, numbered, vm
+from tests.support.clusters import GIB, Dice, cluster, new, node, numbered, shared, vm
 from tests.support.commands import ROOT
 from tests.support.explain import as_json, nodes
 
 DRIFTED = htools.load(ROOT / "examples/drifted.data")
 LARGE = htools.size(memory="90g", vcpus=8, disk="100g", template="rbd")
 APART = ["htools:iextags:service"]
-
-
-def shared(name, memory_gib, on, **fields):
-    return vm(name, memory_gib, template="rbd", on=[on], **fields)
 
 
 def rivals(**fields):

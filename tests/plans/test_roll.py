@@ -18,18 +18,14 @@ from htools.model.values import replace
 from htools.plans.plan import Bounds
 from htools.plans.roll import Rolling, roll_plan
 from htools.plans.waves import replica_sets
-from tests.plans.test_mirrors import FAILED, GOOD, SYNCING, MirrorMaster, asked, drbd
-from tests.support.clusters import cluster, node, vm
+from tests.support.clusters import cluster, node, shared, vm
 from tests.support.commands import run
+from tests.support.mirrors import FAILED, GOOD, SYNCING, MirrorMaster, asked, drbd
 from tests.support.tagging import TagDice
 
 
 def nodes(count, **fields):
     return [node(f"n{at}", master=at == 0, **fields) for at in range(count)]
-
-
-def shared(name, memory_gib, on, **fields):
-    return vm(name, memory_gib, template="rbd", on=[on], **fields)
 
 
 def waves(rolled):

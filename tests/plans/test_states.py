@@ -7,8 +7,8 @@ import pytest
 
 from htools.model.instance import Status
 from htools.model.status import MEANINGS
-from tests.ganeti.test_luxi import LIVE, NODE, TABLES, as_master, master
 from tests.support.commands import run
+from tests.support.luxi import LIVE, NODE, TABLES, as_master, master
 from tests.support.master import MockMaster, instance_row, serving
 
 

@@ -3,8 +3,7 @@
 import pytest
 
 import htools
-from tests.plans.test_goals import shared
-from tests.support.clusters import cluster, node, vm
+from tests.support.clusters import beside_a_standby, cluster, node, shared_on, vm
 from tests.support.commands import run
 from tests.support.rules import DB, SSD
 
@@ -21,7 +20,7 @@ def test_repair_saves_a_stranded_instance_though_the_failure_stays_fatal():
 
 
 def test_on_a_node_whose_failure_is_fatal_no_plan_strands_more():
-    guests = [shared("old", "n1"), *(shared(f"dns{at}", "n2", tags=DNS) for at in range(2))]
+    guests = [shared_on("old", "n1"), *(shared_on(f"dns{at}", "n2", tags=DNS) for at in range(2))]
     site = cluster([node("n1", tags=NEWER), node("n2")], guests, tags=ONE_WAY)
     assert htools.repair(site).commands == ()
     assert htools.balance(site).commands == ()
@@ -29,16 +28,9 @@ def test_on_a_node_whose_failure_is_fatal_no_plan_strands_more():
 
 def test_a_rescue_that_strands_an_instance_is_made_and_warns():
     hosts = [node("n1", tags=NEWER), node("n2", 8), node("dead", offline=True)]
-    plan = htools.repair(cluster(hosts, [shared("old", "n1"), shared("web", "dead", 16)], tags=ONE_WAY))
+    plan = htools.repair(cluster(hosts, [shared_on("old", "n1"), shared_on("web", "dead", 16)], tags=ONE_WAY))
     assert plan.commands[0].endswith("-n n1 web")
     assert any("strands one more instance" in warning and "web" in warning for warning in plan.warnings)
-
-
-def beside_a_standby(busy_gib):
-    """`web` must leave a dead node. The best score is beside a stopped instance, which could then not start."""
-    guests = [shared("standby", "n1", 48, status="ADMIN_down"), shared("busy", "n2", busy_gib), shared("web", "n3", 20)]
-    guests += [shared(f"tiny{at}", "n2", 1) for at in range(3)]
-    return cluster([node("n1"), node("n2"), node("n3", offline=True)], guests)
 
 
 @pytest.mark.parametrize("goal", [htools.repair, htools.balance])
@@ -57,7 +49,7 @@ def test_an_instance_with_both_copies_dead_is_not_told_to_find_a_node():
 
 def test_room_is_made_by_taking_a_replica_out_of_a_rack():
     hosts = [node("n1", tags=("rack:a", "disk:ssd")), node("n2", tags=("rack:a",)), node("n3", tags=("rack:b",))]
-    site = cluster(hosts, [shared("db1", "n2", tags=DB)], tags=["htools:clonemax:db:rack:1"])
+    site = cluster(hosts, [shared_on("db1", "n2", tags=DB)], tags=["htools:clonemax:db:rack:1"])
     plan = htools.make_room(site, htools.size(memory="4g", disk="1g", template="rbd", tags=[*DB, *SSD]))
     assert (plan.commands, plan.placements) == (
         ("gnt-instance migrate -f --no-runtime-changes -n n3 db1",),
@@ -66,7 +58,7 @@ def test_room_is_made_by_taking_a_replica_out_of_a_rack():
 
 
 def test_what_would_never_fit_is_told_the_lasting_cause():
-    site = cluster([node("n1", 32), node("n2", 48)], [shared("web", "n2", 40)])
+    site = cluster([node("n1", 32), node("n2", 48)], [shared_on("web", "n2", 40)])
     (undone,) = htools.make_room(site, htools.size(memory="56g", disk="1g", template="rbd")).undone
     assert "even if every node were empty" in undone and "n2 with 48 GiB" in undone
 
@@ -81,6 +73,6 @@ def test_an_empty_choice_of_nodes_does_not_roll_them_all(choice):
 
 def test_balance_leaves_a_stopped_instance_its_memory_beside_what_the_host_keeps():
     hosts = [node("n1", tags=("htools:hostmem:16384",)), node("n2", 256), node("n3", 256)]
-    guests = [shared("standby", "n1", 44, status="ADMIN_down"), *(shared(f"web{at}", "n2", 8) for at in range(9))]
+    guests = [shared_on("standby", "n1", 44, status="ADMIN_down"), *(shared_on(f"web{at}", "n2", 8) for at in range(9))]
     commands = htools.balance(cluster(hosts, guests), exclude=["standby"]).commands
     assert commands and not any("-n n1" in command for command in commands)

@@ -15,7 +15,7 @@ from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
 from htools.reservations.cluster.opening import earliest_placement
 from htools.reservations.cluster.site import site_of
 from tests.support.clusters import Dice, cluster, node, vm
-from tests.support.reservations import DURING, MONDAY, NOW, TEAM, at, booked, vacated, reserved_on
+from tests.support.reservations import DURING, MONDAY, NOW, TEAM, at, booked, reserved_on, vacated
 
 MEMBER = ("htools:reservation:team", "htools:user:ann")
 # The score prefers the two large nodes.

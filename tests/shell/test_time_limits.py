@@ -9,9 +9,9 @@ import pytest
 
 from htools.ganeti import mond
 from htools.ganeti.rapi import remote_cluster
-from tests.ganeti.test_luxi import master
 from tests.support.clusters import cluster, node
 from tests.support.commands import run
+from tests.support.luxi import master
 
 
 @contextmanager

@@ -125,3 +125,24 @@ def with_node(hosts, name, **changes):
 
 def shared(name, memory_gib, on, **fields):
     return vm(name, memory_gib, template="rbd", on=[on], **fields)
+
+
+def shared_on(name, on, memory_gib=4, **fields):
+    return shared(name, memory_gib, on, **fields)
+
+
+def piled(nodes=None, tags=(), **fields):
+    """Three instances on the first node."""
+    nodes = nodes or [node(name) for name in "abc"]
+    return cluster(nodes, [shared_on(name, nodes[0].name, **fields) for name in "xyz"], tags=tags)
+
+
+def beside_a_standby(busy_gib):
+    """`web` must leave a dead node. The best score is beside a stopped instance, which could then not start."""
+    guests = [
+        shared_on("standby", "n1", 48, status="ADMIN_down"),
+        shared_on("busy", "n2", busy_gib),
+        shared_on("web", "n3", 20),
+    ]
+    guests += [shared_on(f"tiny{at}", "n2", 1) for at in range(3)]
+    return cluster([node("n1"), node("n2"), node("n3", offline=True)], guests)

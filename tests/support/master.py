@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 
-from tests.ganeti.test_luxi import INFO, INSTANCE, LIVE, NODE, TABLES, as_master
+from tests.support.luxi import INFO, INSTANCE, LIVE, NODE, TABLES, as_master
 
 
 class HangUpError(Exception):

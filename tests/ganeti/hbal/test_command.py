@@ -10,21 +10,11 @@ import pytest
 
 from htools.ganeti.dump import write_dump
 from htools.ganeti.formats import read_cluster
-from tests.ganeti.test_luxi import INFO, INSTANCE, LIVE, NODE, TABLES
-from tests.support.clusters import Dice, cluster, group, node, vm
+from tests.support.clusters import Dice, cluster, group, node, piled, shared_on, vm
 from tests.support.commands import BIN, run
 from tests.support.ganeti import needs_ganeti, theirs
 from tests.support.gnt_instance import Shell
-
-
-def shared(name, on, memory_gib=4, **fields):
-    return vm(name, memory_gib, template="rbd", on=[on], **fields)
-
-
-def piled(nodes=None, tags=(), **fields):
-    """Three instances on the first node."""
-    nodes = nodes or [node(name) for name in "abc"]
-    return cluster(nodes, [shared(name, nodes[0].name, **fields) for name in "xyz"], tags=tags)
+from tests.support.luxi import INFO, INSTANCE, LIVE, NODE, TABLES
 
 
 def saved(path):
@@ -68,7 +58,7 @@ def test_output_and_commands_are_ganetis(hbal, seed, flags):
 def test_rules_take_candidates_away(hbal):
     nodes = [node("a", tags=("disk:ssd",)), node("b"), node("c", tags=("disk:ssd",))]
     assert hbal(piled(nodes)).moves == [("x", "fa:b"), ("y", "fa:c")]
-    pinned = cluster(nodes, [shared(name, "a", tags=("htools:require:disk:ssd",)) for name in "xyz"])
+    pinned = cluster(nodes, [shared_on(name, "a", tags=("htools:require:disk:ssd",)) for name in "xyz"])
     assert hbal(pinned, "--ignore-soft-errors").moves == [("x", "fa:c")]
 
 
@@ -104,7 +94,7 @@ def test_a_failover_off_a_dead_node_is_announced(hbal):
 
 def test_a_result_that_is_not_n1_gets_a_warning(hbal):
     before = cluster(
-        [node(name) for name in "abc"], [shared(name, on, 20) for name, on in zip("wxyz", "aaab", strict=True)]
+        [node(name) for name in "abc"], [shared_on(name, on, 20) for name, on in zip("wxyz", "aaab", strict=True)]
     )
     assert hbal(before).err == ""
     done = hbal(before, "-Oc")
@@ -132,7 +122,7 @@ def test_an_instance_across_two_groups_stays_and_its_dump_can_be_read(hbal):
 
 def test_the_script_keeps_names_whole_stops_at_a_failure_and_goes_on_from_there(hbal, tmp_path):
     names = ["web.org", "web.test.org", "$(touch oops);.org", "last.org"]
-    before = cluster([node(f"{name}.org") for name in "abcd"], [shared(name, "a.org") for name in names])
+    before = cluster([node(f"{name}.org") for name in "abcd"], [shared_on(name, "a.org") for name in names])
     assert [command.split(maxsplit=5)[-1] for command in hbal(before, "-C").commands] == [
         *("web.org", "web.test", "'$(touch oops);'")
     ]
@@ -146,9 +136,9 @@ def test_the_script_keeps_names_whole_stops_at_a_failure_and_goes_on_from_there(
     ("before", "words", "said"),
     [
         (cluster([node("a")]), [], "Cluster is empty, exiting."),
-        (cluster([node("a")], [shared("x", "a")]), [], "Nothing to do, exiting"),
-        (cluster([node("a")], [shared("x", "a")], [group("a"), group("b")]), ["-Gb", "-vvp"], "Group size 0 nodes"),
-        (cluster([node("a")], [shared("x", "a")], [group("a"), group("b")]), ["-Gb", "-e0"], "Group size 0 nodes"),
+        (cluster([node("a")], [shared_on("x", "a")]), [], "Nothing to do, exiting"),
+        (cluster([node("a")], [shared_on("x", "a")], [group("a"), group("b")]), ["-Gb", "-vvp"], "Group size 0 nodes"),
+        (cluster([node("a")], [shared_on("x", "a")], [group("a"), group("b")]), ["-Gb", "-e0"], "Group size 0 nodes"),
         (piled(), ["-Oa", "-Ob", "-Oc"], "No solution found"),
         (piled(), ["-l0", "-X"], "No solution found"),
     ],

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from tests.ganeti.hbal.test_command import piled
-from tests.plans.test_tight_spots import beside_a_standby
-from tests.support.clusters import cluster, node, shared, vm
+from tests.support.clusters import beside_a_standby, cluster, node, piled, shared, vm
 from tests.support.commands import run
 
 
