@@ -122,7 +122,7 @@ def test_repair_clears_a_node_first_and_names_what_it_cannot_mend():
 
 
 def test_repair_clears_a_refuge_for_a_stranded_instance():
-    guests = [shared_on("large", "n1", 40), *(each for at in "234" for each in pile(4, f"n{at}", gib=8))]
+    guests = [shared_on("large", "n1", 40), *(each for at in "234" for each in pile(4, f"n{at}", memory_gib=8))]
     plan = repair_plan(ready(cluster(nodes(4), guests)), Bounds())
     assert plan.success
     assert len(plan.moves) == 2
@@ -132,13 +132,13 @@ def test_repair_clears_a_refuge_for_a_stranded_instance():
     ("count", "hosted", "gib", "obstacle"), [(4, 1, 64, "too-large"), (1, 4, 40, "one-node"), (3, 5, 40, "too-full")]
 )
 def test_a_hopeless_request_gets_its_reason(count, hosted, gib, obstacle):
-    site = cluster(nodes(count), [each for at in range(1, count + 1) for each in pile(hosted, f"n{at}", gib=8)])
+    site = cluster(nodes(count), [each for at in range(1, count + 1) for each in pile(hosted, f"n{at}", memory_gib=8)])
     plan = room_plan(ready(site), Bounds(), [new(vm("new", gib, template="rbd"))])
     assert (plan.success, plan.moves, obstacles(plan)) == (False, (), [obstacle])
 
 
 def test_room_for_two_at_once_and_for_a_mirrored_one():
-    site = cluster(nodes(8), [each for at in range(1, 9) for each in pile(3, f"n{at}", gib=8)])
+    site = cluster(nodes(8), [each for at in range(1, 9) for each in pile(3, f"n{at}", memory_gib=8)])
     two = room_plan(ready(site, check_n1=False), Bounds(), [new(vm(name, 44, template="rbd")) for name in "ab"])
     mirrored = room_plan(ready(site), Bounds(), [new(vm("db", 44))])
     assert (two.success, len(two.moves), mirrored.success, len(mirrored.moves)) == (True, 2, True, 2)
