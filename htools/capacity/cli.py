@@ -38,6 +38,7 @@ from htools.shell.flags import (
     add_cluster_arguments,
     add_group_flag,
     add_output_flags,
+    add_size_flag,
 )
 from htools.shell.loader import cluster_from, inspector_from, named_database
 from htools.shell.progress import with_progress
@@ -67,9 +68,10 @@ def capacity_parser() -> CommandParser:
     )
     add_cluster_arguments(parser)
     add_group_flag(parser)
-    ask = parser.add_argument_group("questions").add_argument
+    questions = parser.add_argument_group("questions")
+    ask = questions.add_argument
     described = f"the instance to count, by {', '.join(SIZE_KEYS)} and resources such as gpu; give several for a mix"
-    ask("--size", action="append", required=True, metavar="KEY=VALUE,...", help=described)
+    add_size_flag(questions, described, required=True)
     ask("--pack", action="store_true", help="how many would fit if placed together, and not one by one?")
     ask("--need", metavar="N", help="how many nodes must be bought for N more instances?")
     ask("--growth", metavar="N", help="at N more instances a week, on which date is it full?")

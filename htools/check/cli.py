@@ -33,7 +33,14 @@ from htools.shell.command import (
     unless_misused,
 )
 from htools.shell.files import write_whole
-from htools.shell.flags import Inputs, add_allocator_flags, add_cluster_arguments, add_group_flag, whole_number
+from htools.shell.flags import (
+    Inputs,
+    add_allocator_flags,
+    add_cluster_arguments,
+    add_group_flag,
+    add_size_flag,
+    whole_number,
+)
 from htools.shell.loader import allocator_from, cluster_from, inspector_from
 
 Value = TypeVar("Value")
@@ -78,7 +85,7 @@ def check_parser() -> CommandParser:
     form("--format", choices=("text", "json", *MONITORS), help="report in this form (default: text)")
     flag = parser.add_argument
     described = "for monitoring, also count the room for this instance, as `htools capacity` takes it; repeatable"
-    flag("--size", action="append", default=[], metavar="KEY=VALUE,...", help=described)
+    add_size_flag(parser, described)
     flag("--output", type=Path, metavar="FILE", help="replace this *.prom file with the metrics, in one step")
     defaults = ", ".join(f"{seconds} for {form}" for form, seconds in DEFAULT_TIMEOUTS_S.items())
     described = f"fail the check if it takes longer than this; 0 for no limit (default: {defaults}, else 0)"

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 
 from returns.pipeline import is_successful
-from returns.result import Failure
 
 from htools.model.names import printable
 from htools.shell.addresses import hide_url_account
-from htools.shell.command import FlagError, Help, Misuse, Outcome
+from htools.shell.command import Help, Misuse, Outcome
 from htools.shell.visible import VisibleStream
 
 
@@ -27,8 +26,6 @@ def run_guarded(main: Callable[[list[str]], Outcome], argv: list[str]) -> int:
         try:
             with redirect_stdout(VisibleStream(sys.stdout)), redirect_stderr(VisibleStream(errors)):
                 return exit_status(main([*map(hide_url_account, argv)]))
-        except FlagError as error:
-            return exit_status(Failure(error.fault))
         finally:
             sys.stdout.flush()
     except OSError as error:
@@ -37,10 +34,8 @@ def run_guarded(main: Callable[[list[str]], Outcome], argv: list[str]) -> int:
         return 141 if isinstance(error, BrokenPipeError) else _print_error(str(error))
 
 
-def exit_status(outcome: "Outcome | int") -> int:
+def exit_status(outcome: Outcome) -> int:
     """Print a command's failure, if it has one, and return its exit status."""
-    if isinstance(outcome, int):
-        return outcome
     if is_successful(outcome):
         return outcome.unwrap()
     fault = outcome.failure()

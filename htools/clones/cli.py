@@ -25,7 +25,7 @@ from htools.shell.command import (
     print_warning,
 )
 from htools.shell.files import read_file, write_file
-from htools.shell.flags import Inputs, add_allocator_flags, add_live_flag
+from htools.shell.flags import Inputs, add_allocator_flags, add_cluster_flag
 
 if TYPE_CHECKING:
     from htools.clones.services.plan import ServicePlan
@@ -46,8 +46,7 @@ def clones_parser(for_cib: bool = True) -> CommandParser:
         "cibadmin -Q | htools clones -\n  htools clones examples/services.toml --cluster examples/racks.json",
     )
     parser.add_argument("file", metavar="FILE", help="a Pacemaker CIB or, with --cluster, TOML services; - for stdin")
-    parser.add_argument("--cluster", metavar="CLUSTER", help="the Ganeti cluster on which the services run")
-    add_live_flag(parser)
+    add_cluster_flag(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the plan as JSON")
     output.add_argument("--dot", action="store_true", help="print the graph of actions for Graphviz")

@@ -34,7 +34,7 @@ from htools.shell.command import (
     unless_misused,
     with_defaults,
 )
-from htools.shell.flags import Loads, Output, add_live_flag, add_output_flags, add_request_arguments
+from htools.shell.flags import Loads, Output, add_live_flag, add_output_flags, add_request_arguments, add_size_flag
 from htools.shell.loader import allocator_from, cluster_from, request_bytes, request_from
 
 
@@ -60,11 +60,11 @@ def explain_parser() -> CommandParser:
     parser.add_argument("--node", metavar="NAME", help="say why not on this node")
     parser.add_argument("--instance", metavar="NAME", help="of a request's several instances, explain this one")
     add_output_flags(parser, "json")
-    question = parser.add_mutually_exclusive_group().add_argument
+    question = parser.add_mutually_exclusive_group()
     described = "in place of a request: one new instance, as `htools capacity` takes it, on the live cluster or FILE's"
-    question("--size", action="append", metavar="KEY=VALUE,...", help=described)
+    add_size_flag(question, described)
     described = "the newest request that hail recorded, with its flags and time; by default in pyhail's folder"
-    question("--last", nargs="?", const="", metavar="DIR", help=described)
+    question.add_argument("--last", nargs="?", const="", metavar="DIR", help=described)
     add_live_flag(parser)
     add_request_arguments(parser)
     parser.add_argument("more_files", nargs="*", metavar="FILE", help="more requests, each explained in turn")

@@ -2,6 +2,8 @@
 
 import argparse
 import sys
+from collections.abc import Callable
+from typing import TypeAlias
 
 from returns.curry import partial
 from returns.result import Result, Success
@@ -15,7 +17,9 @@ from htools.model.names import unknown
 from htools.model.values import BadInput
 from htools.shell.command import CommandParser, print_warning
 from htools.shell.files import write_file
-from htools.shell.flags import Verbosity
+from htools.shell.flags import Flags, Verbosity, add_host_memory_flag
+
+Reader: TypeAlias = Callable[[str], object]
 
 # What the shell offers for a flag's value, in the words of Ganeti's completion script.
 COMPLETIONS = {
@@ -51,6 +55,23 @@ def fraction(text: str) -> float:
     return float(text)
 
 
+def add_hspace_hbal_flags(
+    parser: CommandParser, sources: Flags, type_of: Callable[[str, Reader], Reader] = lambda _flag, read: read
+) -> None:
+    """Add the flags that `hspace` and `hbal` have and `hail` has not. `type_of` may wrap the reader of a value."""
+    sources.add_argument("-I", "--ialloc-src", dest="cluster", metavar="FILE", help="read an iallocator message")
+    described = "the same as --rapi; or file://DIR for saved replies"
+    sources.add_argument("-m", "--master", dest="rapi", metavar="ADDRESS", help=described)
+    flag = parser.add_argument
+    flag("-q", "--quiet", action="count", default=0, help="say less")
+    flag("-O", "--offline", action="append", default=[], metavar="NODE", help="take it as offline; may be repeated")
+    described = "vCPUs per CPU, in place of the policy's ratio"
+    flag("--max-cpu", type=type_of("--max-cpu", ratio), metavar="RATIO", help=described)
+    described = "the share of each node's disk to keep free"
+    flag("--min-disk", type=type_of("--min-disk", fraction), default=0.0, metavar="RATIO", help=described)
+    add_host_memory_flag(parser)
+
+
 def print_nodes(fields: str | None, title: str, state: State, group: str | None = None) -> None:
     if fields is not None:
         print(f"\n{title} status:\n{node_table(state, fields, group)}", file=sys.stderr)
@@ -70,10 +91,6 @@ def save_cluster(prefix: str | None, suffix: str, moment: str, cluster: Cluster)
     path = f"{prefix}.{suffix}"
     saved = write_dump(cluster).bind(partial(write_file, path))
     return saved.map(lambda _: print(f"The cluster state {moment} has been written to file '{path}'", file=sys.stderr))
-
-
-def print_completions(parser: CommandParser) -> None:
-    print(completions(parser))
 
 
 def completions(parser: CommandParser) -> str:

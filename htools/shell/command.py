@@ -4,7 +4,6 @@ A command is a `main(argv) -> Result[int, BadInput]`. Only the entry point print
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -18,7 +17,6 @@ from returns.result import Failure, Result, Success
 
 from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.shell.files import MAX_INPUT_MIB, page_writable, read_file, write_file
 
 HELP_WIDTH = 100
 
@@ -60,21 +58,15 @@ class CommandParser(argparse.ArgumentParser):
     As in Ganeti, an optional value counts only when it is attached, so `-p FILE` leaves FILE alone.
     """
 
-    typed = False
-
     def __init__(self, **settings: Any) -> None:
         self.arguments: list[argparse.Action] = []
         self._listing(self)
         super().__init__(**settings)
 
     def error(self, message: str) -> NoReturn:
-        if not self.typed:
-            super().error(message)
         raise FlagError(Misuse(message, f"{self.format_usage()}{self.prog}: error: "))
 
-    def print_help(self, file: object = None) -> None:
-        if not self.typed:
-            return super().print_help()
+    def print_help(self, file: object = None) -> NoReturn:
         raise FlagError(Help(self.format_help().rstrip("\n"), self))
 
     def add_argument_group(self, *args: Any, **settings: Any) -> Any:
@@ -128,7 +120,6 @@ def parse(
     parser: CommandParser, kind: type[Parsed], argv: Sequence[str], *, rest: str | None = None
 ) -> Result[Parsed, BadInput]:
     """Parse a command line. Words that come after flags are added to the positional list that `rest` names."""
-    parser.typed = True
     try:
         parsed, unknown = parser.parse_known_args(argv)
         if refused := [word for word in unknown if rest is None or (word.startswith("-") and word != "-")]:
@@ -141,7 +132,6 @@ def parse(
 
 def parse_known(parser: CommandParser, kind: type[Parsed], argv: Sequence[str]) -> Result[Parsed, BadInput]:
     """Parse the flags that `parser` has, and skip the others."""
-    parser.typed = True
     try:
         return Success(settings_from(kind, vars(parser.parse_known_args(argv)[0])))
     except FlagError as error:
@@ -227,34 +217,3 @@ def visible_json(encoded: bytes) -> str:
 
 def _json_escape(character: str) -> str:
     return "".join(f"\\u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split())
-
-
-class NodeDownExit(SystemExit):
-    """A node has stopped answering."""
-
-
-def fail(message: str, ending: type[SystemExit] = SystemExit) -> NoReturn:
-    raise ending(f"Error: {printable(message)}")
-
-
-def misused(message: str) -> NoReturn:
-    print(f"Error: {printable(message)}", file=sys.stderr)
-    sys.exit(2)
-
-
-def or_fail(outcome: Result[Value, BadInput]) -> Value:
-    if not is_successful(outcome):
-        fail(outcome.failure().message)
-    return outcome.unwrap()
-
-
-def read_input(path: str, limit_mib: int = MAX_INPUT_MIB) -> bytes:
-    return or_fail(read_file(path, limit_mib))
-
-
-def write_output(path: os.PathLike[str] | str, text: str) -> None:
-    or_fail(write_file(path, text))
-
-
-def check_page_path(args: argparse.Namespace) -> None:
-    or_fail(page_writable(args.html, args.cluster))

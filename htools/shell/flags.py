@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SOCKET = "/var/run/ganeti/socket/ganeti-query"
 DEFAULT_RESERVATIONS = "/var/lib/ganeti/htools-reservations.db"
+CLUSTER_HELP = "an iallocator message or a Ganeti text dump; - for stdin"
 FORMS = {
     "script": "print a shell script in place of the table",
     "json": "print JSON in place of the text",
@@ -121,8 +122,7 @@ def name_list(text: str) -> list[str]:
 
 def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a cluster's file and the live sources, for `Source`."""
-    described = "an iallocator message or a Ganeti text dump; - for stdin"
-    parser.add_argument("cluster", nargs="?", metavar="CLUSTER", help=described)
+    parser.add_argument("cluster", nargs="?", metavar="CLUSTER", help=CLUSTER_HELP)
     add_live_flag(parser)
 
 
@@ -141,8 +141,10 @@ def add_live_flag(
         parser.add_argument("--no-reservations", action="store_true", help="go on without the reservation database")
 
 
-def is_live(args: argparse.Namespace) -> bool:
-    return args.luxi is not None or args.rapi is not None
+def add_cluster_flag(parser: argparse.ArgumentParser, *, reservations_optional: bool = True) -> None:
+    """Add --cluster and the live sources, for a command whose positional arguments are something else."""
+    parser.add_argument("--cluster", metavar="CLUSTER", help=CLUSTER_HELP)
+    add_live_flag(parser, reservations_optional=reservations_optional)
 
 
 def add_request_arguments(parser: argparse.ArgumentParser) -> None:
@@ -160,10 +162,19 @@ def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_placement_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("--no-capacity-checks", action="store_true", help="skip the N+1 simulation")
+    add_n1_flag(parser)
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk and spindles stop a placement")
     flag("--restrict-allocation-to", metavar="NODE,...", help="use only these nodes")
     add_host_memory_flag(parser)
+
+
+def add_n1_flag(flags: Flags, described: str = "skip the N+1 simulation") -> None:
+    flags.add_argument("--no-capacity-checks", action="store_true", help=described)
+
+
+def add_size_flag(flags: Flags, described: str, required: bool = False) -> None:
+    """Add --size, for a tuple of texts that `capacity.sizes` reads."""
+    flags.add_argument("--size", action="append", required=required, metavar="KEY=VALUE,...", help=described)
 
 
 def add_host_memory_flag(parser: argparse.ArgumentParser) -> None:
@@ -201,11 +212,12 @@ def add_output_flags(
 
 
 def add_load_flags(parser: argparse.ArgumentParser, **mond: Any) -> None:
+    """Add the flags of `Loads`. `mond` holds further settings for --mond."""
     flag = parser.add_argument
     described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
     flag("--mond", nargs="?", const="yes", choices=("yes", "no"), help=described, **mond)
     flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")
-    flag("--ignore-dynu", action="store_true", help="ignore measured load, and count a dump's instances as idle")
+    flag("--ignore-dynu", action="store_true", help="ignore measured load; with -t or in hbal, instances are idle")
 
 
 class _Version(argparse.Action):

@@ -18,7 +18,7 @@ def within(timeout_s: float, work: Callable[[], Value]) -> Value:
     def run() -> None:
         try:
             outcome.set_result(work())
-        except BaseException as error:  # the caller gets it, SystemExit too
+        except Exception as error:
             outcome.set_exception(error)
 
     Thread(target=run, daemon=True).start()

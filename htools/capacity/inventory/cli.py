@@ -25,7 +25,7 @@ from htools.shell.command import (
     unless_misused,
 )
 from htools.shell.files import read_file
-from htools.shell.flags import Output
+from htools.shell.flags import Output, add_n1_flag, add_output_flags
 from htools.shell.progress import with_progress
 from htools.shell.tables import Row, csv_table, text_table
 from htools.shell.text import readable
@@ -91,12 +91,10 @@ def place_parser() -> CommandParser:
     flag("--vcpu-ratio", default=f"{VCPU_RATIO:g}", metavar="RATIO", help="vCPUs for each CPU (default: %(default)s)")
     described = "memory that each node keeps for itself, in MiB or with a unit (default: %(default)s)"
     flag("--host-memory", default=str(STATIC_KVM_MEMORY_MIB), metavar="SIZE", help=described)
-    flag("--no-capacity-checks", action="store_true", help="keep no room for the failure of a node")
+    add_n1_flag(parser, "keep no room for the failure of a node")
     described = "a tag of the cluster, such as htools:iextags:service; repeatable"
     flag("--cluster-tag", action="append", default=[], metavar="TAG", help=described)
-    form = parser.add_mutually_exclusive_group().add_argument
-    form("--json", action="store_true", help="print JSON in place of the table")
-    form("--csv", action="store_true", help="print a row for each instance, which this command can read again")
+    add_output_flags(parser, "json", "csv")
     return parser
 
 

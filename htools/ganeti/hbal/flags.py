@@ -1,16 +1,16 @@
 """The flags of Ganeti's hbal, and its exit statuses for them: 2 for an unknown flag, 1 for a wrong value."""
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from math import isfinite
-from typing import Any
+from typing import Any, get_args
 
 from returns.result import Failure, Result, Success
 
 from htools.backend import Priority
-from htools.ganeti.flags import fraction, ratio
+from htools.ganeti.flags import Reader, add_hspace_hbal_flags
 from htools.model.names import listing
 from htools.model.values import BadInput, unless
 from htools.plans.hbal import HbalFlags
@@ -20,13 +20,15 @@ from htools.shell.flags import (
     Loads,
     Verbosity,
     add_ganeti_flags,
-    add_host_memory_flag,
     add_live_flag,
+    add_load_flags,
+    add_n1_flag,
     add_reservation_flags,
     name_list,
 )
 
 DEFAULTS = HbalFlags()
+PRIORITIES = get_args(Priority)
 
 
 class HbalSettings(Inputs, frozen=True):
@@ -91,11 +93,9 @@ def _parser() -> CommandParser:
     )
     flag = parser.add_argument
     add_live_flag(parser, parser)
-    flag("-I", "--ialloc-src", dest="cluster", metavar="FILE", help="read an iallocator message")
-    flag("-m", "--master", dest="rapi", metavar="ADDRESS", help="the same as --rapi; or file://DIR for saved replies")
     add_ganeti_flags(parser, parser, simulation=False)
+    add_hspace_hbal_flags(parser, parser, _checked)
     flag("--save-cluster", dest="save", metavar="PREFIX", help="the same as --save")
-    flag("-q", "--quiet", action="count", default=0, help="say less")
     described = "print the commands, or write them as a script: -C, or -CFILE"
     flag("-C", "--print-commands", nargs="?", const="-", metavar="SCRIPT", help=described)
     flag("--print-instances", action="store_true", help="print the instances on stderr, before and after")
@@ -104,8 +104,7 @@ def _parser() -> CommandParser:
     flag("-X", "--exec", action="store_true", help="carry the moves out, without asking; needs -L")
     flag("--first-job-group", action="store_true", help="let -C and -X cover only the first set of jobs")
     flag("--reason", metavar="TEXT", help="for the reason trail of the jobs")
-    _add_choice(parser, "--priority", ("low", "normal", "high"), help="of the jobs")
-    add_host_memory_flag(parser)
+    flag("--priority", type=_choice("--priority", PRIORITIES), choices=PRIORITIES, help="of the jobs")
     add_reservation_flags(parser)
     parser.set_defaults(strays=[])
     return parser
@@ -114,22 +113,19 @@ def _parser() -> CommandParser:
 def _add_search_flags(parser: CommandParser) -> None:
     flag, valued = parser.add_argument, partial(_add_valued, parser)
     flag("-G", "--group", metavar="GROUP", help="by name or UUID; needed if several have nodes")
-    flag("-O", "--offline", action="append", default=[], metavar="NODE", help="move instances off it; may be repeated")
     valued(_limit, "-l", "--max-length", metavar="N", help="make at most this many moves")
     described = "stop this near to the best possible score (default: %(default)s)"
     valued(_score, "-e", "--min-score", default=DEFAULTS.min_score, metavar="SCORE", help=described)
     described = "what a move must gain, once the score is down to --min-gain-limit (default: %(default)s)"
     valued(_score, "-g", "--min-gain", default=DEFAULTS.min_gain, metavar="SCORE", help=described)
     valued(_score, "--min-gain-limit", default=DEFAULTS.min_gain_limit, metavar="SCORE", help="default: %(default)s")
-    valued(ratio, "--max-cpu", metavar="RATIO", help="vCPUs per CPU, in place of the policy's ratio")
-    valued(fraction, "--min-disk", default=0.0, metavar="RATIO", help="the share of each node's disk to keep free")
     flag("--no-disk-moves", action="store_true", help="only migrate")
     flag("--no-instance-moves", action="store_true", help="only replace secondaries")
     flag("-E", "--evac-mode", action="store_true", help="move only the instances on offline and drained nodes")
     described = "let a move that copies disks migrate only once, and only off an offline or drained node"
     flag("--restricted-migration", action="store_true", help=described)
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk, spindles and the rules stop a move")
-    flag("--no-capacity-checks", action="store_true", help="make Ganeti's very moves, even those that cost N+1")
+    add_n1_flag(parser, "make Ganeti's very moves, even those that cost N+1")
     listed = partial(flag, type=name_list, action="extend", default=[])
     listed("--select-instances", metavar="INSTANCE,...", help="move only these")
     listed("--exclude-instances", metavar="INSTANCE,...", help="leave these where they are")
@@ -140,33 +136,36 @@ def _add_search_flags(parser: CommandParser) -> None:
 def _add_load_flags(parser: CommandParser) -> None:
     flag = parser.add_argument
     flag("-U", "--dynu-file", metavar="FILE", help="the instances' loads, in lines of NAME CPU MEMORY DISK NETWORK")
-    flag("--ignore-dynu", action="store_true", help="count every instance as idle; cancels -U and --mond")
-    described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
-    _add_choice(parser, "--mond", ("yes", "no"), nargs="?", const="yes", default="no", help=described)
-    flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")
+    add_load_flags(parser, type=_choice("--mond", ("yes", "no")))
     flag("--mond-data", metavar="FILE", help="with --mond, read the daemons' reports from this file")
     flag("--exit-on-missing-mond-data", action="store_true", help="with --mond, fail if a report is missing")
 
 
-def _add_valued(parser: CommandParser, read: Callable[[str], object], *names: str, **settings: Any) -> None:
+def _add_valued(parser: CommandParser, read: Reader, *names: str, **settings: Any) -> None:
+    parser.add_argument(*names, type=_checked(names[-1], read), **settings)
+
+
+def _checked(flag: str, read: Reader) -> Reader:
+    """Make a wrong value end hbal with status 1, where argparse would give 2."""
+
     def checked(text: str) -> Result[object, BadInput]:
         try:
             return Success(read(text))
         except argparse.ArgumentTypeError as error:
-            return Failure(BadInput(f"{names[-1]}: {error}"))
+            return Failure(BadInput(f"{flag}: {error}"))
         except ValueError:
-            return Failure(BadInput(f"{names[-1]}: {text!r} is not a {'whole ' * (read is _limit)}number"))
+            return Failure(BadInput(f"{flag}: {text!r} is not a {'whole ' * (read is _limit)}number"))
 
-    parser.add_argument(*names, type=flag_type(checked), **settings)
+    return flag_type(checked)
 
 
-def _add_choice(parser: CommandParser, name: str, choices: Sequence[str], **settings: Any) -> None:
+def _choice(flag: str, choices: Sequence[str]) -> Reader:
     def chosen(text: str) -> str:
         if text not in choices:
             raise argparse.ArgumentTypeError(f"the choices are {listing(choices)}, not {text!r}")
         return text
 
-    _add_valued(parser, chosen, name, choices=choices, **settings)
+    return _checked(flag, chosen)
 
 
 def _limit(text: str) -> int | None:

@@ -6,7 +6,7 @@ import sys
 from returns.curry import partial
 from returns.result import Result
 
-from htools.ganeti.flags import fraction, print_nodes, ratio, save_cluster, warn_of_fields
+from htools.ganeti.flags import add_hspace_hbal_flags, print_nodes, save_cluster, warn_of_fields
 from htools.ganeti.hspace.filling import AllocSize, read_alloc
 from htools.ganeti.hspace.passes import AllocPass, Question, Space, measure_space
 from htools.ganeti.hspace.report import allocation_map, coefficients, human_report, machine_report, notes
@@ -29,8 +29,8 @@ from htools.shell.flags import (
     Source,
     Verbosity,
     add_ganeti_flags,
-    add_host_memory_flag,
     add_live_flag,
+    add_n1_flag,
     whole_number,
 )
 from htools.shell.loader import load_cluster
@@ -63,11 +63,9 @@ def hspace_parser() -> CommandParser:
     )
     sources = parser.add_mutually_exclusive_group()
     add_live_flag(parser, sources, reservations_optional=False)
-    sources.add_argument("-I", "--ialloc-src", dest="cluster", metavar="FILE", help="read an iallocator message")
-    sources.add_argument("-m", "--master", dest="rapi", metavar="ADDRESS", help="the same as --rapi")
     add_ganeti_flags(parser, sources)
+    add_hspace_hbal_flags(parser, sources)
     flag = parser.add_argument
-    flag("-q", "--quiet", action="count", default=0, help="print no warnings")
     described = "print HTS_ keys for a shell: --machine-readable, or --machine-readable=no"
     flag("--machine-readable", nargs="?", const="yes", default="no", choices=("yes", "no"), help=described)
     flag("--disk-template", choices=TEMPLATES, metavar="TEMPLATE", help="default: the first that the policy allows")
@@ -78,13 +76,9 @@ def hspace_parser() -> CommandParser:
         flag(name, type=flag_type(partial(read_alloc, name)), metavar="SIZE", help=described)
     flag("--spindle-use", type=whole_number, metavar="N", help="of each instance (default: the policy's standard)")
     flag("-l", "--max-length", type=limit, metavar="N", help="place at most this many in each pass")
-    flag("-O", "--offline", action="append", default=[], metavar="NODE", help="take it as offline; may be repeated")
-    flag("--max-cpu", type=ratio, metavar="RATIO", help="vCPUs per CPU, in place of the policy's ratio")
-    flag("--min-disk", type=fraction, default=0.0, metavar="RATIO", help="the share of each node's disk to keep free")
-    flag("--no-capacity-checks", action="store_true", help="skip the N+1 simulation")
+    add_n1_flag(parser)
     flag("--independent-groups", action="store_true", help="leave out the groups that are not N+1, and fill the others")
     flag("--accept-existing-errors", action="store_true", help="go on although some nodes are not N+1 already")
-    add_host_memory_flag(parser)
     return parser
 
 

@@ -1,6 +1,5 @@
 """The flags that the master gives its allocator, for the commands that predict that allocator's answer."""
 
-import argparse
 import shlex
 import sys
 from collections.abc import Collection, Mapping
@@ -13,7 +12,7 @@ from returns.result import Result, Success
 
 from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.shell.command import given_flags, settings_from, with_defaults
+from htools.shell.command import given_flags, with_defaults
 from htools.shell.flags import Inputs, Source
 
 Given = TypeVar("Given", bound=Inputs)
@@ -83,20 +82,3 @@ def database_of_master(socket: str) -> Result[Path | None, BadInput]:
         return None if named is None else Path("/", named)
 
     return _allocator_words(Source(luxi=socket)).map(named_in)
-
-
-def master_database(socket: str) -> Path | None:
-    from htools.shell.command import or_fail
-
-    return or_fail(database_of_master(socket))
-
-
-def master_flags(args: "argparse.Namespace", wanted: Collection[str]) -> Result[dict[str, object], BadInput]:
-    return _master_flags(settings_from(Inputs, vars(args)), wanted)
-
-
-def with_master_flags(
-    parser: "argparse.ArgumentParser", argv: list[str], args: "argparse.Namespace", flags: dict[str, object]
-) -> "argparse.Namespace":
-    merged = _announced(settings_from(Inputs, vars(args)), flags)
-    return argparse.Namespace(**vars(args) | {k: v for k, v in given_flags(merged).items() if k in flags})

@@ -19,7 +19,7 @@ from htools.plans.report.goals import balance_goal, repair_goal, room_goal
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
 from htools.shell.command import CommandParser, Misuse, unless_misused
 from htools.shell.files import read_file
-from htools.shell.flags import Flags, add_group_flag, name_list
+from htools.shell.flags import Flags, add_group_flag, add_size_flag, name_list
 from htools.shell.loader import cluster_from, cluster_in, request_from
 
 GIVE_A_SIZE = "say what needs room, as in --size memory=32g,vcpus=4,disk=100g"
@@ -98,7 +98,7 @@ class RoomSettings(PlanSettings, frozen=True):
 def _add_room_flags(parser: CommandParser) -> None:
     _add_bounds_flags(parser)
     described = f"an instance that needs room, by {', '.join(key for key in SIZE_KEYS if key != 'weight')}; repeatable"
-    parser.add_argument("--size", action="append", metavar="KEY=VALUE,...", help=described)
+    add_size_flag(parser, described)
 
 
 def _ask_room(given: RoomSettings) -> Result[Question, BadInput]:

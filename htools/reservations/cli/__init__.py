@@ -10,8 +10,16 @@ from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
 from htools.model.values import BadInput
 from htools.reservations.cli import changes, plans, views
 from htools.reservations.cli.invocation import Invocation, ReservationSettings, invocation
-from htools.shell.command import CommandParser, Help, Misuse, Outcome, command_parser, parse
-from htools.shell.flags import DEFAULT_RESERVATIONS, add_live_flag, add_now_flag, add_placement_flags
+from htools.shell.command import CommandParser, Help, Misuse, Outcome, command_parser, parse, unless_misused
+from htools.shell.flags import (
+    DEFAULT_RESERVATIONS,
+    add_cluster_flag,
+    add_live_flag,
+    add_now_flag,
+    add_output_flags,
+    add_placement_flags,
+    add_size_flag,
+)
 
 
 class Verb(NamedTuple):
@@ -64,9 +72,11 @@ def verb_parser(name: str) -> CommandParser:
     flag = parser.add_argument
     flag("words", nargs="*", metavar="WORD", help="scontrol's Key=Value words, a name, or a file to import or restore")
     flag("--state", metavar="DB", help=f"the database (default: with -L the allocator's, or {DEFAULT_RESERVATIONS})")
-    flag("--cluster", metavar="CLUSTER", help="an iallocator message or a text dump; - for stdin")
-    add_live_flag(parser, reservations_optional=False)
-    flag("--json", action="store_true", help="report as JSON")
+    add_cluster_flag(parser, reservations_optional=False)
+    if name == "vacate":
+        add_output_flags(parser, "script", "json", page=True)
+    else:
+        add_output_flags(parser, "json")
     add_now_flag(parser)
     if name in ("show", "calendar"):
         flag("--as", dest="viewer", metavar="USER", help="only the reservations that this user may use")
@@ -75,15 +85,13 @@ def verb_parser(name: str) -> CommandParser:
     if name in ("copy", "peer"):
         flag("--force", action="store_true", help="replace copies that are damaged, or have changes of their own")
     if name == "when":
-        flag("--size", metavar="KEY=VALUE,...", help="an instance to place, as `htools capacity` takes it")
+        add_size_flag(parser, "an instance to place, as `htools capacity` takes it")
     if name == "vacate":
         flag(
             "--migrate-only", action="store_true", help="move only what runs there; mirrors and stopped instances stay"
         )
         flag("--to-group", action="append", default=[], metavar="NAME", help="a group for what cannot stay in its own")
-        flag("--script", action="store_true", help="print a shell script (the default)")
-        flag("--table", action="store_true", help="print a table in place of the script")
-        flag("--html", type=Path, metavar="FILE", help="also write one self-contained page")
+        flag("--table", action="store_true", help="print a table in place of the script, which is the default")
     if name in ("when", "vacate"):
         add_placement_flags(parser)
     return parser
@@ -91,7 +99,8 @@ def verb_parser(name: str) -> CommandParser:
 
 def _with_master_flags(settings: ReservationSettings) -> Result[ReservationSettings, BadInput]:
     """`when --size` predicts the master's allocator, so it takes that one's flags."""
-    return Success(settings) if settings.size is None else as_master(settings, PLACEMENT_FLAGS)
+    once = unless_misused(settings, (len(settings.size) > 1, "--size asks about one instance, so give it once"))
+    return once.bind(lambda _: as_master(settings, PLACEMENT_FLAGS)) if settings.size else once
 
 
 def main(argv: list[str]) -> Outcome:

@@ -37,7 +37,7 @@ from htools.shell.loader import allocator_with
 
 
 def when(call: Invocation) -> Outcome:
-    if call.settings.size is None:
+    if not call.settings.size:
         return Result.do(
             status
             for request in call.request(("StartTime", "Duration", *CLAIM_KEYS))
@@ -48,7 +48,7 @@ def when(call: Invocation) -> Outcome:
     return Result.do(
         status
         for request in call.request(("StartTime", "Duration"))
-        for size, _ in read_weighted_size(call.settings.size)
+        for size, _ in read_weighted_size(call.settings.size[0])
         for cluster in call.cluster
         for _ in resources_known(cluster, mix_of({size: 1}))
         for status in _when_instance(call, cluster, request, connected(cluster, size))
