@@ -1,18 +1,15 @@
 """Writes the manual pages and bash's completion from the commands' own parsers: manuals.py SHARE_FOLDER."""
 
 import argparse
-import io
 import re
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 from htools.cli.entry import COMMANDS, main_of, usage
-from htools.shell.command import CommandParser
+from htools.shell.command import CommandParser, Help
 from htools.version import __version__
 
 # Ganeti has htools(1).
@@ -35,7 +32,7 @@ complete -o filenames -F _htools htools
 
 
 class Command(NamedTuple):
-    """It has either a parser, or commands of its own."""
+    """A command, which has either a parser, or commands of its own."""
 
     words: tuple[str, ...]
     summary: str
@@ -48,7 +45,7 @@ class Command(NamedTuple):
 
 
 def commands(words: tuple[str, ...], summary: str) -> Iterator[Command]:
-    """A command, after all that are below it."""
+    """Yield a command, after all that are below it."""
     parser, printed = help_of(words[1], list(words[2:])) if words[1:] else (None, usage())
     listed = dict(re.findall(r"^  ([a-z][a-z-]*) +(.+)", printed.partition("example:")[0], re.MULTILINE))
     if parser is None and not listed:
@@ -59,16 +56,10 @@ def commands(words: tuple[str, ...], summary: str) -> Iterator[Command]:
 
 
 def help_of(command: str, verbs: list[str]) -> tuple[CommandParser | None, str]:
-    """The parser that answers --help, or else what the command prints for it."""
-    main = main_of(command)
-    with (
-        patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help,
-        redirect_stdout(io.StringIO()) as printed,
-        suppress(SystemExit, AttributeError),
-    ):
-        asked = main([*verbs, "--help"]).failure()
-        return asked.parser, "" if asked.parser else asked.message
-    return print_help.call_args.args[0] if print_help.called else None, printed.getvalue()
+    """Return the parser that answers --help, or else the list of verbs that the command gives for it."""
+    asked = main_of(command)([*verbs, "--help"]).failure()
+    assert isinstance(asked, Help)
+    return asked.parser, "" if asked.parser else asked.message
 
 
 def arguments_of(parser: CommandParser) -> list[argparse.Action]:
@@ -121,7 +112,7 @@ def completion_case(command: Command) -> Iterator[str]:
     yield f"        flags={shlex.quote(' '.join(flag for action in options for flag in action.option_strings))}"
     yield "        case $flag in"
     # An optional value is attached, so the next word is none of that flag's.
-    for action in (each for each in options if each.nargs not in (0, "?")):
+    for action in (option for option in options if option.nargs not in (0, "?")):
         words = f"-W {shlex.quote(' '.join(map(str, action.choices or ())))}"
         yield f"        {'|'.join(action.option_strings)}) offer=({OFFERS.get(str(action.metavar), words)}) ;;"
     yield "        esac ;;"

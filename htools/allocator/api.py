@@ -31,10 +31,10 @@ from htools.model.requests import Allocate, Request
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import either, replace
 from htools.reservations.api import Reservations, Time, hooks_for, reserved_in, set_reservations
-from htools.shell.addresses import hide_account
 from htools.shell.files import UnreadableFile
 from htools.shell.flags import Source
 from htools.shell.loader import read_source
+from htools.shell.visible import hide_account
 
 ScoreOver: TypeAlias = Literal["cluster", "group"]
 

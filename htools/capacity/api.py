@@ -24,7 +24,7 @@ from htools.capacity.sizes import Figure, hardware_from, mix_from, names_from, o
 from htools.errors import InputError, or_raise
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster
-from htools.shell.units import read_count, read_size
+from htools.shell.text import read_count, read_size
 
 # One size, or several with their weights.
 Demand: TypeAlias = Size | Mapping[Size, float]

@@ -14,7 +14,7 @@ from htools.kernel.figures import BUILT_IN_COLUMNS
 from htools.model.names import listing, printable
 from htools.shell.charts import AMBER, DARK, GREY, LIGHT, Bars, Line, bar_chart, line_chart
 from htools.shell.page import paragraphs, titled_table, web_page
-from htools.shell.tables import Row, aligned, csv_table, text_table
+from htools.shell.tables import Row, csv_table, text_table, with_same_columns
 
 MIB_IN_GIB = 1024
 CHART_TITLES = {"memory_mib": "Memory", "disk_mib": "Disk", "vcpus": "vCPUs"}
@@ -65,7 +65,7 @@ def report_csv(scenarios: Sequence[Capacity]) -> str:
         for capacity in scenarios
         for row in capacity.rows()
     ]
-    return csv_table(aligned(rows))
+    return csv_table(with_same_columns(rows))
 
 
 def countable_in(capacity: Capacity) -> list[str]:

@@ -27,7 +27,7 @@ from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.values import BadInput, replace
 from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS
-from htools.shell.tables import Row, aligned, escape, html_table
+from htools.shell.tables import Row, escape, html_table, with_same_columns
 
 Key = TypeVar("Key", bound=Hashable)
 AS_IT_IS = "as it is"
@@ -144,7 +144,7 @@ class Sweep(dict[Key, Capacity], Generic[Key]):
             | {f"unusable_{resource}": amount for resource, amount in found.unusable.items()}
             for key, found in self.items()
         ]
-        return aligned(rows)
+        return with_same_columns(rows)
 
     def _repr_html_(self) -> str:
         return html_table(self.rows())

@@ -18,7 +18,7 @@ from htools.model.names import offer, unknown
 from htools.model.values import BadInput, collected, replace, unless
 from htools.rules.resources import amounts_in, with_amounts
 from htools.rules.tags import HAS, TAKEN, USES
-from htools.shell.units import read_count, read_size
+from htools.shell.text import read_count, read_size
 
 Value = TypeVar("Value")
 # A number, or one as text. A size may have a unit, and is in MiB without one.

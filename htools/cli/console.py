@@ -9,9 +9,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from returns.pipeline import is_successful
 
 from htools.model.names import printable
-from htools.shell.addresses import hide_url_account
 from htools.shell.command import Help, Misuse, Outcome
-from htools.shell.visible import VisibleStream
+from htools.shell.visible import VisibleStream, hide_url_account
 
 
 def run_guarded(main: Callable[[list[str]], Outcome], argv: list[str]) -> int:

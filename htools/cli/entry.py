@@ -7,7 +7,6 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
-from htools.shell.addresses import hide_account
 from htools.version import __version__
 
 if TYPE_CHECKING:
@@ -81,5 +80,7 @@ def htools() -> int:
     if command in ("-h", "--help", "-V", "--version"):
         print(usage() if "h" in command else f"htools {__version__}")
         return 0
+    from htools.shell.visible import hide_account  # for start-up: `run` imports with the garbage collector off
+
     print(f"htools: unknown command {hide_account(command)!r}\n{usage()}" if command else usage(), file=sys.stderr)
     return 2

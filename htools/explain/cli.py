@@ -22,7 +22,6 @@ from htools.model.cluster import Cluster
 from htools.model.names import printable, unused_names
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace
-from htools.shell.addresses import hide_account
 from htools.shell.command import (
     CommandParser,
     Outcome,
@@ -36,6 +35,7 @@ from htools.shell.command import (
 )
 from htools.shell.flags import Loads, Output, add_live_flag, add_output_flags, add_request_arguments, add_size_flag
 from htools.shell.loader import allocator_from, cluster_from, request_bytes, request_from
+from htools.shell.visible import hide_account
 
 
 class ExplainSettings(HailSettings, frozen=True):

@@ -9,7 +9,7 @@ from htools.model.cluster import MAX_NODES, AllocPolicy, Cluster, Group, Node, c
 from htools.model.names import offer
 from htools.model.policy import Policy
 from htools.model.values import BadInput, collected, replace
-from htools.shell.units import read_count, read_size
+from htools.shell.text import read_count, read_size
 
 SYNTAX = "POLICY,NODES,DISK,MEMORY,CPUS[,SPINDLES[,EXCLUSIVE]]"
 POLICIES: dict[str, AllocPolicy] = {"p": "preferred", "a": "last_resort", "u": "unallocable"}

@@ -14,7 +14,7 @@ from htools.model.status import STALE, is_cut_off, with_mirrors
 from htools.model.values import BadInput, collected, replace, unless
 from htools.plans.plan import Bounds
 from htools.plans.roll import Rolling
-from htools.shell.units import read_count, read_size
+from htools.shell.text import read_count, read_size
 
 
 def rolling_from(

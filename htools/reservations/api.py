@@ -20,7 +20,7 @@ from htools.reservations.book import Book
 from htools.reservations.clock import local_zone, time_from
 from htools.reservations.cluster.check import reservation_findings
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks, reserved_at
-from htools.shell.addresses import hide_account
+from htools.shell.visible import hide_account
 
 # The path of a reservation database, or the reservations themselves.
 Reservations: TypeAlias = str | PathLike[str] | Book

@@ -1,1 +1,1 @@
-"""What every command shares: flags, the cluster loader, tables, pages, files and warnings."""
+"""What every command shares: settings, the cluster loader, tables, pages, charts, files and warnings."""

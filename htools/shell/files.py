@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from returns.result import Failure, Result, Success
 
 from htools.model.values import BadInput
-from htools.shell.addresses import hide_account
+from htools.shell.visible import hide_account
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -30,10 +30,10 @@ from htools.model.tags import (
     tags_with,
 )
 from htools.model.values import BadInput, replace
-from htools.shell.addresses import hide_account
 from htools.shell.command import print_warning, unless_misused, warn_once
 from htools.shell.files import read_file
 from htools.shell.flags import DEFAULT_RESERVATIONS, DEFAULT_SOCKET, Inputs, Placing, Source
+from htools.shell.visible import hide_account
 
 if TYPE_CHECKING:
     from pathlib import Path

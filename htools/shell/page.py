@@ -21,7 +21,7 @@ img { width: 100% }
 
 
 def web_page(subject: str, headline: str, parts: Iterable[str], style: str = "") -> str:
-    """`parts` are markup. Everything else is text."""
+    """Build a whole page. `parts` are markup. Everything else is text."""
     opening = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',

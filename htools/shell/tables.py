@@ -17,8 +17,8 @@ def escape(text: object) -> str:
     return "" if text is None else html.escape(printable(str(text)))
 
 
-def aligned(rows: Sequence[Row]) -> list[Row]:
-    """All with the same columns in the same order, and None in those that a row lacks."""
+def with_same_columns(rows: Sequence[Row]) -> list[Row]:
+    """Give all rows the same columns in the same order, and None in those that a row lacks."""
     blank = {head: None for row in rows for head in row}
     return [blank | row for row in rows]
 

@@ -1,4 +1,4 @@
-"""A file's bytes as text, and the faults in it as words."""
+"""Reading users' text: a file's bytes, and numbers and sizes as Ganeti takes them (`8g` is 8192 MiB, `8G` 7629)."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -7,6 +7,7 @@ from typing import TypeVar
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
+from htools.model.cluster import MAX_FIGURE
 from htools.model.names import offer
 from htools.model.values import BadInput
 
@@ -25,7 +26,7 @@ def as_text(data: bytes) -> Result[str, BadInput]:
 
 
 def with_choices(fault: str, choices: Mapping[str, Iterable[str]]) -> str:
-    """msgspec names a value that is wrong, but not those that are right. `choices` has them, by key."""
+    """Add the right values, which `choices` has by key, to msgspec's message about a wrong one."""
     wrong = re.fullmatch(r"Invalid (?:enum )?value '(.*)' - at `.*?([\w-]+)(?:\[\d+\])?`", fault)
     return f"{fault}; {offer('choices', wrong[1], choices[wrong[2]])}" if wrong and wrong[2] in choices else fault
 
@@ -42,3 +43,36 @@ def readable(read: Callable[[], Value]) -> Result[Value, BadInput]:
         return Success(read())
     except UnreadableError as error:
         return Failure(BadInput(str(error)))
+
+
+MIB = 2**20
+BYTES_IN = {"": MIB, "m": MIB, "g": 2**30, "t": 2**40, "M": 10**6, "G": 10**9, "T": 10**12}
+# These are the same in any letter case.
+BYTES_IN_SPELLED = {"mib": MIB, "gib": 2**30, "tib": 2**40, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+
+
+def read_size(what: str, text: str) -> Result[int, BadInput]:
+    """Read a size in MiB, rounded down."""
+    parts = re.fullmatch(r"(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{1,30}))? *([A-Za-z]*)", text.strip())
+    if parts is None:
+        return Failure(BadInput(f"{what}: {text!r} is not a size; give a number and a unit, as in 512m or 1.5g"))
+    whole, decimals, unit = parts.groups("")
+    if not unit and decimals.strip("0"):
+        return Failure(BadInput(f"{what}: {text!r} is a fraction with no unit; give one, as in {text.strip()}g"))
+    unit_bytes = BYTES_IN.get(unit) or BYTES_IN_SPELLED.get(unit.lower())
+    if unit_bytes is None:
+        return Failure(BadInput(f"{what}: unknown unit {unit!r}; use m, g, t (binary) or M, G, T (decimal)"))
+    return _within_limit(what, int(whole + decimals) * unit_bytes // (MIB * 10 ** len(decimals)))
+
+
+def read_count(what: str, text: str) -> Result[int, BadInput]:
+    parts = re.fullmatch(r"([0-9]{1,30})(?:\.0+)?", text.strip())
+    if parts is None:
+        return Failure(BadInput(f"{what}: {text!r} is not a whole number of 0 or more"))
+    return _within_limit(what, int(parts[1]))
+
+
+def _within_limit(what: str, figure: int) -> Result[int, BadInput]:
+    if figure > MAX_FIGURE:
+        return Failure(BadInput(f"{what}: {figure} is more than the limit of {MAX_FIGURE}"))
+    return Success(figure)

@@ -2,7 +2,7 @@ import pytest
 
 from htools.ganeti.simulate import simulated_cluster
 from htools.model.cluster import in_order
-from htools.shell.units import read_size
+from htools.shell.text import read_size
 
 
 @pytest.mark.parametrize(

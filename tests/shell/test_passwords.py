@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import htools
-from htools.shell.addresses import hide_url_account
+from htools.shell.visible import hide_url_account
 from tests.support.commands import run
 
 URL = "https://reader:s3c/r3t@x@127.0.0.1:1"

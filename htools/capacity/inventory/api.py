@@ -42,8 +42,7 @@ from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS, USES
 from htools.shell.files import write_whole
 from htools.shell.tables import Row
-from htools.shell.text import readable
-from htools.shell.units import read_size
+from htools.shell.text import read_size, readable
 
 # Mappings from column to value, a DataFrame, or the path of a CSV file.
 Records: TypeAlias = Iterable[Any] | str | PathLike[str]

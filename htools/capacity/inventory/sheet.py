@@ -18,8 +18,7 @@ from toolz import concat, unique
 from htools.model.cluster import too_many
 from htools.model.names import listing
 from htools.model.values import BadInput, replace
-from htools.shell.text import UnreadableError, as_text, or_unreadable
-from htools.shell.units import read_count, read_size
+from htools.shell.text import UnreadableError, as_text, or_unreadable, read_count, read_size
 
 MAX_SHEET_MIB = 32
 MAX_COLUMNS = 200

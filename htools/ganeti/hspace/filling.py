@@ -28,7 +28,7 @@ from htools.model.policy import Spec
 from htools.model.refusals import FailStats, NodeRefusal, fail_mode, failure_counts
 from htools.model.requests import Allocate
 from htools.model.values import BadInput, either, replace
-from htools.shell.units import read_count, read_size
+from htools.shell.text import read_count, read_size
 
 
 class AllocSize(NamedTuple):

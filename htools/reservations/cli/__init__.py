@@ -1,10 +1,9 @@
 """`htools reservation`: scontrol's verbs and words, and a few verbs more."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-from returns.result import Failure, Result, Success
+from returns.result import Failure, Result
 
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
 from htools.model.values import BadInput
@@ -14,7 +13,6 @@ from htools.shell.command import CommandParser, Help, Misuse, Outcome, command_p
 from htools.shell.flags import (
     DEFAULT_RESERVATIONS,
     add_cluster_flag,
-    add_live_flag,
     add_now_flag,
     add_output_flags,
     add_placement_flags,
