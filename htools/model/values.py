@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
-from returns.iterables import Fold
 from returns.result import Failure, Result, Success
 
 if TYPE_CHECKING:
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
 else:
     from msgspec.structs import replace
 
-__all__ = ["BadInput", "NodeDown", "either", "partition", "replace", "without_one"]
+__all__ = ["BadInput", "NodeDown", "collected", "either", "partition", "replace", "unless", "without_one"]
 
 Item = TypeVar("Item")
 Error = TypeVar("Error")
@@ -43,15 +42,13 @@ def either(result: Result[Item, Error]) -> Item | Error:
     return result.unwrap() if isinstance(result, Success) else result.failure()
 
 
-Value = TypeVar("Value")
-
-
-def collected(results: Iterable[Result[Value, BadInput]]) -> Result[tuple[Value, ...], BadInput]:
+def collected(results: Iterable[Result[Item, BadInput]]) -> Result[tuple[Item, ...], BadInput]:
     """All the values, or the first failure."""
-    return Fold.collect(results, Success(()))
+    values, faults = partition(list(results))
+    return Failure(faults[0]) if faults else Success(tuple(values))
 
 
-def unless(faults: Iterable[str | None], value: Value) -> Result[Value, BadInput]:
+def unless(faults: Iterable[str | None], value: Item) -> Result[Item, BadInput]:
     """`value`, or the first fault. The later ones are not looked for, so each may count on those before it."""
     fault = next(filter(None, faults), None)
     return Failure(BadInput(fault)) if fault else Success(value)
