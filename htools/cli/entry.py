@@ -54,6 +54,9 @@ def run(command: str, argv: list[str]) -> int:
         gc.disable()
         from htools.cli.console import run_guarded
 
+        if command not in ("clones", "reservation"):
+            # Deep in a chain of imports, numpy's can make CPython map and unmap a stack chunk thousands of times.
+            import_module("numpy")
         main = main_of(command)
         gc.freeze()
         gc.enable()
