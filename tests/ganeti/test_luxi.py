@@ -9,10 +9,6 @@ from tests.support.clusters import ROOMY
 from tests.support.commands import run
 from tests.support.luxi import INSTANCE, NODE, TABLES, as_master, master
 
-NODE |= {"ndp/spindle_count": 8, "ndp/exclusive_storage": False, "ndp/cpu_speed": 1}
-INSTANCE |= {"disk_usage": 10368, "disk_template": "drbd", "disk.sizes": [10240], "disk.spindles": [None]}
-INSTANCE |= {"admin_state": "up", "nic.networks": [None, "n1"]}
-
 
 def test_the_live_cluster_is_read():
     with master() as path:

@@ -14,12 +14,15 @@ NO_DATA = 2
 
 
 NODE = {"group.uuid": "u", "offline": False, "drained": False, "vm_capable": True, "tags": ["rack:1"]}
+NODE |= {"ndp/spindle_count": 8, "ndp/exclusive_storage": False, "ndp/cpu_speed": 1}
 
 
 LIVE = {"mtotal": 65536, "mnode": 1024, "mfree": 56320, "dtotal": 512000, "dfree": 500000, "ctotal": 16, "cnos": 1}
 
 
 INSTANCE = {"uuid": "i", "be/maxmem": 4096, "be/vcpus": 2, "be/spindle_use": 1, "be/auto_balance": True, "tags": []}
+INSTANCE |= {"disk_usage": 10368, "disk_template": "drbd", "disk.sizes": [10240], "disk.spindles": [None]}
+INSTANCE |= {"admin_state": "up", "nic.networks": [None, "n1"]}
 
 
 TABLES = {
