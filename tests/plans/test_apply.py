@@ -312,7 +312,7 @@ def misplaced():
 
 def test_an_instance_that_its_tags_pin_fails_neither_repair_nor_check(misplaced, applied, capsys):
     misplaced.nodes["c"]["tags"] = []
-    assert applied(misplaced, command=REPAIR)["status"] == check.main([f"-L{misplaced.path}"]) == 0
+    assert applied(misplaced, command=REPAIR)["status"] == run_main(check.main, f"-L{misplaced.path}") == 0
     assert "pin to one node" in capsys.readouterr().out
 
 

@@ -109,7 +109,7 @@ def test_a_replica_limit_yields_to_a_dead_node_only_when_it_must():
     assert moved(node("n1")) == (("n1",), True)
 
 
-def test_repair_clears_a_node_first_and_names_what_it_cannot_mend():
+def test_repair_clears_a_node_first_and_names_what_it_cannot_repair():
     guests = [
         shared_on("fast", "n2", 32, tags=SSD),
         shared_on("filler", "n1", 40),
@@ -121,7 +121,7 @@ def test_repair_clears_a_node_first_and_names_what_it_cannot_mend():
     assert [(each.obstacle, each.stuck.cause) for each in plan.undone] == [("stuck", "immovable")]
 
 
-def test_repair_clears_a_refuge_for_a_stranded_instance():
+def test_repair_makes_a_failover_target_for_a_stranded_instance():
     guests = [shared_on("large", "n1", 40), *(each for at in "234" for each in pile(4, f"n{at}", memory_gib=8))]
     plan = repair_plan(ready(cluster(nodes(4), guests)), Bounds())
     assert plan.success

@@ -11,7 +11,7 @@ NEWER, ONE_WAY = ("hv:new",), ["htools:migration:hv", "htools:iextags:service"]
 DNS = ("service:dns",)
 
 
-def test_repair_saves_a_stranded_instance_though_the_failure_stays_fatal():
+def test_repair_saves_a_stranded_instance_though_the_failure_stays_unsurvivable():
     hosts = [node("n1", tags=NEWER), node("n2"), node("n3", tags=NEWER)]
     site = cluster(hosts, [vm(name, on=["n1", "n2"]) for name in ("saved", "pinned")], tags=ONE_WAY)
     plan = htools.repair(site, exclude=["pinned"])
@@ -19,7 +19,7 @@ def test_repair_saves_a_stranded_instance_though_the_failure_stays_fatal():
     assert not plan.success and not any("saved" in each for each in plan.violations_after)
 
 
-def test_on_a_node_whose_failure_is_fatal_no_plan_strands_more():
+def test_on_a_node_whose_failure_is_unsurvivable_no_plan_strands_more():
     guests = [shared_on("old", "n1"), *(shared_on(f"dns{at}", "n2", tags=DNS) for at in range(2))]
     site = cluster([node("n1", tags=NEWER), node("n2")], guests, tags=ONE_WAY)
     assert htools.repair(site).commands == ()
