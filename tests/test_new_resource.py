@@ -9,7 +9,7 @@ from htools.allocator.hooks import Hooks
 from htools.capacity.changes import NodeSpec
 from htools.capacity.demand import Size, mix_of
 from htools.capacity.fill import fill
-from htools.capacity.report import CapacityReport, ScenarioResult, report_json, tables
+from htools.capacity.report import report_json, tables
 from htools.capacity.results import capacity_of, survival_of
 from htools.capacity.scenario import WhatIf, scenario_of
 from htools.check.findings import findings_in
@@ -82,7 +82,7 @@ def test_added_nodes_have_their_models_amount_or_the_one_given(resources, count)
 
 def test_after_a_loss_a_mirror_is_rebuilt_only_where_there_is_enough():
     site = cluster(hosts(100, 100, 30), [cached("small", 20, "n1", "n2"), cached("large", 40, "n1", "n2")])
-    survival = survival_of(scenario_of(ready, site, WhatIf(lose=("n2",))).unwrap().aftermath)
+    survival = survival_of(scenario_of(ready, site, WhatIf(lose=("n2",))).unwrap().loss)
     assert survival.unmirrored == ("large",) and survival.cluster.instances["small"].nodes == ("n1", "n3")
     assert any("flash" in (row["reason"] or "") for row in survival.rows())
     assert survival.cluster.nodes["n2"].total["flash"] == 0
@@ -103,14 +103,12 @@ def test_a_repair_moves_the_secondary_that_takes_too_much():
 
 
 def test_the_capacity_report_names_it_as_the_limit_and_says_what_is_left():
-    filled = fill(ready(cluster(hosts(100, 100))), mix_of({SIZE: 1})).unwrap()
-    result = ScenarioResult("as it is", capacity_of(filled), filled.readings, None, None, None)
-    report = CapacityReport(result, (result,))
-    document = report_json(report)
+    result = capacity_on(cluster(hosts(100, 100)))
+    document = report_json(result, [result])
     assert (document["count"], document["bound"], document["limit"]) == (2, 2, "flash")
     assert document["unusable"]["flash_mib"] == 40 * GIB
     assert [row["flash_mib"] for row in document["nodes"]] == [100 * GIB] * 2
-    assert [row["flash left"] for table in tables(report) for row in table.rows] == ["40 GiB"]
+    assert [row["flash left"] for table in tables(result, [result]) for row in table.rows] == ["40 GiB"]
 
 
 def test_a_reported_free_figure_binds_and_follows_each_placement():
