@@ -70,6 +70,20 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+def is_in_the_source(path, name):
+    found = [folder / path for folder in (ROOT / "htools", ROOT) if (folder / path).exists()]
+    return bool(found) and (not name or re.search(rf"^(def |class )?{name}\b", found[0].read_text(), re.MULTILINE))
+
+
+def test_the_architecture_names_only_paths_and_definitions_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    named = re.findall(r"`([\w.-]+/[\w./-]*|\w+\.(?:py|toml))(?::(\w+))?`", page)
+    assert ("groups.py", "try_mg_alloc") in named
+    assert [(path, name) for path, name in named if not is_in_the_source(path, name)] == []
+    folders = {f"{module.parent.name}/" for module in ROOT.glob("htools/*/__init__.py")}
+    assert folders <= {path for path, _ in named}
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_is_listed_and_has_an_example(command):
     assert f"\n  {command} " in run("htools", "--help").stdout
