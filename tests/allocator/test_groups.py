@@ -3,9 +3,9 @@
 import pytest
 from returns.pipeline import is_successful
 
-from htools import groups as second_try
 from htools.allocator.batch import try_batch
 from htools.allocator.search import search_for
+from htools.groups import try_mg_alloc
 from htools.kernel.state import state_of
 from htools.model.cluster import with_free, with_total
 from htools.model.options import Options
@@ -20,9 +20,7 @@ THREE = [node("n1"), node("n2"), node("n3")]
 
 
 def allocate(on, instance, group=None, **options):
-    return second_try.allocate(
-        search_for(state_of(on), Allocate(instance, instance.node_count, group), Options(**options))
-    )
+    return try_mg_alloc(search_for(state_of(on), Allocate(instance, instance.node_count, group), Options(**options)))
 
 
 def placed(on, instance, group=None, **options):
