@@ -38,6 +38,15 @@ class Source(Settings, frozen=True):
         return self.luxi is not None or self.rapi is not None
 
     @property
+    def socket(self) -> str:
+        return DEFAULT_SOCKET if self.luxi is None else self.luxi
+
+    @property
+    def saved_replies(self) -> str | None:
+        """The folder of `--rapi file://DIR`."""
+        return self.rapi.removeprefix("file://") if self.rapi and self.rapi.startswith("file://") else None
+
+    @property
     def is_given(self) -> bool:
         return self.is_live or self.cluster is not None or self.text_data is not None or bool(self.simulate)
 

@@ -32,7 +32,7 @@ from htools.model.tags import (
 from htools.model.values import BadInput, replace
 from htools.shell.command import print_warning, unless_misused, warn_once
 from htools.shell.files import read_file
-from htools.shell.flags import DEFAULT_RESERVATIONS, DEFAULT_SOCKET, Inputs, Placing, Source
+from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs, Placing, Source
 from htools.shell.visible import hide_account
 
 if TYPE_CHECKING:
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from htools.backend import Backend, MirrorDetail, Snapshot
     from htools.check.findings import Inspection
 
-SAVED_REPLIES = "file://"
 # Without a database, only a tag that starts so gives the reservations' checks something to find.
 RESERVATION_TAGS = RESERVATION_TAG, LICENSE_TAG, USER_TAG, ACCOUNT_TAG, USER_GROUP_TAG, UNTIL_TAG, DEFAULT_GROUP_TAG
 
@@ -71,11 +70,10 @@ def _read_source(mirrors: MirrorDetail, only: Collection[str] | None, source: So
     # For start-up, each reader is imported when it is wanted: the master's requests need none.
     from htools.backend import Snapshot
 
-    if source.rapi is not None and source.rapi.startswith(SAVED_REPLIES):
+    if (folder := source.saved_replies) is not None:
         from htools.ganeti.queries import FILES, read_saved_rapi
         from htools.model.values import collected
 
-        folder = source.rapi.removeprefix(SAVED_REPLIES)
         return Result.do(
             Snapshot(cluster)
             for replies in collected(read_file(f"{folder}/{name}") for name in FILES)
@@ -102,7 +100,7 @@ def backend_of(source: Source) -> Backend:
     """Return the cluster manager that -L names. No other source can take jobs."""
     from htools.ganeti.backend import LuxiBackend  # for start-up: a file needs no socket
 
-    return LuxiBackend(DEFAULT_SOCKET if source.luxi is None else source.luxi, source.host_memory_mib)
+    return LuxiBackend(source.socket, source.host_memory_mib)
 
 
 def load_cluster(

@@ -77,7 +77,7 @@ def main(argv: list[str]) -> Outcome:
 
 def _examine(source: Source) -> int:
     faults = 0
-    for state, text, command in diagnoses(source.luxi or DEFAULT_SOCKET):
+    for state, text, command in diagnoses(source.socket):
         print(f"{state:6}{printable(text)}", flush=True)
         if command:
             print(f"        $ {printable(command)}")

@@ -12,7 +12,7 @@ from htools.ganeti.luxi import ask
 from htools.ganeti.peers import gnt_cluster
 from htools.ganeti.queries import Table, question, result_of
 from htools.model.values import BadInput
-from htools.shell.flags import DEFAULT_SOCKET, Source
+from htools.shell.flags import Source
 
 MASTER_ENVIRONMENT = {"PATH": "/sbin:/bin:/usr/sbin:/usr/bin", "LC_ALL": "C"}
 
@@ -38,7 +38,7 @@ def allocator_settings(source: Source) -> Result[AllocatorSettings, BadInput]:
         from htools.ganeti.rapi import remote_info  # for start-up: TLS is slow to import
 
         return remote_info(source.rapi, source.rapi_ca, AllocatorSettings)
-    replies = ask(source.luxi or DEFAULT_SOCKET, [question("QueryClusterInfo")])
+    replies = ask(source.socket, [question("QueryClusterInfo")])
     return replies.bind(lambda replies: result_of(AllocatorSettings, replies[0]))
 
 

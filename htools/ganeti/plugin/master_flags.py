@@ -29,7 +29,7 @@ def as_master(settings: Given, wanted: Collection[str]) -> Result[Given, BadInpu
 
 
 def _master_flags(settings: Inputs, wanted: Collection[str]) -> Result[dict[str, object], BadInput]:
-    if not settings.source.is_live:
+    if not settings.source.is_live or settings.source.saved_replies is not None:
         return Success({})
     from htools.ganeti.plugin.launcher import hail_arguments  # for start-up: only a live cluster needs it
 
