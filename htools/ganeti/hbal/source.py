@@ -18,7 +18,7 @@ from htools.model.names import listing
 from htools.model.values import BadInput, collected, replace
 from htools.shell.command import print_warning
 from htools.shell.files import read_file
-from htools.shell.loader import SAVED_REPLIES, allocator_for_moves, cluster_in, read_source
+from htools.shell.loader import allocator_for_moves, cluster_in, read_source
 from htools.shell.text import as_text
 
 
@@ -58,7 +58,7 @@ def loaded_cluster(settings: HbalSettings) -> Result[Cluster, BadInput]:
 
 
 def cluster_as_listed(settings: HbalSettings, snapshot: Snapshot) -> Result[Cluster, BadInput]:
-    is_from_master = settings.source.is_live and not (settings.source.rapi or "").startswith(SAVED_REPLIES)
+    is_from_master = settings.source.is_live and not (settings.source.saved_replies is not None)
     cluster = cluster_in(settings, snapshot)
     return cluster.map(_in_order_of_names) if is_from_master else cluster
 
