@@ -58,7 +58,7 @@ def loaded_cluster(settings: HbalSettings) -> Result[Cluster, BadInput]:
 
 
 def cluster_as_listed(settings: HbalSettings, snapshot: Snapshot) -> Result[Cluster, BadInput]:
-    is_from_master = settings.source.is_live and not (settings.source.saved_replies is not None)
+    is_from_master = settings.source.is_live and settings.source.saved_replies is None
     cluster = cluster_in(settings, snapshot)
     return cluster.map(_in_order_of_names) if is_from_master else cluster
 
