@@ -28,7 +28,7 @@ from htools.model.restriction import Restriction
 from htools.model.values import BadInput, replace
 from htools.packing.batches import judge_of
 from htools.packing.lots import Judge
-from htools.packing.search import packed, the_rest
+from htools.packing.search import Packing, packed, the_rest
 
 Item = TypeVar("Item")
 # A resource's name, or: exclusion, n+1, rules, nodes, policy, network, unallocable.
@@ -36,8 +36,6 @@ Limit: TypeAlias = str
 # Each instance takes a millisecond or more.
 MAX_COUNT = 250_000
 MAX_SAMPLES = 100
-# No master is waiting for the answer.
-PACKING_SECONDS = 20
 # A group with such a limit could never have taken the size.
 INELIGIBLE: frozenset[Limit] = frozenset({"policy", "network", "unallocable"})
 
@@ -190,16 +188,16 @@ def pack_fill(allocator: Allocator, mix: Mix, greedy: Fill) -> Fill:
     state, full, count = allocator.state, greedy.refused.answer.after, sum(greedy.by_size.values())
     names = islice(unused_names(state.cluster.instances, "new"), greedy.bound + 1)
     size_of = dict(zip(names, arrivals(mix), strict=False))
-    judge = _judge(replace(allocator, options=replace(allocator.options, packing_seconds=PACKING_SECONDS)), size_of)
+    judge = _judge(allocator, size_of)
     instances = [request_for(size, name).instance for name, size in size_of.items()]
     done = (PackedInstance(new, full.cluster.instances[new.name].nodes, size_of[new.name]) for new in instances[:count])
-    best = packed(judge, instances[:-1], "in-order", full, tuple(done))
+    best = packed(judge, instances[:-1], "in-order", Packing(full, tuple(done), greedy.bound))
     after, placement, (refused,), _ = the_rest(judge, instances, best, whole=True)
     by_group = Counter(state.cluster.nodes[placed.nodes[0]].group for placed in placement)
     by_size = Counter(placed.size for placed in placement)
     return replace(
         greedy,
-        bound=max(int(best.most), len(placement)),
+        bound=max(best.bound, len(placement)),
         by_size={size: by_size[size] for size in mix},
         by_group={group: by_group[group] for group in greedy.by_group},
         limits=limits_by_group(replace(allocator, state=after), refused.request, refused.answer.outcome),

@@ -105,7 +105,7 @@ def _narrowed(request: Request, name: str) -> Request:
 def _results_with(scenario: Scenario, changes: Sequence[Change]) -> list[InstanceResult]:
     """Many ideas are tried, so none gets an exact search. What greedy places, the allocator places."""
     changed = with_changes(scenario, changes)
-    greedy = replace(changed.allocator, options=replace(changed.allocator.options, packing_seconds=0))
+    greedy = replace(changed.allocator, options=replace(changed.allocator.options, search_steps=0))
     return results_of(answer(greedy, changed.request))
 
 
@@ -192,7 +192,7 @@ def _move_ideas(scenario: Scenario, groups: Sequence[Group], new: Sequence[str])
     from htools.plans.plan import Bounds
     from htools.plans.room import room_plan
 
-    allocator = replace(scenario.allocator, options=replace(scenario.allocator.options, packing_seconds=0))
+    allocator = replace(scenario.allocator, options=replace(scenario.allocator.options, search_steps=0))
     requests = allocations_in(scenario.request)
     cluster, members = allocator.state.cluster, allocator.state.columns.layout.members
     named = (request.group for request in requests if request.group is None or request.group in cluster.groups)

@@ -27,6 +27,8 @@ DECAY_STEPS, DECAY = 50, 0.9
 MAX_SWAPS = 8_000
 # The share of dead ends at which a pair is placed anew, which is its only way into another group.
 RESTART_SHARE = 0.05
+# With mirrors a step takes about so many times as long, and counts so.
+MIRRORED_STEP = 5
 
 
 class Mirroring(Struct, frozen=True):
@@ -39,8 +41,8 @@ class Mirroring(Struct, frozen=True):
     standby: Floats
     # By row, secondary and primary, what is kept for the instances that are no part of the problem.
     kept: Floats
-    # By primary and secondary.
-    may_pair: Mask
+    # By primary and secondary, what it costs to pair them. It is infinite where they may not be.
+    prices: Floats
 
 
 class Quotas(Struct, frozen=True):
@@ -83,13 +85,13 @@ def search(problem: Problem, start: Positions, max_steps: int, price_steps: int 
     step = 0
     while step <= last:
         if len(overfull := walk.overfull()):
-            walk.relieve(overfull[walk.dice.integers(len(overfull))], step)
+            walk.relieve(overfull[walk.dice.integers(len(overfull))])
         else:
             if (price := walk.prices_paid().sum()) < lowest:
                 best, lowest, last = walk.hosts[walk.parts], price, min(max_steps, step + price_steps)
-            if step >= last or not walk.economise(step):
+            if step >= last or not walk.economise():
                 break
-        step += 1
+        step += MIRRORED_STEP if problem.mirroring else 1
     return Found(best, step)
 
 
@@ -111,7 +113,8 @@ class _Walk:
         finite = np.where(np.isfinite(problem.room), problem.room, 0)
         self.scale = np.maximum(finite.sum(axis=1) / np.maximum((finite > 0).sum(axis=1), 1), 1)
         self.weights = np.ones_like(self.over)
-        self.left, self.barred_until = self.hosts.copy(), np.zeros_like(self.hosts)
+        # The node that each part last left, and the swap up to which it may not return.
+        self.swaps, self.left, self.barred_until = 0, self.hosts.copy(), np.full_like(self.hosts, -1)
         self.reserves = _Reserves(problem.mirroring, self.hosts) if problem.mirroring else None
         self.counts = _Counts(problem.quotas, self.hosts) if problem.quotas else None
         for part in self.parts[start != UNPLACED].tolist():
@@ -129,14 +132,19 @@ class _Walk:
         return excess
 
     def overfull(self) -> Positions:
-        overfull = (self.excess() > 0).any(axis=0)
+        overfull = self.excess().max(axis=0, initial=0) > 0
+        overfull[self.hosts[self.parts[self.prices_paid() == np.inf]]] = True
         if self.counts:
             overfull[self.hosts[self.counts.in_breach()]] = True
         return np.flatnonzero(overfull)
 
     def prices_paid(self) -> Floats:
-        paid: Floats = self.prices[self.kinds[self.parts], self.hosts[self.parts]]
-        return paid
+        return self.price(self.parts, self.hosts[self.parts])
+
+    def price(self, parts: Positions, nodes: Positions, peers: Positions | None = None) -> Floats:
+        """What the parts pay on these nodes, if their other halves are on the `peers` or stay where they are."""
+        price: Floats = self.prices[self.kinds[parts], nodes]
+        return price + self.reserves.price(parts, nodes, peers) if self.reserves else price
 
     def cost(self, excess: Floats, nodes: Positions, rows: slice = slice(None)) -> Floats:
         scale = self.scale[rows].reshape(-1, *[1] * nodes.ndim)
@@ -150,14 +158,15 @@ class _Walk:
         """How the cost changes if the `arriving` parts take the places of the `leaving` ones. The two broadcast."""
         nodes, before = self.hosts[leaving], self.excess()
         after = (self.over.take(nodes, 1) - self.takes.take(leaving, 1)) + self.takes.take(arriving, 1)
-        change = self.prices[self.kinds[arriving], nodes] - self.prices[self.kinds[arriving], self.hosts[arriving]]
-        if reserves := self.reserves:
+        peers = self.reserves.new_peers(leaving, arriving) if self.reserves else None
+        # A start may have a part where it may not be. It then gains by leaving, but not endlessly.
+        change = self.price(arriving, nodes, peers) - self.price(arriving, self.hosts[arriving]).clip(max=1)
+        if (reserves := self.reserves) and peers is not None:
             rows = reserves.rows
-            after[rows] += reserves.after_exchange(leaving, arriving)
+            after[rows] += reserves.after_exchange(leaving, arriving, peers)
             secondaries, reserve = reserves.after_migration(leaving, arriving)
             change += self.cost(self.over[rows, secondaries] + reserve, secondaries, rows)
             change -= self.cost(before[rows, secondaries], secondaries, rows)
-            change[~reserves.allow(leaving, arriving)] = np.inf
         if self.counts:
             change += QUOTA_COST * self.counts.change(leaving, arriving)
         total: Floats = change + self.cost(after, nodes) - self.cost(before.take(nodes, 1), nodes)
@@ -167,8 +176,10 @@ class _Walk:
         source = self.hosts[part]
         self.over[:, source] -= self.takes[:, part]
         self.over[:, node] += self.takes[:, part]
-        for tally in filter(None, (self.reserves, self.counts)):
-            tally.move(part, node)
+        if self.reserves:
+            self.reserves.move(part, node)
+        if self.counts:
+            self.counts.move(part, node)
         self.hosts[part] = node
 
     def insert(self, part: int, avoiding: int = UNPLACED) -> None:
@@ -183,7 +194,7 @@ class _Walk:
         if self.reserves and self.hosts[partner := int(self.reserves.partner[part])] == UNPLACED:
             self.insert(partner, avoiding)
 
-    def relieve(self, node: int, step: int) -> None:
+    def relieve(self, node: int) -> None:
         """Make the best move or swap of a part on `node`."""
         here = self.hosts[self.parts] == node
         own, others = self.parts[here], self.parts[~here]
@@ -194,7 +205,7 @@ class _Walk:
         others = np.concatenate([others, self.empties[:node], self.empties[node + 1 :]])
         ours, theirs = own[:, None], others[None, :]
         change = self.change(ours, theirs) + self.change(theirs, ours) + 1e-9 * self.dice.random(len(others))
-        barred = self.is_barred(ours, theirs, step) | self.is_barred(theirs, ours, step)
+        barred = self.is_barred(ours, theirs) | self.is_barred(theirs, ours)
         change[barred | self.are_alike(ours, theirs)] = np.inf
         best = change.min(initial=np.inf)
         if best > -1e-6:
@@ -202,25 +213,27 @@ class _Walk:
             if self.counts:
                 self.counts.weigh_up(own)
             if self.reserves and len(own) and self.dice.random() < RESTART_SHARE:
-                return self.place_anew(self.reserves, int(self.dice.choice(own)))
+                self.place_anew(self.reserves, int(self.dice.choice(own)))
+                return
         if best < np.inf:
             row, column = divmod(int(change.argmin()), len(others))
-            self.swap(int(own[row]), int(others[column]), step)
-        if step % DECAY_STEPS == 0:
+            self.swap(int(own[row]), int(others[column]))
+        self.swaps += 1
+        if self.swaps % DECAY_STEPS == 0:
             self.weights = 1 + DECAY * (self.weights - 1)
 
-    def economise(self, step: int) -> bool:
+    def economise(self) -> bool:
         """Send some part to a cheaper node, room or not. False if every part has its lowest price."""
         lowest = self.prices[:, :-1].min(axis=1)[self.kinds[self.parts]]
         if not len(dear := np.flatnonzero(self.prices_paid() > lowest)):
             return False
         part = int(self.dice.choice(dear))
-        prices = self.prices[self.kinds[part]]
-        others = np.flatnonzero(prices[self.hosts] < prices[self.hosts[part]])
         ours = np.array([part])
+        prices = self.price(ours, self.hosts)
+        others = np.flatnonzero(prices < prices[part])
         change = self.change(ours, others) + self.change(others, ours) + 1e-9 * self.dice.random(len(others))
-        if change.min() < np.inf:
-            self.swap(part, int(others[change.argmin()]), step)
+        if change.min(initial=np.inf) < np.inf:
+            self.swap(part, int(others[change.argmin()]))
         elif self.reserves:
             self.place_anew(self.reserves, part)
         return True
@@ -231,14 +244,14 @@ class _Walk:
             self.put(half, UNPLACED)
         self.insert(part, avoiding=node)
 
-    def swap(self, one: int, other: int, step: int) -> None:
+    def swap(self, one: int, other: int) -> None:
         for part, node in ((one, int(self.hosts[other])), (other, int(self.hosts[one]))):
             if part < len(self.parts):
-                self.left[part], self.barred_until[part] = self.hosts[part], step + TABU_STEPS
+                self.left[part], self.barred_until[part] = self.hosts[part], self.swaps + TABU_STEPS
                 self.put(part, node)
 
-    def is_barred(self, leaving: Positions, arriving: Positions, step: int) -> Mask:
-        barred: Mask = np.where(self.barred_until[arriving] >= step, self.left[arriving], -2) == self.hosts[leaving]
+    def is_barred(self, leaving: Positions, arriving: Positions) -> Mask:
+        barred: Mask = (self.left[arriving] == self.hosts[leaving]) & (self.barred_until[arriving] >= self.swaps)
         return barred
 
     def are_alike(self, ours: Positions, theirs: Positions) -> Mask:
@@ -251,14 +264,14 @@ class _Reserves:
     """What each secondary keeps for each primary, with the largest two."""
 
     def __init__(self, mirroring: Mirroring, hosts: Positions) -> None:
-        nodes = len(mirroring.may_pair)
+        nodes = len(mirroring.prices)
         self.hosts, self.rows = hosts, slice(len(mirroring.standby))
         self.partner = np.concatenate([mirroring.partner, np.arange(len(mirroring.partner), len(hosts))])
         self.is_secondary = _padded(mirroring.is_secondary, False, nodes)
         self.is_half = self.partner != np.arange(len(hosts))
         standby = _padded(mirroring.standby, 0, 0, nodes) * self.is_half
         self.as_secondary, self.as_primary = standby * self.is_secondary, standby * ~self.is_secondary
-        self.kept, self.may_pair = _padded(mirroring.kept, 0, 0, 1, 1), _padded(mirroring.may_pair, True, 1, 1)
+        self.kept, self.prices = _padded(mirroring.kept, 0, 0, 1, 1), _padded(mirroring.prices * PRICE_COST, 0, 1, 1)
         self.second, self.largest = np.moveaxis(np.sort(self.kept)[:, :, -2:], 2, 0).copy()
 
     def peers(self, parts: Positions) -> Positions:
@@ -282,12 +295,13 @@ class _Reserves:
         """Where the other halves of the `arriving` are afterwards. The halves of one mirror may swap."""
         return np.where(self.partner[arriving] == leaving, self.hosts[arriving], self.peers(arriving))
 
-    def after_exchange(self, leaving: Positions, arriving: Positions) -> Floats:
-        """The reserve of the node on which the parts are exchanged."""
-        nodes, old, new = self.hosts[leaving], self.peers(leaving), self.new_peers(leaving, arriving)
+    def after_exchange(self, leaving: Positions, arriving: Positions, new: Positions) -> Floats:
+        """The reserve of the node on which the parts are exchanged. `new` are the peers of the `arriving`."""
+        nodes, old = self.hosts[leaving], self.peers(leaving)
         freed = self.as_secondary[:, leaving]
         grown = self.kept[:, nodes, new] + self.as_secondary[:, arriving] - freed * (old == new)
-        return np.maximum(self.without(nodes, old, freed), grown)
+        reserve: Floats = np.maximum(self.without(nodes, old, freed), grown)
+        return reserve
 
     def after_migration(self, leaving: Positions, arriving: Positions) -> tuple[Positions, Floats]:
         """The secondaries of the `arriving` primaries, and their reserves afterwards."""
@@ -297,9 +311,10 @@ class _Reserves:
         grown = self.kept[:, secondaries, self.hosts[leaving]] + amounts - freed
         return secondaries, np.maximum(self.without(secondaries, self.hosts[arriving], amounts), grown)
 
-    def allow(self, leaving: Positions, arriving: Positions) -> Mask:
-        nodes, peers = self.hosts[leaving], self.new_peers(leaving, arriving)
-        return np.where(self.is_secondary[arriving], self.may_pair[peers, nodes], self.may_pair[nodes, peers])
+    def price(self, parts: Positions, nodes: Positions, peers: Positions | None) -> Floats:
+        peers = self.peers(parts) if peers is None else peers
+        price: Floats = np.where(self.is_secondary[parts], self.prices[peers, nodes], self.prices[nodes, peers])
+        return price
 
 
 class _Counts:

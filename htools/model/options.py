@@ -32,8 +32,8 @@ class Options(Struct, frozen=True, kw_only=True):
     equal_groups: tuple[Group, ...] | None = None
     # A batch may succeed with some of its instances left out.
     partial: bool = False
-    # How long the solver may take over a batch that greedy cannot place. With 0, it is not asked.
-    packing_seconds: float = 10
+    # The steps that the local search may take where the greedy order fails. With 0, there is no search.
+    search_steps: int = 20_000
     # The same choice, sooner: the group results of a success leave out the groups that could not have won.
     winner_only: bool = False
     carried: Carried | None = None

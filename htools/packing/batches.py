@@ -1,4 +1,4 @@
-"""A batch that fits is placed: if both greedy orders leave instances out, an exact search takes over."""
+"""A batch that fits is placed: if both greedy orders leave instances out, the local search takes over."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
@@ -10,6 +10,7 @@ from htools.allocator.search import search_for, try_limits
 from htools.cluster import candidates_in, connected
 from htools.groups import split_cluster, try_mg_alloc
 from htools.kernel.bounds.room import share_that_may_fit
+from htools.kernel.problems import Opening
 from htools.kernel.state import State
 from htools.model.cluster import is_allocable
 from htools.model.instance import Instance
@@ -17,8 +18,8 @@ from htools.model.options import Options
 from htools.model.outcomes import Allocation, Batch, GroupResults
 from htools.model.requests import Allocate
 from htools.model.values import partition, replace
-from htools.packing.lots import Judge, OpenPlaces
-from htools.packing.search import packed, the_rest
+from htools.packing.lots import Judge
+from htools.packing.search import Packing, packed, the_rest
 
 
 def pack_batch(
@@ -32,8 +33,9 @@ def pack_batch(
     impossible = provable and _is_hopeless(judge, instances)
     if impossible and not options.partial:
         return after, replace(batch, verdict="impossible")
-    best = packed(judge, instances, "most" if options.partial else "all", after, batch.placed)
-    impossible = impossible or (provable and best.most < len(instances))
+    start = Packing(after, batch.placed, len(instances) - impossible)
+    best = packed(judge, instances, "most" if options.partial else "all", start)
+    impossible = provable and best.bound < len(instances)
     if len(best.done) > len(batch.placed):
         run = the_rest(judge, instances, best)
         if options.partial or not run.failed:
@@ -56,7 +58,7 @@ def judge_of(state: State, requests: Sequence[Allocate], options: Options) -> Ju
 
 def _openings(
     request_for: Mapping[str, Allocate], state: State, instance: Instance, options: Options
-) -> Iterator[OpenPlaces]:
+) -> Iterator[Opening]:
     search = search_for(state, request_for[instance.name], options)
     for within in split_cluster(search).groups:
         if not is_allocable(within.group, search.named_group):
@@ -64,7 +66,7 @@ def _openings(
         last_resort = within.group.alloc_policy == "last_resort" and not search.named_group
         for candidates in partition([connected(within).bind(candidates_in)])[0]:
             check_n1 = options.check_n1 and not search.dedicated
-            yield OpenPlaces(try_limits(within, candidates), search.restrictions, last_resort, check_n1)
+            yield Opening(try_limits(within, candidates), search.restrictions, last_resort, check_n1)
 
 
 def _is_hopeless(judge: Judge[Allocation, GroupResults], instances: Sequence[Instance]) -> bool:

@@ -12,7 +12,7 @@ def with_packing(
     state: State, requests: Sequence[Allocate], options: Options, greedy: tuple[State, Batch]
 ) -> tuple[State, Batch]:
     """`greedy`, unless it refuses some of a batch. For one instance it has tried every place already."""
-    if not (greedy[1].refused and len(requests) > 1 and options.packing_seconds):
+    if not (greedy[1].refused and len(requests) > 1 and options.search_steps):
         return greedy
     from htools.packing.batches import pack_batch  # for start-up
 

@@ -2,21 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from toolz import concat, groupby
 
-from htools.kernel.bounds.linear import ANY, Standby, charges_on, kept_for, kept_on, room_in
+from htools.kernel.bounds.linear import ANY, Hosts, Standby, charges_on, kept_for, kept_on, room_in
 from htools.kernel.columns import Columns, usable_nodes
 from htools.kernel.state import State
 from htools.kernel.tags import exclusion_tags
 from htools.model.options import Options
 from htools.model.restriction import ROLES
-from htools.packing.lots import Count, InRole, Lot
+from htools.packing.lots import Lot
 from htools.packing.program import Inequality, Terms, Variable, at_most
 
 # By node and row, what the new instances take.
 Loads: TypeAlias = Mapping[tuple[int, int], Terms]
+
+
+class Count(NamedTuple):
+    """A variable: how many of a lot have these hosts."""
+
+    lot: Lot
+    hosts: Hosts
+
+
+class InRole(NamedTuple):
+    """A variable: how many of a lot have a node as their primary (0) or their secondary (1)."""
+
+    lot: Lot
+    role: int
+    node: int
 
 
 def counts_by_role(counts: Iterable[Count]) -> dict[InRole, list[Count]]:

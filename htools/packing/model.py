@@ -3,16 +3,26 @@
 A large group has too many pairs. Counting primaries and mirrors apart, as halves, gives no placement but still a bound.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import floor, inf
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec import Struct
 from toolz import groupby
 
 from htools.kernel.bounds.capacity import guards_of, outages_under, pool_of, taken_from_pool
-from htools.kernel.bounds.linear import ANY, bulk_of, can_fail_over, failover_targets_under, standbys
+from htools.kernel.bounds.linear import (
+    ANY,
+    Hosts,
+    bulk_of,
+    can_fail_over,
+    failover_targets_under,
+    halves_passing,
+    hosts_passing,
+    standbys,
+)
 from htools.kernel.n1.redundancy import Guard
 from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.state import State
@@ -20,6 +30,8 @@ from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.tags import required_tags
 from htools.packing.limits import (
+    Count,
+    InRole,
     Loads,
     both_halves,
     counts_by_role,
@@ -30,12 +42,14 @@ from htools.packing.limits import (
     within_quotas,
     within_room,
 )
-from htools.packing.lots import Count, InRole, Lot
+from htools.packing.lots import Goal, Lot, checks_n1
 from htools.packing.outages import Survivable, survivable
 from htools.packing.program import Inequality, IntegerProgram, Variable, at_most, can_bind
+from htools.packing.solver import solve
 
-# Every instance; as many as can be; or as many as can be from the start of the list, so that a mix stays in proportion.
-Goal: TypeAlias = Literal["all", "most", "in-order"]
+# The nodes or pairs that are open to the lots of one model. Pairs are much harder than nodes.
+MAX_PLACES = 6_000
+MAX_PAIRS: dict[Goal, int] = {"all": 3_000, "most": 800, "in-order": 800}
 
 
 class InTurn(NamedTuple):
@@ -47,17 +61,36 @@ class InTurn(NamedTuple):
 class PackingQuestion(Struct, frozen=True):
     state: State
     options: Options
-    lots: Sequence[Lot]
+    # The nodes, pairs or halves that are open to each lot.
+    lots: Mapping[Lot, Sequence[Hosts]]
     goal: Goal
     # The instances that may be left out.
     optional: Sequence[Instance]
-    # What refused proposals have taught. With either, the model may rule out placements that the allocator would take.
-    caution: int = 0
-    caps: Mapping[Count, int] = {}
 
     @property
     def lot_of(self) -> dict[str, Lot]:
         return {each.name: lot for lot in self.lots for each in lot.instances}
+
+
+def solve_for(
+    state: State, options: Options, lots: Sequence[Lot], goal: Goal, optional: Sequence[Instance]
+) -> tuple[int, dict[str, Hosts]]:
+    """A count that no placement can beat, and the hosts of the instances in the best one that turned up."""
+    asked, pairs = sum(len(lot.instances) for lot in lots), sum(lot.places for lot in lots if lot.sample.node_count > 1)
+    is_whole = pairs <= MAX_PAIRS[goal]
+    passing = hosts_passing if is_whole else halves_passing
+    places = {lot: [hosts for opening in lot.openings for hosts in passing(opening.trial)] for lot in lots}
+    if not 0 < sum(map(len, places.values())) <= MAX_PLACES:
+        return asked, {}
+    program = program_for(PackingQuestion(state, options, places, goal, optional))
+    values, ceiling = solve(program)
+    if ceiling == -inf:
+        # That says something only if the whole list was asked for.
+        return asked - (goal == "all"), {}
+    counts = Counter({count: number for count, number in values.items() if is_whole and isinstance(count, Count)})
+    waiting = {lot: iter(lot.instances) for lot in lots}
+    layout = {next(waiting[lot]).name: hosts for lot, hosts in counts.elements()}
+    return asked if goal == "all" else floor(min(asked, ceiling + 1e-4)), layout
 
 
 def program_for(question: PackingQuestion) -> IntegerProgram:
@@ -69,7 +102,7 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
     upper: dict[Variable, float] = {each: max(1, most_in_role(columns, each, forced)) for each in roles}
     for each in counts:
         in_roles = (InRole(each.lot, role, node) for role, node in enumerate(each.hosts) if node != ANY)
-        upper[each] = question.caps.get(each, min(upper[in_role] for in_role in in_roles))
+        upper[each] = min(upper[in_role] for in_role in in_roles)
     turns = list(map(InTurn, range(len(question.optional)))) if question.goal == "in-order" else []
     upper |= dict.fromkeys(turns, 1)
     inequalities = [
@@ -86,34 +119,27 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
         if guard := guards.get(group):
             pinned = {lot for lot in question.lots if would_be_pinned(columns, group, lot.sample)}
             leaving = [each for each in own if each.lot not in pinned]
-            for holes in _survivable(guard, leaving, loads, hosts, question.caution):
+            for holes in _survivable(guard, leaving, loads, hosts):
                 upper |= holes.upper
                 inequalities += holes.inequalities
             inequalities += _pooled(guard, leaving, forced)
     binding = [each for each in inequalities if can_bind(each, upper)]
-    return IntegerProgram(upper, binding, _gains(question, counts))
-
-
-def most_placed(question: PackingQuestion, ceiling: float) -> float:
-    """The number of instances that a ceiling on the gains allows."""
-    if ceiling in (inf, -inf) or question.goal == "all":
-        return -inf if ceiling == -inf else inf
-    worth = _worth(question)
-    return floor((ceiling + worth - 1) / worth + 1e-4)
+    gains = {count: 1 for count in counts if count.hosts[0] != ANY and question.goal != "all"}
+    return IntegerProgram(upper, binding, gains)
 
 
 def _guards(question: PackingQuestion) -> dict[str, Guard]:
-    if not all(lot.check_n1 for lot in question.lots if lot.places):
+    if not checks_n1(question.lots):
         return {}
     columns = question.state.columns
-    groups = {columns.layout.group_of[max(hosts)].name for lot in question.lots for hosts in lot.places}
+    groups = {columns.layout.group_of[max(hosts)].name for places in question.lots.values() for hosts in places}
     return {guard.group: guard for group in groups for guard in guards_of(columns, group, question.options)}
 
 
 def _counts(question: PackingQuestion, guards: Mapping[str, Guard], lot: Lot) -> Iterator[Count]:
     columns = question.state.columns
     fails_over = lot.sample.template == "drbd" and any(bulk_of(columns.rows, lot.sample))
-    for hosts in lot.places:
+    for hosts in question.lots[lot]:
         guarded = fails_over and ANY not in hosts and columns.layout.group_of[hosts[0]].name in guards
         if not guarded or can_fail_over(columns, hosts):
             yield Count(lot, hosts)
@@ -146,19 +172,17 @@ def _standing_by(
     for node in sorted({each.node for each in roles}):
         guard = guards.get(columns.layout.group_of[node].name)
         # Without N+1, a secondary needs the room for a failover only at the time when it is chosen.
-        for standby in standbys(columns.rows, forced, for_failover=bool(guard or question.caution)):
+        for standby in standbys(columns.rows, forced, for_failover=bool(guard)):
             yield from standing_by(guard.columns if guard else columns, standby, loads, node, mirrors.get(node, ()))
 
 
-def _survivable(
-    guard: Guard, primaries: Sequence[InRole], loads: Loads, hosts: set[int], caution: int
-) -> Iterator[Survivable]:
+def _survivable(guard: Guard, primaries: Sequence[InRole], loads: Loads, hosts: set[int]) -> Iterator[Survivable]:
     """N+1 for the whole group, and again among the nodes of each tag that some instance requires."""
     required = {tag for each in primaries for tag in required_tags(each.lot.sample.tags)}
     for tag in (None, *sorted(required.union(guard.columns.confinement.displaced))):
         confined = [each for each in primaries if tag is None or tag in required_tags(each.lot.sample.tags)]
         yield survivable(
-            guard.columns.rows, (guard.group, tag), failover_targets_under(guard, tag), confined, loads, hosts, caution
+            guard.columns.rows, (guard.group, tag), failover_targets_under(guard, tag), confined, loads, hosts
         )
 
 
@@ -169,20 +193,3 @@ def _pooled(guard: Guard, primaries: Sequence[InRole], forced: bool) -> Iterator
     taken = {lot: taken_from_pool(columns, lot.sample) for lot in {each.lot for each in primaries}}
     for row in columns.rows.hard_rows:
         yield at_most({each: int(taken[each.lot][row]) for each in primaries}, pool[row])
-
-
-def _dislike(question: PackingQuestion, count: Count) -> int:
-    # A count of what fits has no use for preferences.
-    return 0 if question.goal == "in-order" else count.lot.places[count.hosts]
-
-
-def _worth(question: PackingQuestion) -> int:
-    """One more instance outweighs all dislikes."""
-    if question.goal != "most":
-        return int(question.goal == "in-order")
-    return 1 + sum(len(lot.instances) * max(lot.places.values(), default=0) for lot in question.lots)
-
-
-def _gains(question: PackingQuestion, counts: Sequence[Count]) -> dict[Variable, int]:
-    worth = _worth(question)
-    return {count: worth - _dislike(question, count) for count in counts if count.hosts[0] != ANY}

@@ -1,25 +1,21 @@
 """N+1 as inequalities: whichever node fails, the others have enough holes for what leaves it.
 
-A hole is room for one instance of some bulk, and an instance twice as large fills two. With no `caution`, every group
-that is N+1 satisfies this. The real check is greedy and may spoil a large hole with a small instance; with caution,
-small instances count against the large holes too.
+A hole is room for one instance of some bulk, and an instance twice as large fills two. Every group that is
+N+1 satisfies this.
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from math import ceil, inf
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 from toolz import groupby, unique
 
 from htools.kernel.bounds.linear import Bulk, FailoverTargets, bulk_of
 from htools.kernel.rows import Rows
-from htools.packing.limits import Loads
-from htools.packing.lots import InRole
+from htools.packing.limits import InRole, Loads
 from htools.packing.program import Inequality, Variable, at_most
 
 MAX_BULKS = 8
-# A small instance's share of a hole is rounded up to such parts.
-PARTS = 16
 # A group's nodes, or only those with a tag.
 Pool: TypeAlias = tuple[str, str | None]
 
@@ -44,7 +40,6 @@ def survivable(
     primaries: Sequence[InRole],
     loads: Loads,
     hosts: set[int],
-    caution: int,
 ) -> Survivable:
     """`primaries` are those of this pool, and `hosts` the nodes whose room the model may change."""
     closed = Survivable({}, [at_most(dict.fromkeys(primaries, 1), 0)])
@@ -66,16 +61,14 @@ def survivable(
             *_dug(rows, failover_targets, holes, loads),
         ]
         for failed, leaving in failover_targets.leaving.items():
-            filled = sum(count * _parts_filled(each, bulk, caution) for each, count in leaving.items())
-            if filled > PARTS * (in_all - today.get(failed, 0)):
+            filled = sum(count * int(_times(each, bulk)) for each, count in leaving.items())
+            if filled > in_all - today.get(failed, 0):
                 return closed
             arrivals = on_node.get(failed, ())
-            terms: dict[Variable, int] = {
-                each: _parts_filled(bulk_of(rows, each.lot.sample), bulk, caution) for each in arrivals
-            }
-            terms |= {total: -PARTS} | ({holes[failed]: PARTS} if failed in holes else {})
+            terms: dict[Variable, int] = {each: int(_times(bulk_of(rows, each.lot.sample), bulk)) for each in arrivals}
+            terms |= {total: -1} | ({holes[failed]: 1} if failed in holes else {})
             unchanged = in_all - changing - (0 if failed in holes else today.get(failed, 0))
-            inequalities.append(at_most(terms, PARTS * unchanged - filled))
+            inequalities.append(at_most(terms, unchanged - filled))
     return Survivable(upper, inequalities)
 
 
@@ -99,8 +92,3 @@ def _dug(
 
 def _times(room: Sequence[float], bulk: Bulk) -> float:
     return min((has // amount for has, amount in zip(room, bulk, strict=True) if amount and has < inf), default=inf)
-
-
-def _parts_filled(leaving: Bulk, bulk: Bulk, caution: int) -> int:
-    share = max(has / amount for has, amount in zip(leaving, bulk, strict=True) if amount)
-    return PARTS * int(_times(leaving, bulk)) or min(PARTS, ceil(PARTS * caution * share))

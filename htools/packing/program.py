@@ -26,14 +26,6 @@ class IntegerProgram(Struct, frozen=True):
     gains: Terms
 
 
-class Solution(Struct, frozen=True):
-    # The variables that are not 0. None if nothing was found.
-    values: Mapping[Variable, int] | None
-    # No solution gains more. Minus infinity if there is none at all.
-    ceiling: float
-    seconds: float
-
-
 def at_most(terms: Terms, most: float) -> Inequality:
     """In lowest terms. Rounding down loses no whole solution, and spares the solver the fractions between."""
     divisor = gcd(*terms.values()) or 1

@@ -6,14 +6,15 @@ from returns.result import Result
 
 from htools.allocator.moves.evacuate import emptied_by, move_off, targets_for
 from htools.allocator.moves.routes import mover_for, route_for, try_route
+from htools.kernel.problems import Opening
 from htools.kernel.state import State
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Move, Moves, Stuck
 from htools.model.requests import Evacuate
 from htools.model.values import partition, replace
-from htools.packing.lots import Judge, OpenPlaces
-from htools.packing.search import packed, the_rest
+from htools.packing.lots import Judge
+from htools.packing.search import Packing, packed, the_rest
 
 
 def pack_restarts(
@@ -22,10 +23,10 @@ def pack_restarts(
     """More moves than `greedy` has, or else `greedy`. Every primary must be down, and no instance on DRBD."""
     (after, moves), emptied = greedy, emptied_by(state, request)
 
-    def openings(state: State, instance: Instance, options: Options) -> Iterator[OpenPlaces]:
+    def openings(state: State, instance: Instance, options: Options) -> Iterator[Opening]:
         mover, targets = mover_for(state, instance, options), targets_for(emptied, state, instance)
         for route in partition([route_for(state, instance, request.mode)])[0]:
-            yield OpenPlaces(try_route(mover, route, targets), mover.restrictions)
+            yield Opening(try_route(mover, route, targets), mover.restrictions)
 
     def decide(state: State, instance: Instance, options: Options) -> Result[Move, Stuck]:
         return move_off(emptied, request.mode, options, state, instance)
@@ -34,7 +35,8 @@ def pack_restarts(
     judge = Judge(state, replace(options, ignore_soft_errors=True), _likeness, openings, decide)
     instances = [state.cluster.instances[name] for name in request.instances]
     immovable = {each.instance.name for each in moves.stuck if each.cause == "immovable"}
-    best = packed(judge, [each for each in instances if each.name not in immovable], "most", after, moves.moved)
+    movable = [instance for instance in instances if instance.name not in immovable]
+    best = packed(judge, movable, "most", Packing(after, moves.moved, len(movable)))
     if len(best.done) == len(moves.moved):
         return greedy
     run = the_rest(judge, instances, best)

@@ -1,61 +1,81 @@
-"""Improving on a greedy placement: as a whole if it is small enough, and otherwise a few nodes at a time."""
+"""Improving on a greedy placement: the local search proposes, the allocator decides, and the solver gives a bound."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, TypeAlias
 
-from returns.curry import partial
-from returns.result import Result
+from msgspec import Struct
+from returns.result import Failure, Result
+from toolz import concat
 
-from htools.allocator.batch import BatchRun, Done, Failed, in_turn
+from htools.allocator.batch import BatchRun, Done, Failed, carry_out, hardest_first, in_turn
+from htools.kernel.bounds.linear import Hosts
+from htools.kernel.problems import Catalog, Kind, catalog_of, find_hosts, hole_in, kind_of
 from htools.kernel.state import State, add_instance, remove_instance
-from htools.model.instance import Instance
+from htools.model.instance import Instance, is_displaced, largest_first
 from htools.model.options import narrowed
+from htools.model.outcomes import GroupResults
+from htools.model.restriction import ROLES, Reason, Restriction
+from htools.model.rule import Quota
 from htools.model.values import replace
-from htools.packing.lots import Count, Judge, lots_of
-from htools.packing.model import Goal, PackingQuestion
-from htools.packing.neighbourhood import neighbourhood
-from htools.packing.proposal import Accepted, bound_on, propose
+from htools.packing.lots import Goal, Judge, Lot, checks_n1, lots_of
 
-# The nodes or pairs that are open to the lots of one model.
-MAX_PLACES = 6_000
-# Pairs are much harder than nodes, and the best placement harder than any.
-MAX_PAIRS: dict[Goal, int] = {"all": 3_000, "most": 800, "in-order": 800}
-# The search in parts ends after so many rounds in a row that gained nothing,
-PATIENCE_ROUNDS = 16
-# or once the allocator has reviewed so many places, and two more for each instance. These limits need no clock.
-MAX_REVIEWED = 5_000
-# The solver's branches for one proposal, times the places in the model.
-WORK, WORK_IN_PART = 1_000_000, 20_000
-INSTANCES_FOR_A_SECOND = 500
+# The hosts of each instance, by name.
+Layout: TypeAlias = Mapping[str, Hosts]
+
+# A small problem has few layouts, so it gets no more steps than this for each instance and node.
+STEPS_A_PLACE = 15
+# The steps in a row that look for a layout which the allocator likes better.
+PRICE_STEPS = 200
+# Each further proposal heeds why the allocator refused the last.
+MAX_PROPOSALS = 4
 
 
 class Packing(NamedTuple, Generic[Done]):
     after: State
     done: tuple[Done, ...]
     # It is proved that no placement holds more.
-    most: float
-    # What the solver has left, and what the allocator has.
-    seconds: float
-    reviews: int
-
-    @property
-    def can_go_on(self) -> bool:
-        return self.seconds > 0 and self.reviews > 0
+    bound: int
 
 
-def packed(
-    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, after: State, done: tuple[Done, ...]
-) -> Packing[Done]:
-    """At least as many of `instances` as the greedy placement, which has `done` and ends in `after`."""
-    seconds = judge.options.packing_seconds + len(instances) // INSTANCES_FOR_A_SECOND
-    greedy = Packing(after, done, len(instances), seconds, MAX_REVIEWED + 2 * len(instances))
-    best = _as_a_whole(judge, instances, goal, greedy)
-    idle, least_of_use = 0, len(instances) if goal == "all" else 0
-    while best.most >= max(len(best.done) + 1, least_of_use) and idle < PATIENCE_ROUNDS and best.can_go_on:
-        before, best = best, _in_part(judge, instances, "in-order" if goal == "in-order" else "most", best, idle)
-        idle = 0 if len(best.done) > len(before.done) else idle + 1
+class Lessons(Struct, frozen=True):
+    """What refused proposals have taught."""
+
+    # By lot and node, how many were accepted before a rule that has no quotas closed the node.
+    caps: Mapping[tuple[Lot, int], int] = {}
+    # How often N+1 was the reason, and the layout for which it last was.
+    n1_refusals: int = 0
+    refused: Layout = {}
+
+
+class Question(Struct, Generic[Done, Failed], frozen=True):
+    judge: Judge[Done, Failed]
+    instances: Sequence[Instance]
+    goal: Goal
+    lots: Sequence[Lot]
+    lot_of: Mapping[str, Lot]
+
+
+def packed(judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done]) -> Packing[Done]:
+    """At least as many of `instances` as the greedy placement `best` has."""
+    lots = lots_of(judge, instances)
+    question = Question(judge, instances, goal, lots, {vm.name: lot for lot in lots for vm in lot.instances})
+    placeable = [instance for instance in instances if question.lot_of[instance.name].places]
+    if goal == "in-order":
+        placeable = list(takewhile(lambda instance: question.lot_of[instance.name].places, instances))
+    best = best._replace(bound=min(best.bound, len(placeable)))
+    if goal != "in-order" and best.bound == len(placeable):
+        best = _searched(question, best, placeable, at_once=True)
+    if len(best.done) < best.bound:
+        best = _solved(question, best)
+    if goal == "in-order":
+        return _searched(question, best, placeable)
+    if goal == "most":
+        smallest_first = sorted(placeable, key=lambda instance: hardest_first(judge.before, instance), reverse=True)
+        placed = _layout_of(judge, best.done)
+        best = _searched(question, best, sorted(smallest_first, key=lambda instance: instance.name not in placed))
+        best = _searched(question, best, smallest_first)
     return best
 
 
@@ -67,89 +87,169 @@ def the_rest(
     def decide(state: State, instance: Instance) -> Result[Done, Failed]:
         return judge.decide(state, instance, judge.options)
 
-    after, done, failed, turns = in_turn(best.after, _left_out(instances, best.done), decide, whole)
-    return BatchRun(after, best.done + done, failed, tuple(each.instance.name for each in best.done) + turns)
+    placed = _layout_of(judge, best.done)
+    after, done, failed, turns = in_turn(best.after, [vm for vm in instances if vm.name not in placed], decide, whole)
+    return BatchRun(after, best.done + done, failed, (*placed, *turns))
 
 
-def _left_out(instances: Iterable[Instance], done: Iterable[Done]) -> list[Instance]:
-    placed = {each.instance.name for each in done}
-    return [each for each in instances if each.name not in placed]
-
-
-def _as_a_whole(
-    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done]
+def _searched(
+    question: Question[Done, Failed], best: Packing[Done], order: Sequence[Instance], at_once: bool = False
 ) -> Packing[Done]:
-    optional = {"all": (), "most": instances, "in-order": instances[len(best.done) :]}[goal]
-    lots = lots_of(judge, judge.before, instances, MAX_PLACES)
-    question = partial(PackingQuestion, judge.before, judge.options)
-    if lots is not None and sum(len(lot.places) for lot in lots if lot.sample.node_count > 1) <= MAX_PAIRS[goal]:
-        # Some time is kept for the search in parts.
-        found = _improved(judge, best, best.done, question(lots, goal, optional), 0.7, WORK)
-    elif halves := lots_of(judge, judge.before, instances, MAX_PLACES, in_halves=True):
-        most, spent = bound_on(question(halves, goal, optional), 0.3 * best.seconds)
-        found = best._replace(most=min(most, best.most), seconds=best.seconds - spent)
-    else:
+    """With the whole of `order` placed `at_once`, or else as long a start of it as the search finds room for."""
+    judge, lessons = question.judge, Lessons()
+    steps = min(judge.options.search_steps, STEPS_A_PLACE * len(order) * len(judge.before.node_names))
+    kinds = [_kind_of(judge, lot) for lot in question.lots]
+    for seed in range(MAX_PROPOSALS):
+        if len(best.done) >= best.bound or not (proposer := _proposer(question, kinds, lessons, seed)):
+            break
+        start, wanted = _layout_of(judge, best.done), order[: best.bound]
+        layout = proposer.find(wanted, start, steps)[0] if at_once else proposer.grow(wanted, start, steps)
+        if len(layout) <= len(best.done):
+            break
+        best, lessons = _reviewed(question, best, proposer.economise(wanted[: len(layout)], layout), lessons)
+        if len(best.done) >= len(layout):
+            break
+        steps //= 2
+    return best
+
+
+class Proposer(Struct, frozen=True):
+    """The local search, set up for some lots."""
+
+    catalog: Catalog
+    kind_of: Mapping[str, int]
+    # The kind of each hole that is to stay free for N+1.
+    holes: Sequence[int]
+    seed: int
+
+    def find(
+        self, instances: Sequence[Instance], start: Layout, steps: int, price_steps: int = 0
+    ) -> tuple[Layout, int]:
+        """A layout of all the instances, or an empty one; and the steps that it took."""
+        drawn = [(self.kind_of[instance.name], start.get(instance.name, ())) for instance in instances]
+        hosts, spent = find_hosts(
+            self.catalog, [*drawn, *((hole, ()) for hole in self.holes)], steps, price_steps, self.seed
+        )
+        return {instance.name: nodes for instance, nodes in zip(instances, hosts or (), strict=False)}, spent
+
+    def economise(self, instances: Sequence[Instance], layout: Layout) -> Layout:
+        """With fewer instances in last-resort groups, on avoided nodes and in the wrong locations."""
+        return self.find(instances, layout, 10 * PRICE_STEPS, PRICE_STEPS)[0] or layout
+
+    def grow(self, order: Sequence[Instance], layout: Layout, steps: int) -> Layout:
+        """A layout of as many as can be from the start of `order`. The strides shrink, since a failure costs most."""
+        limit, longest_try = len(order), steps // 2
+        while len(layout) < limit and steps > 0:
+            count = len(layout) + 1 + (limit - len(layout)) // 6
+            found, spent = self.find(order[:count], layout, min(steps, longest_try))
+            layout, limit, steps = found or layout, limit if found else count - 1, steps - spent
+        return layout
+
+
+def _kind_of(judge: Judge[Done, Failed], lot: Lot) -> Kind:
+    kind = kind_of(judge.before.columns, lot.sample, lot.openings, judge.options.ignore_soft_errors)
+    return replace(kind, quotas=list(concat(rule.quotas(judge.before, lot.sample) for rule in judge.options.rules)))
+
+
+def _proposer(question: Question[Done, Failed], kinds: Sequence[Kind], lessons: Lessons, seed: int) -> Proposer | None:
+    columns, number = question.judge.before.columns, {lot: at for at, lot in enumerate(question.lots)}
+    kinds, holes = list(kinds), []
+    for (lot, node), accepted in lessons.caps.items():
+        kind, cap = kinds[number[lot]], Quota((lot, node), frozenset([columns.layout.names[node]]), accepted)
+        kinds[number[lot]] = replace(kind, quotas=[*kind.quotas, cap])
+    for hole, count in _holes(question, lessons):
+        holes += [len(kinds)] * count
+        kinds.append(hole)
+    catalog = catalog_of(columns, kinds, question.judge.options.ignore_soft_errors, checks_n1(question.lots))
+    kind_by_name = {name: number[lot] for name, lot in question.lot_of.items()}
+    return Proposer(catalog, kind_by_name, holes, seed) if catalog else None
+
+
+def _holes(question: Question[Done, Failed], lessons: Lessons) -> Iterator[tuple[Kind, int]]:
+    """In each group, room for the fullest node's load in pieces of the largest instance; more after each refusal."""
+    columns = question.judge.before.columns
+    new: dict[int, list[Instance]] = {}
+    for name, hosts in lessons.refused.items():
+        new.setdefault(hosts[0], []).append(question.lot_of[name].sample)
+    for group in sorted({columns.layout.group_of[node].name for node in new}):
+        hosted = ((*columns.primaries[node], *new.get(node, ())) for node in columns.layout.members[group].tolist())
+        displaced = [list(filter(is_displaced, instances)) for instances in hosted]
+        if largest := min(concat(displaced), key=largest_first, default=None):
+            load_mib = max(sum(instance.memory_mib for instance in instances) for instances in displaced)
+            yield hole_in(columns, group, largest), load_mib // max(1, largest.memory_mib) + lessons.n1_refusals - 1
+
+
+def _solved(question: Question[Done, Failed], best: Packing[Done]) -> Packing[Done]:
+    """With the solver's bound. On a small problem, its proof comes with a placement that reaches the bound."""
+    from htools.packing.model import solve_for  # for start-up: most searches need no proof
+
+    judge = question.judge
+    optional = {"all": (), "most": question.instances, "in-order": question.instances[len(best.done) :]}[question.goal]
+    bound, layout = solve_for(judge.before, judge.options, question.lots, question.goal, optional)
+    best = best._replace(bound=max(len(best.done), min(best.bound, bound)))
+    kinds = [_kind_of(judge, lot) for lot in question.lots]
+    if len(layout) <= len(best.done) or not (proposer := _proposer(question, kinds, Lessons(), 0)):
         return best
-    if found.most < len(found.done):
-        # The model has no solution. That says something only if the whole list was asked for.
-        return found._replace(most=max(len(found.done), len(instances) - (goal == "all")))
-    return found
+    chosen = [instance for instance in question.instances if instance.name in layout]
+    return _reviewed(question, best, proposer.economise(chosen, layout), Lessons())[0]
 
 
-def _in_part(
-    judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal, best: Packing[Done], idle: int
-) -> Packing[Done]:
-    near = neighbourhood(judge, best.after, best.done, _left_out(instances, best.done), goal, idle)
-    judge = replace(judge, options=narrowed(judge.options, *near.restrictions))
-    state, lifted = _undone(judge, best.after, near.lifted), {each.instance.name for each in near.lifted}
-    asked = [*(each for each in instances if each.name in lifted), *near.newcomers]
-    if not (lots := lots_of(judge, state, asked, MAX_PLACES)):
-        return best
-    question = PackingQuestion(state, judge.options, lots, goal, near.newcomers)
-    return _improved(judge, best, near.lifted, question, 1, WORK_IN_PART)._replace(most=best.most)
+def _reviewed(
+    question: Question[Done, Failed], best: Packing[Done], layout: Layout, lessons: Lessons
+) -> tuple[Packing[Done], Lessons]:
+    """The better of `best` and what the allocator accepts of `layout`.
 
-
-def _improved(
-    judge: Judge[Done, Failed],
-    best: Packing[Done],
-    lifted: Sequence[Done],
-    question: PackingQuestion,
-    share_of_time: float,
-    work: int,
-) -> Packing[Done]:
-    """With more instances in place of the `lifted`, if the solver finds a way. `most` is of those in question."""
-    if not any(lot.places for lot in question.lots):
-        return best._replace(most=0)
-    lot_of, position = question.lot_of, question.state.columns.layout.position
-    start = Counter(Count(lot_of[each.instance.name], tuple(map(position.__getitem__, each.nodes))) for each in lifted)
-    seconds = share_of_time * best.seconds
-    reviews, most, spent = propose(judge, question, {} if question.goal == "all" else start, seconds, work)
-    reviewed = sum(len(each.done) for each in reviews)
-    best = best._replace(most=min(most, best.most), seconds=best.seconds - spent, reviews=best.reviews - reviewed)
+    Each instance that is not in its place yet is put to the allocator with only its own nodes open. One that is refused
+    may then go anywhere. The largest come last, since the N+1 check moves the latest first.
+    """
+    judge, today = question.judge, _layout_of(question.judge, best.done)
+    state, done = _keeping(judge, best, {name for name, hosts in today.items() if layout.get(name) == hosts})
+    arrivals = [vm for vm in question.instances if vm.name in layout and layout[vm.name] != today.get(vm.name)]
+    turns = [(instance, layout[instance.name]) for instance in sorted(arrivals, key=largest_first, reverse=True)]
+    caps, for_n1 = dict(lessons.caps), False
+    for instance, hosts in turns:
+        result = judge.decide(state, instance, narrowed(judge.options, *_only(state, hosts)))
+        if not isinstance(result, Failure):
+            state, done = carry_out(state, result.unwrap()), (*done, result.unwrap())
+        elif hosts:
+            turns.append((instance, ()))
+            lot, for_n1 = question.lot_of[instance.name], for_n1 or _is_for_n1(result.failure())
+            if not _is_for_n1(result.failure()):
+                taken = Counter((question.lot_of[name], nodes[0]) for name, nodes in _layout_of(judge, done).items())
+                caps[lot, hosts[0]] = taken[lot, hosts[0]]
+    reviewed = Packing(state, done, best.bound)
     if question.goal == "in-order":
-        in_order = [*(each.instance for each in lifted), *question.optional]
-        reviews = [_in_order(judge, in_order, each) for each in reviews]
-    review = max(reviews, key=lambda each: len(each.done), default=None)
-    if review is None or len(review.done) <= len(lifted):
-        return best
-    return best._replace(after=review.after, done=_without(best.done, lifted) + review.done)
+        reviewed = _from_the_start(question, reviewed)
+    lessons = Lessons(caps, lessons.n1_refusals + for_n1, layout if for_n1 else lessons.refused)
+    return max(best, reviewed, key=lambda packing: len(packing.done)), lessons
 
 
-def _without(done: Iterable[Done], others: Iterable[Done]) -> tuple[Done, ...]:
-    names = {each.instance.name for each in others}
-    return tuple(each for each in done if each.instance.name not in names)
-
-
-def _in_order(judge: Judge[Done, Failed], instances: Sequence[Instance], review: Accepted[Done]) -> Accepted[Done]:
+def _from_the_start(question: Question[Done, Failed], packing: Packing[Done]) -> Packing[Done]:
     """Without those that come after the first one left out."""
-    placed = {each.instance.name for each in review.done}
-    kept = set(takewhile(placed.__contains__, (each.name for each in instances)))
-    beyond = [each for each in review.done if each.instance.name not in kept]
-    return review._replace(after=_undone(judge, review.after, beyond), done=_without(review.done, beyond))
+    placed = _layout_of(question.judge, packing.done)
+    kept = set(takewhile(placed.__contains__, (instance.name for instance in question.instances)))
+    return Packing(*_keeping(question.judge, packing, kept), packing.bound)
 
 
-def _undone(judge: Judge[Done, Failed], state: State, done: Iterable[Done]) -> State:
-    for each in done:
-        earlier = judge.before.cluster.instances.get(each.instance.name)
-        state = add_instance(state, earlier, earlier.nodes) if earlier else remove_instance(state, each.instance.name)
-    return state
+def _keeping(judge: Judge[Done, Failed], packing: Packing[Done], names: set[str]) -> tuple[State, tuple[Done, ...]]:
+    """With all other placements undone."""
+    state = packing.after
+    for name in (decided.instance.name for decided in packing.done if decided.instance.name not in names):
+        earlier = judge.before.cluster.instances.get(name)
+        state = add_instance(state, earlier, earlier.nodes) if earlier else remove_instance(state, name)
+    return state, tuple(decided for decided in packing.done if decided.instance.name in names)
+
+
+def _layout_of(judge: Judge[Done, Failed], done: Iterable[Done]) -> Layout:
+    position = judge.before.columns.layout.position
+    return {decided.instance.name: tuple(position[node] for node in decided.nodes) for decided in done}
+
+
+def _only(state: State, hosts: Hosts) -> list[Restriction]:
+    names, roles = state.columns.layout.names, zip(ROLES, hosts, strict=False)
+    return [Restriction(state.node_names - {names[at]}, Reason("packed"), (role,)) for role, at in roles]
+
+
+def _is_for_n1(refusal: object) -> bool:
+    no_fits = refusal.no_fits if isinstance(refusal, GroupResults) else ()
+    return any(no_fit.failed_n1 for no_fit in no_fits)

@@ -1,47 +1,42 @@
 """HiGHS, kept quiet and repeatable."""
 
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, count
 from math import inf
 
 import highspy
 
-from htools.packing.program import IntegerProgram, Solution, Variable
+from htools.packing.program import IntegerProgram, Variable
 
 # One thread and a fixed seed give the same search every time.
 SETTINGS: dict[str, bool | int | float] = {"output_flag": False, "threads": 1, "random_seed": 0, "mip_rel_gap": 0.0}
-BOUND_ONLY = {f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")}
+# Finding placements is the local search's job, and these heuristics heed no limit on work.
+SETTINGS |= {f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")}
+# How often the solver may ask whether to go on, times its variables. Unlike a time limit, this is alike on all machines.
+MAX_WORK = 30_000
 Status = highspy.HighsModelStatus
 
 
-def solve(program: IntegerProgram, start: Mapping[Variable, int], branches: int, seconds: float) -> Solution:
-    """`start` is part of a solution to improve on. `branches` ends the search at the same point on any machine.
-
-    With no branches, it is the ceiling that is wanted.
-    """
+def solve(program: IntegerProgram) -> tuple[dict[Variable, int], float]:
+    """The best solution that turns up, and a ceiling on the gains: minus infinity if there is no solution."""
     highs = highspy.Highs()  # type: ignore[no-untyped-call]
     column = {variable: at for at, variable in enumerate(program.upper)}
-    limits = {"mip_max_nodes": branches or 1, "time_limit": float(seconds)}
-    for name, value in (SETTINGS | limits | ({} if branches else BOUND_ONLY)).items():
+    for name, value in SETTINGS.items():
         highs.setOptionValue(name, value)
+    work = count(step=len(column))
+    highs.cbMipInterrupt += lambda event: event.interrupt(next(work) > MAX_WORK)
     highs.passModel(_as_matrix(program, column))
-    if start:
-        highs.setSolution(len(start), [column[each] for each in start], list(start.values()))
     if highs.run() == highspy.HighsStatus.kError:
         # A program that has used HiGHS itself has fixed the number of threads.
         highs.setOptionValue("threads", 0)
         highs.run()
-    status, info, spent = highs.getModelStatus(), highs.getInfo(), highs.getRunTime()
+    status, info = highs.getModelStatus(), highs.getInfo()
     if status == Status.kInfeasible:
-        return Solution(None, -inf, spent)
-    searched = status in (Status.kOptimal, Status.kSolutionLimit, Status.kTimeLimit)
+        return {}, -inf
     found = info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
     values = zip(column, map(round, highs.getSolution().col_value), strict=False)
-    return Solution(
-        {variable: value for variable, value in values if value} if found else None,
-        info.mip_dual_bound if searched else inf,
-        spent,
-    )
+    ceiling = info.mip_dual_bound if status in (Status.kOptimal, Status.kInterrupt) else inf
+    return {variable: value for variable, value in values if value and found}, ceiling
 
 
 def _as_matrix(program: IntegerProgram, column: Mapping[Variable, int]) -> highspy.HighsLp:

@@ -77,7 +77,7 @@ def test_a_refusal_says_that_no_placement_exists(sizes, check_n1):
 
 
 def test_a_search_that_runs_out_proves_nothing():
-    reply = reply_to(asked(TWO, batch(), packing_seconds=1e-9))
+    reply = reply_to(asked(TWO, batch(), search_steps=1))
     assert not reply.success
     assert "none was found in time" in reply.info
 

@@ -97,7 +97,7 @@ def test_repair_is_feasible_and_names_all_that_it_leaves(site):
 @settings(max_examples=10)
 @given(with_rules(), allocations(2, rules=True))
 def test_room_is_made_or_nothing_moves(site, drawn):
-    allocator = allocator_for(site, Options(packing_seconds=0))
+    allocator = allocator_for(site, Options(search_steps=0))
     requests = [replace(each, instance=replace(each.instance, memory_mib=36864)) for each in drawn]
     plan = room_plan(allocator, Bounds(), requests)
     assert_feasible(allocator, plan)

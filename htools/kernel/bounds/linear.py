@@ -34,22 +34,15 @@ class Standby(NamedTuple):
     entry: int
 
 
-def hosts_passing(columns: Columns, instance: Instance, trial: Trial) -> dict[Hosts, int]:
-    """The candidates that are within the limits, each with the faults that the score finds in its locations."""
-    passed, layout = passing([trial]), columns.layout
-    faults = location_faults(layout, desired_locations(layout, instance), passed.primaries, passed.secondaries)
-    hosts = zip(*(nodes.ravel().tolist() for _, nodes in passed.roles), strict=True)
-    return dict(zip(hosts, faults.ravel().astype(int).tolist(), strict=True))
-
-
-def primaries_passing(trial: Trial) -> list[int]:
-    nodes: list[int] = trial.candidates.primaries.ravel()[(trial.verdicts == PASSED).any(axis=1)].tolist()
-    return nodes
+def hosts_passing(trial: Trial) -> list[Hosts]:
+    """List the candidates that are within the limits."""
+    return list(zip(*(nodes.ravel().tolist() for _, nodes in passing([trial]).roles), strict=True))
 
 
 def halves_passing(trial: Trial) -> list[Hosts]:
     """The nodes that are within the limits in each role, with `ANY` for a partner."""
-    candidates, primaries = trial.candidates, primaries_passing(trial)
+    candidates = trial.candidates
+    primaries = candidates.primaries.ravel()[(trial.verdicts == PASSED).any(axis=1)].tolist()
     if candidates.secondaries is None:
         return [(node,) for node in primaries]
     secondaries = candidates.secondaries.ravel()[(trial.verdicts == PASSED).any(axis=0)].tolist()
@@ -94,14 +87,6 @@ def kept_on(columns: Columns, standby: Standby, node: int) -> dict[int, int]:
     primaries, secondaries, amounts = pairs_of(columns.mirrors)
     here = np.flatnonzero(secondaries == node)
     return dict(zip(primaries[here].tolist(), amounts[standby.entry, here].astype(int).tolist(), strict=True))
-
-
-def free_shares(columns: Columns, instance: Instance, forced: bool) -> list[list[float]]:
-    """For each resource that limits `instance`, how many times over every node has what it asks for."""
-    now, planned = needs_of(columns.rows, instance, "primary", forced)
-    needs = {need.resource.name: need for need in planned + now if 0 < need.amount < inf}
-    shares = (columns.free[need.row].clip(min=0) / need.amount for need in needs.values())
-    return [share.tolist() for share in shares if share.max(initial=0) < inf]
 
 
 # An amount of each resource with a hard limit.

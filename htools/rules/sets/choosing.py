@@ -119,8 +119,8 @@ def sets_that_fit_packed(
     """Yield the same by exact search. Only the first few that may have the room are tried, and they share the time."""
     roomy = [candidate for candidate, share in zip(candidates, screened(asked, candidates), strict=True) if share >= 1]
     for candidate in roomy[:MAX_PACKED_SETS]:
-        seconds = asked.options.packing_seconds / min(len(roomy), MAX_PACKED_SETS)
-        options = replace(_confined(asked, candidate), partial=False, packing_seconds=seconds)
+        steps = asked.options.search_steps // min(len(roomy), MAX_PACKED_SETS)
+        options = replace(_confined(asked, candidate), partial=False, search_steps=steps)
         greedy = try_batch(asked.state, asked.requests, options, whole=True)
         if (attempt := Attempt(*with_packing(asked.state, asked.requests, options, greedy))).fits:
             yield candidate, attempt

@@ -139,7 +139,7 @@ def test_a_batch_is_tried_again_with_the_most_gpus_first():
 
 
 def test_packing_never_places_fewer_than_the_order_of_the_list():
-    allocator = allocator_for(htools.from_records(nodes(1)), Options(check_n1=False, packing_seconds=0))
+    allocator = allocator_for(htools.from_records(nodes(1)), Options(check_n1=False, search_steps=0))
     requests = [request_for(htools.size(memory=f"{gib}g", template="diskless"), f"vm{gib}") for gib in (10, 20, 50)]
     *_, last = all_at_once(allocator, requests)
     assert sorted(last.after.cluster.instances) == ["vm10", "vm20"]
