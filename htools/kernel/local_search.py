@@ -289,7 +289,8 @@ class _Reserves:
 
     def without(self, secondaries: Positions, primaries: Positions, amounts: Floats) -> Floats:
         kept, largest = self.kept[:, secondaries, primaries], self.largest[:, secondaries]
-        return np.where(kept < largest, largest, np.maximum(kept - amounts, self.second[:, secondaries]))
+        reserve: Floats = np.where(kept < largest, largest, np.maximum(kept - amounts, self.second[:, secondaries]))
+        return reserve
 
     def new_peers(self, leaving: Positions, arriving: Positions) -> Positions:
         """Where the other halves of the `arriving` are afterwards. The halves of one mirror may swap."""

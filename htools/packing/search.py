@@ -12,7 +12,7 @@ from toolz import concat
 from htools.allocator.batch import BatchRun, Done, Failed, carry_out, hardest_first, in_turn
 from htools.kernel.bounds.linear import Hosts
 from htools.kernel.problems import Catalog, Kind, catalog_of, find_hosts, hole_in, kind_of
-from htools.kernel.state import State, add_instance, remove_instance
+from htools.kernel.state import State, move_instance, remove_instance
 from htools.model.instance import Instance, is_displaced, largest_first
 from htools.model.options import narrowed
 from htools.model.outcomes import GroupResults
@@ -236,7 +236,7 @@ def _keeping(judge: Judge[Done, Failed], packing: Packing[Done], names: set[str]
     state = packing.after
     for name in (decided.instance.name for decided in packing.done if decided.instance.name not in names):
         earlier = judge.before.cluster.instances.get(name)
-        state = add_instance(state, earlier, earlier.nodes) if earlier else remove_instance(state, name)
+        state = move_instance(state, earlier, earlier.nodes) if earlier else remove_instance(state, name)
     return state, tuple(decided for decided in packing.done if decided.instance.name in names)
 
 

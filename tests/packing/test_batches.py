@@ -13,7 +13,6 @@ from htools.model.options import Options
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
-from htools.packing import neighbourhood, search
 from tests.support.clusters import cluster, group, node, vm
 from tests.support.commands import run
 from tests.support.messages import instance_entry, message
@@ -60,8 +59,10 @@ def test_explain_says_that_a_packing_chose():
     assert "An exact packing chose" in run("htools", "explain", "-", "--no-capacity-checks", stdin=sent(TIGHT)).stdout
 
 
-@pytest.mark.parametrize(("sizes", "is_loaded"), [((16, 16), False), ((40, 40, 40), False), (TIGHT, True)])
-def test_the_solver_is_loaded_only_if_neither_greedy_nor_arithmetic_settles_it(sizes, is_loaded):
+@pytest.mark.parametrize(
+    ("sizes", "is_loaded"), [((16, 16), False), ((40, 40, 40), False), (TIGHT, False), ((30, 30, 22), True)]
+)
+def test_the_solver_is_loaded_only_for_a_proof(sizes, is_loaded):
     code = (
         "import sys; from tests.packing.test_batches import *; "
         f"asked(TWO, batch({sizes})); print('highspy' in sys.modules)"
@@ -123,9 +124,7 @@ def test_a_batch_is_packed_into_one_placement_set():
     assert (answered.success, sorted(loads(answered))) == (True, ["a", "b"])
 
 
-def test_a_batch_too_large_for_one_model_is_packed_in_rounds(monkeypatch):
-    monkeypatch.setattr(search, "MOST_PLACES", 20)
-    monkeypatch.setattr(neighbourhood, "PLACES", 10)
+def test_many_nodes_are_each_filled_to_the_brim():
     answered = asked(cluster([node(f"n{at}", 52) for at in range(12)]), batch(TIGHT * 6))
     assert answered.outcome.packed
     assert list(map(sum, loads(answered).values())) == [48] * 12

@@ -17,7 +17,7 @@ from htools.model.outcomes import Batch
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
-from htools.packing import search
+from htools.packing import model
 from htools.packing.batches import pack_batch
 from tests.support.capacity import count_at_random
 from tests.support.clusters import GIB, cluster, node, vm
@@ -96,7 +96,7 @@ def test_a_packed_count_is_feasible_and_no_other_placement_beats_its_bound(drawn
     allocator, mix = allocator_for(drawn, Options(check_n1=check_n1)), mix_of(weights)
     greedy = fill(allocator, mix).unwrap()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(search.MAX_PAIRS, "in-order", 0 if in_halves else 800)
+        patch.setitem(model.MAX_PAIRS, "in-order", 0 if in_halves else 800)
         packed = pack_fill(allocator, mix, greedy)
     assert packed.one_by_one <= len(packed.placement) <= packed.bound <= greedy.bound
     assert count_at_random(allocator, weights, dice) <= packed.bound

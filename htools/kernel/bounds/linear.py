@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct
 
-from htools.kernel.columns import Columns, desired_locations
-from htools.kernel.layout import can_migrate, has_tag, location_faults
+from htools.kernel.columns import Columns
+from htools.kernel.layout import can_migrate, has_tag
 from htools.kernel.limits import needs_of
 from htools.kernel.mirrors import FAILOVER_NEEDS, STANDBY_MEMORY, mirrored_amounts, pairs_of
 from htools.kernel.n1.redundancy import Guard
