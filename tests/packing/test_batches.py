@@ -13,6 +13,7 @@ from htools.model.options import Options
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
+from htools.packing import model
 from tests.support.clusters import cluster, group, node, vm
 from tests.support.commands import run
 from tests.support.messages import instance_entry, message
@@ -77,8 +78,9 @@ def test_a_refusal_says_that_no_placement_exists(sizes, check_n1):
     assert "; no placement exists for the whole batch; Group a" in reply.info
 
 
-def test_a_search_that_runs_out_proves_nothing():
-    reply = reply_to(asked(TWO, batch(), search_steps=1))
+def test_a_search_that_runs_out_proves_nothing(monkeypatch):
+    monkeypatch.setattr(model, "MAX_PLACES", 0)
+    reply = reply_to(asked(TWO, batch(TIGHT), search_steps=1))
     assert not reply.success
     assert "none was found in time" in reply.info
 
