@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from htools.allocator.answer import allocator_for, answer
-from htools.allocator.batch import carry_out
+from htools.allocator.batch import commit
 from htools.allocator.hooks import Hooks
 from htools.allocator.moves.routes import STEPS, kinds_for, move_along, mover_for, scored_moves
 from htools.capacity.demand import Size, mix_of
@@ -99,7 +99,7 @@ def test_every_kind_of_move_scores_and_counts_as_the_cluster_after_it_does():
             group, mover = state.cluster.nodes[instance.nodes[0]].group, mover_for(state, instance, Options())
             moves = scored_moves(mover, group, kinds_for(instance), state.columns.layout.usable_members[group])
             for scored in {each.kind: each for each in moves}.values():
-                after = carry_out(state, move_along(mover, (scored.kind,), scored.nodes))
+                after = commit(state, move_along(mover, (scored.kind,), scored.nodes))
                 afresh = rebuilt(after, after.cluster)
                 assert scored.score == pytest.approx(score_of(afresh, group), abs=1e-6)
                 assert as_values(after) == as_values(afresh)

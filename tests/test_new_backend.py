@@ -13,7 +13,7 @@ from htools.allocator.answer import allocator_for
 from htools.backend import JobProgress, ReasonTrail, Snapshot
 from htools.kernel.state import add_instance, state_of
 from htools.model.options import Options
-from htools.plans.cli.apply import ApplySettings, apply_plan, as_sole_mover
+from htools.plans.cli.apply import ApplySettings, apply_plan, under_lock
 from htools.plans.report.goals import repair_goal
 from htools.plans.report.summary import PlanContext
 from htools.plans.report.views import plan_script
@@ -115,7 +115,7 @@ def repaired(backend):
         plan, trail = repair_of(backend, snapshot)[0], ReasonTrail("test", "repair")
         return apply_plan(backend, plan, settings, trail, allocator_on, problems, keep_going=True)
 
-    return as_sole_mover(backend, settings, lambda: backend.read("plan").bind(apply)).unwrap()
+    return under_lock(backend, settings, lambda: backend.read("plan").bind(apply)).unwrap()
 
 
 def test_it_is_read_and_repaired_by_the_executor():

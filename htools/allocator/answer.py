@@ -1,15 +1,16 @@
 """From a request to its answer, for every command that has a request. Plans call `moves/` themselves."""
 
-from collections.abc import Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
 from returns.curry import partial
+from returns.pipeline import is_successful
 from returns.result import Result
 
 from htools.allocator.admission import allocations_in, as_evacuation, is_supported
-from htools.allocator.batch import carry_out
+from htools.allocator.batch import commit
 from htools.allocator.hooks import NO_HOOKS, Found, Hooks, anywhere
+from htools.allocator.search import search_for_secondary
 from htools.groups import try_mg_alloc
 from htools.kernel.state import State, state_of
 from htools.model.cluster import Cluster, Group, Node
@@ -43,7 +44,7 @@ class Answer(Struct, frozen=True):
     success: bool
     # With the request carried out; unchanged after a refusal.
     after: State
-    # What the features have to add.
+    # For the reply, from the `search` hook: which placement set was chosen.
     note: str = ""
     warnings: tuple[str, ...] = ()
 
@@ -56,7 +57,10 @@ class Answer(Struct, frozen=True):
 def allocator_for(
     cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS, sole: Request | None = None
 ) -> Allocator:
-    """Prepare a cluster under `hooks` and those that its tags call for. `sole` is the one request that it will get."""
+    """Prepare a cluster under `hooks` and those that its tags call for.
+
+    If it is to answer one `sole` request, the code for tags that cannot bear on that is not loaded.
+    """
     if sole is None or _may_meet_our_tags(cluster, sole):
         from htools.rules.hooks import tag_hooks  # for start-up time
 
@@ -76,7 +80,10 @@ def _may_meet_our_tags(cluster: Cluster, request: Request) -> bool:
 
 def answer(allocator: Allocator, request: Request) -> Answer:
     """Decide a request. The instances that it moves must be in the cluster: see `admission.with_known_names`."""
-    return _or_refusal(allocator, request, admit(allocator, request).map(partial(_with_warnings, allocator, request)))
+    admitted = admit(allocator, request)
+    decided = _decide(allocator, request) if is_successful(admitted) else admitted.failure()
+    answered = decided if isinstance(decided, Answer) else Answer(request, decided, False, allocator.state)
+    return replace(answered, warnings=admitted.value_or(()) + answered.warnings)
 
 
 def admit(allocator: Allocator, request: Request) -> Result[tuple[str, ...], Denied]:
@@ -87,28 +94,18 @@ def admit(allocator: Allocator, request: Request) -> Result[tuple[str, ...], Den
     return verdict
 
 
-def _or_refusal(allocator: Allocator, request: Request, decided: Result[Answer, Denied | GroupResults]) -> Answer:
-    return either(decided.alt(lambda refusal: Answer(request, refusal, False, allocator.state)))
-
-
-def _with_warnings(allocator: Allocator, request: Request, warnings: tuple[str, ...]) -> Answer:
-    decided = _decide(allocator, request)
-    return replace(decided, warnings=warnings + decided.warnings)
-
-
-def _decide(allocator: Allocator, request: Request) -> Answer:
+def _decide(allocator: Allocator, request: Request) -> Answer | Denied | GroupResults:
+    state, options = allocator.state, allocator.options
     if isinstance(request, Allocate | MultiAllocate):
-        return _allocate(allocator, request, allocations_in(request))
+        search = allocator.hooks.search or anywhere
+        return either(search(state, allocations_in(request), options).map(partial(_as_answer, allocator, request)))
     # For start-up time: most requests move nothing.
     from htools.allocator.moves.evacuate import change_group, evacuate
-    from htools.allocator.search import search_for_secondary
 
-    state, options = allocator.state, allocator.options
     match request:
         case AllocateSecondary():
             found = try_mg_alloc(search_for_secondary(state, request.instance, options))
-            converted = found.map(lambda new: Answer(request, new, True, carry_out(state, new)))
-            return _or_refusal(allocator, request, converted)
+            return either(found.map(lambda new: Answer(request, new, True, commit(state, new))))
         case Relocate():
             after, moves = evacuate(state, as_evacuation(state.cluster, request), options, for_good=False)
             return Answer(request, moves, not moves.stuck, after)
@@ -118,11 +115,6 @@ def _decide(allocator: Allocator, request: Request) -> Answer:
             after, moves = change_group(state, request, options)
     # Ganeti's master reads which instances are stuck from a successful reply.
     return Answer(request, moves, True, after)
-
-
-def _allocate(allocator: Allocator, request: Allocate | MultiAllocate, allocations: Sequence[Allocate]) -> Answer:
-    found = (allocator.hooks.search or anywhere)(allocator.state, allocations, allocator.options)
-    return _or_refusal(allocator, request, found.map(partial(_as_answer, allocator, request)))
 
 
 def _as_answer(allocator: Allocator, request: Allocate | MultiAllocate, found: Found) -> Answer:

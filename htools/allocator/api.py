@@ -14,7 +14,7 @@ from returns.result import Failure, Result, Success
 
 from htools import groups
 from htools.allocator.answer import Allocator, Answer, allocator_for, answer
-from htools.allocator.batch import carry_out
+from htools.allocator.batch import commit
 from htools.allocator.report.phrases import counted, has_amounts
 from htools.allocator.report.reasons import warnings_of, why_refused
 from htools.allocator.search import Search, search_for
@@ -301,7 +301,7 @@ def _placed(answered: Answer, allocation: Allocation) -> Placed:
 
 
 def _placed_in(question: _Question, allocation: Allocation) -> Placed:
-    after = carry_out(question.allocator.state, allocation)
+    after = commit(question.allocator.state, allocation)
     return _placed(Answer(question.request, allocation, True, after, warnings=question.warnings), allocation)
 
 

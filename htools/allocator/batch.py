@@ -68,7 +68,7 @@ def hardest_first(state: State, instance: Instance) -> tuple[float, ...]:
     return *(-resource.takes(instance, False) for resource in state.columns.rows.extras), *largest_first(instance)
 
 
-def carry_out(state: State, decided: Decided) -> State:
+def commit(state: State, decided: Decided) -> State:
     return add_instance(state, decided.instance, decided.nodes)
 
 
@@ -80,7 +80,7 @@ def in_turn(
     for instance in instances:
         results.append(result := decide(state, instance))
         if not isinstance(result, Failure):
-            state = carry_out(state, result.unwrap())
+            state = commit(state, result.unwrap())
         elif whole:
             break
     done, failed = partition(results)

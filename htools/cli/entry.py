@@ -81,7 +81,7 @@ def htools() -> int:
     if command in COMMANDS:
         return run(command, argv)
     if command in ("-h", "--help", "-V", "--version"):
-        print(usage() if "h" in command else f"htools {__version__}")
+        print(usage() if command in ("-h", "--help") else f"htools {__version__}")
         return 0
     from htools.shell.visible import hide_account  # for start-up: `run` imports with the garbage collector off
 

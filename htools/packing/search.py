@@ -9,7 +9,7 @@ from msgspec import Struct
 from returns.result import Failure, Result
 from toolz import concat
 
-from htools.allocator.batch import BatchRun, Done, Failed, carry_out, hardest_first, in_turn
+from htools.allocator.batch import BatchRun, Done, Failed, commit, hardest_first, in_turn
 from htools.kernel.bounds.linear import Hosts
 from htools.kernel.problems import Catalog, Kind, catalog_of, find_hosts, hole_in, kind_of
 from htools.kernel.state import State, move_instance, remove_instance
@@ -210,7 +210,7 @@ def _reviewed(
     for instance, hosts in turns:
         result = judge.decide(state, instance, narrowed(judge.options, *_only(state, hosts)))
         if not isinstance(result, Failure):
-            state, done = carry_out(state, result.unwrap()), (*done, result.unwrap())
+            state, done = commit(state, result.unwrap()), (*done, result.unwrap())
         elif hosts:
             turns.append((instance, ()))
             lot, for_n1 = question.lot_of[instance.name], for_n1 or _is_for_n1(result.failure())

@@ -1,6 +1,7 @@
 """The public functions that plan moves, and the plan that they give."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -21,14 +22,32 @@ from htools.model.status import once_synced
 from htools.plans import plan as core
 from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
-from htools.plans.report.roll import roll_goal, roll_page, roll_script, roll_text
+from htools.plans.report.roll import WAVE_VIEWS, roll_goal
 from htools.plans.report.summary import PlanContext, PlanReport, extent_of
-from htools.plans.report.views import plan_page, plan_script, plan_text
+from htools.plans.report.views import MOVE_VIEWS, Views
 from htools.reservations.api import inspections_for
 from htools.shell.tables import Row
 
 
-class Plan(Struct, frozen=True):
+class _Reported(Struct, frozen=True, kw_only=True):
+    """What can be shown in the forms that its command has."""
+
+    _views: ClassVar[Views]
+    _report: PlanReport
+
+    def script(self) -> str:
+        """Give what `--script` prints."""
+        return self._views.script(self._report, GANETI_COMMANDS) + "\n"
+
+    def html(self) -> str:
+        """Give the page that `--html` writes."""
+        return self._views.page(self._report)
+
+    def __str__(self) -> str:
+        return self._views.text(self._report)
+
+
+class Plan(_Reported, frozen=True):
     """`commands` lead to `cluster`. Unless it is a `success`, `undone` says what is left, why, and what to do."""
 
     success: bool
@@ -44,7 +63,7 @@ class Plan(Struct, frozen=True):
     # Only from `make_room`: the nodes that the allocator then gives each new instance, or its reason to refuse.
     placements: dict[str, tuple[str, ...]]
     refusal: str | None
-    _report: PlanReport
+    _views = MOVE_VIEWS
 
     def rows(self) -> list[Row]:
         """List a row for each move, in order."""
@@ -75,17 +94,6 @@ class Plan(Struct, frozen=True):
             }
             for name, label in report.nodes.items()
         ]
-
-    def script(self) -> str:
-        """Give what `--script` prints."""
-        return plan_script(self._report, GANETI_COMMANDS) + "\n"
-
-    def html(self) -> str:
-        """Give the page that `--html` writes."""
-        return plan_page(self._report)
-
-    def __str__(self) -> str:
-        return plan_text(self._report)
 
     def __repr__(self) -> str:
         violations = f"violations {len(self.violations_before)} to {len(self.violations_after)}"
@@ -124,9 +132,10 @@ def repair(
 
     The instances in `accept_stale` leave a dead primary even for a copy that may be stale.
     """
-    cluster = or_raise(with_stale_accepted(cluster, accept_stale))
+    # The consent is for this plan, and does not go into the cluster that it returns.
+    accepted = or_raise(with_stale_accepted(cluster, accept_stale))
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    return plan_of(cluster, *repair_goal(_context(cluster, bounds, check_n1)))
+    return plan_of(cluster, *repair_goal(_context(accepted, bounds, check_n1)))
 
 
 def make_room(
@@ -184,7 +193,7 @@ def _roles(prefix: str, nodes: tuple[str, ...]) -> Row:
     return {f"{prefix}primary": nodes[0], f"{prefix}secondary": nodes[1] if len(nodes) > 1 else None}
 
 
-class Roll(Struct, frozen=True):
+class Roll(_Reported, frozen=True):
     """The `waves` lead to `cluster`. Unless it is a `success`, nodes are `left_out` for what is `stuck` there."""
 
     success: bool
@@ -194,7 +203,7 @@ class Roll(Struct, frozen=True):
     left_out: tuple[str, ...]
     traffic_mib: int
     warnings: tuple[str, ...]
-    _report: PlanReport
+    _views = WAVE_VIEWS
 
     def rows(self) -> list[Row]:
         """List a row for each node that is in a wave, in order."""
@@ -203,17 +212,6 @@ class Roll(Struct, frozen=True):
             for number, wave in enumerate(self.waves, 1)
             for name in wave.nodes
         ]
-
-    def script(self) -> str:
-        """Give what `--script` prints."""
-        return roll_script(self._report, GANETI_COMMANDS) + "\n"
-
-    def html(self) -> str:
-        """Give the page that `--html` writes."""
-        return roll_page(self._report)
-
-    def __str__(self) -> str:
-        return roll_text(self._report)
 
     def __repr__(self) -> str:
         return printable(f"<Roll: {self._report.headline}>")
@@ -238,7 +236,5 @@ def roll(
     rolling = or_raise(rolling_from(cluster, bounds, nodes, node_tags, max_wave, stop_unmovable))
     allocator = ready_for("cluster", True)(once_synced(cluster))
     plan, report = roll_goal(rolling, PlanContext(allocator, GANETI_COMMANDS, bounds))
-    after = _with_moves(cluster, plan)
-    return Roll(
-        report.success, after, report.waves, report.stuck, report.left_out, report.traffic_mib, report.warnings, report
-    )
+    figures = report.waves, report.stuck, report.left_out, report.traffic_mib, report.warnings
+    return Roll(report.success, _with_moves(cluster, plan), *figures, _report=report)

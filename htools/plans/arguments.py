@@ -1,6 +1,7 @@
 """What a user asks of a plan, in Python or on the command line, checked against the cluster."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 
 from returns.result import Result, Success
 
@@ -28,14 +29,16 @@ def rolling_from(
     """Choose the nodes that are up, in one of the groups, among `nodes` and with one of `tags`, where given."""
     return Result.do(
         rolling
-        for words in _choice("nodes", nodes)
-        for named in collected(full_name("node", word, cluster.nodes) for word in words)
+        for named in _choice("nodes", nodes).bind(partial(_full_names, "node", cluster.nodes))
         for wanted in _choice("node tags", tags)
         for most in optional(read_count, "the most nodes in a wave", max_wave)
-        for rolling in _checked(
-            cluster, named, wanted, Rolling(_chosen(cluster, bounds, named, wanted), most, stop_unmovable)
-        )
+        for chosen in Success(Rolling(_chosen(cluster, bounds, named, wanted), most, stop_unmovable))
+        for rolling in unless(_faults(cluster, named, wanted, chosen), chosen)
     )
+
+
+def _full_names(kind: str, known: Collection[str], names: Iterable[str]) -> Result[tuple[str, ...], BadInput]:
+    return names_from(names).bind(lambda words: collected(full_name(kind, word, known) for word in words))
 
 
 def _choice(what: str, names: Iterable[str] | None) -> Result[tuple[str, ...], BadInput]:
@@ -55,12 +58,6 @@ def _chosen(cluster: Cluster, bounds: Bounds, named: Sequence[str], tags: Sequen
         and (not named or node.name in named)
         and (not tags or not set(tags).isdisjoint(node.tags))
     )
-
-
-def _checked(
-    cluster: Cluster, named: Sequence[str], tags: Sequence[str], rolling: Rolling
-) -> Result[Rolling, BadInput]:
-    return unless(_faults(cluster, named, tags, rolling), rolling)
 
 
 def _faults(cluster: Cluster, named: Sequence[str], tags: Sequence[str], rolling: Rolling) -> Iterator[str]:
@@ -86,8 +83,7 @@ def bounds_from(
         Bounds(groups=known or None, fixed=frozenset(fixed), max_moves=moves, max_traffic_mib=traffic_mib)
         for words in names_from(groups)
         for known in groups_meant(cluster, words)
-        for names in names_from(excluded)
-        for fixed in collected(full_name("instance", name, cluster.instances) for name in names)
+        for fixed in _full_names("instance", cluster.instances, excluded)
         for moves in optional(read_count, "the most moves", max_moves)
         for traffic_mib in optional(read_size, "the most traffic", max_traffic)
     )
@@ -105,11 +101,7 @@ def with_stale_accepted(cluster: Cluster, names: Iterable[str]) -> Result[Cluste
         }
         return with_mirrors(cluster, stale)
 
-    return Result.do(
-        accepted(known)
-        for words in names_from(names)
-        for known in collected(full_name("instance", word, cluster.instances) for word in words)
-    )
+    return _full_names("instance", cluster.instances, names).map(accepted)
 
 
 def requests_for(cluster: Cluster, sizes: Sequence[Size]) -> Result[tuple[Allocate, ...], BadInput]:

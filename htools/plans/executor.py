@@ -1,4 +1,4 @@
-"""Carry out a plan on a `Backend`, one set of jobs after another. Nothing in doubt is sent, or left to start."""
+"""Carry out a plan on a `Backend`, one set of jobs after another. A move is rechecked before it is sent."""
 
 import time
 import uuid
@@ -29,7 +29,7 @@ from htools.model.names import listing
 from htools.model.outcomes import Move
 from htools.model.status import should_run
 from htools.model.values import BadInput, replace
-from htools.plans.jobsets import failed_precondition, start_of, step_sets
+from htools.plans.jobsets import checked_sets, failed_precondition, start_of
 from htools.plans.plan import Plan
 from htools.plans.report.execution import (
     Ending,
@@ -45,14 +45,14 @@ from htools.plans.report.execution import (
 Value = TypeVar("Value")
 Params = ParamSpec("Params")
 # Sets up the allocator on the cluster as it has just been read, as it was set up for the plan.
-Prepare: TypeAlias = Callable[[Snapshot], Result[Allocator, BadInput]]
+SetUp: TypeAlias = Callable[[Snapshot], Result[Allocator, BadInput]]
 # Says what keeps the plan's goal from holding on that cluster.
-Problems: TypeAlias = Callable[[Snapshot], Result[list[str], BadInput]]
+GoalCheck: TypeAlias = Callable[[Snapshot], Result[list[str], BadInput]]
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 2.0
 # Long enough for the master's daemon to be restarted.
 TIMEOUT_S = 30.0
-LAST_LOOK_S = 3.0
+LAST_POLL_S = 3.0
 REMINDER_S = 60.0
 UNFINISHED: tuple[JobStatus, ...] = ("queued", "running")
 
@@ -71,6 +71,7 @@ class Executor:
     """One run of a plan. A move goes by its index in the plan.
 
     `jobs` is true at every instant, so that a report can be given whatever ends the run.
+    `may_reboot` names the instances whose reboot was agreed to.
     With `keep_going`, a failed job stops only the moves that count on it.
     """
 
@@ -79,21 +80,21 @@ class Executor:
         backend: Backend,
         plan: Plan,
         reason_trail: ReasonTrail,
-        prepare: Prepare,
-        problems: Problems | None,
+        set_up: SetUp,
+        check_goal: GoalCheck | None,
         say: Callable[[str], None],
         may_reboot: Collection[str] = (),
         keep_going: bool = False,
     ) -> None:
         self.backend, self.plan, self.reason_trail = backend, plan, reason_trail
-        self.prepare, self.problems, self.say = prepare, problems, say
+        self.set_up, self.check_goal, self.say = set_up, check_goal, say
         self.may_reboot, self.keep_going, self.run_id = may_reboot, keep_going, uuid.uuid4()
-        self.jobs, self.sets = list(unsent_jobs(backend.commands, plan)), step_sets(plan)
-        self.steps = [step for steps in self.sets for step in steps]
+        self.jobs, self.sets = list(unsent_jobs(backend.commands, plan)), checked_sets(plan)
+        self.checked = [checked for job_set in self.sets for checked in job_set]
         # As it was last read.
         self.cluster = plan.before.cluster
         # The ids of the jobs that this run has asked to cancel.
-        self.withdrawn: set[int] = set()
+        self.canceled: set[int] = set()
         # Once this is set, the jobs that have started are waited for, and no other is.
         self.interrupted = False
 
@@ -110,8 +111,8 @@ class Executor:
 
     def _run_sets(self) -> Result[object, Stop]:
         end = 0
-        for number, steps in enumerate(self.sets, 1):
-            start, end = end, end + len(steps)
+        for number, job_set in enumerate(self.sets, 1):
+            start, end = end, end + len(job_set)
             due: Result[list[int], Stop] = Success(list(range(start, end)))
             while due.value_or(None):
                 due = due.bind(partial(self._try_set, number, end))
@@ -140,7 +141,7 @@ class Executor:
         found: Result[list[str], BadInput] = Result.do(
             [*deviations(self.plan, now.cluster), *problems]
             for now in self.backend.read("plan")
-            for problems in (self.problems(now) if self.problems else Success([]))
+            for problems in (self.check_goal(now) if self.check_goal else Success([]))
         )
         unread = "every move was made, but the goal could not be checked: "
         unmet = "every move was made, but the goal does not hold: "
@@ -149,7 +150,7 @@ class Executor:
         )
 
     def _read(self, due: Sequence[int]) -> Result[Allocator, Stop]:
-        now = self.backend.read("plan", [self.jobs[at].instance for at in due]).bind(self.prepare)
+        now = self.backend.read("plan", [self.jobs[at].instance for at in due]).bind(self.set_up)
         self.cluster = now.map(lambda allocator: allocator.state.cluster).value_or(self.cluster)
         return now.alt(_lost)
 
@@ -158,8 +159,9 @@ class Executor:
         partial_plan, failed = start_of(self.plan, now.state, now.options), self._instances("failed")
 
         def obstacle(first: Sequence[int], rest: Sequence[int]) -> str | None:
-            steps = [*(self.steps[at] for at in (*first, *rest)), *self.steps[end:]]
-            found = failed_precondition(partial_plan, steps, len(first))
+            """Say why the `first` moves cannot be made, with the `rest` of their set and the later sets to follow."""
+            remaining = [*(self.checked[at] for at in (*first, *rest)), *self.checked[end:]]
+            found = failed_precondition(partial_plan, remaining, len(first))
             return precondition_text(now.state.cluster, found) if found else None
 
         if not failed:
@@ -172,6 +174,7 @@ class Executor:
         return Success(kept)
 
     def _carry_out(self, number: int, due: Sequence[int], feasible: Sequence[int]) -> Result[list[int], Stop]:
+        """Send and watch the `feasible` moves of set `number`, and give those to try again."""
         return Result.do(
             # These gave way to another's job, and are known to have done nothing.
             [at for at in feasible if self.jobs[at].status == "canceled"]
@@ -214,7 +217,7 @@ class Executor:
         mark = f"run {self.run_id}, move {at + 1} of {len(self.jobs)}" + f", after job {job.job_id}" * bool(job.job_id)
         self.jobs[at] = job = MoveJob(job.instance, job.commands, "unknown")
         sent = self.backend.submit(Job(_operations(self.plan, move), self.reason_trail, mark))
-        sent = sent.lash(partial(self._look_for, job.instance, mark))
+        sent = sent.lash(partial(self._find_in_queue, job.instance, mark))
         if is_successful(sent):
             self.jobs[at] = replace(job, status="running", job_id=sent.unwrap())
             self.say(f"  sent {job_line(self.jobs[at])}")
@@ -224,12 +227,12 @@ class Executor:
             self.keep_going = False
         return is_successful(sent)
 
-    def _look_for(self, instance: str, mark: str, unconfirmed: Unconfirmed) -> Result[int, Unconfirmed]:
+    def _find_in_queue(self, instance: str, mark: str, unconfirmed: Unconfirmed) -> Result[int, Unconfirmed]:
         """Search the queue for a while. A slow master may yet queue the job, so its absence proves nothing."""
         if unconfirmed.refusal is not None:
             return Failure(unconfirmed)
         self.say(f"The master did not confirm the job for {instance}; looking for it in the queue")
-        for waited_s in _rounds():
+        for waited_s in _polls():
             if (found := self.backend.find(mark).value_or(None)) is not None or waited_s > TIMEOUT_S:
                 break
         return Failure(unconfirmed) if found is None else Success(found)
@@ -237,9 +240,9 @@ class Executor:
     def _follow(self, sent: Sequence[int]) -> Result[object, Stop]:
         """Watch the jobs until all have ended."""
         reminders = 0
-        for waited_s in _rounds():
-            seen = self._look(lambda ids: _retried(self.backend.watch, ids))
-            outcome = seen.bind(lambda _: self._withdraw_doubtful(sent))
+        for waited_s in _polls():
+            seen = self._update(lambda ids: _retried(self.backend.watch, ids))
+            outcome = seen.bind(lambda _: self._cancel_doubtful(sent))
             if not is_successful(outcome) or not (unfinished := self._unfinished()):
                 break
             if waited_s > (reminders + 1) * REMINDER_S:
@@ -247,50 +250,50 @@ class Executor:
                 self.say(f"  after {waited_s / 60:.0f} min, still waiting for job {listing(map(str, unfinished))}")
         return outcome
 
-    def _withdraw_doubtful(self, sent: Sequence[int]) -> Result[object, Stop]:
+    def _cancel_doubtful(self, sent: Sequence[int]) -> Result[object, Stop]:
         for job_id, at in self._unfinished().items():
-            if self.jobs[at].status == "queued" and job_id not in self.withdrawn:
+            if self.jobs[at].status == "queued" and job_id not in self.canceled:
                 if not is_successful(in_doubt := self._is_in_doubt(at, sent)):
                     return in_doubt
                 if in_doubt.unwrap():
-                    self._withdraw(job_id)
+                    self._cancel(job_id)
         return Success(None)
 
     def _is_in_doubt(self, at: int, sent: Sequence[int]) -> Result[bool, Stop]:
         """Tell whether a job that has yet to start must not: the run is stopping, or its check is out of date."""
         if self._reason_to_stop():
             return Success(True)
-        names, own = names_at_stake(self.cluster, self._moves([at])), {self.jobs[at].job_id or 0 for at in sent}
+        names, own = _names_involved(self.cluster, self._moves([at])), {self.jobs[at].job_id or 0 for at in sent}
         return Result.do(
             bool(reboots or others)
             for reboots in self._unagreed_reboots([at])
-            for others in (Success({}) if reboots else _retried(self.backend.conflicts, names, own | self.withdrawn))
+            for others in (Success({}) if reboots else _retried(self.backend.conflicts, names, own | self.canceled))
         )
 
-    def _withdraw(self, job_id: int) -> None:
-        self.withdrawn.add(job_id)
+    def _cancel(self, job_id: int) -> None:
+        self.canceled.add(job_id)
         self.backend.cancel(job_id)
 
     def _leave_nothing_queued(self) -> None:
         """Cancel the jobs that have not started, in one try with short timeouts: the master may be why the run ends."""
 
         def watch_briefly(ids: Sequence[int]) -> Result[list[JobProgress], Stop]:
-            return self.backend.watch(ids, LAST_LOOK_S).alt(_lost)
+            return self.backend.watch(ids, LAST_POLL_S).alt(_lost)
 
-        if is_successful(self._look(watch_briefly)):
+        if is_successful(self._update(watch_briefly)):
             for job_id, at in self._unfinished().items():
                 if self.jobs[at].status == "queued":
-                    self._withdraw(job_id)
-            self._look(watch_briefly)
+                    self._cancel(job_id)
+            self._update(watch_briefly)
 
-    def _look(self, watch: Callable[[list[int]], Result[list[JobProgress], Stop]]) -> Result[None, Stop]:
+    def _update(self, watch: Callable[[list[int]], Result[list[JobProgress], Stop]]) -> Result[None, Stop]:
         return watch(ids).bind(self._record) if (ids := list(self._unfinished())) else Success(None)
 
     def _record(self, watched: Sequence[JobProgress]) -> Result[None, Stop]:
         unseen = self._unfinished()
         for seen in (job for job in watched if job.id in unseen):
             before = self.jobs[at := unseen.pop(seen.id)]
-            self.jobs[at] = job = _updated(before, seen, seen.id in self.withdrawn)
+            self.jobs[at] = job = _updated(before, seen, seen.id in self.canceled)
             # Whoever cancels a job of the plan does not want the plan to go on.
             self.keep_going &= not (job.status == "failed" and seen.status == "canceled")
             if job.status not in UNFINISHED or job.commands_done != before.commands_done:
@@ -303,7 +306,7 @@ class Executor:
         return Success(None)
 
     def _wait_for_others(self, due: Sequence[int]) -> Result[bool, Stop]:
-        names = names_at_stake(self.cluster, self._moves(due))
+        names = _names_involved(self.cluster, self._moves(due))
         return _retried(wait_for_others, self.backend, names, self.say, lambda: self.interrupted)
 
     def _unagreed_reboots(self, indexes: Sequence[int]) -> Result[list[str], Stop]:
@@ -322,11 +325,11 @@ class Executor:
 
 
 def wait_for_others(
-    backend: Backend, names: Collection[str], say: Callable[[str], None], gives_up: Callable[[], bool] = bool
+    backend: Backend, names: Collection[str], say: Callable[[str], None], gives_up: Callable[[], bool] = lambda: False
 ) -> Result[bool, BadInput]:
     """Wait until no job is in the way of these instances and nodes, and tell whether any was."""
     told: set[int] = set()
-    for _ in _rounds():
+    for _ in _polls():
         conflicts = backend.conflicts(names)
         if not (jobs := conflicts.value_or(None)) or gives_up():
             break
@@ -355,7 +358,7 @@ def unsent_jobs(commands: Commands, plan: Plan) -> tuple[MoveJob, ...]:
     return tuple(MoveJob(move.instance.name, tuple(map(commands.line, _operations(plan, move)))) for move in moves)
 
 
-def names_at_stake(cluster: Cluster, moves: Sequence[Move]) -> set[str]:
+def _names_involved(cluster: Cluster, moves: Sequence[Move]) -> set[str]:
     """Name the nodes of these moves, and every instance on them."""
     nodes = {node for move in moves for node in (*move.instance.nodes, *move.nodes)}
     residents = (instance.name for instance in cluster.instances.values() if not nodes.isdisjoint(instance.nodes))
@@ -366,9 +369,9 @@ def _operations(plan: Plan, move: Move) -> tuple[Operation, ...]:
     return tuple(operations(plan.before.cluster, move.instance, move.steps))
 
 
-def _updated(job: MoveJob, seen: JobProgress, withdrawn: bool) -> MoveJob:
+def _updated(job: MoveJob, seen: JobProgress, canceled_by_us: bool) -> MoveJob:
     job = replace(job, commands_done=seen.operations_done)
-    if withdrawn and seen.status in ("canceling", "canceled") and not job.commands_done:
+    if canceled_by_us and seen.status in ("canceling", "canceled") and not job.commands_done:
         return replace(job, status="canceled")
     match seen.status:
         case "failed" | "canceled":
@@ -379,7 +382,7 @@ def _updated(job: MoveJob, seen: JobProgress, withdrawn: bool) -> MoveJob:
             return replace(job, status=status)
 
 
-def _rounds() -> Iterator[float]:
+def _polls() -> Iterator[float]:
     """Yield the seconds since the first round, for ever, with pauses that grow."""
     start, pause_s = time.monotonic(), FIRST_PAUSE_S
     while True:
@@ -391,8 +394,8 @@ def _rounds() -> Iterator[float]:
 def _retried(
     query: Callable[Params, Result[Value, BadInput]], *args: Params.args, **keywords: Params.kwargs
 ) -> Result[Value, Stop]:
-    """Repeat a query, as no job may be, until it succeeds or `TIMEOUT_S` have passed since it first failed."""
-    retries = _rounds()
+    """Repeat a query until it succeeds, for `TIMEOUT_S` after it first fails. Never give this a submission."""
+    retries = _polls()
     while not is_successful(outcome := query(*args, **keywords)) and next(retries) <= TIMEOUT_S:
         pass
     return outcome.alt(_lost)

@@ -9,7 +9,7 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.allocator.moves.n1 import Exposure
-from htools.allocator.moves.routes import best_move, mover_for
+from htools.allocator.moves.routes import move_along, mover_for
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
 from htools.model.instance import Instance
@@ -20,11 +20,11 @@ from htools.model.restriction import Restriction
 from htools.model.status import is_cut_off
 from htools.model.tags import WITH_HEAD, TagIndex, tags_with
 from htools.model.values import replace
-from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move
+from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move, why_infeasible
 from htools.plans.plan import Bounds, PartialPlan, Plan, PlannedMove, empty_plan, keeps_n1, with_move
 
 
-class PlanStep(Struct, frozen=True):
+class CheckedMove(Struct, frozen=True):
     """A move, with the exceptions that its plan made for it. It gets no others when it is rechecked."""
 
     planned: PlannedMove
@@ -34,8 +34,9 @@ class PlanStep(Struct, frozen=True):
     urgent: bool
     # How many more avoided restrictions it meets.
     avoided: int
+    # Its primary is dead.
     cut_off: bool
-    # Of its group, afterwards.
+    # How far its group is from N+1 afterwards.
     exposure: Exposure
     # It leaves N+1 worse than it was, for later moves to make good.
     worsens_n1: bool
@@ -61,9 +62,10 @@ def start_of(plan: Plan, state: State, options: Options) -> PartialPlan:
     return empty_plan(state, replace(options, check_n1=plan.options.check_n1), Bounds(groups=groups))
 
 
-def replayed(plan: Plan) -> Iterator[tuple[PartialPlan, PlanStep]]:
+def _replayed(plan: Plan) -> Iterator[tuple[PartialPlan, CheckedMove]]:
     """Yield each move with the partial plan before it."""
     partial_plan = start_of(plan, plan.before, plan.options)
+    # N+1 as it stood after the last move that did not worsen it.
     settled = partial_plan.exposure
     for planned in plan.moves:
         move, strict = planned.move, _as_feasible(partial_plan, planned, forced=False)
@@ -75,37 +77,39 @@ def replayed(plan: Plan) -> Iterator[tuple[PartialPlan, PlanStep]]:
         worsens_n1 = not urgent and not exposure.is_within(settled.get(move.group, Exposure()))
         settled = settled if worsens_n1 else settled.set(move.group, exposure)
         cut_off = is_cut_off(partial_plan.state.cluster, move.instance)
-        yield partial_plan, PlanStep(planned, strict is None, urgent, avoided, cut_off, exposure, worsens_n1)
+        yield partial_plan, CheckedMove(planned, strict is None, urgent, avoided, cut_off, exposure, worsens_n1)
         partial_plan = after
 
 
-def failed_precondition(partial_plan: PartialPlan, steps: Sequence[PlanStep], count: int) -> FailedPrecondition | None:
-    """Recheck the first `count` of the remaining `steps`; if those cost N+1, also the ones that win it back."""
+def failed_precondition(
+    partial_plan: PartialPlan, moves: Sequence[CheckedMove], count: int
+) -> FailedPrecondition | None:
+    """Recheck the first `count` of the remaining `moves`; if those cost N+1, also the ones that win it back."""
     outcome: Result[PartialPlan, FailedPrecondition] = Success(partial_plan)
-    for at, step in enumerate(steps, 1):
-        outcome = outcome.bind(partial(rechecked, step=step))
-        if not is_successful(outcome) or (at >= count and not step.worsens_n1):
+    for at, checked in enumerate(moves, 1):
+        outcome = outcome.bind(partial(_rechecked, checked=checked))
+        if not is_successful(outcome) or (at >= count and not checked.worsens_n1):
             break
     return outcome.swap().value_or(None)
 
 
-def rechecked(partial_plan: PartialPlan, step: PlanStep) -> Result[PartialPlan, FailedPrecondition]:
+def _rechecked(partial_plan: PartialPlan, checked: CheckedMove) -> Result[PartialPlan, FailedPrecondition]:
     """Add the move to `partial_plan`, if the search could have made it there."""
-    planned, cluster = step.planned, partial_plan.state.cluster
+    planned, cluster = checked.planned, partial_plan.state.cluster
     instance, group = planned.move.instance, planned.move.group
     found = cluster.instances.get(instance.name)
     if found is None:
         return Failure(FailedPrecondition("gone", instance))
-    if cause := _difference(partial_plan, step, found):
+    if cause := _difference(partial_plan, checked, found):
         return Failure(FailedPrecondition(cause, instance, found))
-    feasible = _as_feasible(partial_plan, planned, step.forced)
-    if feasible is None or (feasible.avoided > max(0, step.avoided) and not step.urgent):
-        return Failure(_why_infeasible(partial_plan, step, found))
+    feasible = _as_feasible(partial_plan, planned, checked.forced)
+    if feasible is None or (feasible.avoided > max(0, checked.avoided) and not checked.urgent):
+        return Failure(_obstacle(partial_plan, checked, found))
     allowed = partial_plan.exposure
     if group in allowed:
-        allowed = allowed.set(group, allowed[group].or_worse(step.exposure))
+        allowed = allowed.set(group, allowed[group].or_worse(checked.exposure))
     after = keeps_n1(
-        replace(partial_plan, exposure=allowed), replace(_after(partial_plan, planned), urgent=step.urgent)
+        replace(partial_plan, exposure=allowed), replace(_after(partial_plan, planned), urgent=checked.urgent)
     )
     return Success(after) if after else Failure(FailedPrecondition("n+1", instance, found))
 
@@ -116,16 +120,18 @@ def _after(partial_plan: PartialPlan, planned: PlannedMove) -> PartialPlan:
 
 
 def _as_feasible(partial_plan: PartialPlan, planned: PlannedMove, forced: bool) -> FeasibleMove | None:
+    """Find the planned move among those that are feasible now."""
     instance, nodes = partial_plan.state.cluster.instances[planned.move.instance.name], planned.move.nodes
     moves = feasible_moves(partial_plan, instance, lambda move, _: move.nodes != nodes, [planned.kind], forced)
     return next((move for move in moves if move.nodes == nodes), None)
 
 
-def _difference(partial_plan: PartialPlan, step: PlanStep, found: Instance) -> Cause | None:
-    cluster, move = partial_plan.state.cluster, step.planned.move
+def _difference(partial_plan: PartialPlan, checked: CheckedMove, found: Instance) -> Cause | None:
+    """Say how the instance has changed since it was planned for, if it has."""
+    cluster, move = partial_plan.state.cluster, checked.planned.move
     if found.nodes != move.instance.nodes or cluster.nodes[found.nodes[0]].group != move.group:
         return "moved"
-    if found.status != move.instance.status or is_cut_off(cluster, found) != step.cut_off:
+    if found.status != move.instance.status or is_cut_off(cluster, found) != checked.cut_off:
         return "status"
     if _size(found) != _size(move.instance):
         return "changed"
@@ -136,16 +142,16 @@ def _size(instance: Instance) -> tuple[object, ...]:
     return instance.memory_mib, instance.vcpus, instance.disks, instance.template, instance.forthcoming
 
 
-def _why_infeasible(partial_plan: PartialPlan, step: PlanStep, found: Instance) -> FailedPrecondition:
-    move, targets = step.planned.move, [name for name in step.planned.move.nodes if name not in found.nodes]
-    usable = usable_nodes(partial_plan.state.columns, move.group)
-    if lost := [name for name in targets if name not in usable]:
+def _obstacle(partial_plan: PartialPlan, checked: CheckedMove, found: Instance) -> FailedPrecondition:
+    """Say what keeps an unchanged instance from its planned nodes: their state, a limit, or else a rule."""
+    state, move, kind = partial_plan.state, checked.planned.move, checked.planned.kind
+    usable = set(usable_nodes(state.columns, move.group))
+    if lost := [name for name in move.nodes if name not in usable and name not in found.nodes]:
         return FailedPrecondition("target", move.instance, found, node=lost[0])
-    mover = replace(mover_for(partial_plan.state, found, partial_plan.options), strict=not step.forced)
-    best = best_move(mover, move.group, targets, (step.planned.kind,))
-    if is_successful(best):
-        return FailedPrecondition("rule", move.instance, found, restrictions=best.unwrap().avoided)
-    return FailedPrecondition("limits", move.instance, found, stuck=best.failure())
+    if stuck := why_infeasible(partial_plan, found, [kind], usable.difference(move.nodes), strict=not checked.forced):
+        return FailedPrecondition("limits", move.instance, found, stuck=stuck)
+    avoided = move_along(mover_for(state, found, partial_plan.options), (kind,), move.nodes).avoided
+    return FailedPrecondition("rule", move.instance, found, restrictions=avoided)
 
 
 # Where an instance with such a tag may go hangs on where the others with that tag are.
@@ -154,31 +160,31 @@ BINDING_HEADS = ("htools:clone:", f"{WITH_HEAD}:")
 
 def job_sets(plan: Plan) -> list[tuple[PlannedMove, ...]]:
     """Group the moves in the plan's order. Where no rule applies and N+1 is not checked, these are Ganeti's jobsets."""
-    return [tuple(step.planned for step in steps) for steps in step_sets(plan)]
+    return [tuple(checked.planned for checked in moves) for moves in checked_sets(plan)]
 
 
-def step_sets(plan: Plan) -> list[list[PlanStep]]:
-    """Group the steps. Any job may fail or finish first, so a move joins a set only if it holds without the others."""
-    sets: list[list[PlanStep]] = []
-    start, cuts = None, _cuts(plan)
-    for at, (partial_plan, step) in enumerate(replayed(plan)):
-        if start is None or at in cuts or not is_successful(rechecked(start, step)):
+def checked_sets(plan: Plan) -> list[list[CheckedMove]]:
+    """Make the job sets. Any job may fail or finish first, so a move joins a set only if it holds without the rest."""
+    sets: list[list[CheckedMove]] = []
+    start, new_set_at = None, _set_starts(plan)
+    for at, (partial_plan, checked) in enumerate(_replayed(plan)):
+        if start is None or at in new_set_at or not is_successful(_rechecked(start, checked)):
             start = partial_plan
             sets.append([])
-        sets[-1].append(step)
+        sets[-1].append(checked)
     return sets
 
 
-def _cuts(plan: Plan) -> set[int]:
+def _set_starts(plan: Plan) -> set[int]:
     """Find where a set must begin, so that no two of its moves claim the same thing. Like Ganeti, from the end."""
-    cuts, taken = set(), frozenset[str]()
+    starts, taken = set(), frozenset[str]()
     for at in reversed(range(len(plan.moves))):
         claims = _claims(plan.before, plan.moves[at].move)
         if claims & taken:
-            cuts.add(at + 1)
+            starts.add(at + 1)
             taken = frozenset()
         taken |= claims
-    return cuts
+    return starts
 
 
 def _claims(tag_index: TagIndex, move: Move) -> frozenset[str]:

@@ -169,7 +169,7 @@ def first_keeping_n1(before: PartialPlan, proposals: Iterable[PartialPlan]) -> P
 
 
 def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
-    """Accept `after`, unless it is over the budget, or makes N+1 worse."""
+    """Give `after` with its `exposure` brought up to date; or None if it is over the budget, or makes N+1 worse."""
     if not within_budget(after, 0, 0):
         return None
     touched = {planned.move.group for planned in after.moves[len(before.moves) :]}.intersection(before.exposure)
@@ -220,4 +220,5 @@ def group_score(state: State, group: str) -> float:
 
 
 def finished(first: PartialPlan, last: PartialPlan, undone: Sequence[Undone], success: bool) -> Plan:
+    """Make the plan that leads from `first`, which has no moves, to `last`."""
     return Plan(first.state, last.state, first.options, first.bounds, first.groups, last.moves, tuple(undone), success)

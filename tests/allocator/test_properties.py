@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from returns.pipeline import is_successful
 
 from htools.allocator.answer import allocator_for, answer
-from htools.allocator.batch import carry_out
+from htools.allocator.batch import commit
 from htools.allocator.search import search_for
 from htools.groups import try_mg_alloc
 from htools.kernel.n1.redundancy import is_never_survivable, losses
@@ -46,7 +46,7 @@ def filled(cluster, requests):
         if at % 6 == 0:
             yield state
         found = try_mg_alloc(search_for(state, request, Options(check_n1=False)))
-        state = carry_out(state, found.unwrap()) if is_successful(found) else state
+        state = commit(state, found.unwrap()) if is_successful(found) else state
 
 
 @given(with_a_request())
@@ -129,5 +129,5 @@ def test_a_series_makes_the_allocators_choices(cluster, instance):
     after, series = place_series(state, in_order(state.cluster.groups), instance, "abcdef", check_n1=True)
     for placed in series:
         request = Allocate(replace(instance, name=placed.name), instance.node_count)
-        state = carry_out(state, try_mg_alloc(search_for(state, request, Options())).unwrap())
+        state = commit(state, try_mg_alloc(search_for(state, request, Options())).unwrap())
     assert as_values(after) == as_values(state)

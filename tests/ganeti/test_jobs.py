@@ -5,7 +5,7 @@ import pytest
 from htools.backend import Job, ReasonTrail, operations
 from htools.ganeti.backend import DetailedJob, WatchedJob, error_of, in_the_way, opcodes_of
 from htools.model.outcomes import Move, Step
-from htools.plans.executor import names_at_stake
+from htools.plans.executor import _names_involved
 from tests.support.clusters import cluster, node, vm
 
 
@@ -64,4 +64,4 @@ def test_a_job_is_in_the_way_if_it_may_work_on_a_node_of_the_move(operation, par
     before = cluster([node(name) for name in "abc"], [vm(name, template="rbd", on=on) for name, on in homes.items()])
     move = Move(before.instances["web.example.org"], "a", ("b",), (Step("migrate", "b"),))
     job = DetailedJob(1, [{"OP_ID": f"OP_{operation}"} | parameters])
-    assert bool(in_the_way([job, DetailedJob(2, None)], names_at_stake(before, [move]))) == bears
+    assert bool(in_the_way([job, DetailedJob(2, None)], _names_involved(before, [move]))) == bears

@@ -11,7 +11,7 @@ from htools.model.cluster import in_order
 from htools.model.options import Options
 from htools.model.values import replace
 from htools.plans.balance import balance_plan
-from htools.plans.jobsets import failed_precondition, job_sets, start_of, step_sets
+from htools.plans.jobsets import checked_sets, failed_precondition, job_sets, start_of
 from htools.plans.plan import Bounds, empty_plan, finished, with_move
 from htools.plans.repair import repair_plan
 from tests.support.clusters import Dice, cluster, node, shared_on
@@ -34,7 +34,7 @@ def names_in(plan):
 
 
 def precondition_failing(plan, now, count=1):
-    allocator, steps = allocator_for(now, Options()), [step for steps in step_sets(plan) for step in steps]
+    allocator, steps = allocator_for(now, Options()), [step for steps in checked_sets(plan) for step in steps]
     return failed_precondition(start_of(plan, allocator.state, allocator.options), steps, count)
 
 
@@ -129,7 +129,7 @@ def test_a_plan_of_the_search_passes_set_by_set_on_a_cluster_that_nothing_else_c
         before = with_node(before, in_order(before.nodes)[0].name, offline=True)
     allocator = allocator_for(before, Options())
     plan = planner(allocator, Bounds(max_moves=8))
-    sets, partial_plan = step_sets(plan), empty_plan(allocator.state, allocator.options, Bounds())
+    sets, partial_plan = checked_sets(plan), empty_plan(allocator.state, allocator.options, Bounds())
     assert tuple(step.planned for steps in sets for step in steps) == plan.moves
     for at, steps in enumerate(sets):
         nodes = [{*step.planned.move.nodes, *step.planned.move.instance.nodes} for step in steps]

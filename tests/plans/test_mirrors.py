@@ -161,6 +161,8 @@ def test_the_library_sees_mirrors_through_rapi(pems):  # noqa: F811
         cluster = htools.load(url, rapi_ca=pems / "ganeti")
     assert htools.repair(cluster).commands == ()
     assert "failover" in htools.repair(cluster, accept_stale=["db"]).commands[0]
+    unmoved = htools.repair(cluster, accept_stale=["db"], max_moves=0).cluster
+    assert htools.repair(unmoved).commands == ()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from returns.result import Result
 from toolz import unique
 
-from htools.allocator.batch import by_size, carry_out
+from htools.allocator.batch import by_size, commit
 from htools.allocator.moves.n1 import count_unless_worse, n1_cost, unsurvivable, unsurvivable_count, without_failover_to
 from htools.kernel.columns import Columns, without_instance
 from htools.kernel.state import State, with_instance_in_order
@@ -142,7 +142,7 @@ def _decided(problem: Problem, current: Branch, instance: Instance) -> Iterator[
         concessions = current.concessions + _concessions(move)
         if move.group in problem.groups and concessions <= problem.max_concessions:
             yield current._replace(
-                state=carry_out(current.state, move),
+                state=commit(current.state, move),
                 checked=_with_move(current.checked, move),
                 moved=(*current.moved, move),
                 ranks=(*current.ranks, rank),

@@ -54,9 +54,9 @@ def _run(settings: HbalSettings) -> Outcome:
 
     if not settings.exec or settings.source.luxi is None:
         return work()
-    from htools.plans.cli.apply import ApplySettings, as_sole_mover  # for start-up: only -X sends jobs
+    from htools.plans.cli.apply import ApplySettings, under_lock  # for start-up: only -X sends jobs
 
-    return as_sole_mover(backend_of(settings.source), ApplySettings(yes=True), work)
+    return under_lock(backend_of(settings.source), ApplySettings(yes=True), work)
 
 
 def _carry_out(settings: HbalSettings, plan: Plan | None) -> Outcome:

@@ -1,4 +1,4 @@
-"""`--apply` and `hbal -X`: the lock, the question, the signals and the exit status."""
+"""`--apply` and `hbal -X`: the lock, the question and the signals."""
 
 import os
 import signal
@@ -15,14 +15,12 @@ from htools.allocator.report.phrases import counted
 from htools.backend import Backend, ReasonTrail, Snapshot
 from htools.model.names import printable
 from htools.model.values import BadInput
-from htools.plans.executor import Executor, Prepare, Problems, unsent_jobs, wait_for_others, would_reboot
+from htools.plans.executor import Executor, GoalCheck, SetUp, unsent_jobs, wait_for_others, would_reboot
 from htools.plans.plan import Plan
 from htools.plans.report.execution import ExecutionReport, reboots_text, report_lines
 from htools.shell.command import Settings, print_warning
 
 Value = TypeVar("Value")
-
-INTERRUPTED = 130
 
 
 class ApplySettings(Settings, frozen=True):
@@ -31,7 +29,7 @@ class ApplySettings(Settings, frozen=True):
     json: bool = False
 
 
-def as_sole_mover(
+def under_lock(
     backend: Backend, settings: ApplySettings, work: Callable[[], Result[Value, BadInput]]
 ) -> Result[Value, BadInput]:
     """Do `work`, which reads, plans and applies, under the lock and once no job is moving an instance."""
@@ -52,8 +50,8 @@ def apply_plan(
     plan: Plan,
     settings: ApplySettings,
     reason_trail: ReasonTrail,
-    prepare: Prepare,
-    problems: Problems | None = None,
+    set_up: SetUp,
+    check_goal: GoalCheck | None = None,
     keep_going: bool = False,
 ) -> Result[ExecutionReport, BadInput]:
     """Ask about a plan that has been shown, carry it out, and say how that ended. A failure has sent nothing."""
@@ -62,27 +60,24 @@ def apply_plan(
     # A plan that could not be shown, as on a full disk, is not carried out.
     sys.stdout.flush()
 
-    def told(report: ExecutionReport) -> ExecutionReport:
+    def print_report(report: ExecutionReport) -> ExecutionReport:
         for line in report_lines(backend.commands, report, plan.success):
             _say(settings, line, is_error=report.ending != "complete")
         return report
 
     def carry_out(reboots: list[str]) -> ExecutionReport:
-        if why := _lack_of_consent(settings, plan, reboots):
-            return told(ExecutionReport("declined", why, unsent_jobs(backend.commands, plan)))
-        checks = _catching_io(prepare), _catching_io(problems) if problems else None
+        if why := _why_declined(settings, plan, reboots):
+            return print_report(ExecutionReport("declined", why, unsent_jobs(backend.commands, plan)))
+        checks = _catching_io(set_up), _catching_io(check_goal) if check_goal else None
         executor = Executor(backend, plan, reason_trail, *checks, partial(_say, settings), reboots, keep_going)
         with _signals_to(executor):
-            return told(executor.run())
+            return print_report(executor.run())
 
     return would_reboot(backend, plan, [planned.move for planned in plan.moves]).map(carry_out)
 
 
-def exit_status(report: ExecutionReport) -> int:
-    return {"complete": 0, "interrupted": INTERRUPTED, "abandoned": INTERRUPTED}.get(report.ending, 1)
-
-
-def _lack_of_consent(settings: ApplySettings, plan: Plan, reboots: list[str]) -> str | None:
+def _why_declined(settings: ApplySettings, plan: Plan, reboots: list[str]) -> str | None:
+    """Ask for consent, and say why there is none. --yes agrees to no reboot."""
     if settings.yes:
         ways_out = "agree to that on a terminal, with --apply and no --yes, or use --exclude-instances"
         return f"{reboots_text(reboots)}; {ways_out}" if reboots else None
@@ -93,7 +88,7 @@ def _lack_of_consent(settings: ApplySettings, plan: Plan, reboots: list[str]) ->
 
 
 def _catching_io(check: Callable[[Snapshot], Result[Value, BadInput]]) -> Callable[[Snapshot], Result[Value, BadInput]]:
-    """Make a failure of a warning that cannot be written, since the report of the run is still owed."""
+    """Turn an `OSError`, as from printing a warning, into a failure, so that the run still ends with its report."""
 
     def checked(snapshot: Snapshot) -> Result[Value, BadInput]:
         try:

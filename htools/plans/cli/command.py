@@ -1,7 +1,7 @@
 """The command that every plan shares: its flags, its progress, its table, script, JSON and page, and `--apply`."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -12,7 +12,6 @@ from returns.result import Result, Success
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted
 from htools.backend import ReasonTrail, Snapshot
-from htools.check.findings import Inspection
 from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.cluster import Cluster
 from htools.model.requests import Request
@@ -32,7 +31,7 @@ from htools.shell.command import (
 )
 from htools.shell.files import page_writable, write_file
 from htools.shell.flags import Inputs, Output, add_allocator_flags, add_cluster_arguments, add_output_flags
-from htools.shell.loader import backend_of, cluster_in, inspector_from
+from htools.shell.loader import Inspector, backend_of, cluster_in, inspector_from
 from htools.shell.visible import unguarded
 
 
@@ -49,9 +48,11 @@ class PlanSettings(Inputs, frozen=True):
 
 
 Given = TypeVar("Given", bound=PlanSettings)
+# Any other ending of `--apply` gives 1.
+APPLY_STATUSES = {"complete": 0, "interrupted": 130, "abandoned": 130}
 
 
-class Question(NamedTuple):
+class PlanInput(NamedTuple):
     """A goal, and what it is to be planned on."""
 
     inputs: Inputs
@@ -72,7 +73,8 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
     example: str
     settings: type[Given]
     add_flags: Callable[[CommandParser], None]
-    ask: Callable[[Given], Result[Question, BadInput]]
+    # Reads the cluster, and checks the flags against it.
+    read: Callable[[Given], Result[PlanInput, BadInput]]
     views: Views = MOVE_VIEWS
     can_apply: bool = True
     # With `--apply`, a failed job stops only the moves that count on it.
@@ -83,7 +85,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             status
             for settings in parse(self._parser(), self.settings, argv)
             for _ in page_writable(settings.output.html, settings.source.cluster)
-            for status in (self._lock_and_apply(settings) if settings.apply else self._print(settings))
+            for status in (self._run_locked(settings) if settings.apply else self._run(settings))
         )
 
     def _parser(self) -> CommandParser:
@@ -97,36 +99,32 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             parser.add_argument("--yes", action="store_true", help="with --apply, do not ask")
         return parser
 
-    def _print(self, settings: Given) -> Outcome:
+    def _run(self, settings: Given) -> Outcome:
         return Result.do(
-            int(not report.success)
-            for question in self.ask(settings)
-            for _, report in _planned(question)
-            for _ in show(settings.output, self.views, report)
+            status
+            for asked in self.read(settings)
+            for plan, report in _planned(asked)
+            for status in (
+                self._apply(settings, asked, plan, report) if settings.apply else self._show(settings, report)
+            )
         )
 
-    def _lock_and_apply(self, settings: Given) -> Outcome:
-        from htools.plans.cli.apply import ApplySettings, as_sole_mover  # for start-up: only --apply sends jobs
+    def _show(self, settings: Given, report: PlanReport) -> Outcome:
+        return show(settings.output, self.views, report).map(lambda _: int(not report.success))
 
-        def work() -> Outcome:
-            return Result.do(
-                status
-                for question in self.ask(settings)
-                for plan, report in _planned(question)
-                for status in self._apply(settings, question, plan, report)
-            )
+    def _run_locked(self, settings: Given) -> Outcome:
+        from htools.plans.cli.apply import ApplySettings, under_lock  # for start-up: only --apply sends jobs
 
         no_master = "a plan can be carried out only with -L, on the master; neither a file nor RAPI takes jobs"
         twice = "give either --script or --apply, not both: whoever ran the script would make each move again"
+        source, output = settings.source, settings.output
         return unless_misused(
-            settings.source, (settings.source.luxi is None, no_master), (settings.output.script, twice)
-        ).bind(
-            lambda source: as_sole_mover(backend_of(source), ApplySettings(settings.yes, settings.output.json), work)
-        )
+            ApplySettings(settings.yes, output.json), (source.luxi is None, no_master), (output.script, twice)
+        ).bind(lambda applying: under_lock(backend_of(source), applying, partial(self._run, settings)))
 
-    def _apply(self, settings: Given, question: Question, plan: Plan, report: PlanReport) -> Outcome:
+    def _apply(self, settings: Given, asked: PlanInput, plan: Plan, report: PlanReport) -> Outcome:
         """Show the plan and carry it out. JSON comes last, since it says how that ended."""
-        from htools.plans.cli.apply import ApplySettings, apply_plan, exit_status
+        from htools.plans.cli.apply import ApplySettings, apply_plan
         from htools.plans.report.execution import ExecutionReport
 
         output = settings.output
@@ -134,12 +132,12 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
         def carry_out(_: None) -> Result[ExecutionReport, BadInput]:
             print(self.views.text(report), file=sys.stderr if output.json else sys.stdout)
             return apply_plan(
-                backend_of(question.inputs.source),
+                backend_of(asked.inputs.source),
                 plan,
                 ApplySettings(settings.yes, output.json),
                 ReasonTrail("htools", self.name),
-                partial(_allocator_now, question),
-                partial(_problems, question) if plan.success else None,
+                partial(_allocator_now, asked),
+                partial(_problems, asked) if plan.success else None,
                 self.keep_going,
             )
 
@@ -147,7 +145,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             if output.json:
                 success = report.success and applied.ending == "complete"
                 print_json(self.views.json(report) | {"success": success, "applied": applied})
-            return exit_status(applied) or int(not report.success)
+            return APPLY_STATUSES.get(applied.ending, 1) or int(not report.success)
 
         return _write_page(output, self.views, report).bind(carry_out).map(status_of)
 
@@ -183,25 +181,26 @@ def _write_page(output: Output, views: Views, report: PlanReport) -> Result[None
     return write_file(output.html, views.page(report)) if output.html else Success(None)
 
 
-def _planned(question: Question) -> Result[tuple[Plan, PlanReport], BadInput]:
-    def plan(allocator: Allocator, inspections: Sequence[Inspection]) -> tuple[Plan, PlanReport]:
+def _planned(asked: PlanInput) -> Result[tuple[Plan, PlanReport], BadInput]:
+    def plan(inspector: Inspector) -> tuple[Plan, PlanReport]:
         with watching() as watch:
-            return question.goal(PlanContext(allocator, GANETI_COMMANDS, question.bounds, inspections, watch))
+            context = PlanContext(inspector.allocator, GANETI_COMMANDS, asked.bounds, inspector.inspections, watch)
+            return asked.goal(context)
 
-    return inspector_from(question.inputs, question.cluster, question.request).map(lambda found: plan(*found))
+    return inspector_from(asked.inputs, asked.cluster, asked.request).map(plan)
 
 
-def _allocator_now(question: Question, snapshot: Snapshot) -> Result[Allocator, BadInput]:
+def _allocator_now(asked: PlanInput, snapshot: Snapshot) -> Result[Allocator, BadInput]:
     """Set up the allocator on a fresh reading. Reservations are judged by the clock, whatever --now says."""
-    inputs = replace(question.inputs, reserving=replace(question.inputs.reserving, now=None))
+    inputs = replace(asked.inputs, reserving=replace(asked.inputs.reserving, now=None))
     return Result.do(
         inspector.allocator
-        for cluster in cluster_in(inputs, snapshot).bind(question.adjust)
-        for inspector in inspector_from(inputs, cluster, question.request)
+        for cluster in cluster_in(inputs, snapshot).bind(asked.adjust)
+        for inspector in inspector_from(inputs, cluster, asked.request)
     )
 
 
-def _problems(question: Question, snapshot: Snapshot) -> Result[list[str], BadInput]:
+def _problems(asked: PlanInput, snapshot: Snapshot) -> Result[list[str], BadInput]:
     """Say what keeps the goal from holding on a fresh reading. It holds if a plan with no moves reaches it."""
 
     def problems(report: PlanReport) -> list[str]:
@@ -210,6 +209,6 @@ def _problems(question: Question, snapshot: Snapshot) -> Result[list[str], BadIn
 
     return Result.do(
         [] if report.success else problems(report)
-        for cluster in cluster_in(question.inputs, snapshot).bind(question.adjust)
-        for _, report in _planned(question._replace(cluster=cluster, bounds=replace(question.bounds, max_moves=0)))
+        for cluster in cluster_in(asked.inputs, snapshot).bind(asked.adjust)
+        for _, report in _planned(asked._replace(cluster=cluster, bounds=replace(asked.bounds, max_moves=0)))
     )

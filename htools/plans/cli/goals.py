@@ -1,4 +1,4 @@
-"""`htools balance`, `repair`, `make-room` and `roll`: for each goal its own flags, its question and its row."""
+"""`htools balance`, `repair`, `make-room` and `roll`: the flags, the input and the command of each goal."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ from htools.model.requests import Allocate, MultiAllocate
 from htools.model.status import once_synced
 from htools.model.values import BadInput, collected, replace, unless
 from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
-from htools.plans.cli.command import PlanCommand, PlanSettings, Question
+from htools.plans.cli.command import PlanCommand, PlanInput, PlanSettings
 from htools.plans.plan import Bounds
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
@@ -41,9 +41,9 @@ def _bounds(settings: PlanSettings, cluster: Cluster) -> Result[Bounds, BadInput
     return bounds_from(cluster, settings.groups, settings.exclude_instances, settings.max_moves, settings.max_traffic)
 
 
-def _ask_balance(settings: PlanSettings) -> Result[Question, BadInput]:
+def _balance_input(settings: PlanSettings) -> Result[PlanInput, BadInput]:
     return Result.do(
-        Question(settings, cluster, bounds, balance_goal)
+        PlanInput(settings, cluster, bounds, balance_goal)
         for cluster in cluster_from(settings, "plan")
         for bounds in _bounds(settings, cluster)
     )
@@ -56,7 +56,7 @@ BALANCE = PlanCommand(
     "examples/datacenter.data --max-moves 5",
     PlanSettings,
     _add_bounds_flags,
-    _ask_balance,
+    _balance_input,
 )
 
 
@@ -70,10 +70,10 @@ def _add_repair_flags(parser: CommandParser) -> None:
     _add_list(parser, "--accept-stale", described)
 
 
-def _ask_repair(settings: RepairSettings) -> Result[Question, BadInput]:
+def _repair_input(settings: RepairSettings) -> Result[PlanInput, BadInput]:
     accept = partial(with_stale_accepted, names=settings.accept_stale)
     return Result.do(
-        Question(settings, cluster, bounds, repair_goal, adjust=accept)
+        PlanInput(settings, cluster, bounds, repair_goal, adjust=accept)
         for cluster in cluster_from(settings, "plan").bind(accept)
         for bounds in _bounds(settings, cluster)
     )
@@ -86,7 +86,7 @@ REPAIR = PlanCommand(
     "examples/drifted.data",
     RepairSettings,
     _add_repair_flags,
-    _ask_repair,
+    _repair_input,
     keep_going=True,
 )
 
@@ -101,19 +101,19 @@ def _add_room_flags(parser: CommandParser) -> None:
     add_size_flag(parser, described)
 
 
-def _ask_room(given: RoomSettings) -> Result[Question, BadInput]:
-    def ask(master: RoomSettings) -> Result[Question, BadInput]:
+def _room_input(given: RoomSettings) -> Result[PlanInput, BadInput]:
+    def read(master: RoomSettings) -> Result[PlanInput, BadInput]:
         # The master's allocator places the new instances, not the moves, so its restriction binds only those.
         settings, only = replace(master, placing=given.placing), master.placing.restrict_allocation_to
         only = None if only == given.placing.restrict_allocation_to else only
         return Result.do(
-            Question(settings, cluster, bounds, partial(room_goal, requests), MultiAllocate(requests))
-            for cluster, wanted in (_sized(settings) if settings.size else _requested(settings))
+            PlanInput(settings, cluster, bounds, partial(room_goal, requests), MultiAllocate(requests))
+            for cluster, wanted in (_requests_by_size(settings) if settings.size else _requests_in_file(settings))
             for bounds in _bounds(settings, cluster)
             for requests in confined(cluster, bounds, [_only_on(only, cluster, request) for request in wanted])
         )
 
-    return as_master(given, (*CLUSTER_FLAGS, "restrict_allocation_to") if given.size else ()).bind(ask)
+    return as_master(given, (*CLUSTER_FLAGS, "restrict_allocation_to") if given.size else ()).bind(read)
 
 
 def _only_on(nodes: str | None, cluster: Cluster, request: Allocate) -> Allocate:
@@ -122,7 +122,7 @@ def _only_on(nodes: str | None, cluster: Cluster, request: Allocate) -> Allocate
     return replace(request, only_nodes=tuple(name for name in nodes.split(",") if name in cluster.nodes))
 
 
-def _sized(settings: RoomSettings) -> Result[tuple[Cluster, tuple[Allocate, ...]], BadInput]:
+def _requests_by_size(settings: RoomSettings) -> Result[tuple[Cluster, tuple[Allocate, ...]], BadInput]:
     no_weight = "--size: make-room takes no weight; give --size once for each instance"
     return Result.do(
         (cluster, requests)
@@ -133,7 +133,7 @@ def _sized(settings: RoomSettings) -> Result[tuple[Cluster, tuple[Allocate, ...]
     )
 
 
-def _requested(settings: RoomSettings) -> Result[tuple[Cluster, tuple[Allocate, ...]], BadInput]:
+def _requests_in_file(settings: RoomSettings) -> Result[tuple[Cluster, tuple[Allocate, ...]], BadInput]:
     if settings.source.is_live or settings.source.cluster is None:
         return Failure(Misuse(f"{GIVE_A_SIZE}, or name a file with a request"))
     no_instance = f"the request asks for no new instance; {GIVE_A_SIZE}"
@@ -153,7 +153,7 @@ MAKE_ROOM = PlanCommand(
     "examples/drifted.data --size memory=32g,vcpus=4,disk=100g,template=rbd",
     RoomSettings,
     _add_room_flags,
-    _ask_room,
+    _room_input,
 )
 
 
@@ -177,10 +177,10 @@ def _add_roll_flags(parser: CommandParser) -> None:
     flags.add_argument("--stop-unmovable", action="store_true", help=described)
 
 
-def _ask_roll(settings: RollSettings) -> Result[Question, BadInput]:
+def _roll_input(settings: RollSettings) -> Result[PlanInput, BadInput]:
     choice = settings.nodes, settings.node_tags, settings.max_wave, settings.stop_unmovable
     return Result.do(
-        Question(settings, cluster, bounds, partial(roll_goal, rolling))
+        PlanInput(settings, cluster, bounds, partial(roll_goal, rolling))
         for cluster in cluster_from(settings, "plan").map(once_synced)
         for bounds in _bounds(settings, cluster)
         for rolling in rolling_from(cluster, bounds, *choice)
@@ -194,7 +194,7 @@ ROLL = PlanCommand(
     "examples/drifted.data --max-wave 2",
     RollSettings,
     _add_roll_flags,
-    _ask_roll,
+    _roll_input,
     WAVE_VIEWS,
     can_apply=False,
 )

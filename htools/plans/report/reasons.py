@@ -80,7 +80,7 @@ def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
     cluster, bounds, groups = plan.after.cluster, plan.bounds, (undone.group,) if undone.group else plan.groups
     match undone.obstacle:
         case "budget":
-            return _spent(plan, bounds), f"raise {_budget_flags(bounds)}, or plan again once these moves are made"
+            return _spent(plan), f"raise {_budget_flags(bounds)}, or plan again once these moves are made"
         case "no-instances":
             return f"{_groups_text(groups)} has no instances", ""
         case "one-node":
@@ -114,18 +114,15 @@ def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
 
 
 def _next_step_for(cluster: Cluster, instance: Instance) -> str:
-    if len(instance.nodes) > 1 and is_cut_off(cluster, instance) and cluster.nodes[instance.nodes[1]].dead:
+    primary, *secondary = instance.nodes
+    if not is_cut_off(cluster, instance) or (not secondary and instance.template in MOVABLE):
+        is_movable = instance.template in MOVABLE
+        return "give it a node that will do, by adding, freeing or tagging one" if is_movable else MOVE_BY_HAND
+    if not secondary or cluster.nodes[secondary[0]].dead:
         return f"bring {' or '.join(instance.nodes)} back, or restore {instance.name} from a backup"
-    if len(instance.nodes) > 1 and is_cut_off(cluster, instance):
-        primary, secondary = instance.nodes
-        if not cluster.nodes[secondary].usable:
-            return f"undrain its secondary with `{undrain(secondary)}`, or bring {primary} back"
-        return f"make its secondary {secondary} fit to take it, as no other node has its disks; or bring {primary} back"
-    if instance.template in MOVABLE:
-        return "give it a node that will do, by adding, freeing or tagging one"
-    if is_cut_off(cluster, instance):
-        return f"bring {instance.nodes[0]} back, or restore {instance.name} from a backup"
-    return MOVE_BY_HAND
+    if not cluster.nodes[secondary[0]].usable:
+        return f"undrain its secondary with `{undrain(secondary[0])}`, or bring {primary} back"
+    return f"make its secondary {secondary[0]} fit to take it, as no other node has its disks; or bring {primary} back"
 
 
 def _groups_text(groups: Sequence[str]) -> str:
@@ -137,8 +134,8 @@ def _budget_flags(bounds: Bounds) -> str:
     return " or ".join(flag for flag, limit in given.items() if limit is not None)
 
 
-def _spent(plan: Plan, bounds: Bounds) -> str:
-    traffic, spent = rounded_size(plan.traffic_mib), []
+def _spent(plan: Plan) -> str:
+    bounds, traffic, spent = plan.bounds, rounded_size(plan.traffic_mib), []
     if bounds.max_moves is not None:
         spent.append(f"{len(plan.moves)} of {counted(bounds.max_moves, 'move')}")
     if bounds.max_traffic_mib is not None:

@@ -19,16 +19,16 @@ from htools.plans.plan import Plan, PlannedMove, PlannedWave
 from htools.plans.repair import OF_REDUNDANCY
 from htools.plans.report.summary import MoveReport, PlanContext, PlanReport, plan_report
 from htools.plans.report.views import (
-    MAX_UNDONE,
     NUMERIC,
     Views,
     as_text,
+    at_most,
     json_with,
     move_rows,
     plan_page,
-    sentences,
     shared_domain,
     stuck_and_warnings,
+    summary_lines,
     warning_lines,
 )
 from htools.plans.roll import Rolling, minority_of, roll_plan, runs_from_its_secondary
@@ -170,24 +170,17 @@ def _wave_rows(report: PlanReport) -> list[Row]:
     ]
 
 
-def _at_most(lines: Sequence[str], lead: str) -> list[str]:
-    return [
-        *lines[:MAX_UNDONE],
-        *[f"{lead}and {len(lines) - MAX_UNDONE} more, which --json lists"] * (len(lines) > MAX_UNDONE),
-    ]
-
-
 def _stuck_lines(report: PlanReport, verdict: str = "") -> list[str]:
     return [f"{name}{verdict}: {why}." for name, why in report.stuck.items()]
 
 
 def roll_text(report: PlanReport) -> str:
-    stuck = _at_most([f"  {line}" for line in _stuck_lines(report)], "  ")
+    stuck = at_most([[f"  {line}"] for line in _stuck_lines(report)], "  ")
     return as_text(
         ["These instances cannot move:", *stuck] if stuck else [],
         text_table(_wave_rows(report), WAVE_FIGURES),
-        [f"{report.headline}.", *sentences(report)],
-        _at_most(warning_lines(report), "Warning: "),
+        [f"{report.headline}.", *summary_lines(report)],
+        at_most([[line] for line in warning_lines(report)], "Warning: "),
     )
 
 

@@ -14,7 +14,7 @@ from htools.shell.page import paragraphs, titled_table, web_page
 from htools.shell.tables import Row, escape, text_table
 
 NUMERIC = ("#", "Traffic", "Score")
-MAX_UNDONE = 20
+MAX_ENTRIES = 20
 MAX_DOTS = 200
 JSON_KEYS = ("success", "headline", "commands", "moves", "traffic_mib", "undone", "warnings", "placements", "refusal")
 
@@ -60,8 +60,8 @@ def stuck_and_warnings(report: PlanReport) -> list[str]:
 def plan_text(report: PlanReport) -> str:
     return as_text(
         text_table(move_rows(report.moves), NUMERIC),
-        [f"{report.headline}.", *sentences(report)],
-        ["Left undone:", *_undone_lines(report.undone)] if report.undone else [],
+        [f"{report.headline}.", *summary_lines(report)],
+        ["Left undone:", *at_most([_undone_lines(left) for left in report.undone], "  ")] if report.undone else [],
         warning_lines(report),
     )
 
@@ -75,18 +75,21 @@ def json_with(keys: Sequence[str], report: PlanReport) -> dict[str, object]:
     return {key: getattr(report, key) for key in keys}
 
 
-def _undone_lines(undone: Sequence[UndoneReport]) -> Iterator[str]:
-    for left in undone[:MAX_UNDONE]:
-        yield from (f"  {left.problem}", f"    Cause: {left.why}") if left.problem else (f"  {left.why}",)
-        yield from (f"    Next: {left.next_step}",) if left.next_step else ()
-    if len(undone) > MAX_UNDONE:
-        yield f"  and {len(undone) - MAX_UNDONE} more, which --json lists"
+def at_most(entries: Sequence[Sequence[str]], lead: str) -> list[str]:
+    """Give the lines of the first entries, and a line that starts with `lead` and counts the others."""
+    lines, more = [line for entry in entries[:MAX_ENTRIES] for line in entry], len(entries) - MAX_ENTRIES
+    return [*lines, f"{lead}and {more} more, which --json lists"] if more > 0 else lines
+
+
+def _undone_lines(left: UndoneReport) -> list[str]:
+    lines = [f"  {left.problem}", f"    Cause: {left.why}"] if left.problem else [f"  {left.why}"]
+    return [*lines, f"    Next: {left.next_step}"] if left.next_step else lines
 
 
 def plan_script(report: PlanReport, commands: Commands) -> str:
     comments = (
         f"{report.headline}.",
-        *sentences(report),
+        *summary_lines(report),
         *(f"Left undone: {undone.text}." for undone in report.undone),
         *warning_lines(report),
     )
@@ -100,7 +103,7 @@ def warning_lines(report: PlanReport) -> list[str]:
     return [f"Warning: {warning}." for warning in report.warnings]
 
 
-def sentences(report: PlanReport) -> Iterator[str]:
+def summary_lines(report: PlanReport) -> Iterator[str]:
     """Yield what follows the headline."""
     if report.refusal:
         yield f"The allocator says: {report.refusal}."
@@ -141,7 +144,7 @@ def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
     """Make the page, which has no script. `sections` are markup, for what only one goal has."""
     undone = [{"Problem": left.problem, "Cause": left.why, "Next step": left.next_step} for left in report.undone]
     parts = [
-        *paragraphs(sentences(report), report.warnings),
+        *paragraphs(summary_lines(report), report.warnings),
         _prose(titled_table("Left undone", _without_empty_columns(undone))),
         *sections,
         _gain_chart(report.moves) if report.moves else "",
