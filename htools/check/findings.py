@@ -13,13 +13,15 @@ from htools.kernel.n1.targets import failover_trial, pinned_instances
 from htools.kernel.score import scope_of
 from htools.kernel.state import State
 from htools.kernel.trial import fail_stats_of
-from htools.model.cluster import in_order
+from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
 from htools.model.refusals import FailStats
 from htools.model.rule import violations_of
 from htools.model.status import bad_mirrors, on_wrong_nodes
+from htools.model.tag_forms import everything_tagged, holder_name, ineffective_tags
 from htools.model.violation import Violation
-from htools.rules.faults import unusable_tags
+from htools.rules import sets
+from htools.rules import tags as rule_tags
 from htools.rules.resources import squeezed_hosts
 
 Inspection: TypeAlias = Callable[[Allocator], Iterable[Violation]]
@@ -57,7 +59,8 @@ def is_within(state: State, groups: Collection[str], finding: Violation) -> bool
 def instances_on_offline_nodes(state: State) -> Iterator[Violation]:
     for node, hosted in zip(in_order(state.cluster.nodes), state.columns.primaries, strict=True):
         if node.offline and hosted:
-            yield Violation(kind="offline", nodes=(node.name,), instances=_names(hosted), size=len(hosted))
+            names = tuple(sorted(instance.name for instance in hosted))
+            yield Violation(kind="offline", nodes=(node.name,), instances=names, size=len(hosted))
 
 
 def exceeded_limits(columns: Columns) -> Iterator[Violation]:
@@ -102,5 +105,16 @@ def stranded_finding(columns: Columns, instance: Instance) -> Violation:
     return Violation(kind="stranded", nodes=instance.nodes, instances=(instance.name,), fail_stats=fail_stats)
 
 
-def _names(instances: Iterable[Instance]) -> tuple[str, ...]:
-    return tuple(sorted(instance.name for instance in instances))
+def unusable_tags(cluster: Cluster) -> Iterator[Violation]:
+    """List the tags that are malformed, cannot be followed or have no effect."""
+    holders = everything_tagged(cluster)
+    idle = groupby(lambda fault: fault.holder, ineffective_tags(holders))
+    hint = True
+    for holder in holders:
+        nodes = (holder.name,) if isinstance(holder, Node) else ()
+        instances = (holder.name,) if isinstance(holder, Instance) else ()
+        tied = [holder] if isinstance(holder, Instance) and sets.anchor_names(holder) else []
+        ties = list(sets.request_faults(cluster, tied, hint)) if tied else []
+        hint = hint and not ties
+        for fault in (*rule_tags.faults_on(holder), *sets.faults_on(holder), *ties, *idle.get(holder_name(holder), ())):
+            yield Violation(kind="tag", nodes=nodes, instances=instances, reason=str(fault), tag=fault.tag)

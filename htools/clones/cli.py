@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 
 from returns.result import Failure, Result, Success
 
+from htools.clones.cib.document import parse_date
 from htools.clones.cib.reader import MAX_CIB_MIB, plan_cib
-from htools.clones.cib.rules import parse_date
 from htools.clones.plan import Plan
-from htools.clones.report.page import plan_page
-from htools.clones.report.plan import CauseText, cause_text, plan_dot, plan_json, plan_text
+from htools.clones.report import CauseText, cause_text, plan_dot, plan_json, plan_page, plan_text
 from htools.model.values import BadInput, replace
 from htools.shell.command import (
     CommandParser,
@@ -132,7 +131,7 @@ def _plan_services(given: ClonesSettings) -> Outcome:
 
 
 def _print_services(settings: ClonesSettings, planned: "ServicePlan") -> Outcome:
-    from htools.clones.report.services import services_cause_text, services_json, services_text, services_warnings
+    from htools.clones.services.report import services_cause_text, services_json, services_text, services_warnings
 
     plan = replace(planned.plan, warnings=tuple(services_warnings(planned)))
 

@@ -4,13 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from returns.curry import partial
-from returns.pipeline import flow
-from returns.pointfree import map_
 from returns.result import Result
 
 from htools.clones.actions.fencing import is_implied
-from htools.clones.actions.graph import TransitionGraph, build_graph
-from htools.clones.actions.notifications import Lists
+from htools.clones.actions.graph import Lists, TransitionGraph, build_graph
 from htools.clones.actions.transition import PHASES, ActionKey, transition_to
 from htools.clones.placement.assign import assign_all
 from htools.clones.placement.state import Assignment, Room, Unlimited, initial_state
@@ -81,14 +78,8 @@ class Plan(Struct, frozen=True):
 
 def make_plan(scenario: Scenario, room: Room | None = None) -> Result[Plan, BadInput]:
     """Assign nodes and roles, then work out the actions. `room` may refuse nodes and break ties between them."""
-    return flow(
-        checked_working_set(scenario),
-        map_(partial(initial_state, room or Unlimited())),
-        map_(assign_all),
-        map_(transition_to),
-        map_(build_graph),
-        map_(_plan),
-    )
+    initial = checked_working_set(scenario).map(partial(initial_state, room or Unlimited()))
+    return initial.map(assign_all).map(transition_to).map(build_graph).map(_plan)
 
 
 def _plan(graph: TransitionGraph) -> Plan:

@@ -145,10 +145,7 @@ Instance: TypeAlias = Primitive | Group
 
 
 class Clone(Struct, frozen=True):
-    """A resource that runs as several instances.
-
-    A collective. Its `instances` are in the order of their numbers, orphans last.
-    """
+    """A resource that runs as several `instances`, which are in the order of their numbers, orphans last."""
 
     name: str
     instances: tuple[Instance, ...]

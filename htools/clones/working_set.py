@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
-from returns.result import Failure, Result, Success
+from returns.result import Result
 from toolz import concat, groupby, valmap
 
 from htools.clones.scenario import (
@@ -28,7 +28,7 @@ from htools.clones.scenario import (
     representative,
 )
 from htools.clones.scores import INFINITY
-from htools.model.values import BadInput, replace
+from htools.model.values import BadInput, replace, unless
 
 Constraint = TypeVar("Constraint")
 ToMember: TypeAlias = Callable[[Sequence[Constraint], Group, int], Sequence[Constraint]]
@@ -86,24 +86,22 @@ class WorkingSet(Struct, frozen=True):
 
 def checked_working_set(scenario: Scenario) -> Result[WorkingSet, BadInput]:
     """Index a scenario, unless it is inconsistent or too large to plan in reasonable time."""
-    fault = next(_faults(scenario), None)
-    return Failure(BadInput(fault)) if fault else _check_chains(working_set(scenario))
+    indexed = unless(_faults(scenario), scenario).map(working_set)
+    return indexed.bind(lambda cluster: unless(_chain_faults(cluster), cluster))
 
 
 def working_set(scenario: Scenario) -> WorkingSet:
     resources = {resource.name: resource for top in scenario.resources for resource in family(top)}
     parents = {child.name: parent for parent in resources.values() for child in children(parent)}
-    colocations = [location for location in scenario.colocations if location.score]
+    colocations = [colocation for colocation in scenario.colocations if colocation.score]
     colocations += [
         link for resource in resources.values() if isinstance(resource, Group) for link in _member_links(resource)
     ]
-    applied = [
-        location for location in colocations if location.influence or not active_nodes(resources[location.primary])
-    ]
+    applied = [link for link in colocations if link.influence or not active_nodes(resources[link.primary])]
     own, tops = groupby(lambda colocation: colocation.dependent, colocations), scenario.resources
     primaries = _inherited(tops, own, partial(_member_primaries, own))
     dependents = _inherited(tops, groupby(lambda colocation: colocation.primary, applied), _member_dependents)
-    attributes = {None, *(location.node_attribute for location in colocations)}
+    attributes = {None, *(colocation.node_attribute for colocation in colocations)}
     ranks = valmap(_precedence, resources)
     return WorkingSet(
         scenario,
@@ -113,12 +111,8 @@ def working_set(scenario: Scenario) -> WorkingSet:
         primitives=[resource for resource in resources.values() if isinstance(resource, Primitive)],
         parents=parents,
         locations=_inherited(tops, groupby(lambda location: location.resource, scenario.locations), _member_locations),
-        primaries={
-            name: sorted(own, key=lambda colocation: ranks[colocation.primary]) for name, own in primaries.items()
-        },
-        dependents={
-            name: sorted(own, key=lambda colocation: ranks[colocation.dependent]) for name, own in dependents.items()
-        },
+        primaries={name: sorted(own, key=lambda link: ranks[link.primary]) for name, own in primaries.items()},
+        dependents={name: sorted(own, key=lambda link: ranks[link.dependent]) for name, own in dependents.items()},
         domains={name: _domains(scenario.nodes, name) for name in attributes},
     )
 
@@ -175,7 +169,7 @@ def _member_primaries(
         return [*colocations, *(colocation for colocation in theirs if colocation.primary not in inside)]
     # An unmanaged member stays put, and so carries nothing on.
     is_cut_off = not all(member.managed for member in group.members[:position])
-    return [location for location in colocations if is_cut_off and location.score >= INFINITY]
+    return [colocation for colocation in colocations if is_cut_off and colocation.score >= INFINITY]
 
 
 def _precedence(other: Resource) -> tuple[int, int, str]:
@@ -233,7 +227,7 @@ def _excesses(scenario: Scenario, resources: Sequence[Resource]) -> Iterator[str
 
 def _references(scenario: Scenario) -> Iterator[tuple[str, Iterable[str]]]:
     yield from ((location.id, [location.resource]) for location in scenario.locations)
-    yield from ((location.id, [location.dependent, location.primary]) for location in scenario.colocations)
+    yield from ((link.id, [link.dependent, link.primary]) for link in scenario.colocations)
     yield from ((constraint.id, [*constraint.first, constraint.then]) for constraint in scenario.orders)
 
 
@@ -241,8 +235,8 @@ def _repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _check_chains(cluster: WorkingSet) -> Result[WorkingSet, BadInput]:
-    """Walk the chains of colocations as placement will, and give up as soon as there are too many."""
+def _chain_faults(cluster: WorkingSet) -> Iterator[str]:
+    """Walk the chains of colocations as placement will. There may be very many, so ask only for the first fault."""
     walked = 0
     for top in cluster.scenario.resources:
         pending: list[tuple[str, ...]] = [(part.name,) for part in primitives(top)] or [(top.name,)]
@@ -250,16 +244,8 @@ def _check_chains(cluster: WorkingSet) -> Result[WorkingSet, BadInput]:
             chain = pending.pop()
             walked += 1
             if len(chain) > MAX_CHAIN_LENGTH:
-                return Failure(
-                    BadInput(f"the chain of colocations with {top.name} is longer than the limit of {MAX_CHAIN_LENGTH}")
-                )
+                yield f"the chain of colocations with {top.name} is longer than the limit of {MAX_CHAIN_LENGTH}"
             if walked > MAX_CHAINS:
-                return Failure(
-                    BadInput(f"the colocations form more chains than the limit of {MAX_CHAINS:,}, at {top.name}")
-                )
-            onward = (
-                representative(cluster.resources[colocation.dependent]).name
-                for colocation in cluster.dependents[chain[-1]]
-            )
-            pending += [(*chain, name) for name in onward if name not in chain]
-    return Success(cluster)
+                yield f"the colocations form more chains than the limit of {MAX_CHAINS:,}, at {top.name}"
+            dependents = (cluster.resources[colocation.dependent] for colocation in cluster.dependents[chain[-1]])
+            pending += [(*chain, other.name) for other in map(representative, dependents) if other.name not in chain]

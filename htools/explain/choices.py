@@ -34,23 +34,9 @@ class Contender(Struct, frozen=True):
     margin: Margin
 
 
-def leaders_in(replay: Replay, trial: Trial, best: tuple[str, ...]) -> Iterator[Placement]:
-    """The candidate `best`, and those after it that also leave the group N+1."""
-    guard, instance = guard_in(replay), replay.search.instance
-    from_best = dropwhile(lambda scored: scored.nodes != best, ranking_in(replay, trial))
-    for scored in islice(from_best, MAX_TRIES):
-        if scored.nodes == best or n1_refusal(guard, instance, scored.nodes) is None:
-            yield placement_of(replay, scored)
-
-
 def placement_of(replay: Replay, scored: Scored) -> Placement:
     avoiding = avoided_at(replay.search.restrictions, scored.nodes, replay.targets)
     return Placement(replay.group, scored.nodes, scored.score, successes=1, fail_stats=(), avoided=avoiding)
-
-
-def runners_up(others: list[Placement], named_group: bool) -> list[Placement]:
-    allowed = [placement for placement in others if is_allocable(placement.group, named_group)]
-    return best_first(allowed)[:RUNNERS_UP]
 
 
 def contender_of(replay: Replay, placement: Placement, winner: Placement | None) -> Contender:
@@ -147,7 +133,7 @@ def funnel_of(replay: Replay, trial: Trial | None) -> Funnel:
 def side_of(replay: Replay, trial: Trial | None, role: Role) -> Side:
     cuts, left = [], members_of(replay)
     for cut in cuts_in(replay, trial, role):
-        if removed := only(frozenset(left), cut):
+        if removed := _among(frozenset(left), cut):
             cuts.append(removed)
             gone = frozenset(removed.nodes)
             left = [name for name in left if name not in gone]
@@ -188,11 +174,12 @@ def _limit_cuts(replay: Replay, refusals: dict[str, NodeRefusal]) -> Iterator[Cu
 
 
 def _true_cause(node: Node, refusal: NodeRefusal) -> NodeRefusal:
-    """A node that is off reports nothing free, but that is not why it refuses."""
+    """Blame a node's state, if it is off. It then reports nothing free, but that is not why it refuses."""
     return replace(refusal, rule="unusable", unit=None) if node.offline or not node.vm_capable else refusal
 
 
-def only(names: frozenset[str], cut: Cut) -> Cut | None:
+def _among(names: frozenset[str], cut: Cut) -> Cut | None:
+    """Narrow a cut to the nodes in `names`, if it has any of them."""
     kept = [at for at, name in enumerate(cut.nodes) if name in names]
     refusals = tuple(cut.refusals[at] for at in kept) if cut.refusals else ()
     return Cut(cut.cause, tuple(cut.nodes[at] for at in kept), cut.reason, refusals) if kept else None
@@ -258,7 +245,8 @@ def choice_in(decision: Decision) -> Choice:
     if winner is None:
         return Choice(decision, groups, (), {})
     home = replays[winner.group.name]
-    behind = runners_up([placement for placement in placements if placement is not winner], home.search.named_group)
+    allowed = (placement for placement in placements if is_allocable(placement.group, home.search.named_group))
+    behind = best_first([placement for placement in allowed if placement is not winner])[:RUNNERS_UP]
     return Choice(decision, groups, tuple(map(contender, [winner, *behind])), terms_before(home))
 
 
@@ -270,13 +258,16 @@ def _distance_from_fit(funnel: Funnel) -> tuple[bool, bool, bool, int]:
 
 
 def _leaders(replay: Replay, trial: Trial | None, chosen: tuple[str, ...]) -> list[Placement]:
-    """A group's best candidate and, if that is the one chosen, the next best too."""
+    """Find a group's best candidate and, if that is the one chosen, the next best that also leave the group N+1."""
     result = replay.result
     if isinstance(result, Placement) and result.nodes != chosen:
         return [placement_of(replay, Scored(result.nodes, result.score))]
-    if trial and chosen and (replay.route or isinstance(result, Placement)):
-        return list(islice(leaders_in(replay, trial, chosen), 1 + RUNNERS_UP))
-    return []
+    if not (trial and chosen and (replay.route or isinstance(result, Placement))):
+        return []
+    guard, instance = guard_in(replay), replay.search.instance
+    tried = islice(dropwhile(lambda scored: scored.nodes != chosen, ranking_in(replay, trial)), MAX_TRIES)
+    kept = (scored for scored in tried if scored.nodes == chosen or n1_refusal(guard, instance, scored.nodes) is None)
+    return [placement_of(replay, scored) for scored in islice(kept, 1 + RUNNERS_UP)]
 
 
 class RoleReport(Struct, frozen=True):
@@ -307,7 +298,7 @@ def report_on(node: Node, choices: Sequence[Choice]) -> NodeReport:
 
 def _role_report(replay: Replay, role: Role, node: str, winner: Placement | None) -> RoleReport:
     against_any = cuts_in(replay, trial_in(replay), role)
-    cuts = tuple(filter(None, (only(frozenset({node}), cut) for cut in against_any)))
+    cuts = tuple(filter(None, (_among(frozenset({node}), cut) for cut in against_any)))
     narrowed = with_role_on(replay, role, node)
     trial = trial_in(narrowed)
     if cuts or trial is None:

@@ -103,7 +103,7 @@ def _narrowed(request: Request, name: str) -> Request:
 
 
 def _results_with(scenario: Scenario, changes: Sequence[Change]) -> list[InstanceResult]:
-    """Many ideas are tried, so none gets an exact search. What greedy places, the allocator places."""
+    """Answer the changed request without the exact search, as many ideas are tried. That search only adds to greedy."""
     changed = with_changes(scenario, changes)
     greedy = replace(changed.allocator, options=replace(changed.allocator.options, search_steps=0))
     return results_of(answer(greedy, changed.request))
@@ -247,7 +247,7 @@ def _flags(problem: Problem) -> Iterator[Flag]:
 
 
 def _partial_batch(problem: Problem) -> Iterator[Remedy]:
-    """This does not place the instance, but lets the rest of its batch go ahead."""
+    """Offer --partial, which does not place the instance, but lets the rest of its batch go ahead."""
     if isinstance(problem.whole.request, MultiAllocate) and not problem.whole.allocator.options.partial:
         changed = with_changes(problem.whole, [Flag("--partial")])
         answered = answer(changed.allocator, changed.request)

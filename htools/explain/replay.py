@@ -51,7 +51,7 @@ def names_in(request: Request) -> tuple[str, ...]:
 
 
 def results_of(answered: Answer) -> list[InstanceResult]:
-    """In the order in which the allocator took them."""
+    """List each instance's result, in the order in which the allocator took them."""
     match outcome := answered.outcome:
         case Denied():
             return [
@@ -119,7 +119,7 @@ class Decision(Struct, frozen=True):
 
 
 def decisions_of(allocator: Allocator, request: Request, state: State, result: InstanceResult) -> list[Decision]:
-    """`state` is the cluster as the instance met it, after the instances before it."""
+    """Set up the decisions behind a result. `state` is the cluster after the instances that came before it."""
     outcome, options = result.outcome, allocator.options
     if isinstance(outcome, Allocation | GroupResults):
         return [_allocation(state, options, outcome, isinstance(request, AllocateSecondary))]
@@ -135,7 +135,7 @@ def decisions_of(allocator: Allocator, request: Request, state: State, result: I
 
 
 def trial_in(replay: Replay) -> Trial | None:
-    """None if there is no candidate at all."""
+    """Try every candidate against the limits. None if there is no candidate at all."""
     search = replay.search
     if replay.route:
         mover = Mover(search.state.columns, search.instance, search.restrictions, search.options.ignore_soft_errors)
@@ -159,7 +159,7 @@ def members_of(replay: Replay) -> list[str]:
 
 
 def with_role_on(replay: Replay, role: Role, node: str) -> Replay:
-    """The same, with `role` given to `node`."""
+    """Close `role` to every node but `node`."""
     others = Restriction(frozenset(members_of(replay)) - {node}, f"not {node}", roles=(role,))
     return replace(replay, search=replace(replay.search, restrictions=(*replay.search.restrictions, others)))
 

@@ -81,7 +81,7 @@ def _extremes(instance: Instance, measure: Measure, allowed: SpecRange) -> Itera
 
 
 def _relaxed(extreme: Resize, instance: Instance, allowed: SpecRange, others: tuple[Resize, ...], fits: Fits) -> Resize:
-    """`extreme` is known to fit, together with `others`. This is the mildest change of its kind that does too."""
+    """Find the mildest change of the kind of `extreme` that fits with `others`, as `extreme` is known to."""
     if extreme.bound == "least":
         return extreme
 
@@ -133,7 +133,7 @@ def repairs_in(state: State, group: Group, result: InstanceResult, attempt: Atte
 
 
 def _needed(changes: tuple[Change, ...], attempt: Attempt) -> tuple[Change, ...]:
-    """A later repair can make an earlier one needless."""
+    """Drop each change that a later one has made needless."""
     for change in changes if len(changes) > 1 else ():
         if attempt(others := without_one(changes, change)).nodes:
             changes = others

@@ -15,8 +15,7 @@ from returns.result import Failure, Result, Success
 
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput
-from htools.reservations.store import DamagedDatabase, Revision
-from htools.reservations.store.saved import decode
+from htools.reservations.store import DamagedDatabase, Revision, decode
 
 CANDIDATES = Path("/var/lib/ganeti/ssconf_master_candidates")
 WAIT_SECONDS = 90

@@ -18,8 +18,7 @@ from htools.model.tags import LICENSE_TAG, RESERVATION_TAG, RESERVATIONS_IN_USE_
 from htools.model.values import replace
 from htools.reservations.book import Book
 from htools.reservations.clock import local_zone, time_from
-from htools.reservations.cluster.check import reservation_findings
-from htools.reservations.cluster.hooks import Reserved, reservation_hooks, reserved_at
+from htools.reservations.cluster.hooks import Reserved, reservation_findings, reservation_hooks, reserved_at
 from htools.shell.visible import hide_account
 
 # The path of a reservation database, or the reservations themselves.

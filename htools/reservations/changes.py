@@ -1,10 +1,9 @@
 """Create, update, delete and restore. Each returns a new book or a refusal, so a change is all or nothing."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 from returns.curry import partial
-from returns.iterables import Fold
+from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 from toolz import frequencies
 
@@ -17,6 +16,7 @@ from htools.reservations.records import (
     DRAFT_ID,
     MAX_COUNT,
     MAX_NAME_LENGTH,
+    NOT_A_NAME,
     Refusal,
     Reservation,
     is_comment,
@@ -49,13 +49,7 @@ def _set_identity(edit: Edit, draft: Reservation) -> Edited:
         number = next(number for number in free_ids(book) if f"{owner}_{number}" not in book.reservations)
         return Success(replace(draft, name=f"{owner}_{number}", id=number))
     if not is_name(draft.name):
-        return Failure(
-            Refusal(
-                "invalid_reservation",
-                f"not a name of 1 to {MAX_NAME_LENGTH} printable characters",
-                names=(draft.name,),
-            )
-        )
+        return Failure(Refusal("invalid_reservation", NOT_A_NAME, names=(draft.name,)))
     if draft.name in book.reservations:
         return Failure(Refusal("invalid_reservation", "the name is taken", names=(draft.name,)))
     return Success(replace(draft, id=next(free_ids(book))))
@@ -249,9 +243,7 @@ def restore(
     if refusal := _malformed(reservations, counter):
         return Failure(refusal)
     edit = Edit(book_of(reservations, counter), site, Request(), now)
-
-    def apart(suspect: Reservation) -> Edited:
-        return check_overlap(edit, suspect).alt(lambda refusal: replace(refusal, names=(suspect.name,)))
-
-    checks = map(apart, islice(double_booked(reservations, now), 1))
-    return Fold.collect(checks, Success(())).map(lambda _: replacing(book, site, edit.book, now))
+    suspect = next(double_booked(reservations, now), None)
+    if suspect and not is_successful(apart := check_overlap(edit, suspect)):
+        return Failure(replace(apart.failure(), names=(suspect.name,)))
+    return Success(replacing(book, site, edit.book, now))

@@ -11,7 +11,7 @@ from htools.reservations.jobs import unassociated
 from htools.reservations.records import (
     DERIVED_FLAGS,
     MAX_COMMENT_LENGTH,
-    MAX_NAME_LENGTH,
+    NOT_A_NAME,
     ErrorKind,
     Flag,
     Refusal,
@@ -136,7 +136,7 @@ def edited_list(old: Names, items: Names, kind: ErrorKind) -> Result[Names, Refu
     if plain and (added or removed):
         return Failure(Refusal(kind, "a name without + or - cannot be mixed with signed ones", names=plain))
     if malformed := tuple(name for name in plain + added if not is_name(name) or split_sign(name)[0]):
-        return Failure(Refusal(kind, f"not a name of 1 to {MAX_NAME_LENGTH} printable characters", names=malformed))
+        return Failure(Refusal(kind, NOT_A_NAME, names=malformed))
     before, gone = frozenset(old), frozenset(removed)
     if absent := tuple(name for name in removed if name not in before):
         return Failure(Refusal(kind, "not listed, so it cannot be removed", names=absent, known=old))

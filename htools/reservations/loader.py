@@ -18,8 +18,7 @@ from htools.model.violation import Violation
 from htools.reservations import store
 from htools.reservations.book import Book
 from htools.reservations.clock import reading_zone, time_from
-from htools.reservations.cluster.check import reservation_findings
-from htools.reservations.cluster.hooks import Reserved, reservation_hooks, reserved_at
+from htools.reservations.cluster.hooks import Reserved, reservation_findings, reservation_hooks, reserved_at
 from htools.shell.command import warn_once
 from htools.shell.flags import DEFAULT_RESERVATIONS, Reserving
 
@@ -35,9 +34,7 @@ def missing_database(path: Path, cluster: Cluster) -> BadInput | None:
 
 def absence_of(named: Path | str | None) -> tuple[str, ...]:
     """The warning for a path that was given, and may have been mistyped."""
-    if named is None or store.exists(Path(named)):
-        return ()
-    return (f"there is no reservation database at {named}, so nothing counts as reserved",)
+    return (f"{absence}, so nothing counts as reserved",) if (absence := store.absence(named)) else ()
 
 
 def warn_of_absence(named: Path | str | None) -> None:
@@ -53,9 +50,7 @@ def read_book_of(path: Path, cluster: Cluster) -> Result[Book, BadInput]:
 
 def mistyped(flag: str, named: Path | str | None) -> BadInput | None:
     """The error for a path on the command line that names no file."""
-    if named is None or store.exists(Path(named)):
-        return None
-    return BadInput(f"there is no reservation database at {named}; correct {flag}, or leave it out")
+    return BadInput(f"{absence}; correct {flag}, or leave it out") if (absence := store.absence(named)) else None
 
 
 def load_reserved(flags: Reserving, named: Path | None, cluster: Cluster) -> Result[Reserved, BadInput]:

@@ -53,6 +53,7 @@ DRAFT_ID = 0  # of a reservation that is not in the book yet, and so has attract
 MAX_NAME_LENGTH = 256
 MAX_COMMENT_LENGTH = 1024
 MAX_COUNT = 999_999_999
+NOT_A_NAME = f"not a name of 1 to {MAX_NAME_LENGTH} printable characters"
 
 
 class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):

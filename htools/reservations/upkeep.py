@@ -52,8 +52,6 @@ class JobCount(Struct, frozen=True):
 
 
 class TickResult(Struct, frozen=True):
-    """The result of `tick`."""
-
     change: Change
     purged: tuple[str, ...]
     notices: tuple[Notice, ...]

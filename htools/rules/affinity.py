@@ -81,10 +81,8 @@ def _quotas(tag_index: TagIndex, instance: Instance) -> Iterator[Quota]:
 def _if_full(tag_index: TagIndex, instance: Instance, limit: CloneLimit, domain: str) -> Iterator[Restriction]:
     """Close a full domain. Off a dead node the limit yields: with one instance stuck, the master would move none."""
     if len(running := _others(tag_index, instance, limit, domain, PRIMARY)) >= limit.most:
-        nodes, reason = (
-            _members(tag_index, limit.key, domain),
-            Reason("clonemax", limit.tag, domain, running, limit.most),
-        )
+        nodes = _members(tag_index, limit.key, domain)
+        reason = Reason("clonemax", limit.tag, domain, running, limit.most)
         # A move within a domain adds nothing to it, even if the domain is over the limit already.
         stays = domain in _own_domains(tag_index, instance, limit)
         kept = Restriction(nodes, reason, ("primary",), quiet=stays, steers=not stays, binds=True, quota=limit.most)

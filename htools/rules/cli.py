@@ -2,8 +2,7 @@
 
 from returns.result import Result
 
-from htools.rules.report import SetReport, report_text, set_report
-from htools.rules.sets.review import review_sets
+from htools.rules.report import SetReport, report_text, review_sets, set_report
 from htools.shell.command import Outcome, command_parser, parse, print_json
 from htools.shell.flags import Inputs, Output, add_output_flags, add_request_arguments
 from htools.shell.loader import allocator_from, request_bytes, request_from

@@ -83,7 +83,7 @@ def _admit(
         nodes = [node for node in suspects if node.usable and node.group in groups]
         faults += map(str, faults_bearing_on(cluster, instances, nodes))
     if sets or _any_tagged(SET_STEMS, instances):
-        from htools.rules.sets.hooks import set_faults
+        from htools.rules.set_choice import set_faults
 
         faults += set_faults(cluster, request, instances)
     if faults and not isinstance(request, Evacuate) and not moves_in_emergency(cluster, request):
@@ -94,7 +94,7 @@ def _admit(
 def _keep_in_set(sets: bool, tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
     if not instance.nodes or not (sets or _any_tagged(SET_STEMS, [instance]) or _is_anchor(tag_index, instance)):
         return ()
-    from htools.rules.sets.job import keep_in_set
+    from htools.rules.sets import keep_in_set
 
     return keep_in_set(tag_index, instance)
 
@@ -102,7 +102,7 @@ def _keep_in_set(sets: bool, tag_index: TagIndex, instance: Instance) -> Iterabl
 def _keep_with_family(tag_index: TagIndex, instance: Instance) -> Iterable[Restriction]:
     if not (_any_tagged((WITH_HEAD,), [instance]) or _is_anchor(tag_index, instance)):
         return ()
-    from htools.rules.sets.job import keep_with_family
+    from htools.rules.sets import keep_with_family
 
     return keep_with_family(tag_index, instance)
 
@@ -120,7 +120,7 @@ def _named_as_anchors(tag_index: TagIndex) -> frozenset[str]:
 
 def _search(sets: bool, state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
     if sets or _any_tagged(SET_STEMS, (request.instance for request in requests)):
-        from htools.rules.sets.hooks import search_sets
+        from htools.rules.set_choice import search_sets
 
         return search_sets(state, requests, options)
     return anywhere(state, requests, options)

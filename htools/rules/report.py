@@ -1,21 +1,54 @@
-"""The report of `htools sets`: as JSON, and as text."""
+"""The report of `htools sets`: the answer, and a verdict on every set, where `choose` stops at the first that fits."""
 
 from collections.abc import Iterator, Sequence
 from math import isinf
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from returns.result import Failure, Result, Success
 
-from htools.allocator.answer import Answer
+from htools.allocator.admission import allocations_in
+from htools.allocator.answer import Allocator, Answer, admit, answer
 from htools.allocator.report.phrases import size
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
 from htools.model.cluster import Cluster
 from htools.model.names import printable
 from htools.model.outcomes import Batch, Denied, GroupResults
-from htools.rules.sets.building import PlacementSet
-from htools.rules.sets.choosing import Verdict
-from htools.rules.sets.hooks import choice_text
-from htools.rules.sets.review import Review, SetVerdict, TriedSet
+from htools.model.requests import Request
+from htools.model.values import BadInput
+from htools.rules.set_choice import (
+    SetChoice,
+    SetRequest,
+    Verdict,
+    attempt_in,
+    choice_text,
+    choose,
+    refusal_in,
+    screened,
+    when_empty,
+    without_n1,
+)
+from htools.rules.sets import PlacementSet, group_nodes_of, host_sets, job_of, pool_of
 from htools.shell.tables import text_table
+
+# A set that is `busy` would take the request if it were empty; one that is `unfit` would not. One that `has room`
+# comes after the chosen set and is within every limit; since it is never reached, it is spared the N+1 check.
+SetVerdict: TypeAlias = Literal["chosen", "has room", "busy", "unfit"]
+
+
+class Review(Struct, frozen=True):
+    asked: SetRequest
+    choice: SetChoice
+
+
+def review_sets(allocator: Allocator, request: Request) -> Result[tuple[Answer, Review | None], BadInput]:
+    """Answer a request and review its sets. There is no review if it is refused before any set is built."""
+    if not allocations_in(request):
+        return Failure(BadInput("a set is chosen only for new instances; for a move, use `htools explain`"))
+    asked, cluster = SetRequest(allocator.state, allocations_in(request), allocator.options), allocator.state.cluster
+    review = admit(allocator, request).map(lambda _: Review(asked, choose(asked, job_of(cluster, asked.requests))))
+    return Success((answer(allocator, request), review.value_or(None)))
+
 
 HEADINGS = ("Set", "Group", "Nodes", "CPUs", "Memory", "Free vCPUs", "Free memory", "Verdict")
 
@@ -50,7 +83,7 @@ def set_report(reviewed: tuple[Answer, Review | None]) -> SetReport:
     answer, review = reviewed
     if review is None:
         return SetReport([], "never", None, _reason(answer, ""), {}, [], [], None, [])
-    choice, asked = review.choice, len(review.choice.job.requests)
+    choice, group_nodes = review.choice, group_nodes_of(review.asked.state)
     summary = choice_text(answer.after.cluster, choice)
     return SetReport(
         order=[candidate.name for candidate in choice.candidates if candidate.name],
@@ -59,13 +92,31 @@ def set_report(reviewed: tuple[Answer, Review | None]) -> SetReport:
         reason=_reason(answer, summary),
         placement={allocation.instance.name: allocation.nodes for allocation in answer.allocations if answer.success},
         warnings=[warning for warning in warnings_of(answer) if warning != summary],
-        sets=[
-            _entry(tried.candidate, tried.verdict, _why_not(answer.after.cluster, tried, asked))
-            for tried in review.sets
-        ],
-        all_set=_entry(review.all_set),
-        hosts=[_entry(host) for host in review.hosts],
+        sets=list(_verdicts(answer.after.cluster, review.asked, choice)),
+        all_set=_entry(pool_of(group_nodes, choice.job.groups)),
+        hosts=list(map(_entry, host_sets(group_nodes, choice.job.groups))),
     )
+
+
+def _verdicts(cluster: Cluster, asked: SetRequest, choice: SetChoice) -> Iterator[SetEntry]:
+    empty, is_reached = when_empty(asked), True
+    for candidate, share in zip(choice.candidates, screened(asked, choice.candidates), strict=True):
+        if choice.verdict == "placed" and candidate is choice.subject:
+            is_reached = False
+            yield _entry(candidate, "chosen")
+        else:
+            yield _try_set(cluster, asked if is_reached and share >= 1 else without_n1(asked), empty, candidate)
+
+
+def _try_set(cluster: Cluster, asked: SetRequest, empty: SetRequest, candidate: PlacementSet) -> SetEntry:
+    now = attempt_in(asked, candidate)
+    if now.fits:
+        return _entry(candidate, "has room")
+    at_best = attempt_in(empty, candidate)
+    failed, when = (now, "now") if at_best.fits else (at_best, "even when empty")
+    refusal, share = refusal_in(candidate, failed), f"{len(failed.batch.placed)} of {len(asked.requests)}"
+    reason = f"takes {share} {when}; for {refusal.instance.name}, {why_refused(cluster, refusal)}"
+    return _entry(candidate, "busy" if at_best.fits else "unfit", reason)
 
 
 def report_text(report: SetReport) -> str:
@@ -85,14 +136,6 @@ def _entry(candidate: PlacementSet, verdict: SetVerdict | None = None, reason: s
         verdict=verdict,
         reason=reason,
     )
-
-
-def _why_not(cluster: Cluster, tried: TriedSet, asked: int) -> str | None:
-    if tried.refusal is None:
-        return None
-    when = "now" if tried.verdict == "busy" else "even when empty"
-    why = why_refused(cluster, tried.refusal)
-    return f"takes {tried.placed} of {asked} {when}; for {tried.refusal.instance.name}, {why}"
 
 
 def _reason(answer: Answer, summary: str) -> str:

@@ -1,5 +1,5 @@
 from htools.clones import INFINITY
-from htools.clones.actions.notifications import NotifyEntry
+from htools.clones.actions.graph import NotifyEntry
 from tests.support.scenarios import (
     after,
     beside,

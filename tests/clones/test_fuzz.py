@@ -11,11 +11,10 @@ from returns.pipeline import is_successful
 
 from htools.allocator.answer import allocator_for
 from htools.clones.cib.reader import plan_cib
-from htools.clones.report.page import plan_page
-from htools.clones.report.plan import cause_text, plan_dot, plan_text
-from htools.clones.report.services import services_text
+from htools.clones.report import cause_text, plan_dot, plan_page, plan_text
 from htools.clones.services.plan import plan_services
 from htools.clones.services.reader import read_services
+from htools.clones.services.report import services_text
 from htools.ganeti.formats import read_cluster
 from htools.model.options import Options
 from tests.support.commands import ROOT

@@ -1,7 +1,7 @@
 import pytest
 
 from htools.clones import INFINITY, Location, Node, Scenario, bundle, make_plan
-from htools.clones.report.plan import plan_json
+from htools.clones.report import plan_json
 from htools.clones.scores import add, weigh
 from htools.clones.working_set import MAX_CHAIN_LENGTH
 from htools.model.values import replace

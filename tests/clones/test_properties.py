@@ -54,6 +54,6 @@ def test_skipping_to_the_last_trial_changes_no_plan(seed):
         planned = make_plan(random_scenario(seed)).unwrap()
         return planned.actions, [each.after for each in planned.outcomes]
 
-    with patch("htools.clones.placement.instances._last_trial_decides", return_value=False):
+    with patch("htools.clones.placement.assign._last_trial_decides", return_value=False):
         slow = decided()
     assert decided() == slow

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htools.allocator.answer import allocator_for
-from htools.clones.report.services import services_json, services_text
 from htools.clones.services.plan import plan_services
 from htools.clones.services.reader import read_services
+from htools.clones.services.report import services_json, services_text
 from htools.ganeti.formats import read_cluster
 from htools.ganeti.services import service_commands
 from htools.kernel.state import add_instance, state_of

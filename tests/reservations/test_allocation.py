@@ -10,9 +10,8 @@ from htools.ganeti.iallocator.reply import reply_to
 from htools.model.options import Options
 from htools.model.requests import Allocate, AllocateSecondary, ChangeGroup, Evacuate, MultiAllocate, Relocate
 from htools.model.values import replace
-from htools.reservations.cluster.check import reservation_findings
-from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
-from htools.reservations.cluster.opening import earliest_placement
+from htools.reservations.cluster.hooks import reservation_findings, reservation_hooks, reserved_at
+from htools.reservations.cluster.plans import earliest_placement
 from htools.reservations.cluster.site import site_of
 from tests.support.clusters import Dice, cluster, node, vm
 from tests.support.reservations import DURING, MONDAY, NOW, TEAM, at, booked, reserved_on, vacated

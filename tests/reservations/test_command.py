@@ -4,7 +4,7 @@ import json
 import pytest
 
 from htools.model.values import replace
-from htools.reservations.store.saved import parse_export
+from htools.reservations.store import parse_export
 from tests.support.clusters import cluster, node, vm
 from tests.support.commands import run
 from tests.support.messages import allocate

@@ -12,9 +12,9 @@ import pytest
 from returns.result import Success
 
 from htools.ganeti import peers
-from htools.reservations import store
+from htools.reservations import copies, store
 from htools.reservations.cli import main
-from htools.reservations.store import adopt, copies, read_history
+from htools.reservations.store import adopt, read_history
 from tests.support.clusters import cluster, node
 from tests.support.commands import run_main
 from tests.support.databases import DAMAGE, VERSION_1, kill_a_writer, names_in, nth, write

@@ -16,7 +16,7 @@ from htools.reservations import Book, Job, delete, earliest_start, tick
 from htools.reservations.book import book_of, listed
 from htools.reservations.changes import restore
 from htools.reservations.earliest import earliest_window
-from htools.reservations.store.saved import encode_book, parse_export
+from htools.reservations.store import encode_book, parse_export
 from tests.support.reservations import SITE, at, booked, creating, kind, request, site, updating
 
 SLOT = 1800

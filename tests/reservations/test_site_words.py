@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from htools.reservations import Book, Job, can_start, create, is_overrunning, submit, update
-from htools.reservations.report.show import reservation_text
+from htools.reservations.report import reservation_text
 from htools.reservations.scontrol.parser import CREATE_KEYS, UPDATE_KEYS, parse_words, with_window
 from htools.reservations.wording import refusal_text
 from tests.support.reservations import MONDAY, NOW, SITE, at, booked, creating, kind, running, site, updating

@@ -12,7 +12,7 @@ from returns.pipeline import is_successful
 
 from htools.reservations import Book, store
 from htools.reservations.book import listed
-from htools.reservations.store.saved import encode_book, parse_export
+from htools.reservations.store import encode_book, parse_export
 from tests.support.clusters import cluster, node
 from tests.support.commands import run
 from tests.support.databases import DAMAGE, FORK, VERSION_1, execute, kill_a_writer, names_in, nth, write

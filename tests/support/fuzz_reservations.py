@@ -12,11 +12,11 @@ from returns.pipeline import is_successful
 from htools.reservations import Book, tick
 from htools.reservations.book import listed
 from htools.reservations.changes import restore
-from htools.reservations.report.show import reservation_text
+from htools.reservations.report import reservation_text
 from htools.reservations.scontrol.hostlist import MAX_HOSTS, compress, expand
 from htools.reservations.scontrol.parser import features_text, parse_features
 from htools.reservations.scontrol.times import duration_text, parse_duration, parse_time
-from htools.reservations.store.saved import encode_book, parse_export
+from htools.reservations.store import encode_book, parse_export
 from htools.reservations.wording import refusal_text, time_text
 from tests.support.reservations import MONDAY, NOW, SITE, booked, creating, updating
 

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import count
 
 from htools.allocator.answer import allocator_for, answer
-from htools.check.findings import findings_in
+from htools.check.findings import findings_in, unusable_tags
 from htools.check.report import finding_text
 from htools.ganeti.iallocator.reply import reply_to
 from htools.model.cluster import in_order
@@ -14,9 +14,7 @@ from htools.model.options import Options
 from htools.model.outcomes import Denied
 from htools.model.requests import Evacuate, MultiAllocate
 from htools.model.values import replace
-from htools.rules.faults import unusable_tags
-from htools.rules.report import report_text, set_report
-from htools.rules.sets.review import review_sets
+from htools.rules.report import report_text, review_sets, set_report
 from tests.support.tagging import REQUEST_TYPES, TagDice
 
 SOUND = (

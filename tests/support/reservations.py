@@ -11,10 +11,10 @@ from htools.model.options import Options
 from htools.plans.report.summary import PlanContext
 from htools.reservations.book import Book
 from htools.reservations.changes import create, update
+from htools.reservations.cli.plans import vacate_goal, vacate_views
 from htools.reservations.cluster.hooks import reservation_hooks, reserved_at
 from htools.reservations.cluster.site import site_of
 from htools.reservations.records import Hold
-from htools.reservations.report.vacate import vacate_goal, vacate_views
 from htools.reservations.scontrol.parser import UPDATE_KEYS, parse_words
 from htools.reservations.scontrol.times import parse_time
 from htools.reservations.site import Host, Job, Partition, Site

@@ -6,8 +6,7 @@ from htools.check.report import finding_text
 from htools.ganeti.iallocator.reply import reply_to
 from htools.model.options import Options
 from htools.model.requests import MultiAllocate
-from htools.rules.report import set_report
-from htools.rules.sets.review import review_sets
+from htools.rules.report import review_sets, set_report
 from tests.support.clusters import new, node, vm
 
 SSD = ("htools:require:disk:ssd",)

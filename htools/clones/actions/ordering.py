@@ -42,10 +42,8 @@ _OPPOSITE: Mapping[Task, Task] = {"start": "stop", "stop": "start", "promote": "
 
 def order_clauses(transition: Transition, order: Order) -> Iterator[Clause]:
     """The rules for one order constraint, and for its inverse if it is symmetrical."""
-    firsts, then = (
-        [transition.cluster.resources[name] for name in order.first],
-        transition.cluster.resources[order.then],
-    )
+    firsts = [transition.cluster.resources[name] for name in order.first]
+    then = transition.cluster.resources[order.then]
     first = firsts[0]
     if len(firsts) > 1:
         yield from _threshold(transition, order, firsts, 1, then)
@@ -156,12 +154,9 @@ def colocation_clauses(transition: Transition, colocation: Colocation) -> Iterat
     """The rules that a mandatory colocation or anti-colocation puts on actions."""
     dependent, primary = (transition.cluster.resources[name] for name in (colocation.dependent, colocation.primary))
     if colocation.score <= -INFINITY:
-        yield from _anti_colocation_order(
-            transition, dependent, colocation.dependent_role, primary, colocation.primary_role
-        )
-        yield from _anti_colocation_order(
-            transition, primary, colocation.primary_role, dependent, colocation.dependent_role
-        )
+        one, other = (dependent, colocation.dependent_role), (primary, colocation.primary_role)
+        yield from _anti_colocation_order(transition, *one, *other)
+        yield from _anti_colocation_order(transition, *other, *one)
     elif colocation.score >= INFINITY and primary.name not in transition.cluster.parents:
         # What must be with a resource cannot come up while no part of that resource can.
         goal: Task = "promote" if colocation.dependent_role == "Promoted" else "start"

@@ -114,11 +114,9 @@ class Transition(Struct, frozen=True):
 
     def ends(self, resource: Resource, task: Task) -> Sequence[ActionKey]:
         """A primitive's own actions, or the milestone after those of a collective."""
-        return (
-            self.begins(resource, task)
-            if isinstance(resource, Primitive)
-            else (ActionKey(PHASES[task], resource.name),)
-        )
+        if isinstance(resource, Primitive):
+            return self.begins(resource, task)
+        return (ActionKey(PHASES[task], resource.name),)
 
     def work(self, resource: Resource, task: Task) -> list[ActionKey]:
         """The actions that agents would run on nodes for this task."""

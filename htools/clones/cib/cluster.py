@@ -7,8 +7,18 @@ from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
-from htools.clones.cib.document import CibError, Values, describe, flag, integer, required, seconds, unsupported
-from htools.clones.cib.rules import RuleInput, values
+from htools.clones.cib.document import (
+    CibError,
+    RuleInput,
+    Values,
+    describe,
+    flag,
+    integer,
+    required,
+    seconds,
+    unsupported,
+    values,
+)
 from htools.clones.scenario import Cause, Fencing, Node, NodeState, QuorumPolicy
 from htools.model.values import replace
 
@@ -83,24 +93,18 @@ _CHOICES = {
 }
 
 
-class ClusterOptions(Struct, frozen=True):
-    """The cluster options, by their newest names. Each that has a choice of values is there, with one of them."""
-
-    settings: Values
-    warnings: tuple[str, ...]
-
-
 def by_new_names(settings: Values) -> Values:
     return {**{OLD_NAMES[name]: value for name, value in settings.items() if name in OLD_NAMES}, **settings}
 
 
-def read_options(root: Element, given: RuleInput) -> ClusterOptions:
+def read_options(root: Element, given: RuleInput) -> tuple[Values, list[str]]:
+    """Read the options by their newest names, and the warnings. Each of `_CHOICES` gets one of its values."""
     written = by_new_names(values(root.find("configuration/crm_config"), "cluster_property_set", given))
     chosen = {
         name: value if (value := written.get(name, "").lower()) in choices else choices[0]
         for name, choices in _CHOICES.items()
     }
-    return ClusterOptions({**written, **chosen}, tuple(_warnings(written, chosen)))
+    return {**written, **chosen}, list(_warnings(written, chosen))
 
 
 def _warnings(written: Values, chosen: Values) -> Iterator[str]:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from htools.clones.cib.cluster import CibCluster, by_new_names
 from htools.clones.cib.document import (
     CibError,
+    RuleInput,
     Values,
     agent_of,
     describe,
@@ -22,8 +23,8 @@ from htools.clones.cib.document import (
     required,
     score,
     unsupported,
+    values,
 )
-from htools.clones.cib.rules import RuleInput, values
 from htools.clones.scenario import Clone, Group, Instance, Primitive, Resource, Role, numbered, primitives
 from htools.clones.working_set import MAX_CLONE_MAX, size_faults
 from htools.model.values import replace

@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from htools.clones.cib.cluster import CibCluster
 from htools.clones.cib.definitions import Recovery, ResourceDefinition, read_role, recovery_for_change
-from htools.clones.cib.document import CibError, agent_of, flag, integer, milliseconds
-from htools.clones.cib.rules import RuleInput, values
+from htools.clones.cib.document import CibError, RuleInput, agent_of, flag, integer, milliseconds, values
 from htools.clones.scenario import Role
 from htools.model.values import replace
 

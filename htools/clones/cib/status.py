@@ -19,9 +19,8 @@ from htools.clones.cib.definitions import (
     read_primitive,
     was_unfenced_as,
 )
-from htools.clones.cib.document import flag, integer, required, score, seconds, unsupported
+from htools.clones.cib.document import RuleInput, flag, integer, required, score, seconds, unsupported
 from htools.clones.cib.history import HistoryContext, ResourceState, read_history
-from htools.clones.cib.rules import RuleInput
 from htools.clones.scenario import (
     Cause,
     Clone,
@@ -50,7 +49,7 @@ class NodeHistory(Struct, frozen=True):
     record: ResourceState
 
 
-# The histories of each instance, by its number.
+# The histories of each instance, by its number. Numbers from `clone-max` on are those of orphans.
 Numbered: TypeAlias = Mapping[int, Sequence[NodeHistory]]
 
 
@@ -132,7 +131,8 @@ def _with_histories(context: StatusContext, configured: Configured, histories: S
     clone = configured.resource
     if not isinstance(clone, Clone):
         return _fill(context, clone, histories, None)
-    by_number = _number_histories(clone, histories, _lost_without_fencing(context, clone, histories))
+    lost = _lost_without_fencing(context, clone, histories)
+    by_number = _number_unique(clone, histories) if clone.unique else _number_anonymous(clone, histories, lost)
     instances = dict(enumerate(clone.instances))
     instances |= {number: numbered(configured.template, number, orphan=True) for number in by_number - instances.keys()}
     filled = (_fill(context, instances[number], by_number.get(number, ()), clone) for number in sorted(instances))
@@ -258,11 +258,6 @@ def _split_number(name: str, configured: Container[str] = ()) -> tuple[str, int 
     return (parts[1], int(parts[2])) if parts and name not in configured else (name, None)
 
 
-def _number_histories(clone: Clone, histories: Sequence[NodeHistory], uncounted: Container[NodeHistory]) -> Numbered:
-    """Assign each history to an instance. Numbers from `clone-max` on are those of orphans."""
-    return _number_unique(clone, histories) if clone.unique else _number_anonymous(clone, histories, uncounted)
-
-
 def _number_unique(clone: Clone, histories: Sequence[NodeHistory]) -> Numbered:
     numbered: defaultdict[int, list[NodeHistory]] = defaultdict(list)
     numbers = [_split_number(history.name)[1] for history in histories]
@@ -315,7 +310,7 @@ def _counted_as(owners: Mapping[str, Resource], name: str) -> str:
 
 
 def _fail_counts(host: Node, owners: Mapping[str, Resource]) -> Mapping[str, FailCount]:
-    """The node's fail counts by account, each summed over the operations."""
+    """The node's fail counts by the name that `_counted_as` gives, each summed over the operations."""
     found: dict[str, FailCount] = {}
     for attribute, value in host.attributes.items():
         if parts := re.match(r"(fail-count|last-failure)-([^#]+)", attribute):
@@ -367,7 +362,7 @@ def _threshold_bans(
     }
     for node, host in cluster.nodes.items():
         for counted_as, known in _fail_counts(host, owners).items():
-            definition = definitions.get(_split_number(counted_as)[0], ResourceDefinition())
+            definition = definitions.get(_split_number(counted_as)[0], _REMOVED)
             threshold = score(definition.meta.get("migration-threshold", "INFINITY"))
             has_expired = (node, counted_as) in cleared or expired_until(cluster, definition, known) > -math.inf
             if 0 < threshold <= known.count and not has_expired and (banned := _banned(owners, counted_as)):

@@ -1,6 +1,6 @@
 """An explanation for people: the verdict and the remedies first, then each group's funnel and the scores."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from textwrap import fill
 
 from toolz import groupby, valmap
@@ -69,7 +69,10 @@ def _overview(explanation: Explanation) -> Iterator[str]:
     by_reason = groupby(
         lambda result: why_left_out(explanation.cluster, result), (result for result in results if not result.nodes)
     )
-    rows = [(f"left out: {_names(alike)}: {reason}", len(alike)) for reason, alike in by_reason.items()]
+    rows = [
+        (f"left out: {listing(one.instance.name for one in alike)}: {reason}", len(alike))
+        for reason, alike in by_reason.items()
+    ]
     rows += ((f"{result.instance.name}: {', '.join(result.nodes)}", 1) for result in results if result.nodes)
     yield from (f"  {text}" for text, _ in rows[:MAX_LISTED])
     if unlisted := sum(count for _, count in rows[MAX_LISTED:]):
@@ -83,10 +86,6 @@ def _overview(explanation: Explanation) -> Iterator[str]:
         yield "They were taken largest first, which leaves out fewer than the order of the request."
     if batch.verdict:
         yield f"{VERDICTS[batch.verdict].capitalize()}."
-
-
-def _names(results: Iterable[InstanceResult]) -> str:
-    return listing(result.instance.name for result in results)
 
 
 def _tally(explanation: Explanation) -> str:
@@ -130,7 +129,7 @@ def _detail_paragraphs(explanation: Explanation, detail: Detail) -> Iterator[lis
     if not detail.result.nodes and not is_immovable(detail.result.outcome):
         yield list(_remedy_lines(detail))
     for choice in detail.choices:
-        yield from _choice_lines(explanation.cluster, detail.result.instance, choice, detail.node)
+        yield from _choice_paragraphs(explanation.cluster, detail.result.instance, choice, detail.node)
 
 
 def _node_lines(cluster: Cluster, request: Request, detail: Detail, report: NodeReport) -> Iterator[str]:
@@ -151,33 +150,25 @@ def _remedy_lines(detail: Detail) -> Iterator[str]:
         yield from (f"  - {first}", *(f"    and {text}" for text in others), f"      ({result_text(remedy)})")
 
 
-def _choice_lines(cluster: Cluster, instance: Instance, choice: Choice, node: NodeReport | None) -> Iterator[list[str]]:
-    """As paragraphs."""
-    reports = choice.groups
-    if choice.decision.purpose == "choose-group":
-        if reports:
-            yield ["The group is the one that a new instance of this size would go to:"]
-        yield from _group_paragraphs(cluster, instance, reports, choice.winner)
-        if choice.winner:
-            yield [f"The nodes are then chosen within group {choice.winner.group.name}:"]
-        return
-    yield from _group_paragraphs(cluster, instance, reports, choice.winner)
-    if choice.contenders:
-        asked_about = [role.best for role in node.roles if role.best] if node and node.choice is choice else []
-        shown = {contender.placement.nodes: contender for contender in (*choice.contenders, *asked_about)}
-        yield from _score_paragraphs(choice, list(shown.values()))
-
-
-def _group_paragraphs(
-    cluster: Cluster, instance: Instance, reports: Sequence[GroupReport], winner: Placement | None
+def _choice_paragraphs(
+    cluster: Cluster, instance: Instance, choice: Choice, node: NodeReport | None
 ) -> Iterator[list[str]]:
-    for report in reports[:MAX_FUNNELS]:
-        yield list(_funnel_lines(cluster, instance, report, winner))
-    others = reports[MAX_FUNNELS:]
-    lines = [f"{_title(report.funnel)}: {_summary(report, winner)}" for report in others[:MAX_GROUP_LINES]]
+    chooses_group = choice.decision.purpose == "choose-group"
+    if chooses_group and choice.groups:
+        yield ["The group is the one that a new instance of this size would go to:"]
+    for report in choice.groups[:MAX_FUNNELS]:
+        yield list(_funnel_lines(cluster, instance, report, choice.winner))
+    others = choice.groups[MAX_FUNNELS:]
+    lines = [f"{_title(report.funnel)}: {_summary(report, choice.winner)}" for report in others[:MAX_GROUP_LINES]]
     if len(others) > MAX_GROUP_LINES:
         lines.append(f"and {counted(len(others) - MAX_GROUP_LINES, 'more group')}, which --json lists")
     yield lines
+    if choice.winner and chooses_group:
+        yield [f"The nodes are then chosen within group {choice.winner.group.name}:"]
+    elif choice.winner:
+        asked_about = [role.best for role in node.roles if role.best] if node and node.choice is choice else []
+        shown = {contender.placement.nodes: contender for contender in (*choice.contenders, *asked_about)}
+        yield from _score_paragraphs(choice, list(shown.values()))
 
 
 def _title(funnel: Funnel) -> str:

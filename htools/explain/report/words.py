@@ -74,7 +74,7 @@ def nodes_text(nodes: tuple[str, ...]) -> str:
 
 
 def why_left_out(cluster: Cluster, result: InstanceResult) -> str | None:
-    """In hail's own words."""
+    """Say in hail's own words why an instance was left out, if it was."""
     match result.outcome:
         case Denied() as denied:
             return why_denied(cluster, denied)

@@ -39,8 +39,8 @@ from htools.model.names import printable
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
 from htools.reservations import store
+from htools.reservations.copies import copy_faults
 from htools.reservations.store import DamagedDatabase
-from htools.reservations.store.copies import copy_faults
 from htools.shell.command import CommandParser, Outcome, command_parser, parse
 from htools.shell.flags import DEFAULT_RESERVATIONS, DEFAULT_SOCKET, Source
 from htools.version import __version__

@@ -20,28 +20,21 @@ from htools.model.values import BadInput
 from htools.reservations import changes, store, upkeep
 from htools.reservations.accounting import Change
 from htools.reservations.book import Book, listed
-from htools.reservations.changes import replacing, restore
 from htools.reservations.cli.invocation import Invocation, allocator_database, warn, warn_of
 from htools.reservations.cluster.site import impossible_tags
 from htools.reservations.conflicts import outsiders
+from htools.reservations.copies import Answers, ask_candidates, catch_up, distribute
 from htools.reservations.loader import missing_database, warn_of_absence
 from htools.reservations.records import Refusal, Reservation
-from htools.reservations.report.show import event_entry, event_text, reservation_entry
+from htools.reservations.report import event_entry, event_text, reservation_entry
 from htools.reservations.request import Request
 from htools.reservations.schedule import DAY
 from htools.reservations.scontrol.parser import CREATE_KEYS, UPDATE_KEYS, with_window
 from htools.reservations.site import Site
-from htools.reservations.store import adopt, mode_of, read_history
-from htools.reservations.store.copies import Answers, ask_candidates, catch_up, distribute
-from htools.reservations.store.saved import Saved, encode, parse_export
+from htools.reservations.store import Saved, adopt, encode, mode_of, parse_export, read_history
 from htools.reservations.upkeep import TickResult, vanished
 from htools.reservations.wording import some_of
-from htools.shell.command import (
-    Misuse,
-    Outcome,
-    print_warning,
-    unless_misused,
-)
+from htools.shell.command import Misuse, Outcome, print_warning, unless_misused
 from htools.shell.files import read_file
 
 Value = TypeVar("Value")
@@ -136,16 +129,18 @@ def import_(call: Invocation) -> Outcome:
         for site in call.site
         for data in read_file(path, MAX_IMPORT_MIB)
         for saved in parse_export(data).alt(lambda fault: BadInput(f"cannot import {path}: {fault.message}"))
-        for _ in _change(call, partial(_import, site, saved, call.now), first=True)
-        for status in _imported(call, site, saved)
+        for status in _import(call, site, saved)
     )
 
 
-def _import(site: Site, saved: Saved, now: int, book: Book) -> Result[Change, Refusal]:
-    return restore(book, site, saved.reservations, saved.counter, now)
+def _import(call: Invocation, site: Site, saved: Saved) -> Outcome:
+    stored = _change(
+        call, lambda book: changes.restore(book, site, saved.reservations, saved.counter, call.now), first=True
+    )
+    return stored.bind(lambda _: _report_import(call, site, saved))
 
 
-def _imported(call: Invocation, site: Site, saved: Saved) -> Outcome:
+def _report_import(call: Invocation, site: Site, saved: Saved) -> Outcome:
     names = [reservation.name for reservation in saved.reservations]
     call.report({"imported": names}, f"Reservations imported: {len(names)}")
     tagged = _tag_cluster(call) if names else Success(0)
@@ -164,11 +159,11 @@ def restore_(call: Invocation) -> Outcome:
         if aside:
             print_warning(f"the damaged database is kept as {aside}")
         names = [reservation.name for reservation in listed(old)]
-        write = partial(store.transact, call.path, lambda book: (replacing(book, Site(()), old, call.now), None))
-        written = _with_copies(call, write)
-        return written.map(
-            lambda _: call.report({"restored": names}, f"Reservations restored from {source}: {len(names)}")
+        write = partial(
+            store.transact, call.path, lambda book: (changes.replacing(book, Site(()), old, call.now), None)
         )
+        done = f"Reservations restored from {source}: {len(names)}"
+        return _with_copies(call, write).map(lambda _: call.report({"restored": names}, done))
 
     return Result.do(
         status

@@ -1,30 +1,34 @@
 """The verbs that look ahead: when there is room, and how to clear a reservation's nodes. They change nothing."""
 
+from collections.abc import Container
+
 from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.allocator.report.reasons import warnings_of
+from htools.backend import Commands, Script
 from htools.capacity.demand import Size, mix_of, request_for
 from htools.capacity.sizes import connected, read_weighted_size, resources_known
 from htools.ganeti.iallocator.reply import reply_text
 from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.cluster import Cluster, groups_meant
-from htools.model.names import printable, unused_names
+from htools.model.names import listing, printable, unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import BadInput, replace
 from htools.plans.cli.command import show, watching
-from htools.plans.report.summary import PlanContext
+from htools.plans.report.goals import evacuation_goal
+from htools.plans.report.summary import PlanContext, PlanReport
+from htools.plans.report.views import MOVE_VIEWS, stuck_and_warnings, warning_lines
 from htools.reservations.book import find
 from htools.reservations.changes import outage
 from htools.reservations.cli.invocation import Invocation, warn_of
 from htools.reservations.cluster.hooks import Reserved, reservation_hooks
-from htools.reservations.cluster.opening import earliest_placement
+from htools.reservations.cluster.plans import earliest_placement, evacuation_for
 from htools.reservations.earliest import earliest_window
 from htools.reservations.jobs import next_hold
 from htools.reservations.loader import mistyped
 from htools.reservations.records import Hold, Refusal, Reservation
-from htools.reservations.report.vacate import vacate_goal, vacate_views
 from htools.reservations.request import Request
 from htools.reservations.schedule import in_range
 from htools.reservations.scontrol.hostlist import compress
@@ -120,6 +124,57 @@ def _print_vacate(
     settings, hooks = call.settings, reservation_hooks(replace(reserved, planned_for=hold.window.start))
     with watching() as watch:
         context = PlanContext(allocator_with(settings.placing, cluster, hooks), GANETI_COMMANDS, watch=watch)
-        _, report = vacate_goal(reserved, hold, call.zone, settings.migrate_only, to_groups, context)
-    shown = show(replace(settings.output, script=not settings.table), vacate_views(hold, call.zone), report)
+        report = _vacate_report(reserved, hold, call.zone, settings.migrate_only, to_groups, context)
+    views = MOVE_VIEWS._replace(
+        script=partial(_script, hold), json=partial(_json, hold, call.zone), asides=stuck_and_warnings
+    )
+    shown = show(replace(settings.output, script=not settings.table), views, report)
     return shown.map(lambda _: warn_of(vanished(reserved.site, hold.reservation))).map(lambda _: 0)
+
+
+def _vacate_report(
+    reserved: Reserved, hold: Hold, zone: str, migrate_only: bool, to_groups: Container[str], context: PlanContext
+) -> PlanReport:
+    evacuation, members = evacuation_for(context.allocator.state, reserved, hold, migrate_only, to_groups)
+    plan, report = evacuation_goal(evacuation, context)
+    verdict = f"Yes: {_nodes(hold)} can" if plan.success else f"No: {_nodes(hold)} cannot"
+    wanted = "free of running instances" if migrate_only else "clear"
+    window = f"from {time_text(hold.window.start, zone)} until {time_text(hold.window.end, zone)}"
+    headline = f"{verdict} be {wanted} {window}; instances to move: {len({move.instance for move in report.moves})}"
+    staying = [f"the reservation's own instances stay on its nodes: {listing(members)}"] if members else []
+    clear = report.clear and replace(report.clear, nodes=hold.reservation.nodes)
+    return replace(report, headline=headline, warnings=(*report.warnings, *staying), clear=clear)
+
+
+def _nodes(hold: Hold) -> str:
+    return compress(hold.reservation.nodes) or "no node"
+
+
+def _script(hold: Hold, report: PlanReport, commands: Commands) -> str:
+    stuck = (f"{undone.problem}: {undone.why}." for undone in report.undone)
+    comments = (f"{report.headline}.", *stuck, *warning_lines(report))
+    moves = tuple(("", move.steps) for move in report.moves)
+    if report.success:
+        return commands.script(Script(comments, moves, clear=report.clear))
+    failure = f"{_nodes(hold)} is not clear: {listing(report.stuck)} could not move"
+    return commands.script(Script(comments, moves, failure))
+
+
+def _json(hold: Hold, zone: str, report: PlanReport) -> dict[str, object]:
+    assert report.clear, "an evacuation says what it leaves on its nodes"
+    return {
+        "clear": report.success,
+        "reservation": hold.reservation.name or None,
+        "start": time_text(hold.window.start, zone),
+        "end": time_text(hold.window.end, zone),
+        "nodes": hold.reservation.nodes,
+        "moves": {move.instance: move.new_nodes for move in report.moves},
+        "commands": report.commands,
+        "stuck": report.stuck,
+        "warnings": report.warnings,
+        "success": report.success,
+        "migrate_only": report.clear.migrate_only,
+        "traffic_mib": report.traffic_mib,
+        "steps": [step for move in report.moves for step in move.steps],
+        "allowed": report.clear.allowed,
+    }

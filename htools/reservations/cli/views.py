@@ -6,7 +6,7 @@ import msgspec
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.model.values import BadInput
+from htools.model.values import BadInput, unless
 from htools.reservations import store
 from htools.reservations.accounting import Event
 from htools.reservations.book import Book, book_of, find, holds_in, listed
@@ -14,7 +14,7 @@ from htools.reservations.cli.invocation import Invocation, warn_of
 from htools.reservations.edits import nodes_matching
 from htools.reservations.jobs import visible_to
 from htools.reservations.records import Hold, Refusal, Reservation
-from htools.reservations.report.show import (
+from htools.reservations.report import (
     MAX_DAYS,
     calendar_entries,
     calendar_text,
@@ -27,12 +27,9 @@ from htools.reservations.request import Request
 from htools.reservations.schedule import DAY, WEEK, Window, in_range
 from htools.reservations.scontrol.parser import WINDOW_KEYS
 from htools.reservations.site import Site
-from htools.reservations.store.saved import encode_book
+from htools.reservations.store import encode_book
 from htools.reservations.upkeep import vanished
-from htools.shell.command import (
-    Outcome,
-    print_json,
-)
+from htools.shell.command import Outcome, print_json
 
 
 def _visible(call: Invocation, book: Book) -> Result[Book, BadInput]:
@@ -84,7 +81,8 @@ def export(call: Invocation) -> Outcome:
         print_json(msgspec.Raw(encode_book(book)))
         return 0
 
-    return call.request(()).bind(lambda _: store.existing(call.path)).bind(lambda _: call.book()).map(printed)
+    present = call.request(()).bind(partial(unless, [store.absence(call.path)]))
+    return present.bind(lambda _: call.book()).map(printed)
 
 
 def calendar(call: Invocation) -> Outcome:

@@ -1,4 +1,4 @@
-"""Reservations as the allocator's hooks: who is admitted, and which nodes are closed, avoided or no failover target."""
+"""Reservations as the allocator's hooks, which admit instances and close nodes, and as findings of `check`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -9,21 +9,41 @@ from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.allocator.admission import allocations_in, instances_moved_by, is_emergency, moves_in_emergency
+from htools.allocator.answer import Allocator
 from htools.allocator.hooks import Hooks
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, in_order
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.outcomes import Denied
 from htools.model.requests import Evacuate, Request
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tags import TagIndex
-from htools.model.values import replace
-from htools.reservations.book import Book, holds_in, maintenance_nodes
-from htools.reservations.cluster.site import instance_tag_faults, job_of, license_tag_faults, licensed_jobs, site_with
-from htools.reservations.jobs import attracting, can_start, closures, confines, is_member, licenses_fit
+from htools.model.values import either, replace
+from htools.model.violation import Violation
+from htools.reservations.book import Book, holds_in, listed, maintenance_nodes
+from htools.reservations.cluster.site import (
+    cluster_tag_faults,
+    instance_tag_faults,
+    job_of,
+    license_tag_faults,
+    licensed_jobs,
+    site_with,
+)
+from htools.reservations.jobs import (
+    attracting,
+    can_start,
+    closures,
+    confines,
+    is_member,
+    is_overrunning,
+    licenses_fit,
+    submit,
+)
 from htools.reservations.records import NO_LICENSES, Hold, Refusal
 from htools.reservations.schedule import DAY, FOREVER, Window, first_window_in, second_at
 from htools.reservations.site import Job, Site
+from htools.reservations.upkeep import follow_partitions, notice_text, vanished
 from htools.reservations.wording import hold_text, refusal_text
 
 # An instance with no end is steered only by what starts this soon: nearly every node has some reservation ahead.
@@ -53,8 +73,6 @@ def reserved_at(book: Book, cluster: Cluster, zone: str, now: int) -> Reserved:
     """
     site = site_with((), cluster, zone)
     if any("PART_NODES" in reservation.flags for reservation in book.reservations.itervalues()):
-        from htools.reservations.upkeep import follow_partitions  # for start-up: few books need it
-
         book = follow_partitions(book, site, now).book
     return Reserved(book, site, now)
 
@@ -72,11 +90,8 @@ def reservation_hooks(reserved: Reserved, request: Request | None = None) -> Hoo
 
 def _shared_home(reserved: Reserved, request: Request | None) -> tuple[str, ...]:
     """The nodes of the reservation that every new instance of a request belongs to."""
-    holds = (
-        [own_hold(reserved, reserved.job(allocation.instance)) for allocation in allocations_in(request)]
-        if request
-        else []
-    )
+    new = allocations_in(request) if request else ()
+    holds = [own_hold(reserved, reserved.job(allocation.instance)) for allocation in new]
     return holds[0].reservation.nodes if holds and holds[0] and all(hold == holds[0] for hold in holds) else ()
 
 
@@ -227,3 +242,46 @@ def _kept_out(
     if not instance.nodes and (reason := _why_not_admitted(reserved, tag_index.cluster, instance)):
         return (Restriction(tag_index.node_names, reason),)
     return others(_anonymous(reserved.job(instance)), is_emergency(tag_index.cluster, instance))
+
+
+def reservation_findings(reserved: Reserved, allocator: Allocator) -> list[Violation]:
+    """Find misused and over-run reservations, overdrawn licences, vanished names and malformed tags."""
+    cluster = allocator.state.cluster
+    jobs = [reserved.job(instance) for instance in in_order(cluster.instances)]
+    notices = (notice for reservation in listed(reserved.book) for notice in vanished(reserved.site, reservation))
+    return [
+        *(finding for job in jobs if job.reservation for finding in _member_faults(reserved, job)),
+        *_overdrawn_licenses(reserved, jobs),
+        *(Violation(kind="reservations", reason=notice_text(notice)) for notice in notices),
+        *_tag_faults(reserved, cluster),
+    ]
+
+
+def _member_faults(reserved: Reserved, job: Job) -> Iterator[Violation]:
+    named = either(submit(reserved.book, reserved.site, job))
+    if isinstance(named, Refusal):
+        fault = f"cannot use the reservation that it names: {refusal_text(named, reserved.site.zone)}"
+    elif named and is_overrunning(reserved.site, named, job, reserved.now):
+        fault = f"has over-run reservation {named.name}"
+    else:
+        return
+    yield Violation(kind="reservations", instances=(job.name,), reason=f"{job.name} {fault}")
+
+
+def _overdrawn_licenses(reserved: Reserved, jobs: Sequence[Job]) -> Iterator[Violation]:
+    licensed = [job for job in jobs if job.licenses]
+    for name in sorted({name for job in licensed for name in job.licenses}):
+        users = [job for job in licensed if name in job.licenses]
+        in_use, total = sum(job.licenses[name] for job in users), reserved.site.licenses.get(name, 0)
+        if in_use > total:
+            names = tuple(job.name for job in users)
+            reason = f"the cluster has {total} of licence {name}, but {in_use} are in use by {listing(names)}"
+            yield Violation(kind="reservations", instances=names, reason=reason)
+
+
+def _tag_faults(reserved: Reserved, cluster: Cluster) -> Iterator[Violation]:
+    for fault in cluster_tag_faults(cluster):
+        yield Violation(kind="reservations", reason=f"on the cluster, {fault}")
+    for instance in in_order(cluster.instances):
+        for fault in instance_tag_faults(instance, reserved.site.zone) if instance.tags else ():
+            yield Violation(kind="reservations", instances=(instance.name,), reason=f"on {instance.name}, {fault}")

@@ -10,9 +10,8 @@ from htools.model.options import Options
 from htools.model.requests import MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.values import replace
-from htools.rules.report import set_report
-from htools.rules.sets.choosing import SetRequest, screened
-from htools.rules.sets.review import review_sets
+from htools.rules.report import review_sets, set_report
+from htools.rules.set_choice import SetRequest, screened
 from tests.support.clusters import cluster, new
 from tests.support.rules import BY_RACK, guests, racks, resident
 from tests.support.strategies import allocations, clusters, one_in

@@ -4,9 +4,8 @@ import pytest
 
 from htools.allocator.answer import allocator_for
 from htools.model.options import Options
-from htools.rules.sets.building import group_nodes_of
-from htools.rules.sets.choosing import SetRequest, screened
-from htools.rules.sets.job import candidates_for, job_of
+from htools.rules.set_choice import SetRequest, screened
+from htools.rules.sets import candidates_for, group_nodes_of, job_of
 from tests.support.clusters import cluster, new, node, vm
 
 

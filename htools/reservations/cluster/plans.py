@@ -1,23 +1,25 @@
-"""The earliest time at which the allocator would place an instance, as reservations and other instances end."""
+"""Looking ahead on a cluster: when an instance could first be placed, and what must leave a reservation's nodes."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from functools import cache, reduce
 
 from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator, Answer, answer
 from htools.allocator.hooks import NO_HOOKS, Hooks
-from htools.kernel.state import remove_instance, state_of
+from htools.allocator.search import groups_with_nodes
+from htools.kernel.state import State, remove_instance, state_of
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate
 from htools.model.tags import UNTIL_TAG
 from htools.model.values import replace
+from htools.plans.evacuation import Evacuation, instances_on, least_choice_first
 from htools.reservations.book import maintenance_nodes
 from htools.reservations.cluster.hooks import Reserved, foreign_holds, reservation_hooks
 from htools.reservations.cluster.site import site_of
 from htools.reservations.earliest import search_forward
 from htools.reservations.jobs import can_start, is_member, licenses_fit
-from htools.reservations.records import Refusal, Reservation
+from htools.reservations.records import Hold, Refusal, Reservation
 from htools.reservations.schedule import LAST_INSTANT, Window, is_active
 from htools.reservations.site import Job, Site
 
@@ -90,3 +92,18 @@ def earliest_placement(
         return since, at_best
     search_forward(reserved.book, site, attempt, run, since, has_other_effect)
     return max(answers.values(), key=lambda tried: tried[0])
+
+
+def evacuation_for(
+    state: State, reserved: Reserved, hold: Hold, migrate_only: bool, to_groups: Container[str]
+) -> tuple[Evacuation, list[str]]:
+    """Give the evacuation of the outsiders that outlast the hold's start, and the members that stay."""
+    held = frozenset(hold.reservation.nodes).intersection(state.cluster.nodes)
+    wanted_at = max(reserved.now, hold.window.start)
+    present = instances_on(state.cluster, held, migrate_only)
+    occupants = [instance for instance in present if reserved.job(instance).runs_past(wanted_at)]
+    members = {vm.name for vm in occupants if is_member(reserved.site, hold.reservation, reserved.job(vm))}
+    leaving = least_choice_first(instance for instance in occupants if instance.name not in members)
+    elsewhere = tuple(group for group in groups_with_nodes(state) if group.name in to_groups)
+    going_down = "MAINT" in hold.reservation.flags
+    return Evacuation(held, leaving, migrate_only, elsewhere, going_down=going_down), sorted(members)

@@ -1,29 +1,44 @@
-"""PBS's choice: the first set that takes the whole request; else wait, span, or never."""
+"""PBS's choice, as the allocator's hooks: the first set that takes the whole request; else wait, span, or never."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from returns.curry import partial
-from returns.result import Failure
+from returns.result import Failure, Result, Success
 from toolz import concat, unique
 
+from htools.allocator.admission import allocations_in, as_evacuation, groups_in_question
 from htools.allocator.batch import try_batch
+from htools.allocator.hooks import Found, anywhere
 from htools.kernel.bounds.room import emptied, share_that_may_fit
 from htools.kernel.state import State
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
+from htools.model.names import listing
 from htools.model.options import Options, narrowed, restrictions_on
-from htools.model.outcomes import Batch, GroupResults, NoFit
-from htools.model.requests import Allocate
+from htools.model.outcomes import Batch, Denied, GroupResults, NoFit
+from htools.model.requests import Allocate, AllocateSecondary, Evacuate, Relocate, Request
 from htools.model.restriction import Reason, Restriction, bearing_on, open_nodes
 from htools.model.rule import Rule
 from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.packing.fallback import with_packing
 from htools.rules.affinity import share_within_limits
-from htools.rules.sets.building import NO_SPAN, PlacementSet, group_nodes_of, policy_rank
-from htools.rules.sets.job import SetJob, candidates_for
+from htools.rules.sets import (
+    EXPLICIT,
+    KEY,
+    NO_SPAN,
+    PlacementSet,
+    SetJob,
+    candidates_for,
+    faults_bearing_on,
+    group_nodes_of,
+    job_of,
+    policy_rank,
+    request_faults,
+    tag_for,
+)
 
 MAX_PACKED_SETS = 8
 Verdict: TypeAlias = Literal["placed", "span", "wait", "never"]
@@ -62,14 +77,15 @@ def choose(asked: SetRequest, job: SetJob) -> SetChoice:
     candidates = candidates_for(group_nodes_of(asked.state), job)
     for candidate, attempt in sets_that_fit(asked, candidates):
         return SetChoice(job, candidates, "placed", candidate, attempt, attempt)
-    greedy = _when_no_set_fits(asked, job, candidates, anywhere := attempt_anywhere(asked))
+    everywhere = attempt_anywhere(asked)
+    greedy = _when_no_set_fits(asked, job, candidates, everywhere)
     if len(asked.requests) == 1 or (greedy.result and greedy.result.fits):
         return greedy
     # The exact search comes only before a refusal, so that it changes no placement that greedy finds.
     for candidate, attempt in sets_that_fit_packed(asked, candidates):
         return SetChoice(job, candidates, "placed", candidate, attempt, attempt)
-    packed = packed_anywhere(asked, anywhere)
-    if packed.fits and not anywhere.fits:
+    packed = Attempt(*with_packing(asked.state, asked.requests, asked.options, (everywhere.after, everywhere.batch)))
+    if packed.fits and not everywhere.fits:
         return _when_no_set_fits(asked, job, candidates, packed)
     return replace(greedy, result=greedy.result and packed)
 
@@ -126,10 +142,6 @@ def sets_that_fit_packed(
             yield candidate, attempt
 
 
-def packed_anywhere(asked: SetRequest, greedy: Attempt) -> Attempt:
-    return Attempt(*with_packing(asked.state, asked.requests, asked.options, (greedy.after, greedy.batch)))
-
-
 def refusal_in(candidate: PlacementSet, attempt: Attempt) -> GroupResults:
     """Say what stopped a failed attempt, as if the set were all that there is."""
     (group_results,) = attempt.batch.refused
@@ -174,10 +186,10 @@ def _outside(candidate: PlacementSet) -> Reason:
 
 
 def _when_no_set_fits(
-    asked: SetRequest, job: SetJob, candidates: Sequence[PlacementSet], anywhere: Attempt
+    asked: SetRequest, job: SetJob, candidates: Sequence[PlacementSet], everywhere: Attempt
 ) -> SetChoice:
     empty, decided = when_empty(asked), partial(SetChoice, job, candidates)
-    pool_has_room = anywhere.fits or (asked.options.partial and bool(anywhere.batch.placed))
+    pool_has_room = everywhere.fits or (asked.options.partial and bool(everywhere.batch.placed))
     may_span = not job.uses_sets or not (job.anchors or NO_SPAN.head in asked.state.cluster.tags)
 
     # To span is also to try the groups that have no keys, so there is no need to wait for those.
@@ -185,13 +197,13 @@ def _when_no_set_fits(
     for awaited, _ in sets_that_fit(empty, _nearest_first(asked, worth_waiting_for)):
         lacks_room = screened(asked, [awaited])[0] < 1
         attempt = attempt_in(without_n1(asked) if lacks_room else asked, awaited)
-        return decided("wait", awaited, attempt, None if pool_has_room else anywhere)
+        return decided("wait", awaited, attempt, None if pool_has_room else everywhere)
     if pool_has_room and may_span:
-        return decided("span" if job.uses_sets else "placed", None, None, anywhere)
+        return decided("span" if job.uses_sets else "placed", None, None, everywhere)
     if not pool_has_room and not attempt_anywhere(empty).fits:
-        return decided("never", None, None, anywhere)
+        return decided("never", None, None, everywhere)
     if may_span:
-        return decided("wait", None, None, anywhere)
+        return decided("wait", None, None, everywhere)
     largest = max(candidates, key=lambda candidate: candidate.size, default=None)
     return decided("never", largest, attempt_in(empty, largest) if largest else None, None)
 
@@ -205,3 +217,98 @@ def _nearest_first(asked: SetRequest, candidates: Sequence[PlacementSet]) -> lis
 
     pairs = zip(candidates, screened(asked, candidates), strict=True)
     return [candidate for candidate, _ in sorted(pairs, key=distance)]
+
+
+def set_faults(cluster: Cluster, request: Request, instances: Sequence[Instance]) -> list[str]:
+    if not _chooses_primaries(cluster, request):
+        return []
+    faults = list(faults_bearing_on(cluster, instances, groups_in_question(cluster, request)))
+    if allocations_in(request):
+        faults += request_faults(cluster, instances)
+    return [str(fault) for fault in faults]
+
+
+def search_sets(state: State, requests: Sequence[Allocate], options: Options) -> Result[Found, Denied]:
+    job = job_of(state.cluster, requests)
+    if not job.uses_sets:
+        return anywhere(state, requests, options)
+    return _outcome_of(state, choose(SetRequest(state, requests, options), job))
+
+
+def choice_text(cluster: Cluster, choice: SetChoice) -> str:
+    """Say which set was chosen, or what stands in the way and the way out."""
+    subject = choice.subject
+    if not choice.job.uses_sets:
+        return "no placement sets apply to this request"
+    if choice.verdict == "placed" and subject:
+        return f"placed in {subject.title}"
+    if choice.verdict == "wait" and subject:
+        return _waiting(choice, subject.title)
+    if choice.verdict == "span":
+        return f"the request spans placement sets, because {_why_no_set(cluster, choice)}"
+    if choice.verdict == "wait":
+        return f"the request must wait for room to span placement sets, because {_why_no_set(cluster, choice)}"
+    if choice.result is None:
+        largest = f". The largest is {subject.title}" if subject else ""
+        why = f"{_why_no_set(cluster, choice)}, and {_ban(choice)}"
+        return f"the request can never be placed as things are: {why}{largest}"
+    return "the request can never be placed as things are, in a placement set or across them, even on empty nodes"
+
+
+def _waiting(choice: SetChoice, title: str) -> str:
+    placed, asked = len(choice.in_subject.batch.placed) if choice.in_subject else 0, len(choice.job.requests)
+    room = f"room for only {placed} of its {asked} instances" if placed else "no room for it"
+    # To drop the tags is a way out only if the pool as a whole has the room.
+    way_out = "make room there" + (f", or drop {_binding_tags(choice)}" if choice.result is None else "")
+    return f"the request must wait for {title}, which could hold it when empty but has {room} now; {way_out}"
+
+
+def _binding_tags(choice: SetChoice) -> str:
+    job = choice.job
+    if job.anchors:
+        return listing(tag_for(anchor, [request.instance for request in job.requests]) for anchor in job.anchors)
+    return listing(sorted({f"{KEY.head}:{key}" for keys in job.keys.values() for key in keys}))
+
+
+def _ban(choice: SetChoice) -> str:
+    if choice.job.anchors:
+        return f"{_binding_tags(choice)} allows no other set; drop that tag"
+    return f"the cluster's tag {NO_SPAN.head} forbids spanning; drop that tag, or change the request or the sets"
+
+
+def _why_no_set(cluster: Cluster, choice: SetChoice) -> str:
+    job = choice.job
+    family = listing(anchor.name for anchor in job.anchors) if job.anchors else None
+    if choice.candidates:
+        return f"no set {f'of {family} ' if family else ''}could hold it even when empty{_down_nodes(cluster, choice)}"
+    if family:
+        return f"no set that it may use holds {family}"
+    if not job.groups:
+        return "its instances have no node group in common"
+    explicit = f" and {EXPLICIT.head} rules out a rest set" if EXPLICIT.head in cluster.tags else ""
+    return f"no node has a tag for {_binding_tags(choice)}{explicit}"
+
+
+def _down_nodes(cluster: Cluster, choice: SetChoice) -> str:
+    down = sorted(
+        {name for candidate in choice.candidates for name in candidate.nodes if not cluster.nodes[name].usable}
+    )
+    return f" (not counting {listing(down)}, offline or drained)" if down else ""
+
+
+def _chooses_primaries(cluster: Cluster, request: Request) -> bool:
+    if isinstance(request, Relocate):
+        request = as_evacuation(cluster, request)
+    if isinstance(request, Evacuate):
+        return request.mode != "secondary-only"
+    return not isinstance(request, AllocateSecondary)
+
+
+def _outcome_of(state: State, choice: SetChoice) -> Result[Found, Denied]:
+    text, subject, result = choice_text(state.cluster, choice), choice.subject, choice.result
+    if result is None:
+        return Failure(Denied(text, refusal_in(subject, choice.in_subject) if subject and choice.in_subject else None))
+    if choice.verdict == "span":
+        # The master discards the text of a success, and the operator should hear that the wish was not met.
+        return Success(Found(result.after, result.batch, warnings=(text,)))
+    return Success(Found(result.after, result.batch, note=text))

@@ -1,15 +1,18 @@
-"""A clone plan as a table for people, as JSON, and as a Graphviz graph."""
+"""A clone plan as a table, as JSON, as a Graphviz graph and as one self-contained web page."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec.structs import asdict
-from toolz import dissoc
+from toolz import dissoc, groupby
 
+from htools.allocator.report.phrases import counted
 from htools.clones.plan import Action, Outcome, Place, Plan
-from htools.clones.scenario import Cause, Kind
+from htools.clones.scenario import Cause, Kind, Role
 from htools.clones.scores import INFINITY
-from htools.shell.tables import align
+from htools.shell.page import web_page
+from htools.shell.tables import align, escape
 
 _SENTENCES: Mapping[Kind, str] = {
     "current": "already there",
@@ -77,7 +80,6 @@ _LOOKS = {
 
 
 def cause_text(cause: Cause) -> str:
-    """Format a cause as a phrase."""
     infinite = {INFINITY: "INFINITY", -INFINITY: "-INFINITY"}
     is_mode = cause.kind == "unavailable" and cause.subject in ("standby", "maintenance")
     subject = f"in {cause.subject}" if is_mode else cause.subject
@@ -107,7 +109,7 @@ def reason_of(outcome: Outcome, describe: CauseText) -> str:
     return "; ".join(map(describe, outcome.reasons))
 
 
-def outcome_table(outcomes: Iterable[Outcome], describe: CauseText = cause_text) -> list[str]:
+def outcome_table(outcomes: Iterable[Outcome], describe: CauseText) -> list[str]:
     rows = [
         (outcome.instance, _places(outcome.before), _places(outcome.after), reason_of(outcome, describe))
         for outcome in outcomes
@@ -130,7 +132,7 @@ def plan_text(plan: Plan) -> str:
     """Format the outcomes as a table, then the actions. Milestones are left to the JSON and the graph."""
     steps = [label(action) for action in plan.actions if action.node]
     sections = {"Fencing:": fencing_lines(plan), "Actions, in order:": steps, "Blocked:": blocked_lines(plan)}
-    lines = outcome_table(plan.outcomes) + ([] if steps else ["", "Nothing to do."])
+    lines = outcome_table(plan.outcomes, cause_text) + ([] if steps else ["", "Nothing to do."])
     for title, own in sections.items():
         lines += ["", title, *(f"  {line}" for line in own)] if own else []
     return "\n".join(lines)
@@ -185,3 +187,91 @@ def _statements(plan: Plan) -> Iterator[str]:
 def _quoted(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
     return f'"{escaped}"'
+
+
+_STYLE = """
+body { max-width: 70rem }
+.scroll { overflow: auto; max-height: 85vh }
+th { position: sticky; white-space: nowrap } thead th { top: 0; z-index: 1 } tbody th { left: 0 }
+.grid td { white-space: nowrap; border-left: 1px solid #e3e6ea }
+.arrives { background: #dcf3e0 } .leaves { background: #fbe0dd } .changes { background: #fdf0c8 }
+"""
+
+
+def plan_page(plan: Plan, describe: CauseText) -> str:
+    steps = [action for action in plan.actions if action.node]
+    headline = f"Plan: {counted(len(steps), 'action')}" if steps else "Plan: nothing to do"
+    reasons = ((outcome.instance, reason_of(outcome, describe)) for outcome in plan.outcomes)
+    parts = [
+        *_notes("Warnings", plan.warnings),
+        *_notes("Fencing", fencing_lines(plan)),
+        *_notes("Blocked", blocked_lines(plan)),
+        "<h2>Before → after</h2>",
+        _grid(plan),
+        "<h2>Reasons</h2>",
+        _table("reasons", ("Instance", "Reason"), map(_row, reasons)),
+    ]
+    if steps:
+        parts += ["<h2>Actions, in order</h2>", _table("actions", ("Step", "Action", "Waits for"), _step_rows(plan))]
+    return web_page("htools clones", headline, parts, _STYLE)
+
+
+def _notes(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"<h2>{title}</h2>", *(f'<p class="warning">{escape(line)}</p>' for line in lines)] if lines else []
+
+
+def _table(kind: str, heads: Iterable[str], rows: Iterable[str]) -> str:
+    head, body = "".join(f"<th>{escape(name)}</th>" for name in heads), "\n".join(rows)
+    return (
+        f'<div class="scroll"><table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    )
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"<tr><th>{escape(cells[0])}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells[1:])}</tr>"
+
+
+def _grid(plan: Plan) -> str:
+    """A row for each resource, and a column for each node on which anything runs or is fenced."""
+    fenced = {fenced.node for fenced in plan.fencing if fenced.action != "on"}
+    used = {place.node for outcome in plan.outcomes for place in (*outcome.before, *outcome.after)}
+    nodes = sorted(used | fenced, key=lambda name: (len(name), name))
+    rows = (
+        _grid_row(name, own, nodes) for name, own in groupby(lambda outcome: outcome.resource, plan.outcomes).items()
+    )
+    return _table("grid", ("Resource", *(f"{node} (fenced)" if node in fenced else node for node in nodes)), rows)
+
+
+def _grid_row(resource: str, outcomes: Sequence[Outcome], nodes: Sequence[str]) -> str:
+    before = groupby(lambda place: place.node, (place for outcome in outcomes for place in outcome.before))
+    after = groupby(lambda place: place.node, (place for outcome in outcomes for place in outcome.after))
+    cells = []
+    for node in nodes:
+        old, new = (_roles(Counter(place.role for place in side.get(node, ()))) for side in (before, after))
+        kind = "arrives" if not old else "changes" if new else "leaves"
+        cells.append(f"<td>{old}</td>" if old == new else f'<td class="{kind}">{old or "none"} → {new or "none"}</td>')
+    return f"<tr><th>{escape(resource)}</th>{''.join(cells)}</tr>"
+
+
+def _roles(counts: Mapping[Role, int]) -> str:
+    return ", ".join(
+        role.lower() if count == 1 else f"{count} {role.lower()}" for role, count in sorted(counts.items())
+    )
+
+
+def _step_rows(plan: Plan) -> Iterator[str]:
+    """Milestones are left out: a step waits for the steps behind them."""
+    behind: dict[int, frozenset[int]] = {}
+    number = 0
+    for action in plan.actions:
+        awaited = frozenset[int]().union(*(behind[earlier] for earlier in action.after))
+        if action.node:
+            number += 1
+            yield _row((str(number), label(action), _ranges(sorted(awaited))))
+        behind[action.id] = frozenset({number}) if action.node else awaited
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """As in 1-4, 7."""
+    runs = groupby(lambda pair: pair[1] - pair[0], enumerate(numbers)).values()
+    return ", ".join(f"{run[0][1]}-{run[-1][1]}" if len(run) > 1 else str(run[0][1]) for run in runs)

@@ -5,6 +5,9 @@ not of what is kept in it. The file only ever appears complete, so even an empty
 
 Every change adds a revision with a random id. A copy is older than another if its last revision is among the other's. A
 count alone would not do: two masters that each made a change would have the same.
+
+The book is one JSON document, the same as `export` writes. The fields of `Reservation` and `Event` are the format, so
+any change to them needs a new `VERSION`.
 """
 
 import fcntl
@@ -16,26 +19,82 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+from msgspec import Struct
+from pyrsistent import pmap
 from returns.functions import raise_exception
 from returns.result import Failure, Result, Success
 
-from htools.model.values import BadInput
+from htools.model.values import BadInput, unless
 from htools.reservations.accounting import Change, Event
-from htools.reservations.book import Book
-from htools.reservations.store.saved import (
-    READABLE_VERSIONS,
-    VERSION,
-    Saved,
-    decode,
-    encode,
-    encode_book,
-    other_version,
-)
+from htools.reservations.book import Book, book_of, listed
+from htools.reservations.records import Reservation
 from htools.shell.files import write_whole
+from htools.shell.text import as_text
 
 Value = TypeVar("Value")
+
+VERSION = 2
+# Version 2 only adds fields that have defaults, so one decoder reads both.
+READABLE_VERSIONS = (1, VERSION)
+
+
+class _Head(Struct, frozen=True):
+    version: int | None = None
+    # A cluster's file is easily given in an export's place, and has a version too.
+    nodegroups: object = None
+
+
+class Saved(Struct, frozen=True, forbid_unknown_fields=True):
+    version: int
+    counter: int
+    reservations: tuple[Reservation, ...]
+    maintenance: frozenset[str] = frozenset()
+
+
+def _licenses(_: type, counts: Any) -> object:
+    return pmap(msgspec.convert(counts, dict[str, int], strict=False))
+
+
+def encode(value: object) -> bytes:
+    """Encode as JSON. Equal values give equal bytes."""
+    return msgspec.json.encode(value, enc_hook=dict, order="deterministic")
+
+
+def decode(data: bytes | str, kind: type[Value]) -> Result[Value, BadInput]:
+    try:
+        return Success(msgspec.json.decode(data, type=kind, dec_hook=_licenses, strict=False))
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return Failure(BadInput(str(error)))
+
+
+def encode_book(book: Book) -> bytes:
+    return encode(Saved(VERSION, book.counter, tuple(listed(book)), book.maintenance))
+
+
+def other_version(version: int) -> str:
+    origin = "a newer htools" if version > VERSION else "no known htools"
+    return f"it has format version {version}, from {origin}; this one reads versions 1 to {VERSION}"
+
+
+def parse_export(data: bytes) -> Result[Saved, BadInput]:
+    """Parse what `htools reservation export` wrote."""
+    return Result.do(
+        saved
+        for text in as_text(data)
+        for head in (decode(text, _Head) if text.strip() else Failure(BadInput("the input is empty")))
+        for _ in unless([_export_fault(head)], head)
+        for saved in decode(text, Saved)
+    )
+
+
+def _export_fault(head: _Head) -> str | None:
+    if head.version is None or head.nodegroups is not None:
+        return "it is not what `htools reservation export` writes"
+    return None if head.version in READABLE_VERSIONS else other_version(head.version)
+
 
 APPLICATION_ID = int.from_bytes(b"htrv")
 LOCK_WAIT_SECONDS = 60
@@ -77,8 +136,9 @@ def exists(path: Path) -> bool:
     return True
 
 
-def existing(path: Path) -> Result[Path, BadInput]:
-    return Success(path) if exists(path) else Failure(BadInput(f"there is no reservation database at {path}"))
+def absence(path: Path | str | None) -> str | None:
+    """Say that a path which was given names no file, if so."""
+    return None if path is None or exists(Path(path)) else f"there is no reservation database at {path}"
 
 
 def read_book(path: Path) -> Result[Book, BadInput]:
@@ -92,10 +152,10 @@ def read_events(path: Path) -> Result[list[Event], BadInput]:
 
 def read_snapshot(path: Path) -> Result[tuple[Book, bytes], BadInput]:
     """Read the book, and the whole file as it is between two changes."""
-    return existing(path).bind(lambda _: explained(path, lambda: read(path, whole)))
+    return unless([absence(path)], path).bind(lambda _: explained(path, lambda: read(path, whole)))
 
 
-def _commit(database: sqlite3.Connection, path: Path, change: Change) -> None:
+def _save(database: sqlite3.Connection, path: Path, change: Change) -> None:
     before = snapshot(database)
     migrate(database)
     database.execute("INSERT INTO revisions (id, time) VALUES (?, ?)", (os.urandom(8).hex(), int(time.time())))
@@ -124,7 +184,7 @@ def transact(path: Path, decide: Callable[[Book], tuple[Change | None, Value]]) 
             book = _book_in(database)
             change, answer = decide(book)
             if change is not None and alters(book, change):
-                _commit(database, path, change)
+                _save(database, path, change)
             return answer
 
     return explained(path, write)
@@ -199,7 +259,6 @@ def transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
 
 
 def _with_checksum(document: bytes) -> tuple[bytes, int]:
-    """Pair a document with its checksum."""
     return document, zlib.crc32(document)
 
 
@@ -214,7 +273,8 @@ def _book_in(database: sqlite3.Connection) -> Book:
     rows = database.execute("SELECT document, checksum FROM book").fetchall()
     if len(rows) != 1:
         raise DamagedError("its reservations are missing")
-    return _verified(rows[0], Saved).book()
+    saved = _verified(rows[0], Saved)
+    return book_of(saved.reservations, saved.counter, saved.maintenance)
 
 
 def _events_in(database: sqlite3.Connection) -> list[Event]:
@@ -276,10 +336,7 @@ def snapshot(database: sqlite3.Connection) -> bytes:
 
 
 def commit(database: sqlite3.Connection, path: Path, before: bytes) -> None:
-    """Write the backup and commit.
-
-    The backup is replaced late, so that a file that cannot be written does not lose it.
-    """
+    """Replace the backup and commit: so late, that a file that cannot be written does not lose its backup."""
     write_whole(backup_of(path), before, mode_of(path), locked=True)
     database.execute("COMMIT")
 

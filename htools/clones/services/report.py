@@ -9,7 +9,7 @@ from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.outages import move_outages, outages
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
-from htools.clones.report.plan import CauseText, cause_text, outcome_table, plan_json
+from htools.clones.report import CauseText, cause_text, outcome_table, plan_json
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
 from htools.clones.services.room import LimitReached, StoppedElsewhere, Waiting

@@ -1,1 +1,0 @@
-"""A clone plan, for people and for programs."""

@@ -1,1 +1,0 @@
-"""Reservations for people, and as JSON."""

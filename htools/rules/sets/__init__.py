@@ -1,1 +1,0 @@
-"""Placement sets, as in PBS: a request stays inside the smallest set of nodes that takes it."""
