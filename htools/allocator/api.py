@@ -21,7 +21,6 @@ from htools.allocator.search import Search, search_for
 from htools.capacity import sizes as figures
 from htools.capacity.demand import Size, request_for
 from htools.capacity.fill import INELIGIBLE, Limit, limits_by_group
-from htools.capacity.sizes import Figure
 from htools.errors import InputError, or_raise
 from htools.model.cluster import AllocPolicy, Cluster
 from htools.model.names import listing, printable, unused_names
@@ -34,6 +33,7 @@ from htools.reservations.api import Reservations, Time, hooks_for, reserved_in, 
 from htools.shell.files import UnreadableFile
 from htools.shell.flags import Source
 from htools.shell.loader import read_source
+from htools.shell.text import Figure
 from htools.shell.visible import hide_account
 
 ScoreOver: TypeAlias = Literal["cluster", "group"]

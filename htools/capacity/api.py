@@ -20,11 +20,11 @@ from htools.capacity.results import (
     survival_of,
 )
 from htools.capacity.scenario import WhatIf, lose_nodes, target_nodes
-from htools.capacity.sizes import Figure, hardware_from, mix_from, names_from, optional, positive_count, read_ratio
+from htools.capacity.sizes import hardware_from, mix_from, positive_count, read_ratio
 from htools.errors import InputError, or_raise
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
-from htools.model.cluster import Cluster
-from htools.shell.text import read_count, read_size
+from htools.model.cluster import Cluster, with_group_ratios
+from htools.shell.text import Figure, names_from, optional, read_count, read_size
 
 # One size, or several with their weights.
 Demand: TypeAlias = Size | Mapping[Size, float]
@@ -78,7 +78,7 @@ def set_ratios(
     """Change the policy's vCPU or spindle ratio, in one group or in all."""
     vcpu_ratio = or_raise(optional(read_ratio, "the vCPU ratio", vcpu))
     spindle_ratio = or_raise(optional(read_ratio, "the spindle ratio", spindle))
-    return or_raise(changes.with_ratios(cluster, vcpu_ratio, spindle_ratio, group))
+    return or_raise(with_group_ratios(cluster, vcpu_ratio, spindle_ratio, group))
 
 
 def lose(cluster: Cluster, *targets: str | Iterable[str]) -> Cluster:

@@ -19,10 +19,10 @@ from htools.model.cluster import (
     too_many,
     with_free,
 )
-from htools.model.names import full_name, offer, unused_names
+from htools.model.names import full_name, unused_names
 from htools.model.policy import Policy
 from htools.model.tags import required_tags
-from htools.model.values import BadInput, replace, unless
+from htools.model.values import BadInput, replace
 from htools.rules.resources import amounts_in, host_memory_mib, with_amounts
 from htools.rules.tags import HAS, USES
 
@@ -112,24 +112,6 @@ def copies_of(blank: Node, count: int, cluster: Cluster, stem: str) -> list[Node
     names = islice(unused_names(cluster.nodes, stem), count)
     first_order = max((node.order + 1 for node in cluster.nodes.values()), default=0)
     return [replace(blank, name=name, order=order) for order, name in enumerate(names, first_order)]
-
-
-def with_ratios(
-    cluster: Cluster, vcpu: float | None, spindle: float | None, group: str | None = None
-) -> Result[Cluster, BadInput]:
-    """Change the policy's ratios in one group, or in all. None leaves a ratio as it is."""
-    changed = []
-    for old in cluster.groups.values():
-        policy = old.policy
-        policy = replace(policy, vcpu_ratio=vcpu or policy.vcpu_ratio, spindle_ratio=spindle or policy.spindle_ratio)
-        changed.append(replace(old, policy=policy) if group in (None, old.name) else old)
-    return unless([group_fault(cluster, group)], replace(cluster, groups=by_name(changed)))
-
-
-def group_fault(cluster: Cluster, name: str | None) -> str | None:
-    if name is None or name in cluster.groups:
-        return None
-    return f"there is no group {name!r}; {offer('groups', name, cluster.groups)}"
 
 
 def _with_known_hardware(node: Node) -> Result[Node, BadInput]:

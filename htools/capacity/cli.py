@@ -17,7 +17,6 @@ from htools.capacity.sizes import (
     NODE_KEYS,
     SIZE_KEYS,
     WHAT_IF_KEYS,
-    optional,
     positive_count,
     positive_number,
     read_hardware,
@@ -42,7 +41,7 @@ from htools.shell.flags import (
 )
 from htools.shell.loader import cluster_from, inspector_from, named_database
 from htools.shell.progress import with_progress
-from htools.shell.text import or_unreadable, readable
+from htools.shell.text import optional, or_unreadable, readable
 
 
 class CapacitySettings(Inputs, frozen=True):

@@ -8,10 +8,10 @@ from returns.result import Failure, Result, Success
 from toolz import concat
 
 from htools.allocator.answer import Allocator, Answer, answer
-from htools.capacity.changes import NodeSpec, add_nodes, with_ratios
+from htools.capacity.changes import NodeSpec, add_nodes
 from htools.check.findings import findings_in
 from htools.kernel.state import remove_instance
-from htools.model.cluster import Cluster, gone_offline, in_order
+from htools.model.cluster import Cluster, gone_offline, in_order, with_group_ratios
 from htools.model.instance import Instance
 from htools.model.names import full_names, listing, offer
 from htools.model.outcomes import Denied, Moves, Stuck
@@ -62,7 +62,7 @@ def scenario_of(make_allocator: MakeAllocator, cluster: Cluster, what_if: WhatIf
         for grown in (
             add_nodes(cluster, what_if.new_nodes, what_if.hardware) if what_if.new_nodes else Success(cluster)
         )
-        for changed in with_ratios(grown, what_if.vcpu_ratio, what_if.spindle_ratio)
+        for changed in with_group_ratios(grown, what_if.vcpu_ratio, what_if.spindle_ratio)
     )
 
 

@@ -1,28 +1,26 @@
 """Sizes, hardware and weights as a planner gives them, in Python or on the command line."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import nan
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from returns.result import Failure, Result, Success
 from toolz import dissoc, frequencies, unique
 
 from htools.allocator.report import phrases
-from htools.capacity.changes import NodeSpec, group_fault
+from htools.capacity.changes import NodeSpec
 from htools.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
 from htools.capacity.scenario import WhatIf
-from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, networks_meant
+from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, group_fault, networks_meant
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
-from htools.model.names import offer, unknown
+from htools.model.names import offer, unknown, unused_names
+from htools.model.requests import Allocate
 from htools.model.values import BadInput, collected, replace, unless
 from htools.rules.resources import amounts_in, with_amounts
 from htools.rules.tags import HAS, TAKEN, USES
-from htools.shell.text import read_count, read_size
+from htools.shell.text import Figure, names_from, one_or_several, optional, read_count, read_size
 
-Value = TypeVar("Value")
-# A number, or one as text. A size may have a unit, and is in MiB without one.
-Figure: TypeAlias = int | str
 SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
 NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
 WHAT_IF_KEYS = ("add-nodes", "lose", "vcpu-ratio", "spindle-ratio")
@@ -53,17 +51,6 @@ def read_ratio(what: str, figure: str) -> Result[float, BadInput]:
     return positive_number(what, figure).bind(lambda ratio: Failure(too_small) if ratio < MIN_RATIO else Success(ratio))
 
 
-def optional(
-    read: Callable[[str, str], Result[Value, BadInput]], what: str, figure: object
-) -> Result[Value | None, BadInput]:
-    return Success(None) if figure is None else read(what, str(figure))
-
-
-def names_from(names: Iterable[str]) -> Result[tuple[str, ...], BadInput]:
-    listed = _one_or_several(names)
-    return unless((f"a name is text, not {name!r}" for name in listed if not isinstance(name, str)), listed)
-
-
 def amounts_from(resources: Mapping[str, Figure] | None) -> Result[dict[str, int], BadInput]:
     if not isinstance(given := resources or {}, Mapping):
         return Failure(BadInput(f"resources are a dict such as {{'gpu': 2}}, not {resources!r}"))
@@ -92,7 +79,7 @@ def size_from(
     name: str | None = None,
     resources: Mapping[str, Figure] | None = None,
 ) -> Result[Size, BadInput]:
-    disk_sizes = _one_or_several(disks)
+    disk_sizes = one_or_several(disks)
     return Result.do(
         _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, own_tags, own_networks, group))
         for amounts in amounts_from(resources)
@@ -172,11 +159,6 @@ def _fault(cluster: Cluster, size: Size) -> str | None:
     if size.template in LOCAL_STORAGE and online and not any(node.total_disk_mib for node in online):
         return f"{size.template} needs local disk, but no node reports any (a request for shared storage leaves it out)"
     return None
-
-
-def _one_or_several(given: Any) -> tuple[Any, ...]:
-    """Make a tuple, in which a lone string is one item and not its letters."""
-    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _above_zero(what: str, figure: int) -> Result[int, BadInput]:
@@ -264,3 +246,21 @@ def _may_be_resource(key: str) -> bool:
     """Tell whether a key could name a resource: not `cpu`, `mem` or `disks`, which are slips for another key."""
     stem = key.lower().removesuffix("s")
     return is_resource_name(key) and not any(stem in known for known in (*SIZE_KEYS, *NODE_KEYS, *WHAT_IF_KEYS))
+
+
+def requests_for(cluster: Cluster, sizes: Sequence[Size]) -> Result[tuple[Allocate, ...], BadInput]:
+    """Request one instance of each size."""
+    return Result.do(
+        tuple(map(request_for, ready, _names_for(cluster, sizes)))
+        for known in unless((group_fault(cluster, size.group) for size in sizes if size.group is not None), sizes)
+        for ready in collected(connected(cluster, size) for size in known)
+    )
+
+
+def _names_for(cluster: Cluster, sizes: Sequence[Size]) -> Iterator[str]:
+    """Name the instances. A size's own name will do if it is one word, and free."""
+    taken = set(cluster.instances)
+    for size in sizes:
+        is_fit = " " not in size.name and size.name not in taken
+        taken.add(name := size.name if is_fit else next(unused_names(taken, "new")))
+        yield name

@@ -5,8 +5,7 @@ from math import floor
 
 from returns.result import Result
 
-from htools.capacity.changes import with_ratios
-from htools.model.cluster import Cluster, Node, by_name
+from htools.model.cluster import Cluster, Node, by_name, with_group_ratios
 from htools.model.names import full_name
 from htools.model.values import BadInput, collected, replace
 
@@ -17,7 +16,7 @@ def with_overrides(
     return Result.do(
         replace(changed, nodes=by_name(_node(node, names, kept_disk_share) for node in changed.nodes.values()))
         for names in collected(full_name("node", name, cluster.nodes) for name in offline)
-        for changed in with_ratios(cluster, vcpu_ratio, None)
+        for changed in with_group_ratios(cluster, vcpu_ratio, None)
     )
 
 

@@ -13,7 +13,7 @@ from toolz import frequencies, groupby
 from htools.model.instance import Instance
 from htools.model.names import offer, unknown
 from htools.model.policy import Policy
-from htools.model.values import BadInput, replace
+from htools.model.values import BadInput, replace, unless
 
 AllocPolicy: TypeAlias = Literal["preferred", "last_resort", "unallocable"]
 
@@ -209,9 +209,25 @@ def groups_meant(cluster: Cluster, words: Iterable[str]) -> Result[tuple[str, ..
     """Return the names of node groups that are given by name or by UUID."""
     by_uuid = {group.uuid: name for name, group in cluster.groups.items()}
     names = tuple(word if word in cluster.groups else by_uuid.get(word, word) for word in words)
-    if strange := [name for name in names if name not in cluster.groups]:
-        return Failure(BadInput(f"there is no group {strange[0]!r}; {offer('groups', strange[0], cluster.groups)}"))
-    return Success(names)
+    return unless((group_fault(cluster, name) for name in names), names)
+
+
+def with_group_ratios(
+    cluster: Cluster, vcpu: float | None, spindle: float | None, group: str | None = None
+) -> Result[Cluster, BadInput]:
+    """Change the policy's ratios in one group, or in all. None leaves a ratio as it is."""
+    changed = []
+    for old in cluster.groups.values():
+        policy = old.policy
+        policy = replace(policy, vcpu_ratio=vcpu or policy.vcpu_ratio, spindle_ratio=spindle or policy.spindle_ratio)
+        changed.append(replace(old, policy=policy) if group in (None, old.name) else old)
+    return unless([group_fault(cluster, group)], replace(cluster, groups=by_name(changed)))
+
+
+def group_fault(cluster: Cluster, name: str | None) -> str | None:
+    if name is None or name in cluster.groups:
+        return None
+    return f"there is no group {name!r}; {offer('groups', name, cluster.groups)}"
 
 
 def networks_meant(cluster: Cluster, words: Sequence[str]) -> Result[tuple[str, ...], BadInput]:

@@ -11,7 +11,7 @@ from htools.allocator.api import ready_for
 from htools.backend import Wave
 from htools.capacity.demand import Size
 from htools.capacity.results import notebook_view
-from htools.capacity.sizes import Figure
+from htools.capacity.sizes import requests_for
 from htools.errors import InputError, or_raise
 from htools.ganeti.script import GANETI_COMMANDS
 from htools.kernel.state import move_instance, state_of
@@ -20,13 +20,14 @@ from htools.model.names import printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
 from htools.plans import plan as core
-from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
+from htools.plans.arguments import bounds_from, confined, rolling_from, with_stale_accepted
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
 from htools.plans.report.summary import PlanContext, PlanReport, extent_of
 from htools.plans.report.views import MOVE_VIEWS, Views
 from htools.reservations.api import inspections_for
 from htools.shell.tables import Row
+from htools.shell.text import Figure
 
 
 class _Reported(Struct, frozen=True, kw_only=True):

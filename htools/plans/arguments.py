@@ -5,17 +5,14 @@ from functools import partial
 
 from returns.result import Result, Success
 
-from htools.capacity.changes import group_fault
-from htools.capacity.demand import Size, request_for
-from htools.capacity.sizes import Figure, connected, names_from, optional
 from htools.model.cluster import Cluster, groups_meant, in_order
-from htools.model.names import full_name, unused_names
+from htools.model.names import full_name
 from htools.model.requests import Allocate
 from htools.model.status import STALE, is_cut_off, with_mirrors
 from htools.model.values import BadInput, collected, replace, unless
 from htools.plans.plan import Bounds
 from htools.plans.roll import Rolling
-from htools.shell.text import read_count, read_size
+from htools.shell.text import Figure, names_from, optional, read_count, read_size
 
 
 def rolling_from(
@@ -104,15 +101,6 @@ def with_stale_accepted(cluster: Cluster, names: Iterable[str]) -> Result[Cluste
     return _full_names("instance", cluster.instances, names).map(accepted)
 
 
-def requests_for(cluster: Cluster, sizes: Sequence[Size]) -> Result[tuple[Allocate, ...], BadInput]:
-    """Request one instance of each size."""
-    return Result.do(
-        tuple(map(request_for, ready, _names_for(cluster, sizes)))
-        for known in unless((group_fault(cluster, size.group) for size in sizes if size.group is not None), sizes)
-        for ready in collected(connected(cluster, size) for size in known)
-    )
-
-
 def confined(cluster: Cluster, bounds: Bounds, requests: Sequence[Allocate]) -> Result[tuple[Allocate, ...], BadInput]:
     """Confine the requests to the plan's groups: the room is wanted there, even if another group has some."""
     groups = bounds.groups or ()
@@ -131,12 +119,3 @@ def confined(cluster: Cluster, bounds: Bounds, requests: Sequence[Allocate]) -> 
         f"{request.instance.name} asks for group {request.group}, which the plan does not cover" for request in outside
     )
     return unless(faults, tuple(map(confine, requests)))
-
-
-def _names_for(cluster: Cluster, sizes: Sequence[Size]) -> Iterator[str]:
-    """Name the instances. A size's own name will do if it is one word, and free."""
-    taken = set(cluster.instances)
-    for size in sizes:
-        is_fit = " " not in size.name and size.name not in taken
-        taken.add(name := size.name if is_fit else next(unused_names(taken, "new")))
-        yield name

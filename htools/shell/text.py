@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.model.cluster import MAX_FIGURE
 from htools.model.names import offer
-from htools.model.values import BadInput
+from htools.model.values import BadInput, unless
 
 Value = TypeVar("Value")
 
@@ -76,3 +76,23 @@ def _within_limit(what: str, figure: int) -> Result[int, BadInput]:
     if figure > MAX_FIGURE:
         return Failure(BadInput(f"{what}: {figure} is more than the limit of {MAX_FIGURE}"))
     return Success(figure)
+
+
+# A number, or one as text. A size may have a unit, and is in MiB without one.
+Figure: TypeAlias = int | str
+
+
+def optional(
+    read: Callable[[str, str], Result[Value, BadInput]], what: str, figure: object
+) -> Result[Value | None, BadInput]:
+    return Success(None) if figure is None else read(what, str(figure))
+
+
+def names_from(names: Iterable[str]) -> Result[tuple[str, ...], BadInput]:
+    listed = one_or_several(names)
+    return unless((f"a name is text, not {name!r}" for name in listed if not isinstance(name, str)), listed)
+
+
+def one_or_several(given: Any) -> tuple[Any, ...]:
+    """Make a tuple, in which a lone string is one item and not its letters."""
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

@@ -26,15 +26,15 @@ def subjects_in(modules):
 @pytest.mark.parametrize(
     ("line", "subjects"),
     [
-        # The findings of `check` and the what-ifs of `capacity` are also the work of the commands that list them.
+        # The findings of `check` are also the work of the commands that list them.
         ("hail examples/allocate.json", set()),
         ("sets examples/one-switch.json", set()),
-        ("hspace --simulate=p,4,2t,128g,16 -l 1", {"capacity"}),
+        ("hspace --simulate=p,4,2t,128g,16 -l 1", set()),
         ("explain examples/allocate.json", {"explain"}),
         ("check examples/allocate.json", {"check"}),
         ("check examples/allocate.json --format nagios", {"check"}),
         (f"capacity examples/allocate.json --size {SIZE} --json", {"capacity", "check"}),
-        ("repair examples/allocate.json", {"plans", "check", "capacity"}),
+        ("repair examples/allocate.json", {"plans", "check"}),
     ],
 )
 def test_a_command_loads_no_other_subject(line, subjects):

@@ -23,7 +23,7 @@ from htools.capacity.inventory.placing import Listed, all_at_once, one_by_one, w
 from htools.capacity.inventory.reader import resources_in
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv, sheet_of_records
 from htools.capacity.results import amount_columns, notebook_view
-from htools.capacity.sizes import Figure, names_from, read_ratio
+from htools.capacity.sizes import read_ratio
 from htools.check.findings import findings_in
 from htools.check.report import finding_text
 from htools.errors import InputError, or_raise
@@ -42,7 +42,7 @@ from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS, USES
 from htools.shell.files import write_whole
 from htools.shell.tables import Row
-from htools.shell.text import read_size, readable
+from htools.shell.text import Figure, names_from, read_size, readable
 
 # Mappings from column to value, a DataFrame, or the path of a CSV file.
 Records: TypeAlias = Iterable[Any] | str | PathLike[str]

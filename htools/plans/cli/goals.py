@@ -6,13 +6,12 @@ from returns.result import Failure, Result
 
 from htools.allocator.admission import allocations_in
 from htools.backend import Snapshot
-from htools.capacity.sizes import SIZE_KEYS, read_weighted_size
 from htools.ganeti.plugin.master_flags import CLUSTER_FLAGS, as_master
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.status import once_synced
 from htools.model.values import BadInput, collected, replace, unless
-from htools.plans.arguments import bounds_from, confined, requests_for, rolling_from, with_stale_accepted
+from htools.plans.arguments import bounds_from, confined, rolling_from, with_stale_accepted
 from htools.plans.cli.command import PlanCommand, PlanInput, PlanSettings
 from htools.plans.plan import Bounds
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
@@ -96,6 +95,8 @@ class RoomSettings(PlanSettings, frozen=True):
 
 
 def _add_room_flags(parser: CommandParser) -> None:
+    from htools.capacity.sizes import SIZE_KEYS  # for start-up: no other goal takes a size
+
     _add_bounds_flags(parser)
     described = f"an instance that needs room, by {', '.join(key for key in SIZE_KEYS if key != 'weight')}; repeatable"
     add_size_flag(parser, described)
@@ -123,6 +124,8 @@ def _only_on(nodes: str | None, cluster: Cluster, request: Allocate) -> Allocate
 
 
 def _requests_by_size(settings: RoomSettings) -> Result[tuple[Cluster, tuple[Allocate, ...]], BadInput]:
+    from htools.capacity.sizes import read_weighted_size, requests_for
+
     no_weight = "--size: make-room takes no weight; give --size once for each instance"
     return Result.do(
         (cluster, requests)
