@@ -37,8 +37,5 @@ def best_survivor(within: GroupSearch, trial: Trial) -> GroupResult:
         return Failure(NoFit(group, "limits", fail_stats, closed_in(within), search.lenient))
     successes = trial.passed - sum(stats.count for stats in n1_fail_stats)
     avoided = avoided_at(search.restrictions, best.nodes, ROLES[1:] if search.primary else ROLES)
-    return Success(
-        Placement(
-            group, best.nodes, best.score, successes, fail_stats, avoided, guard.stranded, guard.lone_node, guard.pinned
-        )
-    )
+    overlooked = guard.stranded, guard.lone_node, guard.pinned, search.lenient
+    return Success(Placement(group, best.nodes, best.score, successes, fail_stats, avoided, *overlooked))

@@ -70,7 +70,7 @@ def _results(split: Split) -> tuple[GroupResult, ...]:
 
 
 def _second_try(search: Search, first: GroupResults) -> Shortlist:
-    """Check N+1 again without the instances that were stranded already, so that they do not block new ones."""
+    """Check N+1 again, in any order of failovers, and without the instances that were stranded already."""
     lenient = replace(search, lenient=True)
     again = [GroupSearch(lenient, no_fit.group) for no_fit in first.no_fits if no_fit.failed_n1]
     retried = {either(result).group.name: result for result in _results(Split(lenient, again))}

@@ -36,7 +36,7 @@ class Search(Struct, frozen=True, kw_only=True):
     dedicated: bool
     # The primary, when only a secondary is wanted.
     primary: str | None = None
-    # N+1 overlooks stranded instances, and groups with one usable node.
+    # N+1 tries every order of failovers, and overlooks stranded instances and groups with one usable node.
     lenient: bool = False
 
 
@@ -130,7 +130,8 @@ def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
     """Set up the group's N+1 check."""
     search, group = within
     wanted = search.options.check_n1 and not search.dedicated
-    guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted)
+    exact = search.lenient or search.options.exact_n1
+    guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted, exact=exact)
     if not (wanted and search.lenient):
         return guard
     return replace(ignoring_stranded(guard), pinned=would_be_pinned(guard.columns, group.name, search.instance))

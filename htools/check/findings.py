@@ -6,8 +6,9 @@ from typing import TypeAlias
 from toolz import groupby
 
 from htools.allocator.answer import Allocator
-from htools.kernel.columns import Columns, usable_nodes
+from htools.kernel.columns import Columns, is_lone_domain
 from htools.kernel.figures import over_their_limits, short_reserves
+from htools.kernel.layout import domain_count, fails_with
 from htools.kernel.n1.redundancy import stranded, unintended_losses
 from htools.kernel.n1.targets import failover_trial, pinned_instances
 from htools.kernel.score import scope_of
@@ -83,16 +84,22 @@ def unsurvivable_failures(columns: Columns, group: str, score_per_group: bool = 
     """List the failures that the group would not survive. An instance pinned to its node is meant to go down."""
     scope = scope_of(columns, group if score_per_group else None)
     left_over = groupby(lambda loss: loss.node, unintended_losses(columns, scope, group))
-    for node in sorted(left_over, key=columns.layout.position.__getitem__):
-        kind = "lone-node" if usable_nodes(columns, group) == (node,) else "n+1"
-        instances = tuple(sorted(loss.instance for loss in left_over[node]))
-        yield Violation(kind=kind, nodes=(node,), instances=instances, size=len(instances))
+    layout, is_lone = columns.layout, bool(left_over) and is_lone_domain(columns, group)
+    for first in sorted(layout.position[node] for node in left_over):
+        lost, domain = left_over[layout.names[first]], list(fails_with(layout, first))
+        yield Violation(
+            kind="lone-node" if is_lone and columns.hardware.usable[domain].any() else "n+1",
+            nodes=tuple(layout.names[node] for node in domain),
+            instances=tuple(sorted(loss.instance for loss in lost)),
+            size=len(lost),
+            gave_up=all(loss.gave_up for loss in lost),
+        )
 
 
 def redundancy_faults(columns: Columns, group: str, score_per_group: bool) -> list[Violation]:
-    failures = list(unsurvivable_failures(columns, group, score_per_group))
-    # With no second node in the group, that is all there is to say about each instance.
-    alone = stranded(columns, group) if failures and len(columns.layout.members[group]) > 1 else []
+    failures, members = list(unsurvivable_failures(columns, group, score_per_group)), columns.layout.members[group]
+    # With no second domain in the group, that is all there is to say about each instance.
+    alone = stranded(columns, group) if failures and domain_count(columns.layout, members) > 1 else []
     pinned = (
         Violation(kind="pinned", nodes=instance.nodes, instances=(instance.name,))
         for instance in pinned_instances(columns, group)
@@ -116,5 +123,11 @@ def unusable_tags(cluster: Cluster) -> Iterator[Violation]:
         tied = [holder] if isinstance(holder, Instance) and sets.anchor_names(holder) else []
         ties = list(sets.request_faults(cluster, tied, hint)) if tied else []
         hint = hint and not ties
-        for fault in (*rule_tags.faults_on(holder), *sets.faults_on(holder), *ties, *idle.get(holder_name(holder), ())):
+        for fault in (
+            *rule_tags.faults_on(holder),
+            *rule_tags.domain_faults(cluster, holder),
+            *sets.faults_on(holder),
+            *ties,
+            *idle.get(holder_name(holder), ()),
+        ):
             yield Violation(kind="tag", nodes=nodes, instances=instances, reason=str(fault), tag=fault.tag)

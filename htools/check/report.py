@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from toolz import groupby
 
 from htools.allocator.report.mirrors import mirror_obstacle
-from htools.allocator.report.phrases import broken_rule_text, counted, loss_clause, need_and_room, supply
+from htools.allocator.report.phrases import broken_rule_text, counted, lone_part, loss_clause, need_and_room, supply
 from htools.allocator.report.reasons import pinned_clause, why_stranded
 from htools.model.cluster import Cluster
 from htools.model.names import listing, printable
 from htools.model.restriction import Reason
+from htools.model.tags import failure_domain
 from htools.model.values import replace
 from htools.model.violation import Violation
 
@@ -55,19 +56,21 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
         case "offline":
             return f"{node.name} is offline, and is the primary of {instances}"
         case "lone-node":
-            return f"{node.name} is the only usable node of group {node.group}; its failure would take {instances} down"
+            only = f"{failure_domain(cluster, node) or node.name} is the only {lone_part(cluster, node)}"
+            return f"{only} of group {node.group}; its failure would take {instances} down"
         case "stranded":
             instance = cluster.instances[finding.instances[0]]
             return f"{instance.name} on {node.name}: {why_stranded(cluster, instance, finding.fail_stats)}"
         case "pinned":
-            return pinned_clause(instances, node)
+            return pinned_clause(cluster, instances, node)
         case "mirror" | "resync":
             return "; ".join(mirror_obstacle(cluster, cluster.instances[finding.instances[0]]) or ())
         case "wrong-node":
             return f"{instances} runs on another node than its primary {node.name} (ERROR_wrongnode)"
         case "exclusion":
             return f"{node.name} runs {instances}, which share the exclusion tag {finding.tag}"
-    return loss_clause(node, instances)
+    doubt = " (the search for another order of failovers gave up)" if finding.gave_up else ""
+    return loss_clause(cluster, node.name, instances) + doubt
 
 
 def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, object]:

@@ -200,7 +200,7 @@ def _why_no_target(replay: Replay, name: str) -> Cause:
 
 def _is_broken_already(replay: Replay, refusal: NodeRefusal) -> bool:
     guard = guard_in(replay)
-    return any(losses(guard.columns, guard.scope, guard.group, refusal.source))
+    return any(losses(guard.columns, guard.scope, guard.group, refusal.source, guard.exact))
 
 
 class GroupReport(Struct, frozen=True):

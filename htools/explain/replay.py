@@ -178,7 +178,7 @@ def _allocation(
         named = groups[0].name if group_results.named_group else None
         search = search_for(state, Allocate(group_results.instance, group_results.node_count, named), options, groups)
     # A feature may have narrowed the search, and a second pass may have ignored stranded instances.
-    lenient = winner is None or winner.lone_node or winner.pinned or bool(winner.stranded)
+    lenient = winner is None or winner.lenient
     search = replace(
         search, restrictions=group_results.restrictions, dedicated=group_results.dedicated, lenient=lenient
     )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from toolz import groupby, unique
 
 from htools.kernel.arrays import Floats, Mask, Positions, frozen
-from htools.kernel.layout import NOWHERE, Layout, layout_of, location_faults
+from htools.kernel.layout import NOWHERE, Layout, domain_count, layout_of, location_faults
 from htools.kernel.mirrors import (
     Mirrors,
     mirrored_amounts,
@@ -84,6 +84,12 @@ def free_when_all_run(columns: Columns, resource: Resource) -> Floats:
 
 def usable_nodes(columns: Columns, group: str) -> tuple[str, ...]:
     return columns.layout.usable_members.get(group, ())
+
+
+def is_lone_domain(columns: Columns, group: str) -> bool:
+    """Whether the group's usable nodes all fail together, as a single one does."""
+    members = columns.layout.members[group]
+    return domain_count(columns.layout, members[columns.hardware.usable[members]]) == 1
 
 
 def has_exclusive_storage(columns: Columns, group: str) -> bool:
@@ -188,7 +194,7 @@ def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
         np.maximum.at(row, primaries, sizes)
 
     amounts = np.array([mirrored_amounts(rows, sample) for sample in samples]).reshape(-1, 2 + len(rows.hard)).T
-    mirrors = mirrors_of(count, primaries[paired], secondaries[paired], amounts[:, shapes[paired]])
+    mirrors = mirrors_of(layout, primaries[paired], secondaries[paired], amounts[:, shapes[paired]])
     hardware = hardware_of(rows, nodes, [group.policy for group in layout.group_of], used)
     hosted: list[list[Instance]] = [[] for _ in nodes]
     for primary, instance in zip(primaries.tolist(), instances, strict=True):

@@ -1,4 +1,4 @@
-"""Where the nodes stand: their order, their groups, and what their location and migration tags say."""
+"""Where the nodes stand: their order, their groups, their failure domains, and their location and migration tags."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -9,7 +9,7 @@ from toolz import groupby
 
 from htools.kernel.arrays import Floats, Mask, Positions, frozen
 from htools.model.cluster import Cluster, Group, Node, in_order
-from htools.model.tags import TagScheme, received_migration_tags, tag_scheme, tags_with
+from htools.model.tags import TagScheme, domain_tag, received_migration_tags, tag_scheme, tags_with, tolerated_key
 
 NOWHERE = -1
 
@@ -21,6 +21,10 @@ class Layout(Struct, frozen=True, dict=True):
     # The groups that have nodes, in order.
     members: Mapping[str, Positions]
     usable_members: Mapping[str, tuple[str, ...]]
+    # By node, the first of the nodes that fail with it, which stands for that failure domain. Mostly it is itself.
+    domain: Positions
+    # The nodes of each domain that has several.
+    shared_domains: Mapping[int, Sequence[int]]
     scheme: TagScheme
     node_tags: tuple[tuple[str, ...], ...]
     location_ids: Mapping[str, int]
@@ -45,7 +49,16 @@ def layout_of(cluster: Cluster, nodes: Sequence[Node]) -> Layout:
     scheme = tag_scheme(cluster.tags)
     groups = {group.name: group for group in in_order(cluster.groups)}
     by_group = groupby(lambda at: nodes[at].group, range(len(nodes)))
-    location_ids, locations = _locations([tags_with(scheme.location, node.tags) for node in nodes])
+    keys = {name: tolerated_key(cluster, group) for name, group in groups.items()}
+    domain_tags = [domain_tag(keys[node.group], node) for node in nodes]
+    # As a location, a domain also steers the moves that are forced.
+    located = [tags_with(scheme.location, node.tags) for node in nodes]
+    domain, domains = np.arange(len(nodes)), dict[tuple[str, str], list[int]]()
+    for at, tag in enumerate(domain_tags):
+        if tag:
+            (peers := domains.setdefault((nodes[at].group, tag), [])).append(at)
+            domain[at], located[at] = peers[0], located[at] | {tag}
+    location_ids, locations = _locations(located)
     sent = [tags_with(scheme.migration, node.tags) for node in nodes]
     received = [received_migration_tags(scheme, node.tags) for node in nodes]
     rows = {tags: row for row, tags in enumerate(dict.fromkeys(sent))}
@@ -58,6 +71,8 @@ def layout_of(cluster: Cluster, nodes: Sequence[Node]) -> Layout:
         usable_members={
             name: tuple(nodes[at].name for at in members if nodes[at].usable) for name, members in by_group.items()
         },
+        domain=frozen(domain),
+        shared_domains={peers[0]: peers for peers in domains.values() if len(peers) > 1},
         scheme=scheme,
         node_tags=tuple(node.tags for node in nodes),
         location_ids=location_ids,
@@ -78,6 +93,29 @@ def _locations(node_tags: Sequence[frozenset[str]]) -> tuple[dict[str, int], Pos
 
 def positions(layout: Layout, names: Iterable[str]) -> Positions:
     return np.array([layout.position[name] for name in names], np.intp)
+
+
+def domains_among(layout: Layout, members: Positions) -> Positions:
+    """The failure domains of a group's `members`."""
+    return members[layout.domain[members] == members] if layout.shared_domains else members
+
+
+def fails_with(layout: Layout, node: int) -> Sequence[int]:
+    """The nodes of a node's failure domain."""
+    return layout.shared_domains.get(layout.domain.item(node), (node,))
+
+
+def domain_count(layout: Layout, nodes: Positions) -> int:
+    return len(set(layout.domain[nodes].tolist()))
+
+
+def by_domain(layout: Layout, by_node: Floats, combine: np.ufunc = np.add) -> Floats:
+    """Combine the amounts of each domain's nodes, along the last axis, at its first node."""
+    if not layout.shared_domains:
+        return by_node
+    combined = np.zeros(by_node.shape)
+    combine.at(combined.T, layout.domain, by_node.T)
+    return combined
 
 
 def has_tag(layout: Layout, tag: str) -> Mask:

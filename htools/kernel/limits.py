@@ -121,7 +121,10 @@ def secondary_checks(
     if instance.template != "drbd":
         return [Check("unmirrored", "secondary", nodes, np.ones(nodes.shape, bool))]
     now, planned = needs_of(columns.rows, instance, "secondary", forced)
-    return room_checks(columns, "secondary", nodes, now + planned, primaries)
+    checks, layout = room_checks(columns, "secondary", nodes, now + planned, primaries), columns.layout
+    if layout.shared_domains:
+        checks.insert(0, Check("domain", "secondary", nodes, layout.domain[primaries] == layout.domain[nodes]))
+    return checks
 
 
 def policy_checks(columns: Columns, policy: Policy, instance: Instance, nodes: Positions) -> list[Check]:

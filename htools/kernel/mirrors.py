@@ -1,9 +1,15 @@
-"""What each primary has mirrored on each secondary: a sparse table, since most pairs share nothing."""
+"""What each primary has mirrored on each secondary: a sparse table, since most pairs share nothing.
+
+Primaries that fail together count as one, the first of their domain, except towards a secondary in that domain.
+"""
+
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions, frozen
+from htools.kernel.layout import Layout
 from htools.kernel.rows import Rows, by_shape
 from htools.model.instance import Instance, must_leave
 from htools.model.resources import taken_now
@@ -15,6 +21,8 @@ STANDBY_MEMORY, FAILOVERS, FAILOVER_NEEDS = 0, 1, slice(2, None)
 
 class Mirrors(Struct, frozen=True):
     node_count: int
+    # The layout's, or None if every node fails alone.
+    domain: Positions | None
     # `primary * node_count + secondary`, ascending. The last key is beyond every pair, so a search always lands.
     keys: Positions
     amounts: Floats
@@ -28,20 +36,27 @@ def mirrored_amounts(rows: Rows, instance: Instance, /) -> Floats:
     return frozen(np.array([standby, fails_over, *needs], float))
 
 
-def mirrors_of(node_count: int, primaries: Positions, secondaries: Positions, amounts: Floats) -> Mirrors:
+def mirrors_of(layout: Layout, primaries: Positions, secondaries: Positions, amounts: Floats) -> Mirrors:
     """`amounts` has a column of `mirrored_amounts` for each instance."""
-    counted = amounts.any(axis=0)
-    pairs = (primaries * node_count + secondaries)[counted]
-    keys, slots = np.unique(np.append(pairs, node_count**2), return_inverse=True)
+    count, counted = len(layout.names), amounts.any(axis=0)
+    empty = Mirrors(count, layout.domain if layout.shared_domains else None, np.array([count**2]), amounts[:, :0])
+    keys, slots = np.unique(np.append(_keys(empty, primaries, secondaries)[counted], empty.keys), return_inverse=True)
     sums = [np.bincount(slots[:-1], row, len(keys)) for row in amounts[:, counted]]
-    return Mirrors(node_count, frozen(keys), frozen(np.array(sums, float)))
+    return Mirrors(count, empty.domain, frozen(keys), frozen(np.array(sums, float)))
+
+
+def _keys(mirrors: Mirrors, primaries: Any, secondaries: Any) -> Any:
+    """The keys of one pair, or of arrays that broadcast."""
+    if (domain := mirrors.domain) is not None:
+        primaries = np.where(domain[primaries] == domain[secondaries], primaries, domain[primaries])
+    return primaries * mirrors.node_count + secondaries
 
 
 def mirrored(mirrors: Mirrors, row: int | slice, primaries: Positions, secondaries: Positions) -> Floats:
-    keys = primaries * mirrors.node_count + secondaries
+    keys = _keys(mirrors, primaries, secondaries)
     if isinstance(row, int) and mirrors.node_count**2 < 4 * keys.size:
         # With so many to look up, a full table is quicker than searching.
-        return np.bincount(mirrors.keys, mirrors.amounts[row]).take(keys).astype(float, copy=False)
+        return np.asarray(np.bincount(mirrors.keys, mirrors.amounts[row]).take(keys), float)
     slots = mirrors.keys.searchsorted(keys)
     found: Floats = mirrors.amounts[row].take(slots, -1) * (mirrors.keys.take(slots) == keys)
     return found
@@ -57,7 +72,7 @@ def pairs_of(mirrors: Mirrors, among: Positions | None = None) -> tuple[Position
 
 
 def reserved_memory(mirrors: Mirrors) -> Floats:
-    """What each node keeps free: enough to take over from any one primary."""
+    """What each node keeps free: enough to take over from any one failure domain."""
     reserved = np.zeros(mirrors.node_count)
     np.maximum.at(reserved, mirrors.keys[:-1] % mirrors.node_count, mirrors.amounts[STANDBY_MEMORY, :-1])
     return frozen(reserved)
@@ -65,7 +80,7 @@ def reserved_memory(mirrors: Mirrors) -> Floats:
 
 def reserved_once_grown(reserved: Floats, mirrors: Mirrors, primary: int, secondary: int) -> Floats:
     """`reserved_memory` after one pair has grown, without a pass over all the others."""
-    key = primary * mirrors.node_count + secondary
+    key = _keys(mirrors, primary, secondary)
     slot = mirrors.keys.searchsorted(key)
     if mirrors.keys[slot] != key or mirrors.amounts[STANDBY_MEMORY, slot] <= reserved[secondary]:
         return reserved
@@ -91,7 +106,7 @@ def reserved_for_others(mirrors: Mirrors, primaries: Positions, secondaries: Pos
 
 
 def with_change(mirrors: Mirrors, primary: int, secondary: int, change: Floats) -> Mirrors:
-    keys, amounts, key = mirrors.keys, mirrors.amounts, primary * mirrors.node_count + secondary
+    keys, amounts, key = mirrors.keys, mirrors.amounts, _keys(mirrors, primary, secondary)
     start = int(keys.searchsorted(key))
     end = start + int(keys[start] == key)
     total = amounts[:, start] + change if end > start else change
@@ -99,6 +114,7 @@ def with_change(mirrors: Mirrors, primary: int, secondary: int, change: Floats) 
     kept = slice(int(total.any()))
     return Mirrors(
         mirrors.node_count,
+        mirrors.domain,
         frozen(np.concatenate((keys[:start], np.array([key])[kept], keys[end:]))),
         frozen(np.concatenate((amounts[:, :start], total[:, None][:, kept], amounts[:, end:]), 1)),
     )

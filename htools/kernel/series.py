@@ -37,8 +37,8 @@ def place_series(
 ) -> tuple[State, list[Instance]]:
     """A copy of `instance` for each name, on the best candidate of all `groups`, by the whole cluster's score.
 
-    The series ends when no candidate is within the limits, or when the best one would break N+1. It gives no reasons
-    and tries no runner-up: that is for the allocator proper, whose choices it equals up to there.
+    The series ends when no candidate is within the limits, or when the best one would break Ganeti's N+1. It gives no
+    reasons and tries no runner-up: that is for the allocator proper, whose choices it equals up to there.
     """
     columns, scope = state.columns, scope_of(state.columns)
     by_group = [_candidates_in(columns, scope, group, instance) for group in groups]
@@ -51,7 +51,7 @@ def place_series(
             break
         copy = replace(instance, name=name, nodes=best.nodes, order=order)
         after = with_instance(columns, copy)
-        if check_n1 and any(losses(after, scope, best.group)):
+        if check_n1 and any(losses(after, scope, best.group, exact=False)):
             break
         columns = after
         placed.append(copy)

@@ -1,6 +1,6 @@
 """Instance tags by node: the holders of each exclusion tag, and the primaries that `htools:require` confines."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -8,7 +8,7 @@ from msgspec import Struct
 from pyrsistent import PMap, pmap
 
 from htools.kernel.arrays import Floats, Mask, Positions, frozen
-from htools.kernel.layout import NOWHERE, Layout, has_tag
+from htools.kernel.layout import NOWHERE, Layout, can_migrate, has_tag, positions
 from htools.model.instance import Instance, must_leave
 from htools.model.tags import required_tags, tags_with
 from htools.model.values import without_one
@@ -89,7 +89,7 @@ def _held_locations(layout: Layout, counted: Mask, holders: tuple[Holder, ...]) 
 class Confinement(Struct, frozen=True):
     # By tag, and node: the primaries with no secondary that may go only to a node with that tag.
     displaced: Mapping[str, Floats]
-    # By node: the DRBD primaries whose secondary lacks such a tag.
+    # By node: the DRBD primaries whose secondary lacks such a tag, or is one that the migration tags rule out.
     blocked: Floats
 
 
@@ -99,19 +99,23 @@ def binding_tags(layout: Layout, instance: Instance) -> list[str]:
     return [tag for tag in required if has_tag(layout, tag)[layout.position[instance.nodes[0]]]]
 
 
-def confinement_of(layout: Layout, instances: Iterable[Instance]) -> Confinement:
+def confinement_of(layout: Layout, instances: Sequence[Instance]) -> Confinement:
     nobody = Confinement({}, frozen(np.zeros(len(layout.names))))
     return with_confined(nobody, layout, instances, 1) if any(layout.node_tags) else nobody
 
 
-def with_confined(before: Confinement, layout: Layout, instances: Iterable[Instance], sign: int) -> Confinement:
+def with_confined(before: Confinement, layout: Layout, instances: Sequence[Instance], sign: int) -> Confinement:
     """With `instances` added, or with a negative `sign` taken away."""
     confined = [
         instance for instance in instances if instance.tags and required_tags(instance.tags) and must_leave(instance)
     ]
-    if not confined:
+    tagged = instances if layout.scheme.migration else ()
+    paired = [instance.nodes for instance in tagged if instance.template == "drbd" and must_leave(instance)]
+    if not (confined or paired):
         return before
     displaced, blocked = {tag: counts.copy() for tag, counts in before.displaced.items()}, before.blocked.copy()
+    primaries, secondaries = (positions(layout, (nodes[at] for nodes in paired)) for at in (0, -1))
+    np.add.at(blocked, primaries, sign * ~can_migrate(layout, primaries, secondaries))
     for instance in confined:
         primary, tags = layout.position[instance.nodes[0]], binding_tags(layout, instance)
         if instance.template == "drbd":

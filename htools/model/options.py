@@ -24,6 +24,8 @@ class Carried(Struct, frozen=True):
 
 class Options(Struct, frozen=True, kw_only=True):
     check_n1: bool = True
+    # Try every order of failovers at once, and not only after Ganeti's has refused every candidate.
+    exact_n1: bool = False
     # Only the hard limits on resources stop a placement.
     ignore_soft_errors: bool = False
     # Score each group on its own, as Ganeti did in 2010, and not the whole cluster.

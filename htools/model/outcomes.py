@@ -37,6 +37,8 @@ class Placement(Struct, frozen=True):
     lone_node: bool = False
     # Its own tags allow it on this node alone, so no room is kept for it elsewhere.
     pinned: bool = False
+    # It was found at the second try, after Ganeti's N+1 check had refused every candidate.
+    lenient: bool = False
 
 
 class NoFit(Struct, frozen=True):
@@ -46,7 +48,7 @@ class NoFit(Struct, frozen=True):
     cause: Literal["network", "nodes", "limits"]
     fail_stats: tuple[FailStats, ...] = ()
     closed: tuple[Restriction, ...] = ()
-    # It stands even if N+1 ignores the instances that were stranded already.
+    # It stands even if N+1 tries every order of failovers, and ignores the instances that were stranded already.
     lenient: bool = False
 
     @property

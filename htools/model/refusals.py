@@ -14,6 +14,7 @@ Bar: TypeAlias = Literal[
     "exclusion",
     "migration",
     "unmirrored",  # a secondary was asked for, but the template has none
+    "domain",  # the secondary would fail with the primary
     "unusable",  # the node is offline or drained
     "n+1",
 ]
@@ -58,10 +59,12 @@ class FailStats(Struct, frozen=True):
 
 
 class Loss(Struct, frozen=True):
-    """If `node` fails, `instance` has nowhere to go."""
+    """If the failure domain whose first node is `node` fails, `instance` has nowhere to go."""
 
     node: str
     instance: str
+    # The search for an order of failovers gave up, so one may yet exist.
+    gave_up: bool = False
 
 
 # In the order in which Ganeti lists them.
@@ -73,6 +76,7 @@ MODE_OF: dict[str, str] = {
     "unmirrored": "FailDisk",
     "vcpus": "FailCPU",
     "n+1": "FailN1",
+    "domain": "FailN1",
     "exclusion": "FailTags",
     "migration": "FailMig",
     "unusable": "FailMig",

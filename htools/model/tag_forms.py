@@ -10,7 +10,7 @@ from msgspec import Struct
 from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.names import offer
-from htools.model.tags import RULE_STEMS, SET_STEMS, tags_with
+from htools.model.tags import RULE_STEMS, SET_STEMS, TOLERATE_STEM, node_values, tags_with
 
 Tagged: TypeAlias = Cluster | Group | Node | Instance
 Level: TypeAlias = Literal["cluster", "group", "node", "instance"]
@@ -24,6 +24,7 @@ KNOWN: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("user", "usergroup", "account", "license"), ("cluster", "instance")),
     **dict.fromkeys(("hostmem", "standby", "has"), ("node",)),
     "pset": ("cluster", "group", "instance"),
+    "tolerate": ("cluster", "group"),
 }
 # A field with no colon in it.
 WORD = r"[^:\s]+"
@@ -100,6 +101,7 @@ KEY_FIELDS: dict[str, tuple[int, Level]] = {
     "migration": (0, "node"),
     "pset": (0, "node"),
     "require": (0, "node"),
+    "tolerate": (0, "node"),
     "clonemax": (1, "node"),
 }
 
@@ -111,7 +113,9 @@ def ineffective_tags(holders: Sequence[Tagged], others: frozenset[str] = frozens
 
     @cache
     def problem(level: Level, tag: str) -> str | None:
-        prefix = tag.partition(":")[0]
+        prefix, _, rest = tag.partition(":")
+        if tag.startswith(f"{TOLERATE_STEM}:") and level in KNOWN["tolerate"]:
+            return _unused_key(rest.partition(":")[2], holders)
         if prefix.lower() == "htools":
             return _unknown_head(level, tag)
         key = by_lower_case.get((level, prefix.lower()))
@@ -122,6 +126,11 @@ def ineffective_tags(holders: Sequence[Tagged], others: frozenset[str] = frozens
     for holder in holders:
         problems = ((tag, problem(level_of(holder), tag)) for tag in sorted(holder.tags))
         yield from (TagFault(holder_name(holder), tag, text) for tag, text in problems if text)
+
+
+def _unused_key(key: str, holders: Iterable[Tagged]) -> str | None:
+    used = not re.fullmatch(WORD, key) or any(node_values(key, node.tags) for node in holders if isinstance(node, Node))
+    return None if used else f"has no effect, since no node has a tag {key}:VALUE"
 
 
 def _keys_named_by(tags: set[str]) -> Iterator[tuple[tuple[Level, str], str]]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from pyrsistent import PMap, pmap
 from toolz import groupby, valmap
 
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, Group, Node
 from htools.model.instance import Instance
 
 # The tags that call for reservations even where there is no database.
@@ -26,7 +26,8 @@ HOST_MEMORY_STEM = "htools:hostmem"
 HAS_STEM, USES_STEM = "htools:has", "htools:uses"
 NODE_RULE_STEMS = (HOST_MEMORY_STEM, HAS_STEM)
 REQUIRE_STEM = "htools:require"
-RULE_STEMS = (REQUIRE_STEM, "htools:clone", USES_STEM, *NODE_RULE_STEMS)
+TOLERATE_STEM = "htools:tolerate"
+RULE_STEMS = (REQUIRE_STEM, "htools:clone", USES_STEM, TOLERATE_STEM, *NODE_RULE_STEMS)
 SET_STEMS = ("htools:pset",)
 WITH_HEAD = "htools:pset-with"
 
@@ -45,6 +46,21 @@ def required_tags(instance_tags: tuple[str, ...]) -> tuple[str, ...]:
 def node_values(key: str, node_tags: Iterable[str]) -> tuple[str, ...]:
     """The VALUE of each tag KEY:VALUE. An empty one is none."""
     return tuple(filter(None, tag_values(f"{key}:", node_tags)))
+
+
+def tolerated_key(cluster: Cluster, group: Group) -> str | None:
+    """The KEY of the group's tag htools:tolerate:KEY, or else of the cluster's."""
+    keys = node_values(TOLERATE_STEM, group.tags) or node_values(TOLERATE_STEM, cluster.tags)
+    return keys[0] if keys else None
+
+
+def domain_tag(key: str | None, node: Node) -> str | None:
+    """The tag that a node shares with those of its group that fail with it. Without one it fails alone."""
+    return next((f"{key}:{value}" for value in node_values(key, node.tags)), None) if key else None
+
+
+def failure_domain(cluster: Cluster, node: Node) -> str | None:
+    return domain_tag(tolerated_key(cluster, cluster.groups[node.group]), node)
 
 
 def tags_with(prefixes: tuple[str, ...], tags: Iterable[str]) -> frozenset[str]:

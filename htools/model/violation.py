@@ -41,6 +41,8 @@ class Violation(Struct, frozen=True, kw_only=True):
     tag: str = ""
     # The limits in question, with their numbers.
     fail_stats: tuple[FailStats, ...] = ()
+    # The search for an order of failovers gave up, so one may yet exist.
+    gave_up: bool = False
 
     @property
     def is_intended(self) -> bool:

@@ -208,7 +208,7 @@ def _reviewed(
     turns = [(instance, layout[instance.name]) for instance in sorted(arrivals, key=largest_first, reverse=True)]
     caps, for_n1 = dict(lessons.caps), False
     for instance, hosts in turns:
-        result = judge.decide(state, instance, narrowed(judge.options, *_only(state, hosts)))
+        result = judge.decide(state, instance, narrowed(replace(judge.options, exact_n1=True), *_only(state, hosts)))
         if not isinstance(result, Failure):
             state, done = commit(state, result.unwrap()), (*done, result.unwrap())
         elif hosts:

@@ -24,13 +24,14 @@ from htools.model.tags import (
     NODE_RULE_STEMS,
     RULE_STEMS,
     SET_STEMS,
+    TOLERATE_STEM,
     WITH_HEAD,
     TagIndex,
     cached_per_index,
 )
 from htools.rules.affinity import REPLICA_LIMITS, REQUIREMENTS
 from htools.rules.resources import countable_resources, with_host_memory
-from htools.rules.tags import faults_bearing_on, faults_on
+from htools.rules.tags import domain_faults_in, faults_bearing_on, faults_on
 
 
 def tag_hooks(cluster: Cluster) -> Hooks:
@@ -39,12 +40,16 @@ def tag_hooks(cluster: Cluster) -> Hooks:
     site: list[Tagged] = [cluster, *groups, *nodes]
     host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
     bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
+    bad_domains = _any_tagged((TOLERATE_STEM,), [cluster, *groups]) and any(domain_faults_in(cluster, groups))
     resources, equipment = countable_resources(nodes)
     idle_on_site = cache(lambda named: list(ineffective_tags(site, named)))
     in_set = Rule("rule", partial(_keep_in_set, sets), at_stake=_keep_with_family)
     return Hooks(
         prepare=(with_host_memory,) if host_memory else (),
-        admit=(partial(_admit, bad_nodes, sets), partial(_warn_of_idle_tags, _our_tags(site), idle_on_site)),
+        admit=(
+            partial(_admit, bad_nodes, bad_domains, sets),
+            partial(_warn_of_idle_tags, _our_tags(site), idle_on_site),
+        ),
         rules=(REQUIREMENTS, REPLICA_LIMITS, equipment, in_set),
         resources=resources,
         search=partial(_search, sets),
@@ -72,7 +77,7 @@ def _warn_of_idle_tags(
 
 
 def _admit(
-    bad_nodes: tuple[str, ...], sets: bool, cluster: Cluster, request: Request
+    bad_nodes: tuple[str, ...], bad_domains: bool, sets: bool, cluster: Cluster, request: Request
 ) -> Result[tuple[str, ...], Denied]:
     """Refuse a request that a bad tag bears on, but only warn an evacuation."""
     instances = instances_in(cluster, request)
@@ -82,6 +87,8 @@ def _admit(
         suspects = (cluster.nodes[name] for name in bad_nodes if name in cluster.nodes)
         nodes = [node for node in suspects if node.usable and node.group in groups]
         faults += map(str, faults_bearing_on(cluster, instances, nodes))
+    if bad_domains:
+        faults += map(str, domain_faults_in(cluster, list(groups_in_question(cluster, request))))
     if sets or _any_tagged(SET_STEMS, instances):
         from htools.rules.set_choice import set_faults
 

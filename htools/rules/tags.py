@@ -6,12 +6,22 @@ from typing import get_args
 
 from msgspec import Struct
 
-from htools.model.cluster import Cluster, Node
+from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
 from htools.model.refusals import Bar
 from htools.model.resources import BUILT_IN
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, holder_name, malformed_tags, read_tags
-from htools.model.tags import HAS_STEM, HOST_MEMORY_STEM, NODE_RULE_STEMS, REQUIRE_STEM, RULE_STEMS, USES_STEM
+from htools.model.tags import (
+    HAS_STEM,
+    HOST_MEMORY_STEM,
+    NODE_RULE_STEMS,
+    REQUIRE_STEM,
+    RULE_STEMS,
+    TOLERATE_STEM,
+    USES_STEM,
+    node_values,
+    tolerated_key,
+)
 
 # Twelve digits stay below the largest figure that a cluster may have.
 WHOLE_NUMBER, COUNT = "[0-9]{1,12}", "[1-9][0-9]{0,11}"
@@ -27,7 +37,8 @@ TAKEN = sorted({*(resource.name for resource in BUILT_IN), *get_args(Bar), "inst
 AMOUNT = (rf"(?!(?:{'|'.join(map(re.escape, TAKEN))}):){WORD}", WHOLE_NUMBER)
 HAS = TagForm(HAS_STEM, AMOUNT, "htools:has:NAME:N, with a whole number N and a NAME of your own, such as gpu")
 USES = TagForm(USES_STEM, AMOUNT, HAS.usage.replace(HAS_STEM, USES_STEM))
-FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX, HAS, USES)
+TOLERATE = TagForm(TOLERATE_STEM, (WORD,), "htools:tolerate:KEY, for node tags KEY:VALUE")
+FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX, HAS, USES, TOLERATE)
 
 
 class CloneLimit(Struct, frozen=True):
@@ -77,6 +88,23 @@ def faults_on(holder: Tagged) -> Iterator[TagFault]:
         if len(set(figures)) > 1:
             problem = f"contradicts {head}:{max(figures)}: remove one of them"
             yield TagFault(holder_name(holder), f"{head}:{min(figures)}", problem)
+
+
+def domain_faults(cluster: Cluster, holder: Tagged) -> Iterator[TagFault]:
+    """Find what leaves a failure domain in doubt: two keys to tolerate, or a node in two domains."""
+    key = tolerated_key(cluster, cluster.groups[holder.group]) if isinstance(holder, Node) else TOLERATE_STEM
+    if key and len(values := node_values(key, holder.tags)) > 1:
+        yield TagFault(holder_name(holder), f"{key}:{values[0]}", f"contradicts {key}:{values[1]}: remove one of them")
+
+
+def domain_faults_in(cluster: Cluster, groups: Sequence[Group]) -> Iterator[TagFault]:
+    """Find the faults in the tags that set the failure domains of `groups`."""
+    names, inherits = {group.name for group in groups}, any(not read_tags(TOLERATE, group.tags) for group in groups)
+    holders: list[Tagged] = [*[cluster] * inherits, *groups]
+    for holder in holders:
+        yield from malformed_tags((TOLERATE_STEM,), FORMS, holder)
+    for holder in holders + [node for node in in_order(cluster.nodes) if node.group in names]:
+        yield from domain_faults(cluster, holder)
 
 
 def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], nodes: Sequence[Node]) -> Iterator[TagFault]:

@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from returns.curry import partial
 from returns.result import Result
+from toolz import groupby
 
-from htools.allocator.batch import in_best_order
+from htools.allocator.batch import BatchRun, in_best_order, in_turn
 from htools.allocator.moves.routes import Route, best_of, mover_for, ranked_moves, route_for
 from htools.allocator.moves.safest import Choices, keeping_n1
 from htools.allocator.search import groups_with_nodes, search_for
 from htools.groups import try_mg_alloc
 from htools.kernel.columns import usable_nodes
+from htools.kernel.layout import positions
+from htools.kernel.n1.restarts import find_hosts, lots_of, restarts_of
+from htools.kernel.n1.shortcut import room_on
 from htools.kernel.rows import INSTANCES
 from htools.kernel.state import State
 from htools.model.cluster import Group, home_group
-from htools.model.instance import Instance
+from htools.model.instance import MOVABLE, Instance
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, GroupResults, Move, Moves, Stuck
 from htools.model.requests import Allocate, ChangeGroup, EvacMode, Evacuate, groups_wanted
@@ -27,7 +32,9 @@ LEFT_ROLES: dict[EvacMode, slice] = {"primary-only": slice(1), "secondary-only":
 def evacuate(state: State, request: Evacuate, options: Options, for_good: bool = True) -> tuple[State, Moves]:
     """Move instances off their nodes. With `for_good`, a node that is left empty is no failover target."""
     choices = partial(moves_off, emptied_by(state, request), request.mode, options)
-    return move_all(state, request.instances, options, choices, left_empty(state, request) if for_good else frozenset())
+    emptied = left_empty(state, request) if for_good else frozenset()
+    sources = frozenset() if request.mode == "secondary-only" else emptied_by(state, request)
+    return move_all(state, request.instances, options, choices, emptied, sources)
 
 
 def left_empty(state: State, request: Evacuate) -> frozenset[str]:
@@ -47,7 +54,7 @@ def emptied_by(state: State, request: Evacuate) -> frozenset[str]:
 
 def change_group(state: State, request: ChangeGroup, options: Options) -> tuple[State, Moves]:
     choices = partial(moves_to_best_group, target_groups(state, request), options)
-    return move_all(state, request.instances, options, choices, frozenset())
+    return move_all(state, request.instances, options, choices, frozenset(), frozenset())
 
 
 def target_groups(state: State, request: ChangeGroup) -> list[Group]:
@@ -56,17 +63,56 @@ def target_groups(state: State, request: ChangeGroup) -> list[Group]:
 
 
 def move_all(
-    state: State, names: Sequence[str], options: Options, choices: Choices, emptied: frozenset[str]
+    state: State,
+    names: Sequence[str],
+    options: Options,
+    choices: Choices,
+    emptied: frozenset[str],
+    sources: frozenset[str],
 ) -> tuple[State, Moves]:
-    """Move each instance to its best nodes, as Ganeti does. Only if that costs N+1, search for others."""
+    """Move each instance to its best nodes, as Ganeti does. Search for others if that costs N+1.
+
+    If the moves are primaries off some `sources`, search too where Ganeti's choices leave instances behind.
+    """
 
     def best(before: State, instance: Instance) -> Result[Move, Stuck]:
         return choices(before, instance).map(best_of)
 
     instances = [state.cluster.instances[name] for name in names]
-    after, moved, stuck, order = in_best_order(state, instances, best, whole=False)
+    run = in_best_order(state, instances, best, whole=False)
+    if sources and any(stuck.cause == "limits" for stuck in run.failed):
+        run = max(run, _as_n1_would(state, instances, choices, sources), key=lambda tried: len(tried.done))
+    after, moved, stuck, order = run
     greedy = after, Moves(moved, stuck, order)
     return keeping_n1(state, choices, emptied, greedy) if options.check_n1 and moved else greedy
+
+
+def _as_n1_would(
+    state: State, instances: Sequence[Instance], choices: Choices, sources: frozenset[str]
+) -> BatchRun[Move, Stuck]:
+    """Move the DRBD instances first, and then the others to where the N+1 check finds room for them all."""
+    hosts: dict[str, int] = {}
+
+    def planned(before: State, instance: Instance) -> Result[Move, Stuck]:
+        def on_its_host(moves: Iterator[Move]) -> Move:
+            best, position = next(moves), before.columns.layout.position
+            there = (move for move in chain([best], moves) if position[move.nodes[0]] == hosts[instance.name])
+            return next(there, best) if instance.name in hosts else best
+
+        return choices(before, instance).map(on_its_host)
+
+    run = in_turn(state, [instance for instance in instances if instance.template == "drbd"], planned, whole=False)
+    others = sorted((instance for instance in instances if instance.template != "drbd"), key=lambda vm: -vm.order)
+    for group, hosted in groupby(partial(home_group, state.cluster), others).items():
+        columns = run.after.columns
+        targets = positions(columns.layout, (name for name in usable_nodes(columns, group) if name not in sources))
+        targets = targets[columns.hardware.failover_target[targets]]
+        lots = lots_of(columns, (instance for instance in hosted if instance.template in MOVABLE))
+        hosts |= find_hosts(restarts_of(columns, lots, targets, room_on(columns, targets))).hosts or {}
+        # One that has no node of its own must not take the room of one that has.
+        more = in_turn(run.after, sorted(hosted, key=lambda vm: vm.name not in hosts), planned, whole=False)
+        run = BatchRun(more.after, run.done + more.done, run.failed + more.failed, run.order + more.order)
+    return run
 
 
 def move_off(

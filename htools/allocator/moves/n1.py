@@ -16,7 +16,7 @@ from htools.model.values import replace
 class Exposure(NamedTuple):
     """How far a group is from N+1. It is worse if either count is higher."""
 
-    # The nodes whose failure it would not survive.
+    # The failure domains, mostly single nodes, whose failure it would not survive.
     failures: int = 0
     # The instances that could not leave their node even on their own. More of them need not add to `failures`.
     stranded: int = 0
@@ -61,10 +61,16 @@ def n1_cost(before: Columns, after: Columns, groups: Sequence[str]) -> N1Cost:
         return N1Cost()
     known = {loss.node for loss in unsurvivable(before, groups)}
     earlier = {instance.name for group in groups for instance in stranded(before, group)}
-    later = (instance for group in groups for instance in stranded(after, group) if instance.name not in earlier)
+    layout = after.layout
+    later = (
+        Loss(layout.names[layout.domain[layout.position[instance.nodes[0]]]], instance.name)
+        for group in groups
+        for instance in stranded(after, group)
+        if instance.name not in earlier
+    )
     return N1Cost(
         failures=tuple(loss for loss in exposed if loss.node not in known),
-        stranded=tuple(Loss(instance.nodes[0], instance.name) for instance in later if instance.nodes[0] in known),
+        stranded=tuple(loss for loss in later if loss.node in known),
     )
 
 

@@ -246,6 +246,9 @@ def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) 
         checks += secondary_checks(
             columns, instance, primary, secondary[0], forced or (kind == "Failover" and left_is_down)
         )
+    if kind == "Failover" or (left_is_down and not mover.strict):
+        # A failover makes no new pair, and a mirror in one domain is better than none.
+        checks = [check for check in checks if check.limit != "domain"]
     if kind == "ReplaceSecondary":
         checks += primary_checks(columns, instance, primary, forced=True)
     if kind == "Failover" and left_is_down:
@@ -255,7 +258,7 @@ def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) 
 
 
 def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) -> tuple[NodeRefusal, ...]:
-    """List the broken limits that an operator must hear of: exclusion tags, and room for a failover."""
+    """List the broken limits that an operator must hear of: exclusion tags, domains, and room for a failover."""
     columns, instance, primary = mover.columns, mover.instance, down(mover.columns, nodes[:1])
     checks = primary_checks(columns, instance, primary, forced=False) if "primary" in gaining else []
     if "secondary" in gaining:

@@ -8,6 +8,7 @@ from htools.model.names import listing
 from htools.model.policy import Measure
 from htools.model.refusals import NodeRefusal, Unit
 from htools.model.restriction import ROLES, Reason, Restriction
+from htools.model.tags import failure_domain
 from htools.model.violation import Violation
 
 # Each completes "NODE is closed: ...".
@@ -138,17 +139,26 @@ def refusal_clause(cluster: Cluster, instance: Instance, refusal: NodeRefusal) -
             return f"{node.name} runs {refusal.instance}, which has the same exclusion tag {refusal.tag}"
         case "migration":
             return f"the migration tags do not allow a move from {refusal.source} to {node.name}"
+        case "domain":
+            return f"{node.name} is in {failure_domain(cluster, node)} with the primary, and would fail with it"
         case "unmirrored":
             return f"two nodes were asked for, but {instance.template} disks have no secondary"
         case "spindles":
             return f"{node.name} has exclusive storage, so each disk of {instance.name} must state its spindles"
-    return loss_clause(cluster.nodes[refusal.source], refusal.instance)
+    return loss_clause(cluster, refusal.source, refusal.instance)
 
 
-def loss_clause(failed: Node, left_over: str) -> str:
-    if failed.offline:
-        return f"{failed.name} is offline already, and there is nowhere to go for {left_over}"
-    return f"if {failed.name} failed, {left_over} would have nowhere to go"
+def loss_clause(cluster: Cluster, failed: str, left_over: str) -> str:
+    node = cluster.nodes[failed]
+    domain = failure_domain(cluster, node)
+    if node.offline and not domain:
+        return f"{failed} is offline already, and there is nowhere to go for {left_over}"
+    return f"if {domain or failed} failed, {left_over} would have nowhere to go"
+
+
+def lone_part(cluster: Cluster, node: Node) -> str:
+    """Name what a group has only one of, if it fails whole with `node`."""
+    return "usable failure domain" if failure_domain(cluster, node) else "usable node"
 
 
 def missing_networks(group: Group, instance: Instance) -> str:

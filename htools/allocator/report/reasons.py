@@ -9,6 +9,7 @@ from htools.allocator.report.mirrors import mirror_obstacle
 from htools.allocator.report.phrases import (
     condition,
     has_amounts,
+    lone_part,
     loss_clause,
     missing_networks,
     need_and_room,
@@ -25,7 +26,7 @@ from htools.model.outcomes import Allocation, Denied, GroupResults, Move, Moves,
 from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes
 from htools.model.status import Pin, why_pinned
-from htools.model.tags import required_tags
+from htools.model.tags import failure_domain, required_tags
 from htools.model.values import replace
 
 MAX_OTHER_CAUSES = 3
@@ -111,23 +112,26 @@ def why_stranded(cluster: Cluster, instance: Instance, fail_stats: tuple[FailSta
     """Say why `instance` could not leave its primary if that failed."""
     primary, secondary = (cluster.nodes[instance.nodes[at]] for at in (0, -1))
     required = [tag for tag in required_tags(instance.tags) if tag in primary.tags]
+    domain = failure_domain(cluster, primary)
     if instance.template != "drbd":
         where = f" tagged {listing(required)} in its group" if required else " in its group"
+        where += f" outside {domain}" if domain else ""
         causes = _limit_clauses(cluster, instance, [fail_stats], where, some_barred=False)
         return _sentences(causes or [f"no other node{where} may take instances in{down_in(cluster, primary.group)}"])
     if fail_stats:
         return f"it cannot fail over, because {refusal_clause(cluster, instance, fail_stats[0].nearest)}"
     if not secondary.usable:
         return f"its secondary {secondary.name} is {condition(secondary)}"
+    if domain and domain == failure_domain(cluster, secondary):
+        return f"its secondary {secondary.name} is in {domain} too"
     if lacking := [tag for tag in required if tag not in secondary.tags]:
         return f"its secondary {secondary.name} is not tagged {listing(lacking)}, as htools:require asks"
     return f"its secondary {secondary.name} is held for maintenance"
 
 
-def pinned_clause(instance: str, node: Node) -> str:
-    return (
-        f"{instance} would stay down if {node.name} failed: its tags allow no other usable node of group {node.group}"
-    )
+def pinned_clause(cluster: Cluster, instance: str, node: Node) -> str:
+    failed, other = failure_domain(cluster, node) or node.name, lone_part(cluster, node)
+    return f"{instance} would stay down if {failed} failed: its tags allow no other {other} of group {node.group}"
 
 
 def warnings_of(answer: Answer) -> list[str]:
@@ -269,11 +273,11 @@ def _open_but_down(cluster: Cluster, groups: set[str], restrictions: Sequence[Re
 
 
 def _n1_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[str]:
-    placement = allocation.placement
+    placement, primary = allocation.placement, cluster.nodes[allocation.nodes[0]]
     if placement.pinned:
-        yield pinned_clause(allocation.instance.name, cluster.nodes[placement.nodes[0]])
+        yield pinned_clause(cluster, allocation.instance.name, primary)
     if placement.lone_node:
-        yield f"group {placement.group.name} has only one usable node, so it cannot be N+1"
+        yield f"group {placement.group.name} has only one {lone_part(cluster, primary)}, so it cannot be N+1"
     if placement.stranded:
         names = listing(placement.stranded, MAX_STRANDED)
         yield f"group {placement.group.name} is not N+1: {names} already could not leave a failed node"
@@ -294,6 +298,7 @@ def _allocation_warnings(cluster: Cluster, allocation: Allocation) -> Iterator[s
 def _n1_cost_warnings(cluster: Cluster, moves: Moves) -> Iterator[str]:
     without = f" without {listing(moves.emptied)}" if moves.emptied else ""
     for group, (first, *others) in groupby(lambda loss: cluster.nodes[loss.node].group, moves.n1_cost).items():
-        more = f", and the same goes for instances of {listing(loss.node for loss in others)}" if others else ""
-        example = loss_clause(cluster.nodes[first.node], first.instance)
+        failed = unique(failure_domain(cluster, cluster.nodes[loss.node]) or loss.node for loss in others)
+        more = f", and the same goes for instances of {listing(failed)}" if others else ""
+        example = loss_clause(cluster, first.node, first.instance)
         yield f"group {group} will not be N+1{without}: {example}{more}"

@@ -44,6 +44,7 @@ RULE_LABELS: dict[str, str] = {
     "policy": "instance policy",
     "exclusion": "exclusion tag",
     "migration": "migration tags",
+    "domain": "failure domain",
     "unmirrored": "disk template",
 }
 TERM_LABELS = {

@@ -227,6 +227,6 @@ def _warn_of_what_is_left(state: State, review: GroupReview, moved: bool) -> Non
     if not review.nodes or (review.bad_nodes and not moved):
         return
     if failures := list(unsurvivable_failures(state.columns, review.name)):
-        example = loss_clause(state.cluster.nodes[failures[0].nodes[0]], listing(failures[0].instances))
+        example = loss_clause(state.cluster, failures[0].nodes[0], listing(failures[0].instances))
         verdict = "will not be N+1 after these moves" if moved else "is not N+1"
         print_warning(f"group {review.name} {verdict}: {example}; see `htools check` and `htools repair`")

@@ -131,7 +131,7 @@ class Filled(Struct, frozen=True):
 
 
 def is_redundant(state: State, group: str) -> bool:
-    return not any(losses(state.columns, scope_of(state.columns), group))
+    return not any(losses(state.columns, scope_of(state.columns), group, exact=False))
 
 
 def guarded_bench(rules: Rules, state: State) -> Testbed:

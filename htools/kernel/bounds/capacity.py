@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions
 from htools.kernel.columns import Columns, has_exclusive_storage, short_of_reserve, usable_nodes
-from htools.kernel.layout import positions
+from htools.kernel.layout import by_domain, domain_count, domains_among, fails_with, positions
 from htools.kernel.limits import copies_within, needs_of, policy_checks, primary_copies, times_within
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
 from htools.kernel.n1.redundancy import Guard, ignoring_stranded
@@ -126,13 +126,16 @@ def outages_under(guard: Guard) -> Iterator[Outage]:
     columns = guard.columns
     members = columns.layout.members[guard.group]
     hosts = members[columns.hardware.usable[members]]
-    return (_outage(columns, failed, hosts[hosts != failed]) for failed in members.tolist())
+    domains = domains_among(columns.layout, members).tolist()
+    return (_outage(columns, failed, hosts[columns.layout.domain[hosts] != failed]) for failed in domains)
 
 
 def _outage(columns: Columns, failed: int, others: Positions) -> Outage:
     rows = columns.rows
     room = room_after_failovers(columns, np.array([[failed]]), others[None, :])[:, 0].clip(min=0)
-    spare = (room.sum(axis=1) - columns.used[rows.displaced, failed]).clip(min=0)
+    spare = (room.sum(axis=1) - columns.used[rows.displaced][:, fails_with(columns.layout, failed)].sum(axis=1)).clip(
+        min=0
+    )
     # A DRBD instance takes disk on the failed node too, and needs none anew.
     return Outage(others, room, np.where([resource.mirrored for resource in rows.hard], np.inf, spare))
 
@@ -150,16 +153,19 @@ def could_ever_hold(columns: Columns, groups: Sequence[str], more: Sequence[Inst
         members = columns.layout.members[group]
         usable = members[columns.hardware.usable[members]]
         spare = columns.free[:, usable].sum(axis=1) if not more else columns.free[:, usable].clip(min=0).sum(axis=1)
-        hosts = members[
-            columns.hardware.failover_target[members] & (columns.hardware.capacity[rows.memory, members] > 0)
-        ]
-        guarded = options.check_n1 and len(usable) > 1 and len(hosts) and not has_exclusive_storage(columns, group)
+        is_host = columns.hardware.failover_target & (columns.hardware.capacity[rows.memory] > 0)
+        hosts = members[is_host[members]]
+        guarded = (
+            options.check_n1
+            and domain_count(columns.layout, usable) > 1
+            and len(hosts)
+            and not has_exclusive_storage(columns, group)
+        )
         if guarded and not (
             pinned_instances(columns, group) or any(would_be_pinned(columns, group, instance) for instance in more)
         ):
             # Whichever node fails, the others must hold everything.
-            spare[rows.memory] = (
-                columns.free[rows.memory, hosts].sum() - columns.hardware.capacity[rows.memory, hosts].min()
-            )
+            sizes = by_domain(columns.layout, np.where(is_host, columns.hardware.capacity[rows.memory], 0))
+            spare[rows.memory] = columns.free[rows.memory, hosts].sum() - sizes[columns.layout.domain[hosts]].min()
         room += spare.clip(min=0) if more else spare
     return bool((room >= needed)[limited if more else [rows.memory]].all())

@@ -1,12 +1,14 @@
-"""N+1: whether a group could lose any one node, which instances are stranded, and which candidates keep N+1."""
+"""N+1: whether a group could lose any failure domain, which instances are stranded, and which candidates keep N+1."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
 
 from msgspec import Struct
 
-from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
-from htools.kernel.n1.shortcut import failing_pairs, failover_fails, overloaded, unproven
+from htools.kernel.columns import Columns, is_lone_domain, with_instance, without_instance
+from htools.kernel.layout import by_domain
+from htools.kernel.n1.restarts import beyond_first_fit, find_hosts, overloaded, restarts_after
+from htools.kernel.n1.shortcut import failing_pairs, failover_fails, unproven
 from htools.kernel.n1.targets import failover_trial, leaving, pinned_instances
 from htools.kernel.score import Scope
 from htools.model.instance import Instance, is_rebuilt, must_leave
@@ -17,22 +19,64 @@ from htools.model.values import replace
 
 
 def doubtful_in(columns: Columns, group: str) -> list[int]:
-    """The nodes whose failure is not proved survivable by arithmetic."""
+    """The domains whose failure is not proved survivable by arithmetic."""
     members = columns.layout.members[group]
     certain: list[int] = members[failover_fails(columns, members)[members]].tolist()
     return list(dict.fromkeys([*certain, *unproven(columns, members)]))
 
 
-def losses(columns: Columns, scope: Scope, group: str, suspect: str | None = None) -> Iterator[Loss]:
-    """Every way in which `group` is not N+1, lazily. The node `suspect` is tried first."""
+def losses(
+    columns: Columns, scope: Scope, group: str, suspect: str | None = None, exact: bool = True
+) -> Iterator[Loss]:
+    """Every way in which `group` is not N+1, lazily. The node `suspect` is tried first.
+
+    Unless `exact`, only Ganeti's order of failovers is tried. It has none for nodes that fail together.
+    """
     doubtful, first = doubtful_in(columns, group), columns.layout.position.get(suspect or "")
-    if not doubtful:
-        return
+    for failed in ([node for node in doubtful if node == first], [node for node in doubtful if node != first]):
+        if failed and (exact or not _each_fails_alone(columns, failed)):
+            yield from _lost_in_any_order(columns, scope, group, failed)
+        elif failed:
+            yield from _lost_in_ganetis_order(columns, scope, group, failed)
+
+
+def _each_fails_alone(columns: Columns, failed: Iterable[int]) -> bool:
+    return columns.layout.shared_domains.keys().isdisjoint(failed)
+
+
+def _lost_in_ganetis_order(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Loss]:
     # For start-up time: arithmetic settles most requests.
     from htools.kernel.n1.simulation import left_over
 
-    for failed in ([node for node in doubtful if node == first], [node for node in doubtful if node != first]):
-        yield from (Loss(instance.nodes[0], instance.name) for instance in left_over(columns, scope, group, failed))
+    return (Loss(instance.nodes[0], instance.name) for instance in left_over(columns, scope, group, failed))
+
+
+def _lost_in_any_order(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Loss]:
+    """Where no order saves all the instances that have a place on their own, first fit names those that are lost."""
+    names = columns.layout.names
+    for node, instance in _lost_in_failovers(columns, group, failed):
+        yield Loss(names[node], instance.name)
+    for node, left in zip(failed, beyond_first_fit(columns, group, failed), strict=True):
+        if not left:
+            continue
+        restarts = restarts_after(columns, node)
+        yield from (Loss(names[node], instance.name) for instance in restarts.stuck)
+        stuck = {instance.name for instance in restarts.stuck}
+        if len(left) == len(stuck) or (outcome := find_hosts(restarts)).hosts is not None:
+            continue
+        # Ganeti's own order may succeed where the search gave up.
+        may_succeed = outcome.gave_up and _each_fails_alone(columns, [node])
+        if not may_succeed or any(_lost_in_ganetis_order(columns, scope, group, [node])):
+            yield from (Loss(names[node], vm.name, outcome.gave_up) for vm in left if vm.name not in stuck)
+
+
+def _lost_in_failovers(columns: Columns, group: str, failed: Sequence[int]) -> Iterator[tuple[int, Instance]]:
+    fails = failover_fails(columns, columns.layout.members[group])
+    if departures := [(node, instance) for node in failed if fails[node] for instance in leaving(columns, node)]:
+        from htools.kernel.n1.simulation import lost_in_failovers  # for start-up time
+
+        lost = lost_in_failovers(columns, (instance for _, instance in departures))
+        yield from (departure for departure in departures if departure[1].name in lost)
 
 
 def unintended_losses(columns: Columns, scope: Scope, group: str) -> Iterator[Loss]:
@@ -43,7 +87,7 @@ def unintended_losses(columns: Columns, scope: Scope, group: str) -> Iterator[Lo
 
 def is_never_survivable(columns: Columns, node: str) -> bool:
     """Whether the failure of `node` cannot be survived now, and so cannot be after any further placement."""
-    failed = columns.layout.position[node]
+    failed = columns.layout.domain.item(columns.layout.position[node])
     return bool(failover_fails(columns)[failed]) or overloaded(columns, failed) or any(_stuck(columns, [failed]))
 
 
@@ -66,13 +110,14 @@ def ignorable_stranded(columns: Columns, group: str) -> list[Instance]:
 
 
 def _stuck(columns: Columns, failed: Sequence[int]) -> Iterator[Instance]:
-    """The primaries of these nodes that have nowhere to go, even if no other instance leaves."""
-    names, (primaries, secondaries) = columns.layout.names, failing_pairs(columns)
-    failing = {(names[one], names[other]) for one, other in zip(primaries.tolist(), secondaries.tolist(), strict=True)}
+    """The primaries of these domains that have nowhere to go, even if no other instance leaves."""
+    layout, (primaries, secondaries) = columns.layout, failing_pairs(columns)
+    failing = set(zip(layout.domain[primaries].tolist(), (layout.names[at] for at in secondaries), strict=True))
+    blocked = by_domain(layout, columns.confinement.blocked)
     for node in failed:
         escapes: dict[Hashable, bool] = {}
         for instance in leaving(columns, node):
-            if instance.template != "drbd" or instance.nodes in failing or columns.confinement.blocked[node]:
+            if instance.template != "drbd" or (node, instance.nodes[-1]) in failing or blocked[node]:
                 kind = columns.rows.shape_of(instance), instance.nodes, required_tags(instance.tags)
                 if kind not in escapes:
                     escapes[kind] = bool(failover_trial(columns, instance).passed)
@@ -90,14 +135,16 @@ class Guard(Struct, frozen=True):
     # What it ignores, since that was so before the placement.
     stranded: tuple[str, ...] = ()
     lone_node: bool = False
-    # The new instance's tags allow it on one node only, so it need not leave that.
+    # The new instance's tags allow it in one failure domain only, so it need not leave that.
     pinned: bool = False
+    # Any order of failovers will do, and not only Ganeti's.
+    exact: bool = False
 
 
 def ignoring_stranded(guard: Guard) -> Guard:
-    """Let the `ignorable_stranded` keep their room without moving, and exempt a group with one usable node."""
+    """Let the `ignorable_stranded` keep their room without moving, and exempt a group with one failure domain."""
     columns = guard.columns
-    if len(usable_nodes(columns, guard.group)) == 1:
+    if is_lone_domain(columns, guard.group):
         return replace(guard, active=False, lone_node=True)
     ignored = ignorable_stranded(columns, guard.group)
     for instance in ignored:
@@ -111,7 +158,7 @@ def n1_refusal(
     if not guard.active:
         return None
     after = _with_candidate(guard, instance, nodes)
-    for loss in losses(after, guard.scope, guard.group, suspect):
+    for loss in losses(after, guard.scope, guard.group, suspect, guard.exact):
         return NodeRefusal("n+1", nodes[0], source=loss.node, instance=loss.instance)
     return None
 
@@ -138,11 +185,11 @@ def first_survivor(
 def refusal_lasts(guard: Guard, instance: Instance, refused: Iterable[tuple[str, ...]]) -> bool:
     """Whether the candidates that break N+1 will do so whatever is placed in other groups.
 
-    Other groups have a say only in where an instance is rebuilt, and none if no order at all would do.
+    Other groups have a say only in where an instance is rebuilt, and none if every order is tried, or none would do.
     """
     columns, members = guard.columns, guard.columns.layout.members[guard.group]
     leavers = (hosted for node in members.tolist() for hosted in columns.primaries[node] if must_leave(hosted))
-    if not (is_rebuilt(instance) or any(map(is_rebuilt, leavers))):
+    if guard.exact or not (is_rebuilt(instance) or any(map(is_rebuilt, leavers))):
         return True
     suspect: int | None = None
     for nodes in refused:

@@ -4,29 +4,28 @@ import numpy as np
 
 from htools.kernel.arrays import Floats, Mask, Positions
 from htools.kernel.columns import Columns
-from htools.kernel.layout import can_migrate
+from htools.kernel.layout import by_domain
 from htools.kernel.limits import falls_short
 from htools.kernel.mirrors import FAILOVER_NEEDS, FAILOVERS, mirrored, pairs_of
-from htools.kernel.n1.targets import failover_targets, failover_targets_of, leaving, may_take_any
-from htools.kernel.rows import DISPLACED, footprint
+from htools.kernel.n1.targets import failover_targets, may_take_any
+from htools.kernel.rows import DISPLACED
 from htools.kernel.score import BLOCK
-from htools.model.instance import LOCAL_STORAGE
 
 FEW_TARGETS = 24
 
 
 def failover_fails(columns: Columns, among: Positions | None = None) -> Mask:
-    """For each node, whether one of its DRBD instances could not fail over. No choice is involved, so this is exact.
+    """For each failure domain, whether one of its DRBD instances could not fail over.
 
-    With `among`, it holds for those nodes only.
+    No choice is involved, so this is exact. With `among`, it holds for those nodes' domains only.
     """
-    fails = columns.confinement.blocked > 0
-    fails[failing_pairs(columns, among)[0]] = True
+    fails = by_domain(columns.layout, columns.confinement.blocked) > 0
+    fails[columns.layout.domain[failing_pairs(columns, among)[0]]] = True
     return fails
 
 
 def failing_pairs(columns: Columns, among: Positions | None = None) -> tuple[Positions, Positions]:
-    """The primaries and secondaries where the one could not take over from the other, required tags apart."""
+    """The primaries and secondaries where the one could not take over from the other, tags apart."""
     primaries, secondaries, amounts = pairs_of(columns.mirrors, among)
     if not len(primaries):
         return primaries, secondaries
@@ -35,15 +34,13 @@ def failing_pairs(columns: Columns, among: Positions | None = None) -> tuple[Pos
         if not resource.mirrored:
             short = falls_short(resource, columns.free[row][secondaries], needs)
             fits &= ~short if resource.asks else ~short | (needs == 0)
-    if columns.layout.scheme.migration:
-        fits &= can_migrate(columns.layout, primaries, secondaries)
     failing = ~fits & (amounts[FAILOVERS] > 0)
     return primaries[failing], secondaries[failing]
 
 
 def unproven(columns: Columns, members: Positions) -> list[int]:
-    """The nodes of a group whose other instances are not sure to find room once the DRBD ones have failed over."""
-    doubtful = members[columns.used[DISPLACED][members] > 0]
+    """The domains of a group whose other instances are not sure to find room once the DRBD ones have failed over."""
+    doubtful = members[by_domain(columns.layout, columns.used[DISPLACED])[members] > 0]
     if len(members) > 2 * FEW_TARGETS and len(doubtful):
         # A proof over some of the targets holds for all, and in a large group the roomiest few mostly settle it.
         roomiest = members[columns.free[columns.rows.memory][members].argsort()[-FEW_TARGETS:]]
@@ -59,16 +56,19 @@ def _not_sure(columns: Columns, failed: Positions, targets: Positions) -> Positi
     return np.concatenate(left) if left else failed
 
 
-def room_after_failovers(columns: Columns, failed: Positions, targets: Positions) -> Floats:
-    """What can be taken of each resource with a hard limit on each target, after the DRBD failovers."""
+def room_on(columns: Columns, targets: Positions) -> Floats:
+    """What can be taken of each resource with a hard limit on each target."""
     free = columns.free[columns.rows.hard_rows]
     for row, resource in zip(free, columns.rows.hard, strict=True):
         if resource in columns.hardware.unreported:
             row[:] = np.inf
         elif resource.keeps_spare:
-            row -= 1
-    room: Floats = free.take(targets, 1) - mirrored(columns.mirrors, FAILOVER_NEEDS, failed, targets)
-    return room
+            row[:] = np.ceil(row) - 1
+    return free.take(targets, 1)
+
+
+def room_after_failovers(columns: Columns, failed: Positions, targets: Positions) -> Floats:
+    return room_on(columns, targets) - mirrored(columns.mirrors, FAILOVER_NEEDS, failed, targets)
 
 
 def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mask:
@@ -78,32 +78,16 @@ def _sure_to_fit(columns: Columns, failed: Positions, targets: Positions) -> Mas
     resource. If there are too few instances, or too little load, to do that to every target, no order gets stuck.
     """
     room = room_after_failovers(columns, failed, targets)
-    largest, load = columns.largest_displaced.take(failed, 1), columns.used[columns.rows.displaced].take(failed, 1)
+    largest = by_domain(columns.layout, columns.largest_displaced, np.maximum).take(failed, 1)
+    load = by_domain(columns.layout, columns.used[columns.rows.displaced]).take(failed, 1)
     allowed = may_take_any(columns, failed, targets) & (room >= largest).all(axis=0)
     # A resource that nothing needs cannot fill a target; dividing by almost nothing takes it out of the minimum.
     in_play = load > 0
     copies = np.floor((room + 0.5) / np.maximum(largest, 1e-9)).min(axis=0)
     share = ((room - largest + 1) / np.maximum(load, 1e-9)).min(axis=0)
-    too_few = np.where(allowed, copies, 0).sum(axis=1) >= columns.used[DISPLACED][failed[:, 0]]
+    too_few = (
+        np.where(allowed, copies, 0).sum(axis=1) >= by_domain(columns.layout, columns.used[DISPLACED])[failed[:, 0]]
+    )
     too_little = np.where(allowed, share, 0).sum(axis=1) > in_play.sum(axis=0)[:, 0] + 1e-9
     sure: Mask = too_few | too_little
     return sure
-
-
-def overloaded(columns: Columns, failed: int) -> bool:
-    """Whether no order at all could fit a node's other instances. A further instance can only make that worse."""
-    rows, exclusive = columns.rows, bool(columns.hardware.exclusive_storage[failed])
-    # An instance without local disks is booked spindles, but is never refused for want of them.
-    needs = np.array(
-        [
-            footprint(rows, instance, "primary", exclusive and instance.template in LOCAL_STORAGE)
-            for instance in leaving(columns, failed)
-        ]
-    )
-    rooms = room_after_failovers(columns, np.array([[failed]]), failover_targets_of(columns, failed)[None, :])[:, 0]
-    for sizes, room in zip(needs.T[rows.displaced], rooms, strict=False):
-        for size in set(sizes.tolist()) - {0}:
-            large, roomy = sizes[sizes >= size], room[room >= size]
-            if large.sum() > roomy.sum() or len(large) > np.floor(roomy / size).sum():
-                return True
-    return False

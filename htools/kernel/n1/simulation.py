@@ -3,9 +3,8 @@
 Each failure has its own copy of the group. In the arrays failures run down, and the nodes of the group across.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
-from operator import attrgetter
 
 import numpy as np
 from msgspec import Struct
@@ -112,8 +111,8 @@ def left_over(columns: Columns, scope: Scope, group: str, failed: Sequence[int])
 
 def _side_by_side(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Instance]:
     departures = [leaving(columns, node) for node in failed]
-    failovers = _fail_over(columns, [instance for instance in concat(departures) if instance.template == "drbd"])
-    lost = {instance.name for instance in compress(failovers.queues.instances, ~failovers.done)} if failovers else set()
+    failovers = _fail_over(columns, list(concat(departures)))
+    lost = _lost_in(failovers)
     # Many callers want only the first loss, and these come before any that needs a score.
     yield from (instance for instance in departures[0] if instance.name in lost)
     lost -= {instance.name for instance in departures[0]}
@@ -133,22 +132,37 @@ def _side_by_side(columns: Columns, scope: Scope, group: str, failed: Sequence[i
     yield from (instance for instance in concat(departures) if instance.name in lost)
 
 
-def _fail_over(columns: Columns, instances: Sequence[Instance]) -> Failovers | None:
-    """No choice is involved, so each pair of nodes is a queue of its own."""
-    if not instances:
+def lost_in_failovers(columns: Columns, instances: Iterable[Instance]) -> set[str]:
+    """The names of the DRBD ones among `instances` that their secondaries cannot take."""
+    return _lost_in(_fail_over(columns, instances))
+
+
+def _lost_in(failovers: Failovers | None) -> set[str]:
+    return {instance.name for instance in compress(failovers.queues.instances, ~failovers.done)} if failovers else set()
+
+
+def _fail_over(columns: Columns, leavers: Iterable[Instance]) -> Failovers | None:
+    """No choice is involved, so each failure domain has a queue for each secondary."""
+    rows, layout = columns.rows, columns.layout
+    if not (paired := [instance for instance in leavers if instance.template == "drbd"]):
         return None
-    rows, by_pair = columns.rows, groupby(attrgetter("nodes"), instances)
+    by_pair = groupby(
+        lambda instance: (layout.domain.item(layout.position[instance.nodes[0]]), instance.nodes[1]), paired
+    )
     queues = queues_of(columns, list(by_pair.values()))
-    primaries, secondaries = positions(columns.layout, concat(by_pair)).reshape(-1, 2).T
+    primaries, secondaries = positions(layout, concat(instance.nodes for instance in queues.instances)).reshape(-1, 2).T
     entries, entry_of = _entries(columns, queues, primaries, secondaries)
-    taken = _taken_over(columns, queues, secondaries.repeat(queues.lengths))[rows.hard_rows]
-    free, done = columns.free[rows.hard_rows].take(secondaries, 1), np.zeros(len(instances), bool)
+    taken = _taken_over(columns, queues, secondaries)[rows.hard_rows]
+    free, done = (
+        columns.free[rows.hard_rows].take(secondaries[queues.lengths.cumsum() - 1], 1),
+        np.zeros(len(paired), bool),
+    )
     for pairs, heads in rounds(queues):
-        done[heads] = entries[entry_of[heads], pairs] & has_room(
+        done[heads] = entries[entry_of[heads], heads] & has_room(
             rows, free[:, pairs], queues.needs[:, queues.shapes[heads]]
         )
         free[:, pairs] -= taken[:, heads] * done[heads]
-    return Failovers(queues, primaries.repeat(queues.lengths), secondaries.repeat(queues.lengths), done)
+    return Failovers(queues, primaries, secondaries, done)
 
 
 def _taken_over(columns: Columns, queues: Queues, nodes: Positions) -> Floats:

@@ -214,9 +214,9 @@ def _moves_of(commands: Commands, plan: Plan, before: GroupsReport) -> Iterator[
 def n1_warnings(plan: Plan) -> Iterator[str]:
     """Say what N+1 the moves cost, which only a move off a node that is down or being emptied may."""
     groups = sorted({planned.move.group for planned in plan.moves}) if plan.options.check_n1 else []
-    cost, nodes = n1_cost(plan.before.columns, plan.after.columns, groups), plan.after.cluster.nodes
+    cost, cluster = n1_cost(plan.before.columns, plan.after.columns, groups), plan.after.cluster
     for loss in cost.failures:
-        yield f"the plan makes one more node failure unsurvivable: {loss_clause(nodes[loss.node], loss.instance)}"
+        yield f"the plan makes one more node failure unsurvivable: {loss_clause(cluster, loss.node, loss.instance)}"
     for loss in cost.stranded:
-        clause = loss_clause(nodes[loss.node], loss.instance)
+        clause = loss_clause(cluster, loss.node, loss.instance)
         yield f"the plan strands one more instance, on a node whose failure is unsurvivable already: {clause}"
