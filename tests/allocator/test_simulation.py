@@ -41,7 +41,7 @@ def test_side_by_side_equals_one_by_one(seed, per_group):
     columns = crowded(seed).columns
     for group in columns.layout.members:
         scope = scope_of(columns, group if per_group else None)
-        found = [(loss.node, loss.instance) for loss in losses(columns, scope, group)]
+        found = [(loss.node, loss.instance) for loss in losses(columns, scope, group, exact=False)]
         assert sorted(found, key=lambda loss: loss[0]) == lost_one_by_one(columns, scope, group)
 
 
@@ -49,9 +49,9 @@ def test_side_by_side_equals_one_by_one(seed, per_group):
 @given(st.integers(0, 10**6))
 def test_side_by_side_makes_the_same_choices(seed):
     """Most wrong choices lose no instance, so this looks at what each node holds in the end."""
-    columns, rehome, stages = crowded(seed).columns, simulation._rehome, []
+    columns, rehome, stages = crowded(seed).columns, simulation._place_displaced, []
     scope, failed = scope_of(columns), columns.layout.members["a"].tolist()
-    with patch.object(simulation, "_rehome", lambda *given: stages.append(rehome(*given)) or stages[-1]):
+    with patch.object(simulation, "_place_displaced", lambda *given: stages.append(rehome(*given)) or stages[-1]):
         list(simulation.left_over(columns, scope, "a", failed))
     for copies, _ in stages[-1:]:
         for at, node in enumerate(failed):
@@ -61,14 +61,14 @@ def test_side_by_side_makes_the_same_choices(seed):
 
 def test_a_group_too_large_for_one_block_loses_the_same(monkeypatch):
     columns = crowded(10).columns
-    whole = list(losses(columns, scope_of(columns), "a"))
-    monkeypatch.setattr(simulation, "MOST_CELLS", 2 * len(columns.layout.members["a"]))
+    whole = list(losses(columns, scope_of(columns), "a", exact=False))
+    monkeypatch.setattr(simulation, "MAX_CELLS", 2 * len(columns.layout.members["a"]))
     assert len({loss.node for loss in whole}) > 2
-    assert list(losses(columns, scope_of(columns), "a")) == whole
+    assert list(losses(columns, scope_of(columns), "a", exact=False)) == whole
 
 
 def test_the_suspect_comes_first():
     columns = crowded(10).columns
     *_, last = losses(columns, scope_of(columns), "a")
-    assert next(losses(columns, scope_of(columns), "a")).node != last.node
+    assert next(losses(columns, scope_of(columns), "a", exact=False)).node != last.node
     assert next(losses(columns, scope_of(columns), "a", last.node)).node == last.node

@@ -17,9 +17,10 @@ from htools.model.names import listing, printable, unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import BadInput, replace
 from htools.plans.cli.command import show, watching
+from htools.plans.plan import Plan
 from htools.plans.report.goals import evacuation_goal
 from htools.plans.report.summary import PlanContext, PlanReport
-from htools.plans.report.views import MOVE_VIEWS, stuck_and_warnings, warning_lines
+from htools.plans.report.views import MOVE_VIEWS, Views, stuck_and_warnings, warning_lines
 from htools.reservations.book import find
 from htools.reservations.changes import outage
 from htools.reservations.cli.invocation import Invocation, warn_of
@@ -124,17 +125,20 @@ def _print_vacate(
     settings, hooks = call.settings, reservation_hooks(replace(reserved, planned_for=hold.window.start))
     with watching() as watch:
         context = PlanContext(allocator_with(settings.placing, cluster, hooks), GANETI_COMMANDS, watch=watch)
-        report = _vacate_report(reserved, hold, call.zone, settings.migrate_only, to_groups, context)
-    views = MOVE_VIEWS._replace(
-        script=partial(_script, hold), json=partial(_json, hold, call.zone), asides=stuck_and_warnings
-    )
-    shown = show(replace(settings.output, script=not settings.table), views, report)
+        _, report = vacate_goal(reserved, hold, call.zone, settings.migrate_only, to_groups, context)
+    shown = show(replace(settings.output, script=not settings.table), vacate_views(hold, call.zone), report)
     return shown.map(lambda _: warn_of(vanished(reserved.site, hold.reservation))).map(lambda _: 0)
 
 
-def _vacate_report(
+def vacate_views(hold: Hold, zone: str) -> Views:
+    return MOVE_VIEWS._replace(
+        script=partial(_script, hold), json=partial(_json, hold, zone), asides=stuck_and_warnings
+    )
+
+
+def vacate_goal(
     reserved: Reserved, hold: Hold, zone: str, migrate_only: bool, to_groups: Container[str], context: PlanContext
-) -> PlanReport:
+) -> tuple[Plan, PlanReport]:
     evacuation, members = evacuation_for(context.allocator.state, reserved, hold, migrate_only, to_groups)
     plan, report = evacuation_goal(evacuation, context)
     verdict = f"Yes: {_nodes(hold)} can" if plan.success else f"No: {_nodes(hold)} cannot"
@@ -143,7 +147,7 @@ def _vacate_report(
     headline = f"{verdict} be {wanted} {window}; instances to move: {len({move.instance for move in report.moves})}"
     staying = [f"the reservation's own instances stay on its nodes: {listing(members)}"] if members else []
     clear = report.clear and replace(report.clear, nodes=hold.reservation.nodes)
-    return replace(report, headline=headline, warnings=(*report.warnings, *staying), clear=clear)
+    return plan, replace(report, headline=headline, warnings=(*report.warnings, *staying), clear=clear)
 
 
 def _nodes(hold: Hold) -> str:
