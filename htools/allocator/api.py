@@ -27,7 +27,7 @@ from htools.model.names import listing, printable, unused_names
 from htools.model.options import Options
 from htools.model.outcomes import Allocation, Denied, GroupResults, NoFit, Score
 from htools.model.requests import Allocate, Request
-from htools.model.tags import RESERVATIONS_IN_USE_TAG
+from htools.model.tags import RESERVATIONS_IN_USE_TAG, tolerating
 from htools.model.values import either, replace
 from htools.reservations.api import Reservations, Time, hooks_for, reserved_in, set_reservations
 from htools.shell.files import UnreadableFile
@@ -179,31 +179,48 @@ def size(
 
 
 def allocate(
-    cluster: Cluster, size: Size, name: str | None = None, *, score: ScoreOver = "cluster", check_n1: bool = True
+    cluster: Cluster,
+    size: Size,
+    name: str | None = None,
+    *,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+    tolerate: str | None = None,
 ) -> Result[Placed, Refused]:
     """Put one instance where `hail` would, or say why it would refuse. `score="group"` judges each group on its own."""
     return Result.do(
         _placed(answered, allocation)
-        for allocator, request in _request(cluster, size, name, score, check_n1)
+        for allocator, request in _request(or_raise(tolerating(cluster, tolerate)), size, name, score, check_n1)
         for answered in Success(answer(allocator, request))
         for allocation in _allocation(allocator, request, answered)
     )
 
 
 def allocating(
-    size: Size, name: str | None = None, *, score: ScoreOver = "cluster", check_n1: bool = True
+    size: Size,
+    name: str | None = None,
+    *,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+    tolerate: str | None = None,
 ) -> Callable[[Cluster | Placed], Result[Placed, Refused]]:
     """Make `allocate` a step for `flow` and `bind`. The step takes a cluster, or what the step before it placed."""
 
     def step(before: Cluster | Placed) -> Result[Placed, Refused]:
         cluster = before.cluster if isinstance(before, Placed) else before
-        return allocate(cluster, size, name, score=score, check_n1=check_n1)
+        return allocate(cluster, size, name, score=score, check_n1=check_n1, tolerate=tolerate)
 
     return step
 
 
 def split_cluster(
-    cluster: Cluster, size: Size, name: str | None = None, *, score: ScoreOver = "cluster", check_n1: bool = True
+    cluster: Cluster,
+    size: Size,
+    name: str | None = None,
+    *,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+    tolerate: str | None = None,
 ) -> Result[list[NodeGroup], Refused]:
     """List the groups that `allocate` would try. It fails if the instance is refused before any group is tried."""
     return Result.do(
@@ -211,7 +228,7 @@ def split_cluster(
             NodeGroup(group.name, group.alloc_policy, group.tags, question)
             for _, group in groups.split_cluster(question.search).groups
         ]
-        for allocator, request in _request(cluster, size, name, score, check_n1)
+        for allocator, request in _request(or_raise(tolerating(cluster, tolerate)), size, name, score, check_n1)
         for question in _question(allocator, request)
     )
 

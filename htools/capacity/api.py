@@ -24,6 +24,7 @@ from htools.capacity.sizes import hardware_from, mix_from, positive_count, read_
 from htools.errors import InputError, or_raise
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster, with_group_ratios
+from htools.model.tags import tolerating
 from htools.shell.text import Figure, names_from, optional, read_count, read_size
 
 # One size, or several with their weights.
@@ -93,12 +94,19 @@ def survival(cluster: Cluster, *targets: str | Iterable[str]) -> Survival:
 
 
 def capacity(
-    cluster: Cluster, demand: Demand, *, score: ScoreOver = "cluster", check_n1: bool = True, pack: bool = False
+    cluster: Cluster,
+    demand: Demand,
+    *,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+    pack: bool = False,
+    tolerate: str | None = None,
 ) -> Capacity:
     """Count how many more instances `hail` would place: of one size, or of a mix such as `{web: 3, database: 1}`.
 
-    With `pack`, how many would fit if they were placed together.
+    With `pack`, how many would fit if they were placed together. With `tolerate="rack"`, while any rack may fail.
     """
+    cluster = or_raise(tolerating(cluster, tolerate))
     return or_raise(capacities(_question(cluster, demand, score, check_n1, pack), [WhatIf()]))[0]
 
 
@@ -116,8 +124,10 @@ def nodes_to_buy(
     resources: Mapping[str, int] | None = None,
     score: ScoreOver = "cluster",
     check_n1: bool = True,
+    tolerate: str | None = None,
 ) -> Purchase:
     """Find how many nodes, described as for `add_nodes`, must be added before `count` more instances fit."""
+    cluster = or_raise(tolerating(cluster, tolerate))
     question, need = _question(cluster, demand, score, check_n1), or_raise(positive_count("count", count))
     hardware = or_raise(hardware_from(like, memory, disk, cpus, group, tags, resources))
     return or_raise(purchase(question, need, hardware, cluster))
@@ -131,9 +141,10 @@ def sweep(
     score: ScoreOver = "cluster",
     check_n1: bool = True,
     pack: bool = False,
+    tolerate: str | None = None,
 ) -> Sweep[Key]:
     """Count the `capacity` of each cluster. An `executor`, such as a process pool, works on them side by side."""
-    count = partial(capacity, demand=demand, score=score, check_n1=check_n1, pack=pack)
+    count = partial(capacity, demand=demand, score=score, check_n1=check_n1, pack=pack, tolerate=tolerate)
     results = map(count, scenarios.values()) if executor is None else executor.map(count, scenarios.values())
     return Sweep(zip(scenarios, results, strict=True))
 

@@ -1,6 +1,8 @@
 """What-ifs on hardware and policy. Each takes a cluster and gives another."""
 
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, repeat
 
 from msgspec import Struct
 from pyrsistent import pmap
@@ -21,7 +23,7 @@ from htools.model.cluster import (
 )
 from htools.model.names import full_name, unused_names
 from htools.model.policy import Policy
-from htools.model.tags import required_tags
+from htools.model.tags import domain_tag, required_tags, tolerated_key
 from htools.model.values import BadInput, replace
 from htools.rules.resources import amounts_in, host_memory_mib, with_amounts
 from htools.rules.tags import HAS, USES
@@ -102,16 +104,36 @@ def with_nodes_like(cluster: Cluster, count: int, model: Node, hardware: NodeSpe
     if blank.group not in cluster.groups:
         named = replace(cluster.groups[model.group], name=blank.group, uuid=blank.group)
         groups.append(replace(named, alloc_policy="preferred", order=groups[-1].order + 1))
-    nodes = [*in_order(cluster.nodes), *copies_of(blank, count, cluster, "node")]
+    nodes = [*in_order(cluster.nodes), *copies_of(blank, count, cluster, "node", spread=hardware.tags is None)]
     checked = checked_cluster(groups, nodes, list(cluster.instances.values()), cluster.tags, cluster.policy)
     return checked.map(lambda grown: replace(cluster, groups=grown.groups, nodes=grown.nodes))
 
 
-def copies_of(blank: Node, count: int, cluster: Cluster, stem: str) -> list[Node]:
-    """Copy a node, with names and numbers that come after the cluster's own nodes."""
+def copies_of(blank: Node, count: int, cluster: Cluster, stem: str, spread: bool = True) -> list[Node]:
+    """Copy a node, with names and numbers that come after the cluster's own nodes.
+
+    With `spread`, each goes in place of the model's failure domain to the one that has the least memory.
+    """
     names = islice(unused_names(cluster.nodes, stem), count)
     first_order = max((node.order + 1 for node in cluster.nodes.values()), default=0)
-    return [replace(blank, name=name, order=order) for order, name in enumerate(names, first_order)]
+    tags = _spread_over_domains(blank, cluster) if spread else repeat(blank.tags)
+    return [replace(blank, name=name, order=order, tags=next(tags)) for order, name in enumerate(names, first_order)]
+
+
+def _spread_over_domains(blank: Node, cluster: Cluster) -> Iterator[tuple[str, ...]]:
+    """Yield the tags of one new node after another. A group with one domain also gets those of other groups."""
+    key = tolerated_key(cluster, cluster.groups.get(blank.group) or Group("", ""))
+    if (own := domain_tag(key, blank)) is None:
+        yield from repeat(blank.tags)
+    tagged = [(tag, node) for node in in_order(cluster.nodes) if node.usable and (tag := domain_tag(key, node))]
+    memory_mib = Counter[str]()
+    for tag, node in tagged:
+        memory_mib.update({tag: node.total_memory_mib} if node.group == blank.group else {})
+    if len(memory_mib) < 2:
+        memory_mib.update(dict.fromkeys([tag for tag, _ in tagged] or [str(own)], 0))
+    while True:
+        memory_mib[emptiest := min(memory_mib, key=memory_mib.__getitem__)] += blank.total_memory_mib
+        yield tuple(emptiest if tag == own else tag for tag in blank.tags)
 
 
 def _with_known_hardware(node: Node) -> Result[Node, BadInput]:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 from returns.result import Failure, Result, Success
-from toolz import groupby, merge_with
+from toolz import frequencies, groupby, merge_with
 
 from htools.allocator.report.phrases import condition, counted, size
 from htools.allocator.report.reasons import distinct_warnings, why_not_placed, why_refused, why_stuck
@@ -24,6 +24,7 @@ from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
 from htools.model.names import listing, printable
 from htools.model.outcomes import Denied, GroupResults, Stuck
+from htools.model.tags import failure_domain
 from htools.model.values import BadInput, replace
 from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS
@@ -315,6 +316,9 @@ def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
     hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
     hardware += "".join(f" / {amount} {name}" for name, amount in amounts_in(HAS, node.tags).items() if amount)
     hardware += f" in group {node.group}"
+    new = (bought for bought in in_order(offer.cluster.nodes) if bought.name not in cluster.nodes)
+    if domains := frequencies(filter(None, (failure_domain(offer.cluster, bought) for bought in new))):
+        hardware += f" ({listing(f'{number} in {domain}' for domain, number in domains.items())})"
     if offer.refusal is None:
         return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
     reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {why_not_placed(offer.refusal)}"

@@ -7,10 +7,13 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 from pyrsistent import PMap, pmap
+from returns.result import Failure, Result, Success
 from toolz import groupby, valmap
 
-from htools.model.cluster import Cluster, Group, Node
+from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance
+from htools.model.names import offer
+from htools.model.values import BadInput, replace
 
 # The tags that call for reservations even where there is no database.
 RESERVATIONS_IN_USE_TAG = "htools:reservations"
@@ -61,6 +64,22 @@ def domain_tag(key: str | None, node: Node) -> str | None:
 
 def failure_domain(cluster: Cluster, node: Node) -> str | None:
     return domain_tag(tolerated_key(cluster, cluster.groups[node.group]), node)
+
+
+def tolerating(cluster: Cluster, key: object) -> Result[Cluster, BadInput]:
+    """Make KEY the unit of failure in every group, in place of what the tags say. None changes nothing."""
+    if key is None:
+        return Success(cluster)
+    keys = {tag.partition(":")[0] for node in cluster.nodes.itervalues() for tag in node.tags if tag.partition(":")[2]}
+    if not isinstance(key, str) or key not in keys:
+        known = f"; {offer('keys', str(key), keys)}" if keys else ""
+        return Failure(BadInput(f"cannot tolerate {key!r}: no node has a tag {key}:VALUE{known}"))
+
+    def others(tags: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(tag for tag in tags if not tag.startswith(TOLERATE_STEM))
+
+    groups = by_name(replace(group, tags=others(group.tags)) for group in cluster.groups.itervalues())
+    return Success(replace(cluster, tags=(*others(cluster.tags), f"{TOLERATE_STEM}:{key}"), groups=groups))
 
 
 def tags_with(prefixes: tuple[str, ...], tags: Iterable[str]) -> frozenset[str]:

@@ -29,6 +29,8 @@ class WaveLimits(NamedTuple):
     takes: Mapping[str, Mapping[int, int]]
     room: Sequence[int]
     weight: Mapping[str, int]
+    # Each node's failure domain, where nodes fail together.
+    domain: Mapping[str, int] = {}
 
 
 class OpenWave(NamedTuple):
@@ -66,7 +68,9 @@ def wave_limits(
                 # What does not fit even alone is for the search to find, and to explain.
                 takes[name][number] = min(demands[name], room)
     weight = {name: state.cluster.nodes[name].total_memory_mib for name in nodes}
-    return WaveLimits(peers, takes, [room for room, _ in pools], weight)
+    layout = state.columns.layout
+    domain = {name: layout.domain.item(layout.position[name]) for name in nodes if layout.shared_domains}
+    return WaveLimits(peers, takes, [room for room, _ in pools], weight, domain)
 
 
 def _pools(state: State, options: Options, leaving: Sequence[Instance]) -> Iterator[tuple[int, Mapping[str, int]]]:
@@ -109,6 +113,11 @@ def waves_for(limits: WaveLimits, nodes: Sequence[str]) -> list[list[str]]:
         random.shuffle(waves)
         waves = _first_fit(limits, (name for wave in waves for name in sorted(wave.nodes)))
     _even_out(limits, waves)
+    # The cluster keeps room for the loss of a whole domain, so waves of domains are the likeliest to work.
+    if limits.domain and len(by_domain := _first_fit(limits, sorted(nodes, key=limits.domain.__getitem__))) <= len(
+        waves
+    ):
+        waves = by_domain
     return [[name for name in nodes if name in wave.nodes] for wave in waves]
 
 

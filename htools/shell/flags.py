@@ -62,6 +62,7 @@ class Placing(Settings, frozen=True):
     ignore_soft_errors: bool = False
     restrict_allocation_to: str | None = None
     partial: bool = False
+    tolerate: str | None = None
 
 
 class Reserving(Settings, frozen=True):
@@ -172,6 +173,7 @@ def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
 def add_placement_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     add_n1_flag(parser)
+    add_tolerate_flag(parser)
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk and spindles stop a placement")
     flag("--restrict-allocation-to", metavar="NODE,...", help="use only these nodes")
     add_host_memory_flag(parser)
@@ -179,6 +181,11 @@ def add_placement_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_n1_flag(flags: Flags, described: str = "skip the N+1 simulation") -> None:
     flags.add_argument("--no-capacity-checks", action="store_true", help=described)
+
+
+def add_tolerate_flag(flags: Flags) -> None:
+    described = "let the nodes that share a tag KEY:VALUE fail together, as the tag htools:tolerate:KEY does"
+    flags.add_argument("--tolerate", metavar="KEY", help=described)
 
 
 def add_size_flag(flags: Flags, described: str, required: bool = False) -> None:

@@ -28,6 +28,7 @@ from htools.model.tags import (
     USER_GROUP_TAG,
     USER_TAG,
     tags_with,
+    tolerating,
 )
 from htools.model.values import BadInput, replace
 from htools.shell.command import print_warning, unless_misused, warn_once
@@ -125,7 +126,10 @@ def cluster_from(
 
 def cluster_in(inputs: Inputs, snapshot: Snapshot) -> Result[Cluster, BadInput]:
     """Print a snapshot's warnings, and refuse a cluster whose reservations are out of reach."""
-    cluster = _warned(snapshot)
+    return tolerating(_warned(snapshot), inputs.placing.tolerate).bind(partial(_with_reservations_in_reach, inputs))
+
+
+def _with_reservations_in_reach(inputs: Inputs, cluster: Cluster) -> Result[Cluster, BadInput]:
     if RESERVATIONS_IN_USE_TAG not in cluster.tags:
         return Success(cluster)
     database, tagged = inputs.reserving.reservations or DEFAULT_RESERVATIONS, RESERVATIONS_IN_USE_TAG
@@ -155,7 +159,11 @@ def request_from(
     def asked(cluster: Cluster, request: Request | None) -> Result[tuple[Cluster, Request], BadInput]:
         if request is None:
             return Failure(BadInput(f"the input describes a cluster, but has no `request`{advice}"))
-        return with_known_names(cluster, request).map(lambda known: (cluster, _unrestricted(inputs.placing, known)))
+        return Result.do(
+            (tolerant, _unrestricted(inputs.placing, known))
+            for tolerant in tolerating(cluster, inputs.placing.tolerate)
+            for known in with_known_names(cluster, request)
+        )
 
     read = read_cluster(data, inputs.source.host_memory_mib)
     return read.bind(lambda message: asked(message.cluster if other is None else other, message.request))
@@ -253,4 +261,5 @@ def allocator_with(placing: Placing, cluster: Cluster, reservations: Hooks, sole
         unknown = min((name for name in allowed if name and name not in cluster.nodes), default=None)
         hint = f" (no node has the full name {unknown!r}; {offer('nodes', unknown, cluster.nodes)})" if unknown else ""
         options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
-    return allocator_for(cluster, options, reservations, sole)
+    # A cluster that is read again, as for --apply, has not been through `cluster_in`.
+    return allocator_for(tolerating(cluster, placing.tolerate).value_or(cluster), options, reservations, sole)
