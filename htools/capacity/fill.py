@@ -111,12 +111,11 @@ def attempts(allocator: Allocator, mix: Mix) -> Iterator[Attempt]:
     state, carried = allocator.state, dict[Size, Carried]()
     for size, name in zip(arrivals(mix), unused_names(allocator.state.cluster.instances, "new"), strict=True):
         request = request_for(size, name)
-        options = replace(allocator.options, winner_only=True, exact_n1=True, carried=carried.get(size))
+        options = replace(allocator.options, winner_only=True, carried=carried.get(size))
         answered = answer(replace(allocator, state=state, options=options), request)
         if not isinstance(allocation := answered.outcome, Allocation):
             # Ask again from scratch, since a refusal that was carried forward may name another nearest miss.
-            afresh = replace(options, winner_only=False, carried=None)
-            yield Attempt(size, request, answer(replace(allocator, state=state, options=afresh), request))
+            yield Attempt(size, request, answer(replace(allocator, state=state), request))
             return
         yield Attempt(size, request, answered)
         carried[size], state = learnt(state, request, options, allocation.group_results), answered.after
@@ -225,7 +224,6 @@ def _judge(allocator: Allocator, size_of: Mapping[str, Size]) -> Judge[PackedIns
 
 def limits_by_group(allocator: Allocator, request: Allocate, refusal: Outcome) -> dict[str, Limit]:
     """Name the limit that ends the count in each group: the thing to buy, or to change."""
-    allocator = replace(allocator, options=replace(allocator.options, exact_n1=True))
     groups = [group.name for group in groups_with_nodes(allocator.state)]
     if not isinstance(refusal, GroupResults):
         return dict.fromkeys(groups, "rules")

@@ -5,6 +5,7 @@ Each failure has its own copy of the group. In the arrays failures run down, and
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -206,6 +207,7 @@ def _place_displaced(columns: Columns, baseline: Baseline, before: Copies, queue
     kinds_of_storage = storage if storage.min() < storage.max() else storage[:1]
     entries, entry_of = _entries(columns, queues, before.failed[:, None], nodes[None, :])
     entries &= before.in_group
+    spreads = _spreads(columns, baseline, before, footprints)
     tags_count = layout.scheme.exclusion or layout.scheme.desired_location
     for copies, heads in rounds(queues):
         shapes = queues.shapes[heads]
@@ -219,7 +221,8 @@ def _place_displaced(columns: Columns, baseline: Baseline, before: Copies, queue
         if vacates:
             gained[:, copies, homes[copies]] -= footprints[:, shapes, storage[homes[copies]]]
         taken = footprints[:, shapes[:, None], kinds_of_storage]
-        scores = _scores(columns, baseline, nodes, gained.take(copies, 1), before.reserved[copies], taken)
+        scores = _deviations(spreads, baseline.scope, gained[spreads.rows[:, None], copies], taken[spreads.rows])
+        scores += _penalties(columns, baseline.scope, replace(before, gained=gained), copies, taken)
         movers = (queues.instances[head] for head in heads.tolist()) if tags_count else ()
         tagged = [(at, copies[at], instance) for at, instance in enumerate(movers) if instance.tags]
         for at, copy, instance in tagged:
@@ -246,22 +249,45 @@ def _entries(columns: Columns, queues: Queues, failed: Positions, nodes: Positio
     return np.array([may_take(columns, queues.instances[at], failed, nodes) for at in firsts.tolist()]), kind_of
 
 
-def _scores(
-    columns: Columns, baseline: Baseline, nodes: Positions, gained: Floats, reserved: Floats, taken: Floats
-) -> Floats:
-    """The terms of the score, tags apart, that differ with the node on which a copy's next instance lands."""
-    scope, balanced, memory = baseline.scope, columns.rows.balanced, columns.rows.memory
-    counted, centred = scope.counted[nodes], baseline.centred[balanced].take(nodes, 1)[:, None]
-    per_unit = (columns.hardware.share_per_unit.take(nodes, 1) * counted)[:, None]
-    moved = per_unit * gained[balanced]
+class Spreads(NamedTuple):
+    """The rows of the score that the instances change, over the nodes of the copies. Equal rows count as one."""
+
+    rows: Positions
+    baseline: Baseline
+    share_per_unit: Floats
+
+
+def _spreads(columns: Columns, baseline: Baseline, copies: Copies, footprints: Floats) -> Spreads:
+    per_unit = (columns.hardware.share_per_unit * baseline.scope.counted).take(copies.nodes, 1)
+    centred, parts = baseline.centred.take(copies.nodes, 1), (baseline.variances, copies.gained, footprints, per_unit)
+    changed = (row for row in range(len(per_unit)) if footprints[row].any())
+    alike = groupby(lambda row: tuple(part[row].tobytes() for part in (centred, *parts)), changed).values()
+    rows = np.array([first for first, *_ in alike], np.intp)
+    weights = np.array([baseline.weights[same].sum() for same in alike])
+    merged = replace(baseline, centred=centred[rows, None], variances=baseline.variances[rows, None], weights=weights)
+    return Spreads(rows, merged, per_unit[rows, None])
+
+
+def _deviations(spreads: Spreads, scope: Scope, gained: Floats, taken: Floats) -> Floats:
+    """The part of the score that is spreads, for each node on which a copy's next instance may land."""
+    centred, moved = spreads.baseline.centred, spreads.share_per_unit * gained
     shares, mean = centred + moved, moved.sum(axis=2) / scope.count
     squares = np.vecdot(moved, shares) + np.vecdot(moved, centred)
-    variances = baseline.variances[balanced, None] + squares / scope.count - mean * mean
-    slope, lift = slope_and_lift(per_unit * taken[balanced], scope.count)
-    scores = deviations_of(baseline, balanced, (shares - mean[..., None]) * slope + lift + variances[..., None])
+    variances = spreads.baseline.variances + squares / scope.count - mean * mean
+    slope, lift = slope_and_lift(spreads.share_per_unit * taken, scope.count)
+    shares -= mean[..., None]
+    shares *= slope
+    shares += lift
+    shares += variances[..., None]
+    return deviations_of(spreads.baseline, slice(None), shares)
 
-    instances, free = columns.used[INSTANCES][nodes] + gained[INSTANCES], columns.free[memory][nodes] - gained[memory]
+
+def _penalties(columns: Columns, scope: Scope, so_far: Copies, copies: Positions, taken: Floats) -> Floats:
+    """The other terms, tags apart, that differ with that node."""
+    nodes, memory, reserved = so_far.nodes, columns.rows.memory, so_far.reserved[copies]
+    instances = columns.used[INSTANCES][nodes] + so_far.gained[INSTANCES, copies]
+    free = columns.free[memory][nodes] - so_far.gained[memory, copies]
     shortfall = shortfall_penalty(instances + taken[INSTANCES], free - taken[memory], reserved)
     shortfall -= shortfall_penalty(instances, free, reserved)
-    scores += shortfall * counted + offline_penalty(scope, nodes, taken)
-    return scores
+    penalties: Floats = shortfall * scope.counted[nodes] + offline_penalty(scope, nodes, taken)
+    return penalties
