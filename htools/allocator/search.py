@@ -20,6 +20,9 @@ from htools.model.requests import Allocate
 from htools.model.restriction import Restriction, avoided, bearing_on, closing, only_on, open_nodes
 from htools.model.values import replace
 
+# From so many primaries and secondaries on, it is quicker to bound the pairs than to score them all.
+MANY_NODES = 120
+
 
 class Search(Struct, frozen=True, kw_only=True):
     """What is the same in every group."""
@@ -119,11 +122,17 @@ def ranked_candidates(within: GroupSearch, baseline: Baseline, trial: Trial) -> 
         lost = lost_allocations(columns, group.policy, instance, candidates.primaries, candidates.secondaries)
         for cell in ranked(columns, trial, as_ranks(lost), avoided(search.restrictions)):
             yield Scored(nodes_at(columns, candidates, cell), tuple(int(part[cell]) for part in lost))
+        return
+    before, steering = score_of(columns, baseline), avoided(search.restrictions)
+    if min(candidates.shape) >= MANY_NODES and not any(restriction.steers for restriction in steering):
+        from htools.kernel.bounds.score import ranked_pairs  # for start-up time
+
+        scored = ranked_pairs(columns, baseline, instance, trial)
     else:
         changes = score_changes(columns, baseline, instance, candidates.primaries, candidates.secondaries)
-        before = score_of(columns, baseline)
-        for cell in ranked(columns, trial, changes, avoided(search.restrictions)):
-            yield Scored(nodes_at(columns, candidates, cell), max(0.0, before + float(changes[cell])))
+        scored = ((cell, float(changes[cell])) for cell in ranked(columns, trial, changes, steering))
+    for cell, change in scored:
+        yield Scored(nodes_at(columns, candidates, cell), max(0.0, before + change))
 
 
 def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:

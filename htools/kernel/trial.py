@@ -95,18 +95,18 @@ def ranked(columns: Columns, trial: Trial, scores: Floats, avoided: Sequence[Res
     passed = trial.verdicts == PASSED
     avoided = [restriction for restriction in avoided if restriction.steers]
     if not avoided:
-        yield from _by_score(np.where(passed, scores, np.inf))
+        yield from by_score(np.where(passed, scores, np.inf))
         return
     # Among candidates with as many avoided nodes, those that are avoided for fewer reasons come first.
     reasons = [restricted(columns, avoided, role, nodes) for role, nodes in trial.candidates.roles]
     tiers = np.asarray(sum((count > 0) * 2 * len(avoided) + count for count in reasons))
     while passed.any():
         in_tier = passed & (tiers == tiers[passed].min())
-        yield from _by_score(np.where(in_tier, scores, np.inf))
+        yield from by_score(np.where(in_tier, scores, np.inf))
         passed = passed & ~in_tier
 
 
-def _by_score(scores: Floats) -> Iterator[Cell]:
+def by_score(scores: Floats) -> Iterator[Cell]:
     remaining = scores.ravel()
     while (lowest := remaining.min(initial=np.inf)) < np.inf:
         best = int((remaining <= lowest + TIE).nonzero()[0][-1])

@@ -1,6 +1,6 @@
-"""The least by which an instance could raise the score in each group, at a cost that grows with nodes, not pairs."""
+"""Floors under what an instance does to the score, at a cost that grows with nodes, not pairs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,12 +20,15 @@ from htools.kernel.score import (
     score_changes,
     variance_growth,
 )
-from htools.kernel.trial import restricted
+from htools.kernel.trial import PASSED, Cell, Trial, by_score, restricted
 from htools.model.instance import Instance
+from htools.model.outcomes import TIE
 from htools.model.restriction import Restriction
 from htools.model.values import replace
 
 LEADERS = 4
+# So many nodes in each role, and those that tie with them, are paired first.
+FIRST_PAIRED = 12
 # A group with more pairs to score than this keeps a rough floor.
 MAX_PAIRS_A_NODE = 8
 # Above every score. Infinity would not survive subtraction.
@@ -38,37 +41,82 @@ def least_changes(
     columns: Columns, baseline: Baseline, instance: Instance, closed: Sequence[Restriction], forced: bool
 ) -> dict[str, float]:
     """For each group, a floor under the score changes of its candidates."""
-    members, scope = columns.layout.members, baseline.scope
-    nodes, sizes = (
-        np.concatenate(list(members.values()))[:, None],
-        np.array([len(in_group) for in_group in members.values()]),
-    )
-    down, primary = ~columns.hardware.usable[nodes], arrival_of(columns, scope, instance, "primary", nodes)
+    members = columns.layout.members
+    nodes, sizes = np.concatenate(list(members.values()))[:, None], np.array(list(map(len, members.values())))
+    down = ~columns.hardware.usable[nodes]
     no_primary = _barred(down, primary_checks(columns, instance, nodes, forced))
     no_primary |= restricted(columns, closed, "primary", nodes) > 0
-    alone = np.where(no_primary, np.inf, changes_on_arrival(columns, baseline, instance, primary, None))
     if instance.node_count == 1:
+        alone = np.where(no_primary, np.inf, score_changes(columns, baseline, instance, nodes, None))
         return dict(zip(members, np.minimum.reduceat(alone[:, 0], sizes.cumsum() - sizes).tolist(), strict=True))
-    if RESERVED_TOTAL * scope.count**0.5 < RESERVED_SPREAD:
+    if RESERVED_TOTAL * baseline.scope.count**0.5 < RESERVED_SPREAD:
         # Among so few nodes a larger reserve can lower the score, and the floor counts on the smallest.
         return dict.fromkeys(members, -np.inf)
-
-    # A secondary has the most room, and the least reserve, if it mirrors nothing yet for the same primary.
-    no_pairs = replace(columns.mirrors, keys=columns.mirrors.keys[-1:], amounts=columns.mirrors.amounts[:, -1:])
-    unpaired = replace(columns, mirrors=no_pairs)
-    secondary = arrival_of(columns, scope, instance, "secondary", nodes)
-    no_secondary = _barred(down, secondary_checks(unpaired, instance, nodes, nodes, forced))
+    no_secondary = _barred(down, secondary_checks(_unpaired(columns), instance, nodes, nodes, forced), but="domain")
     no_secondary |= restricted(columns, closed, "secondary", nodes) > 0
-    of_primary, of_secondary = _shared_terms(columns, baseline, primary, secondary, ~no_primary, ~no_secondary)
-    of_secondary += mirror_terms(unpaired, baseline, instance, nodes, secondary)
+    first, second = _floors(columns, baseline, instance, nodes, nodes, ~no_primary, ~no_secondary)
 
     def exact(primaries: Positions, secondaries: Positions) -> Floats:
         checks = secondary_checks(columns, instance, primaries, secondaries, forced)
         changes = score_changes(columns, baseline, instance, primaries, secondaries)
         return np.where(_barred(primaries == secondaries, checks), np.inf, changes)
 
-    floors = _of_pairs(nodes, sizes, alone + of_primary, np.where(no_secondary, np.inf, of_secondary), exact)
-    return dict(zip(members, floors.tolist(), strict=True))
+    return dict(zip(members, _of_pairs(nodes, sizes, first, second, exact).tolist(), strict=True))
+
+
+def ranked_pairs(
+    columns: Columns, baseline: Baseline, instance: Instance, trial: Trial
+) -> Iterator[tuple[Cell, float]]:
+    """The cells that passed, as `ranked` orders them, each with its change of score. Those far behind are not scored.
+
+    The nodes with the lowest floors are paired first. A pair is next if it beats the floor of all that are left out.
+    """
+    (_, primaries), (_, across) = trial.candidates.roles
+    waiting = trial.verdicts == PASSED
+    open_to = waiting.any(axis=1)[:, None], waiting.any(axis=0)[:, None]
+    first, second = (floors[:, 0] for floors in _floors(columns, baseline, instance, primaries, across.T, *open_to))
+    reach = [np.partition(floors, FIRST_PAIRED)[FIRST_PAIRED] for floors in (first, second)]
+    while True:
+        rows, cols = (np.flatnonzero(floors <= most + TIE) for floors, most in zip((first, second), reach, strict=True))
+        beyond = (np.delete(floors, paired).min(initial=np.inf) for floors, paired in ((first, rows), (second, cols)))
+        left_out = min(next(beyond) + second.min(), first.min() + next(beyond))
+        changes = score_changes(columns, baseline, instance, primaries[rows], across[:, cols])
+        best = np.inf
+        for row, col in by_score(np.where(waiting[rows][:, cols], changes, np.inf)):
+            if changes[row, col] + 2 * TIE >= left_out:
+                best = changes[row, col]
+                break
+            waiting[cell := (int(rows[row]), int(cols[col]))] = False
+            yield cell, float(changes[row, col])
+        if left_out == np.inf:
+            return
+        # Twice as far as the best pair, so that those after it need few further rounds.
+        slack = 2 * (best - first.min() - second.min()) + 4 * TIE
+        reach = [max(most, floors.min() + slack) for floors, most in zip((first, second), reach, strict=True)]
+
+
+def _unpaired(columns: Columns) -> Columns:
+    """A secondary has the most room, and the least reserve, if it mirrors nothing yet for the same primary."""
+    mirrors = columns.mirrors
+    return replace(columns, mirrors=replace(mirrors, keys=mirrors.keys[-1:], amounts=mirrors.amounts[:, -1:]))
+
+
+def _floors(
+    columns: Columns,
+    baseline: Baseline,
+    instance: Instance,
+    primaries: Positions,
+    secondaries: Positions,
+    open_primaries: Mask,
+    open_secondaries: Mask,
+) -> tuple[Floats, Floats]:
+    """A part for each primary and for each secondary, which add up to a floor for the pair. All run down."""
+    primary = arrival_of(columns, baseline.scope, instance, "primary", primaries)
+    secondary = arrival_of(columns, baseline.scope, instance, "secondary", secondaries)
+    first, second = _shared_terms(columns, baseline, primary, secondary, open_primaries, open_secondaries)
+    first += changes_on_arrival(columns, baseline, instance, primary, None)
+    second += mirror_terms(_unpaired(columns), baseline, instance, secondaries, secondary)
+    return np.where(open_primaries, first, np.inf), np.where(open_secondaries, second, np.inf)
 
 
 def _of_pairs(
@@ -103,8 +151,8 @@ def _of_pairs(
     return np.where(left_rough, rough, np.minimum(marks, lowest(partners * ~left_rough[groups])))
 
 
-def _barred(already: Mask, checks: Iterable[Check]) -> Mask:
-    barred: Mask = np.logical_or.reduce([already, *(check.broken for check in checks)])
+def _barred(already: Mask, checks: Iterable[Check], but: str = "") -> Mask:
+    barred: Mask = np.logical_or.reduce([already, *(check.broken for check in checks if check.limit != but)])
     return barred
 
 
@@ -120,7 +168,7 @@ def _shared_terms(
     first = alone - primary.slope[both] * secondary.slope[both].max(axis=1, keepdims=True) / 2
     second = variance_growth(baseline, both, secondary)
     if not (primaries.any() and secondaries.any()):
-        return np.zeros(primaries.shape), np.zeros(primaries.shape)
+        return np.zeros(primaries.shape), np.zeros(secondaries.shape)
     firsts, seconds = first.compress(primaries[:, 0], 1), second.compress(secondaries[:, 0], 1)
     low, high = (firsts.min(axis=1) + seconds.min(axis=1))[:, 0], (firsts.max(axis=1) + seconds.max(axis=1))[:, 0]
     low = low * (low > NOISE)
