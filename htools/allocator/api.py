@@ -6,6 +6,7 @@ from os import PathLike, fspath, strerror
 from os.path import lexists
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
+from warnings import warn
 
 from msgspec import Struct
 from returns.curry import partial
@@ -149,7 +150,7 @@ def load(
 def size(
     *,
     memory: Figure,
-    vcpus: int = 1,
+    vcpus: float = 1,
     disk: Figure | Iterable[Figure] = (),
     template: str = "drbd",
     spindles: int = 1,
@@ -175,6 +176,8 @@ def size(
         name=name,
         resources=resources,
     )
+    for warning in figures.bare_and_small(memory, disk) if is_successful(read) else ():
+        warn(warning, stacklevel=2)
     return or_raise(read)
 
 
@@ -349,5 +352,5 @@ def _refused(allocator: Allocator, request: Allocate, outcome: GroupResults | De
         if limit == (resources[refusal.rule].figure if refusal.rule in resources else refusal.rule)
     )
     nearest = next(causes, None)
-    amounts = (nearest.need, max(0, nearest.room)) if nearest and has_amounts(nearest) else (None, None)
+    amounts = (round(nearest.need, 3), max(0, nearest.free)) if nearest and has_amounts(nearest) else (None, None)
     return Refused(reason, limits[group], group, nearest.node if nearest else None, *amounts)

@@ -20,7 +20,7 @@ class Size(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
 
     name: str
     memory_mib: int
-    vcpus: int
+    vcpus: float
     disks_mib: tuple[int, ...]
     template: Template
     spindles: int = 1
@@ -48,7 +48,7 @@ def arrivals(mix: Mix) -> Iterator[Size]:
         due[size] += 1 / mix[size]
 
 
-def _tie_break(size: Size) -> tuple[int, int, int, str]:
+def _tie_break(size: Size) -> tuple[int, int, float, str]:
     """Order sizes that are due together from the smallest, so that the order they were written in does not matter."""
     return size.memory_mib, sum(size.disks_mib), size.vcpus, repr(replace(size, name="")) + size.name
 

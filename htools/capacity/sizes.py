@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import nan
-from typing import Any
+from typing import Any, TypeVar
 
 from returns.result import Failure, Result, Success
 from toolz import dissoc, frequencies, unique
@@ -19,8 +19,19 @@ from htools.model.requests import Allocate
 from htools.model.values import BadInput, collected, replace, unless
 from htools.rules.resources import amounts_in, with_amounts
 from htools.rules.tags import HAS, TAKEN, USES
-from htools.shell.text import Figure, names_from, one_or_several, optional, read_count, read_size
+from htools.shell.command import warn_once
+from htools.shell.text import (
+    SUSPECT_MIB,
+    Figure,
+    names_from,
+    one_or_several,
+    optional,
+    read_count,
+    read_size,
+    read_vcpus,
+)
 
+Number = TypeVar("Number", int, float)
 SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
 NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
 WHAT_IF_KEYS = ("add-nodes", "lose", "vcpu-ratio", "spindle-ratio")
@@ -87,11 +98,18 @@ def size_from(
         for own_tags in Success(with_amounts(USES, given_tags, amounts))
         for own_networks in names_from(networks)
         for memory_mib in positive_size("memory", memory)
-        for cpus in positive_count("vcpus", vcpus)
+        for cpus in read_vcpus("vcpus", str(vcpus)).bind(lambda count: _above_zero("vcpus", count))
         for kind in read_template(template, bool(disk_sizes))
         for disks_mib in collected(positive_size("disk", disk) for disk in disk_sizes)
         for spindle_use in read_count("spindles", str(spindles))
     )
+
+
+def bare_and_small(memory: Figure, disks: Figure | Iterable[Figure] = ()) -> Iterator[str]:
+    """Warn of each figure without a unit that was most likely meant as GiB."""
+    for what, figure in (("memory", memory), *(("disk", disk) for disk in one_or_several(disks))):
+        if re.fullmatch(r"[0-9.]+", text := str(figure).strip()) and float(text) < SUSPECT_MIB[what]:
+            yield f"{what}={text} is {text} MiB, as a bare number is MiB; give a unit, as in {text}g or {text}m"
 
 
 def hardware_from(
@@ -157,11 +175,16 @@ def _fault(cluster: Cluster, size: Size) -> str | None:
         return f"the size {size.name} is outside the policy: {'; '.join(clauses)}"
     online = [node for node in cluster.nodes.values() if node.usable]
     if size.template in LOCAL_STORAGE and online and not any(node.total_disk_mib for node in online):
-        return f"{size.template} needs local disk, but no node reports any (a request for shared storage leaves it out)"
+        hint = (
+            "for shared storage, give the template rbd"
+            if cluster.is_inventory
+            else "a request for shared storage leaves it out"
+        )
+        return f"{size.template} needs local disk, but no node reports any ({hint})"
     return None
 
 
-def _above_zero(what: str, figure: int) -> Result[int, BadInput]:
+def _above_zero(what: str, figure: Number) -> Result[Number, BadInput]:
     return Success(figure) if figure else Failure(BadInput(f"{what} must be more than zero"))
 
 
@@ -182,8 +205,14 @@ def _named(size: Size) -> Size:
 
 def read_weighted_size(text: str) -> Result[tuple[Size, str], BadInput]:
     missing = "--size: memory is missing; give for example memory=8g,vcpus=2,disk=50g"
+
+    def warned(size: Size, pairs: Mapping[str, Any]) -> Size:
+        for warning in bare_and_small(pairs["memory"], pairs.get("disks", ())):
+            warn_once(warning)
+        return size
+
     return Result.do(
-        (size, pairs.get("weight", "1"))
+        (warned(size, pairs), pairs.get("weight", "1"))
         for pairs in _pairs("--size", text, SIZE_KEYS, several={"disk": "disks", "tag": "tags", "network": "networks"})
         for figures in unless([missing] * ("memory" not in pairs), dissoc(pairs, "weight"))
         for size in size_from(**figures)

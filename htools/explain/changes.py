@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Literal, TypeAlias
+from math import ceil
 
 from msgspec import Struct
 from returns.curry import partial
@@ -201,7 +202,7 @@ def _resized(instance: Instance, change: Resize) -> Instance:
     if change.measure == "memory":
         return replace(instance, memory_mib=bounded(instance.memory_mib))
     if change.measure == "vcpus":
-        return replace(instance, vcpus=bounded(instance.vcpus))
+        return replace(instance, vcpus=bounded(ceil(instance.vcpus)))
     disks = tuple(replace(disk, size_mib=bounded(disk.size_mib)) for disk in instance.disks)
     return replace(instance, disks=disks, disk_mib=disk_needed_mib(instance.template, disks))
 

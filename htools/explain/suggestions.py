@@ -105,7 +105,7 @@ def _relaxed(extreme: Resize, instance: Instance, allowed: SpecRange, others: tu
 def _asked(instance: Instance, measure: Measure) -> list[int]:
     if measure == "disk-size":
         return [disk.size_mib for disk in instance.disks]
-    return [instance.memory_mib if measure == "memory" else instance.vcpus]
+    return [instance.memory_mib if measure == "memory" else ceil(instance.vcpus)]
 
 
 def _bounds(allowed: SpecRange, measure: Measure) -> tuple[int, int]:
@@ -228,4 +228,6 @@ def _policy_repair(group: Group, instance: Instance, refusal: NodeRefusal) -> Ch
         return AllowTemplate(group.name, instance.template)
     if breach.value is None:
         return None
-    return WidenPolicy(group.name, breach.measure, "least" if breach.value < breach.bound else "most", breach.value)
+    if breach.value < breach.bound:
+        return WidenPolicy(group.name, breach.measure, "least", int(breach.value))
+    return WidenPolicy(group.name, breach.measure, "most", ceil(breach.value))

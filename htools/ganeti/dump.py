@@ -29,7 +29,7 @@ from htools.model.instance import Disk, Instance, Status, Template
 from htools.model.names import offer, unknown
 from htools.model.policy import Policy, Spec, SpecRange
 from htools.model.status import runs_on_primary
-from htools.model.values import BadInput, replace
+from htools.model.values import BadInput, replace, without_one
 from htools.shell.text import UnreadableError
 
 Record = TypeVar("Record", bound=Struct)
@@ -174,6 +174,8 @@ Kind = TypeVar("Kind", bound=DumpRow)
 MAX_LINES = 2 * MAX_INSTANCES
 # Twice what Ganeti's limit on tags allows.
 MAX_LINE_LENGTH = 2**20
+# The format has no column for `Node.exact_fit`, and Ganeti passes over a cluster tag that it does not know.
+EXACT_FIT_TAG = "htools:exactfit"
 NODE_FIGURES = slice(1, NodeRow.__struct_fields__.index("role"))
 SPINDLES = InstanceRow.__struct_fields__.index("spindles")
 TEMPLATE_NAMED: dict[str, Template] = {template: template for template in get_args(Template)}
@@ -193,6 +195,8 @@ def read_dump(text: str) -> Result[Cluster, BadInput]:
     groups = [replace(group, policy=policies.get(group.name, Policy())) for group in groups]
     in_use = {instance.nodes[0] for instance in instances if runs_on_primary(instance)}
     nodes = [replace(node, still_running=True) if node.offline and node.name in in_use else node for node in nodes]
+    if EXACT_FIT_TAG in tags:
+        nodes, tags = [replace(node, exact_fit=True) for node in nodes], without_one(tags, EXACT_FIT_TAG)
     return checked_cluster(groups, nodes, instances, tags, policies.get("", Policy()))
 
 
@@ -336,12 +340,14 @@ def write_dump(cluster: Cluster) -> Result[str, BadInput]:
     groups, nodes, instances = in_order(cluster.groups), in_order(cluster.nodes), in_order(cluster.instances)
     if fault := next(_unwritable(cluster, groups, nodes, instances), None):
         return Failure(BadInput(f"a text dump has no way to write {fault!r}"))
+    if split := next((instance for instance in instances if instance.vcpus % 1), None):
+        return Failure(BadInput(f"a text dump has no way to write the {split.vcpus} vCPUs of {split.name}"))
     policies = [_policy_row("", cluster.policy), *(_policy_row(group.name, group.policy) for group in groups)]
     sections: list[Iterable[str]] = [
         (_row_text(_group_row(group)) for group in groups),
         (_row_text(_node_row(node, cluster.groups[node.group])) for node in nodes),
         (_row_text(_instance_row(instance)) for instance in instances),
-        cluster.tags,
+        (*cluster.tags, *[EXACT_FIT_TAG] * ({node.exact_fit for node in nodes} == {True})),
         map(_row_text, policies),
     ]
     return Success("\n".join("".join(f"{line}\n" for line in section) for section in sections))

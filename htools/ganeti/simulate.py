@@ -42,8 +42,8 @@ def _simulated_group(number: int, text: str) -> Result[tuple[Group, Node, int], 
     return Result.do(
         (group, node(memory=memory_mib, disk=disk_mib, vcpus=cpu_count, spindles=spindle_count), node_count)
         for node_count in read_count("node count", nodes)
-        for disk_mib in read_size("disk size", disk)
-        for memory_mib in read_size("memory size", memory)
+        for disk_mib in read_size("disk size", disk, decimal=True)
+        for memory_mib in read_size("memory size", memory, decimal=True)
         for cpu_count in read_count("cpu count", cpus)
         for spindle_count in read_count("spindles", spindles)
     )

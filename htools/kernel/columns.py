@@ -78,7 +78,7 @@ def short_of_reserve(columns: Columns) -> Mask:
 def free_when_all_run(columns: Columns, resource: Resource) -> Floats:
     """What stopped and forthcoming instances will need is not free."""
     rows = [columns.rows.now[resource.name], columns.rows.planned[resource.name]]
-    free: Floats = columns.free[rows].min(axis=0).clip(min=0)
+    free: Floats = (columns.free[rows] - columns.hardware.leeway[rows]).min(axis=0).clip(min=0)
     return free
 
 

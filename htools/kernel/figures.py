@@ -66,7 +66,7 @@ def node_figures(state: State) -> list[NodeFigures]:
         columns.layout.names,
         columns.layout.group_of,
         columns.used.T.tolist(),
-        columns.free.T.tolist(),
+        (columns.free - columns.hardware.leeway).T.tolist(),
         columns.reserved_memory.tolist(),
         short_of_reserve(columns).tolist(),
         strict=True,
@@ -82,7 +82,7 @@ def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-# By `Resource.column`: memory_mib, disk_mib, vcpus, then those not built in. A whole number, or else infinite.
+# By `Resource.column`: memory_mib, disk_mib, vcpus, then those not built in. Only vCPUs have fractions.
 Amounts: TypeAlias = Mapping[str, float]
 BUILT_IN_COLUMNS = {resource.column: resource for resource in (MEMORY, DISK, VCPUS)}
 
@@ -99,10 +99,14 @@ class Gauge(Struct, frozen=True):
 
 def gauge_of(columns: Columns, nodes: Iterable[str]) -> Gauge:
     """Sum each resource over `nodes`. What stopped and forthcoming instances will need is not free."""
-    at, rows, limits = positions(columns.layout, nodes), columns.rows, columns.hardware.capacity
+    at, rows, limits = (
+        positions(columns.layout, nodes),
+        columns.rows,
+        columns.hardware.capacity - columns.hardware.leeway,
+    )
     shown = dict(BUILT_IN_COLUMNS)
     for extra in rows.extras:
-        if extra.planned and limits[rows.now[extra.name]].max(initial=0) < inf:
+        if extra.planned and extra.reported and limits[rows.now[extra.name]].max(initial=0) < inf:
             shown.setdefault(extra.column, extra)
     return Gauge(
         capacity={key: _sum(limits[rows.now[resource.name], at].clip(min=0)) for key, resource in shown.items()},
@@ -112,8 +116,8 @@ def gauge_of(columns: Columns, nodes: Iterable[str]) -> Gauge:
 
 
 def _sum(amounts: Floats) -> float:
-    total = float(amounts.sum())
-    return total if isinf(total) else int(total)
+    total = round(float(amounts.sum()), 3)
+    return int(total) if total.is_integer() else total
 
 
 def equipped_for(columns: Columns, instance: Instance) -> frozenset[str]:
@@ -129,7 +133,10 @@ def short_reserves(columns: Columns) -> Iterator[NodeRefusal]:
     short = short_of_reserve(columns) & columns.hardware.usable & (columns.reserved_memory > 0)
     for at in short.nonzero()[0].tolist():
         need, room = float(columns.reserved_memory[at]), float(columns.free[columns.rows.memory, at])
-        yield NodeRefusal(MEMORY.name, columns.layout.names[at], "secondary", need, room, unit=MEMORY.unit)
+        leeway = float(columns.hardware.leeway[columns.rows.memory, at])
+        yield NodeRefusal(
+            MEMORY.name, columns.layout.names[at], "secondary", need, room, unit=MEMORY.unit, leeway=leeway
+        )
 
 
 def over_their_limits(columns: Columns) -> Iterator[NodeRefusal]:

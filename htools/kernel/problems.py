@@ -147,7 +147,8 @@ def _takes(columns: Columns, kinds: Sequence[Kind], nodes: Positions) -> Floats:
 def _room(columns: Columns, nodes: Positions) -> Floats:
     free = columns.free[: len(columns.rows.measures), nodes]
     keeps_spare = np.array([resource.keeps_spare for resource, _ in columns.rows.measures])[:, None]
-    room = np.where(keeps_spare, np.ceil(free) - 1, np.floor(free))
+    parts = np.array([resource.parts for resource, _ in columns.rows.measures])[:, None]
+    room = np.where(keeps_spare, np.ceil(free) - 1, np.floor(free * parts))
     # A node that is short of its reserve already is not held to it.
     reserve = columns.rows.now[RESERVE.name]
     room[reserve, room[reserve] < columns.reserved_memory[nodes]] = np.inf

@@ -131,6 +131,8 @@ class Hardware(Struct, frozen=True):
 
     # By row; infinite where nothing limits a row.
     capacity: Floats
+    # The part of it that is not there: on a node that allows an exact fit, the MiB that the limits keep spare.
+    leeway: Floats
     # A node's share of a balanced row is `share_when_empty + share_per_unit * used`.
     share_when_empty: Floats
     share_per_unit: Floats
@@ -159,8 +161,11 @@ def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], u
         else:
             supplies[row] = supplies[now]
     limit, size, idle = supplies.transpose(2, 0, 1).copy()
+    leeway, measured = np.zeros_like(limit), [resource.keeps_spare for resource, _ in rows.measures]
+    leeway[: len(measured)] = np.outer(measured, [node.exact_fit for node in nodes])
     return Hardware(
-        capacity=frozen(limit),
+        capacity=frozen(limit + leeway),
+        leeway=frozen(leeway),
         share_when_empty=frozen(idle[rows.balanced]),
         share_per_unit=frozen(inverse(size[rows.balanced])),
         per_memory_mib=frozen(inverse(size[rows.memory])),

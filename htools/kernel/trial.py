@@ -152,7 +152,9 @@ def _refusal(columns: Columns, instance: Instance, check: Check, cell: Cell) -> 
     node, names, limit = int(_at(check.nodes, cell)), columns.layout.names, check.limit
     if isinstance(limit, Need):
         room, unit = 0 if check.room is None else _at(check.room, cell), limit.resource.unit
-        return NodeRefusal(limit.resource.name, names[node], check.role, limit.amount, room, limit.planned, unit=unit)
+        leeway = float(columns.hardware.leeway[limit.row, node])
+        figures = limit.amount, room, limit.planned
+        return NodeRefusal(limit.resource.name, names[node], check.role, *figures, unit=unit, leeway=leeway)
     tag, in_the_way = _clash(columns, instance, node) if limit == "exclusion" else ("", "")
     source = "" if check.sources is None else names[int(_at(check.sources, cell))]
     return NodeRefusal(limit, names[node], check.role, breach=check.breach, tag=tag, instance=in_the_way, source=source)

@@ -48,6 +48,8 @@ class Node(Struct, frozen=True, gc=False):
     still_running: bool = False
     # A tag states `host_memory_mib`.
     host_memory_stated: bool = False
+    # Instances may take its last MiB of memory and disk, which Ganeti would refuse.
+    exact_fit: bool = False
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -134,6 +136,9 @@ class Cluster(Struct, frozen=True, dict=True):
     networks: tuple[Network, ...] | None = None
     # The volume group, if some nodes' disk figures are not its own but those of the directory for `file` disks.
     unread_volume_group: str | None = None
+    # It was read from lists, so no `gnt-` command applies to it. `assumed` says what was made of them.
+    is_inventory: bool = False
+    assumed: tuple[str, ...] = ()
 
     @cached_property
     def _ordered(self) -> Sequence[Instance]:

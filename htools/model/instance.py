@@ -28,6 +28,7 @@ SHARED_STORAGE = frozenset({"diskless", "sharedfile", "rbd", "ext", "gluster"})
 MOVABLE = SHARED_STORAGE | {"drbd", "blockdev"}
 
 DRBD_METADATA_MIB = 128
+VCPU_PARTS = 1000
 # What is wrong with one half of a DRBD mirror. `inactive`: its instance is stopped, so that nobody can tell.
 DiskFault: TypeAlias = Literal["failed", "inconsistent", "unassembled", "disconnected", "syncing", "inactive"]
 
@@ -62,7 +63,8 @@ class Instance(Struct, frozen=True, gc=False):
 
     name: str
     memory_mib: int
-    vcpus: int
+    # Only an inventory or a what-if has fractions.
+    vcpus: float
     disk_mib: int
     disks: tuple[Disk, ...]
     template: Template

@@ -37,7 +37,7 @@ class Breach(Struct, frozen=True):
     """How an instance falls outside a policy. `value` is None if it is unknown, or for a template."""
 
     measure: Measure
-    value: int | None = None
+    value: float | None = None
     bound: int = 0
 
 
@@ -59,8 +59,8 @@ def _range_breach(allowed: SpecRange, instance: Instance, exclusive_storage: boo
     return None
 
 
-def _measures(instance: Instance, spec: Spec, exclusive_storage: bool) -> list[tuple[Measure, int | None, int]]:
-    measures: list[tuple[Measure, int | None, int]] = [("memory", instance.memory_mib, spec.memory_mib)]
+def _measures(instance: Instance, spec: Spec, exclusive_storage: bool) -> list[tuple[Measure, float | None, int]]:
+    measures: list[tuple[Measure, float | None, int]] = [("memory", instance.memory_mib, spec.memory_mib)]
     measures += [("disk-size", disk.size_mib, spec.disk_mib) for disk in instance.disks]
     measures.append(("vcpus", instance.vcpus, spec.vcpus))
     measures.append(("spindles", instance.spindles if exclusive_storage else instance.spindle_use, spec.spindles))

@@ -49,6 +49,13 @@ class NodeRefusal(Struct, frozen=True, omit_defaults=True):
     source: str = ""
     # Only for a resource.
     unit: Unit | None = None
+    # The part of `room` that only allows an exact fit.
+    leeway: float = 0
+
+    @property
+    def free(self) -> float:
+        """The room as a report gives it."""
+        return round(self.room - self.leeway, 3)
 
 
 class FailStats(Struct, frozen=True):

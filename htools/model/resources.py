@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from htools.model.cluster import Node, with_free, with_total
-from htools.model.instance import LOCAL_STORAGE, Instance
+from htools.model.instance import LOCAL_STORAGE, VCPU_PARTS, Instance
 from htools.model.policy import Policy
 from htools.model.refusals import Unit
 from htools.model.status import is_admin_offline, may_run
@@ -31,7 +31,7 @@ def unlimited(*_: object) -> Supply:
 
 
 class Resource(Struct, frozen=True):
-    """A row of the table: something that instances take of nodes, in whole numbers if it has a limit.
+    """A row of the table: something that instances take of nodes, in whole `parts` if it has a limit.
 
     Only a hard limit binds a forced move, and the N+1 check.
     """
@@ -49,6 +49,10 @@ class Resource(Struct, frozen=True):
     while_stopped: bool = True
     # Ganeti wants some of it to be left over, and so refuses an exact fit.
     keeps_spare: bool = False
+    # So many parts of a unit may be asked for.
+    parts: int = 1
+    # Whether reports give what is left of it.
+    reported: bool = True
     # Whether it is counted a second time, as if stopped and forthcoming instances ran; and the supply then.
     planned: bool = True
     planned_supply: Supplier | None = None
@@ -133,8 +137,9 @@ def _vcpus(node: Node, policy: Policy, _: float) -> Supply:
     return Supply(limit, size, node.host_cpus / size if size > 0 else 0)
 
 
-def _active_vcpus(instance: Instance) -> int:
-    return 0 if is_admin_offline(instance) else instance.vcpus
+def _active_vcpus(instance: Instance) -> float:
+    """A fraction is cut to 36 binary places, so that sums are exact and ten of 0.1 are no more than 1."""
+    return 0 if is_admin_offline(instance) else instance.vcpus - instance.vcpus % 2**-36
 
 
 def _if_local(instance: Instance, amount: float) -> float | None:
@@ -216,6 +221,7 @@ VCPUS = Resource(
     limit="soft",
     asks=_active_vcpus,
     ratio="vcpu_ratio",
+    parts=VCPU_PARTS,
     weight=0.5,
     unit=Unit("vCPU{s} left under the policy's vCPU ratio", "vCPU ratio", "FailCPU"),
 )

@@ -23,6 +23,7 @@ KNOWN: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("require", "clone", "role", "pset-with", "reservation", "until", "uses"), ("instance",)),
     **dict.fromkeys(("user", "usergroup", "account", "license"), ("cluster", "instance")),
     **dict.fromkeys(("hostmem", "standby", "has"), ("node",)),
+    "unused": ("cluster",),
     "pset": ("cluster", "group", "instance"),
     "tolerate": ("cluster", "group"),
 }

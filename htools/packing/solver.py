@@ -30,6 +30,9 @@ def solve(program: IntegerProgram) -> tuple[dict[Variable, int], float]:
         # A program that has used HiGHS itself has fixed the number of threads.
         highs.setOptionValue("threads", 0)
         highs.run()
+    else:
+        # Or this run would fix that number for the program.
+        highspy.Highs.resetGlobalScheduler(True)
     status, info = highs.getModelStatus(), highs.getInfo()
     if status == Status.kInfeasible:
         return {}, -inf

@@ -30,7 +30,7 @@ from htools.model.tags import (
     cached_per_index,
 )
 from htools.rules.affinity import REPLICA_LIMITS, REQUIREMENTS
-from htools.rules.resources import countable_resources, with_host_memory
+from htools.rules.resources import countable_resources, unused_resources, with_host_memory
 from htools.rules.tags import domain_faults_in, faults_bearing_on, faults_on
 
 
@@ -41,7 +41,7 @@ def tag_hooks(cluster: Cluster) -> Hooks:
     host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
     bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
     bad_domains = _any_tagged((TOLERATE_STEM,), [cluster, *groups]) and any(domain_faults_in(cluster, groups))
-    resources, equipment = countable_resources(nodes)
+    resources, equipment = countable_resources(nodes, unused_resources(cluster))
     idle_on_site = cache(lambda named: list(ineffective_tags(site, named)))
     in_set = Rule("rule", partial(_keep_in_set, sets), at_stake=_keep_with_family)
     return Hooks(

@@ -5,7 +5,7 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from returns.curry import partial
@@ -20,17 +20,34 @@ from htools.model.tag_forms import TagForm
 from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.rules.tags import HAS, HOST_MEMORY, USES, stated_amounts, stated_host_memory_mib
+from htools.rules.tags import HAS, HOST_MEMORY, UNUSED_STEM, USES, stated_amounts, stated_host_memory_mib
 
 
-def countable_resources(nodes: Sequence[Node]) -> tuple[tuple[Resource, ...], Rule]:
+def countable_resources(nodes: Sequence[Node], unused: Container[str] = ()) -> tuple[tuple[Resource, ...], Rule]:
     """Make a row of the resource table for each name that `nodes` have, and the rule that goes with them."""
     hosts: dict[str, set[str]] = {}
     for node in nodes:
         for name, amount in amounts_in(HAS, node.tags).items():
             hosts.setdefault(name, set()).update([node.name] * (amount > 0))
-    equipped = {name: frozenset(hosts[name]) for name in sorted(hosts)}
-    return tuple(map(_resource, equipped)), Rule("rule", partial(_restrictions, equipped))
+    equipped = {name: frozenset(() if name in unused else hosts[name]) for name in sorted(hosts)}
+    resources = tuple(replace(_resource(name), reported=name not in unused) for name in equipped)
+    return resources, Rule("rule", partial(_restrictions, equipped))
+
+
+def unused_resources(cluster: Cluster) -> set[str]:
+    """Find those that `htools:unused:NAME` marks, and that no instance uses. They bear on nothing."""
+    marked = {tag.removeprefix(UNUSED_STEM) for tag in cluster.tags if tag.startswith(UNUSED_STEM)}
+    return marked and marked.difference(*(_used_by(instance.tags) for instance in cluster.instances.itervalues()))
+
+
+def in_demand(cluster: Cluster, tag_lists: Iterable[tuple[str, ...]]) -> Cluster:
+    """Drop the `htools:unused:` marks of the resources that instances with these tags will ask for."""
+    marks = {UNUSED_STEM + name for tags in tag_lists for name in _used_by(tags)}.intersection(cluster.tags)
+    return replace(cluster, tags=tuple(tag for tag in cluster.tags if tag not in marks)) if marks else cluster
+
+
+def _used_by(tags: tuple[str, ...]) -> list[str]:
+    return [name for name, amount in amounts_in(USES, tags).items() if amount]
 
 
 @lru_cache(maxsize=4096)

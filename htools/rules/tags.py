@@ -38,6 +38,7 @@ AMOUNT = (rf"(?!(?:{'|'.join(map(re.escape, TAKEN))}):){WORD}", WHOLE_NUMBER)
 HAS = TagForm(HAS_STEM, AMOUNT, "htools:has:NAME:N, with a whole number N and a NAME of your own, such as gpu")
 USES = TagForm(USES_STEM, AMOUNT, HAS.usage.replace(HAS_STEM, USES_STEM))
 TOLERATE = TagForm(TOLERATE_STEM, (WORD,), "htools:tolerate:KEY, for node tags KEY:VALUE")
+UNUSED_STEM = "htools:unused:"
 FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX, HAS, USES, TOLERATE)
 
 

@@ -1,13 +1,15 @@
-"""Reading users' text: a file's bytes, and numbers and sizes as Ganeti takes them (`8g` is 8192 MiB, `8G` 7629)."""
+"""Reading users' text: a file's bytes, and numbers, and sizes as the `gnt-` commands take them (`8G` is 8192 MiB)."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from math import ceil
 from typing import Any, TypeAlias, TypeVar
 
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from htools.model.cluster import MAX_FIGURE
+from htools.model.instance import VCPU_PARTS
 from htools.model.names import offer
 from htools.model.values import BadInput, unless
 
@@ -46,23 +48,34 @@ def readable(read: Callable[[], Value]) -> Result[Value, BadInput]:
 
 
 MIB = 2**20
-BYTES_IN = {"": MIB, "m": MIB, "g": 2**30, "t": 2**40, "M": 10**6, "G": 10**9, "T": 10**12}
-# These are the same in any letter case.
-BYTES_IN_SPELLED = {"mib": MIB, "gib": 2**30, "tib": 2**40, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
+# Ganeti's smallest instance. A bare figure below it was most likely meant as GiB.
+SUSPECT_MIB = {"memory": 128, "disk": 1024}
 
 
-def read_size(what: str, text: str) -> Result[int, BadInput]:
-    """Read a size in MiB, rounded down."""
+def read_size(what: str, text: str, decimal: bool = False) -> Result[int, BadInput]:
+    """Read a size in MiB, rounded down. With `decimal`, `G` and `GB` are powers of 1000, as in Ganeti's htools."""
     parts = re.fullmatch(r"(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{1,30}))? *([A-Za-z]*)", text.strip())
     if parts is None:
         return Failure(BadInput(f"{what}: {text!r} is not a size; give a number and a unit, as in 512m or 1.5g"))
     whole, decimals, unit = parts.groups("")
-    if not unit and decimals.strip("0"):
+    if not unit and decimals.strip("0") and (decimal or int(whole or 0) < SUSPECT_MIB["memory"]):
         return Failure(BadInput(f"{what}: {text!r} is a fraction with no unit; give one, as in {text.strip()}g"))
-    unit_bytes = BYTES_IN.get(unit) or BYTES_IN_SPELLED.get(unit.lower())
-    if unit_bytes is None:
-        return Failure(BadInput(f"{what}: unknown unit {unit!r}; use m, g, t (binary) or M, G, T (decimal)"))
+    if not re.fullmatch(r"([kmgt](i?b)?|b|bytes)?", unit.lower()):
+        known = "m, g, t (binary) or M, G, T (decimal)" if decimal else "m, g or t, or MiB, GiB or TiB"
+        return Failure(BadInput(f"{what}: unknown unit {unit!r}; use {known}"))
+    base = 1000 if decimal and re.fullmatch(r"[KMGT]|.[bB]", unit) else 1024
+    unit_bytes = base ** POWERS.get(unit[0].lower(), 0) if unit else MIB
     return _within_limit(what, int(whole + decimals) * unit_bytes // (MIB * 10 ** len(decimals)))
+
+
+def read_vcpus(what: str, text: str) -> Result[float, BadInput]:
+    """Read a number of vCPUs, rounded up to thousandths. A whole number is an `int`."""
+    parts = re.fullmatch(r"(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{1,30}))?", text.strip())
+    if parts is None:
+        return Failure(BadInput(f"{what}: {text!r} is not a number of 0 or more"))
+    vcpus = ceil(round(float(text) * VCPU_PARTS, 6)) / VCPU_PARTS
+    return _within_limit(what, int(vcpus)).map(lambda whole: whole if whole == vcpus else vcpus)
 
 
 def read_count(what: str, text: str) -> Result[int, BadInput]:
@@ -79,7 +92,7 @@ def _within_limit(what: str, figure: int) -> Result[int, BadInput]:
 
 
 # A number, or one as text. A size may have a unit, and is in MiB without one.
-Figure: TypeAlias = int | str
+Figure: TypeAlias = float | str
 
 
 def optional(

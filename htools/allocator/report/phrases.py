@@ -78,7 +78,7 @@ def rounded_size(mib: float) -> str:
     return f"{round(mib / per_unit, 1):.15g} {unit}"
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: float, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
@@ -98,7 +98,7 @@ def has_amounts(refusal: NodeRefusal) -> bool:
 
 def need_and_room(refusal: NodeRefusal) -> tuple[str, str]:
     """Write both in one unit, to be compared at a glance: GiB, unless that would hide the difference."""
-    need, room = refusal.need, max(0, refusal.room)
+    need, room = round(refusal.need, 3), max(0, refusal.free)
     # Ganeti refuses an exact fit.
     more = "more than " if need == room else ""
     if not (refusal.unit and refusal.unit.in_mib):
@@ -131,7 +131,7 @@ def refusal_clause(cluster: Cluster, instance: Instance, refusal: NodeRefusal) -
         return f"{node.name} is {condition(node)}"
     if has_amounts(refusal):
         need, room = need_and_room(refusal)
-        return f"{node.name} has {room} {supply(refusal, refusal.room)} but needs {need} as {refusal.role}"
+        return f"{node.name} has {room} {supply(refusal, refusal.free)} but needs {need} as {refusal.role}"
     match refusal.rule:
         case "policy":
             return _policy_clause(cluster, instance, refusal)

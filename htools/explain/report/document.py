@@ -88,7 +88,7 @@ def _side(cluster: Cluster, instance: Instance, side: Side) -> Json:
 def _cut(cluster: Cluster, instance: Instance, cut: Cut) -> Json:
     entry: Json = {"rule": rule_of(cut), "nodes": cut.nodes, "lines": cut_lines(cluster, instance, cut)}
     if cut.refusals and has_amounts(cut.refusals[0]):
-        rooms = [refusal.room for refusal in cut.refusals]
+        rooms = [refusal.free for refusal in cut.refusals]
         entry |= {"need": cut.refusals[0].need, "room": rooms, "planned": cut.refusals[0].planned}
     return entry
 

@@ -90,8 +90,8 @@ def read_alloc(flag: str, text: str) -> Result[AllocSize, BadInput]:
     disk, memory, cpus, spindles, *_ = *words, "1"
     return Result.do(
         AllocSize(memory_mib, disk_mib, vcpus, spindle_count)
-        for disk_mib in read_size(f"{flag}: disk size", disk)
-        for memory_mib in read_size(f"{flag}: memory size", memory)
+        for disk_mib in read_size(f"{flag}: disk size", disk, decimal=True)
+        for memory_mib in read_size(f"{flag}: memory size", memory, decimal=True)
         for vcpus in read_count(f"{flag}: cpu count", cpus)
         for spindle_count in read_count(f"{flag}: spindles", spindles)
     )

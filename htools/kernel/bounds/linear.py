@@ -51,9 +51,9 @@ def halves_passing(trial: Trial) -> list[Hosts]:
 
 @by_shape
 def charges(rows: Rows, instance: Instance, role: Role, exclusive_storage: bool, forced: bool, /) -> dict[int, int]:
-    """By row, what it takes of a node against a limit."""
+    """By row, what it takes of a node against a limit, in the resource's `parts`."""
     taken, (now, planned) = footprint(rows, instance, role, exclusive_storage), needs_of(rows, instance, role, forced)
-    amounts = {need.row: int(min(need.amount, taken[need.row])) for need in now + planned}
+    amounts = {need.row: round(min(need.amount, taken[need.row]) * need.resource.parts) for need in now + planned}
     return {row: amount for row, amount in amounts.items() if amount}
 
 
@@ -62,11 +62,11 @@ def charges_on(columns: Columns, instance: Instance, role: Role, node: int, forc
 
 
 def room_in(columns: Columns, row: int, node: int) -> float:
-    """The most that can be taken: a whole number, or infinite."""
+    """The most that can be taken: a whole number of `parts`, or infinite."""
     free, (resource, _) = float(columns.free[row, node]), columns.rows.measures[row]
     if free == inf:
         return inf
-    return ceil(free) - 1 if resource.keeps_spare else floor(free)
+    return ceil(free) - 1 if resource.keeps_spare else floor(free * resource.parts)
 
 
 def standbys(rows: Rows, forced: bool, for_failover: bool) -> Iterator[Standby]:
