@@ -115,6 +115,7 @@ class Results(Struct, frozen=True):
 
 def load(
     path: str | PathLike[str],
+    instances: str | PathLike[str] | None = None,
     *,
     rapi_ca: str | PathLike[str] | None = None,
     reservations: Reservations | None = None,
@@ -123,6 +124,7 @@ def load(
 ) -> Cluster:
     """The cluster in an iallocator message or a Ganeti text dump, or at the `https://` address of a master's RAPI.
 
+    Or that in an inventory: one file, or a list of nodes and one of `instances`.
     `reservations` and `now` are those of `set_reservations`. A file that cannot be read raises `OSError`.
     """
     if reservations is not None and no_reservations:
@@ -134,11 +136,15 @@ def load(
     else:
         # Only on a command line is `-` stdin.
         source = Source(cluster="./-" if (file := str(local_path(path))) == "-" else file)
+    if instances is not None:
+        source = replace(source, instance_list="./-" if (file := str(local_path(instances))) == "-" else file)
     read = read_source(source, "plan")
     if not is_successful(read) and isinstance(fault := read.failure(), UnreadableFile):
         raise fault.error
-    # The snapshot's warnings are dropped: a plan that counts on a mirror which was left out has its own.
     cluster = or_raise(read).cluster
+    # A master's warnings are dropped: a plan that counts on a mirror which was left out has its own.
+    for warning in or_raise(read).warnings if cluster.is_inventory else ():
+        warn(printable(warning), stacklevel=2)
     if reservations is not None or (no_reservations and RESERVATIONS_IN_USE_TAG in cluster.tags):
         return set_reservations(cluster, reservations, now=now)
     if is_remote:

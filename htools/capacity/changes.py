@@ -161,6 +161,7 @@ def blank_node(model: Node, hardware: NodeSpec) -> Node:
         exclusive_storage=model.exclusive_storage,
         tags=with_amounts(HAS, model.tags if hardware.tags is None else hardware.tags, tagged),
         cpu_speed=model.cpu_speed,
+        exact_fit=model.exact_fit,
     )
     return with_free(
         blank, memory=total["memory"] - host_memory_mib(blank), spindles=total["spindles"] * blank.exclusive_storage

@@ -95,7 +95,7 @@ def main(argv: list[str]) -> Outcome:
         status
         for settings in parse(capacity_parser(), CapacitySettings, argv)
         for what_ifs in _what_ifs(settings)
-        for _ in page_writable(settings.output.html, settings.source.cluster)
+        for _ in page_writable(settings.output.html, *settings.source.files)
         for question in _question(settings)
         for _ in resources_known(question.cluster, question.mix, [what_if.hardware for what_if in what_ifs])
         # Each allocator reads the reservations, which may fail at any time.

@@ -72,7 +72,7 @@ def _check_page(settings: ClonesSettings) -> Result[ClonesSettings, BadInput]:
     if settings.html == "-" and (settings.json or settings.dot):
         return Failure(Misuse("--html - cannot share stdout with --json or --dot"))
     if settings.html not in (None, "-") and Path(settings.html).exists():
-        for source in filter(None, (settings.file, settings.source.cluster)):
+        for source in filter(None, (settings.file, *settings.source.files)):
             if Path(source).exists() and Path(source).samefile(settings.html):
                 return Failure(BadInput(f"--html would overwrite the input, {source}"))
     return Success(settings)

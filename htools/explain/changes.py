@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
-from typing import Literal, TypeAlias
 from math import ceil
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from returns.curry import partial

@@ -81,7 +81,10 @@ def _checked(settings: ExplainSettings) -> Result[ExplainSettings, BadInput]:
     return unless_misused(
         settings,
         (len(settings.size) > 1, "--size asks about one instance, so give it once"),
-        (asks_once and settings.more_files, "--size and --last ask one question, so they take one FILE or DIR at most"),
+        (
+            asks_once and settings.more_files[bool(settings.size) :],
+            "--size and --last ask one question, so they take one cluster or DIR at most",
+        ),
         (
             settings.source.is_live and settings.file is None and not asks_once,
             "say what to ask of the live cluster: --size KEY=VALUE,..., --last or a request's FILE",
@@ -91,7 +94,7 @@ def _checked(settings: ExplainSettings) -> Result[ExplainSettings, BadInput]:
 
 
 def _run(settings: ExplainSettings) -> Outcome:
-    if settings.more_files:
+    if settings.more_files and not settings.size:
         return Success(_explain_files(settings, [settings.file or "-", *settings.more_files]))
     return _explained(settings).map(partial(_show, settings.output))
 
@@ -171,11 +174,12 @@ def _sized_question(settings: ExplainSettings) -> Result[tuple[Cluster, Request]
     from htools.capacity.demand import mix_of, request_for
     from htools.capacity.sizes import connected, read_weighted_size, resources_known
 
+    source = replace(settings.source, cluster=settings.file, instance_list=next(iter(settings.more_files), None))
     is_named = re.search(r"(^|,)\s*name\s*=", settings.size[0])
     return Result.do(
         (cluster, request_for(known, size.name if is_named else next(unused_names(cluster.instances, "new-instance-"))))
         for size, _ in read_weighted_size(settings.size[0])
-        for cluster in cluster_from(replace(settings, source=replace(settings.source, cluster=settings.file)))
+        for cluster in cluster_from(replace(settings, source=source))
         for _mix in resources_known(cluster, mix_of({size: 1}))
         for known in connected(cluster, size)
     )

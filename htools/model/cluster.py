@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 from pyrsistent import PMap, pmap
@@ -147,6 +147,18 @@ class Cluster(Struct, frozen=True, dict=True):
     @cached_property
     def _by_first_label(self) -> Mapping[str, list[str]]:
         return by_first_label(self.instances)
+
+    def node_rows(self) -> list[dict[str, Any]]:
+        """Give a row for each node. `from_records` reads them back, with `instance_rows`, and nothing is lost."""
+        from htools.model.records import node_rows  # it imports this module
+
+        return list(node_rows(self))
+
+    def instance_rows(self) -> list[dict[str, Any]]:
+        """Give a row for each instance."""
+        from htools.model.records import instance_rows
+
+        return list(instance_rows(self))
 
     def __repr__(self) -> str:
         return f"<Cluster: {len(self.groups)} groups, {len(self.nodes)} nodes, {len(self.instances)} instances>"

@@ -1,7 +1,7 @@
 """What every layer shares: a checked `replace`, the failure for bad input, and helpers for `Result`s."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from msgspec import Struct
 from returns.result import Failure, Result, Success
@@ -12,10 +12,11 @@ if TYPE_CHECKING:
 else:
     from msgspec.structs import replace
 
-__all__ = ["BadInput", "NodeDown", "collected", "either", "partition", "replace", "unless", "without_one"]
+__all__ = ["BadInput", "FrozenDict", "NodeDown", "collected", "either", "partition", "replace", "unless", "without_one"]
 
 Item = TypeVar("Item")
 Error = TypeVar("Error")
+Key = TypeVar("Key")
 
 
 class BadInput(Struct, frozen=True):
@@ -26,6 +27,18 @@ class BadInput(Struct, frozen=True):
 
 class NodeDown(BadInput, frozen=True):
     """The cluster cannot be read because a node has stopped answering, which is a fault of the cluster itself."""
+
+
+class FrozenDict(dict[Key, Item]):
+    """A dict that cannot be changed. Unlike a `PMap` it keeps its order, and JSON and pandas take it."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a result cannot be changed; dict(...) gives a copy that can")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (dict(self),)
 
 
 def without_one(items: tuple[Item, ...], item: Item) -> tuple[Item, ...]:

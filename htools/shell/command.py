@@ -19,6 +19,7 @@ from htools.model.names import printable
 from htools.model.values import BadInput
 
 HELP_WIDTH = 100
+LIST_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 # The exit status, or why the command could not do its work.
 Outcome: TypeAlias = Result[int, BadInput]
@@ -89,12 +90,19 @@ class CommandParser(argparse.ArgumentParser):
         return super().parse_known_args(list(self._with_values(args)), namespace)
 
     def _with_values(self, words: Sequence[str]) -> Iterator[str]:
-        """Follow a bare flag with its default value, or argparse would give it the next word."""
+        """Follow a bare flag with its default value, or argparse would give it the next word.
+
+        `--cluster` takes a second file only if that is a list, since other words may follow it.
+        """
         optional = [action for action in self.arguments if action.option_strings and action.nargs == "?"]
         for at, word in enumerate(words):
             if word == "--":
                 yield from words[at:]
                 return
+            before = words[max(0, at - 2) : at]
+            names_cluster = "--cluster" in before[:-1] or "".join(before[-1:]).startswith("--cluster=")
+            if names_cluster and word.lower().endswith(LIST_SUFFIXES) and not word.startswith("-"):
+                yield "--instance-list"
             yield word
             yield from (action.const for action in optional if _is_bare(word, action.option_strings))
 

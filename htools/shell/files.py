@@ -75,7 +75,7 @@ def write_whole(path: "Path", data: bytes, mode: int | None = None, *, locked: b
         unfinished.unlink(missing_ok=True)
 
 
-def page_writable(page: "Path | None", cluster_file: str | None) -> Result[None, BadInput]:
+def page_writable(page: "Path | None", *cluster_files: str | None) -> Result[None, BadInput]:
     """Find what would keep `--html` from being written, before long work."""
     if page is None:
         return Success(None)
@@ -83,6 +83,7 @@ def page_writable(page: "Path | None", cluster_file: str | None) -> Result[None,
         return Failure(BadInput(f"cannot write {page}: it is a folder"))
     if not page.parent.is_dir():
         return Failure(BadInput(f"cannot write {page}: there is no folder {page.parent}"))
-    if page.exists() and cluster_file and as_path(cluster_file).exists() and page.samefile(cluster_file):
-        return Failure(BadInput(f"--html would overwrite the cluster's file, {cluster_file}"))
+    for file in filter(None, cluster_files):
+        if page.exists() and as_path(file).exists() and page.samefile(file):
+            return Failure(BadInput(f"--html would overwrite the cluster's file, {file}"))
     return Success(None)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SOCKET = "/var/run/ganeti/socket/ganeti-query"
 DEFAULT_RESERVATIONS = "/var/lib/ganeti/htools-reservations.db"
-CLUSTER_HELP = "an iallocator message or a Ganeti text dump; - for stdin"
+CLUSTER_HELP = "an iallocator message, a Ganeti text dump, or an inventory such as NODES.csv; - for stdin"
 FORMS = {
     "script": "print a shell script in place of the table",
     "json": "print JSON in place of the text",
@@ -26,6 +26,8 @@ class Source(Settings, frozen=True):
     """Where the cluster comes from."""
 
     cluster: str | None = None
+    # An inventory's second file.
+    instance_list: str | None = None
     text_data: str | None = None
     simulate: tuple[str, ...] = ()
     luxi: str | None = None
@@ -45,6 +47,10 @@ class Source(Settings, frozen=True):
     def saved_replies(self) -> str | None:
         """The folder of `--rapi file://DIR`."""
         return self.rapi.removeprefix("file://") if self.rapi and self.rapi.startswith("file://") else None
+
+    @property
+    def files(self) -> tuple[str | None, ...]:
+        return self.cluster, self.instance_list
 
     @property
     def is_given(self) -> bool:
@@ -133,6 +139,9 @@ def name_list(text: str) -> list[str]:
 def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a cluster's file and the live sources, for `Source`."""
     parser.add_argument("cluster", nargs="?", metavar="CLUSTER", help=CLUSTER_HELP)
+    parser.add_argument(
+        "instance_list", nargs="?", metavar="INSTANCES", help="after a list of nodes, that of the instances"
+    )
     add_live_flag(parser)
 
 
@@ -154,6 +163,8 @@ def add_live_flag(
 def add_cluster_flag(parser: argparse.ArgumentParser, *, reservations_optional: bool = True) -> None:
     """Add --cluster and the live sources, for a command whose positional arguments are something else."""
     parser.add_argument("--cluster", metavar="CLUSTER", help=CLUSTER_HELP)
+    described = "an inventory's instances; a .csv needs no flag, as in --cluster NODES.csv INSTANCES.csv"
+    parser.add_argument("--instance-list", metavar="FILE", help=described)
     add_live_flag(parser, reservations_optional=reservations_optional)
 
 

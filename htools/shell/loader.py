@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,7 +32,7 @@ from htools.model.tags import (
     tolerating,
 )
 from htools.model.values import BadInput, replace
-from htools.shell.command import print_warning, unless_misused, warn_once
+from htools.shell.command import LIST_SUFFIXES, print_warning, unless_misused, warn_once
 from htools.shell.files import read_file
 from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs, Placing, Source
 from htools.shell.visible import hide_account
@@ -44,6 +45,8 @@ if TYPE_CHECKING:
 
 # Without a database, only a tag that starts so gives the reservations' checks something to find.
 RESERVATION_TAGS = RESERVATION_TAG, LICENSE_TAG, USER_TAG, ACCOUNT_TAG, USER_GROUP_TAG, UNTIL_TAG, DEFAULT_GROUP_TAG
+# A workbook, or a JSON list, which Proxmox's web API wraps in `data`.
+INVENTORY_OPENING = rb'PK\x03\x04|(?:\xef\xbb\xbf)?\s*+(?:\{\s*"data"\s*:\s*)?\[\s*\{'
 
 
 def read_source(
@@ -59,6 +62,7 @@ def _sole_source(source: Source) -> Result[Source, BadInput]:
         source,
         (source.rapi_ca is not None and source.rapi is None, "--rapi-ca goes with --rapi"),
         (not source.is_given, "name a cluster's file, or give -L or --rapi URL for the live cluster"),
+        (source.instance_list is not None and source.cluster is None, "a list of instances goes with a list of nodes"),
         (source.cluster is not None and source.rapi is not None, f"give either {file} or --rapi, not both"),
         (
             source.cluster is not None and source.luxi is not None,
@@ -90,11 +94,16 @@ def _read_source(mirrors: MirrorDetail, only: Collection[str] | None, source: So
         from htools.ganeti.simulate import simulated_cluster
 
         return simulated_cluster(source.simulate).map(Snapshot)
-    return Result.do(
-        Snapshot(message.cluster)
-        for data in read_file(source.cluster or source.text_data or "")
-        for message in read_cluster(data, source.host_memory_mib)
-    )
+
+    def in_file(data: bytes) -> Result[Snapshot, BadInput]:
+        if not (source.instance_list or path.lower().endswith(LIST_SUFFIXES) or re.match(INVENTORY_OPENING, data)):
+            return read_cluster(data, source.host_memory_mib).map(lambda message: Snapshot(message.cluster))
+        from htools.capacity.inventory.loader import read_inventory
+
+        return read_inventory(path, data, source.instance_list, source.static_kvm_node_memory)
+
+    path = source.cluster or source.text_data or ""
+    return read_file(path).bind(in_file)
 
 
 def backend_of(source: Source) -> Backend:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from msgspec import Struct
-from returns.result import Failure, Result
+from returns.result import Result
 from toolz import groupby
 
 from htools.allocator.admission import allocations_in
@@ -18,35 +18,35 @@ from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
 from htools.capacity.demand import Size
 from htools.capacity.fill import Progress, no_progress
-from htools.capacity.inventory import reader
+from htools.capacity.inventory.files import sheet_in
+from htools.capacity.inventory.forms import INSTANCES, NODES, SheetForm
+from htools.capacity.inventory.loader import as_read, inventory_of, overfull
 from htools.capacity.inventory.placing import Listed, all_at_once, one_by_one, with_running
-from htools.capacity.inventory.reader import resources_in
-from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv, sheet_of_records
+from htools.capacity.inventory.reader import Defaults, Reading, instances_of, resources_in
+from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, sheet_of_records
 from htools.capacity.results import amount_columns, notebook_view
 from htools.capacity.sizes import read_ratio
 from htools.check.findings import findings_in
 from htools.check.report import finding_text
 from htools.errors import InputError, or_raise
 from htools.ganeti.dump import write_dump
-from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
 from htools.model.cluster import Cluster, in_order
-from htools.model.names import listing, printable, unknown
+from htools.model.names import printable
 from htools.model.options import Options
 from htools.model.outcomes import Batch, Denied, GroupResults
-from htools.model.policy import Policy
 from htools.model.requests import MultiAllocate
-from htools.model.values import BadInput, replace
+from htools.model.tags import tolerating
+from htools.model.values import BadInput, FrozenDict, replace
 from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS, USES
 from htools.shell.files import write_whole
 from htools.shell.tables import Row
-from htools.shell.text import Figure, names_from, read_size, readable
+from htools.shell.text import Figure, names_from, optional, read_size, readable
 
-# Mappings from column to value, a DataFrame, or the path of a CSV file.
+# Mappings from column to value, a DataFrame, or the path of a file.
 Records: TypeAlias = Iterable[Any] | str | PathLike[str]
-VCPU_RATIO = Policy().vcpu_ratio
 MAX_WARNINGS = 20
 NOTEBOOK_ROWS = 60
 
@@ -86,8 +86,8 @@ def from_records(
     nodes: Records,
     instances: Records = (),
     *,
-    vcpu_ratio: float = VCPU_RATIO,
-    host_memory: Figure = STATIC_KVM_MEMORY_MIB,
+    vcpu_ratio: float | None = None,
+    host_memory: Figure | None = None,
     resources: Iterable[str] | None = None,
     cluster_tags: Iterable[str] = (),
 ) -> Cluster:
@@ -95,27 +95,33 @@ def from_records(
 
     Every other numeric column of the nodes is a countable resource, unless `resources` says which are.
     """
-    sheet = or_raise(_sheet(reader.NODES, nodes))
-    countable = reader.countable_columns(sheet)
-    counted = countable if resources is None else [name.casefold() for name in or_raise(names_from(resources))]
-    if absent := [name for name in counted if name not in countable]:
-        raise InputError(printable(unknown("numeric column", absent[0], countable)))
-    cluster = or_raise(empty_cluster(sheet, counted, vcpu_ratio, host_memory, cluster_tags))
-    running = or_raise(_sheet(reader.INSTANCES, instances))
-    listed, notes = or_raise(readable(partial(reader.instances_of, running, cluster)))
-    if unplaced := [instance.size.name for instance in listed if not instance.nodes]:
-        raise InputError(f"instance {unplaced[0]!r} names no node; htools.place finds nodes for such instances")
-    for note in (*reader.sheet_warnings(sheet, reader.NODES, counted), *notes):
+    defaults = or_raise(defaults_from(vcpu_ratio, host_memory, cluster_tags))
+    named = None if resources is None else [name.casefold() for name in or_raise(names_from(resources))]
+    sheets = or_raise(_sheet(NODES, nodes)), or_raise(_sheet(INSTANCES, instances))
+    cluster, unplaced, notes = or_raise(readable(partial(inventory_of, *sheets, defaults, named)))
+    if unplaced:
+        raise InputError(
+            f"instance {unplaced[0].size.name!r} names no node; htools.place finds nodes for such instances"
+        )
+    # A cluster's own rows carry what was assumed when it was first read.
+    assumed = () if "details" in sheets[0].heads else cluster.assumed
+    for note in (*notes, *assumed, *_at_most(list(_existing_violations(allocator_for(cluster, Options()))))):
         warnings.warn(printable(note), stacklevel=2)
-    return with_running(allocator_for(cluster, Options(check_n1=False)), listed).state.cluster
+    return cluster
 
 
 def place(
-    cluster: Cluster, instances: Records, *, pack: bool = False, score: ScoreOver = "cluster", check_n1: bool = True
+    cluster: Cluster,
+    instances: Records,
+    *,
+    pack: bool = False,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+    tolerate: str | None = None,
 ) -> Allotment:
     """Place `instances` in turn, as `hail` would. With `pack`, in whichever order lets the most fit."""
-    sheet = or_raise(_sheet(reader.INSTANCES, instances))
-    return or_raise(place_sheet(cluster, sheet, pack, score, check_n1))
+    sheet = or_raise(_sheet(INSTANCES, instances))
+    return or_raise(place_sheet(or_raise(tolerating(cluster, tolerate)), sheet, pack, score, check_n1))
 
 
 def save(cluster: Cluster, path: str | PathLike[str]) -> None:
@@ -129,15 +135,12 @@ def save(cluster: Cluster, path: str | PathLike[str]) -> None:
         write_whole(target.resolve(), data, target.stat().st_mode if target.exists() else None)
 
 
-def empty_cluster(
-    nodes: Sheet, resources: Sequence[str], vcpu_ratio: float | str, host_memory: Figure, tags: Iterable[str]
-) -> Result[Cluster, BadInput]:
+def defaults_from(vcpu_ratio: object, host_memory: object, tags: Iterable[str]) -> Result[Defaults, BadInput]:
     return Result.do(
-        cluster
-        for ratio in read_ratio("the vCPU ratio", str(vcpu_ratio))
-        for kept_mib in read_size("the host memory", str(host_memory))
+        Defaults(ratio, kept_mib, names)
+        for ratio in optional(read_ratio, "the vCPU ratio", vcpu_ratio)
+        for kept_mib in optional(read_size, "the host memory", host_memory)
         for names in names_from(tags)
-        for cluster in readable(partial(reader.cluster_of, nodes, resources, ratio, kept_mib, names))
     )
 
 
@@ -146,23 +149,30 @@ def place_sheet(
 ) -> Result[Allotment, BadInput]:
     """Place a sheet of instances, for the command and the library."""
 
-    def placed(listed: Sequence[Listed], notes: Iterable[str]) -> Allotment:
+    def placed(reading: Reading) -> Allotment:
+        listed = reading.listed
         requests = [instance.request for instance in listed if not instance.nodes]
-        allocator = with_running(ready_for(score, check_n1, MultiAllocate(tuple(requests)))(cluster), listed)
+        allocator = ready_for(score, check_n1, MultiAllocate(tuple(requests)))(as_read(cluster, reading))
+        allocator = replace(allocator, state=with_running(allocator.state, listed))
         decide, most = (all_at_once, 1) if pack else (one_by_one, len(requests))
-        return allotment_of(allocator, listed, progress(decide(allocator, requests), most), notes)
+        answers = progress(decide(allocator, requests), most)
+        return allotment_of(allocator, listed, answers, (*reading.warnings, *reading.assumed))
 
-    return Result.do(placed(listed, notes) for listed, notes in readable(partial(reader.instances_of, sheet, cluster)))
+    return readable(partial(instances_of, sheet, cluster)).map(placed)
 
 
 def _sheet(form: SheetForm, records: Records) -> Result[Sheet, BadInput]:
     if not isinstance(records, str | PathLike):
         return readable(partial(sheet_of_records, form, records))
     with local_path(records).open("rb") as source:
-        data = source.read((MAX_SHEET_MIB << 20) + 1)
-    if len(data) > MAX_SHEET_MIB << 20:
-        return Failure(BadInput(f"{fspath(records)} is larger than the limit of {MAX_SHEET_MIB} MiB"))
-    return readable(partial(sheet_of_csv, form, fspath(records), data))
+        return readable(partial(sheet_in, form, fspath(records), source.read((MAX_SHEET_MIB << 20) + 1)))
+
+
+def _at_most(warnings: Sequence[str]) -> list[str]:
+    return [
+        *warnings[:MAX_WARNINGS],
+        *[f"and {len(warnings) - MAX_WARNINGS} more warnings"] * (len(warnings) > MAX_WARNINGS),
+    ]
 
 
 def allotment_of(
@@ -179,15 +189,17 @@ def allotment_of(
     alike = groupby(
         lambda size: replace(size, name=""), (instance.size for instance in listed if instance.size.name in reasons)
     )
-    excess = [f"and {len(distinct) - MAX_WARNINGS} more warnings"] * (len(distinct) > MAX_WARNINGS)
+    with_state = any(one.instance.status != "running" for one in listed)
     return Allotment(
-        placed={name: cluster.instances[name].nodes for name in names if name not in reasons},
-        left_out={name: reasons[name] for name in names if name in reasons},
-        unmet={sizes[0]: len(sizes) for sizes in alike.values()},
+        placed=FrozenDict({name: cluster.instances[name].nodes for name in names if name not in reasons}),
+        left_out=FrozenDict({name: reasons[name] for name in names if name in reasons}),
+        unmet=FrozenDict({sizes[0]: len(sizes) for sizes in alike.values()}),
         resources=tuple(resources),
-        warnings=(*notes, *distinct[:MAX_WARNINGS], *excess),
+        warnings=(*notes, *_at_most(distinct)),
         cluster=cluster,
-        _rows=tuple(_row(cluster, resources, instance, reasons.get(instance.size.name)) for instance in listed),
+        _rows=tuple(
+            _row(cluster, resources, instance, reasons.get(instance.size.name), with_state) for instance in listed
+        ),
         _node_rows=tuple(_node_rows(state, resources)),
     )
 
@@ -195,9 +207,7 @@ def allotment_of(
 def _existing_violations(allocator: Allocator) -> Iterator[str]:
     """List what is wrong with the instances that have nodes already. The answers tell what N+1 had to overlook."""
     cluster = allocator.state.cluster
-    for what in ("memory", "disk"):
-        if overfull := [node.name for node in in_order(cluster.nodes) if node.free[what] < 0]:
-            yield f"the instances on {listing(overfull)} take more {what} than is there"
+    yield from overfull(cluster)
     findings = findings_in(replace(allocator, options=replace(allocator.options, check_n1=False)))
     yield from (finding_text(cluster, finding) for finding in findings)
 
@@ -215,7 +225,7 @@ def _refusals(answered: Answer) -> Iterator[tuple[str, str]]:
     )
 
 
-def _row(cluster: Cluster, resources: Sequence[str], listed: Listed, reason: str | None) -> Row:
+def _row(cluster: Cluster, resources: Sequence[str], listed: Listed, reason: str | None, with_state: bool) -> Row:
     size, in_columns = listed.size, tuple(f"{USES.head}:{name}:" for name in resources)
     primary, secondary, *_ = *(() if reason else cluster.instances[size.name].nodes), None, None
     return {
@@ -225,6 +235,7 @@ def _row(cluster: Cluster, resources: Sequence[str], listed: Listed, reason: str
         "disk_mib": sum(size.disks_mib),
         **{name: amounts_in(USES, size.tags).get(name, 0) for name in resources},
         "template": size.template,
+        **({"state": listed.instance.status} if with_state else {}),
         "tags": " ".join(tag for tag in size.tags if not tag.startswith(in_columns)),
         "group": cluster.nodes[primary].group if primary else size.group,
         "node": primary,

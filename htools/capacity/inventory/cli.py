@@ -4,28 +4,29 @@ import gc
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from returns.result import Result
+from returns.result import Failure, Result, Success
 
 from htools.allocator.report.phrases import counted, size
-from htools.capacity.inventory.api import VCPU_RATIO, Allotment, empty_cluster, place_sheet
-from htools.capacity.inventory.reader import INSTANCES, NODES, shared_columns, sheet_warnings
-from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet, SheetForm, sheet_of_csv
+from htools.capacity.inventory.api import Allotment, defaults_from, place_sheet
+from htools.capacity.inventory.loader import nodes_for, read_sheets
+from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.names import listing, printable
-from htools.model.tags import RESERVATIONS_IN_USE_TAG
+from htools.model.records import LISTED_POLICY
+from htools.model.tags import RESERVATIONS_IN_USE_TAG, tolerating
 from htools.model.values import BadInput, replace
 from htools.shell.command import (
     CommandParser,
+    Misuse,
     Outcome,
     Settings,
     command_parser,
     parse,
     print_json,
     print_warning,
-    unless_misused,
 )
 from htools.shell.files import read_file
-from htools.shell.flags import Output, add_n1_flag, add_output_flags
+from htools.shell.flags import Output, add_n1_flag, add_output_flags, add_tolerate_flag
 from htools.shell.progress import with_progress
 from htools.shell.tables import Row, csv_table, text_table
 from htools.shell.text import readable
@@ -33,13 +34,14 @@ from htools.shell.text import readable
 
 class PlaceSettings(Settings, frozen=True):
     nodes: str
-    instances: str
     pack: bool
-    vcpu_ratio: str
-    host_memory: str
     no_capacity_checks: bool
     cluster_tag: tuple[str, ...]
     output: Output
+    instances: str | None = None
+    vcpu_ratio: str | None = None
+    host_memory: str | None = None
+    tolerate: str | None = None
 
 
 def allotment_json(allotment: Allotment) -> dict[str, object]:
@@ -79,19 +81,21 @@ def _cells(row: Row, resources: Sequence[str]) -> Row:
 def place_parser() -> CommandParser:
     parser = command_parser(
         "htools place",
-        "Place a list of instances on a list of nodes. Both are CSV files, and no Ganeti is needed.\n"
+        "Place a list of instances on a list of nodes. No Ganeti is needed.\n"
+        "They are two CSV files, or one workbook or JSON list with both, such as RVTools' or Proxmox's.\n"
         "Any further numeric column that both have, such as gpu, is a resource.",
         "htools place examples/nodes.csv examples/instances.csv",
     )
     flag = parser.add_argument
     flag("nodes", metavar="NODES.csv", help="name, cpus, memory; and optionally disk, group, tags; - for stdin")
     described = "name, vcpus, memory; and optionally disk, template, group, tags, node, secondary; - for stdin"
-    flag("instances", metavar="INSTANCES.csv", help=described)
+    flag("instances", nargs="?", metavar="INSTANCES.csv", help=described)
     flag("--pack", action="store_true", help="fit as many as possible, in place of one by one in the list's order")
-    flag("--vcpu-ratio", default=f"{VCPU_RATIO:g}", metavar="RATIO", help="vCPUs for each CPU (default: %(default)s)")
-    described = "memory that each node keeps for itself, in MiB or with a unit (default: %(default)s)"
-    flag("--host-memory", default=str(STATIC_KVM_MEMORY_MIB), metavar="SIZE", help=described)
+    flag("--vcpu-ratio", metavar="RATIO", help=f"vCPUs for each CPU (default: {LISTED_POLICY.vcpu_ratio:g})")
+    described = f"memory that each node keeps for itself, in MiB or with a unit (default: {STATIC_KVM_MEMORY_MIB})"
+    flag("--host-memory", metavar="SIZE", help=described)
     add_n1_flag(parser, "keep no room for the failure of a node")
+    add_tolerate_flag(parser)
     described = "a tag of the cluster, such as htools:iextags:service; repeatable"
     flag("--cluster-tag", action="append", default=[], metavar="TAG", help=described)
     add_output_flags(parser, "json", "csv")
@@ -104,18 +108,15 @@ def main(argv: list[str]) -> Outcome:
     return Result.do(
         _print(settings.output, allotment)
         for settings in parse(place_parser(), PlaceSettings, argv)
-        for _ in unless_misused(
-            None, (settings.nodes == settings.instances == "-", "only one of the two lists can be stdin")
+        for data in read_file(settings.nodes, MAX_SHEET_MIB)
+        for nodes, listed in read_sheets(settings.nodes, data, settings.instances)
+        for instances in (
+            Success(listed)
+            if listed
+            else Failure(Misuse(f"{nodes.source} has only nodes; give the list of instances too"))
         )
-        for nodes in _sheet(NODES, settings.nodes)
-        for instances in _sheet(INSTANCES, settings.instances)
         for allotment in _allotment(settings, nodes, instances)
     )
-
-
-def _sheet(form: SheetForm, path: str) -> Result[Sheet, BadInput]:
-    source = "stdin" if path == "-" else path
-    return read_file(path, MAX_SHEET_MIB).bind(lambda data: readable(partial(sheet_of_csv, form, source, data)))
 
 
 def _allotment(settings: PlaceSettings, nodes: Sheet, instances: Sheet) -> Result[Allotment, BadInput]:
@@ -123,9 +124,10 @@ def _allotment(settings: PlaceSettings, nodes: Sheet, instances: Sheet) -> Resul
     # These nodes have no reservation database, so the tag that calls for one does not apply.
     tags = [tag for tag in settings.cluster_tag if tag != RESERVATIONS_IN_USE_TAG]
     return Result.do(
-        replace(found, warnings=(*sheet_warnings(nodes, NODES, resources), *found.warnings))
-        for resources in readable(partial(shared_columns, nodes, instances))
-        for cluster in empty_cluster(nodes, resources, settings.vcpu_ratio, settings.host_memory, tags)
+        replace(found, warnings=(*warnings, *cluster.assumed, *found.warnings))
+        for defaults in defaults_from(settings.vcpu_ratio, settings.host_memory, tags)
+        for empty, warnings in readable(partial(nodes_for, nodes, instances, defaults, keep_unused=False))
+        for cluster in tolerating(empty, settings.tolerate)
         for found in place_sheet(
             cluster, instances, settings.pack, "cluster", not settings.no_capacity_checks, progress
         )

@@ -7,8 +7,9 @@ from returns.pipeline import is_successful
 
 from htools.allocator.answer import Allocator, Answer, admit, answer
 from htools.allocator.batch import hardest_first
-from htools.capacity.demand import Size, request_for
-from htools.kernel.state import add_instance
+from htools.capacity.demand import Size
+from htools.kernel.state import State, add_instance
+from htools.model.instance import Instance
 from htools.model.outcomes import Batch
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.values import replace
@@ -19,19 +20,19 @@ class Listed(Struct, frozen=True):
 
     size: Size
     nodes: tuple[str, ...]
+    instance: Instance
 
     @property
     def request(self) -> Allocate:
-        return request_for(self.size, self.size.name)
+        return Allocate(self.instance, self.instance.node_count, self.size.group)
 
 
-def with_running(allocator: Allocator, listed: Iterable[Listed]) -> Allocator:
+def with_running(state: State, listed: Iterable[Listed]) -> State:
     """Add the instances that have their nodes already. They are facts, so no limit is checked."""
-    state = allocator.state
     for instance in listed:
         if instance.nodes:
-            state = add_instance(state, instance.request.instance, instance.nodes)
-    return replace(allocator, state=state)
+            state = add_instance(state, instance.instance, instance.nodes)
+    return state
 
 
 def one_by_one(allocator: Allocator, requests: Iterable[Allocate]) -> Iterator[Answer]:

@@ -12,6 +12,7 @@ from htools.allocator.batch import try_batch
 from htools.capacity.demand import request_for
 from htools.capacity.inventory.placing import all_at_once
 from htools.model.options import Options
+from htools.model.values import replace
 from tests.support.commands import ROOT, run
 
 
@@ -98,7 +99,7 @@ def test_a_saved_cluster_loads_and_gives_the_same_answers(tmp_path):
     cluster = htools.from_records(nodes(3, disk="1t", gpu=2), vms(8, disk="9g", gpu=1, node="n1"), vcpu_ratio=1.5)
     htools.save(cluster, tmp_path / "saved")
     loaded, size = htools.load(tmp_path / "saved"), htools.size(memory="4g", disk="9g", tags="htools:uses:gpu:1")
-    assert loaded == cluster
+    assert loaded == replace(cluster, is_inventory=False)
     assert htools.capacity(loaded, size).rows() == htools.capacity(cluster, size).rows()
     with pytest.raises(htools.InputError, match="no way to write"):
         htools.save(htools.from_records(nodes(1, name="a|b")), tmp_path / "saved")

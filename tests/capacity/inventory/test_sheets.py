@@ -15,7 +15,9 @@ NODES = "name,cpus,memory,disk,gpu\na,16,65536,512000,2\nb,8,32768,1048576,0\n"
 def read(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "nodes.csv").write_text(text, encoding, newline="")
-        return htools.from_records(tmp_path / "nodes.csv")
+        return htools.from_records(
+            tmp_path / "nodes.csv", [{"name": "vm", "vcpus": 1, "memory": "1g", "disk": 0, "gpu": 0, "node": "a"}]
+        )
 
     return read
 
@@ -117,5 +119,5 @@ def test_data_frames():
 
 @pytest.mark.parametrize(("head", "cell", "told"), [("disk", 50, 1), ("disk", "50m", 0), ("disk_mib", 50, 0)])
 def test_a_bare_disk_that_was_likely_meant_as_gib_is_named(read, head, cell, told):
-    found = htools.place(read(NODES), [{"VM name": "vm", "vcpus": 1, "memory": "1g", head: cell}], check_n1=False)
-    assert sum("gives vm under 1 GiB of disk" in each for each in found.warnings) == told
+    found = htools.place(read(NODES), [{"VM name": "new", "vcpus": 1, "memory": "1g", head: cell}], check_n1=False)
+    assert sum("gives new under 1 GiB of disk" in each for each in found.warnings) == told
