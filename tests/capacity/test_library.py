@@ -266,7 +266,7 @@ STRICT = cluster([node("a"), node("b"), node("dead", 0, 0, offline=True)])
         (lambda: htools.size(memory="1g"), "needs a disk"),
         (lambda: htools.size(memory="1g", disk="1g", template="diskless"), "has no disk"),
         (lambda: htools.size(memory="1g", disk="1g", template="zfs"), "unknown template 'zfs'"),
-        (lambda: htools.capacity(STRICT, htools.size(memory=8, disk="1g")), "at least 128 MiB of memory, not 8 MiB"),
+        (lambda: htools.capacity(STRICT, htools.size(memory="8m", disk="1g")), "at least 128 MiB of memory, not 8 MiB"),
         (lambda: htools.capacity(STRICT, {WEB: 99, htools.size(memory="65g", disk="1g"): 1}), "at most 64 GiB"),
         (lambda: htools.capacity(cluster([node("a", disk_gib=0)]), WEB), "no node reports any"),
         (lambda: htools.capacity(cluster([], groups=[group("a")]), replace(WEB, group="a")), "has no nodes"),
@@ -278,7 +278,7 @@ STRICT = cluster([node("a"), node("b"), node("dead", 0, 0, offline=True)])
         (lambda: htools.capacity(FOUR, WEB, score="rack"), "'cluster' or 'group'"),
         (
             lambda: htools.capacity(
-                htools.add_nodes(htools.set_ratios(FOUR, vcpu=1e6), 4), htools.size(memory=1, template="diskless")
+                htools.add_nodes(htools.set_ratios(FOUR, vcpu=1e6), 4), htools.size(memory="1m", template="diskless")
             ),
             "the limit for a count",
         ),

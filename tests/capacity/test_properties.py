@@ -130,7 +130,7 @@ def test_the_bound_holds_against_exhaustive_search(hardware, template):
 
 @given(st.lists(st.sampled_from([0.1, 0.25, 1, 2, 3, 7.5]), min_size=1, max_size=4))
 def test_a_mix_never_falls_behind_its_weights(weights):
-    mix = mix_of({htools.size(name=f"s{at}", memory=1, disk=1): weight for at, weight in enumerate(weights)})
+    mix = mix_of({htools.size(name=f"s{at}", memory="1m", disk="1m"): weight for at, weight in enumerate(weights)})
     counts = dict.fromkeys(mix, 0)
     for total, size in zip(range(1, 120), arrivals(mix), strict=False):
         counts[size] += 1

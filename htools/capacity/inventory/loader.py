@@ -34,8 +34,8 @@ def read_sheets(path: str, data: bytes, instance_list: str | None) -> Result[tup
         return readable(partial(sheets_in, _source(path), data))
     return Result.do(
         (nodes, instances)
-        for nodes in readable(partial(sheet_in, NODES, _source(path), data))
         for listed in read_file(instance_list, MAX_SHEET_MIB)
+        for nodes in readable(partial(sheet_in, NODES, _source(path), data))
         for instances in readable(partial(sheet_in, INSTANCES, _source(instance_list), listed))
     )
 

@@ -90,7 +90,7 @@ def test_groups_and_tags_bind():
     ],
 )
 def test_a_row_that_makes_no_sense(columns, error):
-    cluster = htools.from_records(nodes(2, disk="1t"), vms(1, name="old", node="n1"))
+    cluster = htools.from_records(nodes(2, disk="1t"), vms(1, name="old", node="n1", disk=0))
     with pytest.raises(htools.InputError, match=error):
         htools.place(cluster, vms(1, **columns))
 
