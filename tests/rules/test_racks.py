@@ -113,7 +113,7 @@ def test_a_group_s_tag_takes_the_place_of_the_cluster_s():
 def test_capacity_counts_what_survives_any_rack(size, count):
     room = htools.capacity(racked(tags=()), size, tolerate="rack", pack=True)
     assert room.count == room.bound == count
-    assert not any(htools.survival(room.cluster, f"rack:{rack}").lost for rack in "abc")
+    assert not unsurvivable(room.cluster)
 
 
 def test_new_nodes_are_spread_over_the_racks():
