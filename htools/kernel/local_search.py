@@ -43,6 +43,8 @@ class Mirroring(Struct, frozen=True):
     kept: Floats
     # By primary and secondary, what it costs to pair them. It is infinite where they may not be.
     prices: Floats
+    # By node, the first of those that fail with it, for which the room is kept. By default each fails alone.
+    domain: Positions | None = None
 
 
 class Quotas(Struct, frozen=True):
@@ -261,7 +263,7 @@ class _Walk:
 
 
 class _Reserves:
-    """What each secondary keeps for each primary, with the largest two."""
+    """What each secondary keeps for each failure domain, with the largest two."""
 
     def __init__(self, mirroring: Mirroring, hosts: Positions) -> None:
         nodes = len(mirroring.prices)
@@ -272,6 +274,7 @@ class _Reserves:
         standby = _padded(mirroring.standby, 0, 0, nodes) * self.is_half
         self.as_secondary, self.as_primary = standby * self.is_secondary, standby * ~self.is_secondary
         self.kept, self.prices = _padded(mirroring.kept, 0, 0, 1, 1), _padded(mirroring.prices * PRICE_COST, 0, 1, 1)
+        self.domain = np.append(np.arange(nodes) if mirroring.domain is None else mirroring.domain, UNPLACED)
         self.second, self.largest = np.moveaxis(np.sort(self.kept)[:, :, -2:], 2, 0).copy()
 
     def peers(self, parts: Positions) -> Positions:
@@ -284,7 +287,7 @@ class _Reserves:
             for host, sign in ((source, -1), (node, 1)):
                 if host != UNPLACED:
                     secondary, primary = (host, peer) if self.is_secondary[part] else (peer, host)
-                    self.kept[:, secondary, primary] += sign * amounts
+                    self.kept[:, secondary, self.domain[primary]] += sign * amounts
                     self.second[:, secondary], self.largest[:, secondary] = np.sort(self.kept[:, secondary])[:, -2:].T
 
     def without(self, secondaries: Positions, primaries: Positions, amounts: Floats) -> Floats:
@@ -298,7 +301,7 @@ class _Reserves:
 
     def after_exchange(self, leaving: Positions, arriving: Positions, new: Positions) -> Floats:
         """The reserve of the node on which the parts are exchanged. `new` are the peers of the `arriving`."""
-        nodes, old = self.hosts[leaving], self.peers(leaving)
+        nodes, old, new = self.hosts[leaving], self.domain[self.peers(leaving)], self.domain[new]
         freed = self.as_secondary[:, leaving]
         grown = self.kept[:, nodes, new] + self.as_secondary[:, arriving] - freed * (old == new)
         reserve: Floats = np.maximum(self.without(nodes, old, freed), grown)
@@ -309,8 +312,9 @@ class _Reserves:
         secondaries = self.peers(arriving)
         amounts = self.as_primary[:, arriving] * (self.partner[arriving] != leaving)
         freed = self.as_primary[:, leaving] * (self.peers(leaving) == secondaries)
-        grown = self.kept[:, secondaries, self.hosts[leaving]] + amounts - freed
-        return secondaries, np.maximum(self.without(secondaries, self.hosts[arriving], amounts), grown)
+        old, new = self.domain[self.hosts[arriving]], self.domain[self.hosts[leaving]]
+        grown = self.kept[:, secondaries, new] + amounts * (old != new) - freed
+        return secondaries, np.maximum(self.without(secondaries, old, amounts), grown)
 
     def price(self, parts: Positions, nodes: Positions, peers: Positions | None) -> Floats:
         peers = self.peers(parts) if peers is None else peers

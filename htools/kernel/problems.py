@@ -100,6 +100,8 @@ def catalog_of(columns: Columns, kinds: Sequence[Kind], forced: bool, check_n1: 
             # A node mirrors nothing for itself, so that place can stand for the primaries outside the problem.
             np.fill_diagonal(table, np.where(table.max(axis=1) < amounts, amounts, 0))
         mirroring = _mirroring(columns, kinds, reserves, np.array(kept), _pair_prices(columns, nodes, check_n1))
+        _, firsts, domains = np.unique(columns.layout.domain[nodes], return_index=True, return_inverse=True)
+        mirroring = replace(mirroring, domain=firsts[domains])
     else:
         room[[reserve.row for reserve in reserves]] -= np.reshape(held, (len(reserves), len(nodes)))
     rows = _binding_rows(takes, room, [reserve.row for reserve in reserves] if paired else [])
@@ -174,7 +176,7 @@ def _binding_rows(takes: Floats, room: Floats, first: list[int]) -> list[int]:
 def _pair_prices(columns: Columns, nodes: Positions, check_n1: bool) -> Floats:
     layout, primaries, secondaries = columns.layout, nodes[:, None], nodes[None, :]
     groups = np.array([layout.group_of[node].order for node in nodes.tolist()])
-    allowed = (groups[:, None] == groups) & (primaries != secondaries)
+    allowed = (groups[:, None] == groups) & (layout.domain[primaries] != layout.domain[secondaries])
     if check_n1:
         allowed &= failover_targets(columns, primaries, secondaries) & can_migrate(layout, primaries, secondaries)
     return np.where(allowed, location_faults(layout, frozenset(), primaries, secondaries), np.inf)

@@ -11,6 +11,8 @@ from toolz import concat
 
 from htools.allocator.batch import BatchRun, Done, Failed, commit, hardest_first, in_turn
 from htools.kernel.bounds.linear import Hosts
+from htools.kernel.layout import domains_among
+from htools.kernel.n1.targets import hosted_with
 from htools.kernel.problems import Catalog, Kind, catalog_of, find_hosts, hole_in, kind_of
 from htools.kernel.state import State, move_instance, remove_instance
 from htools.model.instance import Instance, is_displaced, largest_first
@@ -166,13 +168,14 @@ def _proposer(question: Question[Done, Failed], kinds: Sequence[Kind], lessons: 
 
 
 def _holes(question: Question[Done, Failed], lessons: Lessons) -> Iterator[tuple[Kind, int]]:
-    """In each group, room for the fullest node's load in pieces of the largest instance; more after each refusal."""
+    """In each group, room for the fullest domain's load in pieces of the largest instance; more after each refusal."""
     columns = question.judge.before.columns
     new: dict[int, list[Instance]] = {}
     for name, hosts in lessons.refused.items():
-        new.setdefault(hosts[0], []).append(question.lot_of[name].sample)
+        new.setdefault(columns.layout.domain.item(hosts[0]), []).append(question.lot_of[name].sample)
     for group in sorted({columns.layout.group_of[node].name for node in new}):
-        hosted = ((*columns.primaries[node], *new.get(node, ())) for node in columns.layout.members[group].tolist())
+        firsts = domains_among(columns.layout, columns.layout.members[group]).tolist()
+        hosted = ((*hosted_with(columns, first), *new.get(first, ())) for first in firsts)
         displaced = [list(filter(is_displaced, instances)) for instances in hosted]
         if largest := min(concat(displaced), key=largest_first, default=None):
             load_mib = max(sum(instance.memory_mib for instance in instances) for instances in displaced)
