@@ -36,6 +36,8 @@ __all__ = [
     "allocating",
     "balance",
     "capacity",
+    "consolidate",
+    "drain",
     "filter_results",
     "from_records",
     "load",
@@ -91,7 +93,7 @@ if TYPE_CHECKING:
     from htools.capacity.results import Capacity, Purchase, Survival, Sweep
     from htools.errors import InputError
     from htools.model.cluster import Cluster
-    from htools.plans.api import Plan, Roll, balance, make_room, repair, roll
+    from htools.plans.api import Plan, Roll, balance, consolidate, drain, make_room, repair, roll
     from htools.reservations.api import set_reservations
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -9,11 +9,12 @@ from returns.result import Result
 
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
-from htools.model.outcomes import Step
+from htools.model.outcomes import Action, Step
 from htools.model.status import is_cut_off, may_run, should_run
 from htools.model.values import BadInput
 
-Verb: TypeAlias = Literal["migrate", "failover", "replace-disks"]
+Verb: TypeAlias = Literal["migrate", "failover", "replace-disks", "move"]
+COPYING_VERBS: dict[Action, Verb] = {"replace-secondary": "replace-disks", "move": "move"}
 Priority: TypeAlias = Literal["low", "normal", "high"]
 # The state of mirrors is slow to ask for. A check asks as much as can be repeated every few minutes, a plan more.
 MirrorDetail: TypeAlias = Literal["none", "check", "plan"]
@@ -44,7 +45,7 @@ def operations(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> I
     """Turn a move's steps into operations. `instance` is as it was before the move."""
     nodes, live = instance.nodes, may_run(instance) and not is_cut_off(cluster, instance)
     for step in steps:
-        verb: Verb = "replace-disks" if step.action == "replace-secondary" else "migrate" if live else "failover"
+        verb = COPYING_VERBS.get(step.action, "migrate" if live else "failover")
         after = nodes_after(nodes, step)
         yield Operation(verb, instance.name, nodes, after)
         # A failover starts what should run, so the next step finds it live.

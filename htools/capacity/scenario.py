@@ -66,11 +66,11 @@ def scenario_of(make_allocator: MakeAllocator, cluster: Cluster, what_if: WhatIf
     )
 
 
-def target_nodes(cluster: Cluster, targets: Iterable[str]) -> Result[frozenset[str], BadInput]:
-    return collected(_nodes_called(cluster, target) for target in targets).map(concat).map(frozenset)
+def target_nodes(cluster: Cluster, targets: Iterable[str], verb: str = "lose") -> Result[frozenset[str], BadInput]:
+    return collected(_nodes_called(cluster, target, verb) for target in targets).map(concat).map(frozenset)
 
 
-def _nodes_called(cluster: Cluster, target: str) -> Result[list[str], BadInput]:
+def _nodes_called(cluster: Cluster, target: str, verb: str) -> Result[list[str], BadInput]:
     """Resolve a node, else a group, else a node tag, else a host name without its domain, else a list of those."""
     nodes, named = in_order(cluster.nodes), full_names(target, cluster.nodes)
     in_group = [node.name for node in nodes if node.group == target]
@@ -82,9 +82,9 @@ def _nodes_called(cluster: Cluster, target: str) -> Result[list[str], BadInput]:
     if named:
         return Success(named)
     if "," in target:
-        return target_nodes(cluster, map(str.strip, target.split(","))).map(list)
+        return target_nodes(cluster, map(str.strip, target.split(",")), verb).map(list)
     known = offer("targets", target, concat((node.name, node.group, *node.tags) for node in nodes))
-    return Failure(BadInput(f"cannot lose {target!r}: no node has that name, group or tag; {known}"))
+    return Failure(BadInput(f"cannot {verb} {target!r}: no node has that name, group or tag; {known}"))
 
 
 def lose_nodes(make_allocator: MakeAllocator, cluster: Cluster, lost: frozenset[str]) -> Loss:

@@ -13,8 +13,8 @@ from htools.capacity.changes import NodeSpec
 from htools.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
 from htools.capacity.scenario import WhatIf
 from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, group_fault, networks_meant
-from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Template
-from htools.model.names import offer, unknown, unused_names
+from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Instance, Template
+from htools.model.names import full_name, offer, unknown, unused_names
 from htools.model.requests import Allocate
 from htools.model.values import BadInput, collected, replace, unless
 from htools.rules.resources import amounts_in, with_amounts
@@ -217,6 +217,52 @@ def read_weighted_size(text: str) -> Result[tuple[Size, str], BadInput]:
         for figures in unless([missing] * ("memory" not in pairs), dissoc(pairs, "weight"))
         for size in size_from(**figures)
     )
+
+
+def read_growth(cluster: Cluster, text: str) -> Result[Instance, BadInput]:
+    """Read what `--grow` takes, and give that instance at its new size. Disks come in their order, from the first."""
+
+    def grown(old: Instance, pairs: Mapping[str, Any]) -> Result[Instance, BadInput]:
+        return Result.do(
+            instance
+            for memory_mib in positive_size("memory", pairs.get("memory", old.memory_mib))
+            for vcpus in optional(positive_count, "vcpus", pairs.get("vcpus"))
+            for spindle_use in read_count("spindles", str(pairs.get("spindles", old.spindle_use)))
+            for amounts in amounts_from(pairs.get("resources"))
+            for _ in unless((f"--grow: no node has a tag {HAS.head}:{name}:N" for name in {*amounts} - present), None)
+            for sizes in collected(positive_size("disk", disk) for disk in pairs.get("disks", ()))
+            for tags in Success(with_amounts(USES, unique((*old.tags, *pairs.get("tags", ()))), amounts))
+            for instance in _with_disks(
+                replace(old, memory_mib=memory_mib, vcpus=vcpus or old.vcpus, spindle_use=spindle_use, tags=tags), sizes
+            )
+        )
+
+    def faults(pairs: Mapping[str, Any]) -> Iterator[str]:
+        if "name" not in pairs or len(pairs) < 2:
+            yield "--grow: give the instance and its new size, as in name=db1,memory=40g"
+        yield from (f"--grow cannot change {key}" for key in ("template", "network", "group", "weight") if key in pairs)
+
+    present = {name for node in cluster.nodes.values() for name in amounts_in(HAS, node.tags)}
+    return Result.do(
+        instance
+        for given in _pairs("--grow", text, SIZE_KEYS, several={"disk": "disks", "tag": "tags"})
+        for pairs in unless(faults(given), given)
+        for name in full_name("instance", pairs["name"], cluster.instances)
+        for instance in grown(cluster.instances[name], pairs)
+    )
+
+
+def _with_disks(old: Instance, sizes_mib: Sequence[int]) -> Result[Instance, BadInput]:
+    if len(sizes_mib) > len(old.disks):
+        return Failure(BadInput(f"--grow: {old.name} has {phrases.counted(len(old.disks), 'disk')} that can grow"))
+    changed = [replace(disk, size_mib=mib) for disk, mib in zip(old.disks, sizes_mib, strict=False)]
+    more = [new.size_mib - disk.size_mib for new, disk in zip(changed, old.disks, strict=False)]
+    faults = (
+        f"--grow: disk {at} of {old.name} is larger already, and cannot shrink"
+        for at, mib in enumerate(more)
+        if mib < 0
+    )
+    return unless(faults, replace(old, disks=(*changed, *old.disks[len(changed) :]), disk_mib=old.disk_mib + sum(more)))
 
 
 def read_mix(texts: Iterable[str]) -> Result[Mix, BadInput]:

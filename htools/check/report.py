@@ -1,5 +1,6 @@
 """The findings of `htools check`, for people and as JSON."""
 
+import shlex
 from collections.abc import Collection, Iterator, Sequence
 
 from toolz import groupby
@@ -7,7 +8,7 @@ from toolz import groupby
 from htools.allocator.report.mirrors import mirror_obstacle
 from htools.allocator.report.phrases import broken_rule_text, counted, lone_part, loss_clause, need_and_room, supply
 from htools.allocator.report.reasons import pinned_clause, why_stranded
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, in_order, instances_in
 from htools.model.names import listing, printable
 from htools.model.restriction import Reason
 from htools.model.tags import failure_domain
@@ -97,7 +98,30 @@ def check_text(cluster: Cluster, findings: Sequence[Violation], groups: Collecti
     by_kind = groupby(lambda finding: finding.kind, findings)
     lines = [line for kind, alike in by_kind.items() for line in _section(cluster, kind, alike)]
     advice = [REPAIR] if any(finding.kind not in BEYOND_MOVES and finding.nodes for finding in findings) else []
-    return "\n".join(map(printable, [*lines, *advice, verdict_text(cluster, findings, groups)]))
+    return "\n".join(
+        map(
+            printable,
+            [
+                *lines,
+                *advice,
+                *(f"{line}." for line in drain_advice(cluster, groups)),
+                verdict_text(cluster, findings, groups),
+            ],
+        )
+    )
+
+
+def drain_advice(cluster: Cluster, groups: Collection[str] = ()) -> list[str]:
+    """Point to `drain` for the drained nodes that still have instances. A text dump marks those as offline."""
+    hosts = (node for node in in_order(cluster.nodes) if not groups or node.group in groups)
+    drained = [node.name for node in hosts if node.still_running or (node.drained and not node.offline)]
+    occupied = {node for instance in instances_in(cluster) for node in instance.nodes} if drained else set()
+    if not (names := [name for name in drained if name in occupied]):
+        return []
+    has = "is drained but still has" if len(names) == 1 else "are drained but still have"
+    return [
+        f"{listing(names)} {has} instances; `htools drain --nodes {shlex.quote(','.join(names))}` plans their moves"
+    ]
 
 
 def _section(cluster: Cluster, kind: str, findings: Sequence[Violation]) -> Iterator[str]:

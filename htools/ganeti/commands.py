@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:  # for start-up: hail needs none of its records
     from htools.backend import Operation, Verb
+    from htools.model.instance import Instance
 
 Opcode: TypeAlias = dict[str, object]
 
@@ -27,6 +28,10 @@ VERBS: dict["Verb", tuple[tuple[str, ...], Opcode]] = {
         (),
         {"OP_ID": "OP_INSTANCE_REPLACE_DISKS", "mode": "replace_new_secondary", "disks": (), "early_release": False},
     ),
+    "move": (
+        ("-f",),
+        {"OP_ID": "OP_INSTANCE_MOVE", "shutdown_timeout": SHUTDOWN_TIMEOUT_S, "ignore_consistency": False},
+    ),
 }
 
 # For messages, which put them between backticks.
@@ -35,6 +40,7 @@ FAIL_OVER = "gnt-instance failover"
 CLEAN_UP_MIGRATION = "gnt-instance migrate --cleanup"
 MOVE_STOPPED = "gnt-instance move"
 NEW_SECONDARY = "gnt-instance replace-disks -n"
+NEW_MASTER = "gnt-cluster master-failover"
 SHOW_MIRRORS = "gnt-instance info"
 
 
@@ -48,6 +54,28 @@ def rebuild_half(instance: str, on_primary: bool) -> str:
 
 def undrain(node: str) -> str:
     return shlex.join(["gnt-node", "modify", "--drained=no", node])
+
+
+def set_drained(node: str) -> str:
+    """The master refuses to drain a master candidate unless it may promote another node."""
+    return shlex.join(["gnt-node", "modify", "--drained=yes", "--auto-promote", node])
+
+
+def resize_lines(old: "Instance", new: "Instance") -> list[str]:
+    """Give the commands that make `old` as large as `new`."""
+    figures = {"memory": (old.memory_mib, new.memory_mib), "vcpus": (old.vcpus, new.vcpus)}
+    figures["spindle_use"] = old.spindle_use, new.spindle_use
+    changed = ",".join(f"{key}={after}" for key, (before, after) in figures.items() if before != after)
+    gone, added = ([tag for tag in one.tags if tag not in other.tags] for one, other in ((old, new), (new, old)))
+    return [
+        *[gnt_instance(["modify", "-B", changed], old.name)] * bool(changed),
+        *(
+            gnt_instance(["grow-disk", "--absolute"], old.name, str(index), str(after.size_mib))
+            for index, (before, after) in enumerate(zip(old.disks, new.disks, strict=True))
+            if before != after
+        ),
+        *(gnt_instance([verb], old.name, *tags) for verb, tags in (("remove-tags", gone), ("add-tags", added)) if tags),
+    ]
 
 
 def add_cluster_tag(tag: str) -> str:

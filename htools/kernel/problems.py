@@ -216,3 +216,19 @@ def _limits_on(columns: Columns, kind: Kind, nodes: Positions) -> Iterator[tuple
         for tag in sorted(exclusion_tags(columns.layout, kind.sample)):
             yield from ((("exclusion", tag, node), np.array([node]), 1) for node in nodes.tolist())
     yield from ((quota.key, positions(columns.layout, quota.nodes), quota.left) for quota in kind.quotas)
+
+
+def at_home_on(kind: Kind, home: Hosts) -> Kind:
+    """Add the price of leaving home: 1 for a new node, and less for the other role on a node that has the disks."""
+    prices = kind.prices + 1
+    for held, node in enumerate(home):
+        prices[:, node] -= [1 if role == held else 0.75 for role in range(len(prices))]
+    return replace(kind, prices=prices)
+
+
+def nearest_start(kind: Kind, home: Hosts) -> Hosts:
+    """Start at home as far as it is open. A mirror whose primary must leave starts as after its failover."""
+    is_open = np.isfinite(kind.prices)
+    if len(home) > 1 and not is_open[0, home[0]] and is_open[0, home[1]]:
+        home = home[::-1]
+    return tuple(node if is_open[role, node] else UNPLACED for role, node in enumerate(home))

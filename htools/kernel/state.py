@@ -1,6 +1,7 @@
 """A cluster together with its columns and its tag index, kept in step as instances come and go."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 
 from msgspec.structs import asdict
 from toolz import concat
@@ -71,11 +72,23 @@ def with_additions(state: State, placed: Sequence[Instance], columns: Columns) -
 
 
 def remove_instance(state: State, name: str) -> State:
-    instance = state.cluster.instances[name]
-    columns = without_instance(state.columns, instance)
-    cluster = replace(_charged(state, columns, instance.nodes), instances=state.cluster.instances.remove(name))
-    tagged_instances = with_tagged_instances(state.tagged_instances, [instance], present=False)
-    return replace(state, cluster=cluster, tagged_instances=tagged_instances, columns=columns)
+    return without_placed(state, [state.cluster.instances[name]])
+
+
+def without_placed(state: State, placed: Sequence[Instance]) -> State:
+    columns, instances = state.columns, state.cluster.instances
+    for instance in placed:
+        columns, instances = without_instance(columns, instance), instances.remove(instance.name)
+    cluster = _charged(state, columns, {name for instance in placed for name in instance.nodes})
+    tagged_instances = with_tagged_instances(state.tagged_instances, placed, present=False)
+    return replace(
+        state, cluster=replace(cluster, instances=instances), tagged_instances=tagged_instances, columns=columns
+    )
+
+
+def with_placed(state: State, placed: Sequence[Instance]) -> State:
+    """Add instances that have their nodes. No limit is checked."""
+    return with_additions(state, placed, reduce(with_instance, placed, state.columns))
 
 
 def recharged(rows: Rows, nodes: Iterable[Node], taken: Floats) -> Iterator[Node]:

@@ -102,7 +102,7 @@ class Batch(Struct, frozen=True):
     packed: bool = False
 
 
-Action: TypeAlias = Literal["migrate", "replace-secondary"]
+Action: TypeAlias = Literal["migrate", "replace-secondary", "move"]
 
 
 class Step(Struct, frozen=True):
@@ -136,7 +136,8 @@ class Move(Struct, frozen=True):
 
 def traffic_mib(instance: Instance, actions: Iterable[Action]) -> int:
     """The memory that is migrated, and the disks that are copied."""
-    return sum(int(taken_now(MEMORY if action == "migrate" else DISK, instance)) for action in actions)
+    migrated, mirrored = int(taken_now(MEMORY, instance)), int(taken_now(DISK, instance))
+    return sum({"migrate": migrated, "move": instance.disk_mib}.get(action, mirrored) for action in actions)
 
 
 class Stuck(Struct, frozen=True):

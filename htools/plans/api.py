@@ -19,9 +19,13 @@ from htools.model.cluster import Cluster
 from htools.model.names import printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
+from htools.model.tags import tolerating
 from htools.plans import plan as core
-from htools.plans.arguments import bounds_from, confined, rolling_from, with_stale_accepted
+from htools.plans.arguments import bounds_from, confined, nodes_from, rolling_from, with_stale_accepted
+from htools.plans.consolidate import Consolidation
+from htools.plans.plan import with_drained
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
+from htools.plans.report.nodes import consolidate_goal, drain_goal
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
 from htools.plans.report.summary import PlanContext, PlanReport, extent_of
 from htools.plans.report.views import MOVE_VIEWS, Views
@@ -64,6 +68,11 @@ class Plan(_Reported, frozen=True):
     # Only from `make_room`: the nodes that the allocator then gives each new instance, or its reason to refuse.
     placements: dict[str, tuple[str, ...]]
     refusal: str | None
+    # Only from `consolidate`: the nodes that end up empty, and how many at most any plan could free.
+    freed: tuple[str, ...]
+    bound: int
+    # The commands that are left to the operator afterwards.
+    next_steps: tuple[str, ...]
     _views = MOVE_VIEWS
 
     def rows(self) -> list[Row]:
@@ -112,11 +121,13 @@ def balance(
     exclude: Iterable[str] = (),
     max_moves: int | None = None,
     max_traffic: Figure | None = None,
+    to_groups: Iterable[str] = (),
     check_n1: bool = True,
+    tolerate: str | None = None,
 ) -> Plan:
     """Plan the moves that lower Ganeti's score the most for their traffic. The instances in `exclude` stay."""
-    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    return plan_of(cluster, *balance_goal(_context(cluster, bounds, check_n1)))
+    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic, to_groups))
+    return plan_of(cluster, *balance_goal(_context(cluster, bounds, check_n1, tolerate)))
 
 
 def repair(
@@ -126,7 +137,9 @@ def repair(
     exclude: Iterable[str] = (),
     max_moves: int | None = None,
     max_traffic: Figure | None = None,
+    to_groups: Iterable[str] = (),
     check_n1: bool = True,
+    tolerate: str | None = None,
     accept_stale: Iterable[str] = (),
 ) -> Plan:
     """Plan the moves that repair what `htools check` reports and clear offline nodes, by moving few instances.
@@ -135,8 +148,8 @@ def repair(
     """
     # The consent is for this plan, and does not go into the cluster that it returns.
     accepted = or_raise(with_stale_accepted(cluster, accept_stale))
-    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
-    return plan_of(cluster, *repair_goal(_context(accepted, bounds, check_n1)))
+    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic, to_groups))
+    return plan_of(cluster, *repair_goal(_context(accepted, bounds, check_n1, tolerate)))
 
 
 def make_room(
@@ -146,20 +159,64 @@ def make_room(
     exclude: Iterable[str] = (),
     max_moves: int | None = None,
     max_traffic: Figure | None = None,
+    to_groups: Iterable[str] = (),
     check_n1: bool = True,
+    tolerate: str | None = None,
 ) -> Plan:
     """Plan the fewest moves after which `hail` accepts one instance of each size. The plan does not add them."""
     if not sizes or not all(isinstance(size, Size) for size in sizes):
         raise InputError("make_room takes one or more of what htools.size(...) returns, each as an argument")
+    bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic, to_groups))
+    requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
+    return plan_of(
+        cluster, *room_goal(requests, _context(cluster, bounds, check_n1, tolerate, MultiAllocate(requests)))
+    )
+
+
+def drain(
+    cluster: Cluster,
+    *targets: str,
+    migrate_only: bool = False,
+    allow_downtime: bool = False,
+    exclude: Iterable[str] = (),
+    max_moves: int | None = None,
+    max_traffic: Figure | None = None,
+    to_groups: Iterable[str] = (),
+    check_n1: bool = True,
+    tolerate: str | None = None,
+) -> Plan:
+    """Plan the moves that empty nodes, each given by its name, group or tag. The plan's cluster has them drained."""
+    nodes = or_raise(nodes_from(cluster, targets, "drain"))
+    bounds = or_raise(bounds_from(cluster, (), exclude, max_moves, max_traffic, to_groups))
+    planned = drain_goal(nodes, migrate_only, allow_downtime, _context(cluster, bounds, check_n1, tolerate))
+    return plan_of(with_drained(cluster, nodes), *planned)
+
+
+def consolidate(
+    cluster: Cluster,
+    *sizes: Size,
+    nodes: Iterable[str] | None = None,
+    groups: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    max_moves: int | None = None,
+    max_traffic: Figure | None = None,
+    check_n1: bool = True,
+    tolerate: str | None = None,
+) -> Plan:
+    """Plan the moves that free the most `nodes`, with room left for each size. The plan's cluster has them drained."""
+    if not all(isinstance(size, Size) for size in sizes):
+        raise InputError("consolidate takes what htools.size(...) returns, each as an argument; give nodes as nodes=")
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
     requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
-    return plan_of(cluster, *room_goal(requests, _context(cluster, bounds, check_n1, MultiAllocate(requests))))
+    asked = Consolidation(None if nodes is None else or_raise(nodes_from(cluster, nodes, "free")), requests)
+    plan, report = consolidate_goal(asked, _context(cluster, bounds, check_n1, tolerate, MultiAllocate(requests)))
+    return plan_of(with_drained(cluster, plan.freed), plan, report)
 
 
 def _context(
-    cluster: Cluster, bounds: core.Bounds, check_n1: bool, request: MultiAllocate | None = None
+    cluster: Cluster, bounds: core.Bounds, check_n1: bool, tolerate: str | None, request: MultiAllocate | None = None
 ) -> PlanContext:
-    allocator = ready_for("cluster", check_n1, request)(cluster)
+    allocator = ready_for("cluster", check_n1, request)(or_raise(tolerating(cluster, tolerate)))
     return PlanContext(allocator, GANETI_COMMANDS, bounds, inspections_for(cluster))
 
 
@@ -177,6 +234,9 @@ def plan_of(cluster: Cluster, plan: core.Plan, report: PlanReport) -> Plan:
         warnings=report.warnings,
         placements=dict(report.placements),
         refusal=report.refusal,
+        freed=report.freed,
+        bound=report.bound,
+        next_steps=report.next_steps,
         _report=report,
     )
 
@@ -231,11 +291,12 @@ def roll(
     max_wave: int | None = None,
     exclude: Iterable[str] = (),
     stop_unmovable: bool = False,
+    tolerate: str | None = None,
 ) -> Roll:
     """Plan waves of nodes that can be down together, each with the commands before and after it."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, None, None))
     rolling = or_raise(rolling_from(cluster, bounds, nodes, node_tags, max_wave, stop_unmovable))
-    allocator = ready_for("cluster", True)(once_synced(cluster))
+    allocator = ready_for("cluster", True)(once_synced(or_raise(tolerating(cluster, tolerate))))
     plan, report = roll_goal(rolling, PlanContext(allocator, GANETI_COMMANDS, bounds))
     figures = report.waves, report.stuck, report.left_out, report.traffic_mib, report.warnings
     return Roll(report.success, _with_moves(cluster, plan), *figures, _report=report)

@@ -74,15 +74,36 @@ def bounds_from(
     excluded: Iterable[str],
     max_moves: Figure | None,
     max_traffic: Figure | None,
+    to_groups: Iterable[str] = (),
 ) -> Result[Bounds, BadInput]:
     """Check the bounds. No `groups` means all. An instance may be given without its domain."""
     return Result.do(
-        Bounds(groups=known or None, fixed=frozenset(fixed), max_moves=moves, max_traffic_mib=traffic_mib)
+        Bounds(
+            groups=known or None,
+            fixed=frozenset(fixed),
+            max_moves=moves,
+            max_traffic_mib=traffic_mib,
+            to_groups=tuple(dict.fromkeys(others)),
+        )
         for words in names_from(groups)
         for known in groups_meant(cluster, words)
+        for others in names_from(to_groups).bind(partial(groups_meant, cluster))
         for fixed in _full_names("instance", cluster.instances, excluded)
         for moves in optional(read_count, "the most moves", max_moves)
         for traffic_mib in optional(read_size, "the most traffic", max_traffic)
+    )
+
+
+def nodes_from(cluster: Cluster, targets: Iterable[str], verb: str) -> Result[frozenset[str], BadInput]:
+    """Resolve nodes that are named as `capacity --lose` names them: by name, group or tag."""
+    from htools.capacity.scenario import target_nodes  # for start-up: only two goals take such names
+
+    no_nodes = f"say which nodes to {verb}, by name, group or tag; the list is empty"
+    return Result.do(
+        nodes
+        for words in names_from(targets)
+        for _ in unless([] if words else [no_nodes], None)
+        for nodes in target_nodes(cluster, words, verb)
     )
 
 

@@ -7,28 +7,30 @@ from typing import TypeAlias
 from msgspec import Struct
 from pyrsistent import pmap
 from returns.curry import partial
-from returns.result import Result
+from toolz import groupby, interleave
 
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.evacuate import move_to_best_group
-from htools.allocator.moves.n1 import unsurvivable, without_failover_to
-from htools.allocator.moves.routes import NEW, MoveKind, kinds_for, stops
+from htools.allocator.moves.n1 import Exposure, exposure_of, exposure_unless_worse, unsurvivable, without_failover_to
+from htools.allocator.moves.routes import MoveKind, kinds_for
+from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
-from htools.kernel.state import State
+from htools.kernel.state import State, without_placed
 from htools.kernel.trial import down
 from htools.model.cluster import Cluster, Group, home_group, instances_in
 from htools.model.instance import Instance, largest_first
-from htools.model.options import narrowed, restrictions_on
-from htools.model.outcomes import Move, Stuck
+from htools.model.options import narrowed
+from htools.model.outcomes import Stuck
 from htools.model.refusals import Loss
-from htools.model.restriction import Restriction, Role, open_nodes
+from htools.model.restriction import Restriction
 from htools.model.status import may_run, may_run_on, why_location_unknown, why_pinned
 from htools.model.values import replace
 from htools.plans.feasible import (
     MIGRATIONS,
     FeasibleMove,
     Order,
+    changes_of_group,
     feasible_moves,
     is_free_to_move,
     is_on_down_node,
@@ -36,8 +38,10 @@ from htools.plans.feasible import (
     taking,
     why_infeasible,
 )
+from htools.plans.layouts import Wanted, has_places, is_impossible, movable_in, rearranged
 from htools.plans.plan import (
     Bounds,
+    Obstacle,
     PartialPlan,
     Plan,
     Undone,
@@ -47,17 +51,15 @@ from htools.plans.plan import (
     first_keeping_n1,
     keeps_n1,
     unwatched,
-    with_move,
+    with_moves,
+    without_budget,
 )
-from htools.plans.preemption import RoomNeed, cheapest_preemptions
 
 # Yields the longer plans in which an instance has moved, best first.
 Way: TypeAlias = Callable[[PartialPlan, Instance], Iterable[PartialPlan]]
 # Sorts the moves that are open to a plan.
 Preference: TypeAlias = Callable[[PartialPlan], Order]
 
-# Making room is slow, so it is given up when it has failed for so many instances in a row.
-MAX_FAILURES = 3
 # The moves of one instance that N+1 may refuse.
 MAX_REFUSALS = 3
 
@@ -70,8 +72,6 @@ class Evacuation(Struct, frozen=True):
     leaving: tuple[str, ...]
     # Mirrors and stopped instances stay.
     migrate_only: bool = False
-    # The groups that take in what cannot stay in its own.
-    to_groups: tuple[Group, ...] = ()
     # The instances are to come back, so nothing is forced, and a move that cannot be undone comes last.
     temporary: bool = False
     # Not worth moving a bystander for, nor copying the disks of an instance that could migrate if it were alone.
@@ -83,9 +83,117 @@ class Evacuation(Struct, frozen=True):
 def evacuation_plan(allocator: Allocator, bounds: Bounds, evacuation: Evacuation, watch: Watch = unwatched) -> Plan:
     """Plan to empty the nodes. Each of the plan's `undone` is an instance that is stuck."""
     first = empty_plan(allocator.state, allocator.options, bounds)
-    last = evacuate(evacuation, first, watch)
+    last, shortfall = first, None
+    hosts = allocator.state.cluster.nodes
+    for group in sorted({hosts[name].group for name in evacuation.nodes}):
+        leaving = (vm for vm in remaining(evacuation, last) if home_group(last.state.cluster, vm) == group)
+        part = replace(evacuation, leaving=tuple(instance.name for instance in leaving))
+        last, cause = _evacuated_group(part, group, last, watch)
+        shortfall = shortfall or cause
     stuck = [why_left(evacuation, last, instance) for instance in remaining(evacuation, last)]
-    return finished(first, last, stuck, success=not stuck)
+    return replace(finished(first, last, stuck, success=not stuck), shortfall=shortfall)
+
+
+def _evacuated_group(
+    evacuation: Evacuation, group: str, start: PartialPlan, watch: Watch
+) -> tuple[PartialPlan, Obstacle | None]:
+    """Keep the greedy plan if it moves all that could leave and the rest is N+1. If not, search, or say why not."""
+    greedy, strict = evacuate(evacuation, start, watch), _aiming_at_n1(evacuation, group, start)
+    tries = [strict, *[_unchecked(evacuation, start)] * _leaves_some(evacuation, greedy)]
+    is_forced = any(planned.move.overrode for planned in greedy.moves[len(start.moves) :])
+    if len(tries) == 1 and not is_forced and _is_within(strict, greedy):
+        return _measured(start, greedy), None
+    cause: Obstacle | None = None
+    for aim in tries:
+        wanted = wanted_for(evacuation, aim, group)
+        lifted = without_placed(aim.state, wanted.placing).columns
+        groups = list(
+            {group: None} | dict.fromkeys(name for name in aim.bounds.to_groups if name in lifted.layout.members)
+        )
+        if not could_ever_hold(lifted, groups, wanted.placing, replace(aim.options, check_n1=group in aim.exposure)):
+            cause = "too-full"
+        elif found := rearranged(aim, wanted, watch=watch):
+            return _measured(
+                start, evacuate(evacuation, with_moves(start, found.moves[len(start.moves) :]), watch)
+            ), cause
+        else:
+            cause = "impossible" if is_impossible(aim, wanted) else "gave-up"
+        if aim is strict and start.bounds.to_groups:
+            into_others = partial(_into_another_group, _evenly)
+            away = _one_pass(_unchecked(evacuation, start), into_others, wanted.placing, watch)
+            away = evacuate(evacuation, with_moves(start, away.moves[len(start.moves) :]), watch)
+            if not _leaves_some(evacuation, away) and _is_within(strict, away):
+                return _measured(start, away), None
+    return _measured(start, greedy), cause
+
+
+def _aiming_at_n1(evacuation: Evacuation, group: str, start: PartialPlan) -> PartialPlan:
+    """Close the nodes. If they go down, ask for N+1 without them, unless a mirror stays there."""
+    closed, cluster = closed_for(evacuation, start), start.state.cluster
+    present = instances_on(cluster, evacuation.nodes, migrate_only=False)
+    mirrors_stay = evacuation.migrate_only and any(instance.template == "drbd" for instance in present)
+    if not evacuation.going_down or mirrors_stay or group not in start.exposure:
+        return closed
+    closed = without_nodes(closed, evacuation.nodes)
+    if not any(allowed := start.exposure[group]):
+        return closed
+    others = exposure_of(without_placed(closed.state, present).columns, group)
+    staying = len(present) > len(wanted_for(evacuation, closed, group).placing)
+    return (
+        closed if staying else replace(closed, exposure=start.exposure.set(group, Exposure(*map(min, allowed, others))))
+    )
+
+
+def _unchecked(evacuation: Evacuation, start: PartialPlan) -> PartialPlan:
+    """Close the nodes, and keep N+1 only in the groups that take instances in from theirs."""
+    own = {start.state.cluster.nodes[name].group for name in evacuation.nodes}
+    others = {name: start.exposure[name] for name in {*start.bounds.to_groups} - own if name in start.exposure}
+    return replace(closed_for(evacuation, start), exposure=pmap(others))
+
+
+def _leaves_some(evacuation: Evacuation, partial_plan: PartialPlan) -> bool:
+    """Whether an instance is left that could leave if there were room."""
+    closed = closed_for(evacuation, partial_plan)
+    return any(has_places(closed, instance) for instance in remaining(evacuation, partial_plan))
+
+
+def _is_within(aim: PartialPlan, partial_plan: PartialPlan) -> bool:
+    columns = replace(partial_plan.state.columns, hardware=aim.state.columns.hardware)
+    return all(exposure_unless_worse(columns, *allowed) is not None for allowed in aim.exposure.items())
+
+
+def _measured(start: PartialPlan, partial_plan: PartialPlan) -> PartialPlan:
+    """Bring the exposure up to date, whatever it is."""
+    return keeps_n1(start, replace(partial_plan, urgent=True)) or start
+
+
+def without_nodes(partial_plan: PartialPlan, nodes: frozenset[str]) -> PartialPlan:
+    """Count on none of these nodes in a failure."""
+    state = partial_plan.state
+    return replace(partial_plan, state=replace(state, columns=without_failover_to(state.columns, nodes)))
+
+
+def wanted_for(evacuation: Evacuation, closed: PartialPlan, group: str) -> Wanted:
+    """Describe the evacuation to the search. It leaves out the instances that no room would help."""
+    nodes, roles = evacuation.nodes, 1 if evacuation.migrate_only else 2
+    placing = [instance for instance in remaining(evacuation, closed) if has_places(closed, instance)]
+    movable = (vm for vm in movable_in(closed, [group], placing) if nodes.isdisjoint(vm.nodes[:roles]))
+    peers = {instance.nodes[-1] for instance in placing} - nodes
+    return Wanted(
+        groups=[group],
+        placing=placing,
+        sure_to_move=len(placing),
+        bystanders=sorted(movable, key=lambda instance: instance.nodes[0] not in peers),
+        purposes={instance.name: "leave" for instance in placing},
+    )
+
+
+def may_leave(partial_plan: PartialPlan, instance: Instance, node: str) -> bool:
+    """Whether its storage, its state and the bounds let an instance leave that node of its own."""
+    kinds = kinds_open_to(partial_plan, instance)
+    return (
+        any(kind != "ReplaceSecondary" for kind in kinds) if node == instance.nodes[0] else "ReplaceSecondary" in kinds
+    )
 
 
 def losses_without(nodes: frozenset[str], state: State) -> list[Loss]:
@@ -130,7 +238,7 @@ def fit_in_sum(state: State, evacuation: Evacuation, instances: Sequence[Instanc
 
 
 def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch) -> PartialPlan:
-    """Move all that can leave. The load is spread, unless packing or another order moves more.
+    """Move all that can leave. The load is spread, unless packing moves more.
 
     N+1 is kept, unless that keeps an instance back. Checking it after each move is slow, so the first tries do not.
     """
@@ -141,13 +249,10 @@ def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch) -> Partia
     def has_a_choice(instance: Instance) -> bool:
         return bool(kinds_open_to(start, instance)) and not (evacuation.temporary and instance.template == "drbd")
 
-    checked, instances = _closed(evacuation, start), start.state.cluster.instances
-    unchecked = replace(checked, exposure=pmap())
-    as_listed = replace(evacuation, leaving=tuple(sorted(evacuation.leaving, key=lambda name: instances[name].order)))
+    checked, unchecked = closed_for(evacuation, start), _unchecked(evacuation, start)
     best = _attempt(evacuation, _evenly, unchecked, watch)
-    for again, preference in [(evacuation, _tightly), *[(as_listed, _evenly)] * (not evacuation.optional)]:
-        if any(map(has_a_choice, remaining(evacuation, best))):
-            best = min(best, _attempt(again, preference, unchecked, watch), key=count_left)
+    if any(map(has_a_choice, remaining(evacuation, best))):
+        best = min(best, _attempt(evacuation, _tightly, unchecked, watch), key=count_left)
     if not keeps_n1(start, best):
         best = min(_attempt(evacuation, _evenly, checked, watch), best, key=count_left)
     return replace(best, options=start.options)
@@ -156,23 +261,33 @@ def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch) -> Partia
 def why_left(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> Undone:
     """Say why `instance` cannot leave, once `partial_plan` has moved all that can."""
     state, group = partial_plan.state, home_group(partial_plan.state.cluster, instance)
-    if not kinds_for(instance) and not why_location_unknown(state.cluster, instance):
+    is_local = not kinds_for(instance) and "Move" not in kinds_open_to(without_budget(partial_plan), instance)
+    if (
+        is_local
+        and not why_location_unknown(state.cluster, instance)
+        and instance.name not in partial_plan.bounds.may_stop
+    ):
         return Undone("stuck", group=group, stuck=Stuck(instance, "immovable"))
     on_its_primary = instance.nodes[0] in evacuation.nodes
     if (on_its_primary and why_pinned(state.cluster, instance)) or not is_free_to_move(partial_plan, instance):
         return Undone("fixed", group=group, stuck=Stuck(instance, "immovable"))
-    closed = _closed(evacuation, partial_plan)
+    closed = closed_for(evacuation, partial_plan)
     kinds: list[MoveKind] = ["ReplaceAndFailover" if on_its_primary else "ReplaceSecondary"]
     if evacuation.nodes.isdisjoint(instance.nodes[1:]) and on_its_primary:
         kinds.insert(0, "Failover")
-    if _other_groups(evacuation, closed, instance):
-        stuck = _change_of_group(evacuation, closed, instance).swap().value_or(None)
+    unbounded = without_budget(closed)
+    if unbounded.bounds != closed.bounds and not remaining(
+        alone := replace(evacuation, leaving=(instance.name,)), evacuate(alone, without_budget(partial_plan), unwatched)
+    ):
+        return Undone("budget", group=group, stuck=Stuck(instance, "nodes"))
+    if others := _other_groups(unbounded, instance):
+        stuck = move_to_best_group(others, closed.options, state, instance).swap().value_or(None)
     else:
-        stuck = why_infeasible(closed, instance, kinds, evacuation.nodes)
+        stuck = why_infeasible(unbounded, instance, kinds, evacuation.nodes)
     return Undone("stuck" if stuck else "side-effects", group=group, stuck=stuck or Stuck(instance, "nodes"))
 
 
-def _closed(evacuation: Evacuation, partial_plan: PartialPlan) -> PartialPlan:
+def closed_for(evacuation: Evacuation, partial_plan: PartialPlan) -> PartialPlan:
     reason = "going down in this wave" if evacuation.temporary else "being vacated"
     return replace(
         partial_plan, options=narrowed(partial_plan.options, Restriction(evacuation.nodes, reason, binds=False))
@@ -185,8 +300,8 @@ def _attempt(evacuation: Evacuation, preference: Preference, start: PartialPlan,
     def by(*kinds: MoveKind, forced: bool = False) -> Way:
         return partial(_by_a_move, evacuation, preference, kinds, forced)
 
-    def passed(way: Way, due: Iterable[Instance], max_failures: int | None = None) -> PartialPlan:
-        return _one_pass(partial_plan, way, list(due), max_failures, watch)
+    def passed(way: Way, due: Iterable[Instance]) -> PartialPlan:
+        return _one_pass(partial_plan, way, list(due), watch)
 
     def primaries() -> list[Instance]:
         return [instance for instance in remaining(evacuation, partial_plan) if instance.nodes[0] in evacuation.nodes]
@@ -198,9 +313,6 @@ def _attempt(evacuation: Evacuation, preference: Preference, start: PartialPlan,
     def urgent(instances: Iterable[Instance]) -> list[Instance]:
         return [] if evacuation.temporary else list(filter(partial(is_on_down_node, partial_plan), instances))
 
-    def movable(instances: Iterable[Instance]) -> list[Instance]:
-        return [instance for instance in instances if kinds_open_to(partial_plan, instance)]
-
     def is_worth_a_copy(instance: Instance) -> bool:
         migrations = feasible_moves(start, instance, _evenly(start), MIGRATIONS)
         return instance.template == "drbd" and not (evacuation.optional and any(migrations))
@@ -209,35 +321,24 @@ def _attempt(evacuation: Evacuation, preference: Preference, start: PartialPlan,
     partial_plan = passed(migrate, primaries())
     # A replica may have had to wait for another to leave a rack.
     partial_plan = passed(migrate, (instance for instance in primaries() if instance.tags))
-    # Half an evacuation is of no use to a reboot.
-    if not evacuation.optional and (
-        not evacuation.temporary or fit_in_sum(partial_plan.state, evacuation, primaries())
-    ):
-        partial_plan = passed(
-            partial(_after_making_room, "primary", MIGRATIONS, migrate), movable(primaries()), MAX_FAILURES
-        )
+    # Bystanders migrate before a disk is copied for so short a time. Half an evacuation is of no use to a reboot.
+    if evacuation.migrate_only and not evacuation.optional and fit_in_sum(partial_plan.state, evacuation, primaries()):
+        partial_plan = _after_making_room(evacuation, start, partial_plan, watch)
     partial_plan = passed(by(*MIGRATIONS, forced=True), urgent(primaries()))
     partial_plan = passed(by("ReplaceAndFailover"), filter(is_worth_a_copy, primaries()))
     partial_plan = passed(by("ReplaceAndFailover", forced=True), urgent(primaries()))
     partial_plan = passed(by("ReplaceSecondary"), mirrors())
-    copy_after_room = partial(_after_making_room, "secondary", partial_plan.bounds.kinds, by("ReplaceSecondary"))
-    partial_plan = passed(copy_after_room, movable(mirrors()), MAX_FAILURES)
     partial_plan = passed(by("ReplaceSecondary", forced=True), urgent(mirrors()))
-    return passed(partial(_into_another_group, evacuation), remaining(evacuation, partial_plan))
+    partial_plan = passed(by("Move"), primaries())
+    return passed(partial(_into_another_group, preference), remaining(evacuation, partial_plan))
 
 
-def _one_pass(
-    partial_plan: PartialPlan, way: Way, instances: Iterable[Instance], max_failures: int | None, watch: Watch
-) -> PartialPlan:
-    """Try to move each instance once, until `max_failures` in a row have not."""
-    failures = 0
+def _one_pass(partial_plan: PartialPlan, way: Way, instances: Iterable[Instance], watch: Watch) -> PartialPlan:
+    """Try to move each instance once."""
     for instance in instances:
         proposed = islice(way(partial_plan, partial_plan.state.cluster.instances[instance.name]), MAX_REFUSALS)
         if longer := first_keeping_n1(partial_plan, proposed):
-            partial_plan, failures = longer, 0
-            watch(partial_plan)
-        elif (failures := failures + 1) == max_failures:
-            break
+            watch(partial_plan := longer)
     return partial_plan
 
 
@@ -283,49 +384,24 @@ def _is_one_way(feasible: FeasibleMove) -> bool:
     )
 
 
-def _after_making_room(
-    role: Role, kinds: Sequence[MoveKind], way: Way, partial_plan: PartialPlan, instance: Instance
-) -> Iterator[PartialPlan]:
-    """Try `way` once others have made moves of those `kinds` to leave room for the instance in that role."""
-    state, to_its_mirror = partial_plan.state, role == "primary" and instance.template == "drbd"
-    hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
-    targets = [name for name in hosts if (name in instance.nodes[1:] if to_its_mirror else name not in instance.nodes)]
-    needs = [
-        RoomNeed(instance, name, role)
-        for name in open_nodes(restrictions_on(partial_plan.options, state, instance), role, targets)
-    ]
-    bounded = replace(partial_plan, bounds=replace(partial_plan.bounds, kinds=tuple(kinds)))
-    for _, cleared in cheapest_preemptions(bounded, needs):
-        yield from way(replace(cleared, bounds=partial_plan.bounds), instance)
+def _after_making_room(evacuation: Evacuation, start: PartialPlan, greedy: PartialPlan, watch: Watch) -> PartialPlan:
+    """Search for migrations alone that take more off the nodes than the `greedy` ones."""
+    migrating = replace(start, bounds=replace(start.bounds, kinds=MIGRATIONS))
+    if not (left := [vm for vm in remaining(evacuation, greedy) if has_places(migrating, vm)]):
+        return greedy
+    wanted = wanted_for(evacuation, migrating, home_group(start.state.cluster, left[0]))
+    found = rearranged(migrating, wanted, watch=watch)
+    return replace(found, bounds=start.bounds) if found else greedy
 
 
-def _other_groups(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> list[Group]:
+def _other_groups(partial_plan: PartialPlan, instance: Instance) -> list[Group]:
     """List the groups that it may change to. That takes a new primary, and for DRBD disks that can be copied."""
-    if not evacuation.to_groups or {"FailoverToAny", "ReplaceAndFailover"}.isdisjoint(
-        kinds_open_to(partial_plan, instance)
-    ):
-        return []
-    return [group for group in evacuation.to_groups if group.name != home_group(partial_plan.state.cluster, instance)]
+    cluster, kinds = partial_plan.state.cluster, kinds_open_to(partial_plan, instance)
+    names = () if {"FailoverToAny", "ReplaceAndFailover"}.isdisjoint(kinds) else partial_plan.bounds.to_groups
+    return [cluster.groups[name] for name in names if name != home_group(cluster, instance)]
 
 
-def _change_of_group(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> Result[Move, Stuck]:
-    return move_to_best_group(
-        _other_groups(evacuation, partial_plan, instance), partial_plan.options, partial_plan.state, instance
-    )
-
-
-def _into_another_group(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instance) -> Iterator[PartialPlan]:
-    """Propose a change of group. No kind of move is that long, so each step is a move, the last with the warnings."""
-    if not _other_groups(evacuation, partial_plan, instance):
-        return
-    if not (whole := _change_of_group(evacuation, partial_plan, instance).value_or(None)):
-        return
-    for number, step in enumerate(whole.steps, 1):
-        now = partial_plan.state.cluster.instances[instance.name]
-        kind: MoveKind = (
-            "ReplaceSecondary" if step.action == "replace-secondary" else "FailoverToAny" if step.node else "Failover"
-        )
-        move = Move(now, whole.group, stops(kind, now.nodes, iter([step.node or NEW]))[-1], (step,))
-        last = replace(whole, instance=now, steps=(step,))
-        partial_plan = with_move(partial_plan, last if number == len(whole.steps) else move, kind, "leave")
-    yield partial_plan
+def _into_another_group(preference: Preference, partial_plan: PartialPlan, instance: Instance) -> Iterator[PartialPlan]:
+    moves = changes_of_group(partial_plan, instance, preference(partial_plan))
+    firsts = groupby(lambda move: partial_plan.state.cluster.nodes[move.nodes[0]].group, moves).values()
+    return (taking(partial_plan, move, "leave") for move in interleave(firsts))

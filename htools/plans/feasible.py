@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 from htools.allocator.moves.routes import (
+    NEW,
     MoveKind,
     Mover,
     ScoredMove,
@@ -21,9 +23,13 @@ from htools.allocator.moves.routes import (
     stops,
 )
 from htools.kernel.columns import usable_nodes
+from htools.kernel.limits import policy_checks
 from htools.kernel.rows import Rows, by_shape
-from htools.model.cluster import home_group
-from htools.model.instance import Instance
+from htools.kernel.state import State
+from htools.kernel.tags import exclusion_tags
+from htools.kernel.trial import down
+from htools.model.cluster import home_group, networks_lacking
+from htools.model.instance import COPYABLE, Instance
 from htools.model.outcomes import Stuck, traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
 from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
@@ -31,6 +37,8 @@ from htools.model.values import replace
 from htools.plans.plan import PartialPlan, Purpose, with_move, within_budget
 
 MIGRATIONS: tuple[MoveKind, ...] = ("FailoverToAny", "Failover")
+# After these, nothing of the instance is on its old nodes.
+WHOLE_MOVES: tuple[MoveKind, ...] = ("FailoverToAny", "ReplaceBoth", "Move")
 # Nothing is copied from a dead primary, and an instance that had to be restarted is spared a migration on top.
 OFF_A_DEAD_NODE: tuple[MoveKind, ...] = ("FailoverToAny", "Failover", "FailoverAndReplace")
 
@@ -68,6 +76,8 @@ def kinds_open_to(partial_plan: PartialPlan, instance: Instance) -> list[MoveKin
     if not is_free_to_move(partial_plan, instance):
         return []
     kinds = [kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds]
+    if instance.name in partial_plan.bounds.may_stop and instance.template in COPYABLE:
+        kinds = ["Move"]
     if is_cut_off(partial_plan.state.cluster, instance):
         kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
     elif instance.name in partial_plan.restarted or why_pinned(partial_plan.state.cluster, instance):
@@ -87,7 +97,7 @@ def traffic_by_kind(partial_plan: PartialPlan, instance: Instance) -> dict[MoveK
 
 @by_shape
 def _traffic_by_kind(_: Rows, instance: Instance, /) -> dict[MoveKind, int]:
-    return {kind: traffic_mib(instance, actions_of(kind)) for kind in kinds_for(instance)}
+    return {kind: traffic_mib(instance, actions_of(kind)) for kind in (*kinds_for(instance), "ReplaceBoth", "Move")}
 
 
 def feasible_moves(
@@ -96,20 +106,29 @@ def feasible_moves(
     order: Order = by_score,
     kinds: Sequence[MoveKind] | None = None,
     forced: bool = False,
+    targets: Sequence[str] | None = None,
+    tolerated: float = inf,
 ) -> Iterator[FeasibleMove]:
     """Yield the instance's feasible moves, sorted by `order`, which is given each move and its traffic.
 
-    With `forced`, soft limits and rules yield to a move off a node that is down.
+    New nodes come from `targets`, which are usable and of one group; by default, from the instance's own.
+    With `forced`, soft limits and rules yield to a move off a node that is down. Off other nodes, a replica may then
+    join fewer replicas than it leaves, but no more than are `tolerated`.
     """
-    state = partial_plan.state
-    kinds = [kind for kind in kinds_open_to(partial_plan, instance) if kinds is None or kind in kinds]
+    state, open_kinds = partial_plan.state, kinds_open_to(partial_plan, instance)
+    if kinds and "ReplaceAndFailover" in open_kinds:
+        open_kinds.append("ReplaceBoth")
+    kinds = [kind for kind in open_kinds if kinds is None or kind in kinds]
     if not kinds:
         return
     group, traffic = home_group(state.cluster, instance), traffic_by_kind(partial_plan, instance)
+    group = state.cluster.nodes[targets[0]].group if targets else group
     mover = replace(mover_for(state, instance, partial_plan.options), strict=not forced)
+    if forced and not is_on_down_node(partial_plan, instance):
+        mover = _spreading(mover, tolerated)
     conflicts_on = cache(lambda nodes: _conflicts(partial_plan, mover.restrictions, nodes))
     start = conflicts_on(instance.nodes)
-    scored = _scored(mover, group, kinds, usable_nodes(state.columns, group))
+    scored = _scored(mover, group, kinds, usable_nodes(state.columns, group) if targets is None else targets)
     for kind, nodes, score in sorted(scored, key=lambda move: order(move, traffic[move.kind])):
         end = conflicts_on(nodes)
         may_yield = forced and end.stranded < start.stranded
@@ -120,6 +139,61 @@ def feasible_moves(
             yield FeasibleMove(
                 mover, kind, nodes, score, traffic[kind], breaches, avoided, end.stranded - start.stranded
             )
+
+
+def move_to(
+    partial_plan: PartialPlan, instance: Instance, nodes: tuple[str, ...], forced: bool = False
+) -> FeasibleMove | None:
+    """Find the one move that takes the instance to these nodes, if it is feasible."""
+    hosts, new = partial_plan.state.cluster.nodes, [name for name in nodes if name not in instance.nodes]
+    groups, home = {hosts[name].group for name in nodes if name in hosts}, hosts[instance.nodes[0]].group
+    if not all(name in hosts and hosts[name].usable for name in new) or len(groups) > 1:
+        return None
+    if groups != {home} and groups.isdisjoint(other_groups_for(partial_plan, instance)):
+        return None
+    ways: tuple[MoveKind, ...] = (*kinds_for(instance), "ReplaceBoth" if instance.template == "drbd" else "Move")
+    kinds = [kind for kind in ways if stops(kind, instance.nodes, chain(new, repeat(NEW)))[-1] == nodes]
+    moves = feasible_moves(partial_plan, instance, kinds=kinds, forced=forced, targets=new)
+    return next((move for move in moves if move.nodes == nodes), None)
+
+
+def admitting_nodes(state: State, instance: Instance, group: str) -> list[str]:
+    """List the usable nodes of a group on which its policy and its networks allow the instance."""
+    names, target = usable_nodes(state.columns, group), state.cluster.groups[group]
+    if not names or networks_lacking(target, instance.networks):
+        return []
+    checks = policy_checks(state.columns, target.policy, instance, down(state.columns, names))
+    return [name for at, name in enumerate(names) if not any(check.broken[at, 0] for check in checks)]
+
+
+def other_groups_for(partial_plan: PartialPlan, instance: Instance) -> dict[str, list[str]]:
+    """Map each group to which the bounds let the instance change to the nodes that admit it there."""
+    state = partial_plan.state
+    others = (group for group in partial_plan.bounds.to_groups if group != home_group(state.cluster, instance))
+    return {group: names for group in others if (names := admitting_nodes(state, instance, group))}
+
+
+def changes_of_group(partial_plan: PartialPlan, instance: Instance, order: Order = by_score) -> Iterator[FeasibleMove]:
+    """Yield the feasible moves into other groups, group by group. Both halves of a mirror go in the one move."""
+    for names in other_groups_for(partial_plan, instance).values():
+        yield from feasible_moves(partial_plan, instance, order, WHOLE_MOVES, targets=names)
+
+
+def _spreading(mover: Mover, tolerated: float) -> Mover:
+    """Lift the exclusion tags and replica limits where there are fewer replicas than beside the instance now."""
+    columns, primary = mover.columns, mover.instance.nodes[0]
+    holders = columns.holders
+    for tag in exclusion_tags(columns.layout, mover.instance):
+        counts = Counter(holder.position for holder in holders.get(tag, ()))
+        most = min(tolerated, counts[columns.layout.position[primary]] - 1)
+        holders = holders.set(tag, tuple(holder for holder in holders.get(tag, ()) if counts[holder.position] > most))
+    full = {rule: rule.reason for rule in mover.restrictions if rule.quota and isinstance(rule.reason, Reason)}
+    beside = {reason.tag: len(reason.names) for rule, reason in full.items() if primary in rule.nodes}
+    lifted = [
+        rule for rule, reason in full.items() if len(reason.names) <= min(tolerated, beside.get(reason.tag, 0) - 1)
+    ]
+    restrictions = tuple(rule for rule in mover.restrictions if rule not in lifted)
+    return replace(mover, columns=replace(columns, holders=holders), restrictions=restrictions)
 
 
 def _scored(mover: Mover, group: str, kinds: Sequence[MoveKind], targets: Sequence[str]) -> list[ScoredMove]:
@@ -165,21 +239,23 @@ def why_infeasible(
     mirror_kinds: Sequence[MoveKind],
     excluded: Container[str] = (),
     strict: bool = False,
+    group: str | None = None,
 ) -> Stuck | None:
-    """Say why an instance cannot move to any node but the `excluded`. None if the limits alone would let it.
+    """Say why an instance cannot move to its `group`'s nodes, but for the `excluded`. None if the limits would let it.
 
     For DRBD, this is the reason of the first of `mirror_kinds` that fails. With `strict`, no binding rule yields.
     """
-    if not kinds_for(instance):
+    own_kinds = kinds_for(instance) or kinds_open_to(partial_plan, instance)
+    if not own_kinds:
         return Stuck(instance, "immovable")
-    state, group = partial_plan.state, home_group(partial_plan.state.cluster, instance)
+    state, group = partial_plan.state, group or home_group(partial_plan.state.cluster, instance)
     mover = mover_for(state, instance, partial_plan.options)
     if strict:
         mover = replace(mover, restrictions=binding_as_closed(mover.restrictions), strict=True)
     targets = [
         name for name in usable_nodes(state.columns, group) if name not in excluded and name not in instance.nodes
     ]
-    kinds = mirror_kinds if instance.template == "drbd" else kinds_for(instance)
+    kinds = mirror_kinds if instance.template == "drbd" else own_kinds
     failures = (best_move(mover, group, targets, (kind,)).swap().value_or(None) for kind in kinds)
     return next(filter(None, failures), None)
 

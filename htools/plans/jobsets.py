@@ -1,6 +1,6 @@
 """Split a plan into sets of moves that may run side by side, and recheck a set on the cluster as it is now."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -12,6 +12,7 @@ from htools.allocator.moves.n1 import Exposure
 from htools.allocator.moves.routes import move_along, mover_for
 from htools.kernel.columns import usable_nodes
 from htools.kernel.state import State
+from htools.model.cluster import home_group
 from htools.model.instance import Instance
 from htools.model.names import short_names
 from htools.model.options import Options
@@ -20,8 +21,8 @@ from htools.model.restriction import Restriction
 from htools.model.status import is_cut_off
 from htools.model.tags import WITH_HEAD, TagIndex, tags_with
 from htools.model.values import replace
-from htools.plans.feasible import FeasibleMove, feasible_moves, is_free_to_move, why_infeasible
-from htools.plans.plan import Bounds, PartialPlan, Plan, PlannedMove, empty_plan, keeps_n1, with_move
+from htools.plans.feasible import FeasibleMove, is_free_to_move, move_to, why_infeasible
+from htools.plans.plan import Bounds, PartialPlan, Plan, PlannedMove, empty_plan, groups_touched, keeps_n1, with_move
 
 
 class CheckedMove(Struct, frozen=True):
@@ -36,8 +37,8 @@ class CheckedMove(Struct, frozen=True):
     avoided: int
     # Its primary is dead.
     cut_off: bool
-    # How far its group is from N+1 afterwards.
-    exposure: Exposure
+    # How far the groups are from N+1 afterwards.
+    exposure: Mapping[str, Exposure]
     # It leaves N+1 worse than it was, for later moves to make good.
     worsens_n1: bool
 
@@ -58,8 +59,9 @@ class FailedPrecondition(Struct, frozen=True):
 
 def start_of(plan: Plan, state: State, options: Options) -> PartialPlan:
     """Start a partial plan on `state` for the plan's moves, which checks N+1 if the plan did."""
-    groups = tuple({planned.move.group: None for planned in plan.moves})
-    return empty_plan(state, replace(options, check_n1=plan.options.check_n1), Bounds(groups=groups))
+    groups = tuple(groups_touched(plan.before, plan.moves))
+    bounds = Bounds(groups=groups, to_groups=plan.bounds.to_groups, may_stop=plan.bounds.may_stop)
+    return empty_plan(state, replace(options, check_n1=plan.options.check_n1), bounds)
 
 
 def _replayed(plan: Plan) -> Iterator[tuple[PartialPlan, CheckedMove]]:
@@ -73,9 +75,9 @@ def _replayed(plan: Plan) -> Iterator[tuple[PartialPlan, CheckedMove]]:
         urgent, avoided = (feasible.stranded < 0, feasible.avoided) if feasible else (False, 0)
         after = keeps_n1(partial_plan, replace(_after(partial_plan, planned), urgent=True))
         assert after, "an urgent move with no budget is always accepted"
-        exposure = after.exposure.get(move.group, Exposure())
-        worsens_n1 = not urgent and not exposure.is_within(settled.get(move.group, Exposure()))
-        settled = settled if worsens_n1 else settled.set(move.group, exposure)
+        exposure = {name: after.exposure[name] for name in groups_touched(after.state, [planned]) if name in settled}
+        worsens_n1 = not urgent and not all(found.is_within(settled[name]) for name, found in exposure.items())
+        settled = settled if worsens_n1 else settled.update(exposure)
         cut_off = is_cut_off(partial_plan.state.cluster, move.instance)
         yield partial_plan, CheckedMove(planned, strict is None, urgent, avoided, cut_off, exposure, worsens_n1)
         partial_plan = after
@@ -96,7 +98,7 @@ def failed_precondition(
 def _rechecked(partial_plan: PartialPlan, checked: CheckedMove) -> Result[PartialPlan, FailedPrecondition]:
     """Add the move to `partial_plan`, if the search could have made it there."""
     planned, cluster = checked.planned, partial_plan.state.cluster
-    instance, group = planned.move.instance, planned.move.group
+    instance = planned.move.instance
     found = cluster.instances.get(instance.name)
     if found is None:
         return Failure(FailedPrecondition("gone", instance))
@@ -105,9 +107,7 @@ def _rechecked(partial_plan: PartialPlan, checked: CheckedMove) -> Result[Partia
     feasible = _as_feasible(partial_plan, planned, checked.forced)
     if feasible is None or (feasible.avoided > max(0, checked.avoided) and not checked.urgent):
         return Failure(_obstacle(partial_plan, checked, found))
-    allowed = partial_plan.exposure
-    if group in allowed:
-        allowed = allowed.set(group, allowed[group].or_worse(checked.exposure))
+    allowed = partial_plan.exposure.update_with(Exposure.or_worse, checked.exposure)
     after = keeps_n1(
         replace(partial_plan, exposure=allowed), replace(_after(partial_plan, planned), urgent=checked.urgent)
     )
@@ -121,15 +121,15 @@ def _after(partial_plan: PartialPlan, planned: PlannedMove) -> PartialPlan:
 
 def _as_feasible(partial_plan: PartialPlan, planned: PlannedMove, forced: bool) -> FeasibleMove | None:
     """Find the planned move among those that are feasible now."""
-    instance, nodes = partial_plan.state.cluster.instances[planned.move.instance.name], planned.move.nodes
-    moves = feasible_moves(partial_plan, instance, lambda move, _: move.nodes != nodes, [planned.kind], forced)
-    return next((move for move in moves if move.nodes == nodes), None)
+    instance = partial_plan.state.cluster.instances[planned.move.instance.name]
+    return move_to(partial_plan, instance, planned.move.nodes, forced)
 
 
 def _difference(partial_plan: PartialPlan, checked: CheckedMove, found: Instance) -> Cause | None:
     """Say how the instance has changed since it was planned for, if it has."""
     cluster, move = partial_plan.state.cluster, checked.planned.move
-    if found.nodes != move.instance.nodes or cluster.nodes[found.nodes[0]].group != move.group:
+    left_its_group = home_group(cluster, found) != move.group and move.group not in partial_plan.bounds.to_groups
+    if found.nodes != move.instance.nodes or left_its_group:
         return "moved"
     if found.status != move.instance.status or is_cut_off(cluster, found) != checked.cut_off:
         return "status"
@@ -148,7 +148,9 @@ def _obstacle(partial_plan: PartialPlan, checked: CheckedMove, found: Instance) 
     usable = set(usable_nodes(state.columns, move.group))
     if lost := [name for name in move.nodes if name not in usable and name not in found.nodes]:
         return FailedPrecondition("target", move.instance, found, node=lost[0])
-    if stuck := why_infeasible(partial_plan, found, [kind], usable.difference(move.nodes), strict=not checked.forced):
+    if stuck := why_infeasible(
+        partial_plan, found, [kind], usable.difference(move.nodes), not checked.forced, move.group
+    ):
         return FailedPrecondition("limits", move.instance, found, stuck=stuck)
     avoided = move_along(mover_for(state, found, partial_plan.options), (kind,), move.nodes).avoided
     return FailedPrecondition("rule", move.instance, found, restrictions=avoided)

@@ -6,15 +6,16 @@ asks again.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Literal, TypeAlias, TypeVar, get_args
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 from pyrsistent import PMap, pmap
 
 from htools.allocator.moves.n1 import Exposure, exposure_of, exposure_unless_worse
-from htools.allocator.moves.routes import MoveKind
+from htools.allocator.moves.routes import DRBD_KINDS, MoveKind
 from htools.kernel.score import baseline_of, scope_of, score_of
 from htools.kernel.state import State, move_instance
+from htools.model.cluster import Cluster, home_group
 from htools.model.instance import Instance
 from htools.model.options import Options
 from htools.model.outcomes import Move, Stuck
@@ -29,7 +30,11 @@ class Bounds(Struct, frozen=True, kw_only=True):
     # None is every group.
     groups: tuple[str, ...] | None = None
     fixed: frozenset[str] = frozenset()
-    kinds: tuple[MoveKind, ...] = get_args(MoveKind)
+    kinds: tuple[MoveKind, ...] = ("FailoverToAny", *DRBD_KINDS)
+    # The groups that may take in instances of other groups.
+    to_groups: tuple[str, ...] = ()
+    # The instances that may be stopped while their local disks are copied.
+    may_stop: frozenset[str] = frozenset()
     max_moves: int | None = None
     max_traffic_mib: int | None = None
     # The share of its usual effort after which the search for room gives up.
@@ -44,8 +49,9 @@ class MakesWay(Struct, frozen=True):
     failover_target: bool = False
 
 
-# What a move is for: to lower the score, to leave a node or return to it, to repair, or to make way.
-Purpose: TypeAlias = Literal["score", "leave", "return"] | Violation | MakesWay
+# What a move is for: to lower the score, to even out groups, to leave a node or return to it, to keep N+1, to have
+# room to grow, to repair, or to make way.
+Purpose: TypeAlias = Literal["score", "regroup", "leave", "return", "n+1", "grow"] | Violation | MakesWay
 
 
 class PlannedMove(Struct, frozen=True):
@@ -64,8 +70,10 @@ Obstacle: TypeAlias = Literal[
     "stuck",  # no feasible move exists; `stuck` says why for one of them
     "side-effects",  # every move that would help makes something else worse
     "not-a-placement",  # no move bears on it
+    "not-n+1",  # the group is not N+1 to begin with
     "too-full",
     "too-large",  # no node could hold it even when empty
+    "impossible",  # every layout of the instances that may move was ruled out
     "gave-up",  # the search ran out of effort; a plan may exist
 ]
 
@@ -107,6 +115,11 @@ class Plan(Struct, frozen=True):
     # For a roll: the same moves by wave, and each node that is in no wave, with the instances that keep it up.
     waves: tuple[PlannedWave, ...] = ()
     left_out: Mapping[str, Sequence[Instance]] = {}
+    # For an evacuation: why the search has no better answer, if instances stay or the rest is not N+1.
+    shortfall: Obstacle | None = None
+    # For a consolidation: the nodes that end up empty, and how many at most any plan could free.
+    freed: tuple[str, ...] = ()
+    freed_bound: int = 0
 
     @property
     def traffic_mib(self) -> int:
@@ -144,7 +157,8 @@ def unwatched(_: PartialPlan) -> None:
 
 def empty_plan(state: State, options: Options, bounds: Bounds) -> PartialPlan:
     groups = tuple(name for name in state.columns.layout.members if bounds.groups is None or name in bounds.groups)
-    exposure = pmap({name: exposure_of(state.columns, name) for name in groups if options.check_n1})
+    guarded = {*groups, *bounds.to_groups}.intersection(state.columns.layout.members) if options.check_n1 else ()
+    exposure = pmap({name: exposure_of(state.columns, name) for name in guarded})
     return PartialPlan(state, options, bounds, groups, exposure)
 
 
@@ -172,7 +186,7 @@ def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
     """Give `after` with its `exposure` brought up to date; or None if it is over the budget, or makes N+1 worse."""
     if not within_budget(after, 0, 0):
         return None
-    touched = {planned.move.group for planned in after.moves[len(before.moves) :]}.intersection(before.exposure)
+    touched = groups_touched(after.state, after.moves[len(before.moves) :]).intersection(before.exposure)
     columns, exposure = after.state.columns, before.exposure
     for group in touched:
         found = exposure_of(columns, group) if after.urgent else exposure_unless_worse(columns, group, exposure[group])
@@ -180,6 +194,11 @@ def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
             return None
         exposure = exposure.set(group, found)
     return replace(after, exposure=exposure, urgent=False)
+
+
+def groups_touched(state: State, moves: Iterable[PlannedMove]) -> set[str]:
+    """Name the groups that instances leave or enter."""
+    return {name for step in moves for name in (home_group(state.cluster, step.move.instance), step.move.group)}
 
 
 def within_budget(partial_plan: PartialPlan, more_moves: int, more_traffic_mib: int) -> bool:
@@ -213,6 +232,18 @@ def with_move(partial_plan: PartialPlan, move: Move, kind: MoveKind, purpose: Pu
         traffic_mib=partial_plan.traffic_mib + move.traffic_mib,
         restarted=restarted,
     )
+
+
+def with_moves(partial_plan: PartialPlan, moves: Iterable[PlannedMove]) -> PartialPlan:
+    """Make moves that were planned on another state of the same instances."""
+    return reduce(lambda plan, step: with_move(plan, step.move, step.kind, step.purpose), moves, partial_plan)
+
+
+def with_drained(cluster: Cluster, names: Iterable[str]) -> Cluster:
+    """Mark these nodes as drained, unless they are down already."""
+    nodes = (cluster.nodes[name] for name in names)
+    drained = {node.name: replace(node, drained=True) for node in nodes if node.usable}
+    return replace(cluster, nodes=cluster.nodes.update(drained))
 
 
 def group_score(state: State, group: str) -> float:

@@ -1,7 +1,7 @@
 """Making room on a node for an instance that does not fit there: which residents leave, and where they go."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import isinf
 from typing import NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ from htools.model.instance import Instance
 from htools.model.refusals import NodeRefusal
 from htools.model.resources import BUILT_IN, Resource, taken_now
 from htools.model.restriction import Role
-from htools.plans.feasible import feasible_moves, kinds_open_to, taking
+from htools.plans.feasible import changes_of_group, feasible_moves, kinds_open_to, taking
 from htools.plans.plan import MakesWay, PartialPlan
 
 # For one node, the sets of residents that are considered; and for one resident, the new homes.
@@ -163,9 +163,8 @@ def _relocated(
         gaining = {hosts[0]} - {instance.nodes[0]} | set(hosts) - set(instance.nodes)
         return need.node not in hosts[: 1 + eviction.whole] and spared.isdisjoint(gaining)
 
-    homes = list(
-        islice((move for move in feasible_moves(partial_plan, instance, tightest) if helps(move.nodes)), MAX_NEW_HOMES)
-    )
+    moves = chain(feasible_moves(partial_plan, instance, tightest), changes_of_group(partial_plan, instance))
+    homes = list(islice((move for move in moves if helps(move.nodes)), MAX_NEW_HOMES))
     yield None
     for home in sorted(homes, key=lambda move: move.avoided > 0):
         moved = taking(partial_plan, home, MakesWay(need.node, need.instance.name, need.failover_target))

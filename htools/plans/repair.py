@@ -1,7 +1,7 @@
 """The goal of `repair`: no violation that moves can remove, by moving the fewest instances."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
@@ -38,6 +38,7 @@ from htools.plans.feasible import (
     FeasibleMove,
     binding_as_closed,
     by_score,
+    changes_of_group,
     feasible_moves,
     is_free_to_move,
     kinds_open_to,
@@ -62,6 +63,7 @@ from htools.plans.plan import (
     without_budget,
 )
 from htools.plans.preemption import RoomNeed, cheapest_preemptions, failover_needs
+from htools.plans.repair_search import may_be_n1, shortest_repair, spread_replicas, unsettled
 from htools.rules.resources import squeezed_hosts
 
 # For one violation: the instances that are tried, and the targets for each kind of move.
@@ -91,9 +93,17 @@ def repair_plan(
 ) -> Plan:
     """Plan the repair. `more` is as for `findings_in`: no move repairs what they find, but the plan names it."""
     first = empty_plan(allocator.state, allocator.options, bounds)
-    last, failed = _repaired((first, frozenset()), watch)
+    last, failed = _repaired((replace(first, bounds=replace(bounds, to_groups=())), frozenset()), watch)
+    last, beyond_repair = shortest_repair(replace(first, bounds=last.bounds), last, watch)
+    if bounds.to_groups and any(unsettled(last)):
+        last, failed = _repaired((replace(last, bounds=bounds), frozenset()), watch)
+        last, beyond_repair = shortest_repair(first, last, watch)
+    last, _ = last_step(spread_replicas, (last, None), watch)
     unbounded = without_budget(last)
-    out_of_budget = unbounded.bounds != bounds and _repaired((unbounded, failed), unwatched)[0].moves != last.moves
+    out_of_budget = unbounded.bounds != bounds and (
+        _repaired((unbounded, failed), unwatched)[0].moves != last.moves
+        or any(search(spread_replicas, (unbounded, None)))
+    )
     after, offline = replace(allocator, state=last.state), _on_offline_nodes(last)
     # Where an instance stays on an offline node, its bad mirror is given as the cause.
     told = {violation.instances for violation in offline}
@@ -103,7 +113,7 @@ def repair_plan(
         if violation.kind != "offline" and not violation.is_intended and is_within(last.state, first.groups, violation)
         if violation.kind != "mirror" or violation.instances not in told
     )
-    undone = [_why_left(last, violation, out_of_budget) for violation in (*offline, *others)]
+    undone = [_why_left(last, violation, out_of_budget, beyond_repair) for violation in (*offline, *others)]
     undone += (Undone("not-a-placement", violation) for inspect in more for violation in inspect(after))
     return finished(first, last, undone, success=not undone)
 
@@ -220,15 +230,13 @@ def _n1_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
 
 
 def _could_be_n1(partial_plan: PartialPlan) -> Iterator[str]:
-    """Yield the groups that are not N+1, but have the room for it in total."""
+    """Yield the groups that are not N+1, but could be."""
     failing = (group for group in partial_plan.groups if any(partial_plan.exposure.get(group, ())))
-    return (
-        group for group in failing if could_ever_hold(partial_plan.state.columns, [group], (), partial_plan.options)
-    )
+    return (group for group in failing if may_be_n1(partial_plan, group))
 
 
 def _repairs(partial_plan: PartialPlan, task: Task) -> Iterator[PartialPlan]:
-    """Yield the ways to lessen a violation: by one move; after making room; and, off an offline node, by force."""
+    """Yield the ways to lessen a violation: by one move; after making room; in another group; and by force."""
     violation, rows = task.violation, partial_plan.state.columns.rows
     movable = (instance for instance in _candidates(partial_plan, violation) if kinds_open_to(partial_plan, instance))
     unlike = unique(movable, key=lambda instance: (rows.shape_of(instance), instance.tags, instance.nodes))
@@ -239,18 +247,21 @@ def _repairs(partial_plan: PartialPlan, task: Task) -> Iterator[PartialPlan]:
     yield from (replace(longer, urgent=True) for longer in direct if is_urgent)
     if not task.kinds:
         yield from (replace(longer, urgent=is_urgent) for longer in _after_making_room(partial_plan, task, instances))
+    if partial_plan.bounds.to_groups and not task.kinds:
+        yield from _by_one_move(partial_plan, task, instances, forced=False, out_of_group=True)
     if is_urgent and not task.kinds:
         yield from (replace(longer, urgent=True) for longer in _by_one_move(partial_plan, task, instances, forced=True))
 
 
 def _by_one_move(
-    partial_plan: PartialPlan, task: Task, instances: Sequence[Instance], forced: bool
+    partial_plan: PartialPlan, task: Task, instances: Sequence[Instance], forced: bool, out_of_group: bool = False
 ) -> list[PartialPlan]:
     """Rank single moves: those that repair the most; then those of instances that have moved; then the cheapest."""
     violation, moved = task.violation, {planned.move.instance.name for planned in partial_plan.moves}
     gain_of, ranked = _gain_measure(partial_plan, violation, instances, forced), []
     for instance in instances:
         moves = feasible_moves(partial_plan, instance, by_score, task.kinds, forced)
+        moves = changes_of_group(partial_plan, instance) if out_of_group else moves
         helpful = filter(partial(_may_help, violation), sparing_the_stopped(partial_plan, instance, moves, task.kinds))
         by_effect = groupby(lambda move: (move.kind, move.breaches, move.avoided, move.stranded), helpful)
         for feasible in concat(alike[:MAX_TARGETS] for alike in by_effect.values()):
@@ -344,7 +355,9 @@ def _key(violation: Violation) -> Key:
     return violation.kind, violation.nodes, violation.tag, *(stats.nearest.rule for stats in violation.fail_stats)
 
 
-def _why_left(partial_plan: PartialPlan, violation: Violation, out_of_budget: bool) -> Undone:
+def _why_left(
+    partial_plan: PartialPlan, violation: Violation, out_of_budget: bool, beyond_repair: Container[str]
+) -> Undone:
     """Say why a violation is still there when the plan ends."""
     state, group = partial_plan.state, _group_of(partial_plan.state, violation)
     if group is None or violation.kind == "tag":
@@ -364,7 +377,7 @@ def _why_left(partial_plan: PartialPlan, violation: Violation, out_of_budget: bo
     if not free:
         return Undone("fixed", violation, group)
     if violation.kind in OF_REDUNDANCY:
-        return Undone("gave-up", violation, group)
+        return Undone("impossible" if group in beyond_repair else "gave-up", violation, group)
     instance = min(free, key=lambda candidate: not kinds_for(candidate))
     kind: MoveKind = "ReplaceAndFailover" if instance.nodes[0] in violation.nodes else "ReplaceSecondary"
     kind = "Failover" if is_cut_off(state.cluster, instance) else kind

@@ -61,7 +61,7 @@ def _exclusion_tags(state: TagIndex, instance: Instance) -> Iterator[Restriction
     assert isinstance(state, State), "a plan's rules are given its state"
     columns = state.columns
     for tag in exclusion_tags(columns.layout, instance):
-        others = (holder for holder in columns.holders[tag] if holder.instance != instance.name)
+        others = (holder for holder in columns.holders.get(tag, ()) if holder.instance != instance.name)
         if nodes := frozenset(columns.layout.names[holder.position] for holder in others):
             yield Restriction(nodes, f"another instance there has the exclusion tag {tag}", ("primary",), binds=False)
 

@@ -1,27 +1,27 @@
-"""The goal of `make-room`: the fewest moves after which the allocator accepts a request."""
+"""The goal of `make-room`: the fewest moves after which the allocator accepts a request, or an instance can grow."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
-from toolz import interleave
 
 from htools.allocator.answer import Allocator, Answer, answer
+from htools.check.findings import findings_in
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.bounds.room import emptied
 from htools.kernel.columns import usable_nodes
-from htools.model.cluster import home_group, in_order, is_allocable
-from htools.model.instance import largest_first
+from htools.kernel.state import without_placed
+from htools.model.cluster import Cluster, home_group, is_allocable
+from htools.model.instance import Instance, largest_first
 from htools.model.outcomes import Batch, Denied, GroupResults
 from htools.model.requests import Allocate, MultiAllocate, groups_open_to
 from htools.model.restriction import ROLES, open_nodes
 from htools.model.values import replace
-from htools.plans.feasible import feasible_moves, taking
+from htools.plans.feasible import other_groups_for
+from htools.plans.layouts import Wanted, is_impossible, movable_in, rearranged
 from htools.plans.plan import (
     Bounds,
-    MakesWay,
     Obstacle,
     PartialPlan,
     Plan,
@@ -33,7 +33,7 @@ from htools.plans.plan import (
     keeps_n1,
     unwatched,
     with_fixed,
-    with_move,
+    with_moves,
 )
 from htools.plans.preemption import RoomNeed, Tries, failover_needs, preemptions
 
@@ -43,25 +43,105 @@ DEPTHS = (1, 2, 3, 4, 8, 24)
 EFFORT, COST_OF_ASKING = 1200, 12
 # How many nodes are cleared in turn, each with as many moves, before the next number is tried.
 BREADTH = 4
+# The groups whose layouts are searched.
+MAX_GROUPS = 8
 
 
 def room_plan(allocator: Allocator, bounds: Bounds, requests: Sequence[Allocate], watch: Watch = unwatched) -> Plan:
     first = empty_plan(allocator.state, allocator.options, bounds)
     if is_successful(_placed(allocator, first, requests)):
         return finished(first, first, (), success=True)
+    groups = _groups_for(first, requests)
     if obstacle := _why_impossible(allocator, first, requests):
-        return finished(first, first, [Undone(obstacle)], success=False)
-    # Each new instance is placed, and stays, so that the next does not take its room.
+        return _refused(first, obstacle, groups)
+    best = _by_preemption(allocator, first, requests, watch)
+    # One instance needs room in one group, and a search of each is the more thorough.
+    scopes = [[name] for name in groups] if len(requests) == 1 else [groups]
+    new = [request.instance for request in requests]
+    roomy = (
+        names for names in scopes if bounds.to_groups or could_ever_hold(first.state.columns, names, new, first.options)
+    )
+    searches = [_wanted(allocator, first, requests, names) for names in islice(roomy, MAX_GROUPS)]
+    for wanted in searches:
+        best = best if best and len(best.moves) < 2 else rearranged(first, wanted, best, watch)
+    if best:
+        return finished(first, best, (), success=True)
+    is_sound = len(searches) < MAX_GROUPS and not findings_in(allocator)
+    return _refused(
+        first, "impossible" if is_sound and all(is_impossible(first, one) for one in searches) else "gave-up", groups
+    )
+
+
+def growth_plan(allocator: Allocator, bounds: Bounds, grown: Sequence[Instance], watch: Watch = unwatched) -> Plan:
+    """Plan the fewest moves after which the instances can have these sizes. They move at the size that they have."""
+    first, state = empty_plan(allocator.state, allocator.options, bounds), allocator.state
+    groups, homes = first.groups, {node for instance in grown for node in instance.nodes}
+    bystanders = sorted(movable_in(first, groups, grown), key=lambda instance: homes.isdisjoint(instance.nodes))
+    wanted = Wanted(
+        groups=groups,
+        placing=grown,
+        bystanders=bystanders,
+        purposes={instance.name: "grow" for instance in grown},
+        counts_moves=True,
+    )
+    rest = replace(allocator, state=without_placed(state, [state.cluster.instances[vm.name] for vm in grown]))
+    obstacle = _why_impossible(rest, replace(first, state=rest.state), as_requests(state.cluster, grown))
+    if obstacle == "too-large" and not any(other_groups_for(first, instance) for instance in grown):
+        return _refused(first, obstacle, groups)
+    # A group that could not take the instances anew may still let them grow where they are.
+    start = replace(first, bounds=replace(bounds, max_moves=0)) if obstacle in ("too-full", "one-node") else first
+    if found := rearranged(start, wanted, watch=watch):
+        return finished(first, found, (), success=True)
+    if not obstacle and not findings_in(allocator, groups=groups) and is_impossible(first, wanted):
+        obstacle = "impossible"
+    return _refused(first, obstacle or "gave-up", groups)
+
+
+def as_requests(cluster: Cluster, grown: Sequence[Instance]) -> list[Allocate]:
+    """Ask for the instances as if they were new, each in its own group."""
+    return [Allocate(replace(vm, nodes=()), vm.node_count, home_group(cluster, vm)) for vm in grown]
+
+
+def _refused(first: PartialPlan, obstacle: Obstacle, groups: Sequence[str]) -> Plan:
+    return finished(first, first, [Undone(obstacle, group=groups[0] if len(groups) == 1 else None)], success=False)
+
+
+def _by_preemption(
+    allocator: Allocator, first: PartialPlan, requests: Sequence[Allocate], watch: Watch
+) -> PartialPlan | None:
+    """Clear a node for each instance in turn. It is placed, and stays, so that the next does not take its room."""
     held = first
     for request in sorted(requests, key=lambda request: largest_first(request.instance)):
         if (found := first_keeping_n1(held, _room_for(allocator, request, held))) is None:
             break
         watch(held := with_fixed(found, [request.instance.name]))
-    # The same moves, without the new instances.
-    replayed = reduce(lambda plan, step: with_move(plan, step.move, step.kind, step.purpose), held.moves, first)
-    if (last := keeps_n1(first, replayed)) and is_successful(_placed(allocator, last, requests)):
-        return finished(first, last, (), success=True)
-    return finished(first, first, [Undone("gave-up")], success=False)
+    last = keeps_n1(first, with_moves(first, held.moves))
+    return last if last and is_successful(_placed(allocator, last, requests)) else None
+
+
+def _wanted(allocator: Allocator, first: PartialPlan, requests: Sequence[Allocate], groups: Sequence[str]) -> Wanted:
+    """Describe the requests to the search. An instance that shares a tag with one is the likeliest to be in its way."""
+    columns, tags = first.state.columns, {tag for request in requests for tag in request.instance.tags}
+
+    def hosts_for(request: Allocate) -> frozenset[str]:
+        hosts = frozenset(node for group in _groups_for(first, [request]) for node in usable_nodes(columns, group))
+        return hosts if request.only_nodes is None else hosts.intersection(request.only_nodes)
+
+    return Wanted(
+        groups=groups,
+        placing=[request.instance for request in requests],
+        hosts_for={request.instance.name: hosts_for(request) for request in requests},
+        bystanders=sorted(movable_in(first, groups), key=lambda instance: tags.isdisjoint(instance.tags)),
+        is_reached=lambda plan: is_successful(_placed(allocator, plan, requests)),
+        counts_moves=True,
+    )
+
+
+def _groups_for(partial_plan: PartialPlan, requests: Sequence[Allocate]) -> list[str]:
+    cluster = partial_plan.state.cluster
+    named = (request.group if request.group in cluster.groups else None for request in requests)
+    wanted = {group.name for name in named for group in groups_open_to(cluster, name)}
+    return [name for name in partial_plan.groups if name in wanted]
 
 
 def asked_for_all(allocator: Allocator, requests: Sequence[Allocate]) -> Answer:
@@ -89,14 +169,11 @@ def _placed(
 
 def _why_impossible(allocator: Allocator, partial_plan: PartialPlan, requests: Sequence[Allocate]) -> Obstacle | None:
     state, empty = partial_plan.state, on_empty_nodes(allocator)
-    wanted = {
-        group.name
-        for request in requests
-        for group in groups_open_to(state.cluster, request.group if request.group in state.cluster.groups else None)
-    }
-    groups = [name for name in partial_plan.groups if name in wanted]
+    groups = _groups_for(partial_plan, requests)
     if not all(is_successful(_placed(empty, replace(partial_plan, state=empty.state), [one])) for one in requests):
         return "too-large"
+    if {*partial_plan.bounds.to_groups} - {*groups} or (partial_plan.bounds.to_groups and len(groups) > 1):
+        return None
     if all(len(usable_nodes(state.columns, name)) < 2 for name in groups):
         return "one-node"
     instances, options = [request.instance for request in requests], partial_plan.options
@@ -109,27 +186,9 @@ def _why_impossible(allocator: Allocator, partial_plan: PartialPlan, requests: S
 def _room_for(allocator: Allocator, request: Allocate, partial_plan: PartialPlan) -> Iterator[PartialPlan]:
     limit = partial_plan.bounds.max_moves
     depths = dict.fromkeys(depth if limit is None else min(depth, limit - len(partial_plan.moves)) for depth in DEPTHS)
-    aimed = (_placed_within(allocator, request, partial_plan, depth, frozenset()) for depth in depths)
-    for tries in chain(aimed, [_placed_after_any_move(allocator, request, partial_plan)] if any(depths) else []):
+    for depth in depths:
+        tries = _placed_within(allocator, request, partial_plan, depth, frozenset())
         yield from filter(None, islice(tries, int(EFFORT * partial_plan.bounds.effort)))
-
-
-def _placed_after_any_move(allocator: Allocator, request: Allocate, partial_plan: PartialPlan) -> Tries:
-    """Try any single move, for what preemption cannot do, such as to free a rack of a replica or shift a reserve."""
-    cluster, new = partial_plan.state.cluster, request.instance
-    residents = [
-        instance for instance in in_order(cluster.instances) if home_group(cluster, instance) in partial_plan.groups
-    ]
-    for unrelated in (False, True):
-        some = sorted(
-            (instance for instance in residents if set(instance.tags).isdisjoint(new.tags) == unrelated),
-            key=largest_first,
-        )
-        for feasible in interleave(feasible_moves(partial_plan, instance) for instance in some):
-            yield from repeat(None, COST_OF_ASKING)
-            if placed := _placed(allocator, taking(partial_plan, feasible, "score"), [request]).value_or(None):
-                purpose = MakesWay(placed.state.cluster.instances[new.name].nodes[0], new.name)
-                yield replace(taking(partial_plan, feasible, purpose), state=placed.state)
 
 
 def _placed_within(

@@ -1,4 +1,4 @@
-"""Moving one instance: Ganeti's six kinds of move, the limits that each must pass, and the best nodes for it.
+"""Moving one instance: the kinds of move, the limits that each must pass, and the best nodes for it.
 
 A route is one move after another. A move off a node that is down is forced.
 """
@@ -37,18 +37,28 @@ from htools.model.resources import DISK, MEMORY, is_held_now, is_needed_for_fail
 from htools.model.restriction import ROLES, Restriction, Role, avoided, avoided_at, bearing_on, closing, open_nodes
 
 MoveKind: TypeAlias = Literal[
-    "FailoverToAny", "Failover", "ReplaceSecondary", "ReplaceAndFailover", "ReplacePrimary", "FailoverAndReplace"
+    "FailoverToAny",
+    "Failover",
+    "ReplaceSecondary",
+    "Move",
+    "ReplaceAndFailover",
+    "ReplacePrimary",
+    "FailoverAndReplace",
+    "ReplaceBoth",
 ]
 Route: TypeAlias = tuple[MoveKind, ...]
-# The first three kinds are one opcode each, and the others are made of those.
+# The first four kinds are one opcode each, and the others are made of those. `Move` and `ReplaceBoth` are not hbal's.
 STEPS: dict[MoveKind, Route] = {
     "FailoverToAny": ("FailoverToAny",),
     "Failover": ("Failover",),
     "ReplaceSecondary": ("ReplaceSecondary",),
+    "Move": ("Move",),
     "ReplaceAndFailover": ("ReplaceSecondary", "Failover"),
     "ReplacePrimary": ("Failover", "ReplaceSecondary", "Failover"),
     "FailoverAndReplace": ("Failover", "ReplaceSecondary"),
+    "ReplaceBoth": ("ReplaceSecondary", "Failover", "ReplaceSecondary"),
 }
+COPYING: dict[MoveKind, Action] = {"ReplaceSecondary": "replace-secondary", "Move": "move"}
 Place = TypeVar("Place")
 # Stands for any node that the instance is not on.
 NEW = ""
@@ -94,7 +104,7 @@ def stops(kind: MoveKind, nodes: tuple[Place, ...], targets: Iterator[Place]) ->
 
 
 def actions_of(kind: MoveKind) -> list[Action]:
-    return ["replace-secondary" if step == "ReplaceSecondary" else "migrate" for step in STEPS[kind]]
+    return [COPYING.get(step, "migrate") for step in STEPS[kind]]
 
 
 def steps_to(route: Route, instance: Instance, nodes: tuple[str, ...]) -> tuple[Step, ...]:
@@ -240,7 +250,7 @@ def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) 
     checks: list[Check] = []
     for step, (before, after) in zip(STEPS[kind], pairwise(visited), strict=True):
         if step != "ReplaceSecondary":
-            checks.append(migration_check(columns, before[0], after[0]))
+            checks += [migration_check(columns, before[0], after[0])] * (step != "Move")
             checks += primary_checks(columns, instance, after[0], mover.ignore_soft_errors if copies_first else forced)
     if secondary:
         checks += secondary_checks(

@@ -9,12 +9,14 @@ from toolz import concat, frequencies, groupby
 
 from htools.kernel.arrays import Floats
 from htools.kernel.columns import Columns, free_when_all_run
-from htools.kernel.layout import positions
+from htools.kernel.layout import domain_count, positions
 from htools.kernel.limits import needs_of, primary_copies, times_within
+from htools.kernel.n1.targets import pinned_instances
 from htools.kernel.state import State, rebuilt, recharged
 from htools.kernel.tags import exclusion_tags
 from htools.model.cluster import by_name, in_order
 from htools.model.instance import Instance
+from htools.model.options import Options
 from htools.model.resources import MEMORY, RESERVE, VCPUS, Resource
 from htools.model.values import replace
 
@@ -32,6 +34,29 @@ def emptied(state: State) -> State:
     columns = state.columns
     nodes = recharged(columns.rows, in_order(state.cluster.nodes), -columns.used)
     return rebuilt(state, replace(state.cluster, nodes=by_name(nodes), instances=pmap()))
+
+
+def most_to_free(
+    columns: Columns, group: str, candidates: Sequence[str], options: Options, gone: Sequence[str] = ()
+) -> int:
+    """Bound how many `candidates` the group could do without, once those `gone` are. -1 if it is too full even so."""
+    layout, rows, hardware = columns.layout, columns.rows, columns.hardware
+    members, free = layout.members[group], positions(layout, candidates)
+    kept = np.setdiff1d(members, np.concatenate([free, positions(layout, gone)]))
+    limited = rows.hard_rows if options.ignore_soft_errors else list(range(len(rows.measures)))
+    spare = np.array([rows.measures[row][0].keeps_spare for row in limited])[:, None]
+    room = np.where(hardware.usable, (hardware.capacity[limited] - spare).clip(min=0), 0)
+    used = columns.used[limited][:, members].sum(axis=1, keepdims=True)
+    # By row, the room with the roomiest 0, 1, 2... candidates kept.
+    extra = np.pad(np.sort(room[:, free])[:, ::-1], [(0, 0), (1, 0)])
+    totals = room[:, kept].sum(axis=1, keepdims=True) + extra.cumsum(axis=1)
+    fits = (totals >= used).all(axis=0)
+    if options.check_n1 and used[at := limited.index(rows.memory)] and not pinned_instances(columns, group):
+        # The others must hold everything when the largest domain fails, which is at least a node and the mean.
+        largest = np.maximum(room[at, kept].max(initial=0), np.maximum.accumulate(extra[at]))
+        mean = totals[at] / domain_count(layout, members)
+        fits &= totals[at] - np.maximum(largest, mean) >= used[at]
+    return len(free) - int(fits.argmax()) if fits.any() else -1
 
 
 def share_that_may_fit(

@@ -11,15 +11,17 @@ from returns.result import Result, Success
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted
-from htools.backend import ReasonTrail, Snapshot
+from htools.backend import ClearCheck, ReasonTrail, Snapshot
 from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.cluster import Cluster
+from htools.model.names import listing
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace
+from htools.plans.evacuation import instances_on
 from htools.plans.plan import Bounds, Plan, Watch, unwatched
 from htools.plans.report.goals import ReportedGoal
 from htools.plans.report.summary import PlanContext, PlanReport
-from htools.plans.report.views import MOVE_VIEWS, Views
+from htools.plans.report.views import MOVE_VIEWS, Views, as_text, closing_lines
 from htools.shell.command import (
     CommandParser,
     Outcome,
@@ -40,6 +42,7 @@ class PlanSettings(Inputs, frozen=True):
 
     groups: tuple[str, ...] = ()
     exclude_instances: tuple[str, ...] = ()
+    to_group: tuple[str, ...] = ()
     max_moves: str | None = None
     max_traffic: str | None = None
     output: Output = Output()
@@ -130,14 +133,14 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
         output = settings.output
 
         def carry_out(_: None) -> Result[ExecutionReport, BadInput]:
-            print(self.views.text(report), file=sys.stderr if output.json else sys.stdout)
+            print(self.views.text(replace(report, closing="")), file=sys.stderr if output.json else sys.stdout)
             return apply_plan(
                 backend_of(asked.inputs.source),
                 plan,
                 ApplySettings(settings.yes, output.json),
                 ReasonTrail("htools", self.name),
                 partial(_allocator_now, asked),
-                partial(_problems, asked) if plan.success else None,
+                partial(_problems, asked, report.clear) if plan.success else None,
                 self.keep_going,
             )
 
@@ -145,9 +148,18 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             if output.json:
                 success = report.success and applied.ending == "complete"
                 print_json(self.views.json(report) | {"success": success, "applied": applied})
+            elif applied.ending == "complete" and report.closing:
+                print(f"\n{as_text(closing_lines(report))}")
             return APPLY_STATUSES.get(applied.ending, 1) or int(not report.success)
 
         return _write_page(output, self.views, report).bind(carry_out).map(status_of)
+
+
+def add_evacuation_flags(parser: CommandParser) -> None:
+    described = "move only what runs there; mirrors and stopped instances stay"
+    parser.add_argument("--migrate-only", action="store_true", help=described)
+    described = "also move instances on local disks, each stopped while it is copied"
+    parser.add_argument("--allow-downtime", action="store_true", help=described)
 
 
 def show(output: Output, views: Views, report: PlanReport) -> Result[None, BadInput]:
@@ -200,15 +212,19 @@ def _allocator_now(asked: PlanInput, snapshot: Snapshot) -> Result[Allocator, Ba
     )
 
 
-def _problems(asked: PlanInput, snapshot: Snapshot) -> Result[list[str], BadInput]:
+def _problems(asked: PlanInput, clear: ClearCheck | None, snapshot: Snapshot) -> Result[list[str], BadInput]:
     """Say what keeps the goal from holding on a fresh reading. It holds if a plan with no moves reaches it."""
 
     def problems(report: PlanReport) -> list[str]:
         named = [undone.problem for undone in report.undone if undone.problem]
         return named or [f"the allocator says: {report.refusal}" if report.refusal else report.headline]
 
+    def arrivals(cluster: Cluster) -> list[str]:
+        found = instances_on(cluster, frozenset(clear.nodes), clear.migrate_only) if clear else []
+        return [f"{vm.name} is on {listing(vm.nodes)}" for vm in found if clear and vm.name not in clear.allowed]
+
     return Result.do(
-        [] if report.success else problems(report)
+        arrivals(cluster) if report.success else problems(report)
         for cluster in cluster_in(asked.inputs, snapshot).bind(asked.adjust)
         for _, report in _planned(asked._replace(cluster=cluster, bounds=replace(asked.bounds, max_moves=0)))
     )

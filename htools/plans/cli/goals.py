@@ -1,20 +1,22 @@
-"""`htools balance`, `repair`, `make-room` and `roll`: the flags, the input and the command of each goal."""
+"""The flags, the input and the command of each goal."""
 
 from functools import partial
 
-from returns.result import Failure, Result
+from returns.result import Failure, Result, Success
 
 from htools.allocator.admission import allocations_in
 from htools.backend import Snapshot
 from htools.ganeti.plugin.master_flags import CLUSTER_FLAGS, as_master
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, repeats
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.status import once_synced
 from htools.model.values import BadInput, collected, replace, unless
-from htools.plans.arguments import bounds_from, confined, rolling_from, with_stale_accepted
-from htools.plans.cli.command import PlanCommand, PlanInput, PlanSettings
+from htools.plans.arguments import bounds_from, confined, nodes_from, rolling_from, with_stale_accepted
+from htools.plans.cli.command import PlanCommand, PlanInput, PlanSettings, add_evacuation_flags
+from htools.plans.consolidate import Consolidation
 from htools.plans.plan import Bounds
-from htools.plans.report.goals import balance_goal, repair_goal, room_goal
+from htools.plans.report.goals import balance_goal, growth_goal, repair_goal, room_goal
+from htools.plans.report.nodes import CONSOLIDATE_VIEWS, DRAIN_VIEWS, consolidate_goal, drain_goal
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
 from htools.shell.command import CommandParser, Misuse, unless_misused
 from htools.shell.files import read_file
@@ -28,16 +30,27 @@ def _add_list(flags: Flags, name: str, described: str, metavar: str = "NAME,..."
     flags.add_argument(name, action="extend", type=name_list, metavar=metavar, help=described)
 
 
-def _add_bounds_flags(parser: CommandParser) -> None:
+def _add_bounds_flags(parser: CommandParser, by_group: bool = True, to_group: bool = True) -> None:
     flags = parser.add_argument_group("what may move")
-    add_group_flag(flags)
+    if by_group:
+        add_group_flag(flags)
+    if to_group:
+        described = "let instances of other groups move to this one; repeatable"
+        flags.add_argument("--to-group", action="append", default=[], metavar="NAME", help=described)
     _add_list(flags, "--exclude-instances", "leave these where they are")
     flags.add_argument("--max-moves", metavar="N", help="make at most N moves")
     flags.add_argument("--max-traffic", metavar="SIZE", help="migrate and copy at most this much, such as 500g")
 
 
 def _bounds(settings: PlanSettings, cluster: Cluster) -> Result[Bounds, BadInput]:
-    return bounds_from(cluster, settings.groups, settings.exclude_instances, settings.max_moves, settings.max_traffic)
+    return bounds_from(
+        cluster,
+        settings.groups,
+        settings.exclude_instances,
+        settings.max_moves,
+        settings.max_traffic,
+        settings.to_group,
+    )
 
 
 def _balance_input(settings: PlanSettings) -> Result[PlanInput, BadInput]:
@@ -92,6 +105,7 @@ REPAIR = PlanCommand(
 
 class RoomSettings(PlanSettings, frozen=True):
     size: tuple[str, ...] = ()
+    grow: tuple[str, ...] = ()
 
 
 def _add_room_flags(parser: CommandParser) -> None:
@@ -100,6 +114,23 @@ def _add_room_flags(parser: CommandParser) -> None:
     _add_bounds_flags(parser)
     described = f"an instance that needs room, by {', '.join(key for key in SIZE_KEYS if key != 'weight')}; repeatable"
     add_size_flag(parser, described)
+    described = "an instance that is to be larger, as in name=db1,memory=40g, by the keys of --size; repeatable"
+    parser.add_argument("--grow", action="append", default=[], metavar="KEY=VALUE,...", help=described)
+
+
+def _growth_input(settings: RoomSettings) -> Result[PlanInput, BadInput]:
+    from htools.capacity.sizes import read_growth
+
+    return Result.do(
+        PlanInput(settings, cluster, bounds, partial(growth_goal, grown))
+        for _ in unless_misused(
+            None, (settings.size, "give either --size or --grow"), (settings.groups, "--grow takes no --group")
+        )
+        for cluster in cluster_from(settings, "plan")
+        for found in collected(read_growth(cluster, text) for text in settings.grow)
+        for grown in unless((f"--grow: {fault}" for fault in repeats("instance", [vm.name for vm in found])), found)
+        for bounds in _bounds(settings, cluster)
+    )
 
 
 def _room_input(given: RoomSettings) -> Result[PlanInput, BadInput]:
@@ -114,6 +145,8 @@ def _room_input(given: RoomSettings) -> Result[PlanInput, BadInput]:
             for requests in confined(cluster, bounds, [_only_on(only, cluster, request) for request in wanted])
         )
 
+    if given.grow:
+        return _growth_input(given)
     return as_master(given, (*CLUSTER_FLAGS, "restrict_allocation_to") if given.size else ()).bind(read)
 
 
@@ -126,7 +159,7 @@ def _only_on(nodes: str | None, cluster: Cluster, request: Allocate) -> Allocate
 def _requests_by_size(settings: RoomSettings) -> Result[tuple[Cluster, tuple[Allocate, ...]], BadInput]:
     from htools.capacity.sizes import read_weighted_size, requests_for
 
-    no_weight = "--size: make-room takes no weight; give --size once for each instance"
+    no_weight = "--size: a plan takes no weight; give --size once for each instance"
     return Result.do(
         (cluster, requests)
         for weighted in collected(map(read_weighted_size, settings.size))
@@ -152,11 +185,85 @@ def _requests_in_file(settings: RoomSettings) -> Result[tuple[Cluster, tuple[All
 MAKE_ROOM = PlanCommand(
     "make-room",
     "Plan the fewest moves after which hail accepts new instances: those of --size, or else the input's request.\n"
+    "With --grow, plan those after which an instance can be larger, with its group still N+1.\n"
     "The exit status is 1 if no such moves are found.",
     "examples/drifted.data --size memory=32g,vcpus=4,disk=100g,template=rbd",
     RoomSettings,
     _add_room_flags,
     _room_input,
+)
+
+
+class DrainSettings(PlanSettings, frozen=True):
+    nodes: tuple[str, ...] = ()
+    migrate_only: bool = False
+    allow_downtime: bool = False
+
+
+def _add_drain_flags(parser: CommandParser) -> None:
+    described = "the nodes to empty, each by its name, its group or a tag"
+    parser.add_argument("--nodes", action="extend", type=name_list, required=True, metavar="NAME,...", help=described)
+    add_evacuation_flags(parser)
+    _add_bounds_flags(parser, by_group=False)
+
+
+def _drain_input(settings: DrainSettings) -> Result[PlanInput, BadInput]:
+    return Result.do(
+        PlanInput(settings, cluster, bounds, partial(drain_goal, nodes, settings.migrate_only, settings.allow_downtime))
+        for cluster in cluster_from(settings, "plan")
+        for nodes in nodes_from(cluster, settings.nodes, "drain")
+        for bounds in _bounds(settings, cluster)
+    )
+
+
+DRAIN = PlanCommand(
+    "drain",
+    "Plan the moves that empty some nodes: of the fewest instances, with the rest N+1 wherever that is possible.\n"
+    "The exit status is 1 if an instance has to stay; the plan says which, and why.",
+    "examples/drifted.data --nodes node3",
+    DrainSettings,
+    _add_drain_flags,
+    _drain_input,
+    DRAIN_VIEWS,
+)
+
+
+class ConsolidateSettings(RoomSettings, frozen=True):
+    # None is every node. An empty list is refused.
+    nodes: tuple[str, ...] | None = None
+
+
+def _add_consolidate_flags(parser: CommandParser) -> None:
+    _add_list(parser, "--nodes", "free only these nodes, each given by its name, its group or a tag")
+    add_size_flag(parser, "an instance that must still fit, as make-room takes it; repeatable")
+    _add_bounds_flags(parser, to_group=False)
+
+
+def _consolidate_input(settings: ConsolidateSettings) -> Result[PlanInput, BadInput]:
+    return Result.do(
+        PlanInput(
+            settings,
+            cluster,
+            bounds,
+            partial(consolidate_goal, Consolidation(nodes, requests)),
+            MultiAllocate(requests),
+        )
+        for cluster, wanted in _requests_by_size(settings)
+        for nodes in (Success(None) if settings.nodes is None else nodes_from(cluster, settings.nodes, "free"))
+        for bounds in _bounds(settings, cluster)
+        for requests in confined(cluster, bounds, wanted)
+    )
+
+
+CONSOLIDATE = PlanCommand(
+    "consolidate",
+    "Plan the moves that free the most nodes, under every rule and N+1, for little traffic. The master stays.\n"
+    "The exit status is 1 if a --size does not fit, or a group is not N+1 and so frees nothing.",
+    "examples/datacenter.data",
+    ConsolidateSettings,
+    _add_consolidate_flags,
+    _consolidate_input,
+    CONSOLIDATE_VIEWS,
 )
 
 

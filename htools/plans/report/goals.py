@@ -1,26 +1,32 @@
 """Each goal as the library and the commands call it: its plan, and a report whose headline answers its question."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import TypeAlias
 
 from toolz import unique
 
 from htools.allocator.answer import Allocator, Answer
-from htools.allocator.report.outages import warnings_about
-from htools.allocator.report.phrases import condition, counted, rounded_size
+from htools.allocator.moves.n1 import n1_cost
+from htools.allocator.report.phrases import condition, counted, loss_clause, refusal_clause, rounded_size
 from htools.allocator.report.reasons import warnings_of, why_denied, why_refused
-from htools.backend import ClearCheck
-from htools.model.cluster import Cluster, home_group, in_order
+from htools.check.report import drain_advice
+from htools.ganeti.commands import resize_lines
+from htools.kernel.state import move_instance
+from htools.model.cluster import home_group, in_order
+from htools.model.instance import Instance
 from htools.model.names import listing
-from htools.model.outcomes import Batch, Denied, Move
+from htools.model.outcomes import Batch, Denied
 from htools.model.requests import Allocate
+from htools.model.restriction import ROLES
 from htools.model.values import replace
 from htools.plans.balance import balance_plan
-from htools.plans.evacuation import Evacuation, evacuation_plan, instances_on, losses_without
 from htools.plans.plan import Plan
+from htools.plans.preemption import RoomNeed, refusals_of
+from htools.plans.regroup import regroup_plan
 from htools.plans.repair import repair_plan
-from htools.plans.report.summary import PlanContext, PlanReport, UndoneReport, n1_warnings, plan_report
-from htools.plans.room import asked_for_all, on_empty_nodes, room_plan
+from htools.plans.report.summary import PlanContext, PlanReport, UndoneReport, plan_report
+from htools.plans.room import as_requests, asked_for_all, growth_plan, on_empty_nodes, room_plan
 from htools.rules.resources import amounts_in
 from htools.rules.tags import USES
 
@@ -28,7 +34,9 @@ ReportedGoal: TypeAlias = Callable[[PlanContext], tuple[Plan, PlanReport]]
 
 
 def balance_goal(context: PlanContext) -> tuple[Plan, PlanReport]:
-    plan = balance_plan(context.allocator, context.bounds, context.watch)
+    plan = (regroup_plan if context.bounds.to_groups else balance_plan)(
+        context.allocator, context.bounds, context.watch
+    )
     report = plan_report(context, plan)
     if report.moves:
         headline = (
@@ -55,7 +63,9 @@ def repair_goal(context: PlanContext) -> tuple[Plan, PlanReport]:
         headline = f"The plan leaves {counted(len(report.undone), 'problem')}, after {report.headline}"
     else:
         headline = f"No move is planned, which leaves {counted(len(report.undone), 'problem')}"
-    return plan, replace(report, headline=headline)
+    return plan, replace(
+        report, headline=headline, warnings=(*report.warnings, *drain_advice(plan.after.cluster, plan.groups))
+    )
 
 
 def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[Plan, PlanReport]:
@@ -66,13 +76,8 @@ def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[Plan,
     if not plan.success:
         is_open = any(undone.obstacle in ("gave-up", "budget") for undone in plan.undone)
         headline = f"No way was found to make room for {wanted}" if is_open else f"No room can be made for {wanted}"
-        undone = tuple(
-            replace(undone, why=f"{undone.why}: {_why_never(allocator, requests)}")
-            if undone.obstacle == "too-large"
-            else undone
-            for undone in report.undone
-        )
-        return plan, replace(report, headline=headline, refusal=_why_not(answered), undone=undone)
+        undone = _with_never(allocator, requests, report)
+        return plan, replace(report, headline=headline, refusal=why_not(answered), undone=undone)
     return plan, replace(
         report,
         headline=f"There is room for {wanted} " + (f"after {report.headline}" if report.moves else "already"),
@@ -81,15 +86,48 @@ def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[Plan,
     )
 
 
-def evacuation_goal(evacuation: Evacuation, context: PlanContext) -> tuple[Plan, PlanReport]:
-    plan = evacuation_plan(context.allocator, context.bounds, evacuation, context.watch)
-    report, nodes = plan_report(context, plan), tuple(sorted(evacuation.nodes))
-    present = instances_on(plan.before.cluster, evacuation.nodes, evacuation.migrate_only)
-    allowed = sorted({instance.name for instance in present} - {*evacuation.leaving})
+def growth_goal(grown: Sequence[Instance], context: PlanContext) -> tuple[Plan, PlanReport]:
+    allocator, cluster = context.allocator, context.allocator.state.cluster
+    # The same sizes, on the cluster as it is now.
+    grown = [replace(vm, nodes=cluster.instances.get(vm.name, vm).nodes) for vm in grown]
+    bounds = replace(context.bounds, groups=tuple(unique(home_group(cluster, instance) for instance in grown)))
+    plan = growth_plan(allocator, bounds, grown, context.watch)
+    report, requests = plan_report(context, plan), as_requests(cluster, grown)
+    wanted = listing(f"{request.instance.name} can grow to {_size_text(request)}" for request in requests)
+    refusal = _why_not_in_place(allocator, grown) if plan.moves or not plan.success else None
+    if not plan.success:
+        is_open = any(undone.obstacle == "gave-up" for undone in plan.undone)
+        headline = f"No way was found in which {wanted}" if is_open else wanted.replace(" can grow ", " cannot grow ")
+        return plan, replace(
+            report, headline=headline, refusal=refusal, undone=_with_never(allocator, requests, report)
+        )
+    lines = tuple(line for instance in grown for line in resize_lines(cluster.instances[instance.name], instance))
     return plan, replace(
         report,
-        warnings=tuple(unique(_evacuation_warnings(evacuation, plan))),
-        clear=ClearCheck(nodes, evacuation.migrate_only, tuple(allowed)),
+        headline=f"{wanted} " + (f"after {report.headline}" if plan.moves else "with no move"),
+        closing="To resize, run this yourself; new memory and vCPUs count from the next reboot" * bool(lines),
+        next_steps=lines,
+    )
+
+
+def _why_not_in_place(allocator: Allocator, grown: Sequence[Instance]) -> str | None:
+    state, forced = allocator.state, allocator.options.ignore_soft_errors
+    for instance in grown:
+        for role, node in zip(ROLES, instance.nodes, strict=False):
+            for refusal in refusals_of(state, RoomNeed(instance, node, role), forced):
+                return f"without {instance.name}, {refusal_clause(state.cluster, instance, refusal)}"
+    after = reduce(lambda now, instance: move_instance(now, instance, instance.nodes), grown, state)
+    groups = list(unique(home_group(state.cluster, instance) for instance in grown))
+    losses = n1_cost(state.columns, after.columns, groups).failures if allocator.options.check_n1 else ()
+    return next((f"at that size, {loss_clause(state.cluster, loss.node, loss.instance)}" for loss in losses), None)
+
+
+def _with_never(allocator: Allocator, requests: Sequence[Allocate], report: PlanReport) -> tuple[UndoneReport, ...]:
+    return tuple(
+        replace(left, why=(why := f"{left.why}: {_why_never(allocator, requests)}"), cause=why)
+        if left.obstacle == "too-large"
+        else left
+        for left in report.undone
     )
 
 
@@ -101,7 +139,7 @@ def _size_text(request: Allocate) -> str:
     return " / ".join(sizes)
 
 
-def _why_not(answered: Answer) -> str | None:
+def why_not(answered: Answer) -> str | None:
     cluster, outcome = answered.after.cluster, answered.outcome
     if isinstance(outcome, Denied):
         return why_denied(cluster, outcome)
@@ -114,7 +152,7 @@ def _why_not(answered: Answer) -> str | None:
 def _why_never(allocator: Allocator, requests: Sequence[Allocate]) -> str:
     """Say what refuses a request on empty nodes, which need not be what refuses it today."""
     empty = on_empty_nodes(allocator)
-    reasons = ((request.instance.name, _why_not(asked_for_all(empty, [request]))) for request in requests)
+    reasons = ((request.instance.name, why_not(asked_for_all(empty, [request]))) for request in requests)
     return next(f"for {name}, " * (len(requests) > 1) + why for name, why in reasons if why)
 
 
@@ -131,39 +169,8 @@ def _left_on_down(plan: Plan) -> tuple[UndoneReport, ...]:
             "the budget is spent" if out_of_budget else "no single move that is allowed takes them off it",
             "`htools repair` also clears other nodes for them, and says what stops each"
             if cluster.nodes[node].offline
-            else f"`htools reservation vacate` with Nodes={node} says what stops each",
+            else f"`htools drain --nodes {node}` also moves others to make room, and says what stops each",
         )
         for node, names in down.items()
         if names
     )
-
-
-def _evacuation_warnings(evacuation: Evacuation, plan: Plan) -> Iterator[str]:
-    cluster = plan.after.cluster
-    for move in (planned.move for planned in plan.moves):
-        yield from warnings_about(cluster, move)
-        yield from _network_warnings(cluster, move)
-        if not move.instance.auto_balance:
-            yield f"{move.instance.name} moves although its auto_balance is off, since one of its nodes is offline"
-        if evacuation.migrate_only and any(step.action == "replace-secondary" for step in move.steps):
-            yield f"{move.instance.name} cannot migrate to its secondary, so its disks are copied, which takes longer"
-    lacks_room = any(undone.stuck and undone.stuck.cause in ("nodes", "limits") for undone in plan.undone)
-    if lacks_room and len(cluster.groups) > 1:
-        yield "an instance leaves its node group only for one that --to-group names"
-    is_judged = evacuation.going_down and plan.success and plan.options.check_n1
-    losses = losses_without(evacuation.nodes, plan.after) if is_judged else []
-    for loss in losses:
-        yield f"the rest is not N+1 meanwhile: if {loss.node} failed, {loss.instance} would have nowhere to go"
-    yield from () if losses else n1_warnings(plan)
-
-
-def _network_warnings(cluster: Cluster, move: Move) -> Iterator[str]:
-    """Warn of a change of group. Only a live cluster says which networks an existing instance uses."""
-    source, target = cluster.groups[home_group(cluster, move.instance)], cluster.groups[move.group]
-    if source != target and cluster.networks is None:
-        lacking = [network for network in source.networks if network not in target.networks]
-        lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""
-        yield (
-            f"{move.instance.name} changes to group {target.name}{lacks}; a file need not name an instance's networks, "
-            "so check its NICs, or plan with -L"
-        )

@@ -1,5 +1,6 @@
 """Why a move is made; and why something is left undone, with what to do next."""
 
+import shlex
 from collections.abc import Sequence
 from math import isinf
 
@@ -9,18 +10,22 @@ from htools.allocator.report.reasons import PINS, down_in, why_stuck
 from htools.check.report import finding_text
 from htools.ganeti.commands import MOVE_STOPPED, NEW_SECONDARY, undrain
 from htools.kernel.figures import gauge_of
-from htools.model.cluster import Cluster, home_group, in_order
-from htools.model.instance import MOVABLE, Instance
+from htools.model.cluster import Cluster, home_group, in_order, instances_in
+from htools.model.instance import COPYABLE, MOVABLE, Instance, largest_first
 from htools.model.names import listing
 from htools.model.outcomes import Stuck
 from htools.model.restriction import ROLES
 from htools.model.status import is_cut_off, why_pinned
 from htools.model.violation import Violation
 from htools.plans.plan import Bounds, MakesWay, Obstacle, Plan, PlannedMove, Undone
+from htools.plans.regroup import groups_with_room
 
 MOVE_BY_HAND = f"`{MOVE_STOPPED}` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
 ADD_FAILOVER_TARGET = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
+PURPOSES = {"n+1": "keeps the group N+1", "grow": "goes where it can grow", "regroup": "evens out the groups"}
+# What another group's room might overcome.
+OF_ROOM = ("stuck", "side-effects", "too-full", "impossible", "gave-up", "one-node")
 
 
 def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
@@ -33,6 +38,8 @@ def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
     old, new = move.instance.nodes, move.nodes
     if purpose == "leave":
         return f"leaves {old[0]}" if new[0] != old[0] else f"takes its mirror off {old[-1]}"
+    if purpose in PURPOSES:
+        return PURPOSES[purpose]
     if purpose == "return":
         return f"returns to {new[0]}"
     left = [name for name in old if not cluster.nodes[name].usable and (name not in new or name == old[0] != new[0])]
@@ -63,8 +70,44 @@ def undone_text(plan: Plan, undone: Undone) -> tuple[str, str, str]:
         return "", *_why_and_next(plan, undone)
     name, was = undone.stuck.instance.name, plan.before.cluster.instances[undone.stuck.instance.name].nodes
     has_moved = plan.after.cluster.instances[name].nodes != was and not plan.waves
+    problem = f"{name} {'moves, but cannot leave altogether' if has_moved else 'cannot move'}"
+    if undone.obstacle == "budget":
+        return problem, *_why_and_next(plan, undone)
     why = _why_it_stays(plan.after.cluster, plan.bounds, undone.obstacle, undone.stuck)
-    return f"{name} {'moves, but cannot leave altogether' if has_moved else 'cannot move'}", why, ""
+    return problem, why, "" if _is_roll(plan) else _way_off(plan, undone, undone.stuck)
+
+
+def _is_roll(plan: Plan) -> bool:
+    return bool(plan.waves or plan.left_out)
+
+
+def _way_off(plan: Plan, undone: Undone, stuck: Stuck) -> str:
+    if undone.obstacle == "fixed" or stuck.cause == "mirror":
+        return ""
+    if stuck.instance.template in COPYABLE and stuck.instance.name not in plan.bounds.may_stop:
+        return "give --allow-downtime to stop and copy such instances"
+    if is_cut_off(plan.after.cluster, stuck.instance):
+        return _next_step_for(plan.after.cluster, stuck.instance)
+    return "" if stuck.cause == "immovable" else "add, free or tag a node that will do"
+
+
+def group_advice(plan: Plan, undone: Undone) -> str:
+    """Say which groups could take in what is left, if that would help. Empty if none could."""
+    if undone.obstacle not in OF_ROOM or _is_roll(plan):
+        return ""
+    return other_group_advice(plan, [undone.group] if undone.group else plan.groups, undone.stuck)
+
+
+def other_group_advice(plan: Plan, groups: Sequence[str], stuck: Stuck | None = None) -> str:
+    cluster = plan.after.cluster
+    if len(cluster.groups) < 2:
+        return ""
+    residents = (vm for vm in instances_in(cluster) if home_group(cluster, vm) in groups and vm.template in MOVABLE)
+    samples = [cluster.instances[stuck.instance.name]] if stuck else sorted(residents, key=largest_first)[-3:]
+    if not (names := groups_with_room(plan, samples, [*groups, *plan.bounds.to_groups])):
+        return ""
+    flags = " ".join(f"--to-group {shlex.quote(name)}" for name in names)
+    return f"{_groups_text(names)} {'has' if len(names) == 1 else 'have'} room, so allow moves there with {flags}"
 
 
 def _why_it_stays(cluster: Cluster, bounds: Bounds, obstacle: Obstacle, stuck: Stuck) -> str:
@@ -101,6 +144,11 @@ def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
             return "no move bears on it", "correct the tag or the reservation"
         case "too-full":
             return f"the cluster is too full for any moves to help; {_room_in(plan, groups)}", ADD_NODES
+        case "not-n+1":
+            return f"{_groups_text(groups)} is not N+1 as it is", "`htools repair` plans the moves for that"
+        case "impossible":
+            why = f"no layout of the instances that may move would do; {_room_in(plan, groups)}"
+            return why, ADD_FAILOVER_TARGET if undone.violation else ADD_NODES
         case "too-large":
             return (
                 "it would be refused even if every node were empty",
@@ -119,7 +167,7 @@ def _next_step_for(cluster: Cluster, instance: Instance) -> str:
         is_movable = instance.template in MOVABLE
         return "give it a node that will do, by adding, freeing or tagging one" if is_movable else MOVE_BY_HAND
     if not secondary or cluster.nodes[secondary[0]].dead:
-        return f"bring {' or '.join(instance.nodes)} back, or restore {instance.name} from a backup"
+        return f"bring {' or '.join(instance.nodes)} back, or restore from a backup"
     if not cluster.nodes[secondary[0]].usable:
         return f"undrain its secondary with `{undrain(secondary[0])}`, or bring {primary} back"
     return f"make its secondary {secondary[0]} fit to take it, as no other node has its disks; or bring {primary} back"

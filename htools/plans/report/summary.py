@@ -1,9 +1,9 @@
 """The one report: a plan in words and numbers. The table, the script, the JSON and the page all show this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from msgspec import Struct
-from toolz import unique
+from toolz import groupby, unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.n1 import n1_cost
@@ -14,11 +14,16 @@ from htools.check.findings import Inspection, findings_in, is_within
 from htools.check.report import finding_text
 from htools.kernel.figures import gauge_of
 from htools.kernel.state import State
-from htools.model.cluster import Cluster, in_order
+from htools.model.cluster import Cluster, home_group, in_order
+from htools.model.names import listing
+from htools.model.status import may_run
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.plans.plan import Bounds, Obstacle, Plan, Watch, group_score, unwatched
-from htools.plans.report.reasons import purpose_text, undone_text
+from htools.plans.plan import Bounds, Obstacle, Plan, Undone, Watch, group_score, unwatched
+from htools.plans.report.reasons import group_advice, purpose_text, undone_text
+
+# The problems that are named beside one cause.
+MAX_NAMED = 10
 
 
 class PlanContext(Struct, frozen=True):
@@ -54,6 +59,9 @@ class UndoneReport(Struct, frozen=True):
     why: str
     # Empty if there is nothing to do about it.
     next_step: str
+    # The same as `why`, but worded alike for all that stay for one reason. Empty is the same as `why`.
+    cause: str = ""
+    instances: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
@@ -120,6 +128,12 @@ class PlanReport(Struct, frozen=True, kw_only=True):
     stuck: dict[str, str]
     # For an evacuation: what holds of its nodes if it succeeds.
     clear: ClearCheck | None = None
+    # For a consolidation: the nodes that end up empty, and how many at most any plan could free.
+    freed: tuple[str, ...] = ()
+    bound: int = 0
+    # What is left to the operator afterwards: a sentence without its end, and the commands, which are never sent.
+    closing: str = ""
+    next_steps: tuple[str, ...] = ()
     # For a roll: the waves, the same `moves` by wave, the nodes that are in none, and the master if it is in one.
     waves: tuple[Wave, ...] = ()
     wave_moves: tuple[tuple[MoveReport, ...], ...] = ()
@@ -129,11 +143,11 @@ class PlanReport(Struct, frozen=True, kw_only=True):
 
 def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
     """Report on a plan. The headline gives only its extent: each goal has a better one."""
-    before = _groups_report(context, plan.before, plan.groups)
-    after = _groups_report(context, plan.after, plan.groups) if plan.moves else before
+    groups = tuple(unique((*plan.groups, *(planned.move.group for planned in plan.moves))))
+    before = _groups_report(context, plan.before, groups)
+    after = _groups_report(context, plan.after, groups) if plan.moves else before
     moves, cluster = tuple(_moves_of(context.commands, plan, before)), plan.before.cluster
-    undone = tuple(UndoneReport(left.obstacle, *undone_text(plan, left)) for left in plan.undone)
-    warnings = (warning for planned in plan.moves for warning in warnings_about(cluster, planned.move))
+    undone = _undone_reports(plan)
     return PlanReport(
         success=plan.success,
         headline=extent_of(moves),
@@ -141,7 +155,7 @@ def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
         moves=moves,
         traffic_mib=plan.traffic_mib,
         undone=undone,
-        warnings=tuple(unique((*warnings, *n1_warnings(plan)))),
+        warnings=tuple(unique((*move_warnings(plan), *n1_warnings(plan)))),
         nodes={name: NodeLabel(cluster.nodes[name].group, condition(cluster.nodes[name])) for name in before.nodes},
         before=before,
         after=after,
@@ -151,6 +165,73 @@ def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
             if left.stuck and not left.violation
         },
     )
+
+
+def _undone_reports(plan: Plan) -> tuple[UndoneReport, ...]:
+    """Word what is left. Instances that the same limits hold back share a cause, with the figures of the smallest."""
+    reports = {}
+    for alike in groupby(lambda at: _cause_of(plan.undone[at]), range(len(plan.undone))).values():
+        texts = {at: undone_text(plan, plan.undone[at]) for at in alike}
+        first = min(alike, key=lambda at: stuck.instance.memory_mib if (stuck := plan.undone[at].stuck) else 0)
+        example, advice = plan.undone[first], group_advice(plan, plan.undone[first])
+        for at, (problem, why, next_step) in texts.items():
+            left, cause = plan.undone[at], why
+            if example.stuck and len({why for _, why, _ in texts.values()}) > 1:
+                cause = (
+                    "for example, " if example.violation else f"for {example.stuck.instance.name}, as an example, "
+                ) + texts[first][1]
+            names = left.violation.instances if left.violation else (left.stuck.instance.name,) if left.stuck else ()
+            next_step = "; or ".join(filter(None, (advice, next_step)))
+            reports[at] = UndoneReport(left.obstacle, problem, why, next_step, cause, names)
+    return tuple(reports[at] for at in sorted(reports))
+
+
+def _cause_of(undone: Undone) -> Hashable:
+    if not (stuck := undone.stuck):
+        return undone.obstacle, undone.group
+    if undone.obstacle != "stuck" or stuck.cause == "mirror":
+        return undone.obstacle, stuck.instance.name
+    limits = frozenset(stats.nearest.rule for stats in stuck.fail_stats)
+    rules = frozenset(rule.reason if isinstance(rule.reason, str) else rule.reason.tag for rule in stuck.closed)
+    return undone.group, stuck.cause, limits, rules, undone.violation is None
+
+
+def by_cause(undone: Sequence[UndoneReport]) -> tuple[UndoneReport, ...]:
+    """Join the entries that have one cause and one next step."""
+
+    def joined(alike: Sequence[UndoneReport]) -> UndoneReport:
+        first, names = alike[0], tuple(unique(name for left in alike for name in left.instances))
+        problems = [left.problem for left in alike]
+        if len(alike) == 1 or not all(problems):
+            return first
+        if problems == [f"{name} cannot move" for name in names]:
+            problem = f"{listing(names, MAX_NAMED)} cannot move"
+        else:
+            more = [f"and {len(problems) - MAX_NAMED} more"] * (len(problems) > MAX_NAMED)
+            problem = "; ".join((*problems[:MAX_NAMED], *more))
+        return replace(first, problem=problem, why=first.cause or first.why, instances=names)
+
+    causes = groupby(lambda left: (left.cause or left.why, left.next_step, bool(left.problem)), undone)
+    return tuple(map(joined, causes.values()))
+
+
+def move_warnings(plan: Plan) -> Iterator[str]:
+    cluster = plan.before.cluster
+    for planned in plan.moves:
+        move, name = planned.move, planned.move.instance.name
+        yield from warnings_about(cluster, move)
+        if planned.kind == "Move" and may_run(move.instance):
+            disks = rounded_size(move.instance.disk_mib)
+            yield f"{name} will stop while its {disks} of disks are copied to {move.nodes[0]}"
+        source, target = cluster.groups[home_group(cluster, move.instance)], cluster.groups[move.group]
+        # Only a live cluster says which networks an existing instance uses.
+        if source != target and cluster.networks is None:
+            lacking = [network for network in source.networks if network not in target.networks]
+            lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""
+            yield (
+                f"{name} changes to group {target.name}{lacks}; a file need not name an instance's networks, "
+                "so check its NICs, or plan with -L"
+            )
 
 
 def extent_of(moves: Sequence[MoveReport]) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from htools.allocator.report.phrases import counted, rounded_size
 from htools.backend import Commands, Script
 from htools.model.names import listing, printable
-from htools.plans.report.summary import MoveReport, NodeUse, PlanReport, UndoneReport
+from htools.plans.report.summary import MoveReport, NodeUse, PlanReport, UndoneReport, by_cause
 from htools.shell.charts import Line, line_chart
 from htools.shell.page import paragraphs, titled_table, web_page
 from htools.shell.tables import Row, escape, text_table
@@ -16,7 +16,18 @@ from htools.shell.tables import Row, escape, text_table
 NUMERIC = ("#", "Traffic", "Score")
 MAX_ENTRIES = 20
 MAX_DOTS = 200
-JSON_KEYS = ("success", "headline", "commands", "moves", "traffic_mib", "undone", "warnings", "placements", "refusal")
+JSON_KEYS: tuple[str, ...] = (
+    "success",
+    "headline",
+    "commands",
+    "moves",
+    "traffic_mib",
+    "undone",
+    "warnings",
+    "placements",
+    "refusal",
+)
+JSON_KEYS += ("next_steps", "nodes", "before", "after")
 
 
 STYLE = """
@@ -54,16 +65,24 @@ class Views(NamedTuple):
 
 
 def stuck_and_warnings(report: PlanReport) -> list[str]:
-    return [*(f"{undone.problem}: {undone.why}" for undone in report.undone), *report.warnings]
+    return [*(f"{undone.problem}: {undone.why}" for undone in by_cause(report.undone)), *report.warnings]
 
 
 def plan_text(report: PlanReport) -> str:
     return as_text(
         text_table(move_rows(report.moves), NUMERIC),
         [f"{report.headline}.", *summary_lines(report)],
-        ["Left undone:", *at_most([_undone_lines(left) for left in report.undone], "  ")] if report.undone else [],
+        ["Left undone:", *at_most([_undone_lines(left) for left in by_cause(report.undone)], "  ")]
+        if report.undone
+        else [],
         warning_lines(report),
+        closing_lines(report),
     )
+
+
+def closing_lines(report: PlanReport) -> list[str]:
+    ending = ":" if report.next_steps else "."
+    return [report.closing + ending, *(f"  {line}" for line in report.next_steps)] if report.closing else []
 
 
 def as_text(*blocks: Sequence[str]) -> str:
@@ -90,8 +109,9 @@ def plan_script(report: PlanReport, commands: Commands) -> str:
     comments = (
         f"{report.headline}.",
         *summary_lines(report),
-        *(f"Left undone: {undone.text}." for undone in report.undone),
+        *(f"Left undone: {undone.text}." for undone in by_cause(report.undone)),
         *warning_lines(report),
+        *closing_lines(report),
     )
     left = [undone.problem or undone.why for undone in report.undone] or [report.headline]
     moves = tuple((f"{move.instance}: {move.reason}", move.steps) for move in report.moves)
@@ -142,10 +162,13 @@ def shared_domain(names: Iterable[str]) -> str:
 
 def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
     """Make the page, which has no script. `sections` are markup, for what only one goal has."""
-    undone = [{"Problem": left.problem, "Cause": left.why, "Next step": left.next_step} for left in report.undone]
+    undone = [
+        {"Problem": left.problem, "Cause": left.why, "Next step": left.next_step} for left in by_cause(report.undone)
+    ]
     parts = [
         *paragraphs(summary_lines(report), report.warnings),
         _prose(titled_table("Left undone", _without_empty_columns(undone))),
+        f"<pre>{_lines(closing_lines(report))}</pre>" * bool(report.closing),
         *sections,
         _gain_chart(report.moves) if report.moves else "",
         titled_table("Moves", move_rows(report.moves), NUMERIC),
@@ -221,4 +244,4 @@ def _change(before: str, after: str) -> str:
     )
 
 
-MOVE_VIEWS = Views(plan_text, plan_script, plan_page, partial(json_with, (*JSON_KEYS, "nodes", "before", "after")))
+MOVE_VIEWS = Views(plan_text, plan_script, plan_page, partial(json_with, JSON_KEYS))

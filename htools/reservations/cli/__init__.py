@@ -7,6 +7,7 @@ from returns.result import Failure, Result
 
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
 from htools.model.values import BadInput
+from htools.plans.cli.command import add_evacuation_flags
 from htools.reservations.cli import changes, plans, views
 from htools.reservations.cli.invocation import Invocation, ReservationSettings, invocation
 from htools.shell.command import CommandParser, Help, Misuse, Outcome, command_parser, parse, unless_misused
@@ -85,9 +86,7 @@ def verb_parser(name: str) -> CommandParser:
     if name == "when":
         add_size_flag(parser, "an instance to place, as `htools capacity` takes it")
     if name == "vacate":
-        flag(
-            "--migrate-only", action="store_true", help="move only what runs there; mirrors and stopped instances stay"
-        )
+        add_evacuation_flags(parser)
         flag("--to-group", action="append", default=[], metavar="NAME", help="a group for what cannot stay in its own")
         flag("--table", action="store_true", help="print a table in place of the script, which is the default")
     if name in ("when", "vacate"):

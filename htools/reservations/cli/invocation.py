@@ -49,6 +49,7 @@ class ReservationSettings(Inputs, frozen=True):
     force: bool = False
     size: tuple[str, ...] = ()
     migrate_only: bool = False
+    allow_downtime: bool = False
     to_group: tuple[str, ...] = ()
     table: bool = False
 

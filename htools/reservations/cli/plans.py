@@ -1,7 +1,5 @@
 """The verbs that look ahead: when there is room, and how to clear a reservation's nodes. They change nothing."""
 
-from collections.abc import Container
-
 from returns.curry import partial
 from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
@@ -17,9 +15,9 @@ from htools.model.names import listing, printable, unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import BadInput, replace
 from htools.plans.cli.command import show, watching
-from htools.plans.plan import Plan
-from htools.plans.report.goals import evacuation_goal
-from htools.plans.report.summary import PlanContext, PlanReport
+from htools.plans.plan import Bounds, Plan
+from htools.plans.report.nodes import evacuation_goal
+from htools.plans.report.summary import PlanContext, PlanReport, by_cause
 from htools.plans.report.views import MOVE_VIEWS, Views, stuck_and_warnings, warning_lines
 from htools.reservations.book import find
 from htools.reservations.changes import outage
@@ -124,8 +122,10 @@ def _print_vacate(
 ) -> Outcome:
     settings, hooks = call.settings, reservation_hooks(replace(reserved, planned_for=hold.window.start))
     with watching() as watch:
-        context = PlanContext(allocator_with(settings.placing, cluster, hooks), GANETI_COMMANDS, watch=watch)
-        _, report = vacate_goal(reserved, hold, call.zone, settings.migrate_only, to_groups, context)
+        context = PlanContext(
+            allocator_with(settings.placing, cluster, hooks), GANETI_COMMANDS, Bounds(to_groups=to_groups), watch=watch
+        )
+        _, report = vacate_goal(reserved, hold, call.zone, settings.migrate_only, settings.allow_downtime, context)
     shown = show(replace(settings.output, script=not settings.table), vacate_views(hold, call.zone), report)
     return shown.map(lambda _: warn_of(vanished(reserved.site, hold.reservation))).map(lambda _: 0)
 
@@ -137,10 +137,11 @@ def vacate_views(hold: Hold, zone: str) -> Views:
 
 
 def vacate_goal(
-    reserved: Reserved, hold: Hold, zone: str, migrate_only: bool, to_groups: Container[str], context: PlanContext
+    reserved: Reserved, hold: Hold, zone: str, migrate_only: bool, allow_downtime: bool, context: PlanContext
 ) -> tuple[Plan, PlanReport]:
-    evacuation, members = evacuation_for(context.allocator.state, reserved, hold, migrate_only, to_groups)
-    plan, report = evacuation_goal(evacuation, context)
+    evacuation, members = evacuation_for(context.allocator.state, reserved, hold, migrate_only)
+    bounds = replace(context.bounds, may_stop=frozenset(evacuation.leaving if allow_downtime else ()))
+    plan, report = evacuation_goal(evacuation, replace(context, bounds=bounds))
     verdict = f"Yes: {_nodes(hold)} can" if plan.success else f"No: {_nodes(hold)} cannot"
     wanted = "free of running instances" if migrate_only else "clear"
     window = f"from {time_text(hold.window.start, zone)} until {time_text(hold.window.end, zone)}"
@@ -155,7 +156,10 @@ def _nodes(hold: Hold) -> str:
 
 
 def _script(hold: Hold, report: PlanReport, commands: Commands) -> str:
-    stuck = (f"{undone.problem}: {undone.why}." for undone in report.undone)
+    stuck = (
+        f"{undone.problem}: {undone.why}." + f" Next: {undone.next_step}." * bool(undone.next_step)
+        for undone in by_cause(report.undone)
+    )
     comments = (f"{report.headline}.", *stuck, *warning_lines(report))
     moves = tuple(("", move.steps) for move in report.moves)
     if report.success:

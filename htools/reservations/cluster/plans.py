@@ -1,13 +1,12 @@
 """Looking ahead on a cluster: when an instance could first be placed, and what must leave a reservation's nodes."""
 
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Hashable
 from functools import cache, reduce
 
 from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator, Answer, answer
 from htools.allocator.hooks import NO_HOOKS, Hooks
-from htools.allocator.search import groups_with_nodes
 from htools.kernel.state import State, remove_instance, state_of
 from htools.model.cluster import Cluster
 from htools.model.requests import Allocate
@@ -94,9 +93,7 @@ def earliest_placement(
     return max(answers.values(), key=lambda tried: tried[0])
 
 
-def evacuation_for(
-    state: State, reserved: Reserved, hold: Hold, migrate_only: bool, to_groups: Container[str]
-) -> tuple[Evacuation, list[str]]:
+def evacuation_for(state: State, reserved: Reserved, hold: Hold, migrate_only: bool) -> tuple[Evacuation, list[str]]:
     """Give the evacuation of the outsiders that outlast the hold's start, and the members that stay."""
     held = frozenset(hold.reservation.nodes).intersection(state.cluster.nodes)
     wanted_at = max(reserved.now, hold.window.start)
@@ -104,6 +101,5 @@ def evacuation_for(
     occupants = [instance for instance in present if reserved.job(instance).runs_past(wanted_at)]
     members = {vm.name for vm in occupants if is_member(reserved.site, hold.reservation, reserved.job(vm))}
     leaving = least_choice_first(instance for instance in occupants if instance.name not in members)
-    elsewhere = tuple(group for group in groups_with_nodes(state) if group.name in to_groups)
     going_down = "MAINT" in hold.reservation.flags
-    return Evacuation(held, leaving, migrate_only, elsewhere, going_down=going_down), sorted(members)
+    return Evacuation(held, leaving, migrate_only, going_down=going_down), sorted(members)

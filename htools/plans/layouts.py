@@ -1,0 +1,369 @@
+"""Where greedy order fails or may be too long: choose where the instances end up, and only then the moves.
+
+Layouts in which few instances leave home are enumerated, and the others come from the local search. Either way the
+allocator's own limits, rules and N+1 check decide.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import combinations, islice, repeat
+from math import comb, inf
+from typing import TypeAlias
+
+from msgspec import Struct
+from returns.curry import partial
+from toolz import concat, unique
+
+from htools.allocator.moves.n1 import exposure_unless_worse
+from htools.allocator.moves.routes import STEPS
+from htools.kernel.bounds.linear import hosts_passing
+from htools.kernel.columns import usable_nodes
+from htools.kernel.layout import fails_with
+from htools.kernel.limits import migration_check, primary_checks, secondary_checks
+from htools.kernel.problems import Kind, Opening, at_home_on, catalog_of, find_hosts, kind_of, nearest_start
+from htools.kernel.state import State, with_placed, without_placed
+from htools.kernel.trial import candidates_of, down, trial_of
+from htools.model.cluster import home_group, instances_in
+from htools.model.instance import Instance, is_displaced, largest_first
+from htools.model.options import restrictions_on
+from htools.model.restriction import ROLES, Restriction, avoided_at, open_nodes
+from htools.model.status import is_cut_off
+from htools.model.values import replace
+from htools.plans.feasible import admitting_nodes, binding_as_closed, is_on_down_node, kinds_open_to, other_groups_for
+from htools.plans.ordering import Layout, moves_to
+from htools.plans.plan import MakesWay, PartialPlan, Purpose, Watch, keeps_n1, unwatched
+
+# The enumeration places at most so many instances anew, of which so many are bystanders, in so many sets of each size.
+MAX_PLACED, MAX_BYSTANDERS, MAX_SETS = 24, 3, 500
+# The placements that it may try with each number of bystanders, and what a layout that is put to the test counts as.
+EFFORT, COST_OF_A_LAYOUT = 1200, 12
+# The local search takes a share of the options' steps, and in a small problem only so many for each instance and node.
+STEP_SHARE, STEPS_A_PLACE = 0.1, 15
+# It keeps a price for each instance and node.
+MAX_PLACES = 2_000_000
+# The failure domains that it tries to keep free for N+1, one after another.
+MAX_STANDBYS = 3
+
+# A search yields None for each bit of work that finds nothing, so that its caller can limit the effort.
+Tries: TypeAlias = Iterator[Layout | None]
+# By role, the nodes of one group that an instance may end up on.
+Choice: TypeAlias = tuple[tuple[str, ...], ...]
+
+
+class Wanted(Struct, frozen=True, kw_only=True):
+    """What a layout must do, besides keeping the `exposure` of the plan that it starts from."""
+
+    # The groups whose instances may move.
+    groups: Sequence[str]
+    # These are placed anew in every layout, at this size. One that has no nodes is new.
+    placing: Sequence[Instance] = ()
+    # How many of them are sure to move.
+    sure_to_move: int = 0
+    # The nodes that each new instance may have.
+    hosts_for: Mapping[str, frozenset[str]] = {}
+    # Those that may move to make way, the likeliest to help first.
+    bystanders: Sequence[Instance] = ()
+    # Whether all is well with the instances that stay.
+    is_clean: Callable[[State], bool] = lambda _: True
+    is_reached: Callable[[PartialPlan], bool] = lambda _: True
+    # What the moves are for. The others make way.
+    purposes: Mapping[str, Purpose] = {}
+    # A plan is as long as its moves, or else as the instances that they move.
+    counts_moves: bool = False
+
+
+def movable_in(plan: PartialPlan, groups: Sequence[str], placing: Iterable[Instance] = ()) -> list[Instance]:
+    """List the instances of the groups that may move, but for those in `placing`, largest first."""
+    cluster, taken = plan.state.cluster, {instance.name for instance in placing}
+    residents = (vm for vm in instances_in(cluster) if home_group(cluster, vm) in groups and vm.name not in taken)
+    return sorted((instance for instance in residents if kinds_open_to(plan, instance)), key=largest_first)
+
+
+def rearranged(
+    start: PartialPlan, wanted: Wanted, greedy: PartialPlan | None = None, watch: Watch = unwatched
+) -> PartialPlan | None:
+    """Extend `start` by the shortest plan that is found. A `greedy` plan stands unless another is shorter."""
+
+    def length(plan: PartialPlan) -> int:
+        moves = plan.moves[len(start.moves) :]
+        return len(moves) if wanted.counts_moves else len({planned.move.instance.name for planned in moves})
+
+    budget = inf if start.bounds.max_moves is None else start.bounds.max_moves - len(start.moves)
+    best, shortest = greedy, length(greedy) if greedy else budget + 1
+    for fewest, layouts in _stages(start, wanted, is_shortening=greedy is not None):
+        for layout in layouts if fewest < shortest else ():
+            plan = plan_for(start, wanted, layout, watch) if len(_moving(start, layout)) < shortest else None
+            if plan and length(plan) < shortest:
+                best, shortest = plan, length(plan)
+            if shortest <= fewest:
+                break
+    return best
+
+
+def plan_for(start: PartialPlan, wanted: Wanted, layout: Layout, watch: Watch = unwatched) -> PartialPlan | None:
+    """Make the moves to `layout`, if they can be ordered, keep the budget and N+1, and reach the goal."""
+    plan = moves_to(start, layout, partial(_purpose_of, start, wanted, layout), watch)
+    plan = plan and keeps_n1(start, plan)
+    return plan if plan and wanted.is_reached(plan) else None
+
+
+def is_impossible(start: PartialPlan, wanted: Wanted) -> bool:
+    """Whether every layout is ruled out. That can be shown only for a few instances, all within the rules today."""
+    everyone = [*wanted.placing, *wanted.bystanders]
+    if len(everyone) > MAX_PLACED or any(is_on_down_node(start, instance) for instance in wanted.bystanders):
+        return False
+    effort, lifted = int(EFFORT * start.bounds.effort), _without(start.state, everyone)
+    tries = list(islice(_placements(start, wanted, lifted, sorted(everyone, key=largest_first), {}, True), effort))
+    return len(tries) < effort and all(layout is None for layout in tries)
+
+
+def has_places(start: PartialPlan, instance: Instance) -> bool:
+    """Whether its state and the rules leave an instance any nodes, room aside."""
+    choices = _choices(start, Wanted(groups=()), start.state, instance)[1]
+    return any(all(choice) and len({*concat(choice)}) >= len(choice) for choice in choices)
+
+
+def _stages(start: PartialPlan, wanted: Wanted, is_shortening: bool) -> Iterator[tuple[int, Iterable[Layout]]]:
+    """Yield ever wider searches, each lazy, with the fewest instances that its layouts move."""
+    effort, pool, sure = int(EFFORT * start.bounds.effort), wanted.bystanders, wanted.sure_to_move
+    for count in range(MAX_BYSTANDERS + 1):
+        size = next(size for size in range(min(len(pool), MAX_SETS), -1, -1) if comb(size, count) <= MAX_SETS)
+        # To improve on a plan that works, a look at some of the sets is not worth its time.
+        if len(wanted.placing) + count <= MAX_PLACED and (size == len(pool) or not (is_shortening and count)):
+            tries = islice(_enumerated(start, wanted, pool[:size], count), effort)
+            yield sure + count, (layout for layout in tries if layout is not None)
+        if sure and not count:
+            yield sure, searched(start, wanted, ())
+    if pool and (len(pool) <= MAX_PLACED or not is_shortening):
+        yield sure + (MAX_BYSTANDERS + 1) * is_shortening, searched(start, wanted, pool)
+
+
+def _enumerated(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance], count: int) -> Tries:
+    """Yield each layout in which just `count` of the `pool` move, the smallest of them first."""
+    rest = _without(start.state, wanted.placing)
+    for chosen in sorted(combinations(pool, count), key=lambda some: sum(map(_bulk, some))):
+        yield None
+        state, lifted = _without(rest, chosen), sorted([*wanted.placing, *chosen], key=largest_first)
+        if wanted.is_clean(state) and not _exposed(start, state, wanted.groups):
+            homes = {instance.name: instance.nodes for instance in chosen}
+            yield from _placements(start, wanted, state, lifted, homes, len(lifted) <= MAX_BYSTANDERS + 1)
+
+
+def _bulk(instance: Instance) -> int:
+    return instance.memory_mib + instance.disk_mib * (instance.template == "drbd")
+
+
+def _placements(
+    start: PartialPlan, wanted: Wanted, state: State, lifted: Sequence[Instance], barred: Layout, any_pair: bool
+) -> Tries:
+    """Place one after another, but not where it is `barred`. An instance never helps N+1, so a loss ends a branch."""
+    if not lifted:
+        yield {}
+        yield from repeat(None, COST_OF_A_LAYOUT)
+        return
+    instance, *others = lifted
+    places = _places(start, wanted, state, instance, any_pair)
+    yield from repeat(None, 1 + len(places) // 100)
+    for nodes in (nodes for nodes in places if nodes != barred.get(instance.name)):
+        after = with_placed(state, [replace(instance, nodes=nodes)])
+        if _exposed(start, after, [after.cluster.nodes[nodes[0]].group]):
+            yield None
+            continue
+        for layout in _placements(start, wanted, after, others, barred, any_pair):
+            yield None if layout is None else {instance.name: nodes, **layout}
+
+
+def _places(
+    start: PartialPlan, wanted: Wanted, state: State, instance: Instance, any_pair: bool
+) -> list[tuple[str, ...]]:
+    """List the nodes within the limits, nearest to home first. Unless `any_pair`, a mirror keeps one of its nodes."""
+    names, home, hosts = state.columns.layout.names, instance.nodes, state.cluster.nodes
+    restrictions, choices = _choices(start, wanted, state, instance)
+    free_mib = {name: hosts[name].free_memory_mib for choice in choices for name in choice[0]}
+    places = []
+    for number, choice in enumerate(choices):
+        trial = _opening(start, state, instance, restrictions, choice).trial
+        found = [tuple(names[at] for at in nodes) for nodes in hosts_passing(trial)]
+        near = [] if any_pair else [nodes for nodes in found if not set(home).isdisjoint(nodes)]
+        for nodes in near if near and len(home) > 1 else found:
+            met = sum(rule.steers for rule in avoided_at(restrictions, nodes, ROLES)) if restrictions else 0
+            # A mirror that keeps its secondary and changes its primary migrates twice.
+            distance = len(set(nodes).difference(home)), nodes[1:] == home[1:]
+            places.append((nodes != home, bool(home) * number, met, distance, -free_mib[nodes[0]], nodes))
+    return [place[-1] for place in sorted(places)]
+
+
+def _choices(
+    start: PartialPlan, wanted: Wanted, state: State, instance: Instance
+) -> tuple[tuple[Restriction, ...], list[Choice]]:
+    """Give the restrictions on an instance, and what they and its kinds of move leave it: in its own group first."""
+    restrictions, home = binding_as_closed(restrictions_on(start.options, state, instance)), instance.nodes
+
+    def among(primaries: Sequence[str], secondaries: Sequence[str]) -> Choice:
+        by_role = zip(ROLES[: instance.node_count], (primaries, secondaries), strict=False)
+        return tuple(tuple(open_nodes(restrictions, role, names)) for role, names in by_role)
+
+    if not home:
+        by_group = (admitting_nodes(state, instance, group) for group in wanted.groups)
+        allowed = ([name for name in names if name in wanted.hosts_for[instance.name]] for names in by_group)
+        return restrictions, [among(names, names) for names in allowed if names]
+    kinds = set(kinds_open_to(start, start.state.cluster.instances[instance.name]))
+    hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
+    goes_anywhere = not kinds.isdisjoint(("FailoverToAny", "ReplaceAndFailover", "Move"))
+    own = home[1:] if is_cut_off(state.cluster, instance) else home if "Failover" in kinds else home[:1]
+    if instance != start.state.cluster.instances[instance.name]:
+        hosts = tuple(admitting_nodes(state, instance, home_group(state.cluster, instance)))
+    within = among(hosts if goes_anywhere else [name for name in own if name in hosts], hosts)
+    if not any("ReplaceSecondary" in STEPS[kind] for kind in kinds):
+        within = (within[0], home)[: instance.node_count]
+    elsewhere = other_groups_for(start, instance).values() if goes_anywhere else ()
+    return restrictions, [within, *(among(names, names) for names in elsewhere)]
+
+
+def _opening(
+    start: PartialPlan, state: State, instance: Instance, restrictions: Sequence[Restriction], choice: Choice
+) -> Opening:
+    """Hold a choice of nodes to the limits. Another group than the instance's own is a last resort."""
+    columns, forced, home = state.columns, start.options.ignore_soft_errors, instance.nodes
+    candidates = candidates_of(columns, choice[0], choice[1] if choice[1:] else None)
+    checks = primary_checks(columns, instance, candidates.primaries, forced)
+    if home and instance.name not in start.bounds.may_stop:
+        checks.append(migration_check(columns, down(columns, home[:1]), candidates.primaries))
+    if candidates.secondaries is not None:
+        checks += secondary_checks(columns, instance, candidates.primaries, candidates.secondaries, forced)
+    is_away = home and choice[0] and state.cluster.nodes[choice[0][0]].group != home_group(state.cluster, instance)
+    return Opening(trial_of(candidates, checks), restrictions, bool(is_away))
+
+
+def searched(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance]) -> Iterator[Layout]:
+    """Yield a layout from the local search, if it finds one that keeps N+1. The `pool` may move too.
+
+    The search knows of N+1 only the reserves of DRBD. If that is not enough, a whole failure domain is kept free of
+    primaries, and instances then return there while N+1 holds.
+    """
+    node_count = sum(len(usable_nodes(start.state.columns, group)) for group in wanted.groups)
+    lifted, standby = [*wanted.placing, *pool], frozenset[str]()
+    if not start.options.search_steps or not lifted or len(pool) * node_count > MAX_PLACES:
+        return
+    exposed: list[str] = []
+    for attempt in range(1 + MAX_STANDBYS):
+        standby = frozenset(concat(_standby(start, lifted, group, attempt - 1) for group in exposed))
+        there = (vm for vm in movable_in(start, wanted.groups) if vm.nodes[0] in standby) if standby else ()
+        everyone = list(unique((*lifted, *there), key=lambda instance: instance.name))
+        rest = _without(start.state, everyone)
+        if (layout := _proposed(start, wanted, rest, everyone, standby, attempt)) is None:
+            if attempt:
+                continue
+            return
+        state = with_placed(rest, [replace(instance, nodes=layout[instance.name]) for instance in everyone])
+        if not (failing := _exposed(start, state, {*wanted.groups, *start.bounds.to_groups})):
+            yield _homeward(start, wanted, state, everyone)
+            return
+        exposed = sorted({*exposed, *failing})
+
+
+def _standby(start: PartialPlan, lifted: Sequence[Instance], group: str, rank: int) -> list[str]:
+    """Choose a domain that could take in any other's instances: a large one, and of those one with little to move."""
+    columns, hosts = start.state.columns, start.state.cluster.nodes
+    names, sample = columns.layout.names, next(filter(is_displaced, lifted), lifted[0])
+    closed = {
+        name for rule in concat(of(start.state.cluster, sample) for of in start.options.restrict) for name in rule.nodes
+    }
+    targets = [name for name in usable_nodes(columns, group) if name not in closed]
+    firsts = unique(columns.layout.domain.item(columns.layout.position[name]) for name in targets)
+    domains = [[names[at] for at in fails_with(columns.layout, first) if names[at] in targets] for first in firsts]
+    domains.sort(
+        key=lambda domain: (
+            -sum(hosts[name].total_memory_mib for name in domain),
+            -sum(hosts[name].free_memory_mib for name in domain),
+        )
+    )
+    return domains[rank % len(domains)] if domains else []
+
+
+def _proposed(
+    start: PartialPlan, wanted: Wanted, rest: State, lifted: Sequence[Instance], standby: frozenset[str], seed: int
+) -> Layout | None:
+    """Ask the local search, which starts with each instance as near to home as it may be."""
+    columns, options, position = rest.columns, start.options, rest.columns.layout.position
+    alike: dict[Hashable, Kind] = {}
+    numbers: dict[Hashable, int] = {}
+    kinds: list[Kind] = []
+    drawn = []
+    for instance in lifted:
+        restrictions, choices = _choices(start, wanted, rest, instance)
+        choices = (
+            [(tuple(n for n in first if n not in standby), *other) for first, *other in choices] if standby else choices
+        )
+        source = instance.nodes[:1] if columns.layout.scheme.migration else ()
+        likeness = columns.rows.shape_of(instance), instance.tags, restrictions, source, *choices
+        if (kind := alike.get(likeness)) is None:
+            openings = [_opening(start, rest, instance, restrictions, choice) for choice in choices]
+            quotas = list(concat(rule.quotas(rest, replace(instance, nodes=())) for rule in options.rules))
+            kind = replace(kind_of(columns, instance, openings, options.ignore_soft_errors), quotas=quotas)
+            if not alike.setdefault(likeness, kind).has_places:
+                return None
+        home = tuple(position[name] for name in instance.nodes)
+        if (number := numbers.setdefault((id(kind), home), len(kinds))) == len(kinds):
+            kinds.append(at_home_on(kind, home))
+        drawn.append((number, nearest_start(kind, home)))
+    catalog = catalog_of(columns, kinds, options.ignore_soft_errors, bool(start.exposure))
+    if catalog is None:
+        return None
+    usual = min(STEP_SHARE * options.search_steps + len(lifted), STEPS_A_PLACE * len(lifted) * len(catalog.nodes))
+    steps = int(usual * start.bounds.effort)
+    hosts, _ = find_hosts(catalog, drawn, steps, steps // 20, seed)
+    names = columns.layout.names
+    return (
+        {vm.name: tuple(names[at] for at in nodes) for vm, nodes in zip(lifted, hosts, strict=True)} if hosts else None
+    )
+
+
+def _homeward(start: PartialPlan, wanted: Wanted, state: State, lifted: Sequence[Instance]) -> Layout:
+    """Give the layout of `state`, with each instance back home that the limits and N+1 let return."""
+    sure = {instance.name for instance in wanted.placing} if wanted.sure_to_move else set()
+    away = [vm for vm in lifted if vm.nodes and vm.name not in sure]
+
+    def returned(now: State, instance: Instance) -> State:
+        if now.cluster.instances[instance.name].nodes == instance.nodes:
+            return now
+        rest = _without(now, [instance])
+        restrictions, (choice, *_) = _choices(start, wanted, rest, instance)
+        home = tuple(tuple({node}.intersection(names)) for node, names in zip(instance.nodes, choice, strict=False))
+        if not _opening(start, rest, instance, restrictions, home).trial.passed:
+            return now
+        back = with_placed(rest, [instance])
+        return now if _exposed(start, back, [home_group(rest.cluster, instance)]) else back
+
+    while (nearer := reduce(returned, away, state)) is not state:
+        state = nearer
+    return {instance.name: state.cluster.instances[instance.name].nodes for instance in lifted}
+
+
+def _without(state: State, instances: Iterable[Instance]) -> State:
+    known = state.cluster.instances
+    return without_placed(state, [known[instance.name] for instance in instances if instance.name in known])
+
+
+def _exposed(start: PartialPlan, state: State, groups: Iterable[str]) -> list[str]:
+    """List the groups that are further from N+1 than the plan allows."""
+    guarded = (group for group in groups if group in start.exposure)
+    return [group for group in guarded if exposure_unless_worse(state.columns, group, start.exposure[group]) is None]
+
+
+def _moving(start: PartialPlan, layout: Layout) -> list[str]:
+    instances = start.state.cluster.instances
+    return [name for name, nodes in layout.items() if name in instances and instances[name].nodes != nodes]
+
+
+def _purpose_of(start: PartialPlan, wanted: Wanted, layout: Layout, instance: Instance) -> Purpose:
+    """A bystander makes way for an instance that comes to one of its nodes. If none does, it moves for N+1."""
+    if instance.name in wanted.purposes:
+        return wanted.purposes[instance.name]
+    known, placed = start.state.cluster.instances, [vm.name for vm in wanted.placing]
+    for node in instance.nodes:
+        for name in (*placed, *_moving(start, layout)):
+            arrives = name in placed or known[name].nodes[0] != node
+            if name != instance.name and node in layout[name] and arrives:
+                return MakesWay(node, name)
+    return "n+1"
