@@ -57,7 +57,8 @@ def consolidation_plan(allocator: Allocator, bounds: Bounds, asked: Consolidatio
         freed, bound = [*freed, *nodes], bound + most
         if not nodes and any(plan.exposure.get(group, ())):
             undone.append(Undone("not-n+1", group=group))
-    last = with_moves(first, (step for step in plan.moves if step.move.instance.name in first.state.cluster.instances))
+    real = (step for step in plan.moves if step.move.instance.name in first.state.cluster.instances)
+    last = with_moves(first, real) if asked.requests else plan
     if len(freed) < bound and without_budget(first).bounds != bounds:
         undone.append(Undone("budget"))
     success = all(left.obstacle == "budget" for left in undone)
@@ -96,6 +97,7 @@ def _freeing(
     """Find how many nodes can go, trying the smallest. Then free as many for less traffic, if that can be done."""
     hosts = plan.state.cluster.nodes
     smallest = sorted(candidates, key=lambda name: hosts[name].total_memory_mib * hosts[name].usable)
+    is_small = len(candidates) <= MAX_PLACED
     layouts: dict[frozenset[str], Layout | None] = {}
 
     def is_feasible(nodes: Sequence[str]) -> bool:
@@ -104,26 +106,28 @@ def _freeing(
         return layouts[key] is not None
 
     def choices(count: int) -> Iterator[list[str]]:
-        for margin in dict.fromkeys((0, most - count)):
+        # What keeps the smallest nodes short of the bound will most likely keep the others short too.
+        for margin in dict.fromkeys((0, most - count) if is_small else (most - count,)):
             yield _cheapest(plan, group, candidates, count, margin)
         yield smallest[:count]
-        if len(candidates) <= MAX_PLACED:
-            # The rules may need one of these nodes.
-            for kept in smallest[:count] if count < len(candidates) else ():
-                yield [name for name in smallest if name != kept][:count]
+        # The rules may need one of these nodes.
+        for kept in smallest[:count] if is_small and count < len(candidates) else ():
+            yield [name for name in smallest if name != kept][:count]
 
     # The answer is mostly near the bound, so the strides down from there start small.
     low, high, stride = 0, most, 1
     while low < high:
         count = max(high + 1 - stride, (low + high + 1) // 2)
-        tried = choices(count) if len(candidates) <= MAX_PLACED else [smallest[:count]]
-        low, high, stride = (count, high, stride) if any(map(is_feasible, tried)) else (low, count - 1, 2 * stride)
+        tried = choices(count) if is_small else [smallest[:count]]
+        is_possible = any(len(nodes) == count and is_feasible(nodes) for nodes in tried)
+        low, high, stride = (count, high, stride) if is_possible else (low, count - 1, 2 * stride)
     for count in range(low, 0, -1):
-        for nodes in filter(is_feasible, choices(count)):
+        for nodes in filter(is_feasible, (nodes for nodes in choices(count) if len(nodes) == count)):
             evacuation, layout = _evacuation(plan, frozenset(nodes)), layouts[frozenset(nodes)] or {}
             start = _start(plan, group, evacuation)
             if found := plan_for(start, wanted_for(evacuation, start, group), layout, watch):
-                return with_moves(plan, found.moves[len(plan.moves) :]), sorted(nodes, key=lambda n: hosts[n].order)
+                emptied = replace(found, options=plan.options, exposure=plan.exposure)
+                return emptied, sorted(nodes, key=lambda name: hosts[name].order)
     return plan, []
 
 

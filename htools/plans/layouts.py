@@ -310,7 +310,7 @@ def _proposed(
     catalog = catalog_of(columns, kinds, options.ignore_soft_errors, bool(start.exposure))
     if catalog is None:
         return None
-    usual = min(STEP_SHARE * options.search_steps + len(lifted), STEPS_A_PLACE * len(lifted) * len(catalog.nodes))
+    usual = min(STEP_SHARE * options.search_steps + len(lifted) // 4, STEPS_A_PLACE * len(lifted) * len(catalog.nodes))
     steps = int(usual * start.bounds.effort)
     hosts, _ = find_hosts(catalog, drawn, steps, steps // 20, seed)
     names = columns.layout.names

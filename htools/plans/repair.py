@@ -5,8 +5,9 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
+from pyrsistent import pmap
 from returns.curry import partial
-from toolz import concat, groupby, unique
+from toolz import concat, groupby, partition_all, unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind, kinds_for, mirror_allows
@@ -56,6 +57,8 @@ from htools.plans.plan import (
     Watch,
     empty_plan,
     finished,
+    first_keeping_n1,
+    keeps_n1,
     last_step,
     search,
     unwatched,
@@ -70,6 +73,8 @@ from htools.rules.resources import squeezed_hosts
 MAX_CANDIDATES, MAX_TARGETS = 24, 3
 # Each try at an unsurvivable failure is a simulation, so a group is given up after so many have failed.
 MAX_FAILURES_TRIED = 6
+# More instances than this leave offline nodes in so many batches.
+MAX_RESCUED_SINGLY, RESCUE_BATCHES = 60, 12
 
 
 Key: TypeAlias = tuple[object, ...]
@@ -82,6 +87,8 @@ OF_REDUNDANCY = ("n+1", "stranded")
 class Task(NamedTuple):
     violation: Violation
     kinds: tuple[MoveKind, ...] | None = None
+    # It is done once the instance has a primary that is up.
+    is_restart: bool = False
 
 
 # The tasks that found no move at an earlier step.
@@ -93,7 +100,8 @@ def repair_plan(
 ) -> Plan:
     """Plan the repair. `more` is as for `findings_in`: no move repairs what they find, but the plan names it."""
     first = empty_plan(allocator.state, allocator.options, bounds)
-    last, failed = _repaired((replace(first, bounds=replace(bounds, to_groups=())), frozenset()), watch)
+    rescued = _rescued_in_batches(replace(first, bounds=replace(bounds, to_groups=())), watch)
+    last, failed = _repaired((rescued, frozenset()), watch)
     last, beyond_repair = shortest_repair(replace(first, bounds=last.bounds), last, watch)
     if bounds.to_groups and any(unsettled(last)):
         last, failed = _repaired((replace(last, bounds=bounds), frozenset()), watch)
@@ -116,6 +124,22 @@ def repair_plan(
     undone = [_why_left(last, violation, out_of_budget, beyond_repair) for violation in (*offline, *others)]
     undone += (Undone("not-a-placement", violation) for inspect in more for violation in inspect(after))
     return finished(first, last, undone, success=not undone)
+
+
+def _rescued_in_batches(partial_plan: PartialPlan, watch: Watch) -> PartialPlan:
+    """Take many instances off offline nodes. To judge N+1 after each takes quadratic time, so a batch is judged whole."""
+    offline = _on_offline_nodes(partial_plan)
+    tasks = list(_rescues(partial_plan, offline)) if len(offline) > MAX_RESCUED_SINGLY else []
+    for batch in partition_all(1 + len(tasks) // RESCUE_BATCHES, tasks):
+        longer = replace(partial_plan, exposure=pmap())
+        for task in batch:
+            nodes, lost = longer.state.cluster.instances[task.violation.instances[0]].nodes, task.violation.nodes
+            if not set(lost).isdisjoint(nodes[:1] if task.kinds or task.is_restart else nodes):
+                watch(longer := first_keeping_n1(longer, _repairs(longer, task)) or longer)
+        if not (judged := keeps_n1(partial_plan, longer)):
+            break
+        partial_plan = judged
+    return partial_plan
 
 
 def _repaired(start: Proposal[Failed], watch: Watch) -> Proposal[Failed]:
@@ -203,16 +227,21 @@ def _candidates(partial_plan: PartialPlan, violation: Violation) -> list[Instanc
     return [*named, *sorted(residents, key=lambda instance: (instance.nodes[0] not in nodes, largest_first(instance)))]
 
 
-def _urgent_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
-    """List all tasks but N+1. What should be running gets the room first, and failovers precede resyncs of hours."""
-    state, offline = partial_plan.state, _on_offline_nodes(partial_plan)
-    hit = {violation: state.cluster.instances[violation.instances[0]] for violation in offline}
+def _rescues(partial_plan: PartialPlan, offline: Sequence[Violation]) -> Iterator[Task]:
+    """What should be running gets the room first, and failovers precede resyncs of hours."""
+    hit = {violation: partial_plan.state.cluster.instances[violation.instances[0]] for violation in offline}
     lost = [violation for violation in offline if hit[violation].nodes[0] in violation.nodes]
     down = [violation for violation in lost if should_run(hit[violation])]
     yield from (Task(violation, MIGRATIONS) for violation in down)
-    yield from map(Task, down)
+    yield from (Task(violation, is_restart=True) for violation in down)
     yield from (Task(violation, MIGRATIONS) for violation in lost if not should_run(hit[violation]))
-    yield from (Task(violation) for violation in offline if violation not in down)
+    yield from map(Task, offline)
+
+
+def _urgent_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
+    """List all tasks but N+1."""
+    state = partial_plan.state
+    yield from _rescues(partial_plan, _on_offline_nodes(partial_plan))
     for violation in bad_mirrors(state.cluster):
         mirror = state.cluster.instances[violation.instances[0]].mirror
         # Any other bad half needs only to be reconnected, which copies far less.
