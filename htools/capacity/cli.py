@@ -12,7 +12,7 @@ from htools.capacity.demand import Mix, one_of_each
 from htools.capacity.question import Question, capacities, validated
 from htools.capacity.report import report_csv, report_json, report_page, report_text
 from htools.capacity.results import Capacity
-from htools.capacity.scenario import WhatIf
+from htools.capacity.scenario import Drained, WhatIf
 from htools.capacity.sizes import (
     NODE_KEYS,
     SIZE_KEYS,
@@ -52,6 +52,7 @@ class CapacitySettings(Inputs, frozen=True):
     growth: str | None = None
     add_nodes: str | None = None
     node: str = ""
+    drain: tuple[str, ...] = ()
     lose: tuple[str, ...] = ()
     vcpu_ratio: str | None = None
     spindle_ratio: str | None = None
@@ -78,6 +79,8 @@ def capacity_parser() -> CommandParser:
     what_if = parser.add_argument_group("what-ifs").add_argument
     what_if("--add-nodes", metavar="N", help="add N empty nodes, like the first unless --node says otherwise")
     what_if("--node", default="", metavar="KEY=VALUE,...", help=f"the node to add or buy, by {', '.join(NODE_KEYS)}")
+    described = "empty a node, a group or a tag as `htools drain` would, and count without it; repeatable"
+    what_if("--drain", action="append", default=[], metavar="NAME", help=described)
     what_if("--lose", action="append", default=[], metavar="NAME", help="lose a node, a group or a tag; repeatable")
     what_if("--at", dest="now", metavar="TIME", help="count under the reservations that hold at that time")
     what_if("--vcpu-ratio", metavar="RATIO", help="change the policy's vCPU ratio")
@@ -150,6 +153,7 @@ def _question(given: CapacitySettings) -> Result[Question, BadInput]:
                 pack=given.pack,
                 need=need,
                 growth=growth,
+                drain=partial(_drained, settings),
                 progress=lambda name: partial(with_progress, name),
             )
         )
@@ -159,6 +163,12 @@ def _question(given: CapacitySettings) -> Result[Question, BadInput]:
 def _allocator(inputs: Inputs, mix: Mix, cluster: Cluster) -> Allocator:
     """Set up hail's allocator for such instances, which may count on the nodes of their own maintenance reservation."""
     return or_unreadable(inspector_from(inputs, cluster, one_of_each(mix))).allocator
+
+
+def _drained(inputs: Inputs, cluster: Cluster, nodes: frozenset[str]) -> Drained:
+    from htools.plans.api import drained  # for start-up: only --drain needs a plan
+
+    return drained(or_unreadable(inspector_from(inputs, cluster)).allocator, cluster, nodes)
 
 
 def _growth(per_week: float, now: str | None) -> Result[tuple[float, date], BadInput]:

@@ -14,7 +14,7 @@ from htools.capacity.demand import Mix, in_groups
 from htools.capacity.fill import Fill, Progress, confined, fill, no_progress, pack_fill
 from htools.capacity.purchase import smallest_offer
 from htools.capacity.results import AS_IT_IS, Capacity, Purchase, capacity_of, date_when_full, purchase_of, survival_of
-from htools.capacity.scenario import MakeAllocator, Scenario, WhatIf, scenario_of
+from htools.capacity.scenario import Drain, MakeAllocator, Scenario, WhatIf, scenario_of
 from htools.capacity.sizes import allowed_on
 from htools.model.cluster import Cluster
 from htools.model.values import BadInput, collected, replace
@@ -35,6 +35,7 @@ class Question(Struct, frozen=True):
     growth: tuple[float, date] | None = None
     # Given the name of a piece of work, how to show its progress.
     progress: Callable[[str], Progress] = lambda _: no_progress
+    drain: Drain | None = None
 
 
 def validated(question: Question) -> Result[Question, BadInput]:
@@ -51,7 +52,9 @@ def capacities(question: Question, what_ifs: Sequence[WhatIf]) -> Result[list[Ca
         [dict(zip(distinct, found, strict=True))[_name_of(what_if)] for what_if in suited]
         # Every scenario is set up first, so that a mistake in the last does not wait for the counts.
         for scenarios in collected(
-            map(partial(scenario_of, question.make_allocator, question.cluster), distinct.values())
+            map(
+                partial(scenario_of, question.make_allocator, question.cluster, drain=question.drain), distinct.values()
+            )
         )
         for found in collected(map(partial(_capacity, question), scenarios))
     )
@@ -72,9 +75,18 @@ def purchase(
 def _capacity(question: Question, scenario: Scenario) -> Result[Capacity, BadInput]:
     name, cluster, hardware = _name_of(scenario.what_if), scenario.cluster, scenario.what_if.hardware
     need, growth, progress = question.need, question.growth, question.progress(name)
+    _, headline, warned = scenario.drained
     survival = survival_of(scenario.loss) if scenario.loss else None
     return Result.do(
-        replace(capacity, scenario=name, survival=survival, purchase=bought, full_date=full_date)
+        replace(
+            capacity,
+            warnings=warned + capacity.warnings,
+            drain=headline,
+            scenario=name,
+            survival=survival,
+            purchase=bought,
+            full_date=full_date,
+        )
         for capacity in _filled(question, cluster, name).map(partial(capacity_of, groups=question.groups))
         for bought in (purchase(question, need, hardware, cluster, progress) if need else Success(None))
         for full_date in (date_when_full(capacity, *growth) if growth else Success(None))
@@ -107,6 +119,7 @@ def _name_of(what_if: WhatIf) -> str:
     changes = [f"add {counted(what_if.new_nodes, 'node')}{_described(what_if.hardware)}"] * bool(what_if.new_nodes)
     changes += [f"vCPU ratio {what_if.vcpu_ratio:.12g}"] if what_if.vcpu_ratio else []
     changes += [f"spindle ratio {what_if.spindle_ratio:.12g}"] if what_if.spindle_ratio else []
+    changes += [f"drain {target}" for target in what_if.drain]
     changes += [f"lose {target}" for target in what_if.lose]
     return ", ".join(changes) or AS_IT_IS
 

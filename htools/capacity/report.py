@@ -94,6 +94,7 @@ def _summary(capacity: Capacity) -> Row:
         "lost": survival.lost if survival else [],
         "restarted": survival.restarted if survival else [],
         "unmirrored": survival.unmirrored if survival else [],
+        "drain": capacity.drain,
         "buy": capacity.purchase.rows()[0] if capacity.purchase else None,
         "full_on": capacity.full_date,
         "warnings": warnings_in(capacity),
@@ -125,6 +126,8 @@ def sentences(capacity: Capacity) -> Iterator[str]:
         yield f"Placing them one by one as they come, hail would reach {capacity.one_by_one}."
     yield f"The limit is {capacity.limit}: {capacity.reason}."
     yield f"No placement could hold more than {capacity.bound}."
+    if capacity.drain:
+        yield f"{capacity.drain}."
     if capacity.survival:
         yield _loss_sentence(capacity.survival)
     if capacity.purchase:

@@ -109,6 +109,8 @@ class Capacity(Struct, frozen=True):
     survival: Survival | None = None
     purchase: Purchase | None = None
     full_date: date | None = None
+    # How the plan for the what-if's drained nodes ends, in a sentence.
+    drain: str | None = None
 
     def rows(self) -> list[Row]:
         """Give a row for each group: its count, its limit and the reason, and what is left unusable there."""

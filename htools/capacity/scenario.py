@@ -1,7 +1,7 @@
 """Scenarios: a cluster after new nodes, other ratios and a loss of nodes."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 from returns.result import Failure, Result, Success
@@ -24,12 +24,25 @@ from htools.packing.restarts import pack_restarts
 MakeAllocator: TypeAlias = Callable[[Cluster], Allocator]
 
 
+class Drained(NamedTuple):
+    """A cluster after the plan that drains some nodes, with that plan's verdict and what it leaves wrong."""
+
+    cluster: Cluster
+    headline: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+# Plans are built on capacity, so the caller brings this one.
+Drain: TypeAlias = Callable[[Cluster, frozenset[str]], Drained]
+
+
 class WhatIf(Struct, frozen=True):
     new_nodes: int = 0
     hardware: NodeSpec = NodeSpec()
     lose: tuple[str, ...] = ()
     vcpu_ratio: float | None = None
     spindle_ratio: float | None = None
+    drain: tuple[str, ...] = ()
 
 
 class Loss(Struct, frozen=True):
@@ -47,17 +60,22 @@ class Scenario(Struct, frozen=True):
     what_if: WhatIf
     cluster: Cluster
     loss: Loss | None
+    drained: Drained
 
 
-def scenario_of(make_allocator: MakeAllocator, cluster: Cluster, what_if: WhatIf) -> Result[Scenario, BadInput]:
-    """Add the nodes, change the policy, and then lose nodes: only today's, so new ones can take over."""
+def scenario_of(
+    make_allocator: MakeAllocator, cluster: Cluster, what_if: WhatIf, drain: Drain | None = None
+) -> Result[Scenario, BadInput]:
+    """Add the nodes, change the policy, and then drain and lose nodes: only today's, so new ones can take over."""
 
-    def after_loss(changed: Cluster, lost: frozenset[str]) -> Scenario:
-        loss = lose_nodes(make_allocator, changed, lost) if lost else None
-        return Scenario(what_if, loss.cluster if loss else changed, loss)
+    def after_loss(changed: Cluster, emptied: frozenset[str], lost: frozenset[str]) -> Scenario:
+        drained = drain(changed, emptied) if drain and emptied else Drained(changed)
+        loss = lose_nodes(make_allocator, drained.cluster, lost) if lost else None
+        return Scenario(what_if, loss.cluster if loss else drained.cluster, loss, drained)
 
     return Result.do(
-        after_loss(changed, lost)
+        after_loss(changed, emptied, lost)
+        for emptied in target_nodes(cluster, what_if.drain, "drain")
         for lost in target_nodes(cluster, what_if.lose)
         for grown in (
             add_nodes(cluster, what_if.new_nodes, what_if.hardware) if what_if.new_nodes else Success(cluster)

@@ -34,7 +34,7 @@ from htools.shell.text import (
 Number = TypeVar("Number", int, float)
 SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
 NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
-WHAT_IF_KEYS = ("add-nodes", "lose", "vcpu-ratio", "spindle-ratio")
+WHAT_IF_KEYS = ("add-nodes", "drain", "lose", "vcpu-ratio", "spindle-ratio")
 # Python keeps the bytes of an argument that it could not decode as these, which no report can hold.
 UNDECODED = "[\udc80-\udcff]"
 
@@ -277,7 +277,9 @@ def read_what_if(text: str, hardware: NodeSpec) -> Result[WhatIf, BadInput]:
     """Read what `--compare` takes. Nodes are like `hardware`, unless the list describes others."""
     return Result.do(
         what_if
-        for pairs in _pairs("--compare", text, WHAT_IF_KEYS + NODE_KEYS, several={"lose": "lose", "tag": "tags"})
+        for pairs in _pairs(
+            "--compare", text, WHAT_IF_KEYS + NODE_KEYS, several={"drain": "drain", "lose": "lose", "tag": "tags"}
+        )
         for own in hardware_from(**dissoc(pairs, *WHAT_IF_KEYS))
         for what_if in what_if_from(pairs, hardware if own == NodeSpec() else own)
     )
@@ -286,7 +288,14 @@ def read_what_if(text: str, hardware: NodeSpec) -> Result[WhatIf, BadInput]:
 def what_if_from(given: Mapping[str, Any], hardware: NodeSpec) -> Result[WhatIf, BadInput]:
     """Read a what-if. `given` is by the `WHAT_IF_KEYS`, which are flags too."""
     return Result.do(
-        WhatIf(count or 0, hardware, tuple(unique(given.get("lose", ()))), vcpu, spindle)
+        WhatIf(
+            count or 0,
+            hardware,
+            tuple(unique(given.get("lose", ()))),
+            vcpu,
+            spindle,
+            tuple(unique(given.get("drain", ()))),
+        )
         for count in optional(read_count, "add-nodes", given.get("add-nodes"))
         for vcpu in optional(read_ratio, "vcpu-ratio", given.get("vcpu-ratio"))
         for spindle in optional(read_ratio, "spindle-ratio", given.get("spindle-ratio"))

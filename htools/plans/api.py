@@ -7,16 +7,18 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from toolz import unique
 
+from htools.allocator.answer import Allocator
 from htools.allocator.api import ready_for
 from htools.backend import Wave
 from htools.capacity.demand import Size
 from htools.capacity.results import notebook_view
+from htools.capacity.scenario import Drained
 from htools.capacity.sizes import requests_for
 from htools.errors import InputError, or_raise
 from htools.ganeti.script import GANETI_COMMANDS
 from htools.kernel.state import move_instance, state_of
 from htools.model.cluster import Cluster
-from htools.model.names import printable
+from htools.model.names import listing, printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
 from htools.model.tags import tolerating
@@ -27,7 +29,7 @@ from htools.plans.plan import with_drained
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
 from htools.plans.report.nodes import consolidate_goal, drain_goal
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
-from htools.plans.report.summary import PlanContext, PlanReport, extent_of
+from htools.plans.report.summary import PlanContext, PlanReport, extent_of, move_warnings
 from htools.plans.report.views import MOVE_VIEWS, Views
 from htools.reservations.api import inspections_for
 from htools.shell.tables import Row
@@ -190,6 +192,16 @@ def drain(
     bounds = or_raise(bounds_from(cluster, (), exclude, max_moves, max_traffic, to_groups))
     planned = drain_goal(nodes, migrate_only, allow_downtime, _context(cluster, bounds, check_n1, tolerate))
     return plan_of(with_drained(cluster, nodes), *planned)
+
+
+def drained(allocator: Allocator, cluster: Cluster, nodes: frozenset[str]) -> Drained:
+    """Drain nodes for a what-if. Instances on local disks move too, with a warning."""
+    plan, report = drain_goal(nodes, False, True, PlanContext(allocator, GANETI_COMMANDS))
+    stopping = [planned.move.instance.name for planned in plan.moves if planned.kind == "Move"]
+    downtime = [f"the drain needs --allow-downtime, for the local disks of {listing(stopping)}"] if stopping else []
+    of_moves = set(move_warnings(plan))
+    warnings = (*(left.text for left in report.undone), *downtime, *(w for w in report.warnings if w not in of_moves))
+    return Drained(_with_moves(with_drained(cluster, nodes), plan), report.headline, warnings)
 
 
 def consolidate(

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from pyrsistent import pmap
 from returns.curry import partial
-from toolz import concat, groupby, partition_all, unique
+from toolz import concat, groupby, unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind, kinds_for, mirror_allows
@@ -73,8 +73,8 @@ from htools.rules.resources import squeezed_hosts
 MAX_CANDIDATES, MAX_TARGETS = 24, 3
 # Each try at an unsurvivable failure is a simulation, so a group is given up after so many have failed.
 MAX_FAILURES_TRIED = 6
-# More instances than this leave offline nodes in so many batches.
-MAX_RESCUED_SINGLY, RESCUE_BATCHES = 60, 12
+# Up to so many instances leave offline nodes with a check of N+1 after each move.
+MAX_RESCUED_SINGLY = 60
 
 
 Key: TypeAlias = tuple[object, ...]
@@ -100,7 +100,7 @@ def repair_plan(
 ) -> Plan:
     """Plan the repair. `more` is as for `findings_in`: no move repairs what they find, but the plan names it."""
     first = empty_plan(allocator.state, allocator.options, bounds)
-    rescued = _rescued_in_batches(replace(first, bounds=replace(bounds, to_groups=())), watch)
+    rescued = _rescued_at_once(replace(first, bounds=replace(bounds, to_groups=())), watch)
     last, failed = _repaired((rescued, frozenset()), watch)
     last, beyond_repair = shortest_repair(replace(first, bounds=last.bounds), last, watch)
     if bounds.to_groups and any(unsettled(last)):
@@ -126,20 +126,14 @@ def repair_plan(
     return finished(first, last, undone, success=not undone)
 
 
-def _rescued_in_batches(partial_plan: PartialPlan, watch: Watch) -> PartialPlan:
-    """Take many instances off offline nodes. To judge N+1 after each takes quadratic time, so a batch is judged whole."""
-    offline = _on_offline_nodes(partial_plan)
-    tasks = list(_rescues(partial_plan, offline)) if len(offline) > MAX_RESCUED_SINGLY else []
-    for batch in partition_all(1 + len(tasks) // RESCUE_BATCHES, tasks):
-        longer = replace(partial_plan, exposure=pmap())
-        for task in batch:
-            nodes, lost = longer.state.cluster.instances[task.violation.instances[0]].nodes, task.violation.nodes
-            if not set(lost).isdisjoint(nodes[:1] if task.kinds or task.is_restart else nodes):
-                watch(longer := first_keeping_n1(longer, _repairs(longer, task)) or longer)
-        if not (judged := keeps_n1(partial_plan, longer)):
-            break
-        partial_plan = judged
-    return partial_plan
+def _rescued_at_once(start: PartialPlan, watch: Watch) -> PartialPlan:
+    """Take many instances off offline nodes, and judge N+1 only afterwards: each time would take quadratic time."""
+    offline, plan = _on_offline_nodes(start), replace(start, exposure=pmap())
+    for task in _rescues(start, offline) if len(offline) > MAX_RESCUED_SINGLY else ():
+        nodes = plan.state.cluster.instances[task.violation.instances[0]].nodes
+        if not set(task.violation.nodes).isdisjoint(nodes[:1] if task.kinds or task.is_restart else nodes):
+            watch(plan := first_keeping_n1(plan, _repairs(plan, task)) or plan)
+    return keeps_n1(start, plan) or start
 
 
 def _repaired(start: Proposal[Failed], watch: Watch) -> Proposal[Failed]:
