@@ -26,7 +26,7 @@ from htools.model.requests import Allocate, groups_open_to
 from htools.model.resources import DISK, MEMORY, Supply, with_more
 from htools.model.restriction import Restriction
 from htools.model.values import BadInput, replace
-from htools.packing.batches import judge_of
+from htools.packing.batches import is_for_n1, judge_of
 from htools.packing.lots import Judge
 from htools.packing.search import Packing, packed, the_rest
 
@@ -218,8 +218,11 @@ def _judge(allocator: Allocator, size_of: Mapping[str, Size]) -> Judge[PackedIns
             return Success(PackedInstance(instance, answered.outcome.nodes, size))
         return Failure(Attempt(size, request, answered))
 
+    def lacks_n1(refused: Attempt) -> bool:
+        return is_for_n1(refused.answer.outcome)
+
     batch = judge_of(allocator.state, [request_for(size, name) for name, size in size_of.items()], allocator.options)
-    return Judge(batch.before, batch.options, lambda instance: size_of[instance.name], batch.openings, decide)
+    return Judge(batch.before, batch.options, lambda instance: size_of[instance.name], batch.openings, decide, lacks_n1)
 
 
 def limits_by_group(allocator: Allocator, request: Allocate, refusal: Outcome) -> dict[str, Limit]:

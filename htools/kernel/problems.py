@@ -7,15 +7,17 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions
-from htools.kernel.bounds.linear import Hosts, Standby, charges, standbys
+from htools.kernel.bounds.linear import Hosts, Standby, charges, standby_amounts, standbys
 from htools.kernel.columns import Columns, desired_locations
 from htools.kernel.layout import can_migrate, location_faults, positions
 from htools.kernel.local_search import UNPLACED, Mirroring, Problem, Quotas, search
-from htools.kernel.mirrors import mirrored, mirrored_amounts
-from htools.kernel.n1.targets import failover_targets
+from htools.kernel.mirrors import mirrored
+from htools.kernel.n1.redundancy import Guard
+from htools.kernel.n1.restarts import lots_of
+from htools.kernel.n1.targets import equipped, failover_targets
 from htools.kernel.tags import exclusion_tags
 from htools.kernel.trial import PASSED, Trial, restricted
-from htools.model.instance import Instance
+from htools.model.instance import Instance, is_rebuilt
 from htools.model.resources import RESERVE
 from htools.model.restriction import ROLES, Restriction, avoided
 from htools.model.rule import Quota
@@ -43,6 +45,13 @@ class Kind(Struct, frozen=True):
     # Only the hard limits hold.
     forced: bool
     quotas: Sequence[Quota] = ()
+    # It is in the columns already, and only its failover target is wanted.
+    present: bool = False
+
+    @property
+    def has_target(self) -> bool:
+        """Whether its second role is no mirror, but the node that keeps room for it in case its primary fails."""
+        return len(self.prices) > self.sample.node_count
 
     @property
     def has_places(self) -> bool:
@@ -72,11 +81,24 @@ def kind_of(columns: Columns, sample: Instance, openings: Iterable[Opening], for
     return Kind(sample, prices, forced)
 
 
-def hole_in(columns: Columns, group: str, sample: Instance) -> Kind:
-    """Room that is kept free for an instance like `sample`, should its node fail."""
-    prices, members = np.full((1, len(columns.layout.names)), np.inf), columns.layout.members[group]
-    prices[0, members[columns.hardware.failover_target[members]]] = 0
-    return Kind(sample, prices, forced=True)
+def with_failover_target(columns: Columns, kind: Kind) -> Kind:
+    """Keep N+1 for a kind with no secondary: some node keeps room for each instance, as a DRBD secondary would."""
+    nodes, primaries = np.arange(len(columns.layout.names)), np.isfinite(kind.prices[0])
+    groups = np.array([group.order for group in columns.layout.group_of])
+    targets = np.isin(groups, groups[primaries]) & columns.hardware.failover_target
+    return replace(
+        kind, prices=np.array([kind.prices[0], np.where(targets & equipped(columns, kind.sample, nodes), 0, np.inf)])
+    )
+
+
+def bystanders_in(guard: Guard) -> Iterator[tuple[Kind, int]]:
+    """The kinds of the instances that stay on their nodes but need a failover target, with their counts."""
+    columns = guard.columns
+    for node in columns.layout.members[guard.group].tolist():
+        at_home = np.where(np.arange(len(columns.layout.names)) == node, 0, np.inf)[None]
+        for alike in lots_of(columns, columns.primaries[node]).instances:
+            kind = with_failover_target(columns, Kind(alike[0], at_home, forced=True, present=True))
+            yield from [(kind, len(alike))] * kind.has_places
 
 
 def catalog_of(columns: Columns, kinds: Sequence[Kind], forced: bool, check_n1: bool) -> Catalog | None:
@@ -88,7 +110,8 @@ def catalog_of(columns: Columns, kinds: Sequence[Kind], forced: bool, check_n1: 
     ends = np.cumsum([len(kind.prices) for kind in kinds]).tolist()
     parts_of = [range(end - len(kind.prices), end) for kind, end in zip(kinds, ends, strict=True)]
     takes, room = _takes(columns, kinds, nodes), _room(columns, nodes)
-    reserves = list(standbys(columns.rows, forced, for_failover=check_n1 or paired))
+    rebuilds = any(kind.has_target and is_rebuilt(kind.sample) for kind in kinds) and not columns.hardware.unreported
+    reserves = list(standbys(columns.rows, forced, check_n1 or paired, rebuilds))
     held = [_reserve_to_hold(columns, reserve, room, nodes) for reserve in reserves]
     mirroring = None
     if paired:
@@ -116,7 +139,7 @@ def find_hosts(
     """Search for the hosts of some instances, each given by its kind and its first hosts, if any. Also the steps."""
     problem, slot_of = catalog.problem, {node: slot for slot, node in enumerate(catalog.nodes.tolist())}
     drawn = [
-        (part, hosts[role] if hosts else None)
+        (part, hosts[role] if role < len(hosts) else None)
         for kind, hosts in instances
         for role, part in enumerate(catalog.parts_of[kind])
     ]
@@ -141,6 +164,8 @@ def _takes(columns: Columns, kinds: Sequence[Kind], nodes: Positions) -> Floats:
     takes = np.zeros((len(columns.rows.measures), len(parts)))
     for exclusive in set(columns.hardware.exclusive_storage[nodes].tolist()):
         for part, (kind, role) in enumerate(parts):
+            if kind.present or (role == "secondary" and kind.has_target):
+                continue
             for row, amount in charges(columns.rows, kind.sample, role, exclusive, kind.forced).items():
                 takes[row, part] = max(takes[row, part], amount)
     return takes
@@ -186,7 +211,7 @@ def _mirroring(
     columns: Columns, kinds: Sequence[Kind], reserves: Sequence[Standby], kept: Floats, prices: Floats
 ) -> Mirroring:
     to_partner = np.array([step for kind in kinds for step in ((0,), (1, -1))[len(kind.prices) - 1]])
-    amounts = np.array([mirrored_amounts(columns.rows, kind.sample) for kind in kinds for _ in kind.prices])
+    amounts = np.array([standby_amounts(columns.rows, kind.sample) for kind in kinds for _ in kind.prices])
     standby = amounts.T[[reserve.entry for reserve in reserves]]
     return Mirroring(np.arange(len(to_partner)) + to_partner, to_partner < 0, standby, kept, prices)
 

@@ -53,7 +53,11 @@ def judge_of(state: State, requests: Sequence[Allocate], options: Options) -> Ju
     def decide(state: State, instance: Instance, options: Options) -> Result[Allocation, GroupResults]:
         return try_mg_alloc(search_for(state, request_for[instance.name], options))
 
-    return Judge(state, options, likeness, partial(_openings, request_for), decide)
+    return Judge(state, options, likeness, partial(_openings, request_for), decide, is_for_n1)
+
+
+def is_for_n1(refusal: object) -> bool:
+    return isinstance(refusal, GroupResults) and any(no_fit.failed_n1 for no_fit in refusal.no_fits)
 
 
 def _openings(

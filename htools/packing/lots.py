@@ -26,6 +26,7 @@ class Judge(Struct, Generic[Done, Failed], frozen=True):
     likeness: Callable[[Instance], Hashable]
     openings: Callable[[State, Instance, Options], Iterable[Opening]]
     decide: Callable[[State, Instance, Options], Result[Done, Failed]]
+    is_for_n1: Callable[[Failed], bool] = lambda _: False
 
 
 class Lot(Struct, frozen=True, eq=False):

@@ -10,7 +10,7 @@ from math import floor, inf
 from typing import NamedTuple
 
 from msgspec import Struct
-from toolz import groupby
+from toolz import concat, groupby
 
 from htools.kernel.bounds.capacity import guards_of, outages_under, pool_of, taken_from_pool
 from htools.kernel.bounds.linear import (
@@ -24,9 +24,10 @@ from htools.kernel.bounds.linear import (
     standbys,
 )
 from htools.kernel.n1.redundancy import Guard
-from htools.kernel.n1.targets import would_be_pinned
+from htools.kernel.n1.restarts import lots_of
+from htools.kernel.n1.targets import failover_targets_of, would_be_pinned
 from htools.kernel.state import State
-from htools.model.instance import Instance
+from htools.model.instance import Instance, is_rebuilt
 from htools.model.options import Options
 from htools.model.tags import required_tags
 from htools.packing.limits import (
@@ -50,6 +51,7 @@ from htools.packing.solver import solve
 # The nodes or pairs that are open to the lots of one model. Pairs are much harder than nodes.
 MAX_PLACES = 6_000
 MAX_PAIRS: dict[Goal, int] = {"all": 3_000, "most": 800, "in-order": 800}
+MAX_TARGETS = 300
 
 
 class InTurn(NamedTuple):
@@ -89,7 +91,7 @@ def solve_for(
         return asked - (goal == "all"), {}
     counts = Counter({count: number for count, number in values.items() if is_whole and isinstance(count, Count)})
     waiting = {lot: iter(lot.instances) for lot in lots}
-    layout = {next(waiting[lot]).name: hosts for lot, hosts in counts.elements()}
+    layout = {next(waiting[lot]).name: hosts for lot, hosts in counts.elements() if lot in waiting}
     return asked if goal == "all" else floor(min(asked, ceiling + 1e-4)), layout
 
 
@@ -105,12 +107,17 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
         upper[each] = min(upper[in_role] for in_role in in_roles)
     turns = list(map(InTurn, range(len(question.optional)))) if question.goal == "in-order" else []
     upper |= dict.fromkeys(turns, 1)
+    targets = (
+        _failover_targets(guards) if any(len(count.hosts) > 1 and ANY not in count.hosts for count in counts) else {}
+    )
+    upper |= {count: len(lot.instances) for lot, own in targets.items() for count in own}
     inequalities = [
         *(Inequality({each: -1, **dict.fromkeys(parts, 1)}, 0, 0) for each, parts in roles.items()),
         *_demand(question, primaries, turns),
         *both_halves(columns, (each for each in counts if ANY in each.hosts)),
         *within_room(columns, loads),
-        *_standing_by(question, guards, counts, roles, loads),
+        *(Inequality(dict.fromkeys(own, 1), len(lot.instances), len(lot.instances)) for lot, own in targets.items()),
+        *_standing_by(question, guards, [*counts, *concat(targets.values())], roles, loads),
         *([] if forced else kept_apart(columns, primaries)),
         *within_quotas(state, options, primaries),
     ]
@@ -133,7 +140,18 @@ def _guards(question: PackingQuestion) -> dict[str, Guard]:
         return {}
     columns = question.state.columns
     groups = {columns.layout.group_of[max(hosts)].name for places in question.lots.values() for hosts in places}
-    return {guard.group: guard for group in groups for guard in guards_of(columns, group, question.options)}
+    return {guard.group: guard for group in sorted(groups) for guard in guards_of(columns, group, question.options)}
+
+
+def _failover_targets(guards: Mapping[str, Guard]) -> dict[Lot, list[Count]]:
+    """Where today's instances with no secondary may restart, beside the DRBD failovers. Too many are left out."""
+    targets = {}
+    for guard in guards.values():
+        columns = guard.columns
+        for node in columns.layout.members[guard.group].tolist():
+            for lot in (Lot(alike, ()) for alike in lots_of(columns, columns.primaries[node]).instances):
+                targets[lot] = [Count(lot, (node, target)) for target in failover_targets_of(columns, node).tolist()]
+    return targets if sum(map(len, targets.values())) <= MAX_TARGETS else {}
 
 
 def _counts(question: PackingQuestion, guards: Mapping[str, Guard], lot: Lot) -> Iterator[Count]:
@@ -169,10 +187,13 @@ def _standing_by(
 ) -> Iterator[Inequality]:
     columns, forced = question.state.columns, question.options.ignore_soft_errors
     mirrors = groupby(lambda each: each.hosts[1], (each for each in counts if len(each.hosts) > 1))
+    rebuilds = not columns.hardware.unreported and any(
+        is_rebuilt(count.lot.sample) for count in concat(mirrors.values())
+    )
     for node in sorted({each.node for each in roles}):
         guard = guards.get(columns.layout.group_of[node].name)
         # Without N+1, a secondary needs the room for a failover only at the time when it is chosen.
-        for standby in standbys(columns.rows, forced, for_failover=bool(guard)):
+        for standby in standbys(columns.rows, forced, bool(guard), rebuilds):
             yield from standing_by(guard.columns if guard else columns, standby, loads, node, mirrors.get(node, ()))
 
 

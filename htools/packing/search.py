@@ -1,7 +1,7 @@
 """Improving on a greedy placement: the local search proposes, the allocator decides, and the solver gives a bound."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Generic, NamedTuple, TypeAlias
 
@@ -10,14 +10,14 @@ from returns.result import Failure, Result
 from toolz import concat
 
 from htools.allocator.batch import BatchRun, Done, Failed, commit, hardest_first, in_turn
+from htools.kernel.bounds.capacity import guards_of
 from htools.kernel.bounds.linear import Hosts
-from htools.kernel.layout import domains_among
-from htools.kernel.n1.targets import hosted_with
-from htools.kernel.problems import Catalog, Kind, catalog_of, find_hosts, hole_in, kind_of
+from htools.kernel.n1.redundancy import Guard
+from htools.kernel.n1.targets import would_be_pinned
+from htools.kernel.problems import Catalog, Kind, bystanders_in, catalog_of, find_hosts, kind_of, with_failover_target
 from htools.kernel.state import State, move_instance, remove_instance
 from htools.model.instance import Instance, is_displaced, largest_first
 from htools.model.options import narrowed
-from htools.model.outcomes import GroupResults
 from htools.model.restriction import ROLES, Reason, Restriction
 from htools.model.rule import Quota
 from htools.model.values import replace
@@ -46,9 +46,8 @@ class Lessons(Struct, frozen=True):
 
     # By lot and node, how many were accepted before a rule that has no quotas closed the node.
     caps: Mapping[tuple[Lot, int], int] = {}
-    # How often N+1 was the reason, and the layout for which it last was.
-    n1_refusals: int = 0
-    refused: Layout = {}
+    # N+1 was the reason. The search then gives every instance a failover target, which makes it slower.
+    needs_targets: bool = False
 
 
 class Question(Struct, Generic[Done, Failed], frozen=True):
@@ -95,23 +94,30 @@ def the_rest(
 
 
 def _searched(
-    question: Question[Done, Failed], best: Packing[Done], order: Sequence[Instance], at_once: bool = False
+    question: Question[Done, Failed],
+    best: Packing[Done],
+    order: Sequence[Instance],
+    at_once: bool = False,
+    hint: Layout | None = None,
 ) -> Packing[Done]:
-    """With the whole of `order` placed `at_once`, or else as long a start of it as the search finds room for."""
+    """With the whole of `order` placed `at_once`, or else as long a start of it as the search finds room for.
+
+    The search starts from the `hint`, or else from `best`.
+    """
     judge, lessons = question.judge, Lessons()
     steps = min(judge.options.search_steps, STEPS_A_PLACE * len(order) * len(judge.before.node_names))
     kinds = [_kind_of(judge, lot) for lot in question.lots]
     for seed in range(MAX_PROPOSALS):
         if len(best.done) >= best.bound or not (proposer := _proposer(question, kinds, lessons, seed)):
             break
-        start, wanted = _layout_of(judge, best.done), order[: best.bound]
+        start, wanted = hint or _layout_of(judge, best.done), order[: best.bound]
         layout = proposer.find(wanted, start, steps)[0] if at_once else proposer.grow(wanted, start, steps)
         if len(layout) <= len(best.done):
             break
-        best, lessons = _reviewed(question, best, proposer.economise(wanted[: len(layout)], layout), lessons)
+        best, learnt = _reviewed(question, best, proposer.economise(wanted[: len(layout)], layout), lessons)
         if len(best.done) >= len(layout):
             break
-        steps //= 2
+        steps, lessons = steps if learnt.needs_targets > lessons.needs_targets else steps // 2, learnt
     return best
 
 
@@ -120,8 +126,8 @@ class Proposer(Struct, frozen=True):
 
     catalog: Catalog
     kind_of: Mapping[str, int]
-    # The kind of each hole that is to stay free for N+1.
-    holes: Sequence[int]
+    # The kind of each instance that is there already, but needs a failover target.
+    bystanders: Sequence[int]
     seed: int
 
     def find(
@@ -130,7 +136,7 @@ class Proposer(Struct, frozen=True):
         """A layout of all the instances, or an empty one; and the steps that it took."""
         drawn = [(self.kind_of[instance.name], start.get(instance.name, ())) for instance in instances]
         hosts, spent = find_hosts(
-            self.catalog, [*drawn, *((hole, ()) for hole in self.holes)], steps, price_steps, self.seed
+            self.catalog, [*drawn, *((kind, ()) for kind in self.bystanders)], steps, price_steps, self.seed
         )
         return {instance.name: nodes for instance, nodes in zip(instances, hosts or (), strict=False)}, spent
 
@@ -155,31 +161,32 @@ def _kind_of(judge: Judge[Done, Failed], lot: Lot) -> Kind:
 
 def _proposer(question: Question[Done, Failed], kinds: Sequence[Kind], lessons: Lessons, seed: int) -> Proposer | None:
     columns, number = question.judge.before.columns, {lot: at for at, lot in enumerate(question.lots)}
-    kinds, holes = list(kinds), []
+    kinds, bystanders = list(kinds), []
     for (lot, node), accepted in lessons.caps.items():
         kind, cap = kinds[number[lot]], Quota((lot, node), frozenset([columns.layout.names[node]]), accepted)
         kinds[number[lot]] = replace(kind, quotas=[*kind.quotas, cap])
-    for hole, count in _holes(question, lessons):
-        holes += [len(kinds)] * count
-        kinds.append(hole)
+    guards = _guards(question) if lessons.needs_targets else []
+    for at, kind in enumerate(kinds):
+        if (
+            is_displaced(kind.sample)
+            and guards
+            and not any(would_be_pinned(columns, guard.group, kind.sample) for guard in guards)
+        ):
+            kinds[at] = with_failover_target(columns, kind)
+    for kind, count in concat(map(bystanders_in, guards)):
+        bystanders += [len(kinds)] * count
+        kinds.append(kind)
     catalog = catalog_of(columns, kinds, question.judge.options.ignore_soft_errors, checks_n1(question.lots))
     kind_by_name = {name: number[lot] for name, lot in question.lot_of.items()}
-    return Proposer(catalog, kind_by_name, holes, seed) if catalog else None
+    return Proposer(catalog, kind_by_name, bystanders, seed) if catalog else None
 
 
-def _holes(question: Question[Done, Failed], lessons: Lessons) -> Iterator[tuple[Kind, int]]:
-    """In each group, room for the fullest domain's load in pieces of the largest instance; more after each refusal."""
-    columns = question.judge.before.columns
-    new: dict[int, list[Instance]] = {}
-    for name, hosts in lessons.refused.items():
-        new.setdefault(columns.layout.domain.item(hosts[0]), []).append(question.lot_of[name].sample)
-    for group in sorted({columns.layout.group_of[node].name for node in new}):
-        firsts = domains_among(columns.layout, columns.layout.members[group]).tolist()
-        hosted = ((*hosted_with(columns, first), *new.get(first, ())) for first in firsts)
-        displaced = [list(filter(is_displaced, instances)) for instances in hosted]
-        if largest := min(concat(displaced), key=largest_first, default=None):
-            load_mib = max(sum(instance.memory_mib for instance in instances) for instances in displaced)
-            yield hole_in(columns, group, largest), load_mib // max(1, largest.memory_mib) + lessons.n1_refusals - 1
+def _guards(question: Question[Done, Failed]) -> list[Guard]:
+    """The N+1 check of each group that is open to some lot."""
+    columns, openings = question.judge.before.columns, concat(lot.openings for lot in question.lots)
+    firsts = (opening.trial.candidates.primaries.item(0) for opening in openings if opening.trial.passed)
+    groups = sorted({columns.layout.group_of[node].name for node in firsts})
+    return [guard for group in groups for guard in guards_of(columns, group, question.judge.options)]
 
 
 def _solved(question: Question[Done, Failed], best: Packing[Done]) -> Packing[Done]:
@@ -190,11 +197,8 @@ def _solved(question: Question[Done, Failed], best: Packing[Done]) -> Packing[Do
     optional = {"all": (), "most": question.instances, "in-order": question.instances[len(best.done) :]}[question.goal]
     bound, layout = solve_for(judge.before, judge.options, question.lots, question.goal, optional)
     best = best._replace(bound=max(len(best.done), min(best.bound, bound)))
-    kinds = [_kind_of(judge, lot) for lot in question.lots]
-    if len(layout) <= len(best.done) or not (proposer := _proposer(question, kinds, Lessons(), 0)):
-        return best
     chosen = [instance for instance in question.instances if instance.name in layout]
-    return _reviewed(question, best, proposer.economise(chosen, layout), Lessons())[0]
+    return _searched(question, best, chosen, at_once=True, hint=layout) if len(layout) > len(best.done) else best
 
 
 def _reviewed(
@@ -206,6 +210,7 @@ def _reviewed(
     may then go anywhere. The largest come last, since the N+1 check moves the latest first.
     """
     judge, today = question.judge, _layout_of(question.judge, best.done)
+    layout = {name: hosts[: question.lot_of[name].sample.node_count] for name, hosts in layout.items()}
     state, done = _keeping(judge, best, {name for name, hosts in today.items() if layout.get(name) == hosts})
     arrivals = [vm for vm in question.instances if vm.name in layout and layout[vm.name] != today.get(vm.name)]
     turns = [(instance, layout[instance.name]) for instance in sorted(arrivals, key=largest_first, reverse=True)]
@@ -216,14 +221,14 @@ def _reviewed(
             state, done = commit(state, result.unwrap()), (*done, result.unwrap())
         elif hosts:
             turns.append((instance, ()))
-            lot, for_n1 = question.lot_of[instance.name], for_n1 or _is_for_n1(result.failure())
-            if not _is_for_n1(result.failure()):
+            lot, for_n1 = question.lot_of[instance.name], for_n1 or judge.is_for_n1(result.failure())
+            if not judge.is_for_n1(result.failure()):
                 taken = Counter((question.lot_of[name], nodes[0]) for name, nodes in _layout_of(judge, done).items())
                 caps[lot, hosts[0]] = taken[lot, hosts[0]]
     reviewed = Packing(state, done, best.bound)
     if question.goal == "in-order":
         reviewed = _from_the_start(question, reviewed)
-    lessons = Lessons(caps, lessons.n1_refusals + for_n1, layout if for_n1 else lessons.refused)
+    lessons = Lessons(caps, lessons.needs_targets or for_n1)
     return max(best, reviewed, key=lambda packing: len(packing.done)), lessons
 
 
@@ -251,8 +256,3 @@ def _layout_of(judge: Judge[Done, Failed], done: Iterable[Done]) -> Layout:
 def _only(state: State, hosts: Hosts) -> list[Restriction]:
     names, roles = state.columns.layout.names, zip(ROLES, hosts, strict=False)
     return [Restriction(state.node_names - {names[at]}, Reason("packed"), (role,)) for role, at in roles]
-
-
-def _is_for_n1(refusal: object) -> bool:
-    no_fits = refusal.no_fits if isinstance(refusal, GroupResults) else ()
-    return any(no_fit.failed_n1 for no_fit in no_fits)

@@ -13,7 +13,7 @@ SETTINGS: dict[str, bool | int | float] = {"output_flag": False, "threads": 1, "
 # Finding placements is the local search's job, and these heuristics heed no limit on work.
 SETTINGS |= {f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")}
 # How often the solver may ask whether to go on, times its variables. Unlike a time limit, it ends alike everywhere.
-MAX_WORK = 30_000
+MAX_WORK = 100_000
 Status = highspy.HighsModelStatus
 
 

@@ -15,7 +15,7 @@ from tests.support.commands import run
 from tests.support.messages import ask, evacuate, message, relocate
 
 # Only `spare` has room for `large`, and it is also the node with the best score for anything else.
-HOSTS = [node("busy"), node("half"), node("spare", 48)]
+HOSTS = [node("busy", 50), node("half"), node("spare", 48)]
 RESIDENTS = [shared("large", 40, "busy"), shared("small1", 14, "half"), shared("small2", 14, "half")]
 LEAVING = node("old", drained=True)
 

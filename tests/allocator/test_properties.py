@@ -106,8 +106,15 @@ def test_the_incremental_score_equals_the_one_built_afresh(cluster, instance, st
 def test_the_n1_shortcut_equals_the_plain_simulation(cluster, requests):
     for state in filled(cluster, requests):
         columns = state.columns
-        found = {loss.node for group in columns.layout.members for loss in losses(columns, scope_of(columns), group)}
+        found = {
+            loss.node
+            for group in columns.layout.members
+            for loss in losses(columns, scope_of(columns), group, exact=False)
+        }
         assert found == simulated_failures(columns)
+        assert found >= {
+            loss.node for group in columns.layout.members for loss in losses(columns, scope_of(columns), group)
+        }
 
 
 @settings(max_examples=30)

@@ -13,7 +13,6 @@ from htools.model.options import Options
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.restriction import Restriction
 from htools.model.rule import Rule
-from htools.packing import model
 from tests.support.clusters import cluster, group, node, vm
 from tests.support.commands import run
 from tests.support.messages import instance_entry, message
@@ -79,8 +78,8 @@ def test_a_refusal_says_that_no_placement_exists(sizes, check_n1):
 
 
 def test_a_search_that_runs_out_proves_nothing(monkeypatch):
-    monkeypatch.setattr(model, "MAX_PLACES", 0)
-    reply = reply_to(asked(TWO, batch(TIGHT), search_steps=1))
+    monkeypatch.setattr("htools.packing.model.MAX_PLACES", 0)
+    reply = reply_to(asked(TWO, batch((30, 30, 22)), search_steps=1))
     assert not reply.success
     assert "none was found in time" in reply.info
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct
 
+from htools.kernel.arrays import Floats
 from htools.kernel.columns import Columns
 from htools.kernel.layout import can_migrate, has_tag
 from htools.kernel.limits import needs_of
@@ -69,17 +70,25 @@ def room_in(columns: Columns, row: int, node: int) -> float:
     return ceil(free) - 1 if resource.keeps_spare else floor(free * resource.parts)
 
 
-def standbys(rows: Rows, forced: bool, for_failover: bool) -> Iterator[Standby]:
-    """The failover reserve, and `for_failover` every other resource that a DRBD failover takes."""
+def standbys(rows: Rows, forced: bool, for_failover: bool, rebuilds: bool = False) -> Iterator[Standby]:
+    """The failover reserve, and `for_failover` every other resource that a failover takes, or that `rebuilds` do."""
     if not forced:
         yield Standby(rows.now[RESERVE.name], STANDBY_MEMORY)
     for entry, resource in enumerate(rows.hard if for_failover else (), FAILOVER_NEEDS.start):
-        if not resource.mirrored and (forced or resource is not MEMORY):
+        if (rebuilds or not resource.mirrored) and (forced or resource is not MEMORY):
             yield Standby(rows.now[resource.name], entry)
 
 
+def standby_amounts(rows: Rows, instance: Instance) -> Floats:
+    """Its `mirrored_amounts`. For one with no secondary, what a failover target would keep in the same way."""
+    if instance.template == "drbd":
+        return mirrored_amounts(rows, instance)
+    bulk = bulk_of(rows, instance)
+    return np.array([bulk[rows.hard.index(MEMORY)], 1, *bulk], float)
+
+
 def kept_for(columns: Columns, standby: Standby, instance: Instance) -> int:
-    return int(mirrored_amounts(columns.rows, instance)[standby.entry])
+    return int(standby_amounts(columns.rows, instance)[standby.entry])
 
 
 def kept_on(columns: Columns, standby: Standby, node: int) -> dict[int, int]:

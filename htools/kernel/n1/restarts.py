@@ -94,7 +94,7 @@ def beyond_first_fit(columns: Columns, group: str, failed: Sequence[int]) -> Ite
     for block in (failed[start : start + step] for start in range(0, len(failed), step)):
         lots = [lots_on(columns, node) for node in block]
         for own, left in zip(lots, _left_by_first_fit(columns, np.array(block), members, lots).T.tolist(), strict=True):
-            yield [instance for alike, count in zip(own.instances, left, strict=False) for instance in alike[:count]]
+            yield [vm for alike, count in zip(own.instances, left, strict=False) for vm in alike[len(alike) - count :]]
 
 
 def _left_by_first_fit(columns: Columns, failed: Positions, members: Positions, lots: Sequence[Lots]) -> Positions:
