@@ -106,11 +106,7 @@ def _evacuated_group(
     cause: Obstacle | None = None
     for aim in tries:
         wanted = wanted_for(evacuation, aim, group)
-        lifted = without_placed(aim.state, wanted.placing).columns
-        groups = list(
-            {group: None} | dict.fromkeys(name for name in aim.bounds.to_groups if name in lifted.layout.members)
-        )
-        if not could_ever_hold(lifted, groups, wanted.placing, replace(aim.options, check_n1=group in aim.exposure)):
+        if not _may_fit(evacuation, aim, wanted):
             cause = "too-full"
         elif found := rearranged(aim, wanted, watch=watch):
             return _measured(
@@ -125,6 +121,16 @@ def _evacuated_group(
             if not _leaves_some(evacuation, away) and _is_within(strict, away):
                 return _measured(start, away), None
     return _measured(start, greedy), cause
+
+
+def _may_fit(evacuation: Evacuation, aim: PartialPlan, wanted: Wanted) -> bool:
+    """Whether the room that is open to the instances would do in total."""
+    (group,), columns = wanted.groups, without_placed(aim.state, wanted.placing).columns
+    groups = [name for name in dict.fromkeys((group, *aim.bounds.to_groups)) if name in columns.layout.members]
+    primaries = [instance for instance in wanted.placing if instance.nodes[0] in evacuation.nodes]
+    options = replace(aim.options, check_n1=aim.exposure.get(group) == Exposure())
+    has_memory = len(groups) > 1 or fit_in_sum(aim.state, evacuation, primaries)
+    return has_memory and could_ever_hold(columns, groups, wanted.placing, options)
 
 
 def _aiming_at_n1(evacuation: Evacuation, group: str, start: PartialPlan) -> PartialPlan:

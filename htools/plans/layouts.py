@@ -27,6 +27,7 @@ from htools.model.cluster import home_group, instances_in
 from htools.model.instance import Instance, is_displaced, largest_first
 from htools.model.options import restrictions_on
 from htools.model.restriction import ROLES, Restriction, avoided_at, open_nodes
+from htools.model.rule import rule_violations
 from htools.model.status import is_cut_off
 from htools.model.values import replace
 from htools.plans.feasible import admitting_nodes, binding_as_closed, is_on_down_node, kinds_open_to, other_groups_for
@@ -188,7 +189,7 @@ def _places(
         for nodes in near if near and len(home) > 1 else found:
             met = sum(rule.steers for rule in avoided_at(restrictions, nodes, ROLES)) if restrictions else 0
             # A mirror that keeps its secondary and changes its primary migrates twice.
-            distance = len(set(nodes).difference(home)), nodes[1:] == home[1:]
+            distance = len(set(nodes).difference(home)), nodes[:1] != home[:1], nodes[1:] == home[1:]
             places.append((nodes != home, bool(home) * number, met, distance, -free_mib[nodes[0]], nodes))
     return [place[-1] for place in sorted(places)]
 
@@ -242,11 +243,12 @@ def searched(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance]) -> It
     primaries, and instances then return there while N+1 holds.
     """
     node_count = sum(len(usable_nodes(start.state.columns, group)) for group in wanted.groups)
-    lifted, standby = [*wanted.placing, *pool], frozenset[str]()
-    if not start.options.search_steps or not lifted or len(pool) * node_count > MAX_PLACES:
+    if not start.options.search_steps or len(pool) * node_count > MAX_PLACES:
         return
+    # Unless the goal is to repair, one that breaks a rule today may go on doing so.
+    lifted = [*wanted.placing, *(vm for vm in pool if not (wanted.placing and _breaks_a_rule(start, vm)))]
     exposed: list[str] = []
-    for attempt in range(1 + MAX_STANDBYS):
+    for attempt in range(1 + MAX_STANDBYS) if lifted else ():
         standby = frozenset(concat(_standby(start, lifted, group, attempt - 1) for group in exposed))
         there = (vm for vm in movable_in(start, wanted.groups) if vm.nodes[0] in standby) if standby else ()
         everyone = list(unique((*lifted, *there), key=lambda instance: instance.name))
@@ -260,6 +262,10 @@ def searched(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance]) -> It
             yield _homeward(start, wanted, state, everyone)
             return
         exposed = sorted({*exposed, *failing})
+
+
+def _breaks_a_rule(start: PartialPlan, instance: Instance) -> bool:
+    return any(rule_violations(restrictions_on(start.options, start.state, instance), instance, instance.nodes))
 
 
 def _standby(start: PartialPlan, lifted: Sequence[Instance], group: str, rank: int) -> list[str]:

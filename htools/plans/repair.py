@@ -71,6 +71,8 @@ from htools.rules.resources import squeezed_hosts
 
 # For one violation: the instances that are tried, and the targets for each kind of move.
 MAX_CANDIDATES, MAX_TARGETS = 24, 3
+# The best scores of one kind of move, among which those targets are chosen.
+MAX_SCANNED = 40
 # Each try at an unsurvivable failure is a simulation, so a group is given up after so many have failed.
 MAX_FAILURES_TRIED = 6
 # Up to so many instances leave offline nodes with a check of N+1 after each move.
@@ -283,9 +285,11 @@ def _by_one_move(
     violation, moved = task.violation, {planned.move.instance.name for planned in partial_plan.moves}
     gain_of, ranked = _gain_measure(partial_plan, violation, instances, forced), []
     for instance in instances:
-        moves = feasible_moves(partial_plan, instance, by_score, task.kinds, forced)
-        moves = changes_of_group(partial_plan, instance) if out_of_group else moves
-        helpful = filter(partial(_may_help, violation), sparing_the_stopped(partial_plan, instance, moves, task.kinds))
+        kinds = (kind for kind in kinds_open_to(partial_plan, instance) if not task.kinds or kind in task.kinds)
+        within = (feasible_moves(partial_plan, instance, by_score, [kind], forced) for kind in kinds)
+        by_kind = [changes_of_group(partial_plan, instance)] if out_of_group else within
+        spared = (sparing_the_stopped(partial_plan, instance, moves, task.kinds) for moves in by_kind)
+        helpful = concat(islice(filter(partial(_may_help, violation), moves), MAX_SCANNED) for moves in spared)
         by_effect = groupby(lambda move: (move.kind, move.breaches, move.avoided, move.stranded), helpful)
         for feasible in concat(alike[:MAX_TARGETS] for alike in by_effect.values()):
             after = taking(partial_plan, feasible, violation)
@@ -328,9 +332,11 @@ def _needs(partial_plan: PartialPlan, violation: Violation, instances: Sequence[
         restrictions = binding_as_closed(restrictions_on(partial_plan.options, state, instance))
         hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
         for role, node in zip(ROLES, instance.nodes, strict=False):
-            if node in violation.nodes:
+            is_mirror_only = len(instance.nodes) > 1 and is_cut_off(state.cluster, instance)
+            if node in violation.nodes and not (is_mirror_only and role == "secondary"):
+                targets = [name for name in hosts if not is_mirror_only or name in instance.nodes]
                 others = (
-                    name for name in open_nodes(restrictions, role, hosts) if name not in (node, instance.nodes[0])
+                    name for name in open_nodes(restrictions, role, targets) if name not in (node, instance.nodes[0])
                 )
                 yield from (RoomNeed(instance, name, role) for name in others)
 

@@ -98,11 +98,11 @@ def _in_order(cluster: Cluster, names: Collection[str]) -> list[str]:
 def _keeping_empty(cluster: Cluster, nodes: Sequence[str], report: PlanReport) -> PlanReport:
     """End by saying how to keep the allocator off the nodes."""
     if not (usable := [name for name in nodes if cluster.nodes[name].usable]):
-        down = f"No new instance goes to {listing(nodes)} while Ganeti has it drained or offline" if nodes else ""
+        down = f"No new instance goes to {listing(nodes)} while drained or offline" if nodes else ""
         return replace(report, closing=down)
     masters = [name for name in usable if cluster.nodes[name].master]
-    first = f"; {masters[0]} is the master, so first run `{NEW_MASTER}` on another master candidate" if masters else ""
-    closing = f"To keep new instances off {listing(usable)}{first and ', run the lines below'}{first}"
+    first = f", first make another node than {masters[0]} the master, with `{NEW_MASTER}`; then" if masters else ""
+    closing = f"To keep new instances off {listing(usable)}{first}"
     return replace(report, closing=closing, next_steps=tuple(map(set_drained, usable)))
 
 

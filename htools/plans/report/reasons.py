@@ -23,6 +23,7 @@ from htools.plans.regroup import groups_with_room
 MOVE_BY_HAND = f"`{MOVE_STOPPED}` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
 ADD_FAILOVER_TARGET = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
+CANNOT_MOVE, CANNOT_FINISH = "cannot move", "moves, but cannot leave altogether"
 PURPOSES = {"n+1": "keeps the group N+1", "grow": "goes where it can grow", "regroup": "evens out the groups"}
 # What another group's room might overcome.
 OF_ROOM = ("stuck", "side-effects", "too-full", "impossible", "gave-up", "one-node")
@@ -70,7 +71,7 @@ def undone_text(plan: Plan, undone: Undone) -> tuple[str, str, str]:
         return "", *_why_and_next(plan, undone)
     name, was = undone.stuck.instance.name, plan.before.cluster.instances[undone.stuck.instance.name].nodes
     has_moved = plan.after.cluster.instances[name].nodes != was and not plan.waves
-    problem = f"{name} {'moves, but cannot leave altogether' if has_moved else 'cannot move'}"
+    problem = f"{name} {CANNOT_FINISH if has_moved else CANNOT_MOVE}"
     if undone.obstacle == "budget":
         return problem, *_why_and_next(plan, undone)
     why = _why_it_stays(plan.after.cluster, plan.bounds, undone.obstacle, undone.stuck)

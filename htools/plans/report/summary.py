@@ -20,7 +20,7 @@ from htools.model.status import may_run
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.plans.plan import Bounds, Obstacle, Plan, Undone, Watch, group_score, unwatched
-from htools.plans.report.reasons import group_advice, purpose_text, undone_text
+from htools.plans.report.reasons import CANNOT_FINISH, CANNOT_MOVE, group_advice, purpose_text, undone_text
 
 # The problems that are named beside one cause.
 MAX_NAMED = 10
@@ -196,23 +196,26 @@ def _cause_of(undone: Undone) -> Hashable:
     return undone.group, stuck.cause, limits, rules, undone.violation is None
 
 
-def by_cause(undone: Sequence[UndoneReport]) -> tuple[UndoneReport, ...]:
-    """Join the entries that have one cause and one next step."""
+def causes_of(undone: Sequence[UndoneReport]) -> list[tuple[list[str], UndoneReport]]:
+    """Join the entries that have one cause and one next step. Give the lines of their problems, and the whole."""
 
-    def joined(alike: Sequence[UndoneReport]) -> UndoneReport:
+    def joined(alike: Sequence[UndoneReport]) -> tuple[list[str], UndoneReport]:
         first, names = alike[0], tuple(unique(name for left in alike for name in left.instances))
-        problems = [left.problem for left in alike]
-        if len(alike) == 1 or not all(problems):
-            return first
-        if problems == [f"{name} cannot move" for name in names]:
-            problem = f"{listing(names, MAX_NAMED)} cannot move"
-        else:
-            more = [f"and {len(problems) - MAX_NAMED} more"] * (len(problems) > MAX_NAMED)
-            problem = "; ".join((*problems[:MAX_NAMED], *more))
-        return replace(first, problem=problem, why=first.cause or first.why, instances=names)
+        problems = [left.problem for left in alike if left.problem]
+        if len(problems) < 2:
+            return problems, first
+        if all(problem.endswith((CANNOT_MOVE, CANNOT_FINISH)) for problem in problems):
+            problems = [f"{listing(names, MAX_NAMED)} cannot leave"]
+        elif len(problems) > MAX_NAMED:
+            problems[MAX_NAMED:] = [f"and {len(problems) - MAX_NAMED} more"]
+        return problems, replace(first, problem="; ".join(problems), why=first.cause or first.why, instances=names)
 
     causes = groupby(lambda left: (left.cause or left.why, left.next_step, bool(left.problem)), undone)
-    return tuple(map(joined, causes.values()))
+    return [joined(alike) for alike in causes.values()]
+
+
+def by_cause(undone: Sequence[UndoneReport]) -> tuple[UndoneReport, ...]:
+    return tuple(whole for _, whole in causes_of(undone))
 
 
 def move_warnings(plan: Plan) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from htools.allocator.report.phrases import counted, rounded_size
 from htools.backend import Commands, Script
 from htools.model.names import listing, printable
-from htools.plans.report.summary import MoveReport, NodeUse, PlanReport, UndoneReport, by_cause
+from htools.plans.report.summary import MoveReport, NodeUse, PlanReport, UndoneReport, by_cause, causes_of
 from htools.shell.charts import Line, line_chart
 from htools.shell.page import paragraphs, titled_table, web_page
 from htools.shell.tables import Row, escape, text_table
@@ -72,7 +72,7 @@ def plan_text(report: PlanReport) -> str:
     return as_text(
         text_table(move_rows(report.moves), NUMERIC),
         [f"{report.headline}.", *summary_lines(report)],
-        ["Left undone:", *at_most([_undone_lines(left) for left in by_cause(report.undone)], "  ")]
+        ["Left undone:", *at_most([_undone_lines(*cause) for cause in causes_of(report.undone)], "  ")]
         if report.undone
         else [],
         warning_lines(report),
@@ -100,8 +100,8 @@ def at_most(entries: Sequence[Sequence[str]], lead: str) -> list[str]:
     return [*lines, f"{lead}and {more} more, which --json lists"] if more > 0 else lines
 
 
-def _undone_lines(left: UndoneReport) -> list[str]:
-    lines = [f"  {left.problem}", f"    Cause: {left.why}"] if left.problem else [f"  {left.why}"]
+def _undone_lines(problems: Sequence[str], left: UndoneReport) -> list[str]:
+    lines = [*(f"  {problem}" for problem in problems), f"    Cause: {left.why}"] if problems else [f"  {left.why}"]
     return [*lines, f"    Next: {left.next_step}"] if left.next_step else lines
 
 
