@@ -50,6 +50,7 @@ from htools.plans.plan import (
     finished,
     first_keeping_n1,
     keeps_n1,
+    measured,
     unwatched,
     with_moves,
     without_budget,
@@ -102,14 +103,14 @@ def _evacuated_group(
     tries = [strict, *[_unchecked(evacuation, start)] * _leaves_some(evacuation, greedy)]
     is_forced = any(planned.move.overrode for planned in greedy.moves[len(start.moves) :])
     if len(tries) == 1 and not is_forced and _is_within(strict, greedy):
-        return _measured(start, greedy), None
+        return measured(start, greedy), None
     cause: Obstacle | None = None
     for aim in tries:
         wanted = wanted_for(evacuation, aim, group)
         if not _may_fit(evacuation, aim, wanted):
             cause = "too-full"
         elif found := rearranged(aim, wanted, watch=watch):
-            return _measured(
+            return measured(
                 start, evacuate(evacuation, with_moves(start, found.moves[len(start.moves) :]), watch)
             ), cause
         else:
@@ -119,8 +120,8 @@ def _evacuated_group(
             away = _one_pass(_unchecked(evacuation, start), into_others, wanted.placing, watch)
             away = evacuate(evacuation, with_moves(start, away.moves[len(start.moves) :]), watch)
             if not _leaves_some(evacuation, away) and _is_within(strict, away):
-                return _measured(start, away), None
-    return _measured(start, greedy), cause
+                return measured(start, away), None
+    return measured(start, greedy), cause
 
 
 def _may_fit(evacuation: Evacuation, aim: PartialPlan, wanted: Wanted) -> bool:
@@ -166,11 +167,6 @@ def _leaves_some(evacuation: Evacuation, partial_plan: PartialPlan) -> bool:
 def _is_within(aim: PartialPlan, partial_plan: PartialPlan) -> bool:
     columns = replace(partial_plan.state.columns, hardware=aim.state.columns.hardware)
     return all(exposure_unless_worse(columns, *allowed) is not None for allowed in aim.exposure.items())
-
-
-def _measured(start: PartialPlan, partial_plan: PartialPlan) -> PartialPlan:
-    """Bring the exposure up to date, whatever it is."""
-    return keeps_n1(start, replace(partial_plan, urgent=True)) or start
 
 
 def without_nodes(partial_plan: PartialPlan, nodes: frozenset[str]) -> PartialPlan:

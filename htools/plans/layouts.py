@@ -16,12 +16,14 @@ from toolz import concat, unique
 
 from htools.allocator.moves.n1 import exposure_unless_worse
 from htools.allocator.moves.routes import STEPS
+from htools.check.findings import shared_exclusion_tags
 from htools.kernel.bounds.linear import hosts_passing
 from htools.kernel.columns import usable_nodes
 from htools.kernel.layout import fails_with
 from htools.kernel.limits import migration_check, primary_checks, secondary_checks
 from htools.kernel.problems import Kind, Opening, at_home_on, catalog_of, find_hosts, kind_of, nearest_start
 from htools.kernel.state import State, with_placed, without_placed
+from htools.kernel.tags import exclusion_tags
 from htools.kernel.trial import candidates_of, down, trial_of
 from htools.model.cluster import home_group, instances_in
 from htools.model.instance import Instance, is_displaced, largest_first
@@ -38,6 +40,8 @@ from htools.plans.plan import MakesWay, PartialPlan, Purpose, Watch, keeps_n1, u
 MAX_PLACED, MAX_BYSTANDERS, MAX_SETS = 24, 3, 500
 # The placements that it may try with each number of bystanders, and what a layout that is put to the test counts as.
 EFFORT, COST_OF_A_LAYOUT = 1200, 12
+# In a large cluster, a set of bystanders counts as one more placement for so many instances.
+INSTANCES_A_TRY = 100
 # The local search takes a share of the options' steps, and in a small problem only so many for each instance and node.
 STEP_SHARE, STEPS_A_PLACE = 0.1, 15
 # It keeps a price for each instance and node.
@@ -143,7 +147,7 @@ def _enumerated(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance], co
     """Yield each layout in which just `count` of the `pool` move, the smallest of them first."""
     rest = _without(start.state, wanted.placing)
     for chosen in sorted(combinations(pool, count), key=lambda some: sum(map(_bulk, some))):
-        yield None
+        yield from repeat(None, 1 + len(rest.cluster.instances) // INSTANCES_A_TRY)
         state, lifted = _without(rest, chosen), sorted([*wanted.placing, *chosen], key=largest_first)
         if wanted.is_clean(state) and not _exposed(start, state, wanted.groups):
             homes = {instance.name: instance.nodes for instance in chosen}
@@ -265,7 +269,10 @@ def searched(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance]) -> It
 
 
 def _breaks_a_rule(start: PartialPlan, instance: Instance) -> bool:
-    return any(rule_violations(restrictions_on(start.options, start.state, instance), instance, instance.nodes))
+    columns, restrictions = start.state.columns, restrictions_on(start.options, start.state, instance)
+    shared = shared_exclusion_tags(columns, exclusion_tags(columns.layout, instance))
+    is_crowded = any(instance.name in violation.instances for violation in shared)
+    return is_crowded or any(rule_violations(restrictions, instance, instance.nodes))
 
 
 def _standby(start: PartialPlan, lifted: Sequence[Instance], group: str, rank: int) -> list[str]:
@@ -369,7 +376,8 @@ def _purpose_of(start: PartialPlan, wanted: Wanted, layout: Layout, instance: In
     known, placed = start.state.cluster.instances, [vm.name for vm in wanted.placing]
     for node in instance.nodes:
         for name in (*placed, *_moving(start, layout)):
-            arrives = name in placed or known[name].nodes[0] != node
-            if name != instance.name and node in layout[name] and arrives:
+            old = () if name in placed else known[name].nodes
+            arrives = node in layout[name] and (node not in old or layout[name][0] == node != old[0])
+            if name != instance.name and arrives:
                 return MakesWay(node, name)
     return "n+1"

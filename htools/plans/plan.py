@@ -196,6 +196,11 @@ def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
     return replace(after, exposure=exposure, urgent=False)
 
 
+def measured(before: PartialPlan, after: PartialPlan) -> PartialPlan:
+    """Give `after` with its `exposure` brought up to date, however that has changed; `before` if it is over budget."""
+    return keeps_n1(before, replace(after, urgent=True)) or before
+
+
 def groups_touched(state: State, moves: Iterable[PlannedMove]) -> set[str]:
     """Name the groups that instances leave or enter."""
     return {name for step in moves for name in (home_group(state.cluster, step.move.instance), step.move.group)}

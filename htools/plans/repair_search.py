@@ -3,18 +3,21 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
+from toolz import groupby
+
 from htools.allocator.moves.n1 import Exposure
 from htools.check.findings import exceeded_limits, is_within, shared_exclusion_tags, unsurvivable_failures
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.state import State
-from htools.model.cluster import home_group, instances_in
+from htools.model.cluster import home_group
 from htools.model.instance import Instance
 from htools.model.rule import violations_of
 from htools.model.values import replace
 from htools.model.violation import Violation
+from htools.plans.evacuation import instances_on
 from htools.plans.feasible import feasible_moves, is_on_down_node, taking
-from htools.plans.layouts import Wanted, is_impossible, movable_in, rearranged
-from htools.plans.plan import PartialPlan, Proposal, Purpose, Watch, keeps_n1, with_moves, within_budget
+from htools.plans.layouts import Wanted, has_places, is_impossible, movable_in, rearranged
+from htools.plans.plan import PartialPlan, PlannedMove, Proposal, Purpose, Watch, measured, with_moves, within_budget
 from htools.rules.resources import squeezed_hosts
 
 # The groups whose layouts are searched; and the replicas, and the moves of each, that are tried to spread them.
@@ -28,45 +31,60 @@ def may_be_n1(plan: PartialPlan, group: str) -> bool:
 
 def unsettled(plan: PartialPlan) -> Iterator[str]:
     """Yield the groups that still have something which moves might repair."""
-    cluster = plan.state.cluster
-    offline = {node.name for node in cluster.nodes.itervalues() if node.offline}
-    held = (node for instance in instances_in(cluster) for node in offline.intersection(instance.nodes))
-    named = (node for violation in _broken(plan, plan.state, plan.groups) for node in violation.nodes)
-    groups = {cluster.nodes[node].group for node in chain(held, named)}
-    return (group for group in plan.groups if group in groups or any(plan.exposure.get(group, ())))
+    hosts = plan.state.cluster.nodes
+    broken = {hosts[node].group for violation in _broken(plan, plan.state, plan.groups) for node in violation.nodes}
+    exposed = {group for group, exposure in plan.exposure.items() if any(exposure)}
+    return (group for group in plan.groups if group in broken | exposed or _on_offline_nodes(plan, group))
 
 
 def shortest_repair(first: PartialPlan, greedy: PartialPlan, watch: Watch) -> tuple[PartialPlan, list[str]]:
     """Improve on `greedy`, group by group. Also name the groups that no layout would make N+1."""
     left, plan, beyond_repair = list(unsettled(greedy)), greedy, []
-    cluster = first.state.cluster
-    movers = {group: set[str]() for group in first.groups}
-    for planned in greedy.moves:
-        movers.setdefault(home_group(cluster, planned.move.instance), set()).add(planned.move.instance.name)
-    worth_a_search = (
-        name for name in first.groups if may_be_n1(first, name) and (name in left or len(movers[name]) > 1)
-    )
-    for group in islice(worth_a_search, MAX_GROUPS):
-        own = [planned for planned in plan.moves if planned.move.instance.name in movers[group]]
-        # A rescue off an offline node stays as it is, since it comes first and may be forced.
-        if any(
-            isinstance(planned.purpose, Violation) and planned.purpose.kind in ("offline", "mirror") for planned in own
-        ):
-            others, own = plan.moves, []
-        else:
-            others = tuple(planned for planned in plan.moves if planned.move.instance.name not in movers[group])
-        # Moves into or out of other groups may count on each other.
-        if (not own and group not in left) or (first.bounds.to_groups and others and own):
+    by_group = groupby(lambda planned: home_group(first.state.cluster, planned.move.instance), greedy.moves)
+    movers = {group: {planned.move.instance.name for planned in by_group.get(group, ())} for group in first.groups}
+    for group in islice((name for name in first.groups if name in left or len(movers[name]) > 1), MAX_GROUPS):
+        if _on_offline_nodes(plan, group):
+            plan = _rescued(plan, group, watch)
+        if _on_offline_nodes(plan, group) or not may_be_n1(plan, group):
             continue
-        start = keeps_n1(first, replace(with_moves(first, others), urgent=True)) or first
+        # Rescues come first and may be forced; and moves between groups may count on each other. Those all stand.
+        stands = any(map(_is_a_rescue, by_group.get(group, ()))) or (first.bounds.to_groups and len(by_group) > 1)
+        own = [] if stands else [planned for planned in plan.moves if planned.move.instance.name in movers[group]]
+        if not own and group not in unsettled(plan):
+            continue
+        others = with_moves(first, (step for step in plan.moves if step not in own)) if own else plan
+        start = measured(first, others) if own else plan
         aim = replace(start, exposure=start.exposure.set(group, Exposure())) if group in start.exposure else start
-        wanted = _wanted(aim, group)
-        complete = None if group in left else with_moves(start, own)
+        wanted, complete = _wanted(aim, group), None if group in left else with_moves(start, own)
         if wanted and (found := rearranged(aim, wanted, complete, watch)) and found is not complete:
             plan = found
         elif wanted and not complete and not any(_broken(plan, plan.state, [group])) and is_impossible(aim, wanted):
             beyond_repair.append(group)
     return plan, beyond_repair
+
+
+def _is_a_rescue(planned: PlannedMove) -> bool:
+    return isinstance(planned.purpose, Violation) and planned.purpose.kind in ("offline", "mirror")
+
+
+def _on_offline_nodes(plan: PartialPlan, group: str) -> list[Instance]:
+    hosts = plan.state.cluster.nodes.itervalues()
+    offline = frozenset(node.name for node in hosts if node.offline and node.group == group)
+    return instances_on(plan.state.cluster, offline, migrate_only=False) if offline else []
+
+
+def _rescued(plan: PartialPlan, group: str, watch: Watch) -> PartialPlan:
+    """Search for room for all that is still on offline nodes and could leave. That may cost N+1."""
+    hosts, start = plan.state.cluster.nodes, replace(plan, exposure=plan.exposure.discard(group))
+    stuck = [instance for instance in _on_offline_nodes(plan, group) if has_places(start, instance)]
+    purposes: dict[str, Purpose] = {
+        vm.name: Violation(kind="offline", nodes=tuple(n for n in vm.nodes if hosts[n].offline), instances=(vm.name,))
+        for vm in stuck
+    }
+    bystanders = [instance for instance in movable_in(start, [group], stuck) if not is_on_down_node(start, instance)]
+    wanted = Wanted(groups=[group], placing=stuck, sure_to_move=len(stuck), bystanders=bystanders, purposes=purposes)
+    found = rearranged(start, wanted, watch=watch) if stuck else None
+    return measured(plan, found) if found else plan
 
 
 def _wanted(start: PartialPlan, group: str) -> Wanted | None:

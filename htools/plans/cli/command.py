@@ -66,6 +66,8 @@ class PlanInput(NamedTuple):
     request: Request | None = None
     # What the flags did to `cluster`, which `--apply` must do again each time that it reads it.
     adjust: Callable[[Cluster], Result[Cluster, BadInput]] = Success
+    # Sets up the allocator, for the plan and before each set of jobs.
+    inspect: Callable[[Inputs, Cluster, Request | None], Result[Inspector, BadInput]] = inspector_from
 
 
 class PlanCommand(Struct, Generic[Given], frozen=True):
@@ -88,7 +90,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             status
             for settings in parse(self._parser(), self.settings, argv)
             for _ in page_writable(settings.output.html, settings.source.cluster)
-            for status in (self._run_locked(settings) if settings.apply else self._run(settings))
+            for status in (self.run_locked(settings) if settings.apply else self._run(settings))
         )
 
     def _parser(self) -> CommandParser:
@@ -98,8 +100,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
         add_output_flags(parser, "script", "json", page=True)
         add_allocator_flags(parser)
         if self.can_apply:
-            parser.add_argument("--apply", action="store_true", help="show the plan, ask, and carry it out; needs -L")
-            parser.add_argument("--yes", action="store_true", help="with --apply, do not ask")
+            add_apply_flags(parser)
         return parser
 
     def _run(self, settings: Given) -> Outcome:
@@ -115,7 +116,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
     def _show(self, settings: Given, report: PlanReport) -> Outcome:
         return show(settings.output, self.views, report).map(lambda _: int(not report.success))
 
-    def _run_locked(self, settings: Given) -> Outcome:
+    def run_locked(self, settings: Given) -> Outcome:
         from htools.plans.cli.apply import ApplySettings, under_lock  # for start-up: only --apply sends jobs
 
         no_master = "a plan can be carried out only with -L, on the master; neither a file nor RAPI takes jobs"
@@ -153,6 +154,11 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             return APPLY_STATUSES.get(applied.ending, 1) or int(not report.success)
 
         return _write_page(output, self.views, report).bind(carry_out).map(status_of)
+
+
+def add_apply_flags(parser: CommandParser) -> None:
+    parser.add_argument("--apply", action="store_true", help="show the plan, ask, and carry it out; needs -L")
+    parser.add_argument("--yes", action="store_true", help="with --apply, do not ask")
 
 
 def add_evacuation_flags(parser: CommandParser) -> None:
@@ -199,7 +205,7 @@ def _planned(asked: PlanInput) -> Result[tuple[Plan, PlanReport], BadInput]:
             context = PlanContext(inspector.allocator, GANETI_COMMANDS, asked.bounds, inspector.inspections, watch)
             return asked.goal(context)
 
-    return inspector_from(asked.inputs, asked.cluster, asked.request).map(plan)
+    return asked.inspect(asked.inputs, asked.cluster, asked.request).map(plan)
 
 
 def _allocator_now(asked: PlanInput, snapshot: Snapshot) -> Result[Allocator, BadInput]:
@@ -208,7 +214,7 @@ def _allocator_now(asked: PlanInput, snapshot: Snapshot) -> Result[Allocator, Ba
     return Result.do(
         inspector.allocator
         for cluster in cluster_in(inputs, snapshot).bind(asked.adjust)
-        for inspector in inspector_from(inputs, cluster, asked.request)
+        for inspector in asked.inspect(inputs, cluster, asked.request)
     )
 
 

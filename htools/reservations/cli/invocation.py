@@ -15,6 +15,7 @@ from htools.ganeti.plugin.master_flags import database_of_master
 from htools.model.cluster import Cluster
 from htools.model.names import printable
 from htools.model.values import BadInput
+from htools.plans.cli.command import PlanSettings
 from htools.reservations import store
 from htools.reservations.book import Book
 from htools.reservations.clock import local_zone, time_from
@@ -28,7 +29,7 @@ from htools.reservations.site import Site
 from htools.reservations.upkeep import Notice, notice_text
 from htools.reservations.wording import refusal_text
 from htools.shell.command import Misuse, print_json, print_warning
-from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs, Output
+from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs
 from htools.shell.loader import load_cluster
 
 Value = TypeVar("Value")
@@ -39,18 +40,16 @@ _ADVICE_ABOUT_JOBS = {
 }
 
 
-class ReservationSettings(Inputs, frozen=True):
+class ReservationSettings(PlanSettings, frozen=True):
     verb: str = ""
     words: tuple[str, ...] = ()
     state: str | None = None
-    output: Output = Output()
     viewer: str | None = None
     no_copy: bool = False
     force: bool = False
     size: tuple[str, ...] = ()
     migrate_only: bool = False
     allow_downtime: bool = False
-    to_group: tuple[str, ...] = ()
     table: bool = False
 
 

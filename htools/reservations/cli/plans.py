@@ -14,19 +14,20 @@ from htools.model.cluster import Cluster, groups_meant
 from htools.model.names import listing, printable, unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import BadInput, replace
-from htools.plans.cli.command import show, watching
+from htools.plans.cli.command import PlanCommand, PlanInput, show, watching
 from htools.plans.plan import Bounds, Plan
 from htools.plans.report.nodes import evacuation_goal
 from htools.plans.report.summary import PlanContext, PlanReport, by_cause
 from htools.plans.report.views import MOVE_VIEWS, Views, stuck_and_warnings, warning_lines
 from htools.reservations.book import find
 from htools.reservations.changes import outage
-from htools.reservations.cli.invocation import Invocation, warn_of
-from htools.reservations.cluster.hooks import Reserved, reservation_hooks
+from htools.reservations.cli.invocation import Invocation, ReservationSettings, warn_of
+from htools.reservations.clock import time_from
+from htools.reservations.cluster.hooks import Reserved, reservation_hooks, reserved_at
 from htools.reservations.cluster.plans import earliest_placement, evacuation_for
 from htools.reservations.earliest import earliest_window
 from htools.reservations.jobs import next_hold
-from htools.reservations.loader import mistyped
+from htools.reservations.loader import mistyped, read_book_of
 from htools.reservations.records import Hold, Refusal, Reservation
 from htools.reservations.request import Request
 from htools.reservations.schedule import in_range
@@ -36,7 +37,8 @@ from htools.reservations.upkeep import vanished
 from htools.reservations.wording import time_text
 from htools.shell.command import Outcome, unless_misused
 from htools.shell.files import page_writable
-from htools.shell.loader import allocator_with
+from htools.shell.flags import Inputs
+from htools.shell.loader import Inspector, allocator_with, cluster_from
 
 
 def when(call: Invocation) -> Outcome:
@@ -113,7 +115,32 @@ def vacate(call: Invocation) -> Outcome:
         for hold in call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
         for cluster in call.cluster
         for to_groups in groups_meant(cluster, settings.to_group)
-        for status in _print_vacate(call, cluster, reserved, hold, to_groups)
+        for status in (_apply_vacate if settings.apply else _print_vacate)(call, cluster, reserved, hold, to_groups)
+    )
+
+
+def _apply_vacate(call: Invocation, _: Cluster, reserved: Reserved, hold: Hold, to_groups: tuple[str, ...]) -> Outcome:
+    """Carry the plan out as `drain --apply` does: on the cluster and the reservations as they are under the lock."""
+    settings = call.settings
+
+    def inspect(inputs: Inputs, cluster: Cluster, _: object) -> Result[Inspector, BadInput]:
+        return Result.do(
+            Inspector(
+                allocator_with(inputs.placing, cluster, reservation_hooks(replace(then, planned_for=hold.window.start)))
+            )
+            for book in read_book_of(call.path, cluster)
+            for now in time_from(inputs.reserving.now, call.zone)
+            for then in Success(reserved_at(book, cluster, call.zone, now))
+        )
+
+    def read(given: ReservationSettings) -> Result[PlanInput, BadInput]:
+        goal = partial(vacate_goal, reserved, hold, call.zone, given.migrate_only, given.allow_downtime)
+        bounds = Bounds(to_groups=to_groups)
+        return cluster_from(given, "plan").map(lambda cluster: PlanInput(given, cluster, bounds, goal, inspect=inspect))
+
+    views = vacate_views(hold, call.zone)
+    return PlanCommand("reservation vacate", "", "", ReservationSettings, lambda _: None, read, views).run_locked(
+        settings
     )
 
 
