@@ -18,6 +18,7 @@ from htools.version import __version__
 __all__ = [
     "Allotment",
     "Capacity",
+    "Cheapest",
     "Cluster",
     "InputError",
     "NodeGroup",
@@ -36,6 +37,7 @@ __all__ = [
     "allocating",
     "balance",
     "capacity",
+    "cheapest",
     "consolidate",
     "drain",
     "filter_results",
@@ -81,6 +83,7 @@ if TYPE_CHECKING:
     from htools.capacity.api import (
         add_nodes,
         capacity,
+        cheapest,
         lose,
         new_cluster,
         nodes_to_buy,
@@ -90,7 +93,7 @@ if TYPE_CHECKING:
     )
     from htools.capacity.demand import Size
     from htools.capacity.inventory.api import Allotment, from_records, place, save
-    from htools.capacity.results import Capacity, Purchase, Survival, Sweep
+    from htools.capacity.results import Capacity, Cheapest, Purchase, Survival, Sweep
     from htools.errors import InputError
     from htools.model.cluster import Cluster
     from htools.plans.api import Plan, Roll, balance, consolidate, drain, make_room, repair, roll
@@ -110,7 +113,12 @@ else:
                 "htools.plans.api",
             ),
         )
-        return next(getattr(module, name) for module in modules if hasattr(module, name))
+        found = next(getattr(module, name) for module in modules if hasattr(module, name))
+        if not isinstance(found, type):
+            found = import_module("htools.errors").checked(found)
+            # So that it pickles, as for a process pool.
+            found.__module__ = __name__
+        return globals().setdefault(name, found)
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -18,6 +18,7 @@ COPYING_VERBS: dict[Action, Verb] = {"replace-secondary": "replace-disks", "move
 Priority: TypeAlias = Literal["low", "normal", "high"]
 # The state of mirrors is slow to ask for. A check asks as much as can be repeated every few minutes, a plan more.
 MirrorDetail: TypeAlias = Literal["none", "check", "plan"]
+NO_SCRIPT = "no Ganeti stands behind an inventory, so its plan has no script; the table and the JSON list the moves"
 
 
 class Snapshot(Struct, frozen=True):

@@ -144,7 +144,7 @@ def load(
     cluster = or_raise(read).cluster
     # A master's warnings are dropped: a plan that counts on a mirror which was left out has its own.
     for warning in or_raise(read).warnings if cluster.is_inventory else ():
-        warn(printable(warning), stacklevel=2)
+        warn(printable(warning), stacklevel=3)
     if reservations is not None or (no_reservations and RESERVATIONS_IN_USE_TAG in cluster.tags):
         return set_reservations(cluster, reservations, now=now)
     if is_remote:
@@ -183,7 +183,7 @@ def size(
         resources=resources,
     )
     for warning in figures.bare_and_small(memory, disk) if is_successful(read) else ():
-        warn(warning, stacklevel=2)
+        warn(warning, stacklevel=3)
     return or_raise(read)
 
 

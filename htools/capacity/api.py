@@ -10,9 +10,10 @@ from toolz import concat
 from htools.allocator.api import ScoreOver, ready_for
 from htools.capacity import changes
 from htools.capacity.demand import Size, one_of_each
-from htools.capacity.question import Question, capacities, purchase, validated
+from htools.capacity.question import Question, assumed_in, capacities, priced_purchase, purchase, validated
 from htools.capacity.results import (
     Capacity,
+    Cheapest,
     Key,
     Purchase,
     Survival,
@@ -20,11 +21,12 @@ from htools.capacity.results import (
     survival_of,
 )
 from htools.capacity.scenario import WhatIf, lose_nodes, target_nodes
-from htools.capacity.sizes import hardware_from, mix_from, positive_count, read_ratio
-from htools.errors import InputError, or_raise
+from htools.capacity.sizes import hardware_from, mix_from, models_from, positive_count, read_ratio
+from htools.errors import InputError, check_type, or_raise
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster, with_group_ratios
 from htools.model.tags import tolerating
+from htools.model.values import replace
 from htools.shell.text import Figure, names_from, optional, read_count, read_size
 
 # One size, or several with their weights.
@@ -130,7 +132,27 @@ def nodes_to_buy(
     cluster = or_raise(tolerating(cluster, tolerate))
     question, need = _question(cluster, demand, score, check_n1), or_raise(positive_count("count", count))
     hardware = or_raise(hardware_from(like, memory, disk, cpus, group, tags, resources))
-    return or_raise(purchase(question, need, hardware, cluster))
+    return or_raise(purchase(question, need, hardware, question.cluster))
+
+
+def cheapest(
+    cluster: Cluster,
+    demand: Demand,
+    count: int,
+    models: Mapping[str, Mapping[str, object]],
+    *,
+    score: ScoreOver = "cluster",
+    check_n1: bool = True,
+    tolerate: str | None = None,
+) -> Cheapest:
+    """Find the mix of `models`, and their groups, with which `count` more instances fit for the least money.
+
+    Each model has a `price` and the keywords of `add_nodes`, as in `{"large": {"memory": "512g", "price": 9000}}`.
+    """
+    question = _question(or_raise(tolerating(cluster, tolerate)), demand, score, check_n1)
+    priced, need = replace(question, models=or_raise(models_from(models))), or_raise(positive_count("count", count))
+    bought = or_raise(priced_purchase(priced, need, question.cluster))
+    return replace(bought, assumptions=assumed_in(priced, question.cluster))
 
 
 def sweep(
@@ -144,6 +166,8 @@ def sweep(
     tolerate: str | None = None,
 ) -> Sweep[Key]:
     """Count the `capacity` of each cluster. An `executor`, such as a process pool, works on them side by side."""
+    for key, cluster in scenarios.items():
+        check_type(f"sweep: the scenario {key!r}", cluster, Cluster)
     count = partial(capacity, demand=demand, score=score, check_n1=check_n1, pack=pack, tolerate=tolerate)
     results = map(count, scenarios.values()) if executor is None else executor.map(count, scenarios.values())
     return Sweep(zip(scenarios, results, strict=True))

@@ -59,7 +59,7 @@ def _group_bound(allocator: Allocator, group: Group, mix: Mix) -> GroupBound:
     pinned = {size for size in mix if would_be_pinned(state.columns, group.name, instances[size])}
 
     def most(size: Size) -> int:
-        if not _is_open_to(group, size):
+        if not is_open_to(group, size):
             return 0
         instance = instances[size]
         restrictions = restrictions_on(options, state, instance)
@@ -74,6 +74,6 @@ def _group_bound(allocator: Allocator, group: Group, mix: Mix) -> GroupBound:
     return GroupBound({size: most(size) for size in mix}, pool)
 
 
-def _is_open_to(group: Group, size: Size) -> bool:
+def is_open_to(group: Group, size: Size) -> bool:
     allowed = is_allocable(group) if size.group is None else size.group == group.name
     return allowed and not networks_lacking(group, size.networks)

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 from returns.result import Result, Success
 
 from htools.allocator.answer import Allocator
+from htools.capacity.changes import NodeSpec
+from htools.capacity.cheapest import Model
 from htools.capacity.demand import Mix, one_of_each
 from htools.capacity.question import Question, capacities, validated
 from htools.capacity.report import report_csv, report_json, report_page, report_text
@@ -19,8 +21,8 @@ from htools.capacity.sizes import (
     WHAT_IF_KEYS,
     positive_count,
     positive_number,
-    read_hardware,
     read_mix,
+    read_nodes,
     read_what_if,
     resources_known,
     what_if_from,
@@ -51,7 +53,7 @@ class CapacitySettings(Inputs, frozen=True):
     need: str | None = None
     growth: str | None = None
     add_nodes: str | None = None
-    node: str = ""
+    node: tuple[str, ...] = ()
     drain: tuple[str, ...] = ()
     lose: tuple[str, ...] = ()
     vcpu_ratio: str | None = None
@@ -78,7 +80,10 @@ def capacity_parser() -> CommandParser:
 
     what_if = parser.add_argument_group("what-ifs").add_argument
     what_if("--add-nodes", metavar="N", help="add N empty nodes, like the first unless --node says otherwise")
-    what_if("--node", default="", metavar="KEY=VALUE,...", help=f"the node to add or buy, by {', '.join(NODE_KEYS)}")
+    described = f"the node to add or buy, by {', '.join(NODE_KEYS)}; give several, each with a price and a name, "
+    what_if(
+        "--node", action="append", metavar="KEY=VALUE,...", help=described + "for the cheapest mix that meets --need"
+    )
     described = "empty a node, a group or a tag as `htools drain` would, and count without it; repeatable"
     what_if("--drain", action="append", default=[], metavar="NAME", help=described)
     what_if("--lose", action="append", default=[], metavar="NAME", help="lose a node, a group or a tag; repeatable")
@@ -97,10 +102,15 @@ def main(argv: list[str]) -> Outcome:
     return Result.do(
         status
         for settings in parse(capacity_parser(), CapacitySettings, argv)
-        for what_ifs in _what_ifs(settings)
+        for hardware, models in read_nodes(settings.node)
+        for what_ifs in _what_ifs(settings, hardware)
         for _ in page_writable(settings.output.html, *settings.source.files)
-        for question in _question(settings)
-        for _ in resources_known(question.cluster, question.mix, [what_if.hardware for what_if in what_ifs])
+        for question in _question(settings, models)
+        for _ in resources_known(
+            question.cluster,
+            question.mix,
+            [*(what_if.hardware for what_if in what_ifs), *(model.hardware for model in models)],
+        )
         # Each allocator reads the reservations, which may fail at any time.
         for answered in readable(partial(capacities, question, what_ifs))
         for found in answered
@@ -108,7 +118,7 @@ def main(argv: list[str]) -> Outcome:
     )
 
 
-def _what_ifs(settings: CapacitySettings) -> Result[list[WhatIf], BadInput]:
+def _what_ifs(settings: CapacitySettings, hardware: NodeSpec) -> Result[list[WhatIf], BadInput]:
     """List the cluster as it is, then what the flags ask about, then each `--compare`."""
 
     def consistent(*what_ifs: WhatIf) -> Result[list[WhatIf], BadInput]:
@@ -116,6 +126,13 @@ def _what_ifs(settings: CapacitySettings) -> Result[list[WhatIf], BadInput]:
         is_bought = settings.need or any(what_if.new_nodes for what_if in what_ifs)
         return unless_misused(
             list(what_ifs),
+            (
+                len(settings.node) > 1
+                and (
+                    not settings.need or any(what_if.new_nodes and what_if.hardware == hardware for what_if in what_ifs)
+                ),
+                "several --node are models for --need to choose from; to add nodes, describe them in --compare",
+            ),
             (unused, "--compare describes a node, but adds none; give it add-nodes=N"),
             (
                 settings.node and not is_bought,
@@ -126,14 +143,13 @@ def _what_ifs(settings: CapacitySettings) -> Result[list[WhatIf], BadInput]:
     flags = {key: getattr(settings, key.replace("-", "_")) for key in WHAT_IF_KEYS}
     return Result.do(
         what_ifs
-        for hardware in read_hardware(settings.node)
         for flagged in what_if_from(flags, hardware)
         for compared in collected(read_what_if(text, hardware) for text in settings.compare)
         for what_ifs in consistent(WhatIf(hardware=hardware), flagged, *compared)
     )
 
 
-def _question(given: CapacitySettings) -> Result[Question, BadInput]:
+def _question(given: CapacitySettings, models: Sequence[Model]) -> Result[Question, BadInput]:
     return Result.do(
         question
         for mix in read_mix(given.size)
@@ -152,6 +168,7 @@ def _question(given: CapacitySettings) -> Result[Question, BadInput]:
                 groups=groups,
                 pack=given.pack,
                 need=need,
+                models=models,
                 growth=growth,
                 drain=partial(_drained, settings),
                 progress=lambda name: partial(with_progress, name),

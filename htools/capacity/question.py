@@ -6,18 +6,35 @@ from functools import partial
 
 from msgspec import Struct
 from returns.result import Result, Success
+from toolz import concat, unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted, size
+from htools.capacity.assumptions import cluster_sentences, demand_sentences
+from htools.capacity.bound import is_open_to
 from htools.capacity.changes import NodeSpec, model_node, suited_to
+from htools.capacity.cheapest import MAX_MODELS, Model, cheapest_order, choices_for
 from htools.capacity.demand import Mix, in_groups
 from htools.capacity.fill import Fill, Progress, confined, fill, no_progress, pack_fill
 from htools.capacity.purchase import smallest_offer
-from htools.capacity.results import AS_IT_IS, Capacity, Purchase, capacity_of, date_when_full, purchase_of, survival_of
+from htools.capacity.results import (
+    AS_IT_IS,
+    Capacity,
+    Cheapest,
+    Purchase,
+    capacity_of,
+    cheapest_of,
+    date_when_full,
+    money,
+    purchase_of,
+    survival_of,
+)
 from htools.capacity.scenario import Drain, MakeAllocator, Scenario, WhatIf, scenario_of
 from htools.capacity.sizes import allowed_on
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, in_order
+from htools.model.names import listing
 from htools.model.values import BadInput, collected, replace
+from htools.rules.resources import in_demand
 
 
 class Question(Struct, frozen=True):
@@ -31,6 +48,8 @@ class Question(Struct, frozen=True):
     pack: bool = False
     # How many more instances to buy nodes for.
     need: int | None = None
+    # With these, the cheapest mix of them is bought.
+    models: Sequence[Model] = ()
     # So many more instances a week, from that day.
     growth: tuple[float, date] | None = None
     # Given the name of a piece of work, how to show its progress.
@@ -41,7 +60,8 @@ class Question(Struct, frozen=True):
 def validated(question: Question) -> Result[Question, BadInput]:
     """Refuse sizes that could never be placed, and resolve their groups and networks. The functions below need that."""
     mix = in_groups(question.groups, question.mix).bind(partial(allowed_on, question.cluster))
-    return mix.map(lambda allowed: replace(question, mix=allowed))
+    cluster = in_demand(question.cluster, (size.tags for size in question.mix))
+    return mix.map(lambda allowed: replace(question, cluster=cluster, mix=allowed))
 
 
 def capacities(question: Question, what_ifs: Sequence[WhatIf]) -> Result[list[Capacity], BadInput]:
@@ -64,11 +84,50 @@ def purchase(
     question: Question, need: int, hardware: NodeSpec, cluster: Cluster, progress: Progress = no_progress
 ) -> Result[Purchase, BadInput]:
     """Find how many nodes `cluster` needs. Their model is one of today's, so that a loss does not change it."""
-    suited = _suited(question, hardware)
+    make_allocator, today, mix = partial(_allocator, question), question.cluster, question.mix
+    if question.models:
+        return priced_purchase(question, need, cluster, progress)
+
+    def bought(spec: NodeSpec) -> Result[Purchase, BadInput]:
+        return Result.do(
+            purchase_of(cluster, need, offer)
+            for model in model_node(today, spec)
+            for offer in smallest_offer(make_allocator, cluster, mix, need, model, spec, progress)
+        )
+
+    def or_elsewhere(first: Purchase) -> Purchase:
+        """If nodes do not help in the model's group, as when it is not N+1, try the other groups."""
+        used = unique(node.group for node in in_order(today.nodes) if node.usable)
+        asked = (name for name in used if name in (question.groups or today.groups))
+        groups = [name for name in asked if any(is_open_to(today.groups[name], size) for size in mix)]
+        is_open = first.nodes is None and len(groups) > 1 and not (hardware.like or hardware.group)
+        others = (bought(_suited(question, replace(hardware, group=name))).value_or(first) for name in groups * is_open)
+        return next((other for other in others if other.nodes is not None), first)
+
+    return bought(_suited(question, hardware)).map(or_elsewhere)
+
+
+def priced_purchase(
+    question: Question, need: int, cluster: Cluster, progress: Progress = no_progress
+) -> Result[Cheapest, BadInput]:
+    """Find the cheapest mix of the question's models for `cluster`."""
+    today, mix = question.cluster, question.mix
     return Result.do(
-        purchase_of(cluster, need, offer)
-        for model in model_node(question.cluster, suited)
-        for offer in smallest_offer(partial(_allocator, question), cluster, question.mix, need, model, suited, progress)
+        cheapest_of(cluster, need, order)
+        for choices in collected(choices_for(today, mix, model, question.groups) for model in question.models)
+        for order in cheapest_order(partial(_allocator, question), cluster, mix, need, list(concat(choices)), progress)
+    )
+
+
+def assumed_in(question: Question, cluster: Cluster) -> tuple[str, ...]:
+    """Say what a reader must know of the question, as it is put to `cluster`."""
+    options = question.make_allocator(cluster).options
+    groups = [cluster.groups[name] for name in question.groups] or in_order(cluster.groups)
+    offers = (f"{model.name}{_described(model.hardware)} for {money(model.price)}" for model in question.models)
+    return (
+        *demand_sentences(question.mix, question.growth),
+        *([f"The models are {listing(offers, MAX_MODELS)}."] if question.models else []),
+        *cluster_sentences(cluster, groups, options),
     )
 
 
@@ -76,6 +135,7 @@ def _capacity(question: Question, scenario: Scenario) -> Result[Capacity, BadInp
     name, cluster, hardware = _name_of(scenario.what_if), scenario.cluster, scenario.what_if.hardware
     need, growth, progress = question.need, question.growth, question.progress(name)
     _, headline, warned = scenario.drained
+    assumed = assumed_in(question, cluster)
     survival = survival_of(scenario.loss) if scenario.loss else None
     return Result.do(
         replace(
@@ -86,6 +146,7 @@ def _capacity(question: Question, scenario: Scenario) -> Result[Capacity, BadInp
             survival=survival,
             purchase=bought,
             full_date=full_date,
+            assumptions=assumed,
         )
         for capacity in _filled(question, cluster, name).map(partial(capacity_of, groups=question.groups))
         for bought in (purchase(question, need, hardware, cluster, progress) if need else Success(None))

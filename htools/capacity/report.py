@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from operator import itemgetter
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from htools.allocator.report.phrases import counted
-from htools.capacity.results import Capacity, Purchase, Survival
+from htools.capacity.results import Capacity, Cheapest, Purchase, Survival, listed_models, money
 from htools.kernel.figures import BUILT_IN_COLUMNS
 from htools.model.names import listing, printable
 from htools.shell.charts import AMBER, DARK, GREY, LIGHT, Bars, Line, bar_chart, line_chart
@@ -40,20 +41,38 @@ def report_page(main: Capacity, scenarios: Sequence[Capacity]) -> str:
         *paragraphs(sentences(main), warnings_in(main)),
         *(titled_table(table.title, table.rows, table.numeric) for table in tables(main, scenarios)),
     ]
+    shown = len(parts)
     resources = CHART_TITLES | {name: name.removesuffix("_mib") for name in countable_in(main)[:MAX_CHARTED_COUNTABLE]}
     if len(scenarios) > 1:
         parts.append(_scenario_chart(scenarios))
     if nodes := [row for row in main.node_rows() if row["state"] == "online"]:
         parts += [_headroom_chart(main, resources), _node_chart(sorted(nodes, key=itemgetter("group")), resources)]
-    return web_page("Capacity", headline(main), parts)
+    return web_page("Capacity", headline(main), [*parts[:shown], *_assumed(main.assumptions), *parts[shown:]])
+
+
+def purchase_page(bought: Cheapest) -> str:
+    demand = counted(bought.count, "more instance")
+    verdict = (
+        "the models do not help" if bought.price is None else f"buy {listed_models(bought)} for {money(bought.price)}"
+    )
+    parts = [
+        *paragraphs([_proof(bought) or f"The allocator says: {bought.reason}."]),
+        titled_table(*astuple(_purchase_table(bought))),
+    ]
+    return web_page("Purchase", f"For {demand}, {verdict}.", [*parts, *_assumed(bought.assumptions)])
+
+
+def _assumed(assumptions: Sequence[str]) -> list[str]:
+    return ["<h2>What was asked and assumed</h2>", *paragraphs(assumptions)] if assumptions else []
 
 
 def report_json(main: Capacity, scenarios: Sequence[Capacity]) -> Mapping[str, object]:
-    details = {
+    details: Row = {
         "groups": main.rows(),
         "nodes": main.node_rows(),
         "instances": main.survival.rows() if main.survival else [],
     }
+    details |= {"assumptions": main.assumptions}
     details |= {} if main.one_by_one is None else {"placement": main.placement()}
     return _summary(main) | details | {"scenarios": list(map(_summary, scenarios))}
 
@@ -95,10 +114,17 @@ def _summary(capacity: Capacity) -> Row:
         "restarted": survival.restarted if survival else [],
         "unmirrored": survival.unmirrored if survival else [],
         "drain": capacity.drain,
-        "buy": capacity.purchase.rows()[0] if capacity.purchase else None,
+        "buy": _bought(capacity.purchase) if capacity.purchase else None,
         "full_on": capacity.full_date,
         "warnings": warnings_in(capacity),
     }
+
+
+def _bought(purchase: Purchase) -> Row:
+    if not isinstance(purchase, Cheapest):
+        return purchase.rows()[0]
+    keys = ("count", "nodes", "hardware", "reason", "price", "proved", "least_price", "by_model", "by_group")
+    return {key: getattr(purchase, key) for key in keys} | {"rows": purchase.rows()}
 
 
 def _scenario_columns(capacity: Capacity) -> Row:
@@ -108,6 +134,7 @@ def _scenario_columns(capacity: Capacity) -> Row:
         "bound": capacity.bound,
         "lost": len(capacity.survival.lost) if capacity.survival else 0,
         "nodes_to_buy": capacity.purchase.nodes if capacity.purchase else None,
+        **({"price": capacity.purchase.price} if isinstance(capacity.purchase, Cheapest) else {}),
         "full_on": capacity.full_date,
     }
 
@@ -139,6 +166,8 @@ def sentences(capacity: Capacity) -> Iterator[str]:
 def tables(main: Capacity, scenarios: Sequence[Capacity]) -> Iterator[ReportTable]:
     if len(scenarios) > 1:
         yield _scenario_table(scenarios)
+    if isinstance(main.purchase, Cheapest) and main.purchase.nodes:
+        yield _purchase_table(main.purchase)
     if main.by_group:
         yield _group_table(main)
     if main.survival and (main.survival.lost or main.survival.unmirrored):
@@ -157,9 +186,28 @@ def _purchase_sentence(purchase: Purchase, manner: str) -> str:
         return f"{demand}, more such nodes ({purchase.hardware}) do not help; {purchase.reason}."
     if purchase.nodes == 0:
         return f"{demand}, buy nothing."
+    if isinstance(purchase, Cheapest):
+        return f"{demand}, buy {listed_models(purchase)} for {money(purchase.price or 0)}. {_proof(purchase)}"
     sentence = f"{demand}, buy {counted(purchase.nodes, 'node')} ({purchase.hardware})."
     doubt = f" One less will not do, nor fewer than {purchase.at_least}; not every number between was tried."
     return sentence + doubt * bool(purchase.at_least)
+
+
+def _proof(bought: Cheapest) -> str:
+    if bought.least_price is None:
+        return ""
+    doubt = f"That is not proved least, but nothing under {money(bought.least_price)} will do."
+    return "That is proved least." if bought.proved else doubt
+
+
+def _purchase_table(bought: Cheapest) -> ReportTable:
+    rows = [
+        {"Model": row["model"], "Nodes": row["nodes"], "Group": row["group"]}
+        | ({"Domain": row["domain"] or "-"} if any(other["domain"] for other in bought.rows()) else {})
+        | {"Each": money(row["price"]), "Cost": money(row["cost"]), "Hardware": row["hardware"]}
+        for row in bought.rows()
+    ]
+    return ReportTable("What to buy", rows, ("Nodes", "Each", "Cost"))
 
 
 def _scenario_table(scenarios: Sequence[Capacity]) -> ReportTable:
@@ -172,10 +220,12 @@ def _scenario_table(scenarios: Sequence[Capacity]) -> ReportTable:
             cells["Lost"] = len(capacity.survival.lost) if capacity.survival else 0
         if purchase:
             cells["Buy"] = "no help" if purchase.nodes is None else purchase.nodes
+        if isinstance(purchase, Cheapest):
+            cells["Price"] = "-" if purchase.price is None else money(purchase.price)
         return cells | ({"Full on": capacity.full_date} if capacity.full_date else {})
 
     return ReportTable(
-        "Scenarios", list(map(row, scenarios)), numeric=("Fit", "One by one", "Packed", "Bound", "Lost", "Buy")
+        "Scenarios", list(map(row, scenarios)), numeric=("Fit", "One by one", "Packed", "Bound", "Lost", "Buy", "Price")
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
-from itertools import product
+from functools import partial
+from itertools import islice, product
 from math import floor, isinf
 from typing import Generic, TypeVar
 
@@ -12,6 +13,7 @@ from toolz import frequencies, groupby, merge_with
 
 from htools.allocator.report.phrases import condition, counted, size
 from htools.allocator.report.reasons import distinct_warnings, why_not_placed, why_refused, why_stuck
+from htools.capacity.cheapest import Order
 from htools.capacity.fill import INELIGIBLE, Fill, Limit, Sample, group_gauges
 from htools.capacity.purchase import Offer
 from htools.capacity.scenario import Loss, obstacles
@@ -25,7 +27,7 @@ from htools.model.instance import Instance
 from htools.model.names import listing, printable
 from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.tags import failure_domain
-from htools.model.values import BadInput, replace
+from htools.model.values import BadInput, FrozenDict, replace
 from htools.rules.resources import amounts_in
 from htools.rules.tags import HAS
 from htools.shell.tables import Row, escape, html_table, with_same_columns
@@ -74,6 +76,7 @@ class Purchase(Struct, frozen=True):
     cluster: Cluster
     # None if `nodes` is sure to be the least. Otherwise one less will not do, and nor will fewer than this.
     at_least: int | None = None
+    assumptions: tuple[str, ...] = ()
 
     def rows(self) -> list[Row]:
         row: Row = {"count": self.count, "nodes": self.nodes, "hardware": self.hardware, "reason": self.reason}
@@ -82,6 +85,49 @@ class Purchase(Struct, frozen=True):
     def __repr__(self) -> str:
         nodes = "no number of nodes" if self.nodes is None else counted(self.nodes, "node")
         return f"<Purchase: {nodes} ({printable(self.hardware)}) for {counted(self.count, 'more instance')}>"
+
+
+class Cheapest(Purchase, frozen=True, kw_only=True):
+    """A purchase of several models, for `price` in all. No purchase under `least_price` will do.
+
+    If the models do not help, both are None.
+    """
+
+    price: float | None
+    least_price: float | None
+    by_model: Mapping[str, int]
+    by_group: Mapping[str, int]
+    _rows: tuple[Row, ...] = ()
+
+    @property
+    def proved(self) -> bool:
+        """Whether it is sure to be the cheapest."""
+        return self.price is not None and self.price == self.least_price
+
+    def rows(self) -> list[Row]:
+        """Give a row for each model in each group and failure domain: how many to buy, and for how much."""
+        return [dict(row) for row in self._rows]
+
+    def html(self) -> str:
+        """Give one self-contained page, with what to buy and what was assumed."""
+        from htools.capacity.report import purchase_page  # it imports this module
+
+        return purchase_page(self)
+
+    def __repr__(self) -> str:
+        verdict = "the models do not help" if self.price is None else f"{listed_models(self)} for {money(self.price)}"
+        return printable(f"<Cheapest: {verdict}{', proved least' * self.proved}>")
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self, self.rows(), *filter(None, [self.reason]))
+
+
+def listed_models(bought: Cheapest) -> str:
+    return listing([f"{count} {name}" for name, count in bought.by_model.items() if count] or ["nothing"], 20)
+
+
+def money(price: float) -> str:
+    return f"{price:,.0f}" if price == round(price) else f"{price:,.2f}"
 
 
 class Capacity(Struct, frozen=True):
@@ -109,6 +155,8 @@ class Capacity(Struct, frozen=True):
     survival: Survival | None = None
     purchase: Purchase | None = None
     full_date: date | None = None
+    # What it takes to read the result on its own: the sizes, the rules, the growth.
+    assumptions: tuple[str, ...] = ()
     # How the plan for the what-if's drained nodes ends, in a sentence.
     drain: str | None = None
 
@@ -128,6 +176,12 @@ class Capacity(Struct, frozen=True):
         """Give the day on which the last instance that fits one by one arrives, at `per_week` a week from `start`."""
         return or_raise(date_when_full(self, per_week, start))
 
+    def html(self) -> str:
+        """Give the page that `--html` writes, with its charts."""
+        from htools.capacity.report import report_page  # it imports this module
+
+        return report_page(self, [self])
+
     def __repr__(self) -> str:
         packed = "" if self.one_by_one is None else f" if packed, {self.one_by_one} one by one"
         return f"<Capacity: {self.count} more fit{packed} (bound {self.bound}), limited by {self.limit}>"
@@ -136,7 +190,7 @@ class Capacity(Struct, frozen=True):
         return notebook_view(self, self.rows(), self.reason, *self.warnings)
 
 
-class Sweep(dict[Key, Capacity], Generic[Key]):
+class Sweep(FrozenDict[Key, Capacity], Generic[Key]):
     """Each scenario's `Capacity`, in the order given."""
 
     def rows(self) -> list[Row]:
@@ -171,9 +225,9 @@ def capacity_of(filled: Fill, groups: Sequence[str] = ()) -> Capacity:
         bound=filled.bound,
         limit="nodes" if main is None else filled.limits[main],
         reason=why_not_placed(filled.refused.answer) if main is None else _main_reason(filled, main),
-        by_size={size.name: count for size, count in filled.by_size.items()},
-        by_group={name: filled.by_group[name] for name in gauges},
-        unusable=amount_columns("", unusable),
+        by_size=FrozenDict({size.name: count for size, count in filled.by_size.items()}),
+        by_group=FrozenDict({name: filled.by_group[name] for name in gauges}),
+        unusable=FrozenDict(amount_columns("", unusable)),
         warnings=(*distinct_warnings(filled.warned), *_past_n1(filled)),
         cluster=full.cluster,
         _group_rows=tuple(_group_row(filled, name, gauge) for name, gauge in gauges.items()),
@@ -245,7 +299,9 @@ def _node_row(before: State, full: State, node: Node) -> Row:
     )
 
 
-def _headroom(samples: Sequence[Sample], groups: Iterable[str]) -> dict[str, dict[str, list[tuple[int, float]]]]:
+def _headroom(
+    samples: Sequence[Sample], groups: Iterable[str]
+) -> Mapping[str, Mapping[str, Sequence[tuple[int, float]]]]:
     """Trace the free share of each resource. The DRBD reserve is not free, and an unlimited resource is all free."""
     found: dict[str, dict[str, list[tuple[int, float]]]] = {}
     for group, sample in product(groups, samples):
@@ -255,7 +311,9 @@ def _headroom(samples: Sequence[Sample], groups: Iterable[str]) -> dict[str, dic
         for resource, whole in amount_columns("", gauge.capacity).items():
             share = 1.0 if whole is None else free[resource] / max(1, whole)
             found.setdefault(resource, {}).setdefault(group, []).append((sample.count, share))
-    return found
+    return FrozenDict(
+        {key: FrozenDict({group: tuple(line) for group, line in lines.items()}) for key, lines in found.items()}
+    )
 
 
 def survival_of(loss: Loss) -> Survival:
@@ -313,11 +371,55 @@ def _why_not_saved(cluster: Cluster, before: Instance, obstacle: Stuck | Denied)
     return why_stuck(cluster, obstacle)
 
 
-def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
-    node = offer.node
-    hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {size(node.total_disk_mib)}"
+def hardware_text(node: Node) -> str:
+    disk = size(node.total_disk_mib) if node.total_disk_mib else "no disk"
+    hardware = f"{size(node.total_memory_mib)} / {counted(node.total_cpus, 'CPU')} / {disk}"
     hardware += "".join(f" / {amount} {name}" for name, amount in amounts_in(HAS, node.tags).items() if amount)
-    hardware += f" in group {node.group}"
+    return hardware
+
+
+def cheapest_of(cluster: Cluster, count: int, order: Order) -> Cheapest:
+    trial, rows = order.trial, list[Row]()
+    new = iter(in_order(trial.cluster.nodes)[len(cluster.nodes) :])
+    by_model = dict.fromkeys((choice.model.name for choice in order.choices), 0)
+    if trial.refusal is not None:
+        bought = counted(sum(trial.counts), "more node")
+        reason = f"even with {bought} only {trial.by_group.total()} fit: {why_not_placed(trial.refusal)}"
+        return Cheapest(
+            count,
+            None,
+            listing(by_model),
+            reason,
+            cluster,
+            by_model=FrozenDict(by_model),
+            by_group=FrozenDict(),
+            price=None,
+            least_price=None,
+        )
+    for (model, _, _), number in zip(order.choices, trial.counts, strict=True):
+        by_model[model.name] += number
+        for domain, nodes in groupby(partial(failure_domain, trial.cluster), islice(new, number)).items():
+            where = {"model": model.name, "group": nodes[0].group, "domain": domain}
+            cost = {"price": model.price, "cost": round(len(nodes) * model.price, 9)}
+            rows.append(where | {"nodes": len(nodes), **cost, "hardware": hardware_text(nodes[0])})
+    by_group = merge_with(sum, [{row["group"]: row["nodes"]} for row in rows])
+    places = (f"{row['nodes']} {row['model']} in {row['domain'] or 'group ' + row['group']}" for row in rows)
+    return Cheapest(
+        count,
+        sum(trial.counts),
+        ", ".join(places),
+        None,
+        trial.cluster,
+        price=order.price,
+        least_price=order.least_price,
+        by_model=FrozenDict(by_model),
+        by_group=FrozenDict(by_group),
+        _rows=tuple(rows),
+    )
+
+
+def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
+    hardware = f"{hardware_text(offer.node)} in group {offer.node.group}"
     new = (bought for bought in in_order(offer.cluster.nodes) if bought.name not in cluster.nodes)
     if domains := frequencies(filter(None, (failure_domain(offer.cluster, bought) for bought in new))):
         hardware += f" ({listing(f'{number} in {domain}' for domain, number in domains.items())})"

@@ -10,9 +10,10 @@ from toolz import dissoc, frequencies, unique
 
 from htools.allocator.report import phrases
 from htools.capacity.changes import NodeSpec
+from htools.capacity.cheapest import MAX_MODELS, Model
 from htools.capacity.demand import Mix, Size, mix_of, policy_refusals, request_for
 from htools.capacity.scenario import WhatIf
-from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, group_fault, networks_meant
+from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, group_fault, networks_meant, too_many
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Instance, Template
 from htools.model.names import full_name, offer, unknown, unused_names
 from htools.model.requests import Allocate
@@ -50,7 +51,7 @@ def positive_count(what: str, figure: Figure) -> Result[int, BadInput]:
 def positive_number(what: str, figure: float | str) -> Result[float, BadInput]:
     try:
         number = float(figure)
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, TypeError):
         number = nan
     if 0 < number <= MAX_FIGURE:
         return Success(number)
@@ -131,6 +132,30 @@ def hardware_from(
     )
 
 
+def models_from(models: Mapping[str, Mapping[str, Any]]) -> Result[tuple[Model, ...], BadInput]:
+    """Read the nodes that can be bought. A key that `hardware_from` does not take is a countable resource."""
+    example = "{'large': {'memory': '512g', 'price': 9000}}"
+    if not (models and isinstance(models, Mapping) and all(isinstance(given, Mapping) for given in models.values())):
+        return Failure(BadInput(f"give the models by name, each with its price, as in {example}"))
+
+    def model(name: str, given: Mapping[str, Any]) -> Result[Model, BadInput]:
+        keys = (*(key for key in NODE_KEYS if key != "tag"), "tags", "resources", "price")
+        others = dissoc(given, *keys)
+        faults = [
+            unknown("key", str(key), keys) for key in others if not (isinstance(key, str) and _may_be_resource(key))
+        ]
+        return Result.do(
+            Model(name, hardware, int(price) if price.is_integer() else price)
+            for _ in unless([*faults, *["it has no price"] * ("price" not in given)], None)
+            for price in positive_number("price", given["price"])
+            for amounts in amounts_from(given.get("resources"))
+            for hardware in hardware_from(**dissoc(given, "price", "resources", *others), resources=amounts | others)
+        ).alt(lambda fault: BadInput(f"model {name}: {fault.message}"))
+
+    within = unless([too_many("models", len(models), MAX_MODELS)], None)
+    return within.bind(lambda _: collected(model(str(name), given) for name, given in models.items()))
+
+
 def mix_from(weighted: Sequence[tuple[Size, float | str]]) -> Result[Mix, BadInput]:
     if not weighted:
         return Failure(BadInput("the mix is empty; give at least one size"))
@@ -197,10 +222,13 @@ def read_template(name: str, has_disks: bool) -> Result[Template, BadInput]:
 
 
 def _named(size: Size) -> Size:
+    return replace(size, name=size.name or figures_of(size))
+
+
+def figures_of(size: Size) -> str:
     storage = " ".join(filter(None, [" + ".join(map(phrases.size, size.disks_mib)), size.template]))
     described = f"{phrases.size(size.memory_mib)} / {phrases.counted(size.vcpus, 'vCPU')} / {storage}"
-    described += "".join(f" / {amount} {name}" for name, amount in amounts_in(USES, size.tags).items())
-    return replace(size, name=size.name or described)
+    return described + "".join(f" / {amount} {name}" for name, amount in amounts_in(USES, size.tags).items())
 
 
 def read_weighted_size(text: str) -> Result[tuple[Size, str], BadInput]:
@@ -269,8 +297,21 @@ def read_mix(texts: Iterable[str]) -> Result[Mix, BadInput]:
     return collected(map(read_weighted_size, texts)).bind(mix_from)
 
 
-def read_hardware(text: str) -> Result[NodeSpec, BadInput]:
-    return _pairs("--node", text, NODE_KEYS, several={"tag": "tags"}).bind(lambda pairs: hardware_from(**pairs))
+def read_nodes(texts: Sequence[str]) -> Result[tuple[NodeSpec, tuple[Model, ...]], BadInput]:
+    """Read each `--node`: one node to add or buy, or models with their prices. Of several, none is the one to add."""
+
+    def nodes(given: Sequence[dict[str, Any]]) -> Result[tuple[NodeSpec, tuple[Model, ...]], BadInput]:
+        if len(given) < 2 and not any("price" in pairs for pairs in given):
+            return hardware_from(**dissoc(next(iter(given), {}), "name")).map(lambda hardware: (hardware, ()))
+        if not all("price" in pairs for pairs in given):
+            return Failure(BadInput("several --node are models to choose from, so give each a price"))
+        named = {pairs.get("name", f"model{at}"): dissoc(pairs, "name") for at, pairs in enumerate(given, 1)}
+        if len(named) < len(given):
+            return Failure(BadInput("--node: two models have the same name"))
+        return models_from(named).map(lambda models: (NodeSpec() if models[1:] else models[0].hardware, models))
+
+    keys = (*NODE_KEYS, "name", "price")
+    return collected(_pairs("--node", text, keys, several={"tag": "tags"}) for text in texts).bind(nodes)
 
 
 def read_what_if(text: str, hardware: NodeSpec) -> Result[WhatIf, BadInput]:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -78,10 +79,12 @@ def _check_page(settings: ClonesSettings) -> Result[ClonesSettings, BadInput]:
     return Success(settings)
 
 
-def _write_page(page: str | None, plan: Plan, describe: CauseText) -> Result[None, BadInput]:
+def _write_page(
+    page: str | None, plan: Plan, describe: CauseText, changes: Sequence[str] | None = None
+) -> Result[None, BadInput]:
     if page == "-":
-        sys.stdout.buffer.write(plan_page(plan, describe).encode())
-    return Success(None) if page is None or page == "-" else write_file(page, plan_page(plan, describe))
+        sys.stdout.buffer.write(plan_page(plan, describe, changes).encode())
+    return Success(None) if page is None or page == "-" else write_file(page, plan_page(plan, describe, changes))
 
 
 def _plan_cib(settings: ClonesSettings) -> Outcome:
@@ -131,7 +134,13 @@ def _plan_services(given: ClonesSettings) -> Outcome:
 
 
 def _print_services(settings: ClonesSettings, planned: "ServicePlan") -> Outcome:
-    from htools.clones.services.report import services_cause_text, services_json, services_text, services_warnings
+    from htools.clones.services.report import (
+        changes_in_words,
+        services_cause_text,
+        services_json,
+        services_text,
+        services_warnings,
+    )
 
     plan = replace(planned.plan, warnings=tuple(services_warnings(planned)))
 
@@ -145,4 +154,4 @@ def _print_services(settings: ClonesSettings, planned: "ServicePlan") -> Outcome
                 print_warning(warning)
         return 0
 
-    return _write_page(settings.html, plan, services_cause_text(planned)).map(printed)
+    return _write_page(settings.html, plan, services_cause_text(planned), list(changes_in_words(planned))).map(printed)

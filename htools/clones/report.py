@@ -198,8 +198,10 @@ th { position: sticky; white-space: nowrap } thead th { top: 0; z-index: 1 } tbo
 """
 
 
-def plan_page(plan: Plan, describe: CauseText) -> str:
-    steps = [action for action in plan.actions if action.node]
+def plan_page(plan: Plan, describe: CauseText, changes: Sequence[str] | None = None) -> str:
+    """Make the page. `changes`, which are made one after another, take the place of the scheduler's actions."""
+    steps = list(_step_rows(plan) if changes is None else (_row((str(at), text)) for at, text in enumerate(changes, 1)))
+    heads = ("Step", "Action", "Waits for") if changes is None else ("Step", "Action")
     headline = f"Plan: {counted(len(steps), 'action')}" if steps else "Plan: nothing to do"
     reasons = ((outcome.instance, reason_of(outcome, describe)) for outcome in plan.outcomes)
     parts = [
@@ -212,7 +214,7 @@ def plan_page(plan: Plan, describe: CauseText) -> str:
         _table("reasons", ("Instance", "Reason"), map(_row, reasons)),
     ]
     if steps:
-        parts += ["<h2>Actions, in order</h2>", _table("actions", ("Step", "Action", "Waits for"), _step_rows(plan))]
+        parts += ["<h2>Actions, in order</h2>", _table("actions", heads, steps)]
     return web_page("htools clones", headline, parts, _STYLE)
 
 

@@ -1,6 +1,6 @@
 """The public functions that plan moves, and the plan that they give."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 from msgspec import Struct
@@ -9,7 +9,7 @@ from toolz import unique
 
 from htools.allocator.answer import Allocator
 from htools.allocator.api import ready_for
-from htools.backend import Wave
+from htools.backend import NO_SCRIPT, Wave
 from htools.capacity.demand import Size
 from htools.capacity.results import notebook_view
 from htools.capacity.scenario import Drained
@@ -22,6 +22,7 @@ from htools.model.names import listing, printable
 from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
 from htools.model.tags import tolerating
+from htools.model.values import FrozenDict
 from htools.plans import plan as core
 from htools.plans.arguments import bounds_from, confined, nodes_from, rolling_from, with_stale_accepted
 from htools.plans.consolidate import Consolidation
@@ -44,6 +45,8 @@ class _Reported(Struct, frozen=True, kw_only=True):
 
     def script(self) -> str:
         """Give what `--script` prints."""
+        if self._report.is_inventory:
+            raise InputError(NO_SCRIPT)
         return self._views.script(self._report, GANETI_COMMANDS) + "\n"
 
     def html(self) -> str:
@@ -68,7 +71,7 @@ class Plan(_Reported, frozen=True):
     undone: tuple[str, ...]
     warnings: tuple[str, ...]
     # Only from `make_room`: the nodes that the allocator then gives each new instance, or its reason to refuse.
-    placements: dict[str, tuple[str, ...]]
+    placements: Mapping[str, tuple[str, ...]]
     refusal: str | None
     # Only from `consolidate`: the nodes that end up empty, and how many at most any plan could free.
     freed: tuple[str, ...]
@@ -244,7 +247,7 @@ def plan_of(cluster: Cluster, plan: core.Plan, report: PlanReport) -> Plan:
         violations_after=tuple(violation.text for violation in report.after.violations),
         undone=tuple(undone.text for undone in report.undone),
         warnings=report.warnings,
-        placements=dict(report.placements),
+        placements=FrozenDict(report.placements),
         refusal=report.refusal,
         freed=report.freed,
         bound=report.bound,
@@ -272,7 +275,7 @@ class Roll(_Reported, frozen=True):
     success: bool
     cluster: Cluster
     waves: tuple[Wave, ...]
-    stuck: dict[str, str]
+    stuck: Mapping[str, str]
     left_out: tuple[str, ...]
     traffic_mib: int
     warnings: tuple[str, ...]
@@ -310,5 +313,5 @@ def roll(
     rolling = or_raise(rolling_from(cluster, bounds, nodes, node_tags, max_wave, stop_unmovable))
     allocator = ready_for("cluster", True)(once_synced(or_raise(tolerating(cluster, tolerate))))
     plan, report = roll_goal(rolling, PlanContext(allocator, GANETI_COMMANDS, bounds))
-    figures = report.waves, report.stuck, report.left_out, report.traffic_mib, report.warnings
+    figures = report.waves, FrozenDict(report.stuck), report.left_out, report.traffic_mib, report.warnings
     return Roll(report.success, _with_moves(cluster, plan), *figures, _report=report)

@@ -106,7 +106,7 @@ def from_records(
     # A cluster's own rows carry what was assumed when it was first read.
     assumed = () if "details" in sheets[0].heads else cluster.assumed
     for note in (*notes, *assumed, *_at_most(list(_existing_violations(allocator_for(cluster, Options()))))):
-        warnings.warn(printable(note), stacklevel=2)
+        warnings.warn(printable(note), stacklevel=3)
     return cluster
 
 

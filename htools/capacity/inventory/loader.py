@@ -72,6 +72,8 @@ def nodes_for(
     if "disk" in instances.heads and not all(instances.cell(row, "template") == "rbd" for row in instances.rows):
         refuse_unread_disks(nodes, resources)
     unused = [column for column in countable if column in nodes.own_heads and column not in resources]
+    # Most of an export's columns are empty.
+    unused = [column for column in unused if not nodes.export or any(nodes.text(row, column) for row in nodes.rows)]
     return cluster_of(nodes, defaults, resources, unused if keep_unused and named is None else ())
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, get_args
+from unicodedata import normalize
 
 import msgspec
 from msgspec import Struct
@@ -69,6 +70,7 @@ def cluster_of(
     if not sheet.rows:
         raise UnreadableError(f"{sheet.source}: there is no node")
     _check_names(sheet, [sheet.text(row, "name") for row in sheet.rows], taken=())
+    _check_labels(sheet)
     unused = unused[: MAX_RESOURCES - len(resources)]
     details, groups = [_details(sheet, row, NodeDetails) for row in sheet.rows], _group_names(sheet)
     nodes = []
@@ -118,6 +120,19 @@ def _check_names(sheet: Sheet, names: Sequence[str], taken: Collection[str]) -> 
         if first.setdefault(name, row) is not row:
             earlier = first[name].place.rpartition(", ")[2]
             raise UnreadableError(f"{sheet.place(row, 'name')}: {name!r} is in {earlier} too")
+
+
+def _check_labels(sheet: Sheet) -> None:
+    """Refuse two spellings of one rack or group, which would pass for two that do not fail together."""
+    for column in filter(sheet.heads.__contains__, ("group", *forms.PLACES)):
+        first: dict[str, str] = {}
+        for row in sheet.rows:
+            label = sheet.text(row, column)
+            other = first.setdefault(" ".join(normalize("NFKC", label).casefold().split()).rstrip("."), label)
+            if other != label and not _has_details(sheet, row):
+                raise UnreadableError(
+                    f"{sheet.place(row, column)}: {label!r} is spelt {other!r} above; make them the same"
+                )
 
 
 def _check_filled(sheet: Sheet, row: SheetRow, *columns: str) -> None:
@@ -261,7 +276,7 @@ def instances_of(whole: Sheet, cluster: Cluster) -> Reading:
     untyped = (one.size for row, one in zip(rows, listed, strict=True) if not sheet.cell(row, "template"))
     if not has_disk and any(wanted.disks_mib for wanted in untyped):
         assumed.append("no node has any disk, so the disks are taken to be on shared storage")
-    if has_disk and rows and "disk" not in sheet.heads:
+    if (has_disk or sheet.export) and rows and "disk" not in sheet.heads:
         assumed.append("the instances have no column of disks, so they take none")
     if skipped := len(whole.rows) - len(rows):
         assumed.append(f"a template or a placeholder is no instance, which leaves out {counted(skipped, 'row')}")

@@ -33,7 +33,7 @@ SEPARATORS = ",;\t|:"
 SIZED = ("memory", "disk", "host_memory")
 # No machine has more. A figure above it is most likely in bytes or KiB.
 MAX_MIB = {"memory": 64 << 20, "disk": 2 << 30, "host_memory": 64 << 20}
-UNIT_IN_HEAD = r"(?i)(.*?)[\s_(\[-]++(?:in )?([kmgt]i?b|bytes)[)\]]?"
+UNIT_IN_HEAD = r"(?i)(.*?)[\s_(\[-]++(?:in )?([kmgt](?:i[ _-]?)?b|bytes)[)\]]?"
 IN_THOUSANDS = r"[1-9][0-9]{0,2}([.,])(?!000(?![.,]))[0-9]{3}(?:\1[0-9]{3})*\s*([a-zA-Z]*)"
 SUMS = frozenset({"total", "totals", "sum", "grand total"})
 NUMBER = r"[-+]?[0-9.,][0-9.,'\u2019\s]*+(?:[eE][-+]?[0-9]+)?"
@@ -270,7 +270,7 @@ def _named(form: SheetForm, header: Sequence[str]) -> list[tuple[str, Head]]:
         name = written.removeprefix("cf_")
         parts = re.fullmatch(UNIT_IN_HEAD, name[:100])
         stem, unit = parts.groups() if parts and key_of(parts[1]) in sized else (name, "")
-        found.append((key_of(stem) or f"#{at + 1}", Head(at, written or f"#{at + 1}", unit)))
+        found.append((key_of(stem) or f"#{at + 1}", Head(at, written or f"#{at + 1}", re.sub("[ _-]", "", unit))))
     keys = {key for key, _ in found}
     known = {
         next((spelling for spelling in spelt.split() if spelling in keys), None): column

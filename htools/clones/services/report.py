@@ -9,12 +9,14 @@ from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.outages import move_outages, outages
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
+from htools.backend import operations
 from htools.clones.report import CauseText, cause_text, outcome_table, plan_json
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
 from htools.clones.services.room import LimitReached, StoppedElsewhere, Waiting
 from htools.ganeti.services import service_commands, service_script
 from htools.model.cluster import Cluster
+from htools.model.names import listing, printable
 from htools.model.outcomes import Denied, GroupResults, Stuck
 from htools.model.status import MEANINGS
 
@@ -27,18 +29,41 @@ _SENTENCES: Mapping[Kind, str] = {
     "rank": "promoted",
     "total-max": "the service has the {number} that it asks for",
 }
+_CHANGES = {
+    "add": "create",
+    "startup": "start",
+    "shutdown": "stop",
+    "migrate": "live-migrate",
+    "failover": "fail over",
+    "replace-disks": "move the mirror of",
+}
 
 
 def services_text(planned: ServicePlan) -> str:
     """The table is in comments, so that the whole can be saved, read and then run as a script."""
     table = outcome_table(planned.plan.outcomes, services_cause_text(planned))
     notes = [*table, *(f"Warning: {warning}" for warning in services_warnings(planned))]
+    if planned.before.is_inventory:
+        return "\n".join(map(printable, (*notes, "", *(list(changes_in_words(planned)) or ["Nothing to do."]))))
     return service_script(planned, notes, "; ".join(_undone(planned)))
 
 
 def services_json(planned: ServicePlan) -> dict[str, object]:
     report = plan_json(planned.plan, services_cause_text(planned))
-    return {**report, "commands": service_commands(planned), "warnings": services_warnings(planned)}
+    commands = [] if planned.before.is_inventory else service_commands(planned)
+    return {**report, "commands": commands, "warnings": services_warnings(planned)}
+
+
+def changes_in_words(planned: ServicePlan) -> Iterator[str]:
+    """Say what the script does, a line for each command. The scheduler knows a move only as a stop and a start."""
+    for change in planned.changes:
+        replica = change.replica
+        if change.kind != "move":
+            where = f" on {listing(replica.nodes)}" if change.kind == "add" else ""
+            yield f"{_CHANGES.get(change.kind, change.kind)} {replica.name}{where}"
+        for step in operations(planned.before, replica, change.steps):
+            source = step.old_nodes[-1 if step.verb == "replace-disks" else 0]
+            yield f"{_CHANGES[step.verb]} {replica.name} from {source} to {step.target}"
 
 
 def services_cause_text(planned: ServicePlan) -> CauseText:

@@ -11,7 +11,7 @@ from toolz import unique
 from htools.allocator.answer import Allocator
 from htools.allocator.report.outages import warnings_about
 from htools.allocator.report.phrases import loss_clause
-from htools.backend import ReasonTrail, Snapshot
+from htools.backend import NO_SCRIPT, ReasonTrail, Snapshot
 from htools.check.findings import instances_on_offline_nodes, unsurvivable_failures
 from htools.ganeti.flags import print_nodes, save_cluster, warn_of_fields
 from htools.ganeti.hbal import report
@@ -211,6 +211,8 @@ def _give_commands(settings: HbalSettings, plan: Plan) -> Result[None, BadInput]
     if (path := settings.print_commands) is None:
         return Success(None)
     cluster, sets = plan.before.cluster, job_sets(plan)[: 1 if settings.first_job_group else None]
+    if cluster.is_inventory:
+        return Failure(BadInput(NO_SCRIPT))
     if path != "-":
         written = write_file(path, hbal_script(cluster, sets))
         return written.map(lambda _: _say([f"The commands have been written to file '{path}'"]))

@@ -89,9 +89,7 @@ def _most_beside_reserves(slots: Floats, copies: Floats, places: Floats) -> floa
 
 def most_through(columns: Columns, outages: Sequence[Outage], instance: Instance) -> float:
     """Whichever node fails, every new instance must find room on the others, beside the failed node's own."""
-    rows, most = columns.rows, np.inf
-    needs = footprint(rows, instance, "primary", False)[rows.displaced]
-    needs = needs + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]
+    needs, most = _needed_to_restart(columns, instance), np.inf
     allowed = equipped(columns, instance, np.arange(len(columns.layout.names)))
     for outage in outages if needs.any() else ():
         by_node = np.floor(outage.by_node[needs > 0] / needs[needs > 0, None]).min(axis=0)
@@ -113,6 +111,63 @@ def pool_of(columns: Columns, group: str, outages: Iterable[Outage], forced: boo
 def taken_from_pool(columns: Columns, instance: Instance) -> list[float]:
     copies = [footprint(columns.rows, instance, role, False) for role in ROLES[: instance.node_count]]
     return [float(amount) for amount in np.sum(copies, axis=0)]
+
+
+def supply_of(
+    columns: Columns,
+    group: Group,
+    nodes: Sequence[str],
+    instances: Sequence[Instance],
+    primaries: Sequence[Sequence[str]],
+    forced: bool,
+) -> list[float]:
+    """Measures that add up over nodes: each instance's places on its `primaries`, those for a restart, and each row."""
+    at, rows = positions(columns.layout, nodes), columns.rows
+    places = []
+    for instance, names in zip(instances, primaries, strict=True):
+        slots = primary_copies(columns, instance, hosts := positions(columns.layout, names), forced)
+        for outside_policy in policy_checks(columns, group.policy, instance, hosts):
+            slots[outside_policy.broken] = 0
+        places.append(float(slots.sum()))
+    free, limited = np.full(len(columns.free), np.inf), rows.hard_rows if forced else list(rows.now.values())
+    room = (columns.free - columns.hardware.leeway)[:, at].clip(min=0)
+    free[limited] = room[limited].sum(axis=1)
+    return [*places, *(_restarts(columns, instance, room[rows.hard_rows]) for instance in instances), *free.tolist()]
+
+
+def supply_through(columns: Columns, outage: Outage, instances: Sequence[Instance]) -> list[float]:
+    """The measures of `supply_of` that an outage limits. The others are infinite."""
+    free = np.full(len(columns.free), np.inf)
+    free[columns.rows.hard_rows] = outage.spare
+    restarts = (_restarts(columns, instance, outage.by_node) for instance in instances)
+    return [*[np.inf] * len(instances), *restarts, *free.tolist()]
+
+
+def guarded_measures(columns: Columns, sizes: int) -> list[bool]:
+    """Which measures of `supply_of` must suffice without any one node."""
+    rows = {
+        row for row, resource in zip(columns.rows.hard_rows, columns.rows.hard, strict=True) if not resource.mirrored
+    }
+    return [False] * sizes + [True] * sizes + [row in rows for row in range(len(columns.free))]
+
+
+def supply_taken(columns: Columns, instances: Sequence[Instance]) -> list[list[float]]:
+    """What each instance takes in the measures of `supply_of`."""
+    places = np.eye(len(instances)).tolist()
+    return [[*own, *own, *taken_from_pool(columns, instance)] for own, instance in zip(places, instances, strict=True)]
+
+
+def _restarts(columns: Columns, instance: Instance, room: Floats) -> float:
+    """How many such instances could start in that room of each resource with a hard limit, by node."""
+    needs = _needed_to_restart(columns, instance)
+    counted = (needs > 0) & [resource not in columns.hardware.unreported for resource in columns.rows.hard]
+    return float(np.floor(room[counted] / needs[counted, None]).min(axis=0, initial=np.inf).sum())
+
+
+def _needed_to_restart(columns: Columns, instance: Instance) -> Floats:
+    displaced = footprint(columns.rows, instance, "primary", False)[columns.rows.displaced]
+    needs: Floats = displaced + mirrored_amounts(columns.rows, instance)[FAILOVER_NEEDS]
+    return needs
 
 
 def guards_of(columns: Columns, group: str, options: Options) -> Iterator[Guard]:

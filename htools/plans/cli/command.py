@@ -7,11 +7,11 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
-from returns.result import Result, Success
+from returns.result import Failure, Result, Success
 
 from htools.allocator.answer import Allocator
 from htools.allocator.report.phrases import counted
-from htools.backend import ClearCheck, ReasonTrail, Snapshot
+from htools.backend import NO_SCRIPT, ClearCheck, ReasonTrail, Snapshot
 from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.cluster import Cluster
 from htools.model.names import listing
@@ -180,6 +180,8 @@ def show(output: Output, views: Views, report: PlanReport) -> Result[None, BadIn
         for line in views.asides(report) if output.script and not sys.stdout.isatty() else ():
             print_warning(line)
 
+    if output.script and report.is_inventory:
+        return Failure(BadInput(NO_SCRIPT))
     return _write_page(output, views, report).map(print_report)
 
 

@@ -48,7 +48,10 @@ def roll_goal(rolling: Rolling, context: PlanContext) -> tuple[Plan, PlanReport]
         report,
         headline=_headline(plan, report.headline),
         warnings=tuple(unique((*_outages(plan), *_remarks(plan), *_new_violations(report), *report.warnings))),
-        waves=tuple(map(partial(_wave, context.commands), plan.waves, moves)),
+        waves=tuple(
+            replace(wave, before=(), after=()) if report.is_inventory else wave
+            for wave in map(partial(_wave, context.commands), plan.waves, moves)
+        ),
         wave_moves=moves,
         left_out=tuple(plan.left_out),
         master=next((name for wave in plan.waves for name in wave.nodes if nodes[name].master), None),
@@ -202,7 +205,7 @@ def roll_page(report: PlanReport) -> str:
         line for wave in report.waves for line in (*wave.before, f"# work on {' '.join(wave.nodes)}", *wave.after)
     )
     sections = [titled_table("Waves", _wave_rows(report), WAVE_FIGURES), *by_wave]
-    return plan_page(replace(report, moves=(), commands=commands), sections)
+    return plan_page(replace(report, moves=(), commands=() if report.is_inventory else commands), sections)
 
 
 WAVE_VIEWS = Views(

@@ -139,6 +139,9 @@ class PlanReport(Struct, frozen=True, kw_only=True):
     wave_moves: tuple[tuple[MoveReport, ...], ...] = ()
     left_out: tuple[str, ...] = ()
     master: str | None = None
+    # An inventory's plan has no commands, and its page says what was `assumed` of the lists.
+    is_inventory: bool = False
+    assumed: tuple[str, ...] = ()
 
 
 def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
@@ -150,6 +153,8 @@ def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
     undone = _undone_reports(plan)
     return PlanReport(
         success=plan.success,
+        is_inventory=cluster.is_inventory,
+        assumed=cluster.assumed,
         headline=extent_of(moves),
         commands=tuple(command for move in moves for command in move.commands),
         moves=moves,
@@ -285,7 +290,7 @@ def _moves_of(commands: Commands, plan: Plan, before: GroupsReport) -> Iterator[
             new_nodes=move.nodes,
             reason=purpose_text(cluster, planned),
             steps=steps,
-            commands=tuple(map(commands.line, steps)),
+            commands=() if cluster.is_inventory else tuple(map(commands.line, steps)),
             traffic_mib=move.traffic_mib,
             score=planned.score,
             gain=scores.get(move.group, planned.score) - planned.score,
