@@ -107,8 +107,12 @@ def measure(
 
 def balancing(floor_s: float) -> list[bool]:
     hundred, thousand = with_new_nodes(large_cluster(95)), with_new_nodes(large_cluster(950, 10), 19)
+    small, large = (run_on(with_new_nodes(large_cluster(n, storage="shared")), "balance", "--json") for n in (38, 380))
+    growth = large.seconds / small.seconds
     return [
-        measure("balance, 100 DRBD nodes", floor_s, run_on(hundred, "balance", "--json"), is_balanced, 80, 400),
+        measure("balance, 400 shared nodes in one group", floor_s, large, is_balanced),
+        verdict(f"balance, 400 shared nodes against 40: {growth:.1f} times as long (target 15)", growth <= 15),
+        measure("balance, 100 DRBD nodes", floor_s, run_on(hundred, "balance", "--json"), is_balanced, 25, 400),
         measure("balance, 1,000 DRBD nodes in 10 groups", floor_s, run_on(thousand, "balance", "--json"), is_balanced),
     ]
 

@@ -50,15 +50,15 @@ class InstanceBatch(Struct, frozen=True):
     taken: Floats
     needs: Floats
     standby_memory: Floats
-    # For each ending, what a gain of 1 is worth.
-    rates: Floats
+    # For each ending, what a move must gain to be worth anything.
+    prices: Floats
 
 
 def instance_batch_of(
     columns: Columns,
     instances: Sequence[Instance],
     endings: Sequence[Ending],
-    rates: Sequence[Sequence[float]],
+    prices: Sequence[Sequence[float]],
     ignore_soft_errors: bool,
 ) -> InstanceBatch:
     rows, hosts = columns.rows, _hosts(columns, instances)
@@ -71,7 +71,7 @@ def instance_batch_of(
         taken=np.array(taken).transpose(0, 2, 1)[..., None].copy(),
         needs=np.array([_needs(rows, *case) for case in zip(instances, forced, strict=True)]).T[..., None].copy(),
         standby_memory=np.array([[mirrored_amounts(rows, instance)[STANDBY_MEMORY]] for instance in instances]),
-        rates=np.array(rates, float).T[..., None],
+        prices=np.array(prices, float).T[..., None],
     )
 
 
@@ -132,9 +132,12 @@ def most_promising(
         if everyone[step:]
         else [instance_batch]
     )
-    gains = np.hstack([_gains(columns, baseline, _movers(columns, block, across)) for block in blocks]) + SLACK
+    changes = (
+        [change.min(axis=1) for change in changes_by_ending(columns, baseline, block, across)] for block in blocks
+    )
+    gains = SLACK - np.hstack(list(changes)) - instance_batch.prices[..., 0]
     endings, instances = (gains >= least_gain).nonzero()
-    worths = gains[endings, instances] * instance_batch.rates[endings, instances, 0]
+    worths = gains[endings, instances]
     order = np.argsort(-worths, kind="stable")
     return zip(worths[order].tolist(), instances[order].tolist(), endings[order].tolist(), strict=True)
 
@@ -149,7 +152,9 @@ def _movers(columns: Columns, instance_batch: InstanceBatch, targets: Positions)
     return Movers(instance_batch, places, taken)
 
 
-def _gains(columns: Columns, baseline: Baseline, movers: Movers) -> Floats:
+def changes_by_ending(columns: Columns, baseline: Baseline, batch: InstanceBatch, across: Positions) -> list[Floats]:
+    """By how much each move would raise the score, with instances down and targets across. Infinite without room."""
+    movers = _movers(columns, batch, across)
     rows, (primaries, secondaries, targets) = columns.rows, movers.places
     start: Ending = (PRIMARY, SECONDARY)[: len(movers.instance_batch.endings[0])]
     scale = columns.hardware.share_per_unit * baseline.scope.counted
@@ -171,18 +176,18 @@ def _gains(columns: Columns, baseline: Baseline, movers: Movers) -> Floats:
             total = total + transfer(False, PRIMARY, ending[0])
         for left in set(start) - set(ending):
             total = total + transfer(True, left, TARGET)
-        least: Floats = np.asarray(total).min(axis=1)
-        return least
+        return np.asarray(total)
 
     before, without = _penalties(columns, baseline, movers, excluded, start), _reserve_without(columns, movers)
-    return -np.array([change(ending) for ending in movers.instance_batch.endings])
+    return [change(ending) for ending in batch.endings]
 
 
 def _distinct(baseline: Baseline, scale: Floats, movers: Movers, part: slice) -> tuple[list[int], Baseline]:
     """One of each set of rows that are alike, with the weight of all. What is planned is mostly what is there now."""
     taken = movers.instance_batch.taken
     likeness = (baseline.centred, scale, taken[0], taken[1])
-    alike = groupby(lambda row: tuple(array[row].tobytes() for array in likeness), range(len(scale))[part]).values()
+    moving = [row for row in range(len(scale))[part] if scale[row].any()]
+    alike = groupby(lambda row: tuple(array[row].tobytes() for array in likeness), moving).values()
     firsts, weights = [rows[0] for rows in alike], baseline.weights.tolist()
     merged = np.array([sum(weights[row] for row in rows) for rows in alike])
     return firsts, replace(

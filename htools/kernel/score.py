@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from htools.kernel.arrays import Floats, Mask, Positions
+from htools.kernel.arrays import Floats, Mask, Positions, frozen
 from htools.kernel.columns import Columns, desired_locations, fails_reserve, short_of_reserve
 from htools.kernel.layout import location_faults
 from htools.kernel.mirrors import STANDBY_MEMORY, mirrored, mirrored_amounts
@@ -16,7 +16,9 @@ from htools.kernel.tags import (
     repeats_on_nodes,
 )
 from htools.model.instance import Instance
+from htools.model.resources import LOADS, VCPUS
 from htools.model.restriction import Role
+from htools.model.values import replace
 
 # The last share is that of reserved memory, which is no row.
 RESERVED = slice(-1, None)
@@ -64,6 +66,15 @@ def baseline_of(columns: Columns, scope: Scope) -> Baseline:
     centred = (shares - (shares @ scope.counted / scope.count)[:, None]) * scope.counted
     variances = np.vecdot(centred, centred) / scope.count
     return Baseline(scope, centred, variances, weights, float(weights.dot(np.sqrt(variances))))
+
+
+def scored_by_size(columns: Columns, measured: bool) -> Columns:
+    """Leave the loads out of the score, where each instance counts as 1; or count `measured` ones for each CPU."""
+    hardware, row_of = columns.hardware, columns.rows.now
+    scale = np.ones(hardware.share_per_unit.shape)
+    scale[[row_of[load.name] for load in LOADS]] = hardware.share_per_unit[row_of[VCPUS.name]] * measured
+    shares = {name: frozen(getattr(hardware, name) * scale) for name in ("share_per_unit", "share_when_empty")}
+    return replace(columns, hardware=replace(hardware, **shares))
 
 
 def score_terms(columns: Columns, baseline: Baseline) -> dict[str, float]:

@@ -24,7 +24,15 @@ from htools.model.status import once_synced
 from htools.model.tags import tolerating
 from htools.model.values import FrozenDict
 from htools.plans import plan as core
-from htools.plans.arguments import bounds_from, confined, nodes_from, rolling_from, with_stale_accepted
+from htools.plans.arguments import (
+    bounds_from,
+    confined,
+    keeping_disk_free,
+    nodes_from,
+    rolling_from,
+    with_disk_moves,
+    with_stale_accepted,
+)
 from htools.plans.consolidate import Consolidation
 from htools.plans.plan import with_drained
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
@@ -129,10 +137,16 @@ def balance(
     to_groups: Iterable[str] = (),
     check_n1: bool = True,
     tolerate: str | None = None,
+    min_disk: float | None = None,
+    disk_moves: bool = True,
 ) -> Plan:
-    """Plan the moves that lower Ganeti's score the most for their traffic. The instances in `exclude` stay."""
+    """Plan the moves that even out use for each node's size, and are worth their traffic.
+
+    The instances in `exclude` stay. Without `disk_moves`, instances only migrate.
+    """
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic, to_groups))
-    return plan_of(cluster, *balance_goal(_context(cluster, bounds, check_n1, tolerate)))
+    bounds = with_disk_moves(disk_moves, bounds)
+    return plan_of(cluster, *balance_goal(_context(cluster, bounds, check_n1, tolerate, min_disk)))
 
 
 def repair(
@@ -145,6 +159,7 @@ def repair(
     to_groups: Iterable[str] = (),
     check_n1: bool = True,
     tolerate: str | None = None,
+    min_disk: float | None = None,
     accept_stale: Iterable[str] = (),
 ) -> Plan:
     """Plan the moves that repair what `htools check` reports and clear offline nodes, by moving few instances.
@@ -154,7 +169,7 @@ def repair(
     # The consent is for this plan, and does not go into the cluster that it returns.
     accepted = or_raise(with_stale_accepted(cluster, accept_stale))
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic, to_groups))
-    return plan_of(cluster, *repair_goal(_context(accepted, bounds, check_n1, tolerate)))
+    return plan_of(cluster, *repair_goal(_context(accepted, bounds, check_n1, tolerate, min_disk)))
 
 
 def make_room(
@@ -167,6 +182,7 @@ def make_room(
     to_groups: Iterable[str] = (),
     check_n1: bool = True,
     tolerate: str | None = None,
+    min_disk: float | None = None,
 ) -> Plan:
     """Plan the fewest moves after which `hail` accepts one instance of each size. The plan does not add them."""
     if not sizes or not all(isinstance(size, Size) for size in sizes):
@@ -174,7 +190,7 @@ def make_room(
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic, to_groups))
     requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
     return plan_of(
-        cluster, *room_goal(requests, _context(cluster, bounds, check_n1, tolerate, MultiAllocate(requests)))
+        cluster, *room_goal(requests, _context(cluster, bounds, check_n1, tolerate, min_disk, MultiAllocate(requests)))
     )
 
 
@@ -189,11 +205,12 @@ def drain(
     to_groups: Iterable[str] = (),
     check_n1: bool = True,
     tolerate: str | None = None,
+    min_disk: float | None = None,
 ) -> Plan:
     """Plan the moves that empty nodes, each given by its name, group or tag. The plan's cluster has them drained."""
     nodes = or_raise(nodes_from(cluster, targets, "drain"))
     bounds = or_raise(bounds_from(cluster, (), exclude, max_moves, max_traffic, to_groups))
-    planned = drain_goal(nodes, migrate_only, allow_downtime, _context(cluster, bounds, check_n1, tolerate))
+    planned = drain_goal(nodes, migrate_only, allow_downtime, _context(cluster, bounds, check_n1, tolerate, min_disk))
     return plan_of(with_drained(cluster, nodes), *planned)
 
 
@@ -217,6 +234,7 @@ def consolidate(
     max_traffic: Figure | None = None,
     check_n1: bool = True,
     tolerate: str | None = None,
+    min_disk: float | None = None,
 ) -> Plan:
     """Plan the moves that free the most `nodes`, with room left for each size. The plan's cluster has them drained."""
     if not all(isinstance(size, Size) for size in sizes):
@@ -224,14 +242,23 @@ def consolidate(
     bounds = or_raise(bounds_from(cluster, groups, exclude, max_moves, max_traffic))
     requests = or_raise(confined(cluster, bounds, or_raise(requests_for(cluster, sizes))))
     asked = Consolidation(None if nodes is None else or_raise(nodes_from(cluster, nodes, "free")), requests)
-    plan, report = consolidate_goal(asked, _context(cluster, bounds, check_n1, tolerate, MultiAllocate(requests)))
+    plan, report = consolidate_goal(
+        asked, _context(cluster, bounds, check_n1, tolerate, min_disk, MultiAllocate(requests))
+    )
     return plan_of(with_drained(cluster, plan.freed), plan, report)
 
 
 def _context(
-    cluster: Cluster, bounds: core.Bounds, check_n1: bool, tolerate: str | None, request: MultiAllocate | None = None
+    cluster: Cluster,
+    bounds: core.Bounds,
+    check_n1: bool,
+    tolerate: str | None,
+    min_disk: float | None,
+    request: MultiAllocate | None = None,
 ) -> PlanContext:
-    allocator = ready_for("cluster", check_n1, request)(or_raise(tolerating(cluster, tolerate)))
+    allocator = ready_for("cluster", check_n1, request)(
+        or_raise(tolerating(or_raise(keeping_disk_free(cluster, min_disk)), tolerate))
+    )
     return PlanContext(allocator, GANETI_COMMANDS, bounds, inspections_for(cluster))
 
 
@@ -307,11 +334,14 @@ def roll(
     exclude: Iterable[str] = (),
     stop_unmovable: bool = False,
     tolerate: str | None = None,
+    min_disk: float | None = None,
 ) -> Roll:
     """Plan waves of nodes that can be down together, each with the commands before and after it."""
     bounds = or_raise(bounds_from(cluster, groups, exclude, None, None))
     rolling = or_raise(rolling_from(cluster, bounds, nodes, node_tags, max_wave, stop_unmovable))
-    allocator = ready_for("cluster", True)(once_synced(or_raise(tolerating(cluster, tolerate))))
+    allocator = ready_for("cluster", True)(
+        once_synced(or_raise(tolerating(or_raise(keeping_disk_free(cluster, min_disk)), tolerate)))
+    )
     plan, report = roll_goal(rolling, PlanContext(allocator, GANETI_COMMANDS, bounds))
     figures = report.waves, FrozenDict(report.stuck), report.left_out, report.traffic_mib, report.warnings
     return Roll(report.success, _with_moves(cluster, plan), *figures, _report=report)

@@ -1,15 +1,18 @@
 """What a user asks of a plan, in Python or on the command line, checked against the cluster."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 
-from returns.result import Result, Success
+from returns.result import Failure, Result, Success
 
+from htools.ganeti.overrides import with_overrides
 from htools.model.cluster import Cluster, groups_meant, in_order
 from htools.model.names import full_name
 from htools.model.requests import Allocate
 from htools.model.status import STALE, is_cut_off, with_mirrors
 from htools.model.values import BadInput, collected, replace, unless
+from htools.plans.feasible import MIGRATIONS
 from htools.plans.plan import Bounds
 from htools.plans.roll import Rolling
 from htools.shell.text import Figure, names_from, optional, read_count, read_size
@@ -92,6 +95,19 @@ def bounds_from(
         for moves in optional(read_count, "the most moves", max_moves)
         for traffic_mib in optional(read_size, "the most traffic", max_traffic)
     )
+
+
+def with_disk_moves(allowed: bool, bounds: Bounds) -> Bounds:
+    return bounds if allowed else replace(bounds, kinds=MIGRATIONS)
+
+
+def keeping_disk_free(cluster: Cluster, min_disk: Figure | None) -> Result[Cluster, BadInput]:
+    """Let no move leave a node less than this share of its disk. None changes nothing."""
+    if min_disk is None:
+        return Success(cluster)
+    if not re.fullmatch(r"0|0?\.[0-9]+|1(\.0*)?", text := str(min_disk).strip()):
+        return Failure(BadInput(f"the share of disk to keep free: {text!r} is not between 0 and 1"))
+    return with_overrides(cluster, (), None, float(text))
 
 
 def nodes_from(cluster: Cluster, targets: Iterable[str], verb: str) -> Result[frozenset[str], BadInput]:

@@ -1,17 +1,27 @@
-"""The goal of `balance`: the lowest score for the least traffic."""
+"""The goal of `balance`: even use for each node's size, wherever that is worth its traffic.
 
-from collections.abc import Iterator
-from itertools import islice, takewhile
-from math import inf, pow
-from typing import TypeAlias
+A descent chooses the final layout, and then the instances go there directly. Single moves, scored exactly and held to
+every rule, come before it for what must leave a node, and after it until none is worth making. Only a group that has
+such a move is given a layout, so a second run plans nothing.
+"""
 
-from msgspec import Struct
-from toolz import unique
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from itertools import chain, islice, takewhile
+from typing import NamedTuple, TypeAlias
+
+from toolz import groupby
 
 from htools.allocator.answer import Allocator
-from htools.allocator.moves.routes import MoveKind, kinds_for
-from htools.kernel.columns import Columns, columns_by_group, usable_nodes, with_instance
-from htools.model.instance import Instance
+from htools.allocator.moves.routes import STEPS, MoveKind, kinds_for
+from htools.kernel.columns import Columns, columns_by_group, usable_nodes
+from htools.kernel.descent import Terms, best_layout
+from htools.kernel.score import scored_by_size
+from htools.model.cluster import home_group
+from htools.model.instance import Instance, largest_first
+from htools.model.options import restrictions_on
+from htools.model.outcomes import traffic_mib
+from htools.model.status import is_cut_off
 from htools.model.values import replace
 from htools.plans.feasible import (
     FeasibleMove,
@@ -19,17 +29,20 @@ from htools.plans.feasible import (
     feasible_moves,
     is_free_to_move,
     is_on_down_node,
+    kinds_open_to,
+    move_to,
     sparing_the_stopped,
     taking,
+    traffic_by_kind,
 )
 from htools.plans.gains import (
+    GainBound,
     InstanceBatches,
     after_move,
     best_first,
     gain_bounds,
     instance_batches_of,
     instances_in,
-    only,
     rescues_may_cost_n1,
 )
 from htools.plans.plan import (
@@ -43,6 +56,7 @@ from htools.plans.plan import (
     empty_plan,
     finished,
     group_score,
+    keeps_n1,
     last_step,
     search,
     unwatched,
@@ -50,135 +64,223 @@ from htools.plans.plan import (
     without_budget,
 )
 
-MIN_GAIN = 1e-4
-# What any move costs in time and risk, as if it were traffic.
-OVERHEAD_MIB = 2048
-# A move is worth its gain, divided by its traffic to this power. At 0 that is hbal's choice; near 1 the same instances
-# are moved again and again.
-TRAFFIC_EXPONENT = 0.7
-# In a group of more instances than this, only a shortlist is scored between two looks at all, and only while its
-# moves are worth what the least of them was at the look.
-LARGE_GROUP, SHORTLIST = 400, 48
+# What it would have to gain to move all that a full group could hold.
+PRICE_OF_A_GROUP = 0.8
+# A layout is chosen at this share of the price, so that a small change in the cluster does not call for another.
+LAYOUT_DISCOUNT = 0.65
+# The descent is restarted this often, divided by the instances that the plan balances; at most once for each.
+RESTART_BUDGET = 1500
+# What any command costs in time and risk, as if it were traffic.
+OVERHEAD_MIB = 512
 # Where N+1 refuses move after move, the search ends after so many of an instance's kind, and of a group's.
 MAX_OF_A_KIND, MAX_OF_A_GROUP = 3, 120
+# So many instances on nodes that are down compete for the next move.
+RESCUES_AT_ONCE = 32
+# A move that must wait for room is tried so many times.
+MAX_PASSES = 5
+
+# Each instance's nodes, in the order in which to move there.
+Layout: TypeAlias = Mapping[str, tuple[str, ...]]
 
 
-class GroupMemo(Struct, frozen=True):
-    """What the search knows of a group from its earlier steps."""
-
-    # Of its own nodes alone, so that a step costs no more in a large cluster than in a small one.
-    columns: Columns
-    everyone: InstanceBatches
-    shortlist: InstanceBatches
-    floor: float = inf
-    # Of its latest move. The group with the most goes next, so that a budget is spent where it gains most.
-    worth: float = inf
+class Balancing(NamedTuple):
+    # By group, what a MiB of traffic must gain. No move changes it.
+    prices: Mapping[str, float]
+    measured: bool
+    watch: Watch
 
 
-Memos: TypeAlias = dict[str, GroupMemo]
+def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched, measured: bool = False) -> Plan:
+    """Plan by the score without its loads, unless the instances' loads are `measured`."""
+    state = replace(allocator.state, columns=scored_by_size(allocator.state.columns, measured))
+    first = empty_plan(state, allocator.options, bounds)
+    balancing = Balancing({group: _price_per_mib(first, group) for group in first.groups}, measured, watch)
+    last = reduce(partial(_rescue, balancing), first.groups, first)
+    uneven = [group for group in first.groups if _has_move(balancing, last, group)]
+    last = _settle(balancing, _reach(balancing, last, _layout(balancing, first, last, uneven)), uneven)
+    last = _without_detours(balancing, first, last)
 
-
-def balance_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched) -> Plan:
-    first = empty_plan(allocator.state, allocator.options, bounds)
-    last, memos = last_step(lower_score, (first, _first_memos(first)), watch)
     undone = [Undone(obstacle, group=group) for group in first.groups if (obstacle := _obstacle(last, group))]
-    if next(search(lower_score, (without_budget(last), memos)), None):
+    if _has_budget(first) and any(_has_move(balancing, without_budget(last), group) for group in first.groups):
         undone.append(Undone("budget"))
     # The caller chose the budget, so spending it is no failure. Leaving an instance on a node that is down is one.
-    stranded = any(is_on_down_node(last, instance) for group in first.groups for instance in instances_in(last, group))
-    return finished(first, last, undone, success=not stranded)
+    return finished(first, last, undone, success=not any(_stranded(last, group) for group in first.groups))
 
 
-def lower_score(partial_plan: PartialPlan, known: Memos) -> Iterator[Proposal[Memos]]:
-    """Propose the moves of each group, beginning with the group whose last move was worth the most."""
-    memos = dict(known)
-    for group in sorted(memos, key=lambda name: -memos[name].worth) if within_budget(partial_plan, 1, 0) else ():
-        yield from rescues_may_cost_n1(_proposals(partial_plan, group, memos))
-        memos[group] = replace(memos[group], shortlist={}, worth=0)
+def _price_per_mib(partial_plan: PartialPlan, group: str) -> float:
+    """Spread the group's price over the traffic of moving what it holds, scaled up until its memory is full."""
+    instances, nodes = instances_in(partial_plan, group), partial_plan.state.cluster.nodes
+    memory_mib = sum(nodes[name].total_memory_mib for name in usable_nodes(partial_plan.state.columns, group))
+    used_mib = sum(instance.memory_mib for instance in instances)
+    mirrored_mib = sum(instance.disk_mib for instance in instances if instance.template == "drbd")
+    return PRICE_OF_A_GROUP / max(1, memory_mib) / (1 + mirrored_mib / max(1, used_mib))
 
 
-def _proposals(partial_plan: PartialPlan, group: str, memos: Memos) -> Iterator[tuple[FeasibleMove, Proposal[Memos]]]:
-    for memo, feasible in _moves_in(_with_columns(partial_plan, memos[group].columns), group, memos[group]):
-        after = taking(partial_plan, feasible, "score")
-        yield feasible, (after, memos | {group: _after_move(memo, feasible, after)})
+def _price_of(per_mib: float, traffic: int, kind: MoveKind) -> float:
+    return per_mib * (traffic + OVERHEAD_MIB * len(STEPS[kind]))
 
 
-def _first_memos(partial_plan: PartialPlan) -> Memos:
-    own = columns_by_group(partial_plan.state.cluster, partial_plan.state.columns.rows.extras, partial_plan.groups)
-    seen = {group: _with_columns(partial_plan, columns) for group, columns in own.items()}
-    return {
-        group: GroupMemo(own[group], instance_batches_of(narrowed, instances_in(narrowed, group), _rate), {})
-        for group, narrowed in seen.items()
-    }
+def _has_budget(partial_plan: PartialPlan) -> bool:
+    return (partial_plan.bounds.max_moves, partial_plan.bounds.max_traffic_mib) != (None, None)
 
 
-def _with_columns(partial_plan: PartialPlan, columns: Columns) -> PartialPlan:
-    """Narrow the columns to one group's. The rules still see the whole cluster."""
-    return replace(partial_plan, state=replace(partial_plan.state, columns=columns))
+def _stranded(partial_plan: PartialPlan, group: str) -> list[Instance]:
+    return [instance for instance in instances_in(partial_plan, group) if is_on_down_node(partial_plan, instance)]
 
 
-def _after_move(memo: GroupMemo, feasible: FeasibleMove, after: PartialPlan) -> GroupMemo:
-    columns = with_instance(feasible.mover.columns, after.state.cluster.instances[feasible.mover.instance.name])
-    seen = _with_columns(after, columns)
-    return replace(
-        memo, columns=columns, everyone=after_move(memo.everyone, seen), shortlist=after_move(memo.shortlist, seen)
-    )
+def _rescue(balancing: Balancing, partial_plan: PartialPlan, group: str) -> PartialPlan:
+    """Move instances off the nodes that are down: primaries first, and the largest while there is most room."""
+    nodes = partial_plan.state.cluster.nodes
+    stranded = sorted(_stranded(partial_plan, group), key=lambda it: (nodes[it.nodes[0]].usable, largest_first(it)))
+    for at in range(0, len(stranded), RESCUES_AT_ONCE):
+        start = partial_plan, _batches(balancing, partial_plan, group, stranded[at : at + RESCUES_AT_ONCE])
+        partial_plan, _ = last_step(partial(_best_move, balancing, group, True), start, balancing.watch)
+    return partial_plan
 
 
-def _rate(traffic_mib: int) -> float:
-    return pow(traffic_mib + OVERHEAD_MIB, -TRAFFIC_EXPONENT)
+def _settle(balancing: Balancing, partial_plan: PartialPlan, groups: Sequence[str]) -> PartialPlan:
+    """Make single moves until none is worth its traffic. Rules link groups, so a move in one may free another's."""
+    before = partial_plan
+    for group in groups:
+        start = partial_plan, _batches(balancing, partial_plan, group, instances_in(partial_plan, group))
+        partial_plan, _ = last_step(partial(_best_move, balancing, group, False), start, balancing.watch)
+    is_settled = len(partial_plan.groups) < 2 or (partial_plan is before and len(groups) == len(partial_plan.groups))
+    return partial_plan if is_settled else _settle(balancing, partial_plan, partial_plan.groups)
 
 
-def _moves_in(partial_plan: PartialPlan, group: str, memo: GroupMemo) -> Iterator[tuple[GroupMemo, FeasibleMove]]:
-    """Yield the moves on the shortlist while they reach its floor; then everyone's, with a new shortlist."""
-    score, looked_at = group_score(partial_plan.state, group), set[str]()
+def _has_move(balancing: Balancing, partial_plan: PartialPlan, group: str) -> bool:
+    start = partial_plan, _batches(balancing, partial_plan, group, instances_in(partial_plan, group))
+    return any(search(partial(_best_move, balancing, group, False), start))
 
-    def moves_of(instance: Instance, kind: MoveKind) -> Iterator[tuple[float, FeasibleMove]]:
-        looked_at.add(instance.name)
-        return _moves_of(partial_plan, score, instance, kind)
 
-    def pruned(memo: GroupMemo, worth: float, feasible: FeasibleMove) -> tuple[GroupMemo, FeasibleMove]:
-        """Drop from the shortlist the instances whose estimate was too high."""
-        names = {instance.name for batch in memo.shortlist.values() for instance in batch.instances}
-        failed = (looked_at - {feasible.mover.instance.name}) & names
-        shortlist = only(memo.shortlist, names - failed) if failed else memo.shortlist
-        return replace(memo, shortlist=shortlist, worth=worth), feasible
+def _batches(
+    balancing: Balancing, partial_plan: PartialPlan, group: str, instances: Iterable[Instance]
+) -> InstanceBatches:
+    return instance_batches_of(partial_plan, instances, partial(_price_of, balancing.prices[group]))
 
-    above_floor = takewhile(
-        lambda bound: bound.worth >= memo.floor, gain_bounds(partial_plan, group, memo.shortlist, MIN_GAIN)
-    )
-    for worth, feasible in islice(best_first(above_floor, moves_of), MAX_OF_A_GROUP):
-        if worth < memo.floor:
-            break
-        yield pruned(memo, worth, feasible)
-    is_large = sum(len(batch.instances) for batch in memo.everyone.values()) > LARGE_GROUP
-    bounds = list(gain_bounds(partial_plan, group, memo.everyone, MIN_GAIN))
-    for worth, feasible in islice(best_first(iter(bounds), moves_of), MAX_OF_A_GROUP):
-        others = (bound for bound in bounds if is_large and bound.instance.name not in looked_at)
-        leading = list(islice(unique(others, key=lambda bound: bound.instance.name), SHORTLIST))
-        shortlist = only(memo.everyone, {bound.instance.name for bound in leading})
-        yield replace(memo, shortlist=shortlist, floor=leading[-1].worth if leading else inf, worth=worth), feasible
+
+def _best_move(
+    balancing: Balancing, group: str, only_rescues: bool, partial_plan: PartialPlan, batches: InstanceBatches
+) -> Iterator[Proposal[InstanceBatches]]:
+    """Propose the moves that gain more than their price, by how much more."""
+
+    def is_in_question(bound: GainBound) -> bool:
+        return not only_rescues or is_on_down_node(partial_plan, bound.instance)
+
+    def proposal(move: FeasibleMove) -> Proposal[InstanceBatches]:
+        after = taking(partial_plan, move, "score")
+        return after, after_move(batches, after)
+
+    if within_budget(partial_plan, 1, 0):
+        bounds = filter(is_in_question, gain_bounds(partial_plan, group, batches, 0))
+        moves_of = partial(_moves_of, partial_plan, balancing.prices[group], group_score(partial_plan.state, group))
+        moves = (move for _, move in best_first(bounds, moves_of) if move.stranded < 0 or not only_rescues)
+        yield from rescues_may_cost_n1((move, proposal(move)) for move in islice(moves, MAX_OF_A_GROUP))
 
 
 def _moves_of(
-    partial_plan: PartialPlan, score: float, instance: Instance, kind: MoveKind
+    partial_plan: PartialPlan, price: float, score: float, instance: Instance, kind: MoveKind
 ) -> Iterator[tuple[float, FeasibleMove]]:
-    # Nothing yields while there is another way off a node that is down.
-    forced = is_on_down_node(partial_plan, instance) and not any(
+    forced = _must_force(partial_plan, instance)
+    to_beat = score - _price_of(price, traffic_by_kind(partial_plan, instance)[kind], kind)
+    moves = feasible_moves(partial_plan, instance, by_score, [kind], forced)
+    gaining = takewhile(lambda move: move.score < to_beat, sparing_the_stopped(partial_plan, instance, moves))
+    allowed = (move for move in gaining if move.stranded < 0 or (move.avoided <= 0 and not forced))
+    return ((to_beat - move.score, move) for move in islice(allowed, MAX_OF_A_KIND))
+
+
+def _must_force(partial_plan: PartialPlan, instance: Instance) -> bool:
+    """Nothing yields while there is another way off a node that is down."""
+    return is_on_down_node(partial_plan, instance) and not any(
         move.stranded < 0 for move in feasible_moves(partial_plan, instance)
     )
-    moves = sparing_the_stopped(
-        partial_plan, instance, feasible_moves(partial_plan, instance, by_score, [kind], forced)
+
+
+def _layout(balancing: Balancing, first: PartialPlan, now: PartialPlan, groups: Sequence[str]) -> Layout:
+    """Choose each group's layout. Their moves come in one order, so that a budget is spent where it gains most."""
+
+    def terms(instance: Instance, price: float) -> Terms:
+        restrictions = restrictions_on(now.options, now.state, instance)
+        return Terms(
+            first.state.cluster.instances[instance.name].nodes,
+            _price_of(price, traffic_mib(instance, ["migrate"]), "Failover"),
+            _price_of(price, traffic_mib(instance, ["replace-secondary"]), "ReplaceSecondary"),
+            [rule for rule in restrictions if rule.closed or rule.is_binding or rule.steers],
+        )
+
+    def destinations(group: str, columns: Columns) -> Iterator[tuple[float, float, str, tuple[str, ...]]]:
+        # With the group's own columns, a step costs no more in a large cluster than in a small one.
+        alone = replace(without_budget(now), state=replace(now.state, columns=columns))
+        safe = (instance for instance in instances_in(alone, group) if not is_on_down_node(now, instance))
+        batches = [
+            batch
+            for kinds, alike in groupby(lambda instance: _repeatable(kinds_open_to(alone, instance)), safe).items()
+            for batch in instance_batches_of(alone, alike, among=kinds).values()
+        ]
+        price = LAYOUT_DISCOUNT * balancing.prices[group]
+        each = [[terms(instance, price) for instance in batch.instances] for batch in batches]
+        found = best_layout(columns, group, batches, each, restarts) if batches else {}
+        return ((-to.markup, at / len(found), name, to.nodes) for at, (name, to) in enumerate(found.items()))
+
+    count = sum(len(instances_in(now, group)) for group in groups)
+    restarts = min(count, RESTART_BUDGET // max(1, count))
+    own = columns_by_group(now.state.cluster, now.state.columns.rows.extras, groups)
+    chosen = (destinations(group, scored_by_size(own[group], balancing.measured)) for group in groups)
+    return {name: nodes for *_, name, nodes in sorted(chain.from_iterable(chosen))}
+
+
+def _repeatable(kinds: Sequence[MoveKind]) -> tuple[MoveKind, ...]:
+    """Keep kinds of which any sequence has a direct way that is open too: all of DRBD's, or a single one."""
+    return tuple(kinds if len(kinds) == 1 or "ReplacePrimary" in kinds else set(kinds) & {"ReplaceSecondary"})
+
+
+def _reach(balancing: Balancing, partial_plan: PartialPlan, layout: Layout) -> PartialPlan:
+    """Move each instance straight to its place, as far as the limits, the rules, N+1 and the budget allow."""
+    for _ in range(MAX_PASSES):
+        before = partial_plan
+        for name, nodes in layout.items():
+            if arrived := _arrival(partial_plan, partial_plan.state.cluster.instances[name], nodes):
+                balancing.watch(partial_plan := arrived)
+        if partial_plan is before:
+            break
+    return partial_plan
+
+
+def _arrival(before: PartialPlan, instance: Instance, nodes: tuple[str, ...]) -> PartialPlan | None:
+    if nodes == instance.nodes or not within_budget(before, 1, 0):
+        return None
+    move = move_to(before, instance, nodes)
+    if move is None or (move.avoided > 0 and move.stranded >= 0):
+        return None
+    # A move may raise the score to make way for another, but a budget could end the plan between the two.
+    if _has_budget(before) and move.score >= group_score(before.state, home_group(before.state.cluster, instance)):
+        return None
+    return keeps_n1(before, taking(before, move, "score"))
+
+
+def _without_detours(balancing: Balancing, first: PartialPlan, last: PartialPlan) -> PartialPlan:
+    """If an instance moves twice, plan again from the start, for the layout that came of it."""
+    layout = {planned.move.instance.name: planned.move.nodes for planned in last.moves}
+    if len(layout) == len(last.moves):
+        return last
+    # Off a dead primary there may be no direct way, and that failover must not wait for any copy.
+    urgent = (planned for planned in last.moves if is_cut_off(first.state.cluster, planned.move.instance))
+    failovers = {planned.move.instance.name: planned.move.nodes for planned in urgent}
+    direct = _settle(balancing, _reach(balancing, _reach(balancing, first, failovers), layout), first.groups)
+    return min(last, direct, key=partial(_total_cost, balancing))
+
+
+def _total_cost(balancing: Balancing, partial_plan: PartialPlan) -> float:
+    return sum(group_score(partial_plan.state, group) for group in partial_plan.groups) + sum(
+        _price_of(LAYOUT_DISCOUNT * balancing.prices[planned.move.group], planned.move.traffic_mib, planned.kind)
+        for planned in partial_plan.moves
     )
-    gaining = takewhile(lambda move: score - move.score >= MIN_GAIN, moves)
-    allowed = (move for move in gaining if move.stranded < 0 or (move.avoided <= 0 and not forced))
-    return (((score - move.score) * _rate(move.traffic_mib), move) for move in islice(allowed, MAX_OF_A_KIND))
 
 
 def _obstacle(partial_plan: PartialPlan, group: str) -> Obstacle | None:
     instances = instances_in(partial_plan, group)
     if not instances:
-        return "no-instances"
+        return None
     if len(usable_nodes(partial_plan.state.columns, group)) < 2:
         return "one-node"
     return (

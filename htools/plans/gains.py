@@ -19,7 +19,6 @@ from htools.kernel.estimate import (
     InstanceBatch,
     instance_batch_of,
     most_promising,
-    part_of,
     with_moved,
 )
 from htools.kernel.score import baseline_of, scope_of
@@ -35,10 +34,9 @@ MovesOf: TypeAlias = Callable[[Instance, MoveKind], Iterator[tuple[float, Feasib
 
 
 class GainBound(NamedTuple):
-    """An upper bound on the worth of an instance's moves of one kind. `slack` is its rounding error."""
+    """An upper bound on the worth of an instance's moves of one kind."""
 
     worth: float
-    slack: float
     instance: Instance
     kind: MoveKind
 
@@ -51,10 +49,10 @@ def instances_in(partial_plan: PartialPlan, group: str) -> list[Instance]:
 def instance_batches_of(
     partial_plan: PartialPlan,
     instances: Iterable[Instance],
-    rate: Callable[[int], float],
+    price: Callable[[int, MoveKind], float] = lambda *_: 0,
     among: Container[MoveKind] | None = None,
 ) -> InstanceBatches:
-    """Batch the instances that may move. `rate` is what a gain of 1 is worth at so much traffic."""
+    """Batch the instances that may move. A move is worth its gain, less the `price` of its traffic and kind."""
 
     def kinds_of(instance: Instance) -> tuple[MoveKind, ...]:
         allowed = (kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds)
@@ -62,9 +60,10 @@ def instance_batches_of(
 
     def batch_of(kinds: Sequence[MoveKind], alike: Sequence[Instance]) -> InstanceBatch:
         endings = [stops(kind, (PRIMARY, SECONDARY)[: alike[0].node_count], repeat(TARGET))[-1] for kind in kinds]
-        rates = [[rate(traffic_by_kind(partial_plan, instance)[kind]) for kind in kinds] for instance in alike]
+        traffics = (traffic_by_kind(partial_plan, instance) for instance in alike)
+        prices = [[price(traffic[kind], kind) for kind in kinds] for traffic in traffics]
         return instance_batch_of(
-            partial_plan.state.columns, alike, endings, rates, partial_plan.options.ignore_soft_errors
+            partial_plan.state.columns, alike, endings, prices, partial_plan.options.ignore_soft_errors
         )
 
     movable = sorted((instance for instance in instances if is_free_to_move(partial_plan, instance)), key=_position)
@@ -83,14 +82,6 @@ def after_move(batches: InstanceBatches, partial_plan: PartialPlan) -> InstanceB
     return {kinds: updated(batch) for kinds, batch in batches.items()}
 
 
-def only(batches: InstanceBatches, names: Container[str]) -> InstanceBatches:
-    chosen = {
-        kinds: [at for at, instance in enumerate(batch.instances) if instance.name in names]
-        for kinds, batch in batches.items()
-    }
-    return {kinds: part_of(batches[kinds], some) for kinds, some in chosen.items() if some}
-
-
 def gain_bounds(
     partial_plan: PartialPlan, group: str, batches: InstanceBatches, least_gain: float
 ) -> Iterator[GainBound]:
@@ -100,12 +91,7 @@ def gain_bounds(
 
     def of_one(kinds: Sequence[MoveKind], batch: InstanceBatch) -> Iterator[GainBound]:
         for worth, instance, ending in most_promising(columns, baseline, batch, targets, least_gain):
-            yield GainBound(
-                worth,
-                2 * SLACK * float(batch.rates[ending, instance, 0]),
-                batch.instances[instance],
-                kinds[ending],
-            )
+            yield GainBound(worth, batch.instances[instance], kinds[ending])
 
     return merge(*(of_one(kinds, batch) for kinds, batch in batches.items() if targets), key=lambda bound: -bound.worth)
 
@@ -141,7 +127,7 @@ def rescues_may_cost_n1(proposals: Iterable[tuple[FeasibleMove, Proposal[Memo]]]
 def _may_beat(bound: GainBound, latest: GainBound, worth: float, best: FeasibleMove) -> bool:
     """Whether a move under `bound` could come before `best`. A later instance with the same bound can only tie."""
     is_alike = bound.worth == latest.worth and _position(bound.instance) > _position(best.mover.instance)
-    return bound.worth - bound.slack * is_alike >= worth
+    return bound.worth - 2 * SLACK * is_alike >= worth
 
 
 def _position(instance: Instance) -> tuple[int, str]:

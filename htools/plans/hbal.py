@@ -121,7 +121,7 @@ def _batches_in(flags: HbalFlags, partial_plan: PartialPlan, group: str) -> Inst
         instance for instance in instances_in(partial_plan, group) if _is_in_question(flags, partial_plan, instance)
     ]
     kinds = {kind for instance in instances for kind in _kinds(flags, partial_plan, instance)}
-    return instance_batches_of(partial_plan, instances, lambda _: 1, kinds)
+    return instance_batches_of(partial_plan, instances, among=kinds)
 
 
 def _is_in_question(flags: HbalFlags, partial_plan: PartialPlan, instance: Instance) -> bool:

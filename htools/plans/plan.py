@@ -64,7 +64,6 @@ class PlannedMove(Struct, frozen=True):
 
 Obstacle: TypeAlias = Literal[
     "budget",  # max_moves or max_traffic_mib is spent
-    "no-instances",
     "one-node",  # the group has fewer than two usable nodes
     "fixed",  # the instances in question are excluded, have auto_balance off, or lie in two groups
     "stuck",  # no feasible move exists; `stuck` says why for one of them

@@ -6,6 +6,8 @@ from itertools import islice
 from htools.allocator.answer import Allocator
 from htools.kernel.columns import usable_nodes
 from htools.kernel.figures import gauge_of
+from htools.kernel.score import scored_by_size
+from htools.kernel.state import rebuilt
 from htools.model.cluster import in_order, is_allocable
 from htools.model.instance import Instance
 from htools.model.resources import DISK, MEMORY, VCPUS
@@ -37,9 +39,10 @@ MAX_CANDIDATES, MAX_TARGETS = 24, 3
 MAX_GROUPS_TRIED, MAX_GROUPS_NAMED = 12, 3
 
 
-def regroup_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched) -> Plan:
+def regroup_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched, measured: bool = False) -> Plan:
     """Even out the groups against those in `to_groups`, and then balance each. What has changed group stays put."""
-    first = empty_plan(allocator.state, allocator.options, bounds)
+    state = replace(allocator.state, columns=scored_by_size(allocator.state.columns, measured))
+    first = empty_plan(state, allocator.options, bounds)
     last, _ = last_step(_even_out, (first, None), watch)
     within = replace(
         bounds,
@@ -49,7 +52,7 @@ def regroup_plan(allocator: Allocator, bounds: Bounds, watch: Watch = unwatched)
         max_moves=bounds.max_moves and bounds.max_moves - len(last.moves),
         max_traffic_mib=bounds.max_traffic_mib and bounds.max_traffic_mib - last.traffic_mib,
     )
-    plan = balance_plan(replace(allocator, state=last.state), within, watch)
+    plan = balance_plan(replace(allocator, state=rebuilt(state, last.state.cluster)), within, watch, measured)
     entered = {planned.move.group for planned in last.moves}
     undone = [left for left in plan.undone if left.group not in entered]
     if Undone("budget") not in undone and next(search(_even_out, (without_budget(last), None)), None):

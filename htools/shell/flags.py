@@ -85,6 +85,9 @@ class Loads(Settings, frozen=True):
     mond: str | None = None
     mond_xen: bool = False
     ignore_dynu: bool = False
+    dynu_file: str | None = None
+    mond_data: str | None = None
+    exit_on_missing_mond_data: bool = False
 
     @property
     def from_mond(self) -> bool:
@@ -238,13 +241,17 @@ def add_output_flags(
         output.add_argument("--html", type=as_path, metavar="FILE", help="also write one self-contained page")
 
 
-def add_load_flags(parser: argparse.ArgumentParser, **mond: Any) -> None:
-    """Add the flags of `Loads`. `mond` holds further settings for --mond."""
+def add_load_flags(parser: argparse.ArgumentParser, files: bool = False, **mond: Any) -> None:
+    """Add the flags of `Loads`, with those for `files` if wanted. `mond` holds further settings for --mond."""
     flag = parser.add_argument
     described = "weigh the CPU load that the nodes' monitoring daemons report: --mond, or --mond=no"
     flag("--mond", nargs="?", const="yes", choices=("yes", "no"), help=described, **mond)
     flag("--mond-xen", action="store_true", help="with --mond, take each instance's load from Xen")
     flag("--ignore-dynu", action="store_true", help="ignore measured load; with -t or in hbal, instances are idle")
+    if files:
+        flag("-U", "--dynu-file", metavar="FILE", help="the instances' loads, in lines of NAME CPU MEMORY DISK NETWORK")
+        flag("--mond-data", metavar="FILE", help="with --mond, read the daemons' reports from this file")
+        flag("--exit-on-missing-mond-data", action="store_true", help="with --mond, fail if a report is missing")
 
 
 class _Version(argparse.Action):

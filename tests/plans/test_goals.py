@@ -88,7 +88,7 @@ def test_what_is_excluded_or_not_auto_balanced_stays_and_the_reason_is_given():
     plan = balance_plan(ready(site), Bounds(fixed=frozenset({"named"})))
     assert (plan.moves, obstacles(plan)) == ((), ["fixed"])
     assert obstacles(balance_plan(ready(cluster(nodes(1), pile(2))), Bounds())) == ["one-node"]
-    assert obstacles(balance_plan(ready(cluster(nodes(2))), Bounds())) == ["no-instances"]
+    assert obstacles(balance_plan(ready(cluster(nodes(2))), Bounds())) == []
 
 
 def test_off_a_dead_node_all_fail_over_before_any_disk_is_copied():

@@ -29,7 +29,7 @@ def test_the_resulting_cluster_goes_into_the_next_question():
     repaired = htools.repair(DRIFTED)
     assert (len(repaired.violations_before), repaired.violations_after) == (3, ())
     balanced = htools.balance(repaired.cluster)
-    assert (balanced.violations_before, balanced.score_before) == ((), pytest.approx(repaired.score_after))
+    assert balanced.violations_before == () and balanced.score_after < balanced.score_before
     assert htools.balance(balanced.cluster).commands == ()
     room = htools.make_room(DRIFTED, LARGE)
     assert (htools.capacity(DRIFTED, LARGE).count, htools.capacity(room.cluster, LARGE).count) == (0, 1)
@@ -80,7 +80,6 @@ def sized(memory):
 @pytest.mark.parametrize(
     ("ask", "given", "words"),
     [
-        (htools.balance, cluster(nodes(2)), "group a has no instances"),
         (htools.balance, cluster(nodes(1), rivals()), "group a has 1 usable node. Next: add a node"),
         (htools.balance, cluster(nodes(2), rivals(template="plain")), "the disks are local for a and b"),
         (htools.balance, lost(rivals(template="plain")), "n1 is offline, and still holds a and b"),

@@ -28,7 +28,7 @@ from tests.support.strategies import allocations, clusters, with_rules
 def test_the_estimate_never_promises_less_than_a_move_gains(site):
     partial_plan = empty_plan(state_of(site), Options(check_n1=False), Bounds())
     before, instances = group_score(partial_plan.state, "a"), in_order(partial_plan.state.cluster.instances)
-    found = gain_bounds(partial_plan, "a", instance_batches_of(partial_plan, instances, lambda _: 1), least_gain=-1000)
+    found = gain_bounds(partial_plan, "a", instance_batches_of(partial_plan, instances), least_gain=-1000)
     promises = {(each.instance.name, each.kind): each.worth for each in found}
     for instance in instances[:6]:
         for feasible in feasible_moves(partial_plan, instance, lambda *_: 0, forced=True):
@@ -60,7 +60,8 @@ def assert_feasible(allocator, plan, guarded=True):
             assert gaining.free_disk_mib >= 0 or gaining.name in was.nodes or was.template != "drbd"
             assert gaining.free_memory_mib >= 0 or was.forthcoming
             assert not all_up or not {"rule", "exclusion"} & set(sizes(unguarded, state) - before)
-    assert as_values(state.columns) == as_values(plan.after.columns) == as_values(rebuilt(state, state.cluster).columns)
+    after = replace(plan.after.columns, hardware=state.columns.hardware)
+    assert as_values(state.columns) == as_values(after) == as_values(rebuilt(state, state.cluster).columns)
     if all_up:
         judge = allocator if guarded else unguarded
         assert not sizes(judge, plan.after) - sizes(judge, plan.before)

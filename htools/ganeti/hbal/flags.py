@@ -34,9 +34,6 @@ PRIORITIES = get_args(Priority)
 class HbalSettings(Inputs, frozen=True):
     verbosity: Verbosity = Verbosity()
     loads: Loads = Loads()
-    dynu_file: str | None = None
-    mond_data: str | None = None
-    exit_on_missing_mond_data: bool = False
     group: str | None = None
     offline: tuple[str, ...] = ()
     max_cpu: float | None = None
@@ -134,11 +131,7 @@ def _add_search_flags(parser: CommandParser) -> None:
 
 
 def _add_load_flags(parser: CommandParser) -> None:
-    flag = parser.add_argument
-    flag("-U", "--dynu-file", metavar="FILE", help="the instances' loads, in lines of NAME CPU MEMORY DISK NETWORK")
-    add_load_flags(parser, type=_choice("--mond", ("yes", "no")))
-    flag("--mond-data", metavar="FILE", help="with --mond, read the daemons' reports from this file")
-    flag("--exit-on-missing-mond-data", action="store_true", help="with --mond, fail if a report is missing")
+    add_load_flags(parser, files=True, type=_choice("--mond", ("yes", "no")))
 
 
 def _add_valued(parser: CommandParser, read: Reader, *names: str, **settings: Any) -> None:

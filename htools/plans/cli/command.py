@@ -17,6 +17,7 @@ from htools.model.cluster import Cluster
 from htools.model.names import listing
 from htools.model.requests import Request
 from htools.model.values import BadInput, replace
+from htools.plans.arguments import keeping_disk_free
 from htools.plans.evacuation import instances_on
 from htools.plans.plan import Bounds, Plan, Watch, unwatched
 from htools.plans.report.goals import ReportedGoal
@@ -45,6 +46,7 @@ class PlanSettings(Inputs, frozen=True):
     to_group: tuple[str, ...] = ()
     max_moves: str | None = None
     max_traffic: str | None = None
+    min_disk: str | None = None
     output: Output = Output()
     apply: bool = False
     yes: bool = False
@@ -97,6 +99,8 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
         parser = command_parser(f"htools {self.name}", self.description, f"htools {self.name} {self.example}")
         add_cluster_arguments(parser)
         self.add_flags(parser)
+        described = "the share of its disk that a node must keep free when it gains a disk, such as 0.1"
+        parser.add_argument("--min-disk", metavar="RATIO", help=described)
         add_output_flags(parser, "script", "json", page=True)
         add_allocator_flags(parser)
         if self.can_apply:
@@ -106,7 +110,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
     def _run(self, settings: Given) -> Outcome:
         return Result.do(
             status
-            for asked in self.read(settings)
+            for asked in self.read(settings).bind(partial(_with_min_disk, settings.min_disk))
             for plan, report in _planned(asked)
             for status in (
                 self._apply(settings, asked, plan, report) if settings.apply else self._show(settings, report)
@@ -199,6 +203,13 @@ def watching() -> Iterator[Watch]:
 
 def _write_page(output: Output, views: Views, report: PlanReport) -> Result[None, BadInput]:
     return write_file(output.html, views.page(report)) if output.html else Success(None)
+
+
+def _with_min_disk(share: str | None, asked: PlanInput) -> Result[PlanInput, BadInput]:
+    def adjust(cluster: Cluster) -> Result[Cluster, BadInput]:
+        return asked.adjust(cluster).bind(partial(keeping_disk_free, min_disk=share))
+
+    return keeping_disk_free(asked.cluster, share).map(lambda cluster: asked._replace(cluster=cluster, adjust=adjust))
 
 
 def _planned(asked: PlanInput) -> Result[tuple[Plan, PlanReport], BadInput]:

@@ -6,12 +6,21 @@ from returns.result import Failure, Result, Success
 
 from htools.allocator.admission import allocations_in
 from htools.backend import Snapshot
+from htools.ganeti.loads import without_loads
 from htools.ganeti.plugin.master_flags import CLUSTER_FLAGS, as_master
+from htools.ganeti.utilisation import with_loads
 from htools.model.cluster import Cluster, repeats
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.status import once_synced
 from htools.model.values import BadInput, collected, replace, unless
-from htools.plans.arguments import bounds_from, confined, nodes_from, rolling_from, with_stale_accepted
+from htools.plans.arguments import (
+    bounds_from,
+    confined,
+    nodes_from,
+    rolling_from,
+    with_disk_moves,
+    with_stale_accepted,
+)
 from htools.plans.cli.command import PlanCommand, PlanInput, PlanSettings, add_evacuation_flags
 from htools.plans.consolidate import Consolidation
 from htools.plans.plan import Bounds
@@ -20,7 +29,7 @@ from htools.plans.report.nodes import CONSOLIDATE_VIEWS, DRAIN_VIEWS, consolidat
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
 from htools.shell.command import CommandParser, Misuse, unless_misused
 from htools.shell.files import read_file
-from htools.shell.flags import Flags, add_group_flag, add_size_flag, name_list
+from htools.shell.flags import Flags, Loads, add_group_flag, add_load_flags, add_size_flag, name_list
 from htools.shell.loader import cluster_from, cluster_in, request_from
 
 GIVE_A_SIZE = "say what needs room, as in --size memory=32g,vcpus=4,disk=100g"
@@ -53,21 +62,35 @@ def _bounds(settings: PlanSettings, cluster: Cluster) -> Result[Bounds, BadInput
     )
 
 
-def _balance_input(settings: PlanSettings) -> Result[PlanInput, BadInput]:
+class BalanceSettings(PlanSettings, frozen=True):
+    no_disk_moves: bool = False
+    loads: Loads = Loads()
+
+
+def _add_balance_flags(parser: CommandParser) -> None:
+    _add_bounds_flags(parser)
+    parser.add_argument("--no-disk-moves", action="store_true", help="only migrate, and copy no disk")
+    add_load_flags(parser, files=True)
+
+
+def _balance_input(settings: BalanceSettings) -> Result[PlanInput, BadInput]:
+    loads = settings.loads
+    measured = loads.from_mond or (loads.dynu_file is not None and not loads.ignore_dynu)
     return Result.do(
-        PlanInput(settings, cluster, bounds, balance_goal)
-        for cluster in cluster_from(settings, "plan")
-        for bounds in _bounds(settings, cluster)
+        PlanInput(settings, cluster, bounds, partial(balance_goal, measured=measured))
+        for read in cluster_from(settings, "plan")
+        for cluster in with_loads(loads, without_loads(read) if measured else read)
+        for bounds in _bounds(settings, cluster).map(partial(with_disk_moves, not settings.no_disk_moves))
     )
 
 
 BALANCE = PlanCommand(
     "balance",
-    "Plan the moves that lower Ganeti's score the most for their traffic, under every rule and N+1.\n"
+    "Plan the moves that even out use for each node's size and are worth their traffic, under every rule and N+1.\n"
     "The exit status is 1 if an instance is left on a node that is offline or drained.",
     "examples/datacenter.data --max-moves 5",
-    PlanSettings,
-    _add_bounds_flags,
+    BalanceSettings,
+    _add_balance_flags,
     _balance_input,
 )
 

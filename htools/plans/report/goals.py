@@ -33,15 +33,14 @@ from htools.rules.tags import USES
 ReportedGoal: TypeAlias = Callable[[PlanContext], tuple[Plan, PlanReport]]
 
 
-def balance_goal(context: PlanContext) -> tuple[Plan, PlanReport]:
+def balance_goal(context: PlanContext, measured: bool = False) -> tuple[Plan, PlanReport]:
     plan = (regroup_plan if context.bounds.to_groups else balance_plan)(
-        context.allocator, context.bounds, context.watch
+        context.allocator, context.bounds, context.watch, measured
     )
     report = plan_report(context, plan)
     if report.moves:
-        headline = (
-            f"The plan lowers the score by {1 - report.after.score / report.before.score:.1%}, with {report.headline}"
-        )
+        gain = 1 - report.after.score / (report.before.score or 1)
+        headline = f"The plan lowers the score by {gain:.1%}, with {report.headline}"
     else:
         hindered = {undone.group for undone in plan.undone}
         is_even = plan.success and None not in hindered and not hindered.issuperset(plan.groups)

@@ -125,8 +125,6 @@ def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
     match undone.obstacle:
         case "budget":
             return _spent(plan), f"raise {_budget_flags(bounds)}, or plan again once these moves are made"
-        case "no-instances":
-            return f"{_groups_text(groups)} has no instances", ""
         case "one-node":
             return _too_few_nodes(cluster, groups), "add a node to the group, or bring one back"
         case "fixed":

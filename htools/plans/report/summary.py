@@ -13,7 +13,7 @@ from htools.backend import ClearCheck, Commands, Operation, Wave, operations
 from htools.check.findings import Inspection, findings_in, is_within
 from htools.check.report import finding_text
 from htools.kernel.figures import gauge_of
-from htools.kernel.state import State
+from htools.kernel.state import State, rebuilt
 from htools.model.cluster import Cluster, home_group, in_order
 from htools.model.names import listing
 from htools.model.status import may_run
@@ -251,13 +251,17 @@ def extent_of(moves: Sequence[MoveReport]) -> str:
 def _groups_report(context: PlanContext, state: State, groups: Sequence[str]) -> GroupsReport:
     findings = findings_in(replace(context.allocator, state=state), context.inspections)
     scores = {group: group_score(state, group) for group in groups}
+    # What --min-disk keeps is free.
+    kept = [node for node in state.cluster.nodes.itervalues() if node.kept_disk_mib]
+    unkept = state.cluster.nodes.update({node.name: replace(node, kept_disk_mib=0) for node in kept})
+    shown = rebuilt(state, replace(state.cluster, nodes=unkept)) if kept else state
     return GroupsReport(
         score=sum(scores.values()),
         group_scores=scores,
         violations=tuple(
             _violation_report(state.cluster, found) for found in findings if is_within(state, groups, found)
         ),
-        nodes={node.name: _use_of(state, node.name) for node in in_order(state.cluster.nodes) if node.group in scores},
+        nodes={node.name: _use_of(shown, node.name) for node in in_order(state.cluster.nodes) if node.group in scores},
     )
 
 
