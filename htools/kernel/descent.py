@@ -152,6 +152,8 @@ def _step(
         score, more = _score(columns, descent.scope), float(dearer[ending][row, column % dearer[ending].shape[1]])
         if score - descent.score + markup * more >= limit + SLACK / 2:
             break
+        # The first stage has no bound above, and what gains far more than the rest must come first.
+        stage = (descent.score - score) / more if markup == MARKUPS[0] and more > 0 else markup
         whole = with_moved(columns, whole, int(block[row]), instance)
         descent = replace(
             descent,
@@ -159,7 +161,7 @@ def _step(
             batches=(*descent.batches[:number], whole, *descent.batches[number + 1 :]),
             score=score,
             spent=descent.spent + more,
-            trail=(*descent.trail, (instance.name, Destination(instance.nodes, markup))),
+            trail=(*descent.trail, (instance.name, Destination(instance.nodes, stage))),
         )
         moved.append(at)
         touched = np.zeros(len(columns.layout.names), bool)
