@@ -20,8 +20,10 @@ def guest(dice: random.Random, name: str, storage: str) -> Instance:
     return vm(name, memory_gib, disk_gib, dice.choice(STORAGE[storage]), vcpus)
 
 
-def large_cluster(node_count: int, group_count: int = 1, storage: str = "drbd", rack_size: int = 10) -> Cluster:
-    """Nodes are tagged `rack:N`, in racks of `rack_size`."""
+def large_cluster(
+    node_count: int, group_count: int = 1, storage: str = "drbd", rack_size: int = 10, apart: bool = False
+) -> Cluster:
+    """Nodes are tagged `rack:N`, in racks of `rack_size`. With `apart`, no mirror lies in one rack."""
     dice = random.Random(1)
     nodes = [
         node(
@@ -35,17 +37,19 @@ def large_cluster(node_count: int, group_count: int = 1, storage: str = "drbd", 
     groups = [group(f"group{at}") for at in range(group_count)]
     instances: list[Instance] = []
     for each in groups:
-        instances += residents(dice, [host for host in nodes if host.group == each.name], storage)
+        instances += residents(
+            dice, [host for host in nodes if host.group == each.name], storage, rack_size if apart else 1
+        )
     return Cluster(numbered(groups), numbered(charged(nodes, instances)), numbered(instances))
 
 
-def residents(dice: random.Random, nodes: Sequence[Node], storage: str) -> list[Instance]:
+def residents(dice: random.Random, nodes: Sequence[Node], storage: str, gap: int) -> list[Instance]:
     instances = []
     for at, host in enumerate(nodes):
         room = host.total_memory_mib * dice.uniform(0.3, 0.5) - 16 * GIB
         while room > 0:
             instance = guest(dice, f"vm{len(instances)}.{host.group}", storage)
-            peer = nodes[(at + dice.randrange(1, len(nodes))) % len(nodes)]
+            peer = nodes[(at + dice.randrange(gap, len(nodes) + 1 - gap)) % len(nodes)]
             instances.append(replace(instance, nodes=(host.name, peer.name)[: instance.node_count]))
             room -= instance.memory_mib
     return instances

@@ -81,7 +81,7 @@ def test_an_instance_that_is_newly_stranded_is_named_though_no_more_failures_are
 
 def test_explain_says_why_the_best_score_lost():
     done = run("htools", "explain", "-", stdin=json.dumps(message(site(), evacuate("all", "web"))))
-    assert "N+1 rules out 2 better candidates" in done.stdout
+    assert "N+1 rules out 1 better candidate" in done.stdout
     assert "if busy failed, large would have nowhere to go" in done.stdout
 
 

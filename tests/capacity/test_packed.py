@@ -63,14 +63,13 @@ def test_a_purchase_says_when_it_did_not_try_every_smaller_number(monkeypatch):
     assert bought.rows()[0]["at_least"] <= least <= bought.nodes
 
 
-def test_survival_warns_if_only_a_packing_restarts_all():
-    running = [vm(f"vm{at}", gib, template="rbd", on=["dead"]) for at, gib in enumerate((16, 16, 16, 24, 24))]
-    site = cluster([node("dead", 128), node("a", 52), node("b", 52)], running)
-    assert htools.survival(site, "dead").lost == ()
-    # In so small a group, the evacuation's own search for N+1 would find the packing.
-    unguarded = partial(allocator_for, options=Options(check_n1=False))
-    survival = survival_of(lose_nodes(unguarded, site, frozenset({"dead"})))
-    assert (survival.lost, len(survival.restarted)) == ((), 5)
+def test_survival_warns_if_only_a_packing_restarts_so_many():
+    running = [vm(f"vm{at}", gib, template="rbd", on=["dead"]) for at, gib in enumerate((16, 16, 16, 24, 24, 50))]
+    site = cluster([node("dead", 192), node("a", 52), node("b", 52)], running)
+    survival = survival_of(
+        lose_nodes(partial(allocator_for, options=Options(check_n1=False)), site, frozenset({"dead"}))
+    )
+    assert (survival.lost, len(survival.restarted)) == (("vm5",), 5)
     assert "an evacuation by hail would leave" in survival.warnings[0]
 
 

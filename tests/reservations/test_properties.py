@@ -184,7 +184,7 @@ def test_the_earliest_window_is_the_earliest_and_can_be_created(book, since, min
 def test_a_book_survives_saving_and_its_indexes_match_those_built_afresh(book, sequence):
     for verb, details in sequence:
         book = after(book, verb, details)
-    assert listed(parse_export(encode_book(book)).unwrap().book()) == listed(book)
+    assert list(parse_export(encode_book(book)).unwrap().reservations) == list(listed(book))
     afresh = book_of(listed(book), book.counter)
     assert afresh.ids == book.ids
     assert {day: set(filed) for day, filed in afresh.by_day.items()} == {

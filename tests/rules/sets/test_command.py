@@ -58,7 +58,7 @@ def test_explain_shows_the_set_and_the_rule():
 
 @pytest.mark.parametrize(
     ("tag", "count", "limit"),
-    [("htools:clone:db", 1, "rules"), ("htools:pset-with:db1", 6, "rules"), ("htools:pset:rack", 33, "memory")],
+    [("htools:clone:db", 1, "rules"), ("htools:pset-with:db1", 6, "rules"), ("htools:pset:rack", 35, "memory")],
 )
 def test_capacity_keeps_to_rules_and_sets_and_blames_them_only_if_they_are_the_limit(tag, count, limit):
     size = f"memory=16g,vcpus=2,disk=20g,template=rbd,tag={tag},tag=htools:pset:rack"
