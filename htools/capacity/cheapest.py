@@ -31,7 +31,7 @@ MAX_MODELS = 20
 # The solver is asked so often, and gives up after so many purchases in a row that hold no more.
 MAX_PROPOSALS, MAX_STALLS = 24, 4
 # To make sure that nothing cheaper will do: the purchases that are looked at, and the instances that are placed.
-MAX_LOOKED_AT, MAX_PLACED = 10_000, 2_500
+MAX_LOOKED_AT, MAX_PLACED = 5_000, 2_500
 # Building an allocator takes about as long as placing one instance for each so many nodes and instances.
 BUILT_IN_A_PLACEMENT = 100
 # Prices and measures are floats.
@@ -157,8 +157,7 @@ class _Market(NamedTuple):
     wanted: int
 
     def price(self, counts: Counts) -> float:
-        total = round(fsum(count * price for count, price in zip(counts, self.prices, strict=True)), 9)
-        return int(total) if total.is_integer() else total
+        return _tidy(fsum(count * price for count, price in zip(counts, self.prices, strict=True)))
 
     def demand(self, count: int) -> Counter[Size]:
         return Counter(islice(arrivals(self.mix), count))
@@ -169,6 +168,11 @@ class _Market(NamedTuple):
     def headroom(self, counts: Counts, needs: Mapping[int, float]) -> float:
         """Tell how many times over the bound allows the `needs`."""
         return min((self.total(counts, measure) / need for measure, need in needs.items()), default=inf)
+
+
+def _tidy(price: float) -> float:
+    rounded = float(f"{price:.12g}")
+    return int(rounded) if rounded.is_integer() else rounded
 
 
 def _first_that_holds(market: _Market, trial: Callable[[Counts], Trial | None]) -> tuple[Trial | None, float]:
@@ -185,7 +189,7 @@ def _first_that_holds(market: _Market, trial: Callable[[Counts], Trial | None]) 
             break
         if tried.refusal is None:
             price = market.price(counts)
-            return tried, price if floor >= price * (1 - TOLERANCE) else round(floor, 6)
+            return tried, price if floor >= price * (1 - TOLERANCE) else _tidy(floor)
         placed = tried.by_group.total()
         # A group that takes nothing even with new nodes, as one that is not N+1 may, is left out from now on.
         idle = {
@@ -200,7 +204,7 @@ def _first_that_holds(market: _Market, trial: Callable[[Counts], Trial | None]) 
         else:
             allowed = max(target, int(min(market.headroom(counts, needs) * market.wanted, MAX_COUNT)))
             target = allowed + ceil((market.wanted - placed) * 2**stalls)
-    return best, 0 if floor in (None, inf) else floor or 0
+    return best, 0
 
 
 def _made_sure(
@@ -215,7 +219,8 @@ def _made_sure(
     needs = demanded(market.supply, market.demand(market.wanted))
     looked_at = list(islice(_cheaper(market, needs, market.price(best.counts)), MAX_LOOKED_AT + 1))
     open_ones = sorted(filter(None, looked_at), key=lambda counts: -market.headroom(counts, needs))
-    budget, untried = MAX_PLACED, []
+    # With too many to look at, no proof can come of it, and only a small demand is worth further tries.
+    budget, untried = MAX_PLACED // (5 if len(looked_at) > MAX_LOOKED_AT else 1), []
     for counts in open_ones:
         if market.price(counts) >= market.price(best.counts):
             continue
@@ -241,11 +246,22 @@ def _cheaper(market: _Market, needs: Mapping[int, float], price: float) -> Itera
         }
         for first in range(len(market.prices))
     ]
+
+    @cache
+    def of_group(group: str, counts: Counts) -> dict[int, float]:
+        return {measure: supplied(market.supply.ceilings[group], counts, measure) for measure in needs}
+
     stack = [((0,) * len(market.prices), 0)]
     while stack:
         counts, first = stack.pop()
-        left, totals = price - market.price(counts), {measure: market.total(counts, measure) for measure in needs}
-        lacking = {measure: need * (1 - TOLERANCE) - totals[measure] for measure, need in needs.items()}
+        shares = [
+            of_group(group, tuple(count * (home == group) for count, home in zip(counts, market.groups, strict=True)))
+            for group in market.supply.ceilings
+        ]
+        left = price - market.price(counts)
+        lacking = {
+            measure: need * (1 - TOLERANCE) - sum(share[measure] for share in shares) for measure, need in needs.items()
+        }
         yield counts if all(amount <= 0 for amount in lacking.values()) else None
         for at in range(first, len(counts)):
             if market.prices[at] < left * (1 - TOLERANCE) and all(

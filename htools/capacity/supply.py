@@ -107,8 +107,8 @@ def demanded(supply: Supply, demand: Mapping[Size, int]) -> dict[int, float]:
     totals = Counter[int]()
     for size, count in demand.items():
         totals.update(dict[int, Any]({at: count * amount for at, amount in enumerate(supply.takes[size])}))
-    bare = [ceilings[0].base for ceilings in supply.ceilings.values()]
-    return {at: total for at, total in totals.items() if total and all(isfinite(base[at]) for base in bare)}
+    bare = [amounts for first, *_ in supply.ceilings.values() for amounts in (first.base, *first.gains.values())]
+    return {at: total for at, total in totals.items() if total and all(isfinite(amounts[at]) for amounts in bare)}
 
 
 def supplied(ceilings: Sequence[Ceiling], counts: Counts, measure: int) -> float:
@@ -136,7 +136,7 @@ def least_cost_program(
     for measure, total in demanded(supply, demand).items():
         for group, ceilings in supply.ceilings.items():
             for base, gains, lost in ceilings:
-                if base[measure] < inf and all(gain[measure] < inf for gain in gains.values()):
+                if base[measure] < inf:
                     terms: dict[Any, Any] = {(group, size): supply.takes[size][measure] for size in demand}
                     terms |= {at: -gain[measure] for at, gain in gains.items()}
                     terms |= {} if lost is None else {("any", lost): gains[lost][measure]}

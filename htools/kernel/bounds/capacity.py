@@ -51,10 +51,7 @@ def most_on_nodes(
     if instance.node_count == 1:
         return as_primary
     hosts = positions(columns.layout, dict.fromkeys([*primaries, *secondaries]))
-    now, planned = needs_of(columns.rows, instance, "primary", forced)
-    # A secondary's memory is only promised, and to many instances at once.
-    on_storage = [need for need in now + planned if need.resource.mirrored]
-    copies = copies_within(on_storage, columns.free[:, hosts], columns.reserved_memory[hosts])
+    copies = _copies_of_disks(columns, instance, hosts, forced)
     # An instance has two copies, and at most one of them is on the roomiest node.
     on_disks = min(as_primary, float(copies.sum() // 2), float(copies.sum() - copies.max(initial=0)))
     if forced or not on_disks or not needs_reserve(instance):
@@ -65,6 +62,13 @@ def most_on_nodes(
     # No node has more copies than there are instances, which keeps every figure finite.
     own = np.pad(slots, (0, len(hosts) - len(slots)))
     return min(on_disks, _most_beside_reserves(own.clip(max=on_disks), copies.clip(max=on_disks), places))
+
+
+def _copies_of_disks(columns: Columns, instance: Instance, nodes: Positions, forced: bool) -> Floats:
+    now, planned = needs_of(columns.rows, instance, "primary", forced)
+    # A secondary's memory is only promised, and to many instances at once.
+    on_storage = [need for need in now + planned if need.resource.mirrored]
+    return copies_within(on_storage, columns.free[:, nodes], columns.reserved_memory[nodes])
 
 
 def _most_beside_reserves(slots: Floats, copies: Floats, places: Floats) -> float:
@@ -121,7 +125,10 @@ def supply_of(
     primaries: Sequence[Sequence[str]],
     forced: bool,
 ) -> list[float]:
-    """Measures that add up over nodes: each instance's places on its `primaries`, those for a restart, and each row."""
+    """Measure what adds up over nodes.
+
+    For each instance, the places on its `primaries`; the places for its disks; those for a restart. Then each row.
+    """
     at, rows = positions(columns.layout, nodes), columns.rows
     places = []
     for instance, names in zip(instances, primaries, strict=True):
@@ -129,6 +136,7 @@ def supply_of(
         for outside_policy in policy_checks(columns, group.policy, instance, hosts):
             slots[outside_policy.broken] = 0
         places.append(float(slots.sum()))
+    places += (float(_copies_of_disks(columns, instance, at, forced).sum()) for instance in instances)
     free, limited = np.full(len(columns.free), np.inf), rows.hard_rows if forced else list(rows.now.values())
     room = (columns.free - columns.hardware.leeway)[:, at].clip(min=0)
     free[limited] = room[limited].sum(axis=1)
@@ -140,7 +148,7 @@ def supply_through(columns: Columns, outage: Outage, instances: Sequence[Instanc
     free = np.full(len(columns.free), np.inf)
     free[columns.rows.hard_rows] = outage.spare
     restarts = (_restarts(columns, instance, outage.by_node) for instance in instances)
-    return [*[np.inf] * len(instances), *restarts, *free.tolist()]
+    return [*[np.inf] * 2 * len(instances), *restarts, *free.tolist()]
 
 
 def guarded_measures(columns: Columns, sizes: int) -> list[bool]:
@@ -148,13 +156,15 @@ def guarded_measures(columns: Columns, sizes: int) -> list[bool]:
     rows = {
         row for row, resource in zip(columns.rows.hard_rows, columns.rows.hard, strict=True) if not resource.mirrored
     }
-    return [False] * sizes + [True] * sizes + [row in rows for row in range(len(columns.free))]
+    return [False] * 2 * sizes + [True] * sizes + [row in rows for row in range(len(columns.free))]
 
 
 def supply_taken(columns: Columns, instances: Sequence[Instance]) -> list[list[float]]:
     """What each instance takes in the measures of `supply_of`."""
-    places = np.eye(len(instances)).tolist()
-    return [[*own, *own, *taken_from_pool(columns, instance)] for own, instance in zip(places, instances, strict=True)]
+    return [
+        [*own.tolist(), *(own * instance.node_count).tolist(), *own.tolist(), *taken_from_pool(columns, instance)]
+        for own, instance in zip(np.eye(len(instances)), instances, strict=True)
+    ]
 
 
 def _restarts(columns: Columns, instance: Instance, room: Floats) -> float:
