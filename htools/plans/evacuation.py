@@ -99,29 +99,39 @@ def _evacuated_group(
     evacuation: Evacuation, group: str, start: PartialPlan, watch: Watch
 ) -> tuple[PartialPlan, Obstacle | None]:
     """Keep the greedy plan if it moves all that could leave and the rest is N+1. If not, search, or say why not."""
-    greedy, strict = evacuate(evacuation, start, watch), _aiming_at_n1(evacuation, group, start)
-    tries = [strict, *[_unchecked(evacuation, start)] * _leaves_some(evacuation, greedy)]
+
+    def after(moved: PartialPlan) -> PartialPlan:
+        return measured(start, evacuate(evacuation, with_moves(start, moved.moves[len(start.moves) :]), watch))
+
+    def changing_group(names: Iterable[str]) -> PartialPlan:
+        instances, way = (start.state.cluster.instances[name] for name in names), partial(_into_another_group, _evenly)
+        return after(_one_pass(_unchecked(evacuation, start), way, instances, watch))
+
+    greedy, strict = after(start), _aiming_at_n1(evacuation, group, start)
+    # An instance that has to change group need not move within its own first.
+    if away := [step.move.instance.name for step in greedy.moves[len(start.moves) :] if step.kind == "ReplaceBoth"]:
+        greedy = min(
+            changing_group(away), greedy, key=lambda plan: (len(remaining(evacuation, plan)), plan.traffic_mib)
+        )
+    lacks_room = _leaves_some(evacuation, greedy)
     is_forced = any(planned.move.overrode for planned in greedy.moves[len(start.moves) :])
-    if len(tries) == 1 and not is_forced and _is_within(strict, greedy):
-        return measured(start, greedy), None
+    if not lacks_room and not is_forced and _is_within(strict, greedy):
+        return greedy, None
     cause: Obstacle | None = None
-    for aim in tries:
+    for aim in [strict, *[_unchecked(evacuation, start)] * lacks_room]:
         wanted = wanted_for(evacuation, aim, group)
         if not _may_fit(evacuation, aim, wanted):
             cause = "too-full"
+        elif is_impossible(aim, wanted):
+            cause = "impossible"
         elif found := rearranged(aim, wanted, watch=watch):
-            return measured(
-                start, evacuate(evacuation, with_moves(start, found.moves[len(start.moves) :]), watch)
-            ), cause
+            return after(found), cause
         else:
-            cause = "impossible" if is_impossible(aim, wanted) else "gave-up"
-        if aim is strict and start.bounds.to_groups:
-            into_others = partial(_into_another_group, _evenly)
-            away = _one_pass(_unchecked(evacuation, start), into_others, wanted.placing, watch)
-            away = evacuate(evacuation, with_moves(start, away.moves[len(start.moves) :]), watch)
-            if not _leaves_some(evacuation, away) and _is_within(strict, away):
-                return measured(start, away), None
-    return measured(start, greedy), cause
+            cause = "gave-up"
+            whole = changing_group(evacuation.leaving) if start.bounds.to_groups else greedy
+            if not _leaves_some(evacuation, whole) and _is_within(strict, whole):
+                return whole, None
+    return greedy, cause if lacks_room or not remaining(evacuation, greedy) else None
 
 
 def _may_fit(evacuation: Evacuation, aim: PartialPlan, wanted: Wanted) -> bool:

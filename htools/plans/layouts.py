@@ -12,16 +12,26 @@ from typing import TypeAlias
 
 from msgspec import Struct
 from returns.curry import partial
-from toolz import concat, unique
+from toolz import concat
 
 from htools.allocator.moves.n1 import exposure_unless_worse
 from htools.allocator.moves.routes import STEPS
 from htools.check.findings import shared_exclusion_tags
+from htools.kernel.bounds.capacity import guards_of
 from htools.kernel.bounds.linear import hosts_passing
 from htools.kernel.columns import usable_nodes
-from htools.kernel.layout import fails_with
 from htools.kernel.limits import migration_check, primary_checks, secondary_checks
-from htools.kernel.problems import Kind, Opening, at_home_on, catalog_of, find_hosts, kind_of, nearest_start
+from htools.kernel.problems import (
+    Kind,
+    Opening,
+    at_home_on,
+    bystanders_in,
+    catalog_of,
+    find_hosts,
+    kind_of,
+    nearest_start,
+    with_failover_target,
+)
 from htools.kernel.state import State, with_placed, without_placed
 from htools.kernel.tags import exclusion_tags
 from htools.kernel.trial import candidates_of, down, trial_of
@@ -46,8 +56,7 @@ INSTANCES_A_TRY = 100
 STEP_SHARE, STEPS_A_PLACE = 0.1, 15
 # It keeps a price for each instance and node.
 MAX_PLACES = 2_000_000
-# The failure domains that it tries to keep free for N+1, one after another.
-MAX_STANDBYS = 3
+MAX_PROPOSALS = 3
 
 # A search yields None for each bit of work that finds nothing, so that its caller can limit the effort.
 Tries: TypeAlias = Iterator[Layout | None]
@@ -118,8 +127,10 @@ def is_impossible(start: PartialPlan, wanted: Wanted) -> bool:
     if len(everyone) > MAX_PLACED or any(is_on_down_node(start, instance) for instance in wanted.bystanders):
         return False
     effort, lifted = int(EFFORT * start.bounds.effort), _without(start.state, everyone)
-    tries = list(islice(_placements(start, wanted, lifted, sorted(everyone, key=largest_first), {}, True), effort))
-    return len(tries) < effort and all(layout is None for layout in tries)
+    tries = _placements(start, wanted, lifted, sorted(everyone, key=largest_first), {}, True)
+    return bool(_exposed(start, lifted, wanted.groups)) or all(
+        found is None and at < effort for at, found in enumerate(tries)
+    )
 
 
 def has_places(start: PartialPlan, instance: Instance) -> bool:
@@ -131,12 +142,16 @@ def has_places(start: PartialPlan, instance: Instance) -> bool:
 def _stages(start: PartialPlan, wanted: Wanted, is_shortening: bool) -> Iterator[tuple[int, Iterable[Layout]]]:
     """Yield ever wider searches, each lazy, with the fewest instances that its layouts move."""
     effort, pool, sure = int(EFFORT * start.bounds.effort), wanted.bystanders, wanted.sure_to_move
+    is_within_reach = True
     for count in range(MAX_BYSTANDERS + 1):
+        is_within_reach &= len(wanted.placing) + count <= MAX_PLACED
         size = next(size for size in range(min(len(pool), MAX_SETS), -1, -1) if comb(size, count) <= MAX_SETS)
         # To improve on a plan that works, a look at some of the sets is not worth its time.
-        if len(wanted.placing) + count <= MAX_PLACED and (size == len(pool) or not (is_shortening and count)):
-            tries = islice(_enumerated(start, wanted, pool[:size], count), effort)
-            yield sure + count, (layout for layout in tries if layout is not None)
+        if is_within_reach and (size == len(pool) or not (is_shortening and count)):
+            tries = _enumerated(start, wanted, pool[:size], count)
+            yield sure + count, (layout for layout in islice(tries, effort) if layout is not None)
+            # If those that must move have too many layouts already, more bystanders only add to them.
+            is_within_reach = not (sure and list(islice(tries, 1)))
         if sure and not count:
             yield sure, searched(start, wanted, ())
     if pool and (len(pool) <= MAX_PLACED or not is_shortening):
@@ -243,27 +258,20 @@ def _opening(
 def searched(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance]) -> Iterator[Layout]:
     """Yield a layout from the local search, if it finds one that keeps N+1. The `pool` may move too.
 
-    The search knows of N+1 only the reserves of DRBD. If that is not enough, a whole failure domain is kept free of
-    primaries, and instances then return there while N+1 holds.
+    The reserves of DRBD are mostly enough. Only if not does it also keep a failover target for every other instance.
     """
     node_count = sum(len(usable_nodes(start.state.columns, group)) for group in wanted.groups)
     if not start.options.search_steps or len(pool) * node_count > MAX_PLACES:
         return
     # Unless the goal is to repair, one that breaks a rule today may go on doing so.
     lifted = [*wanted.placing, *(vm for vm in pool if not (wanted.placing and _breaks_a_rule(start, vm)))]
-    exposed: list[str] = []
-    for attempt in range(1 + MAX_STANDBYS) if lifted else ():
-        standby = frozenset(concat(_standby(start, lifted, group, attempt - 1) for group in exposed))
-        there = (vm for vm in movable_in(start, wanted.groups) if vm.nodes[0] in standby) if standby else ()
-        everyone = list(unique((*lifted, *there), key=lambda instance: instance.name))
-        rest = _without(start.state, everyone)
-        if (layout := _proposed(start, wanted, rest, everyone, standby, attempt)) is None:
-            if attempt:
-                continue
+    rest, exposed = _without(start.state, lifted), list[str]()
+    for seed in range(MAX_PROPOSALS) if lifted and not _exposed(start, rest, wanted.groups) else ():
+        if (layout := _proposed(start, wanted, rest, lifted, exposed, seed)) is None:
             return
-        state = with_placed(rest, [replace(instance, nodes=layout[instance.name]) for instance in everyone])
+        state = with_placed(rest, [replace(instance, nodes=layout[instance.name]) for instance in lifted])
         if not (failing := _exposed(start, state, {*wanted.groups, *start.bounds.to_groups})):
-            yield _homeward(start, wanted, state, everyone)
+            yield _homeward(start, wanted, state, lifted)
             return
         exposed = sorted({*exposed, *failing})
 
@@ -275,29 +283,10 @@ def _breaks_a_rule(start: PartialPlan, instance: Instance) -> bool:
     return is_crowded or any(rule_violations(restrictions, instance, instance.nodes))
 
 
-def _standby(start: PartialPlan, lifted: Sequence[Instance], group: str, rank: int) -> list[str]:
-    """Choose a domain that could take in any other's instances: a large one, and of those one with little to move."""
-    columns, hosts = start.state.columns, start.state.cluster.nodes
-    names, sample = columns.layout.names, next(filter(is_displaced, lifted), lifted[0])
-    closed = {
-        name for rule in concat(of(start.state.cluster, sample) for of in start.options.restrict) for name in rule.nodes
-    }
-    targets = [name for name in usable_nodes(columns, group) if name not in closed]
-    firsts = unique(columns.layout.domain.item(columns.layout.position[name]) for name in targets)
-    domains = [[names[at] for at in fails_with(columns.layout, first) if names[at] in targets] for first in firsts]
-    domains.sort(
-        key=lambda domain: (
-            -sum(hosts[name].total_memory_mib for name in domain),
-            -sum(hosts[name].free_memory_mib for name in domain),
-        )
-    )
-    return domains[rank % len(domains)] if domains else []
-
-
 def _proposed(
-    start: PartialPlan, wanted: Wanted, rest: State, lifted: Sequence[Instance], standby: frozenset[str], seed: int
+    start: PartialPlan, wanted: Wanted, rest: State, lifted: Sequence[Instance], guarded: Sequence[str], seed: int
 ) -> Layout | None:
-    """Ask the local search, which starts with each instance as near to home as it may be."""
+    """Ask the local search, which starts each instance near home, and keeps failover targets in `guarded` groups."""
     columns, options, position = rest.columns, start.options, rest.columns.layout.position
     alike: dict[Hashable, Kind] = {}
     numbers: dict[Hashable, int] = {}
@@ -305,9 +294,6 @@ def _proposed(
     drawn = []
     for instance in lifted:
         restrictions, choices = _choices(start, wanted, rest, instance)
-        choices = (
-            [(tuple(n for n in first if n not in standby), *other) for first, *other in choices] if standby else choices
-        )
         source = instance.nodes[:1] if columns.layout.scheme.migration else ()
         likeness = columns.rows.shape_of(instance), instance.tags, restrictions, source, *choices
         if (kind := alike.get(likeness)) is None:
@@ -318,18 +304,22 @@ def _proposed(
                 return None
         home = tuple(position[name] for name in instance.nodes)
         if (number := numbers.setdefault((id(kind), home), len(kinds))) == len(kinds):
-            kinds.append(at_home_on(kind, home))
+            priced, has_target = at_home_on(kind, home), guarded and is_displaced(instance)
+            kinds.append(with_failover_target(columns, priced) if has_target else priced)
         drawn.append((number, nearest_start(kind, home)))
+    for kind, count in (
+        found for name in guarded for guard in guards_of(columns, name, options) for found in bystanders_in(guard)
+    ):
+        drawn += [(len(kinds), ())] * count
+        kinds.append(kind)
     catalog = catalog_of(columns, kinds, options.ignore_soft_errors, bool(start.exposure))
     if catalog is None:
         return None
     usual = min(STEP_SHARE * options.search_steps + len(lifted) // 4, STEPS_A_PLACE * len(lifted) * len(catalog.nodes))
     steps = int(usual * start.bounds.effort)
     hosts, _ = find_hosts(catalog, drawn, steps, steps // 20, seed)
-    names = columns.layout.names
-    return (
-        {vm.name: tuple(names[at] for at in nodes) for vm, nodes in zip(lifted, hosts, strict=True)} if hosts else None
-    )
+    names, found = columns.layout.names, zip(lifted, hosts or (), strict=False)
+    return {vm.name: tuple(names[at] for at in nodes[: vm.node_count]) for vm, nodes in found} or None
 
 
 def _homeward(start: PartialPlan, wanted: Wanted, state: State, lifted: Sequence[Instance]) -> Layout:

@@ -112,7 +112,7 @@ def test_vacate_prints_a_script_in_which_names_stay_names(admin):
     verdict, stuck, *commands = admin.text("vacate équipe").splitlines()
     assert verdict.startswith("# No: n[1-2].org cannot be clear") and stuck.startswith("# a; b\\nrm c cannot move")
     assert (commands[0], commands[-1]) == ("set -e", "exit 1")
-    assert commands[-3] == "gnt-instance migrate -f --no-runtime-changes -n n3.org -- '-$(web)'"
+    assert "gnt-instance migrate -f --no-runtime-changes -n n3.org -- '-$(web)'" in commands
     assert "rm c cannot move" in admin.call("vacate équipe").stderr
 
 

@@ -37,6 +37,10 @@ def purpose_text(cluster: Cluster, planned: PlannedMove) -> str:
         room = f"makes room on {purpose.node} for {purpose.instance}"
         return f"{room}, should its own node fail" if purpose.failover_target else room
     old, new = move.instance.nodes, move.nodes
+    if purpose == "leave" and (home := home_group(cluster, move.instance)) != move.group:
+        return f"leaves group {home}"
+    if purpose == "leave" and planned.kind == "ReplaceBoth":
+        return f"leaves {listing(old)}"
     if purpose == "leave":
         return f"leaves {old[0]}" if new[0] != old[0] else f"takes its mirror off {old[-1]}"
     if purpose in PURPOSES:
