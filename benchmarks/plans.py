@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import htools
 from benchmarks.requests import large_cluster
 from benchmarks.timing import BIN, best_of, import_floor_s, timed, verdict
 from htools.ganeti.dump import write_dump
@@ -20,6 +21,7 @@ from htools.model.values import replace
 from tests.support.clusters import GIB, numbered
 
 GANETI_HBAL, PEER_LIMIT_S = Path("/usr/bin/hbal"), 300
+GANETI_HSQUEEZE = Path("/usr/bin/hsqueeze")
 ANY_SIZE = Policy(ranges=(SpecRange(Spec(128, 1, 1024, 0, 0, 0), Spec(1024 * GIB, 64, 1024 * GIB, 8, 8, 12)),))
 
 
@@ -146,6 +148,59 @@ def maintaining(floor_s: float) -> list[bool]:
     return met
 
 
+def with_racks_to_drain(node_count: int, storage: str, group_count: int = 1) -> tuple[Cluster, str]:
+    """With the flag that drains a tenth of each group."""
+    cluster = large_cluster(node_count, group_count, storage)
+    return cluster, "--nodes=" + ",".join(f"rack:{rack}" for rack in range(0, node_count // 10, 10))
+
+
+def is_n1(plan: Any) -> bool:
+    return not plan["after"]["violations"] and not any("N+1" in warning for warning in plan["warnings"])
+
+
+def emptying(floor_s: float) -> list[bool]:
+    met = []
+    for storage, name in (("drbd", "DRBD"), ("shared", "shared")):
+        (small, rack), (large, racks) = with_racks_to_drain(100, storage), with_racks_to_drain(1000, storage, 10)
+        for label, times, flags, more_flags in (("drain", 10, [rack], [racks]), ("consolidate", 40, [], [])):
+            run, tenfold = run_on(small, label, "--json", *flags), run_on(large, label, "--json", *more_flags)
+            met.append(measure(f"{label}, 100 {name} nodes", floor_s, run, is_n1, times, 200))
+            measure(f"{label}, 1,000 {name} nodes in 10 groups", floor_s, tenfold, is_n1)
+            growth = tenfold.seconds / run.seconds
+            met.append(
+                verdict(
+                    f"{label}, {name}: ten times the nodes take {growth:.0f} times as long (target 15)", growth <= 15
+                )
+            )
+    return met
+
+
+def race_hsqueeze(label: str, cluster: Cluster) -> bool:
+    """hsqueeze frees only the nodes that are tagged for it."""
+    first, *others = in_order(cluster.nodes)
+    tagged = (replace(node, tags=(*node.tags, "htools:standby:auto")) for node in others)
+    cluster = replace(cluster, nodes=numbered([replace(first, master=True), *tagged]))
+    ours = run_on(cluster, "consolidate", "--json")
+    plan = json.loads(ours.output)
+    line = f"{label}: {len(plan['freed'])} freed (bound {plan['bound']}) in {ours.seconds:.1f} s"
+    if not GANETI_HSQUEEZE.exists():
+        return verdict(f"{line}; Ganeti's hsqueeze is not installed", True)
+    with tempfile.TemporaryDirectory() as folder:
+        (dump := Path(folder, "cluster.data")).write_text(write_dump(cluster).unwrap())
+        peer = timed(GANETI_HSQUEEZE, "-t", dump, "--no-headers", "-S", f"{folder}/after", limit_s=PEER_LIMIT_S)
+        if peer.output is None:
+            return verdict(f"{line}, hsqueeze over {peer.seconds:.0f} s", True)
+        freed = set(peer.output.split()).intersection(cluster.nodes)
+        keeps_n1 = not freed or not htools.repair(htools.load(f"{folder}/after.squeezed")).violations_before
+    line += f", hsqueeze {len(freed)} in {peer.seconds:.1f} s" + ", with the rest not N+1" * (not keeps_n1)
+    return verdict(line, len(plan["freed"]) >= len(freed) or not keeps_n1)
+
+
+def beside_hsqueeze() -> list[bool]:
+    storages = (("drbd", "DRBD"), ("shared", "shared"))
+    return [race_hsqueeze(f"consolidate, 12 {name} nodes", large_cluster(12, 1, storage)) for storage, name in storages]
+
+
 def final_score(output: str | None) -> float:
     found = re.search(r"improved from [\d.]+ to ([\d.]+)", output or "")
     return float(found[1]) if found else sys.exit(f"hbal found no moves:\n{output}")
@@ -176,7 +231,20 @@ def beside_ganeti() -> list[bool]:
 
 def main() -> int:
     floor_s = import_floor_s()
-    return 0 if all([*mending(floor_s), *maintaining(floor_s), *balancing(floor_s), *beside_ganeti()]) else 1
+    return (
+        0
+        if all(
+            [
+                *mending(floor_s),
+                *maintaining(floor_s),
+                *emptying(floor_s),
+                *beside_hsqueeze(),
+                *balancing(floor_s),
+                *beside_ganeti(),
+            ]
+        )
+        else 1
+    )
 
 
 if __name__ == "__main__":

@@ -28,9 +28,10 @@ from htools.plans.plan import (
     finished,
     unwatched,
     with_moves,
+    within_budget,
     without_budget,
 )
-from htools.plans.room import asked_for_all
+from htools.plans.room import asked_for_all, room_plan
 
 # In a group of more instances than this, only those on the freed nodes move.
 MAX_REARRANGED = 200
@@ -45,14 +46,16 @@ class Consolidation(Struct, frozen=True):
 
 def consolidation_plan(allocator: Allocator, bounds: Bounds, asked: Consolidation, watch: Watch = unwatched) -> Plan:
     """Free the most nodes of each group. The new instances are placed first, and move like any other."""
-    first, answered = empty_plan(allocator.state, allocator.options, bounds), asked_for_all(allocator, asked.requests)
-    if asked.requests and not answered.success:
-        return finished(first, first, [Undone("too-full")], success=False)
-    state = answered.after if asked.requests else allocator.state
-    plan, freed, bound, undone = replace(first, state=state), list[str](), 0, []
+    first = plan = empty_plan(allocator.state, allocator.options, bounds)
+    if asked.requests:
+        if not (room := room_plan(allocator, bounds, asked.requests, watch)).success:
+            return room
+        plan = with_moves(first, room.moves)
+        plan = replace(plan, state=asked_for_all(replace(allocator, state=plan.state), asked.requests).after)
+    freed, bound, undone = list[str](), 0, []
     for group in first.groups:
         candidates = _candidates(plan, group, asked.nodes)
-        most = max(0, most_to_free(state.columns, group, candidates, plan.options))
+        most = max(0, most_to_free(plan.state.columns, group, candidates, plan.options))
         plan, nodes = _freeing(plan, group, candidates, most, watch)
         freed, bound = [*freed, *nodes], bound + most
         if not nodes and any(plan.exposure.get(group, ())):
@@ -77,10 +80,16 @@ def _candidates(plan: PartialPlan, group: str, named: Collection[str] | None) ->
     names = frozenset(node.name for node in cluster.nodes.itervalues() if is_candidate(node))
     for instance in instances_on(cluster, names, migrate_only=False):
         kept.update(node for node in instance.nodes if not may_leave(plan, instance, node))
-        traffic[instance.nodes[0]] += traffic_mib(instance, ["migrate"])
-        traffic.update(dict.fromkeys(instance.nodes, traffic_mib(instance, ["replace-secondary"])))
+        traffic.update({node: _traffic_off(instance, node) for node in instance.nodes})
     free = [node for node in in_order(cluster.nodes) if node.name in names - kept]
     return [node.name for node in sorted(free, key=lambda node: (node.usable, traffic[node.name], -node.order))]
+
+
+def _traffic_off(instance: Instance, node: str) -> int:
+    """The least traffic that takes an instance off that node of its own."""
+    return traffic_mib(
+        instance, ["replace-secondary", "migrate"] if node == instance.nodes[0] else ["replace-secondary"]
+    )
 
 
 def _reserved(plan: PartialPlan) -> Iterator[str]:
@@ -118,7 +127,7 @@ def _freeing(
     low, high, stride = 0, most, 1
     while low < high:
         count = max(high + 1 - stride, (low + high + 1) // 2)
-        tried = choices(count) if is_small else [smallest[:count]]
+        tried = choices(count) if is_small or without_budget(plan).bounds != plan.bounds else [smallest[:count]]
         is_possible = any(len(nodes) == count and is_feasible(nodes) for nodes in tried)
         low, high, stride = (count, high, stride) if is_possible else (low, count - 1, 2 * stride)
     for count in range(low, 0, -1):
@@ -155,6 +164,11 @@ def _start(plan: PartialPlan, group: str, evacuation: Evacuation) -> PartialPlan
 def _layout_without(plan: PartialPlan, group: str, nodes: frozenset[str], watch: Watch) -> Layout | None:
     """Find where the instances could be if these nodes were gone."""
     evacuation = _evacuation(plan, nodes)
+    leaving = [plan.state.cluster.instances[name] for name in evacuation.leaving]
+    if not within_budget(
+        plan, len(leaving), sum(_traffic_off(vm, node) for vm in leaving for node in nodes.intersection(vm.nodes))
+    ):
+        return None
     start = _start(plan, group, evacuation)
     wanted = wanted_for(evacuation, start, group)
     watch(plan)

@@ -410,7 +410,10 @@ def _other_groups(partial_plan: PartialPlan, instance: Instance) -> list[Group]:
     """List the groups that it may change to. That takes a new primary, and for DRBD disks that can be copied."""
     cluster, kinds = partial_plan.state.cluster, kinds_open_to(partial_plan, instance)
     names = () if {"FailoverToAny", "ReplaceAndFailover"}.isdisjoint(kinds) else partial_plan.bounds.to_groups
-    return [cluster.groups[name] for name in names if name != home_group(cluster, instance)]
+    home = home_group(cluster, instance)
+    return [
+        cluster.groups[name] for name in names if name != home and name in partial_plan.state.columns.layout.members
+    ]
 
 
 def _into_another_group(preference: Preference, partial_plan: PartialPlan, instance: Instance) -> Iterator[PartialPlan]:

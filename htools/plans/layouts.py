@@ -103,14 +103,17 @@ def rearranged(
         return len(moves) if wanted.counts_moves else len({planned.move.instance.name for planned in moves})
 
     budget = inf if start.bounds.max_moves is None else start.bounds.max_moves - len(start.moves)
-    best, shortest = greedy, length(greedy) if greedy else budget + 1
+    best, longest = greedy, length(greedy) - 1 if greedy else budget
     for fewest, layouts in _stages(start, wanted, is_shortening=greedy is not None):
-        for layout in layouts if fewest < shortest else ():
-            plan = plan_for(start, wanted, layout, watch) if len(_moving(start, layout)) < shortest else None
-            if plan and length(plan) < shortest:
-                best, shortest = plan, length(plan)
-            if shortest <= fewest:
-                break
+        for layout in layouts if fewest <= longest else ():
+            plan = plan_for(start, wanted, layout, watch) if len(_moving(start, layout)) <= longest else None
+            if plan and length(plan) <= longest:
+                best = min(filter(None, (best, plan)), key=lambda found: (length(found), found.traffic_mib))
+                # If an instance that need not move has its disks copied, another's migration may do as well.
+                may_tie = not fewest and plan.traffic_mib > sum(step.move.instance.memory_mib for step in plan.moves)
+                longest = length(plan) - (not may_tie)
+                if length(plan) <= fewest or may_tie:
+                    break
     return best
 
 
@@ -200,6 +203,7 @@ def _places(
     names, home, hosts = state.columns.layout.names, instance.nodes, state.cluster.nodes
     restrictions, choices = _choices(start, wanted, state, instance)
     free_mib = {name: hosts[name].free_memory_mib for choice in choices for name in choice[0]}
+    disk_mib = {name: hosts[name].free_disk_mib for choice in choices for name in choice[-1]}
     places = []
     for number, choice in enumerate(choices):
         trial = _opening(start, state, instance, restrictions, choice).trial
@@ -209,7 +213,9 @@ def _places(
             met = sum(rule.steers for rule in avoided_at(restrictions, nodes, ROLES)) if restrictions else 0
             # A mirror that keeps its secondary and changes its primary migrates twice.
             distance = len(set(nodes).difference(home)), nodes[:1] != home[:1], nodes[1:] == home[1:]
-            places.append((nodes != home, bool(home) * number, met, distance, -free_mib[nodes[0]], nodes))
+            places.append(
+                (nodes != home, bool(home) * number, met, distance, -free_mib[nodes[0]], -disk_mib[nodes[-1]], nodes)
+            )
     return [place[-1] for place in sorted(places)]
 
 

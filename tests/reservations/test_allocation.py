@@ -235,7 +235,7 @@ def test_vacate_clears_a_node_for_an_instance_that_fits_nowhere():
         vm(name, gib, template="rbd", on=[on])
         for name, gib, on in (("big", 40, "n1"), ("a", 30, "n2"), ("b", 31, "n3"))
     ]
-    assert commands_to_vacate(instances)[0] == [
+    assert commands_to_vacate(instances, nodes=[node(f"n{at}") for at in (1, 2, 3)])[0] == [
         "migrate -f --no-runtime-changes -n n3 a",
         "migrate -f --no-runtime-changes -n n2 big",
     ]
