@@ -75,6 +75,8 @@ def _may_meet_our_tags(cluster: Cluster, request: Request) -> bool:
     """Whether a tag starts with `htools`, in any letter case. Other instances' tags do not bind a new one."""
     new = [allocation.instance for allocation in allocations_in(request)]
     site: list[Cluster | Group | Node] = [cluster, *cluster.groups.values(), *cluster.nodes.values()]
+    if any(instance.other_volumes for instance in new):
+        return True
     return not new or any(tag.lower().startswith("htools") for holder in (*site, *new) for tag in holder.tags)
 
 

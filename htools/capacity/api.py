@@ -21,7 +21,7 @@ from htools.capacity.results import (
     survival_of,
 )
 from htools.capacity.scenario import WhatIf, lose_nodes, target_nodes
-from htools.capacity.sizes import hardware_from, mix_from, models_from, positive_count, read_ratio
+from htools.capacity.sizes import hardware_from, mix_from, models_from, positive_count, read_memory_ratio, read_ratio
 from htools.errors import InputError, check_type, or_raise
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import Cluster, with_group_ratios
@@ -76,12 +76,20 @@ def add_nodes(
 
 
 def set_ratios(
-    cluster: Cluster, *, vcpu: float | None = None, spindle: float | None = None, group: str | None = None
+    cluster: Cluster,
+    *,
+    vcpu: float | None = None,
+    spindle: float | None = None,
+    memory: float | None = None,
+    group: str | None = None,
 ) -> Cluster:
-    """Change the policy's vCPU or spindle ratio, in one group or in all."""
+    """Change the vCPU, spindle or memory ratio, in one group or in all."""
     vcpu_ratio = or_raise(optional(read_ratio, "the vCPU ratio", vcpu))
     spindle_ratio = or_raise(optional(read_ratio, "the spindle ratio", spindle))
-    return or_raise(with_group_ratios(cluster, vcpu_ratio, spindle_ratio, group))
+    overcommitted = changes.with_memory_ratio(
+        cluster, or_raise(optional(read_memory_ratio, "the memory ratio", memory)), group
+    )
+    return or_raise(with_group_ratios(overcommitted, vcpu_ratio, spindle_ratio, group))
 
 
 def lose(cluster: Cluster, *targets: str | Iterable[str]) -> Cluster:

@@ -11,7 +11,7 @@ from htools.capacity.sizes import figures_of
 from htools.model.cluster import Cluster, Group
 from htools.model.names import listing
 from htools.model.options import Options
-from htools.model.tags import tolerated_key
+from htools.model.tags import policy_in, tolerated_key
 from htools.rules.resources import host_memory_mib
 
 
@@ -40,6 +40,9 @@ def cluster_sentences(cluster: Cluster, groups: Sequence[Group], options: Option
         yield "No room is kept for the failure of a node."
     ratios = ((f"{ratio:.12g}" if (ratio := group.policy.vcpu_ratio) >= 0 else "unlimited", group) for group in groups)
     yield f"The vCPUs for each CPU are {_by_group(ratios)}."
+    memory = [(f"{policy_in(cluster, group).memory_ratio:g}", group) for group in groups]
+    if any(ratio != "1" for ratio, _ in memory):
+        yield f"The memory ratio is {_by_group(memory)}, but no more starts on a live node than it reports as free."
     if kept := sorted(set(map(host_memory_mib, nodes))):
         yield f"Each node keeps {' to '.join(unique(map(size, (kept[0], kept[-1]))))} of memory for itself."
     yield from (f"{assumed[0].upper()}{assumed[1:]}." for assumed in cluster.assumed if assumed)

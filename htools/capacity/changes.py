@@ -23,8 +23,10 @@ from htools.model.cluster import (
 )
 from htools.model.names import full_name, unused_names
 from htools.model.policy import Policy
-from htools.model.tags import domain_tag, required_tags, tolerated_key
+from htools.model.resources import MEMORY, taken_now
+from htools.model.tags import domain_tag, required_tags, tolerated_key, with_memory_ratio_tag
 from htools.model.values import BadInput, replace
+from htools.model.volumes import groups_named_in
 from htools.rules.resources import amounts_in, host_memory_mib, with_amounts
 from htools.rules.tags import HAS, USES
 
@@ -53,6 +55,26 @@ def new_cluster(
     return with_nodes_like(empty, count, bare, hardware)
 
 
+def with_memory_ratio(cluster: Cluster, ratio: float | None, group: str | None = None) -> Cluster:
+    """Set the memory ratio of one group or of all. None changes nothing.
+
+    A node whose free memory is exactly what its instances leave has measured nothing, so only the ratio limits it.
+    """
+    if ratio is None:
+        return cluster
+    used_mib = Counter[str]()
+    for instance in cluster.instances.itervalues():
+        used_mib[instance.nodes[0]] += int(taken_now(MEMORY, instance))
+    nodes = (
+        replace(node, calculated=True)
+        for node in cluster.nodes.itervalues()
+        if group in (None, node.group)
+        and node.free_memory_mib + used_mib[node.name] == node.total_memory_mib - node.host_memory_mib
+    )
+    groups = (with_memory_ratio_tag(old, ratio) for old in cluster.groups.itervalues() if group in (None, old.name))
+    return replace(cluster, nodes=cluster.nodes.update(by_name(nodes)), groups=cluster.groups.update(by_name(groups)))
+
+
 def add_nodes(cluster: Cluster, count: int, hardware: NodeSpec) -> Result[Cluster, BadInput]:
     return Result.do(
         grown for model in model_node(cluster, hardware) for grown in with_nodes_like(cluster, count, model, hardware)
@@ -67,11 +89,16 @@ def suited_to(cluster: Cluster, mix: Mix, hardware: NodeSpec) -> NodeSpec:
     group, given = hardware.group or (None if others else first), dict(hardware.resources)
     required = {tag for size in mix for tag in required_tags(request_for(size, size.name).instance.tags)}
     used = [(name, n) for size in mix for name, n in amounts_in(USES, size.tags).items() if name not in given and n]
-    if not (required or used) or hardware.tags is not None:
+    used_groups = {name for size in mix for name in size.volume_groups if name}
+    if not (required or used or used_groups) or hardware.tags is not None:
         return replace(hardware, group=group)
 
     def suits(node: Node) -> bool:
-        return required <= set(node.tags) and all(amounts_in(HAS, node.tags).get(name, 0) >= n for name, n in used)
+        return (
+            used_groups <= groups_named_in(node.tags)
+            and required <= set(node.tags)
+            and all(amounts_in(HAS, node.tags).get(name, 0) >= n for name, n in used)
+        )
 
     suitable = [node for node in in_order(cluster.nodes) if node.usable and suits(node)]
     model = max(suitable, key=lambda node: node.group == group, default=None)
@@ -162,6 +189,7 @@ def blank_node(model: Node, hardware: NodeSpec) -> Node:
         tags=with_amounts(HAS, model.tags if hardware.tags is None else hardware.tags, tagged),
         cpu_speed=model.cpu_speed,
         exact_fit=model.exact_fit,
+        calculated=True,
     )
     return with_free(
         blank, memory=total["memory"] - host_memory_mib(blank), spindles=total["spindles"] * blank.exclusive_storage

@@ -57,6 +57,7 @@ class CapacitySettings(Inputs, frozen=True):
     drain: tuple[str, ...] = ()
     lose: tuple[str, ...] = ()
     vcpu_ratio: str | None = None
+    memory_ratio: str | None = None
     spindle_ratio: str | None = None
     compare: tuple[str, ...] = ()
     output: Output = Output()
@@ -89,6 +90,7 @@ def capacity_parser() -> CommandParser:
     what_if("--lose", action="append", default=[], metavar="NAME", help="lose a node, a group or a tag; repeatable")
     what_if("--at", dest="now", metavar="TIME", help="count under the reservations that hold at that time")
     what_if("--vcpu-ratio", metavar="RATIO", help="change the policy's vCPU ratio")
+    what_if("--memory-ratio", metavar="RATIO", help="let each node give out this many times its memory")
     what_if("--spindle-ratio", metavar="RATIO", help="change the policy's spindle ratio")
     described = f"another scenario, by {', '.join(WHAT_IF_KEYS)} and the keys of --node; repeatable"
     what_if("--compare", action="append", default=[], metavar="KEY=VALUE,...", help=described)

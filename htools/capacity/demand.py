@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from itertools import zip_longest
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from htools.model.policy import policy_breach
 from htools.model.refusals import NodeRefusal
 from htools.model.requests import Allocate, MultiAllocate
 from htools.model.values import BadInput, replace, unless
+from htools.model.volumes import tags_with_volumes, with_volumes
 
 
 class Size(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -27,6 +29,8 @@ class Size(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     tags: tuple[str, ...] = ()
     networks: tuple[str, ...] = ()
     group: str | None = None
+    # For each disk, or empty if all are in the default volume group.
+    volume_groups: tuple[str | None, ...] = ()
 
 
 # The share of each size among the instances. The shares add up to 1.
@@ -55,7 +59,7 @@ def _tie_break(size: Size) -> tuple[int, int, float, str]:
 
 def request_for(size: Size, name: str) -> Allocate:
     """Build the request as the master would: DRBD's metadata comes on top of each disk."""
-    disks = tuple(Disk(size_mib, size.spindles) for size_mib in size.disks_mib)
+    disks = tuple(Disk(mib, size.spindles, name) for mib, name in zip_longest(size.disks_mib, size.volume_groups))
     instance = Instance(
         name=name,
         memory_mib=size.memory_mib,
@@ -67,6 +71,9 @@ def request_for(size: Size, name: str) -> Allocate:
         networks=size.networks,
         spindle_use=size.spindles,
     )
+    if size.tags or size.volume_groups:
+        instance = with_volumes(instance, size.volume_groups)
+        instance = replace(instance, tags=tags_with_volumes(instance))
     return Allocate(instance, instance.node_count, size.group)
 
 

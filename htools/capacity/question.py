@@ -179,6 +179,7 @@ def _suited(question: Question, hardware: NodeSpec) -> NodeSpec:
 def _name_of(what_if: WhatIf) -> str:
     changes = [f"add {counted(what_if.new_nodes, 'node')}{_described(what_if.hardware)}"] * bool(what_if.new_nodes)
     changes += [f"vCPU ratio {what_if.vcpu_ratio:.12g}"] if what_if.vcpu_ratio else []
+    changes += [f"memory ratio {what_if.memory_ratio:.12g}"] if what_if.memory_ratio else []
     changes += [f"spindle ratio {what_if.spindle_ratio:.12g}"] if what_if.spindle_ratio else []
     changes += [f"drain {target}" for target in what_if.drain]
     changes += [f"lose {target}" for target in what_if.lose]

@@ -8,7 +8,7 @@ from returns.result import Failure, Result, Success
 from toolz import concat
 
 from htools.allocator.answer import Allocator, Answer, answer
-from htools.capacity.changes import NodeSpec, add_nodes
+from htools.capacity.changes import NodeSpec, add_nodes, with_memory_ratio
 from htools.check.findings import findings_in
 from htools.kernel.state import remove_instance
 from htools.model.cluster import Cluster, gone_offline, in_order, with_group_ratios
@@ -43,6 +43,7 @@ class WhatIf(Struct, frozen=True):
     vcpu_ratio: float | None = None
     spindle_ratio: float | None = None
     drain: tuple[str, ...] = ()
+    memory_ratio: float | None = None
 
 
 class Loss(Struct, frozen=True):
@@ -80,7 +81,9 @@ def scenario_of(
         for grown in (
             add_nodes(cluster, what_if.new_nodes, what_if.hardware) if what_if.new_nodes else Success(cluster)
         )
-        for changed in with_group_ratios(grown, what_if.vcpu_ratio, what_if.spindle_ratio)
+        for changed in with_group_ratios(
+            with_memory_ratio(grown, what_if.memory_ratio), what_if.vcpu_ratio, what_if.spindle_ratio
+        )
     )
 
 

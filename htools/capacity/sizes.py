@@ -1,7 +1,9 @@
 """Sizes, hardware and weights as a planner gives them, in Python or on the command line."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from math import nan
 from typing import Any, TypeVar
 
@@ -17,7 +19,9 @@ from htools.model.cluster import MAX_FIGURE, MIN_RATIO, Cluster, group_fault, ne
 from htools.model.instance import LOCAL_STORAGE, TEMPLATES, Instance, Template
 from htools.model.names import full_name, offer, unknown, unused_names
 from htools.model.requests import Allocate
+from htools.model.tags import VOLUME_GROUP_STEM
 from htools.model.values import BadInput, collected, replace, unless
+from htools.model.volumes import VOLUME_GROUP_NAME, tagged_groups, tags_with_volumes, with_tagged_volumes
 from htools.rules.resources import amounts_in, with_amounts
 from htools.rules.tags import HAS, TAKEN, USES
 from htools.shell.command import warn_once
@@ -35,7 +39,7 @@ from htools.shell.text import (
 Number = TypeVar("Number", int, float)
 SIZE_KEYS = ("memory", "vcpus", "disk", "template", "spindles", "tag", "network", "group", "name", "weight")
 NODE_KEYS = ("like", "memory", "disk", "cpus", "group", "tag")
-WHAT_IF_KEYS = ("add-nodes", "drain", "lose", "vcpu-ratio", "spindle-ratio")
+WHAT_IF_KEYS = ("add-nodes", "drain", "lose", "vcpu-ratio", "spindle-ratio", "memory-ratio")
 # Python keeps the bytes of an argument that it could not decode as these, which no report can hold.
 UNDECODED = "[\udc80-\udcff]"
 
@@ -61,6 +65,11 @@ def positive_number(what: str, figure: float | str) -> Result[float, BadInput]:
 def read_ratio(what: str, figure: str) -> Result[float, BadInput]:
     too_small = BadInput(f"{what}: {figure} is less than the limit of {MIN_RATIO}")
     return positive_number(what, figure).bind(lambda ratio: Failure(too_small) if ratio < MIN_RATIO else Success(ratio))
+
+
+def read_memory_ratio(what: str, figure: str) -> Result[float, BadInput]:
+    fault = f"{what}: {figure} is not from 0.001 to 999"
+    return positive_number(what, figure).bind(lambda ratio: unless([fault] * (not 0.001 <= ratio <= 999), ratio))
 
 
 def amounts_from(resources: Mapping[str, Figure] | None) -> Result[dict[str, int], BadInput]:
@@ -91,9 +100,21 @@ def size_from(
     name: str | None = None,
     resources: Mapping[str, Figure] | None = None,
 ) -> Result[Size, BadInput]:
-    disk_sizes = one_or_several(disks)
+    split = [str(disk).rpartition(":") for disk in one_or_several(disks)]
+    disk_sizes, named = [size for *_, size in split], [name for name, colon, _ in split if colon]
+    volume_groups = tuple(name or None for name, *_ in split) if named else ()
+    faults = [
+        f"disk: {name!r} is no name of a volume group; write NAME:SIZE, as in hdd:500g"
+        for name in named
+        if not re.fullmatch(VOLUME_GROUP_NAME, name)
+    ]
+    faults += [f"a {template} instance has no disk in a volume group"] * bool(named and template not in LOCAL_STORAGE)
     return Result.do(
-        _named(Size(name or "", memory_mib, cpus, disks_mib, kind, spindle_use, own_tags, own_networks, group))
+        _named(
+            Size(
+                name or "", memory_mib, cpus, disks_mib, kind, spindle_use, own_tags, own_networks, group, volume_groups
+            )
+        )
         for amounts in amounts_from(resources)
         for given_tags in names_from(tags)
         for own_tags in Success(with_amounts(USES, given_tags, amounts))
@@ -101,6 +122,7 @@ def size_from(
         for memory_mib in positive_size("memory", memory)
         for cpus in read_vcpus("vcpus", str(vcpus)).bind(lambda count: _above_zero("vcpus", count))
         for kind in read_template(template, bool(disk_sizes))
+        for _ in unless(faults, None)
         for disks_mib in collected(positive_size("disk", disk) for disk in disk_sizes)
         for spindle_use in read_count("spindles", str(spindles))
     )
@@ -188,7 +210,17 @@ def resources_known(cluster: Cluster, mix: Mix, new_nodes: Sequence[NodeSpec] = 
 
 
 def connected(cluster: Cluster, size: Size) -> Result[Size, BadInput]:
-    return networks_meant(cluster, size.networks).map(lambda uuids: replace(size, networks=uuids))
+    """Resolve its networks, and refuse a volume group that no node has."""
+    return Result.do(
+        replace(size, networks=uuids)
+        for _ in unless((_volume_group_fault(cluster, name) for name in size.volume_groups if name), None)
+        for uuids in networks_meant(cluster, size.networks)
+    )
+
+
+def _volume_group_fault(cluster: Cluster, name: str) -> str | None:
+    advice = "give a disk in the default volume group without its name"
+    return None if name in tagged_groups(cluster) else f"no node has a tag {VOLUME_GROUP_STEM}:{name}:MIB; {advice}"
 
 
 def _fault(cluster: Cluster, size: Size) -> str | None:
@@ -199,7 +231,12 @@ def _fault(cluster: Cluster, size: Size) -> str | None:
         clauses = (phrases.refusal_clause(cluster, instance, refusal) for refusal in refusals[:3])
         return f"the size {size.name} is outside the policy: {'; '.join(clauses)}"
     online = [node for node in cluster.nodes.values() if node.usable]
-    if size.template in LOCAL_STORAGE and online and not any(node.total_disk_mib for node in online):
+    if (
+        size.template in LOCAL_STORAGE
+        and not all(size.volume_groups or [None])
+        and online
+        and not any(node.total_disk_mib for node in online)
+    ):
         hint = (
             "for shared storage, give the template rbd"
             if cluster.is_inventory
@@ -226,7 +263,10 @@ def _named(size: Size) -> Size:
 
 
 def figures_of(size: Size) -> str:
-    storage = " ".join(filter(None, [" + ".join(map(phrases.size, size.disks_mib)), size.template]))
+    disks = (
+        phrases.size(mib) + f" in {name}" * bool(name) for mib, name in zip_longest(size.disks_mib, size.volume_groups)
+    )
+    storage = " ".join(filter(None, [" + ".join(disks), size.template]))
     described = f"{phrases.size(size.memory_mib)} / {phrases.counted(size.vcpus, 'vCPU')} / {storage}"
     return described + "".join(f" / {amount} {name}" for name, amount in amounts_in(USES, size.tags).items())
 
@@ -258,10 +298,14 @@ def read_growth(cluster: Cluster, text: str) -> Result[Instance, BadInput]:
             for spindle_use in read_count("spindles", str(pairs.get("spindles", old.spindle_use)))
             for amounts in amounts_from(pairs.get("resources"))
             for _ in unless((f"--grow: no node has a tag {HAS.head}:{name}:N" for name in {*amounts} - present), None)
-            for sizes in collected(positive_size("disk", disk) for disk in pairs.get("disks", ()))
+            for disks in Success([disk.rpartition(":") for disk in pairs.get("disks", ())])
+            for _ in unless((_volume_group_fault(cluster, name) for name, colon, _ in disks if colon), None)
+            for sizes in collected(positive_size("disk", size) for *_, size in disks)
             for tags in Success(with_amounts(USES, unique((*old.tags, *pairs.get("tags", ()))), amounts))
             for instance in _with_disks(
-                replace(old, memory_mib=memory_mib, vcpus=vcpus or old.vcpus, spindle_use=spindle_use, tags=tags), sizes
+                replace(old, memory_mib=memory_mib, vcpus=vcpus or old.vcpus, spindle_use=spindle_use, tags=tags),
+                sizes,
+                [name for name, *_ in disks],
             )
         )
 
@@ -276,11 +320,11 @@ def read_growth(cluster: Cluster, text: str) -> Result[Instance, BadInput]:
         for given in _pairs("--grow", text, SIZE_KEYS, several={"disk": "disks", "tag": "tags"})
         for pairs in unless(faults(given), given)
         for name in full_name("instance", pairs["name"], cluster.instances)
-        for instance in grown(cluster.instances[name], pairs)
+        for instance in grown(with_tagged_volumes(cluster).instances[name], pairs)
     )
 
 
-def _with_disks(old: Instance, sizes_mib: Sequence[int]) -> Result[Instance, BadInput]:
+def _with_disks(old: Instance, sizes_mib: Sequence[int], volume_groups: Sequence[str]) -> Result[Instance, BadInput]:
     if len(sizes_mib) > len(old.disks):
         return Failure(BadInput(f"--grow: {old.name} has {phrases.counted(len(old.disks), 'disk')} that can grow"))
     changed = [replace(disk, size_mib=mib) for disk, mib in zip(old.disks, sizes_mib, strict=False)]
@@ -290,7 +334,12 @@ def _with_disks(old: Instance, sizes_mib: Sequence[int]) -> Result[Instance, Bad
         for at, mib in enumerate(more)
         if mib < 0
     )
-    return unless(faults, replace(old, disks=(*changed, *old.disks[len(changed) :]), disk_mib=old.disk_mib + sum(more)))
+    volumes = Counter(dict(old.other_volumes))
+    for name, mib in zip(volume_groups, more, strict=True):
+        volumes.update({name: mib} if name else {})
+    disks, elsewhere = (*changed, *old.disks[len(changed) :]), tuple(sorted(volumes.items()))
+    new = replace(old, disks=disks, disk_mib=old.disk_mib + sum(more), other_volumes=elsewhere)
+    return unless(faults, replace(new, tags=tags_with_volumes(new)))
 
 
 def read_mix(texts: Iterable[str]) -> Result[Mix, BadInput]:
@@ -336,8 +385,10 @@ def what_if_from(given: Mapping[str, Any], hardware: NodeSpec) -> Result[WhatIf,
             vcpu,
             spindle,
             tuple(unique(given.get("drain", ()))),
+            memory,
         )
         for count in optional(read_count, "add-nodes", given.get("add-nodes"))
+        for memory in optional(read_memory_ratio, "memory-ratio", given.get("memory-ratio"))
         for vcpu in optional(read_ratio, "vcpu-ratio", given.get("vcpu-ratio"))
         for spindle in optional(read_ratio, "spindle-ratio", given.get("spindle-ratio"))
     )

@@ -19,6 +19,7 @@ from htools.check.report import check_json, check_text
 from htools.model.cluster import Cluster, groups_meant
 from htools.model.values import BadInput, collected
 from htools.model.violation import Violation
+from htools.rules.volume_groups import hidden_disk_warnings
 from htools.shell.command import (
     CommandParser,
     Help,
@@ -31,6 +32,7 @@ from htools.shell.command import (
     print_json,
     print_warning,
     unless_misused,
+    warn_once,
 )
 from htools.shell.files import write_whole
 from htools.shell.flags import (
@@ -157,6 +159,8 @@ def _check(settings: CheckSettings) -> Result[Checked, BadInput]:
 
 def _print_findings(settings: CheckSettings, checked: Checked) -> int:
     cluster = checked.allocator.state.cluster
+    for warning in hidden_disk_warnings(cluster):
+        warn_once(warning)
     if settings.destination.format == "json":
         print_json(check_json(cluster, checked.findings))
     else:

@@ -16,6 +16,7 @@ from htools.model.policy import Measure, Policy
 from htools.model.requests import Allocate, MultiAllocate, Request
 from htools.model.resources import Resource, with_more
 from htools.model.values import replace
+from htools.model.volumes import with_volumes
 
 Bound: TypeAlias = Literal["least", "most"]
 
@@ -189,7 +190,7 @@ def _changed_allocation(request: Allocate, change: Change) -> Allocate:
             converted = replace(
                 instance, template=change.template, disk_mib=disk_needed_mib(change.template, instance.disks)
             )
-            return replace(request, instance=converted, node_count=converted.node_count)
+            return replace(request, instance=with_volumes(converted), node_count=converted.node_count)
     return replace(request, group=None) if change.wish == "group_name" else replace(request, only_nodes=None)
 
 
@@ -204,7 +205,7 @@ def _resized(instance: Instance, change: Resize) -> Instance:
     if change.measure == "vcpus":
         return replace(instance, vcpus=bounded(ceil(instance.vcpus)))
     disks = tuple(replace(disk, size_mib=bounded(disk.size_mib)) for disk in instance.disks)
-    return replace(instance, disks=disks, disk_mib=disk_needed_mib(instance.template, disks))
+    return with_volumes(replace(instance, disks=disks, disk_mib=disk_needed_mib(instance.template, disks)))
 
 
 def _changed_cluster(table: Mapping[str, Resource], cluster: Cluster, change: Change) -> Cluster:

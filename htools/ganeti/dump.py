@@ -23,13 +23,17 @@ from htools.model.cluster import (
     gone_offline,
     in_order,
     too_many,
+    with_free,
     with_total,
 )
 from htools.model.instance import Disk, Instance, Status, Template
 from htools.model.names import offer, unknown
 from htools.model.policy import Policy, Spec, SpecRange
+from htools.model.resources import startable_mib
 from htools.model.status import runs_on_primary
+from htools.model.tags import policy_in, with_memory_ratio_tag
 from htools.model.values import BadInput, replace, without_one
+from htools.model.volumes import tags_with_volumes
 from htools.shell.text import UnreadableError
 
 Record = TypeVar("Record", bound=Struct)
@@ -344,8 +348,8 @@ def write_dump(cluster: Cluster) -> Result[str, BadInput]:
         return Failure(BadInput(f"a text dump has no way to write the {split.vcpus} vCPUs of {split.name}"))
     policies = [_policy_row("", cluster.policy), *(_policy_row(group.name, group.policy) for group in groups)]
     sections: list[Iterable[str]] = [
-        (_row_text(_group_row(group)) for group in groups),
-        (_row_text(_node_row(node, cluster.groups[node.group])) for node in nodes),
+        (_row_text(_group_row(cluster, group)) for group in groups),
+        (_row_text(_node_row(_as_reported(cluster, node), cluster.groups[node.group])) for node in nodes),
         (_row_text(_instance_row(instance)) for instance in instances),
         (*cluster.tags, *[EXACT_FIT_TAG] * ({node.exact_fit for node in nodes} == {True})),
         map(_row_text, policies),
@@ -370,8 +374,18 @@ def _flag(value: bool) -> YesOrNo:
     return "Y" if value else "N"
 
 
-def _group_row(group: Group) -> GroupRow:
+def _group_row(cluster: Cluster, group: Group) -> GroupRow:
+    # The format has no column for a policy's memory ratio.
+    if group.policy.memory_ratio != 1:
+        group = with_memory_ratio_tag(group, policy_in(cluster, group).memory_ratio)
     return GroupRow(group.name, group.uuid, group.alloc_policy, ",".join(group.tags), ",".join(group.networks))
+
+
+def _as_reported(cluster: Cluster, node: Node) -> Node:
+    """A dump's free memory is read as a live node's, so one that was calculated gets what the ratio adds."""
+    if not node.calculated or node.exact_fit:
+        return node
+    return with_free(node, memory=startable_mib(node, policy_in(cluster, cluster.groups[node.group])))
 
 
 def _node_row(node: Node, group: Group) -> NodeRow:
@@ -389,7 +403,7 @@ def _instance_row(instance: Instance) -> InstanceRow:
         secondary="".join(instance.nodes[1:]),
         # Ganeti's tools refuse `mixed`. Like it, `file` cannot move and takes no local disk.
         template="file" if instance.template == "mixed" else instance.template,
-        tags=",".join(instance.tags),
+        tags=",".join(tags_with_volumes(instance)),
         forthcoming=_flag(instance.forthcoming),
     )
 

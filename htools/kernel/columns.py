@@ -32,7 +32,7 @@ from htools.model.instance import Instance, is_displaced, is_rebuilt, must_leave
 from htools.model.policy import Policy, policy_breach
 from htools.model.resources import Resource
 from htools.model.restriction import ROLES, Role
-from htools.model.tags import tags_with
+from htools.model.tags import policy_in, tags_with
 from htools.model.values import replace, without_one
 
 
@@ -195,7 +195,8 @@ def columns_of(cluster: Cluster, extras: tuple[Resource, ...]) -> Columns:
 
     amounts = np.array([mirrored_amounts(rows, sample) for sample in samples]).reshape(-1, 2 + len(rows.hard)).T
     mirrors = mirrors_of(layout, primaries[paired], secondaries[paired], amounts[:, shapes[paired]])
-    hardware = hardware_of(rows, nodes, [group.policy for group in layout.group_of], used)
+    policies = {name: policy_in(cluster, group) for name, group in cluster.groups.items()}
+    hardware = hardware_of(rows, nodes, [policies[node.group] for node in nodes], used)
     hosted: list[list[Instance]] = [[] for _ in nodes]
     for primary, instance in zip(primaries.tolist(), instances, strict=True):
         hosted[primary].append(instance)

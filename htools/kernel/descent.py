@@ -5,7 +5,7 @@ high and falls, so that the moves that gain most for their traffic come first. I
 and the descent is tried again from random changes to its result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -74,7 +74,8 @@ def best_layout(
     scope, random = scope_of(columns, group), Random(0)
     tariffs = [_tariff(columns, *pair) for pair in zip(batches, terms, strict=True)]
     targets, score = positions(columns.layout, usable_nodes(columns, group)), _score(columns, scope)
-    best = _descend(Descent(scope, targets, tariffs, columns, tuple(batches), score), MARKUPS, random)
+    start = Descent(scope, targets, tariffs, columns, tuple(batches), score)
+    best = _descend(start, MARKUPS, random)
     everyone = [(number, at) for number, batch in enumerate(batches) for at in range(len(batch.instances))]
     # Where all that can be gained is dear, the price would cut off too much of it.
     markup = min(1, max(MIN_MARKUP, MAX_SHARE_SPENT * (score - best.score) / max(best.spent, SLACK)))
@@ -85,7 +86,19 @@ def best_layout(
         changed = _descend(changed, [markup * more for more in RESTART_MARKUPS], random)
         best = changed if changed.score - best.score + markup * (changed.spent - best.spent) < -SLACK else best
     markups = {name: move.markup for name, move in reversed(best.trail)}
+    # After a restart, another instance than at first may be the one to mend a fault.
+    markups |= dict(_far_ahead(start, best)) if restarts else {}
     return {name: move._replace(markup=markups[name]) for name, move in best.trail}
+
+
+def _far_ahead(start: Descent, end: Descent) -> Iterator[tuple[str, float]]:
+    """Find the moves that would pay above the first stage's price if they came first, each with its markup."""
+    for tariff, before, after in zip(start.tariffs, start.batches, end.batches, strict=True):
+        prices = _price(tariff, np.arange(len(after.instances)), list(after.hosts[: len(after.endings[0])]))
+        for old, new, price in zip(before.instances, after.instances, prices.ravel().tolist(), strict=True):
+            if old.nodes != new.nodes and price:
+                gain = start.score - _score(with_instance(without_instance(start.columns, old), new), start.scope)
+                yield from [(new.name, gain / price)] * (gain > MARKUPS[0] * price)
 
 
 def _tariff(columns: Columns, batch: InstanceBatch, terms: Sequence[Terms]) -> Tariff:

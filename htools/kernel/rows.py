@@ -20,6 +20,7 @@ from htools.model.resources import (
     SPINDLES,
     Resource,
     Supply,
+    guest_memory_mib,
     supply_by_figures,
     taken_now,
     unlimited,
@@ -137,7 +138,7 @@ class Hardware(Struct, frozen=True):
     share_when_empty: Floats
     share_per_unit: Floats
     per_memory_mib: Floats
-    # All of a node's memory but the host's own, whatever it reports as free.
+    # All of a node's memory but the host's own, times the memory ratio, whatever it reports as free.
     guest_memory_mib: Floats
     exclusive_storage: Mask
     usable: Mask
@@ -169,7 +170,7 @@ def hardware_of(rows: Rows, nodes: Sequence[Node], policies: Sequence[Policy], u
         share_when_empty=frozen(idle[rows.balanced]),
         share_per_unit=frozen(inverse(size[rows.balanced])),
         per_memory_mib=frozen(inverse(size[rows.memory])),
-        guest_memory_mib=frozen(np.array([node.total_memory_mib - node.host_memory_mib for node in nodes], float)),
+        guest_memory_mib=frozen(np.fromiter(map(guest_memory_mib, nodes, policies), float, len(nodes))),
         exclusive_storage=frozen(np.array([node.exclusive_storage for node in nodes], bool)),
         usable=frozen(np.array([node.usable for node in nodes], bool)),
         failover_target=frozen(np.array([node.usable and node.failover_target for node in nodes], bool)),

@@ -50,6 +50,8 @@ class Node(Struct, frozen=True, gc=False):
     host_memory_stated: bool = False
     # Instances may take its last MiB of memory and disk, which Ganeti would refuse.
     exact_fit: bool = False
+    # Its free memory was worked out from its instances, and not reported by a live node.
+    calculated: bool = False
 
     def __hash__(self) -> int:
         return hash(self.name)

@@ -38,6 +38,8 @@ DiskFault: TypeAlias = Literal["failed", "inconsistent", "unassembled", "disconn
 class Disk(Struct, frozen=True, gc=False, cache_hash=True):
     size_mib: int
     spindles: int | None = None
+    # Only a new instance tells.
+    volume_group: str | None = None
 
 
 class Load(Struct, frozen=True, gc=False, cache_hash=True):
@@ -86,6 +88,15 @@ class Instance(Struct, frozen=True, gc=False):
     always_failover: bool = False
     # Only a live cluster tells this either.
     mirror: Mirror | None = None
+    # The part of `disk_mib` that lies in each volume group but the default, by name.
+    other_volumes: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def default_disk_mib(self) -> int:
+        """What it takes of the default volume group."""
+        return (
+            max(0, self.disk_mib - sum(mib for _, mib in self.other_volumes)) if self.other_volumes else self.disk_mib
+        )
 
     @property
     def spindles(self) -> int | None:

@@ -10,7 +10,7 @@ from returns.result import Result
 from htools.model.cluster import AllocPolicy, Group
 from htools.model.instance import Instance
 from htools.model.refusals import FailStats, Loss, NodeRefusal
-from htools.model.resources import DISK, MEMORY, taken_now
+from htools.model.resources import MEMORY, taken_now
 from htools.model.restriction import Restriction
 from htools.model.values import partition
 
@@ -136,7 +136,7 @@ class Move(Struct, frozen=True):
 
 def traffic_mib(instance: Instance, actions: Iterable[Action]) -> int:
     """The memory that is migrated, and the disks that are copied."""
-    migrated, mirrored = int(taken_now(MEMORY, instance)), int(taken_now(DISK, instance))
+    migrated, mirrored = int(taken_now(MEMORY, instance)), instance.disk_mib * (not instance.forthcoming)
     return sum({"migrate": migrated, "move": instance.disk_mib}.get(action, mirrored) for action in actions)
 
 

@@ -31,6 +31,8 @@ class Policy(Struct, frozen=True):
     templates: tuple[Template, ...] = TEMPLATES
     vcpu_ratio: float = 4.0
     spindle_ratio: float = 32.0
+    # Ganeti 3.0 has none. A tag takes its place.
+    memory_ratio: float = 1.0
 
 
 class Breach(Struct, frozen=True):

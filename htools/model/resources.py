@@ -105,18 +105,35 @@ def _allowed(total: int, ratio: float) -> float:
     return floor(allowed) if ratio >= 0 and allowed < inf else inf
 
 
-def _memory(node: Node, _: Policy, used: float) -> Supply:
+def guest_memory_mib(node: Node, policy: Policy) -> float:
+    """The memory that a node may give out."""
+    own_mib = node.total["memory"] - node.host_memory_mib
+    return own_mib if policy.memory_ratio == 1 else _allowed(own_mib, policy.memory_ratio)
+
+
+def startable_mib(node: Node, policy: Policy) -> int:
+    """The free memory that the master would see. Where no live node has said, the ratio is taken to hold."""
+    if policy.memory_ratio <= 1 or not (node.calculated or node.exact_fit) or not node.total["memory"]:
+        return node.free["memory"]
+    return node.free["memory"] + int(guest_memory_mib(node, policy)) - node.total["memory"] + node.host_memory_mib
+
+
+def _memory(node: Node, policy: Policy, used: float) -> Supply:
     """A node may report more than it should have free; Ganeti believes the lower figure."""
-    return _of_memory(node, min(node.free["memory"] + used, node.total["memory"] - node.host_memory_mib))
+    return _of_memory(node, policy, min(startable_mib(node, policy) + used, guest_memory_mib(node, policy)))
 
 
 def _planned_memory(node: Node, policy: Policy, used: float) -> Supply:
     """Ganeti goes by the reported figure alone, but what a tag keeps for the host is no stopped instance's either."""
-    return _memory(node, policy, used) if node.host_memory_stated else _of_memory(node, node.free["memory"] + used)
+    if policy.memory_ratio != 1:
+        return _of_memory(node, policy, guest_memory_mib(node, policy))
+    return (
+        _memory(node, policy, used) if node.host_memory_stated else _of_memory(node, policy, node.free["memory"] + used)
+    )
 
 
-def _of_memory(node: Node, limit: float) -> Supply:
-    total = node.total["memory"]
+def _of_memory(node: Node, policy: Policy, limit: float) -> Supply:
+    total = node.total["memory"] * policy.memory_ratio
     return Supply(limit, total, 1 - limit / total if total else 1)
 
 
@@ -166,9 +183,9 @@ MEMORY = Resource(
 )
 DISK = Resource(
     "disk",
-    takes=lambda instance, _: _if_local(instance, instance.disk_mib) or 0,
+    takes=lambda instance, _: _if_local(instance, instance.default_disk_mib) or 0,
     supply=lambda node, _, used: Supply(node.free["disk"] + used),
-    asks=lambda instance: _if_local(instance, instance.disk_mib),
+    asks=lambda instance: _if_local(instance, instance.default_disk_mib),
     mirrored=True,
     keeps_spare=True,
     # The spare is one MiB of what is to be kept.

@@ -25,7 +25,8 @@ KNOWN: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("hostmem", "standby", "has"), ("node",)),
     "unused": ("cluster",),
     "pset": ("cluster", "group", "instance"),
-    "tolerate": ("cluster", "group"),
+    **dict.fromkeys(("tolerate", "memory-ratio"), ("cluster", "group")),
+    "vg": ("node", "instance"),
 }
 # A field with no colon in it.
 WORD = r"[^:\s]+"

@@ -1,7 +1,9 @@
 """The `htools:` tags, the prefixes that they give a meaning to, and an index of a cluster's tags."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property, lru_cache, wraps
+from math import floor
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -13,6 +15,7 @@ from toolz import groupby, valmap
 from htools.model.cluster import Cluster, Group, Node, by_name
 from htools.model.instance import Instance
 from htools.model.names import offer
+from htools.model.policy import Policy
 from htools.model.values import BadInput, replace
 
 # The tags that call for reservations even where there is no database.
@@ -27,10 +30,21 @@ DEFAULT_GROUP_TAG = "htools:defaultgroup:"
 # How the tags of placement rules and placement sets begin. One that goes on in no known way is malformed.
 HOST_MEMORY_STEM = "htools:hostmem"
 HAS_STEM, USES_STEM = "htools:has", "htools:uses"
+VOLUME_GROUP_STEM, MEMORY_RATIO_STEM = "htools:vg", "htools:memory-ratio"
+# From 0.001 to 999.
+RATIO = r"(?=[0-9.]*[1-9])[0-9]{1,3}(?:\.[0-9]{1,3})?"
 NODE_RULE_STEMS = (HOST_MEMORY_STEM, HAS_STEM)
 REQUIRE_STEM = "htools:require"
 TOLERATE_STEM = "htools:tolerate"
-RULE_STEMS = (REQUIRE_STEM, "htools:clone", USES_STEM, TOLERATE_STEM, *NODE_RULE_STEMS)
+RULE_STEMS = (
+    REQUIRE_STEM,
+    "htools:clone",
+    USES_STEM,
+    TOLERATE_STEM,
+    VOLUME_GROUP_STEM,
+    MEMORY_RATIO_STEM,
+    *NODE_RULE_STEMS,
+)
 SET_STEMS = ("htools:pset",)
 WITH_HEAD = "htools:pset-with"
 
@@ -55,6 +69,19 @@ def tolerated_key(cluster: Cluster, group: Group) -> str | None:
     """The KEY of the group's tag htools:tolerate:KEY, or else of the cluster's."""
     keys = node_values(TOLERATE_STEM, group.tags) or node_values(TOLERATE_STEM, cluster.tags)
     return keys[0] if keys else None
+
+
+def policy_in(cluster: Cluster, group: Group) -> Policy:
+    """The group's policy, with the memory ratio of its own tag, or else of the cluster's. Of two, the lower counts."""
+    for tags in (group.tags, cluster.tags):
+        if ratios := [float(text) for text in node_values(MEMORY_RATIO_STEM, tags) if re.fullmatch(RATIO, text)]:
+            return replace(group.policy, memory_ratio=min(ratios))
+    return group.policy
+
+
+def with_memory_ratio_tag(group: Group, ratio: float) -> Group:
+    others = (tag for tag in group.tags if not tag.startswith(MEMORY_RATIO_STEM))
+    return replace(group, tags=(*others, f"{MEMORY_RATIO_STEM}:{floor(round(ratio * 1000, 6)) / 1000:g}"))
 
 
 def domain_tag(key: str | None, node: Node) -> str | None:

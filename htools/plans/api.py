@@ -23,6 +23,7 @@ from htools.model.requests import MultiAllocate
 from htools.model.status import once_synced
 from htools.model.tags import tolerating
 from htools.model.values import FrozenDict
+from htools.model.volumes import with_tagged_volumes
 from htools.plans import plan as core
 from htools.plans.arguments import (
     bounds_from,
@@ -285,7 +286,7 @@ def plan_of(cluster: Cluster, plan: core.Plan, report: PlanReport) -> Plan:
 
 def _with_moves(cluster: Cluster, plan: core.Plan) -> Cluster:
     """Make the moves on the caller's cluster. The plan's own has what the hooks prepared, which is for one call."""
-    state = state_of(cluster)
+    state = state_of(with_tagged_volumes(cluster))
     for name in unique(planned.move.instance.name for planned in plan.moves):
         moved = plan.after.cluster.instances[name]
         state = move_instance(state, moved, moved.nodes)

@@ -21,17 +21,21 @@ from htools.model.rule import Rule
 from htools.model.tag_forms import TagFault, Tagged, ineffective_tags
 from htools.model.tags import (
     HOST_MEMORY_STEM,
+    MEMORY_RATIO_STEM,
     NODE_RULE_STEMS,
     RULE_STEMS,
     SET_STEMS,
     TOLERATE_STEM,
+    VOLUME_GROUP_STEM,
     WITH_HEAD,
     TagIndex,
     cached_per_index,
 )
+from htools.model.volumes import with_tagged_volumes
 from htools.rules.affinity import REPLICA_LIMITS, REQUIREMENTS
 from htools.rules.resources import countable_resources, unused_resources, with_host_memory
-from htools.rules.tags import domain_faults_in, faults_bearing_on, faults_on
+from htools.rules.tags import domain_faults_in, faults_bearing_on, faults_on, ratio_faults_in
+from htools.rules.volume_groups import no_room_from_hidden_disks, volume_resources, warn_of_volumes
 
 
 def tag_hooks(cluster: Cluster) -> Hooks:
@@ -39,19 +43,26 @@ def tag_hooks(cluster: Cluster) -> Hooks:
     nodes, groups = [node for node in in_order(cluster.nodes) if node.tags], in_order(cluster.groups)
     site: list[Tagged] = [cluster, *groups, *nodes]
     host_memory, sets = _any_tagged((HOST_MEMORY_STEM,), nodes), _any_tagged(SET_STEMS, [cluster, *groups])
-    bad_nodes = tuple(node.name for node in nodes if _any_tagged(NODE_RULE_STEMS, [node]) and any(faults_on(node)))
+    bad_nodes = tuple(
+        node.name
+        for node in nodes
+        if _any_tagged((*NODE_RULE_STEMS, VOLUME_GROUP_STEM), [node]) and any(faults_on(node))
+    )
     bad_domains = _any_tagged((TOLERATE_STEM,), [cluster, *groups]) and any(domain_faults_in(cluster, groups))
+    bad_ratios = _any_tagged((MEMORY_RATIO_STEM,), [cluster, *groups]) and any(ratio_faults_in(cluster, groups))
+    volumes = (with_tagged_volumes,) * _any_tagged((VOLUME_GROUP_STEM,), nodes)
     resources, equipment = countable_resources(nodes, unused_resources(cluster))
     idle_on_site = cache(lambda named: list(ineffective_tags(site, named)))
     in_set = Rule("rule", partial(_keep_in_set, sets), at_stake=_keep_with_family)
     return Hooks(
-        prepare=(with_host_memory,) if host_memory else (),
+        prepare=(with_host_memory,) * host_memory + volumes,
         admit=(
-            partial(_admit, bad_nodes, bad_domains, sets),
+            partial(_admit, bad_nodes, bad_domains or bad_ratios, sets),
+            warn_of_volumes,
             partial(_warn_of_idle_tags, _our_tags(site), idle_on_site),
         ),
-        rules=(REQUIREMENTS, REPLICA_LIMITS, equipment, in_set),
-        resources=resources,
+        rules=(REQUIREMENTS, REPLICA_LIMITS, equipment, in_set, no_room_from_hidden_disks(cluster)),
+        resources=resources + volume_resources(nodes),
         search=partial(_search, sets),
     )
 
@@ -77,7 +88,7 @@ def _warn_of_idle_tags(
 
 
 def _admit(
-    bad_nodes: tuple[str, ...], bad_domains: bool, sets: bool, cluster: Cluster, request: Request
+    bad_nodes: tuple[str, ...], bad_groups: bool, sets: bool, cluster: Cluster, request: Request
 ) -> Result[tuple[str, ...], Denied]:
     """Refuse a request that a bad tag bears on, but only warn an evacuation."""
     instances = instances_in(cluster, request)
@@ -87,8 +98,8 @@ def _admit(
         suspects = (cluster.nodes[name] for name in bad_nodes if name in cluster.nodes)
         nodes = [node for node in suspects if node.usable and node.group in groups]
         faults += map(str, faults_bearing_on(cluster, instances, nodes))
-    if bad_domains:
-        faults += map(str, domain_faults_in(cluster, list(groups_in_question(cluster, request))))
+    for find in (domain_faults_in, ratio_faults_in) if bad_groups else ():
+        faults += map(str, find(cluster, list(groups_in_question(cluster, request))))
     if sets or _any_tagged(SET_STEMS, instances):
         from htools.rules.set_choice import set_faults
 

@@ -17,7 +17,7 @@ from htools.model.resources import MEMORY, Resource, taken_now
 from htools.model.restriction import Reason, Restriction
 from htools.model.rule import Rule
 from htools.model.tag_forms import TagForm
-from htools.model.tags import TagIndex
+from htools.model.tags import TagIndex, policy_in
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.rules.tags import HAS, HOST_MEMORY, UNUSED_STEM, USES, stated_amounts, stated_host_memory_mib
@@ -82,7 +82,8 @@ def squeezed_hosts(cluster: Cluster) -> Iterator[Violation]:
         running_mib[instance.nodes[0]] += int(taken_now(MEMORY, instance))
     for name, mib in kept_mib.items():
         node, tag = cluster.nodes[name], f"{HOST_MEMORY.head}:{mib}"
-        left_mib = max(0, node.total_memory_mib - running_mib[name])
+        ratio = max(1, policy_in(cluster, cluster.groups[node.group]).memory_ratio)
+        left_mib = max(0, node.total_memory_mib - int(running_mib[name] / ratio))
         if left_mib < mib and node.vm_capable and not node.offline:
             reason = Reason("hostmem", tag, amount=left_mib)
             yield Violation(kind="rule", nodes=(name,), size=mib - left_mib, reason=reason, tag=tag)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import get_args
 
 from msgspec import Struct
@@ -14,14 +15,18 @@ from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, holder_name,
 from htools.model.tags import (
     HAS_STEM,
     HOST_MEMORY_STEM,
+    MEMORY_RATIO_STEM,
     NODE_RULE_STEMS,
+    RATIO,
     REQUIRE_STEM,
     RULE_STEMS,
     TOLERATE_STEM,
     USES_STEM,
+    VOLUME_GROUP_STEM,
     node_values,
     tolerated_key,
 )
+from htools.model.volumes import VOLUME_GROUP_NAME, groups_named_in, tagged_volumes, volume_tag
 
 # Twelve digits stay below the largest figure that a cluster may have.
 WHOLE_NUMBER, COUNT = "[0-9]{1,12}", "[1-9][0-9]{0,11}"
@@ -39,7 +44,13 @@ HAS = TagForm(HAS_STEM, AMOUNT, "htools:has:NAME:N, with a whole number N and a 
 USES = TagForm(USES_STEM, AMOUNT, HAS.usage.replace(HAS_STEM, USES_STEM))
 TOLERATE = TagForm(TOLERATE_STEM, (WORD,), "htools:tolerate:KEY, for node tags KEY:VALUE")
 UNUSED_STEM = "htools:unused:"
-FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX, HAS, USES, TOLERATE)
+VOLUME_GROUP = TagForm(
+    VOLUME_GROUP_STEM, (VOLUME_GROUP_NAME, WHOLE_NUMBER), "htools:vg:NAME:MIB, with a whole number of MiB"
+)
+MEMORY_RATIO = TagForm(
+    MEMORY_RATIO_STEM, (RATIO,), "htools:memory-ratio:R, with a number from 0.001 to 999, such as 1.5"
+)
+FORMS = (REQUIRE, HOST_MEMORY, CLONE, CLONE_MAX, HAS, USES, TOLERATE, VOLUME_GROUP, MEMORY_RATIO)
 
 
 class CloneLimit(Struct, frozen=True):
@@ -81,14 +92,37 @@ def stated_amounts(form: TagForm, tags: Iterable[str]) -> dict[str, list[int]]:
 
 def faults_on(holder: Tagged) -> Iterator[TagFault]:
     yield from malformed_tags(RULE_STEMS, FORMS, holder)
-    form = HAS if isinstance(holder, Node) else USES
-    stated = {f"{form.head}:{name}": figures for name, figures in stated_amounts(form, holder.tags).items()}
+    stated = {
+        f"{form.head}:{name}": figures
+        for form in (HAS if isinstance(holder, Node) else USES, VOLUME_GROUP)
+        for name, figures in stated_amounts(form, holder.tags).items()
+    }
     if isinstance(holder, Node):
         stated[HOST_MEMORY.head] = stated_host_memory_mib(holder)
     for head, figures in stated.items():
         if len(set(figures)) > 1:
             problem = f"contradicts {head}:{max(figures)}: remove one of them"
             yield TagFault(holder_name(holder), f"{head}:{min(figures)}", problem)
+    ratios = sorted(
+        {float(text): f"{MEMORY_RATIO_STEM}:{text}" for (text,) in read_tags(MEMORY_RATIO, holder.tags)}.items()
+    )
+    if len(ratios) > 1:
+        yield TagFault(holder_name(holder), ratios[0][1], f"contradicts {ratios[-1][1]}: remove one of them")
+    volumes = tagged_volumes(holder.tags)
+    if (
+        isinstance(holder, Instance)
+        and volumes
+        and sum((dict(holder.other_volumes) or volumes).values()) > holder.disk_mib
+    ):
+        problem = f"states more than its disks take, which is {holder.disk_mib} MiB in all"
+        yield TagFault(holder_name(holder), volume_tag(*max(volumes.items(), key=itemgetter(1))), problem)
+
+
+def ratio_faults_in(cluster: Cluster, groups: Sequence[Group]) -> Iterator[TagFault]:
+    """Find the faults in the tags that set the memory ratio of `groups`."""
+    inherits = any(not read_tags(MEMORY_RATIO, group.tags) for group in groups)
+    holders: list[Tagged] = [*[cluster] * inherits, *groups]
+    return (fault for holder in holders for fault in faults_on(holder) if fault.tag.startswith(MEMORY_RATIO_STEM))
 
 
 def domain_faults(cluster: Cluster, holder: Tagged) -> Iterator[TagFault]:
@@ -114,8 +148,17 @@ def faults_bearing_on(cluster: Cluster, instances: Sequence[Instance], nodes: Se
         yield from faults_on(instance)
     if clones := {clone for instance in instances for clone in clones_of(instance)}:
         yield from (fault for fault in faults_on(cluster) if _may_limit(fault.tag, clones))
+    used = {name for instance in instances for name, _ in instance.other_volumes}
     for node in nodes:
-        yield from (fault for fault in faults_on(node) if fault.tag.startswith(NODE_RULE_STEMS))
+        yield from (
+            fault for fault in faults_on(node) if fault.tag.startswith(NODE_RULE_STEMS) or _may_size(fault.tag, used)
+        )
+
+
+def _may_size(tag: str, groups: set[str]) -> bool:
+    """Whether a bad tag may be the size of one of these volume groups. One that names none may be meant for any."""
+    named = groups_named_in([tag]) - {""} if tag.count(":") > 2 else set()
+    return bool(groups) and tag.startswith(VOLUME_GROUP_STEM) and named <= groups
 
 
 def _may_limit(malformed: str, clones: set[str]) -> bool:

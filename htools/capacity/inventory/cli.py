@@ -7,9 +7,11 @@ from functools import partial
 from returns.result import Failure, Result, Success
 
 from htools.allocator.report.phrases import counted, size
+from htools.capacity.changes import with_memory_ratio
 from htools.capacity.inventory.api import Allotment, defaults_from, place_sheet
 from htools.capacity.inventory.loader import nodes_for, read_sheets
 from htools.capacity.inventory.sheet import MAX_SHEET_MIB, Sheet
+from htools.capacity.sizes import read_memory_ratio
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.names import listing, printable
 from htools.model.records import LISTED_POLICY
@@ -29,7 +31,7 @@ from htools.shell.files import read_file
 from htools.shell.flags import Output, add_n1_flag, add_output_flags, add_tolerate_flag
 from htools.shell.progress import with_progress
 from htools.shell.tables import Row, csv_table, text_table
-from htools.shell.text import readable
+from htools.shell.text import optional, readable
 
 
 class PlaceSettings(Settings, frozen=True):
@@ -40,6 +42,7 @@ class PlaceSettings(Settings, frozen=True):
     output: Output
     instances: str | None = None
     vcpu_ratio: str | None = None
+    memory_ratio: str | None = None
     host_memory: str | None = None
     tolerate: str | None = None
 
@@ -92,6 +95,7 @@ def place_parser() -> CommandParser:
     flag("instances", nargs="?", metavar="INSTANCES.csv", help=described)
     flag("--pack", action="store_true", help="fit as many as possible, in place of one by one in the list's order")
     flag("--vcpu-ratio", metavar="RATIO", help=f"vCPUs for each CPU (default: {LISTED_POLICY.vcpu_ratio:g})")
+    flag("--memory-ratio", metavar="RATIO", help="let each node give out this many times its memory (default: 1)")
     described = f"memory that each node keeps for itself, in MiB or with a unit (default: {STATIC_KVM_MEMORY_MIB})"
     flag("--host-memory", metavar="SIZE", help=described)
     add_n1_flag(parser, "keep no room for the failure of a node")
@@ -127,7 +131,8 @@ def _allotment(settings: PlaceSettings, nodes: Sheet, instances: Sheet) -> Resul
         replace(found, warnings=(*warnings, *cluster.assumed, *found.warnings))
         for defaults in defaults_from(settings.vcpu_ratio, settings.host_memory, tags)
         for empty, warnings in readable(partial(nodes_for, nodes, instances, defaults, keep_unused=False))
-        for cluster in tolerating(empty, settings.tolerate)
+        for ratio in optional(read_memory_ratio, "--memory-ratio", settings.memory_ratio)
+        for cluster in tolerating(with_memory_ratio(empty, ratio), settings.tolerate)
         for found in place_sheet(
             cluster, instances, settings.pack, "cluster", not settings.no_capacity_checks, progress
         )

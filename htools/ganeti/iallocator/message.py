@@ -36,6 +36,7 @@ from htools.model.requests import (
     Request,
 )
 from htools.model.values import BadInput, replace
+from htools.model.volumes import as_requested, tagged_groups
 from htools.shell.text import UnreadableError, with_choices
 
 Size = Annotated[int, Meta(ge=0, le=MAX_FIGURE)]
@@ -75,6 +76,7 @@ class WirePolicy(Struct, rename="kebab"):
     disk_templates: tuple[Template, ...]
     vcpu_ratio: Ratio
     spindle_ratio: Ratio
+    memory_ratio: Annotated[float, Meta(ge=0.001, le=999)] = 1.0
 
 
 class WireGroup(Struct):
@@ -113,6 +115,7 @@ class WireNode(Struct):
 class WireDisk(Struct, frozen=True, gc=False):
     size: Size
     spindles: Size | None = None
+    vg: str | None = None
 
 
 class Nic(Struct, frozen=True, gc=False):
@@ -223,7 +226,18 @@ def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
         return Failure(BadInput(str(error)))
     # As in Ganeti, only the groups' policies are read: older masters wrote the cluster's in another form.
     cluster = checked_cluster(groups, nodes, instances, message.cluster_tags, Policy())
-    return cluster.map(lambda checked: Message(checked, request))
+    return cluster.map(lambda checked: Message(checked, _with_volume_groups(checked, request)))
+
+
+def _with_volume_groups(cluster: Cluster, request: Request | None) -> Request | None:
+    known = tagged_groups(cluster) if isinstance(request, Allocate | MultiAllocate) else set()
+
+    def told_apart(new: Allocate) -> Allocate:
+        return replace(new, instance=as_requested(known, new.instance))
+
+    if isinstance(request, MultiAllocate):
+        return MultiAllocate(tuple(map(told_apart, request.allocations)))
+    return told_apart(request) if isinstance(request, Allocate) else request
 
 
 def _decoder(kind: type[Entry]) -> "msgspec.json.Decoder[Entry]":
@@ -279,7 +293,9 @@ def _groups(message: WireMessage) -> list[Group]:
 
 def policy_from(policy: WirePolicy) -> Policy:
     ranges = tuple(SpecRange(_spec(limits.min), _spec(limits.max)) for limits in policy.minmax)
-    return Policy(ranges, _spec(policy.std), policy.disk_templates, policy.vcpu_ratio, policy.spindle_ratio)
+    return Policy(
+        ranges, _spec(policy.std), policy.disk_templates, policy.vcpu_ratio, policy.spindle_ratio, policy.memory_ratio
+    )
 
 
 def _spec(spec: WireSpec) -> Spec:
@@ -326,7 +342,7 @@ def _instance_reader() -> Callable[[str, WireInstance, tuple[str, ...], int], In
 
     @cache
     def disks_of(disks: tuple[WireDisk, ...]) -> tuple[Disk, ...]:
-        return tuple(Disk(disk.size, disk.spindles) for disk in disks)
+        return tuple(Disk(disk.size, disk.spindles, disk.vg) for disk in disks)
 
     @cache
     def networks_of(nics: tuple[Nic, ...]) -> tuple[str, ...]:

@@ -34,10 +34,13 @@ from htools.ganeti.plugin.launcher import (
     installed_flags,
     launcher_name,
 )
+from htools.ganeti.plugin.volume_tags import Storage, read_storage, retaggings
 from htools.model.cluster import Cluster
 from htools.model.names import printable
+from htools.model.tag_forms import holder_name
 from htools.model.tags import RESERVATIONS_IN_USE_TAG
 from htools.model.values import BadInput
+from htools.model.volumes import tagged_groups
 from htools.reservations import store
 from htools.reservations.copies import copy_faults
 from htools.reservations.store import DamagedDatabase
@@ -106,8 +109,11 @@ def diagnoses(socket: str) -> Iterator[Diagnosis]:
     hail = given.value_or(hail_arguments(flags).value_or(HailSettings()))
     yield from (Diagnosis("note", f"flags: {hazard}") for hazard in hazards_of(hail))
     database = hail.reserving.reservations or Path(DEFAULT_RESERVATIONS)
-    yield from of_reservations(database, settings, live_cluster(socket, 0), has_peers=len(candidates) > 1)
+    live = live_cluster(socket, 0)
+    yield from of_reservations(database, settings, live, has_peers=len(candidates) > 1)
     yield of_records(hail.record, name, flags)
+    if is_successful(live):
+        yield from of_volume_groups(live.unwrap(), read_storage(socket, live.unwrap()))
 
 
 def _way_to_master() -> str:
@@ -218,6 +224,21 @@ def of_reservations(
     elif store.exists(path) and is_successful(book):
         faults = [Diagnosis("FAULT", f"copies: {fault}", copy) for fault in copy_faults(path, live.unwrap())]
         yield from faults or [Diagnosis("ok", "copies: every master candidate has the current database")]
+
+
+def of_volume_groups(cluster: Cluster, read: Result[Storage | None, BadInput]) -> Iterator[Diagnosis]:
+    """Check the tags of volume groups. Until a node has one, they are only missing, and none is relied on."""
+    if not is_successful(read):
+        yield Diagnosis("note", f"volume groups: {read.failure().message}", "gnt-node volumes")
+    elif storage := read.unwrap():
+        changes, is_set_up = list(retaggings(cluster, storage)), bool(tagged_groups(cluster))
+        for change in changes:
+            problems = [f"has the wrong tag {tag}" for tag in change.wrong] + [f"lacks {tag}" for tag in change.missing]
+            text = f"volume groups: {holder_name(change.holder)} {' and '.join(problems)}"
+            yield Diagnosis("FAULT" if is_set_up else "note", text, change.command)
+        if not changes:
+            found = "the tags agree with the volumes" if is_set_up else f"there is only {storage.default}"
+            yield Diagnosis("ok", f"volume groups: {found}")
 
 
 def of_records(folder: Path | None, name: str, flags: Sequence[str]) -> Diagnosis:

@@ -21,6 +21,7 @@ from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.plans.plan import Bounds, Obstacle, Plan, Undone, Watch, group_score, unwatched
 from htools.plans.report.reasons import CANNOT_FINISH, CANNOT_MOVE, group_advice, purpose_text, undone_text
+from htools.rules.volume_groups import hidden_disk_warnings
 
 # The problems that are named beside one cause.
 MAX_NAMED = 10
@@ -160,7 +161,7 @@ def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
         moves=moves,
         traffic_mib=plan.traffic_mib,
         undone=undone,
-        warnings=tuple(unique((*move_warnings(plan), *n1_warnings(plan)))),
+        warnings=tuple(unique((*move_warnings(plan), *n1_warnings(plan), *hidden_disk_warnings(cluster)))),
         nodes={name: NodeLabel(cluster.nodes[name].group, condition(cluster.nodes[name])) for name in before.nodes},
         before=before,
         after=after,
