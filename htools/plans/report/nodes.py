@@ -124,6 +124,7 @@ def _evacuation_warnings(evacuation: Evacuation, plan: Plan) -> Iterator[str]:
     losses = losses_without(evacuation.nodes, plan.after) if is_judged else []
     for loss in (loss for loss in losses if cluster.nodes[loss.node].group in plan.groups):
         yield f"the rest is not N+1 meanwhile: {loss_clause(cluster, loss.node, loss.instance)}"
-        yield from [f"no moves were found that keep the rest N+1: {why}"] if why else ()
-        yield from filter(None, [other_group_advice(plan, [cluster.nodes[loss.node].group])])
+        if why:
+            advice = other_group_advice(plan, [cluster.nodes[loss.node].group])
+            yield "; ".join(filter(None, (f"no moves were found that keep the rest N+1: {why}", advice)))
     yield from () if losses else n1_warnings(plan)
