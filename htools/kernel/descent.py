@@ -22,11 +22,11 @@ from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
 
 # The price at each stage, as a multiple of the final one.
-MARKUPS, RESTART_MARKUPS = (40, 16, 6, 2.5, 1, 1, 1, 1), (0.5, 1, 1, 1)
+MARKUPS, RESTART_MARKUPS = (40, 16, 6, 2.5, 1, 1, 1, 1), (0.4, 2, 1, 1)
 # A restart begins by moving so many instances at any cost.
-FORCED_MOVES = 3
-# Restarts lower the price, by at most this factor, until the traffic costs this share of the gain.
-MIN_MARKUP, MAX_SHARE_SPENT = 0.3, 0.07
+FORCED_MOVES = 2
+# Restarts set the price, within these markups, so that the traffic costs this share of the gain.
+MIN_MARKUP, MAX_MARKUP, SHARE_SPENT = 0.4, 1.4, 0.068
 
 
 class Terms(NamedTuple):
@@ -78,7 +78,7 @@ def best_layout(
     best = _descend(start, MARKUPS, random)
     everyone = [(number, at) for number, batch in enumerate(batches) for at in range(len(batch.instances))]
     # Where all that can be gained is dear, the price would cut off too much of it.
-    markup = min(1, max(MIN_MARKUP, MAX_SHARE_SPENT * (score - best.score) / max(best.spent, SLACK)))
+    markup = min(MAX_MARKUP, max(MIN_MARKUP, SHARE_SPENT * (score - best.score) / max(best.spent, SLACK)))
     for _ in range(restarts):
         changed = best
         for number, at in random.choices(everyone, k=FORCED_MOVES):

@@ -65,11 +65,11 @@ from htools.plans.plan import (
 )
 
 # What it would have to gain to move all that a full group could hold.
-PRICE_OF_A_GROUP = 0.8
+PRICE_OF_A_GROUP = 0.7
 # A layout is chosen at this share of the price, so that a small change in the cluster does not call for another.
 LAYOUT_DISCOUNT = 0.65
 # The descent is restarted this often, divided by the instances that the plan balances; at most once for each.
-RESTART_BUDGET = 1500
+RESTART_BUDGET = 2500
 # What any command costs in time and risk, as if it were traffic.
 OVERHEAD_MIB = 512
 # Where N+1 refuses move after move, the search ends after so many of an instance's kind, and of a group's.
