@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 from returns.result import Failure, Result, Success
+from toolz import groupby
 
 from htools.allocator.answer import Answer
 from htools.capacity.bound import is_open_to, upper_bound
@@ -31,7 +32,9 @@ MAX_MODELS = 20
 # The solver is asked so often, and gives up after so many purchases in a row that hold no more.
 MAX_PROPOSALS, MAX_STALLS = 24, 4
 # To make sure that nothing cheaper will do: the purchases that are looked at, and the instances that are placed.
-MAX_LOOKED_AT, MAX_PLACED = 5_000, 2_500
+MAX_LOOKED_AT, MAX_PLACED = 5_000, 1_500
+# A demand so large that it could not be placed so often is not tried again.
+MIN_TRIES = 3
 # Building an allocator takes about as long as placing one instance for each so many nodes and instances.
 BUILT_IN_A_PLACEMENT = 100
 # Prices and measures are floats.
@@ -131,9 +134,8 @@ def cheapest_order(
     def search(probed: Cluster) -> Order:
         samples = in_order(probed.nodes)[len(cluster.nodes) :]
         supply = linear_supply(make_allocator(cluster), make_allocator(probed), samples, list(mix))
-        market = _Market(
-            supply, [choice.model.price for choice in choices], [node.group for node in samples], mix, count
-        )
+        prices, names = [choice.model.price for choice in choices], [choice.model.name for choice in choices]
+        market = _Market(supply, prices, names, [node.group for node in samples], mix, count)
         best, least_price = _first_that_holds(market, trial)
         if best is None:
             # Only for the reason why it does not help.
@@ -148,10 +150,11 @@ def cheapest_order(
 
 
 class _Market(NamedTuple):
-    """The question as the linear bound sees it, with each choice's price and group."""
+    """The question as the linear bound sees it, with each choice's price, model and group."""
 
     supply: Supply
     prices: Sequence[float]
+    models: Sequence[str]
     groups: Sequence[str]
     mix: Mix
     wanted: int
@@ -217,20 +220,34 @@ def _made_sure(
 ) -> tuple[Trial, float]:
     """Try the cheaper purchases, the likeliest first. `effort` is that of a bound, in placements."""
     needs = demanded(market.supply, market.demand(market.wanted))
-    looked_at = list(islice(_cheaper(market, needs, market.price(best.counts)), MAX_LOOKED_AT + 1))
-    open_ones = sorted(filter(None, looked_at), key=lambda counts: -market.headroom(counts, needs))
-    # With too many to look at, no proof can come of it, and only a small demand is worth further tries.
-    budget, untried = MAX_PLACED // (5 if len(looked_at) > MAX_LOOKED_AT else 1), []
-    for counts in open_ones:
-        if market.price(counts) >= market.price(best.counts):
-            continue
+    budget = MAX_PLACED if MIN_TRIES * market.wanted <= MAX_PLACED else 0
+
+    def is_settled(counts: Counts) -> bool:
+        """Rule a purchase out, or make it the best; unless the budget is spent."""
+        nonlocal best, budget
+        if market.price(counts) >= market.price(best.counts) or counts in settled:
+            return True
         if budget < effort + market.wanted:
-            untried.append(market.price(counts))
-            continue
+            return False
         budget -= effort
         if may_hold(counts) and (tried := trial(counts)):
             budget -= effort + tried.by_group.total()
             best = best if tried.refusal else tried
+        settled.add(counts)
+        return True
+
+    # The bound flatters some models more than others, so each is first tried alone, for as long as that saves money.
+    settled = set[Counts]()
+    for positions in groupby(market.models.__getitem__, range(len(market.models))).values():
+        while True:
+            most = ceil(market.price(best.counts) / market.prices[positions[0]] * (1 - TOLERANCE)) - 1
+            alone = (tuple(most * (at == chosen) for at in range(len(market.models))) for chosen in positions)
+            counts = max(alone, key=lambda counts: market.headroom(counts, needs))
+            if most < 1 or market.headroom(counts, needs) < 1 or not is_settled(counts) or best.counts != counts:
+                break
+    looked_at = list(islice(_cheaper(market, needs, market.price(best.counts)), MAX_LOOKED_AT + 1))
+    open_ones = sorted(filter(None, looked_at), key=lambda counts: -market.headroom(counts, needs))
+    untried = [market.price(counts) for counts in open_ones if not is_settled(counts)]
     least = floor if len(looked_at) > MAX_LOOKED_AT else max(floor, min(untried, default=inf))
     return best, min(least, market.price(best.counts))
 
