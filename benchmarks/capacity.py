@@ -60,6 +60,7 @@ def main() -> int:
         edge(),
         purchase("shared", "rbd", 800),
         purchase("drbd", "drbd", 500),
+        purchase("drbd", "drbd", 800),
         growth("capacity on 100 and 1,000 DRBD nodes", count_on(100), count_on(1000)),
         growth("check of about 1,000 and 10,000 replicas", check_of(1000), check_of(10_000)),
     ]

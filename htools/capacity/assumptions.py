@@ -39,7 +39,7 @@ def cluster_sentences(cluster: Cluster, groups: Sequence[Group], options: Option
     else:
         yield "No room is kept for the failure of a node."
     ratios = ((f"{ratio:.12g}" if (ratio := group.policy.vcpu_ratio) >= 0 else "unlimited", group) for group in groups)
-    yield f"The vCPUs for each CPU are {_by_group(ratios)}."
+    yield f"The ratio of vCPUs to CPUs is {_by_group(ratios)}."
     memory = [(f"{policy_in(cluster, group).memory_ratio:g}", group) for group in groups]
     if any(ratio != "1" for ratio, _ in memory):
         yield f"The memory ratio is {_by_group(memory)}, but no more starts on a live node than it reports as free."

@@ -220,17 +220,20 @@ def _made_sure(
 ) -> tuple[Trial, float]:
     """Try the cheaper purchases, the likeliest first. `effort` is that of a bound, in placements."""
     needs = demanded(market.supply, market.demand(market.wanted))
-    budget = MAX_PLACED if MIN_TRIES * market.wanted <= MAX_PLACED else 0
+    budget, is_small = MAX_PLACED, MIN_TRIES * market.wanted <= MAX_PLACED
 
     def is_settled(counts: Counts) -> bool:
         """Rule a purchase out, or make it the best; unless the budget is spent."""
         nonlocal best, budget
         if market.price(counts) >= market.price(best.counts) or counts in settled:
             return True
-        if budget < effort + market.wanted:
+        if (budget := budget - effort) < 0:
             return False
-        budget -= effort
-        if may_hold(counts) and (tried := trial(counts)):
+        if may_hold(counts):
+            if not (is_small and budget >= market.wanted and (tried := trial(counts))):
+                # No proof can follow, and further bounds would not lower the price.
+                budget = 0
+                return False
             budget -= effort + tried.by_group.total()
             best = best if tried.refusal else tried
         settled.add(counts)

@@ -43,6 +43,8 @@ def report_page(main: Capacity, scenarios: Sequence[Capacity]) -> str:
     ]
     shown = len(parts)
     resources = CHART_TITLES | {name: name.removesuffix("_mib") for name in countable_in(main)[:MAX_CHARTED_COUNTABLE]}
+    if not any(row["disk_mib"] for row in main.node_rows()):
+        del resources["disk_mib"]
     if len(scenarios) > 1:
         parts.append(_scenario_chart(scenarios))
     if nodes := [row for row in main.node_rows() if row["state"] == "online"]:

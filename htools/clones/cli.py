@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from returns.result import Failure, Result, Success
 from htools.clones.cib.document import parse_date
 from htools.clones.cib.reader import MAX_CIB_MIB, plan_cib
 from htools.clones.plan import Plan
-from htools.clones.report import CauseText, cause_text, plan_dot, plan_json, plan_page, plan_text
+from htools.clones.report import CauseText, Changes, cause_text, plan_dot, plan_json, plan_page, plan_text
 from htools.model.values import BadInput, replace
 from htools.shell.command import (
     CommandParser,
@@ -80,7 +79,7 @@ def _check_page(settings: ClonesSettings) -> Result[ClonesSettings, BadInput]:
 
 
 def _write_page(
-    page: str | None, plan: Plan, describe: CauseText, changes: Sequence[str] | None = None
+    page: str | None, plan: Plan, describe: CauseText, changes: Changes | None = None
 ) -> Result[None, BadInput]:
     if page == "-":
         sys.stdout.buffer.write(plan_page(plan, describe, changes).encode())
@@ -135,7 +134,7 @@ def _plan_services(given: ClonesSettings) -> Outcome:
 
 def _print_services(settings: ClonesSettings, planned: "ServicePlan") -> Outcome:
     from htools.clones.services.report import (
-        changes_in_words,
+        changes_of,
         services_cause_text,
         services_json,
         services_text,
@@ -154,4 +153,4 @@ def _print_services(settings: ClonesSettings, planned: "ServicePlan") -> Outcome
                 print_warning(warning)
         return 0
 
-    return _write_page(settings.html, plan, services_cause_text(planned), list(changes_in_words(planned))).map(printed)
+    return _write_page(settings.html, plan, services_cause_text(planned), changes_of(planned)).map(printed)

@@ -1,8 +1,8 @@
 """A clone plan as a table, as JSON, as a Graphviz graph and as one self-contained web page."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import asdict
 from toolz import dissoc, groupby
@@ -191,17 +191,27 @@ def _quoted(text: str) -> str:
 
 _STYLE = """
 body { max-width: 70rem }
-.scroll { overflow: auto; max-height: 85vh }
-th { position: sticky; white-space: nowrap } thead th { top: 0; z-index: 1 } tbody th { left: 0 }
+@media screen { .scroll { overflow: auto; max-height: 85vh } th { position: sticky; white-space: nowrap } }
+ thead th { top: 0; z-index: 1 } tbody th { left: 0 }
 .grid td { white-space: nowrap; border-left: 1px solid #e3e6ea }
 .arrives { background: #dcf3e0 } .leaves { background: #fbe0dd } .changes { background: #fdf0c8 }
 """
 
 
-def plan_page(plan: Plan, describe: CauseText, changes: Sequence[str] | None = None) -> str:
+class Changes(NamedTuple):
+    """What a script does, in order, and the instances that it migrates live."""
+
+    steps: Sequence[str]
+    migrated: Container[str]
+
+
+def plan_page(plan: Plan, describe: CauseText, changes: Changes | None = None) -> str:
     """Make the page. `changes`, which are made one after another, take the place of the scheduler's actions."""
-    steps = list(_step_rows(plan) if changes is None else (_row((str(at), text)) for at, text in enumerate(changes, 1)))
+    steps = list(
+        _step_rows(plan) if changes is None else (_row((str(at), text)) for at, text in enumerate(changes.steps, 1))
+    )
     heads = ("Step", "Action", "Waits for") if changes is None else ("Step", "Action")
+    migrated = {action.instance for action in plan.actions if action.task == "migrate_to"}
     headline = f"Plan: {counted(len(steps), 'action')}" if steps else "Plan: nothing to do"
     reasons = ((outcome.instance, reason_of(outcome, describe)) for outcome in plan.outcomes)
     parts = [
@@ -209,7 +219,7 @@ def plan_page(plan: Plan, describe: CauseText, changes: Sequence[str] | None = N
         *_notes("Fencing", fencing_lines(plan)),
         *_notes("Blocked", blocked_lines(plan)),
         "<h2>Before → after</h2>",
-        _grid(plan),
+        _grid(plan, migrated if changes is None else changes.migrated),
         "<h2>Reasons</h2>",
         _table("reasons", ("Instance", "Reason"), map(_row, reasons)),
     ]
@@ -233,25 +243,28 @@ def _row(cells: Sequence[str]) -> str:
     return f"<tr><th>{escape(cells[0])}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells[1:])}</tr>"
 
 
-def _grid(plan: Plan) -> str:
+def _grid(plan: Plan, migrated: Container[str]) -> str:
     """A row for each resource, and a column for each node on which anything runs or is fenced."""
     fenced = {fenced.node for fenced in plan.fencing if fenced.action != "on"}
     used = {place.node for outcome in plan.outcomes for place in (*outcome.before, *outcome.after)}
     nodes = sorted(used | fenced, key=lambda name: (len(name), name))
     rows = (
-        _grid_row(name, own, nodes) for name, own in groupby(lambda outcome: outcome.resource, plan.outcomes).items()
+        _grid_row(name, own, nodes, migrated)
+        for name, own in groupby(lambda outcome: outcome.resource, plan.outcomes).items()
     )
     return _table("grid", ("Resource", *(f"{node} (fenced)" if node in fenced else node for node in nodes)), rows)
 
 
-def _grid_row(resource: str, outcomes: Sequence[Outcome], nodes: Sequence[str]) -> str:
+def _grid_row(resource: str, outcomes: Sequence[Outcome], nodes: Sequence[str], migrated: Container[str]) -> str:
     before = groupby(lambda place: place.node, (place for outcome in outcomes for place in outcome.before))
     after = groupby(lambda place: place.node, (place for outcome in outcomes for place in outcome.after))
-    cells = []
+    moved = [outcome for outcome in outcomes if outcome.instance in migrated]
+    live, cells = {place.node for outcome in moved for place in (*outcome.before, *outcome.after)}, []
     for node in nodes:
         old, new = (_roles(Counter(place.role for place in side.get(node, ()))) for side in (before, after))
         kind = "arrives" if not old else "changes" if new else "leaves"
-        cells.append(f"<td>{old}</td>" if old == new else f'<td class="{kind}">{old or "none"} → {new or "none"}</td>')
+        change = f"{old or 'none'} → {new or 'none'}" + " (migration)" * (node in live)
+        cells.append(f"<td>{old}</td>" if old == new else f'<td class="{kind}">{change}</td>')
     return f"<tr><th>{escape(resource)}</th>{''.join(cells)}</tr>"
 
 

@@ -16,7 +16,10 @@ table { border-collapse: collapse; overflow-wrap: normal }
 th, td { padding: .3rem .8rem; border-bottom: 1px solid #e3e6ea; text-align: left; vertical-align: top }
 th { background: #f4f6f8 }
 .number { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap }
+th.number { white-space: normal }
 img { width: 100% }
+@media print { body { font-size: 12px; margin: 0 } th, td { padding: .2rem .4rem } .table { overflow: visible }
+               h2 { break-after: avoid } tr, img { break-inside: avoid } }
 """
 
 

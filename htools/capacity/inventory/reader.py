@@ -284,7 +284,7 @@ def instances_of(whole: Sheet, cluster: Cluster) -> Reading:
         one.instance.status == "ADMIN_down" and not _has_details(sheet, row)
         for row, one in zip(rows, listed, strict=True)
     ):
-        assumed.append(f"room is kept on their nodes for {counted(stopped, 'stopped instance')}")
+        assumed.append(f"a stopped instance keeps its room on its node, which holds for {counted(stopped, 'row')}")
     return Reading(listed, list(sheet_warnings(sheet, columns)), assumed)
 
 

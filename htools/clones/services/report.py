@@ -10,7 +10,7 @@ from htools.allocator.report.outages import move_outages, outages
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
 from htools.backend import operations
-from htools.clones.report import CauseText, cause_text, outcome_table, plan_json
+from htools.clones.report import CauseText, Changes, cause_text, outcome_table, plan_json
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
 from htools.clones.services.room import LimitReached, StoppedElsewhere, Waiting
@@ -44,7 +44,7 @@ def services_text(planned: ServicePlan) -> str:
     table = outcome_table(planned.plan.outcomes, services_cause_text(planned))
     notes = [*table, *(f"Warning: {warning}" for warning in services_warnings(planned))]
     if planned.before.is_inventory:
-        return "\n".join(map(printable, (*notes, "", *(list(changes_in_words(planned)) or ["Nothing to do."]))))
+        return "\n".join(map(printable, (*notes, "", *(list(_in_words(planned)) or ["Nothing to do."]))))
     return service_script(planned, notes, "; ".join(_undone(planned)))
 
 
@@ -54,8 +54,13 @@ def services_json(planned: ServicePlan) -> dict[str, object]:
     return {**report, "commands": commands, "warnings": services_warnings(planned)}
 
 
-def changes_in_words(planned: ServicePlan) -> Iterator[str]:
+def changes_of(planned: ServicePlan) -> Changes:
     """Say what the script does, a line for each command. The scheduler knows a move only as a stop and a start."""
+    steps = (step for change in planned.changes for step in operations(planned.before, change.replica, change.steps))
+    return Changes(list(_in_words(planned)), {step.instance for step in steps if step.verb == "migrate"})
+
+
+def _in_words(planned: ServicePlan) -> Iterator[str]:
     for change in planned.changes:
         replica = change.replica
         if change.kind != "move":

@@ -100,7 +100,11 @@ def growth_goal(grown: Sequence[Instance], context: PlanContext) -> tuple[Plan, 
         return plan, replace(
             report, headline=headline, refusal=refusal, undone=_with_never(allocator, requests, report)
         )
-    lines = tuple(line for instance in grown for line in resize_lines(cluster.instances[instance.name], instance))
+    lines = (
+        ()
+        if cluster.is_inventory
+        else tuple(line for instance in grown for line in resize_lines(cluster.instances[instance.name], instance))
+    )
     return plan, replace(
         report,
         headline=f"{wanted} " + (f"after {report.headline}" if plan.moves else "with no move"),

@@ -100,6 +100,8 @@ def _keeping_empty(cluster: Cluster, nodes: Sequence[str], report: PlanReport) -
     if not (usable := [name for name in nodes if cluster.nodes[name].usable]):
         down = f"No new instance goes to {listing(nodes)} while drained or offline" if nodes else ""
         return replace(report, closing=down)
+    if cluster.is_inventory:
+        return report
     masters = [name for name in usable if cluster.nodes[name].master]
     first = f", first make another node than {masters[0]} the master, with `{NEW_MASTER}`; then" if masters else ""
     closing = f"To keep new instances off {listing(usable)}{first}"

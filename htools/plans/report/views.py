@@ -175,6 +175,7 @@ def plan_page(report: PlanReport, sections: Iterable[str] = ()) -> str:
         titled_table("Violations after", [{"Violation": violation.text} for violation in report.after.violations]),
         titled_table("Violations before", [{"Violation": violation.text} for violation in report.before.violations]),
         *_node_table(report),
+        titled_table("What was assumed of the lists", [{"Assumption": assumed} for assumed in report.assumed]),
         f"<details><summary>Commands</summary><pre>{_lines(report.commands)}</pre></details>" * bool(report.commands),
     ]
     return web_page("Plan", report.headline, filter(None, parts), STYLE)

@@ -74,7 +74,7 @@ def test_rvtools_as_csv_and_as_a_workbook(saved, tmp_path):
         ("web#vm-2", 8192, 59500, "rbd", "stopped"),
         ("web#vm-3", 8192, 59500, "rbd", "running"),
     ]
-    assert all(words in told for words in ("RVTools", "shared storage", "leaves out 2 rows", "1 stopped instance"))
+    assert all(words in told for words in ("RVTools", "shared storage", "leaves out 2 rows", "holds for 1 row"))
     assert "ignored" not in told
     assert loaded(workbook(tmp_path / "rv.xlsx", vInfo=VINFO, vCPU="VM\nerp", vHost=VHOST))[0] == cluster
 
@@ -262,7 +262,11 @@ def test_every_command_takes_lists_and_none_gives_a_ganeti_command(saved, tmp_pa
     hosts = "name,cpus,memory,rack\n" + "".join(f"n{at},16,68g,{at}\n" for at in range(3))
     lists = saved(hosts, "name,vcpus,memory,node\n" + "".join(f"vm{at},1,8g,n0\n" for at in range(6)))
     page, size = tmp_path / "page.html", "--size=memory=8g,template=diskless"
-    for command, *flags in (["balance", "--json", "--html", page], ["roll", "--json", "--html", page]):
+    for command, *flags in (
+        ["balance", "--json", "--html", page],
+        ["roll", "--json", "--html", page],
+        ["drain", "--nodes=n0", "--html", page],
+    ):
         done = run("htools", command, *lists, *flags)
         assert (done.returncode, "vm" in done.stdout, "gnt-" in done.stdout + page.read_text()) == (0, True, False)
     refused = run("htools", "balance", *lists, "--script")
