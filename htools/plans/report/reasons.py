@@ -20,7 +20,6 @@ from htools.model.violation import Violation
 from htools.plans.plan import Bounds, MakesWay, Obstacle, Plan, PlannedMove, Undone
 from htools.plans.regroup import groups_with_room
 
-MOVE_BY_HAND = f"`{MOVE_STOPPED}` copies local disks, with the instance stopped"
 ADD_NODES = "add nodes or remove instances; `htools capacity --size ... --need 1` says how many nodes"
 ADD_FAILOVER_TARGET = "give each instance a node that could take it in a failure, by adding, freeing or tagging one"
 CANNOT_MOVE, CANNOT_FINISH = "cannot move", "moves, but cannot leave altogether"
@@ -120,8 +119,13 @@ def _why_it_stays(cluster: Cluster, bounds: Bounds, obstacle: Obstacle, stuck: S
         return "; ".join(_why_may_not_move(cluster, bounds, stuck.instance))
     if obstacle == "side-effects":
         return "every way off its node breaks a rule in one of its steps"
-    by_hand = f"; `{MOVE_STOPPED}` copies them, with the instance stopped"
+    by_hand = f"; {_by_hand(cluster, 'them')}"
     return why_stuck(cluster, stuck) + by_hand * (stuck.cause == "immovable")
+
+
+def _by_hand(cluster: Cluster, disks: str = "local disks") -> str:
+    how = f"copy {disks} by hand" if cluster.is_inventory else f"`{MOVE_STOPPED}` copies {disks}"
+    return f"{how}, with the instance stopped"
 
 
 def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
@@ -168,7 +172,7 @@ def _next_step_for(cluster: Cluster, instance: Instance) -> str:
     primary, *secondary = instance.nodes
     if not is_cut_off(cluster, instance) or (not secondary and instance.template in MOVABLE):
         is_movable = instance.template in MOVABLE
-        return "give it a node that will do, by adding, freeing or tagging one" if is_movable else MOVE_BY_HAND
+        return "give it a node that will do, by adding, freeing or tagging one" if is_movable else _by_hand(cluster)
     if not secondary or cluster.nodes[secondary[0]].dead:
         return f"bring {' or '.join(instance.nodes)} back, or restore from a backup"
     if not cluster.nodes[secondary[0]].usable:
@@ -243,7 +247,7 @@ def _why_may_not_move(cluster: Cluster, bounds: Bounds, instance: Instance) -> t
     if obstacle := mirror_obstacle(cluster, instance):
         return obstacle
     if instance.template not in MOVABLE:
-        return "the disks are local", MOVE_BY_HAND
+        return "the disks are local", _by_hand(cluster)
     return "the two copies are in different groups", f"`{NEW_SECONDARY}` brings them into one group"
 
 
