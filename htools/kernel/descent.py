@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Mask, Positions
 from htools.kernel.columns import Columns, usable_nodes, with_instance, without_instance
-from htools.kernel.estimate import SLACK, InstanceBatch, changes_by_ending, part_of, with_moved
+from htools.kernel.estimate import SLACK, InstanceBatch, block_size, changes_by_ending, part_of, with_moved
 from htools.kernel.layout import can_migrate, positions
-from htools.kernel.score import BLOCK, Scope, baseline_of, scope_of, score_of
+from htools.kernel.score import Scope, baseline_of, scope_of, score_of
 from htools.kernel.trial import restricted
 from htools.model.restriction import ROLES, Restriction
 from htools.model.values import replace
@@ -121,10 +121,10 @@ def _score(columns: Columns, scope: Scope) -> float:
 
 def _descend(descent: Descent, markups: Sequence[float], random: Random) -> Descent:
     """At each price, go through the instances in blocks. Those whose move another forestalled are tried again."""
-    size = max(16, BLOCK // 2 // len(descent.targets))
     for markup in markups:
         before = descent
         for number, batch in enumerate(descent.batches):
+            size = block_size(batch, len(descent.targets))
             waiting = np.array(random.sample(range(len(batch.instances)), len(batch.instances)))
             while len(waiting):
                 descent, forestalled = _step(descent, number, waiting[:size], markup)

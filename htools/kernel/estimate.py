@@ -121,11 +121,16 @@ class Movers(NamedTuple):
     taken: list[Floats]
 
 
+def block_size(instance_batch: InstanceBatch, target_count: int) -> int:
+    """How many instances to score at a time, so that their moves stay in the processor's cache."""
+    return max(8, 5 * BLOCK // 2 // (target_count * len(instance_batch.endings)))
+
+
 def most_promising(
     columns: Columns, baseline: Baseline, instance_batch: InstanceBatch, targets: Sequence[str], least_gain: float
 ) -> Iterator[tuple[float, int, int]]:
     """Best first, what an instance's ending may be worth, with the number of each, wherever it may gain enough."""
-    across, step = positions(columns.layout, targets)[None, :], max(1, BLOCK // 2 // len(targets))
+    across, step = positions(columns.layout, targets)[None, :], block_size(instance_batch, len(targets))
     everyone = range(len(instance_batch.instances))
     blocks = (
         [part_of(instance_batch, everyone[at : at + step]) for at in everyone[::step]]

@@ -99,8 +99,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
         parser = command_parser(f"htools {self.name}", self.description, f"htools {self.name} {self.example}")
         add_cluster_arguments(parser)
         self.add_flags(parser)
-        described = "the share of its disk that a node must keep free when it gains a disk, such as 0.1"
-        parser.add_argument("--min-disk", metavar="RATIO", help=described)
+        add_min_disk_flag(parser)
         add_output_flags(parser, "script", "json", page=True)
         add_allocator_flags(parser)
         if self.can_apply:
@@ -158,6 +157,11 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
             return APPLY_STATUSES.get(applied.ending, 1) or int(not report.success)
 
         return _write_page(output, self.views, report).bind(carry_out).map(status_of)
+
+
+def add_min_disk_flag(parser: CommandParser) -> None:
+    described = "the share of its disk that a node must keep free when it gains a disk, such as 0.1"
+    parser.add_argument("--min-disk", metavar="RATIO", help=described)
 
 
 def add_apply_flags(parser: CommandParser) -> None:

@@ -7,7 +7,7 @@ from returns.result import Failure, Result
 
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
 from htools.model.values import BadInput
-from htools.plans.cli.command import add_apply_flags, add_evacuation_flags
+from htools.plans.cli.command import add_apply_flags, add_evacuation_flags, add_min_disk_flag
 from htools.reservations.cli import changes, plans, views
 from htools.reservations.cli.invocation import Invocation, ReservationSettings, invocation
 from htools.shell.command import CommandParser, Help, Misuse, Outcome, command_parser, parse, unless_misused
@@ -87,6 +87,7 @@ def verb_parser(name: str) -> CommandParser:
         add_size_flag(parser, "an instance to place, as `htools capacity` takes it")
     if name == "vacate":
         add_evacuation_flags(parser)
+        add_min_disk_flag(parser)
         add_apply_flags(parser)
         flag("--to-group", action="append", default=[], metavar="NAME", help="a group for what cannot stay in its own")
         flag("--table", action="store_true", help="print a table in place of the script, which is the default")

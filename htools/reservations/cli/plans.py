@@ -14,6 +14,7 @@ from htools.model.cluster import Cluster, groups_meant
 from htools.model.names import listing, printable, unused_names
 from htools.model.outcomes import Allocation
 from htools.model.values import BadInput, replace
+from htools.plans.arguments import keeping_disk_free
 from htools.plans.cli.command import PlanCommand, PlanInput, show, watching
 from htools.plans.plan import Bounds, Plan
 from htools.plans.report.nodes import evacuation_goal
@@ -113,7 +114,7 @@ def vacate(call: Invocation) -> Outcome:
         for request in call.request(("ReservationName", *WINDOW_KEYS, "Nodes", "PartitionName", "Features"))
         for reserved in (Failure(absent) if absent else call.reserved())
         for hold in call.granted(_to_vacate(reserved, request).bind(partial(next_hold, call.now)))
-        for cluster in call.cluster
+        for cluster in call.cluster.bind(partial(keeping_disk_free, min_disk=settings.min_disk))
         for to_groups in groups_meant(cluster, settings.to_group)
         for status in (_apply_vacate if settings.apply else _print_vacate)(call, cluster, reserved, hold, to_groups)
     )
