@@ -422,7 +422,7 @@ def purchase_of(cluster: Cluster, count: int, offer: Offer) -> Purchase:
     hardware = f"{hardware_text(offer.node)} in group {offer.node.group}"
     new = (bought for bought in in_order(offer.cluster.nodes) if bought.name not in cluster.nodes)
     if domains := frequencies(filter(None, (failure_domain(offer.cluster, bought) for bought in new))):
-        hardware += f" ({listing(f'{number} in {domain}' for domain, number in domains.items())})"
+        hardware += f": {listing(f'{number} in {domain}' for domain, number in domains.items())}"
     if offer.refusal is None:
         return Purchase(count, offer.nodes, hardware, None, offer.cluster, offer.at_least)
     reason = f"even with {counted(offer.nodes, 'more node')} only {offer.placed} fit: {why_not_placed(offer.refusal)}"

@@ -20,7 +20,7 @@ MAX_OF_A_KIND = 20
 HEADINGS = {
     "offline": "Instances on offline nodes",
     "n+1": "Nodes whose failure cannot be survived",
-    "lone-node": "Groups with one usable node",
+    "lone-node": "Groups with one usable node or failure domain",
     "stranded": "Stranded instances, which could not leave a failed node even on their own",
     "pinned": "Instances that their tags pin to one node",
     "reserve": "Nodes short of memory for a DRBD failover",

@@ -10,6 +10,7 @@ from toolz import groupby
 from htools.allocator.moves.routes import ScoredMove
 from htools.kernel.columns import without_instance
 from htools.kernel.limits import primary_checks, secondary_checks
+from htools.kernel.n1.targets import failover_targets_of
 from htools.kernel.state import State
 from htools.kernel.tags import exclusion_tags
 from htools.kernel.trial import down, every_refusal
@@ -175,9 +176,6 @@ def failover_needs(state: State, instance: Instance, failed: str) -> list[RoomNe
     """List the room that would save `instance` if that node failed."""
     if len(instance.nodes) > 1:
         return [RoomNeed(instance, instance.nodes[1], failover_target=True)]
-    peers = state.columns.layout.usable_members[state.cluster.nodes[failed].group]
-    return [
-        RoomNeed(instance, name, failover_target=True)
-        for name in peers
-        if name != failed and state.cluster.nodes[name].failover_target
-    ]
+    layout = state.columns.layout
+    targets = failover_targets_of(state.columns, layout.position[failed]).tolist()
+    return [RoomNeed(instance, layout.names[node], failover_target=True) for node in targets]

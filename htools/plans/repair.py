@@ -83,7 +83,7 @@ Key: TypeAlias = tuple[object, ...]
 
 # A group's unsurvivable failures count as one, since a move that helps with one may shift the trouble to another.
 UNSURVIVABLE: Key = ("n+1",)
-OF_REDUNDANCY = ("n+1", "stranded")
+OF_REDUNDANCY = ("n+1", "lone-node", "stranded")
 
 
 class Task(NamedTuple):
@@ -395,7 +395,8 @@ def _why_left(
         return Undone("fixed", violation, group)
     if stuck := _held_by_its_mirror(partial_plan, violation):
         return Undone("stuck", violation, group, stuck)
-    if len(usable_nodes(state.columns, group)) < 2 and violation.kind != "offline":
+    is_lone = len(usable_nodes(state.columns, group)) < 2 or violation.kind == "lone-node"
+    if is_lone and violation.kind != "offline":
         return Undone("one-node", violation, group)
     if violation.kind in OF_REDUNDANCY and not could_ever_hold(state.columns, [group], (), partial_plan.options):
         return Undone("too-full", violation, group)

@@ -8,6 +8,7 @@ from toolz import groupby
 from htools.allocator.moves.n1 import Exposure
 from htools.check.findings import exceeded_limits, is_within, shared_exclusion_tags, unsurvivable_failures
 from htools.kernel.bounds.capacity import could_ever_hold
+from htools.kernel.columns import is_lone_domain
 from htools.kernel.state import State
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
@@ -26,7 +27,8 @@ MAX_GROUPS, MAX_REPLICAS, MAX_MOVES = 8, 8, 3
 
 def may_be_n1(plan: PartialPlan, group: str) -> bool:
     """Whether the group has the room for N+1 in total, or may hand instances to another."""
-    return bool({*plan.bounds.to_groups} - {group}) or could_ever_hold(plan.state.columns, [group], (), plan.options)
+    columns, may_leave = plan.state.columns, bool({*plan.bounds.to_groups} - {group})
+    return may_leave or (not is_lone_domain(columns, group) and could_ever_hold(columns, [group], (), plan.options))
 
 
 def unsettled(plan: PartialPlan) -> Iterator[str]:

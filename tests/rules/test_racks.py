@@ -119,7 +119,7 @@ def test_capacity_counts_what_survives_any_rack(size, count):
 def test_new_nodes_are_spread_over_the_racks():
     bought = htools.nodes_to_buy(racked(tags=()), WEB, 54, tolerate="rack")
     assert bought.nodes == 3
-    assert "(1 in rack:a, 1 in rack:b and 1 in rack:c)" in bought.hardware
+    assert ": 1 in rack:a, 1 in rack:b and 1 in rack:c" in bought.hardware
 
 
 def test_a_roll_takes_a_rack_in_a_wave():
@@ -159,3 +159,9 @@ def test_a_key_that_no_node_has_refuses_nothing():
     fault = "the tag htools:tolerate:row on the cluster has no effect, since no node has a tag row:VALUE"
     assert found(place) == [("tag", fault)]
     assert ask(place, allocate(vm("new")))["info"].endswith(f"Warning: {fault}")
+
+
+def test_repair_leaves_a_group_with_one_rack_as_it_is():
+    plan = htools.repair(racked([shared(f"vm{at}", 4, "n0") for at in range(3)], "aaa"))
+    assert (plan.success, plan.commands) == (False, ())
+    assert "add a node in another failure domain" in plan.undone[0]

@@ -133,6 +133,8 @@ def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
     match undone.obstacle:
         case "budget":
             return _spent(plan), f"raise {_budget_flags(bounds)}, or plan again once these moves are made"
+        case "one-node" if len(_usable_in(cluster, groups)) > len(groups):
+            return "its nodes all fail together", "add a node in another failure domain, or bring one back"
         case "one-node":
             return _too_few_nodes(cluster, groups), "add a node to the group, or bring one back"
         case "fixed":
