@@ -21,6 +21,7 @@ from htools.allocator.moves.routes import (
     scored_moves,
     squeezed_by,
     stops,
+    try_route,
 )
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import policy_checks
@@ -128,7 +129,10 @@ def feasible_moves(
         mover = _spreading(mover, tolerated)
     conflicts_on = cache(lambda nodes: _conflicts(partial_plan, mover.restrictions, nodes))
     start = conflicts_on(instance.nodes)
-    scored = _scored(mover, group, kinds, usable_nodes(state.columns, group) if targets is None else targets)
+    if kinds == ["Failover"] and not partial_plan.is_scored and not has_crashed(instance):
+        scored = [ScoredMove("Failover", instance.nodes[::-1], 0)] * try_route(mover, ("Failover",), ()).passed
+    else:
+        scored = _scored(mover, group, kinds, usable_nodes(state.columns, group) if targets is None else targets)
     for kind, nodes, score in sorted(scored, key=lambda move: order(move, traffic[move.kind])):
         end = conflicts_on(nodes)
         may_yield = forced and end.stranded < start.stranded

@@ -140,6 +140,8 @@ class PartialPlan(Struct, frozen=True):
     restarted: frozenset[str] = frozenset()
     # Its latest moves are so urgent that they may cost N+1.
     urgent: bool = False
+    # If not, a move's score is 0 wherever it decides nothing.
+    is_scored: bool = True
 
 
 # What a goal remembers from one step to the next.
@@ -228,7 +230,8 @@ def with_move(partial_plan: PartialPlan, move: Move, kind: MoveKind, purpose: Pu
         restarted |= {instance.name}
         instance = replace(instance, status="running")
     after = move_instance(partial_plan.state, after_a_move(instance), move.nodes)
-    moves = (*partial_plan.moves, PlannedMove(move, kind, purpose, group_score(after, move.group)))
+    score = group_score(after, move.group) if partial_plan.is_scored else 0
+    moves = (*partial_plan.moves, PlannedMove(move, kind, purpose, score))
     return replace(
         partial_plan,
         state=after,

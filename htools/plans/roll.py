@@ -14,8 +14,7 @@ from htools.check.findings import exceeded_limits
 from htools.kernel.limits import needs_of, room_checks
 from htools.kernel.state import State
 from htools.kernel.tags import exclusion_tags
-from htools.kernel.trial import down
-from htools.model.cluster import Cluster, instances_in
+from htools.model.cluster import Cluster, home_group, instances_in
 from htools.model.instance import Instance
 from htools.model.options import Options, restrictions_on
 from htools.model.outcomes import Move
@@ -34,7 +33,7 @@ from htools.plans.evacuation import (
     running_on,
     why_left,
 )
-from htools.plans.feasible import MIGRATIONS, feasible_moves, kinds_open_to, taking
+from htools.plans.feasible import MIGRATIONS, kinds_open_to, move_to, taking
 from htools.plans.plan import (
     Bounds,
     PartialPlan,
@@ -74,8 +73,9 @@ def _promised_disk(state: TagIndex, instance: Instance) -> Iterator[Restriction]
     columns, names = state.columns, state.columns.layout.names
     _, planned = needs_of(columns.rows, instance, "secondary", False)
     needs = [need for need in planned if need.resource.mirrored and need.resource.limit == "hard"]
-    for check in room_checks(columns, "secondary", down(columns, names), needs):
-        short = frozenset(name for name, broken in zip(names, check.broken.ravel().tolist(), strict=True) if broken)
+    members = columns.layout.members[home_group(state.cluster, instance)]
+    for check in room_checks(columns, "secondary", members, needs):
+        short = frozenset(names[at] for at in members[check.broken].tolist())
         if nodes := short.difference(instance.nodes):
             yield Restriction(nodes, "too little of its disk space is free and not promised", binds=False)
 
@@ -160,8 +160,8 @@ def _returned(
         return with_move(
             partial_plan, Move(instance, home.group, nodes, steps_to((kind,), instance, nodes)), kind, "return"
         )
-    first = next(feasible_moves(partial_plan, instance, lambda move, _: move.nodes != nodes, (kind,)), None)
-    return taking(partial_plan, first, "return") if first and first.nodes == nodes else None
+    move = move_to(partial_plan, instance, nodes)
+    return taking(partial_plan, move, "return") if move else None
 
 
 class Rolling(Struct, frozen=True):
@@ -192,7 +192,8 @@ class Progress(Struct, frozen=True):
 def roll_plan(allocator: Allocator, bounds: Bounds, rolling: Rolling, watch: Watch = unwatched) -> Plan:
     """Plan the waves. The plan's `undone` has each instance that cannot move, even if it is stopped for its wave."""
     state, options = allocator.state, allocator.options
-    first, cluster, chosen = empty_plan(state, _wave_options(options), bounds), state.cluster, frozenset(rolling.nodes)
+    first = replace(empty_plan(state, _wave_options(options), bounds), is_scored=False)
+    cluster, chosen = state.cluster, frozenset(rolling.nodes)
     running = instances_on(cluster, chosen, migrate_only=True)
     fixed = (
         instance
