@@ -46,11 +46,13 @@ from htools.plans.feasible import admitting_nodes, binding_as_closed, is_on_down
 from htools.plans.ordering import Layout, moves_to
 from htools.plans.plan import MakesWay, PartialPlan, Purpose, Watch, keeps_n1, unwatched
 
-# The enumeration places at most so many instances anew, of which so many are bystanders, in so many sets of each size.
-MAX_PLACED, MAX_BYSTANDERS, MAX_SETS = 24, 3, 500
+# The enumeration places at most so many instances anew, of which so many are bystanders.
+MAX_PLACED, MAX_BYSTANDERS = 24, 3
 # The placements that it may try with each number of bystanders, and what a layout that is put to the test counts as.
-EFFORT, COST_OF_A_LAYOUT = 1200, 12
-# In a large cluster, a set of bystanders counts as one more placement for so many instances.
+EFFORT, COST_OF_A_LAYOUT = 1200, 20
+# A search that cannot be thorough gets so many times less.
+SAMPLE_DIVISOR = 6
+# In a large cluster, a set of bystanders is as much work as one placement for so many instances.
 INSTANCES_A_TRY = 100
 # The local search takes a share of the options' steps, and in a small problem only so many for each instance and node.
 STEP_SHARE, STEPS_A_PLACE = 0.1, 15
@@ -129,7 +131,7 @@ def is_impossible(start: PartialPlan, wanted: Wanted) -> bool:
     everyone = [*wanted.placing, *wanted.bystanders]
     if len(everyone) > MAX_PLACED or any(is_on_down_node(start, instance) for instance in wanted.bystanders):
         return False
-    effort, lifted = int(EFFORT * start.bounds.effort), _without(start.state, everyone)
+    effort, lifted = _effort(start, wanted), _without(start.state, everyone)
     tries = _placements(start, wanted, lifted, sorted(everyone, key=largest_first), {}, True)
     return bool(_exposed(start, lifted, wanted.groups)) or all(
         found is None and at < effort for at, found in enumerate(tries)
@@ -144,11 +146,15 @@ def has_places(start: PartialPlan, instance: Instance) -> bool:
 
 def _stages(start: PartialPlan, wanted: Wanted, is_shortening: bool) -> Iterator[tuple[int, Iterable[Layout]]]:
     """Yield ever wider searches, each lazy, with the fewest instances that its layouts move."""
-    effort, pool, sure = int(EFFORT * start.bounds.effort), wanted.bystanders, wanted.sure_to_move
-    is_within_reach = True
+    pool, sure, is_within_reach = wanted.bystanders, wanted.sure_to_move, True
     for count in range(MAX_BYSTANDERS + 1):
         is_within_reach &= len(wanted.placing) + count <= MAX_PLACED
-        size = next(size for size in range(min(len(pool), MAX_SETS), -1, -1) if comb(size, count) <= MAX_SETS)
+        effort = _effort(start, wanted)
+        # Half of it may go to looking at sets. Where that is too few for all, most sets of several would be missed.
+        max_sets = max(1, effort // 2 // (1 + len(start.state.cluster.instances) // INSTANCES_A_TRY))
+        if count > 1 and comb(len(pool), count) > max_sets:
+            effort, max_sets = effort // SAMPLE_DIVISOR, 1 + max_sets // SAMPLE_DIVISOR
+        size = next(size for size in range(min(len(pool), max_sets), -1, -1) if comb(size, count) <= max_sets)
         # To improve on a plan that works, a look at some of the sets is not worth its time.
         if is_within_reach and (size == len(pool) or not (is_shortening and count)):
             tries = _enumerated(start, wanted, pool[:size], count)
@@ -161,11 +167,17 @@ def _stages(start: PartialPlan, wanted: Wanted, is_shortening: bool) -> Iterator
         yield sure + (MAX_BYSTANDERS + 1) * is_shortening, searched(start, wanted, pool)
 
 
+def _effort(start: PartialPlan, wanted: Wanted) -> int:
+    """N+1 takes several times as long to judge in a group that does not have it."""
+    is_exposed = any(any(start.exposure.get(group, ())) for group in wanted.groups)
+    return int(EFFORT * start.bounds.effort) // (SAMPLE_DIVISOR if is_exposed else 1)
+
+
 def _enumerated(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance], count: int) -> Tries:
     """Yield each layout in which just `count` of the `pool` move, the smallest of them first."""
     rest = _without(start.state, wanted.placing)
     for chosen in sorted(combinations(pool, count), key=lambda some: sum(map(_bulk, some))):
-        yield from repeat(None, 1 + len(rest.cluster.instances) // INSTANCES_A_TRY)
+        yield None
         state, lifted = _without(rest, chosen), sorted([*wanted.placing, *chosen], key=largest_first)
         if wanted.is_clean(state) and not _exposed(start, state, wanted.groups):
             homes = {instance.name: instance.nodes for instance in chosen}

@@ -8,6 +8,7 @@ from returns.pipeline import is_successful
 from htools.allocator.answer import allocator_for
 from htools.ganeti.script import GANETI_COMMANDS
 from htools.model.options import Options
+from htools.plans.plan import Bounds
 from htools.plans.report.summary import PlanContext
 from htools.reservations.book import Book
 from htools.reservations.changes import create, update
@@ -87,7 +88,10 @@ def vacated(place, words, migrate_only=False, to_groups=()):
     reserved = reserved_on(place, [f"{TEAM} {words}"], NOW)
     team = reserved.book.reservations["team"]
     allocator = allocator_for(place, Options(), reservation_hooks(reserved))
-    hold, context = Hold(team, team.schedule.window), PlanContext(allocator, GANETI_COMMANDS)
-    plan, report = vacate_goal(reserved, hold, "UTC", migrate_only, to_groups, context)
+    hold, context = (
+        Hold(team, team.schedule.window),
+        PlanContext(allocator, GANETI_COMMANDS, Bounds(to_groups=to_groups)),
+    )
+    plan, report = vacate_goal(reserved, hold, "UTC", migrate_only, False, context)
     views = vacate_views(hold, "UTC")
     return SimpleNamespace(**views.json(report), plan=plan, script=views.script(report, GANETI_COMMANDS))
