@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from htools.kernel.columns import has_exclusive_storage, usable_nodes
+from htools.kernel.columns import is_dedicated, usable_nodes
 from htools.kernel.limits import policy_checks, primary_checks, secondary_checks, usable_check
 from htools.kernel.n1.redundancy import Guard, ignoring_stranded
 from htools.kernel.n1.targets import would_be_pinned
@@ -73,7 +73,7 @@ def search_for(state: State, request: Allocate, options: Options, among: Sequenc
         groups=groups,
         baseline=None if named or options.score_per_group else baseline_of(state.columns, scope_of(state.columns)),
         named_group=named,
-        dedicated=not options.equal_groups and all(has_exclusive_storage(state.columns, name) for name in allocable),
+        dedicated=not options.equal_groups and all(is_dedicated(state.columns, name) for name in allocable),
     )
 
 

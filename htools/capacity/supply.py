@@ -22,7 +22,7 @@ from htools.kernel.bounds.capacity import (
     supply_taken,
     supply_through,
 )
-from htools.kernel.columns import has_exclusive_storage, usable_nodes
+from htools.kernel.columns import is_dedicated, usable_nodes
 from htools.model.cluster import MAX_GROUP_NODES, Node
 from htools.model.names import unused_names
 from htools.model.options import restrictions_on
@@ -74,7 +74,7 @@ def linear_supply(today: Allocator, probed: Allocator, samples: Sequence[Node], 
         yield Ceiling(base, gains)
         # An instance that its tags confine may be excused from N+1.
         is_confined = any(tag.startswith((REQUIRE_STEM, USES_STEM)) for size in sizes for tag in size.tags)
-        if not hosts or is_confined or not today.options.check_n1 or has_exclusive_storage(columns, group):
+        if not hosts or is_confined or not today.options.check_n1 or is_dedicated(columns, group):
             return
         outages = [
             outage for guard in guards_of(today.state.columns, group, today.options) for outage in outages_under(guard)

@@ -92,9 +92,11 @@ def is_lone_domain(columns: Columns, group: str) -> bool:
     return domain_count(columns.layout, members[columns.hardware.usable[members]]) == 1
 
 
-def has_exclusive_storage(columns: Columns, group: str) -> bool:
-    members = columns.layout.members.get(group)
-    return members is None or bool(columns.hardware.exclusive_storage[members].all())
+def is_dedicated(columns: Columns, group: str) -> bool:
+    """Whether it has exclusive storage, under which Ganeti keeps no N+1; and no tag asks it to survive a domain."""
+    if (members := columns.layout.members.get(group)) is None:
+        return True
+    return bool(columns.hardware.exclusive_storage[members].all() and (columns.layout.domain[members] == members).all())
 
 
 def is_misfit(instance: Instance, policy: Policy, exclusive_storage: bool) -> bool:

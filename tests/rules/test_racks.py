@@ -60,7 +60,7 @@ def test_carried_columns_equal_those_built_afresh(place, instance):
 def test_check_names_the_rack_and_its_instances():
     full = [shared(f"vm{at}", 40, f"n{at}") for at in range(2)] + [shared(f"x{at}", 30, f"n{at}") for at in range(3, 6)]
     assert found(racked(full, tags=())) == []
-    assert found(racked(full))[0] == ("n+1", "if rack:a failed, vm0 would have nowhere to go")
+    assert found(racked(full))[0] == ("n+1", "if rack:a failed, vm1 would have nowhere to go")
 
 
 def test_the_reserve_covers_all_the_peers_in_a_rack():
@@ -114,6 +114,11 @@ def test_capacity_counts_what_survives_any_rack(size, count):
     room = htools.capacity(racked(tags=()), size, tolerate="rack", pack=True)
     assert room.count == room.bound == count
     assert not unsurvivable(room.cluster)
+
+
+def test_exclusive_storage_does_not_lift_the_tag():
+    exclusive = {f"n{at}": {"exclusive_storage": True} for at in range(6)}
+    assert htools.capacity(racked(**exclusive), WEB).count == 36
 
 
 def test_new_nodes_are_spread_over_the_racks():

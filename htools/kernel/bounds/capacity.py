@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from htools.kernel.arrays import Floats, Positions
-from htools.kernel.columns import Columns, has_exclusive_storage, short_of_reserve, usable_nodes
+from htools.kernel.columns import Columns, is_dedicated, short_of_reserve, usable_nodes
 from htools.kernel.layout import by_domain, domain_count, domains_among, fails_with, positions
 from htools.kernel.limits import copies_within, needs_of, policy_checks, primary_copies, times_within
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
@@ -182,7 +182,7 @@ def _needed_to_restart(columns: Columns, instance: Instance) -> Floats:
 
 def guards_of(columns: Columns, group: str, options: Options) -> Iterator[Guard]:
     """The N+1 check, if the group is sure to be held to one, without the stranded instances that it may ignore."""
-    if options.check_n1 and not has_exclusive_storage(columns, group):
+    if options.check_n1 and not is_dedicated(columns, group):
         guard = ignoring_stranded(Guard(columns, scope_of(columns, group), group))
         yield from [guard] * guard.active
 
@@ -224,7 +224,7 @@ def could_ever_hold(columns: Columns, groups: Sequence[str], more: Sequence[Inst
             options.check_n1
             and domain_count(columns.layout, usable) > 1
             and len(hosts)
-            and not has_exclusive_storage(columns, group)
+            and not is_dedicated(columns, group)
         )
         if guarded and not (
             pinned_instances(columns, group) or any(would_be_pinned(columns, group, instance) for instance in more)
