@@ -132,3 +132,25 @@ def test_the_page_does_not_overwrite_the_input(tmp_path):
 
 def test_services_have_a_page_too():
     assert "the allocator&#x27;s choice" in run("htools", "clones", SERVICES, *ON_RACKS, "--html", "-").stdout
+
+
+def test_the_page_shows_a_migration_as_one(tmp_path):
+    (tmp_path / "n.csv").write_text("name,cpus,memory,rack\na,8,68g,1\nb,8,68g,1\nc,8,68g,2\n")
+    replicas = "".join(f"db-{at},1,4g,{node},htools:clone:db\n" for at, node in enumerate("ab", 1))
+    (tmp_path / "i.csv").write_text(f"name,vcpus,memory,node,tags\n{replicas}")
+    service = (
+        'name = "db"\ncount = 2\nmax-per = { rack = 1 }\ntemplate = "diskless"\nmemory-mib = 4096\nvcpus = 1\nos = "x"'
+    )
+    done = run(
+        "htools",
+        "clones",
+        "-",
+        "--cluster",
+        "n.csv",
+        "i.csv",
+        "--html=-",
+        stdin=f"[[service]]\n{service}",
+        cwd=tmp_path,
+    )
+    assert "live-migrate db-2 from b to c" in done.stdout
+    assert (done.stdout.count("(migration)"), "stop" in done.stdout) == (2, False)

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, TypeVar
+from unicodedata import normalize
 
 from msgspec import Struct
 from returns.result import Result
 from toolz import concat, unique
 
-from htools.capacity.inventory.forms import YES_OR_NO, Export, SheetForm
+from htools.capacity.inventory.forms import PLACES, YES_OR_NO, Export, SheetForm
 from htools.model.cluster import too_many
 from htools.model.names import listing
 from htools.model.values import BadInput, replace
@@ -83,8 +84,9 @@ class Sheet(Struct, frozen=True):
         return row.cells[head.at] if head and head.at < len(row.cells) else ""
 
     def text(self, row: SheetRow, column: str) -> str:
-        """Give a cell, of which a dash is as good as empty."""
-        return "" if (cell := self.cell(row, column)) in DASHES else cell
+        """Give a cell, of which a dash is as good as empty. An accent in a rack or a group has one form."""
+        cell = self.cell(row, column)
+        return "" if cell in DASHES else normalize("NFC", cell) if column == "group" or column in PLACES else cell
 
     def place(self, row: SheetRow, column: str) -> str:
         return f"{row.place}, column {self.heads[column].written if column in self.heads else column}"
