@@ -63,6 +63,8 @@ Preference: TypeAlias = Callable[[PartialPlan], Order]
 
 # The moves of one instance that N+1 may refuse.
 MAX_REFUSALS = 3
+# A roll may search for room for every node, several times, and so with this share of the usual effort.
+BRIEF_EFFORT = 0.06
 
 
 class Evacuation(Struct, frozen=True):
@@ -335,7 +337,7 @@ def _attempt(evacuation: Evacuation, preference: Preference, start: PartialPlan,
     partial_plan = passed(migrate, (instance for instance in primaries() if instance.tags))
     # Bystanders migrate before a disk is copied for so short a time. Half an evacuation is of no use to a reboot.
     if evacuation.migrate_only and not evacuation.optional and fit_in_sum(partial_plan.state, evacuation, primaries()):
-        partial_plan = _after_making_room(evacuation, start, partial_plan, watch)
+        partial_plan = _after_making_room(evacuation, partial_plan, watch)
     partial_plan = passed(by(*MIGRATIONS, forced=True), urgent(primaries()))
     partial_plan = passed(by("ReplaceAndFailover"), filter(is_worth_a_copy, primaries()))
     partial_plan = passed(by("ReplaceAndFailover", forced=True), urgent(primaries()))
@@ -396,14 +398,15 @@ def _is_one_way(feasible: FeasibleMove) -> bool:
     )
 
 
-def _after_making_room(evacuation: Evacuation, start: PartialPlan, greedy: PartialPlan, watch: Watch) -> PartialPlan:
-    """Search for migrations alone that take more off the nodes than the `greedy` ones."""
-    migrating = replace(start, bounds=replace(start.bounds, kinds=MIGRATIONS))
-    if not (left := [vm for vm in remaining(evacuation, greedy) if has_places(migrating, vm)]):
-        return greedy
-    wanted = wanted_for(evacuation, migrating, home_group(start.state.cluster, left[0]))
-    found = rearranged(migrating, wanted, watch=watch)
-    return replace(found, bounds=start.bounds) if found else greedy
+def _after_making_room(evacuation: Evacuation, start: PartialPlan, watch: Watch) -> PartialPlan:
+    """Search briefly for migrations alone that take the remaining primaries off the nodes."""
+    migrating = replace(start, bounds=replace(start.bounds, kinds=MIGRATIONS, effort=BRIEF_EFFORT))
+    if not (left := [vm for vm in remaining(evacuation, start) if has_places(migrating, vm)]):
+        return start
+    found = rearranged(
+        migrating, wanted_for(evacuation, migrating, home_group(start.state.cluster, left[0])), watch=watch
+    )
+    return replace(found, bounds=start.bounds) if found else start
 
 
 def _other_groups(partial_plan: PartialPlan, instance: Instance) -> list[Group]:
