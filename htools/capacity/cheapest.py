@@ -31,10 +31,10 @@ from htools.rules.tags import HAS
 MAX_MODELS = 20
 # The solver is asked so often, and gives up after so many purchases in a row that hold no more.
 MAX_PROPOSALS, MAX_STALLS = 24, 4
+# A purchase whose bound falls short by no more than this share is not tried: a trial would tell little more.
+NEAR_MISS = 0.02
 # To make sure that nothing cheaper will do: the purchases that are looked at, and the instances that are placed.
 MAX_LOOKED_AT, MAX_PLACED = 5_000, 1_500
-# A demand so large that it could not be placed so often is not tried again.
-MIN_TRIES = 3
 # Building an allocator takes about as long as placing one instance for each so many nodes and instances.
 BUILT_IN_A_PLACEMENT = 100
 # Prices and measures are floats.
@@ -128,22 +128,23 @@ def cheapest_order(
                 refusal = attempt.answer
         return Trial(counts, bought, by_group, refusal)
 
-    def may_hold(counts: Counts) -> bool:
-        return grown(counts).map(lambda bought: upper_bound(make_allocator(bought), mix) >= count).value_or(False)
+    @cache
+    def bound(counts: Counts) -> int:
+        return grown(counts).map(lambda bought: upper_bound(make_allocator(bought), mix)).value_or(0)
 
     def search(probed: Cluster) -> Order:
         samples = in_order(probed.nodes)[len(cluster.nodes) :]
         supply = linear_supply(make_allocator(cluster), make_allocator(probed), samples, list(mix))
         prices, names = [choice.model.price for choice in choices], [choice.model.name for choice in choices]
         market = _Market(supply, prices, names, [node.group for node in samples], mix, count)
-        best, least_price = _first_that_holds(market, trial)
+        best, least_price = _first_that_holds(market, trial, bound)
         if best is None:
             # Only for the reason why it does not help.
             best = trial((2,) * len(choices)) or trial((1,) * len(choices))
         assert best is not None, "one of each is within the limits"
         if best.refusal is None and least_price < market.price(best.counts):
             effort = 1 + (len(cluster.nodes) + len(cluster.instances)) // BUILT_IN_A_PLACEMENT
-            best, least_price = _made_sure(market, trial, may_hold, effort, best, least_price)
+            best, least_price = _made_sure(market, trial, bound, effort, best, least_price)
         return Order(choices, best, market.price(best.counts), least_price)
 
     return grown((1,) * len(choices)).map(search)
@@ -178,16 +179,22 @@ def _tidy(price: float) -> float:
     return int(rounded) if rounded.is_integer() else rounded
 
 
-def _first_that_holds(market: _Market, trial: Callable[[Counts], Trial | None]) -> tuple[Trial | None, float]:
+def _first_that_holds(
+    market: _Market, trial: Callable[[Counts], Trial | None], bound: Callable[[Counts], int]
+) -> tuple[Trial | None, float]:
     """Find a purchase that will do, or else the one that holds most; and a price below which none can."""
     from htools.packing.solver import solve  # for start-up: only a purchase by price needs HiGHS
 
     needs = demanded(market.supply, market.demand(market.wanted))
     target, barred, best, stalls, floor = market.wanted, set[int](), None, 0, None
-    for _ in range(MAX_PROPOSALS):
+    for proposal in range(MAX_PROPOSALS):
         values, ceiling = solve(least_cost_program(market.supply, market.prices, market.demand(target), barred))
         floor = max(0, -ceiling) if floor is None else floor
         counts = tuple(values.get(at, 0) for at in range(len(market.prices)))
+        allowed = max(target, int(min(market.headroom(counts, needs) * market.wanted, MAX_COUNT)))
+        if values and proposal < MAX_PROPOSALS // 2 and 0 < market.wanted - bound(counts) <= NEAR_MISS * market.wanted:
+            target = allowed + market.wanted - bound(counts)
+            continue
         if not values or (tried := trial(counts)) is None:
             break
         if tried.refusal is None:
@@ -205,22 +212,22 @@ def _first_that_holds(market: _Market, trial: Callable[[Counts], Trial | None]) 
         elif stalls == MAX_STALLS:
             break
         else:
-            allowed = max(target, int(min(market.headroom(counts, needs) * market.wanted, MAX_COUNT)))
-            target = allowed + ceil((market.wanted - placed) * 2**stalls)
+            target = allowed + (market.wanted - placed) * 2**stalls
     return best, 0
 
 
 def _made_sure(
     market: _Market,
     trial: Callable[[Counts], Trial | None],
-    may_hold: Callable[[Counts], bool],
+    bound: Callable[[Counts], int],
     effort: int,
     best: Trial,
     floor: float,
 ) -> tuple[Trial, float]:
     """Try the cheaper purchases, the likeliest first. `effort` is that of a bound, in placements."""
     needs = demanded(market.supply, market.demand(market.wanted))
-    budget, is_small = MAX_PLACED, MIN_TRIES * market.wanted <= MAX_PLACED
+    # The placements so far count too, or a large demand would take too long. Some bounds are always worth their time.
+    budget = max(MAX_PLACED - 2 * market.wanted, MAX_PLACED // 3)
 
     def is_settled(counts: Counts) -> bool:
         """Rule a purchase out, or make it the best; unless the budget is spent."""
@@ -229,8 +236,8 @@ def _made_sure(
             return True
         if (budget := budget - effort) < 0:
             return False
-        if may_hold(counts):
-            if not (is_small and budget >= market.wanted and (tried := trial(counts))):
+        if bound(counts) >= market.wanted:
+            if not (budget >= market.wanted and (tried := trial(counts))):
                 # No proof can follow, and further bounds would not lower the price.
                 budget = 0
                 return False
