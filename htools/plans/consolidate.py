@@ -33,8 +33,8 @@ from htools.plans.plan import (
 )
 from htools.plans.room import asked_for_all, room_plan
 
-# In a group of more instances than this, only those on the freed nodes move.
-MAX_REARRANGED = 200
+# In a group of more instances than this, only those on the freed nodes move, and each try gets less effort.
+MAX_REARRANGED, LARGE_EFFORT = 200, 0.3
 
 
 class Consolidation(Struct, frozen=True):
@@ -173,6 +173,6 @@ def _layout_without(plan: PartialPlan, group: str, nodes: frozenset[str], watch:
     wanted = wanted_for(evacuation, start, group)
     watch(plan)
     if len(wanted.placing) + len(wanted.bystanders) > MAX_REARRANGED and wanted.placing:
-        return next(searched(start, wanted, ()), None)
+        return next(searched(replace(start, bounds=replace(start.bounds, effort=LARGE_EFFORT)), wanted, ()), None)
     found = rearranged(start, wanted)
     return {step.move.instance.name: step.move.nodes for step in found.moves[len(plan.moves) :]} if found else None
