@@ -61,10 +61,10 @@ def read_size(what: str, text: str, decimal: bool = False) -> Result[int, BadInp
     whole, decimals, unit = parts.groups("")
     if not unit and decimals.strip("0") and (decimal or int(whole or 0) < SUSPECT_MIB["memory"]):
         return Failure(BadInput(f"{what}: {text!r} is a fraction with no unit; give one, as in {text.strip()}g"))
-    if not re.fullmatch(r"([kmgt](i?b)?|b|bytes)?", unit.lower()):
+    if not re.fullmatch(r"([mgt](i?b)?)?" if decimal else r"([kmgt](i?b)?|b|bytes)?", unit.lower()):
         known = "m, g, t (binary) or M, G, T (decimal)" if decimal else "m, g or t, or MiB, GiB or TiB"
         return Failure(BadInput(f"{what}: unknown unit {unit!r}; use {known}"))
-    base = 1000 if decimal and re.fullmatch(r"[KMGT]|.[bB]", unit) else 1024
+    base = 1000 if decimal and re.fullmatch(r"[MGT]|.[bB]", unit) else 1024
     unit_bytes = base ** POWERS.get(unit[0].lower(), 0) if unit else MIB
     return _within_limit(what, int(whole + decimals) * unit_bytes // (MIB * 10 ** len(decimals)))
 

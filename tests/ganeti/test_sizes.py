@@ -14,7 +14,12 @@ from htools.shell.text import read_size
     ],
 )
 def test_units_are_ganetis(text, mib):
-    assert read_size("disk", text).unwrap() == mib
+    assert read_size("disk", text, decimal=True).unwrap() == mib
+
+
+@pytest.mark.parametrize("text", ["8g", "8G", "8 GB", "8192M", "8192.25", "8388608k", "8589934592 bytes"])
+def test_elsewhere_every_unit_is_binary(text):
+    assert read_size("disk", text).unwrap() == 8192
 
 
 @pytest.mark.parametrize(
@@ -28,7 +33,7 @@ def test_units_are_ganetis(text, mib):
     ],
 )
 def test_a_bad_size_is_named(text, cause):
-    assert cause in read_size("disk", text).failure().message
+    assert cause in read_size("disk", text, decimal=True).failure().message
 
 
 def test_each_specification_is_a_group():
