@@ -29,7 +29,7 @@ def pack_batch(
     (after, batch), judge = greedy, judge_of(state, requests, options)
     instances = [request.instance for request in requests]
     # An instance that is being recreated frees room as it lands, which no model foresees.
-    provable = not any(each.name in state.cluster.instances for each in instances)
+    provable = not any(instance.name in state.cluster.instances for instance in instances)
     impossible = provable and _is_hopeless(judge, instances)
     if impossible and not options.partial:
         return after, replace(batch, verdict="impossible")
@@ -78,5 +78,5 @@ def _is_hopeless(judge: Judge[Allocation, GroupResults], instances: Sequence[Ins
     state, options = judge.before, judge.options
     usable = list(concat(state.columns.layout.usable_members.values()))
     (share,) = share_that_may_fit(state.columns, instances, options.ignore_soft_errors, [usable])
-    openings = (judge.openings(state, each, options) for each in unique(instances, key=judge.likeness))
+    openings = (judge.openings(state, instance, options) for instance in unique(instances, key=judge.likeness))
     return share < 1 or not all(any(opening.trial.passed for opening in own) for own in openings)

@@ -25,6 +25,10 @@ class Count(NamedTuple):
     lot: Lot
     hosts: Hosts
 
+    @property
+    def in_roles(self) -> "list[InRole]":
+        return [InRole(self.lot, role, node) for role, node in enumerate(self.hosts) if node != ANY]
+
 
 class InRole(NamedTuple):
     """A variable: how many of a lot have a node as their primary (0) or their secondary (1)."""
@@ -37,17 +41,16 @@ class InRole(NamedTuple):
 def counts_by_role(counts: Iterable[Count]) -> dict[InRole, list[Count]]:
     found = defaultdict(list)
     for count in counts:
-        for role, node in enumerate(count.hosts):
-            if node != ANY:
-                found[InRole(count.lot, role, node)].append(count)
+        for in_role in count.in_roles:
+            found[in_role].append(count)
     return found
 
 
 def loads_of(columns: Columns, roles: Iterable[InRole], forced: bool) -> Loads:
     loads: dict[tuple[int, int], dict[Variable, int]] = defaultdict(dict)
-    for each in roles:
-        for row, amount in charges_on(columns, each.lot.sample, ROLES[each.role], each.node, forced).items():
-            loads[each.node, row][each] = amount
+    for in_role in roles:
+        for row, amount in charges_on(columns, in_role.lot.sample, ROLES[in_role.role], in_role.node, forced).items():
+            loads[in_role.node, row][in_role] = amount
     return dict(loads)
 
 
@@ -74,29 +77,29 @@ def standing_by(
             taken_over = {count: kept_for(columns, standby, count.lot.sample) for count in counts}
             # With the primaries unknown, the most that it keeps for one is at least the mean.
             peers = len(usable_nodes(columns, columns.layout.group_of[node].name)) - 1 if primary == ANY else 1
-            scaled = {each: peers * amount for each, amount in own.items()}
+            scaled = {variable: peers * amount for variable, amount in own.items()}
             yield at_most(scaled | taken_over, peers * (room - kept.get(primary, 0)))
 
 
 def both_halves(columns: Columns, halves: Iterable[Count]) -> Iterator[Inequality]:
     """In each group, a lot has as many mirrors as primaries."""
-    for alike in groupby(lambda each: (each.lot, columns.layout.group_of[max(each.hosts)].name), halves).values():
-        yield Inequality({each: 1 if each.hosts[0] == ANY else -1 for each in alike}, 0, 0)
+    for alike in groupby(lambda half: (half.lot, columns.layout.group_of[max(half.hosts)].name), halves).values():
+        yield Inequality({half: 1 if half.hosts[0] == ANY else -1 for half in alike}, 0, 0)
 
 
 def kept_apart(columns: Columns, primaries: Iterable[InRole]) -> Iterator[Inequality]:
     """A node has one primary of each exclusion tag."""
-    present = (each for each in primaries if not each.lot.sample.forthcoming)
-    tagged = ((tag, each) for each in present for tag in exclusion_tags(columns.layout, each.lot.sample))
+    present = (primary for primary in primaries if not primary.lot.sample.forthcoming)
+    tagged = ((tag, primary) for primary in present for tag in exclusion_tags(columns.layout, primary.lot.sample))
     for rivals in groupby(lambda pair: (pair[0], pair[1].node), tagged).values():
-        yield at_most({each: 1 for _, each in rivals}, 1)
+        yield at_most({primary: 1 for _, primary in rivals}, 1)
 
 
 def within_quotas(state: State, options: Options, primaries: Iterable[InRole]) -> Iterator[Inequality]:
     shared: dict[Hashable, tuple[int, list[InRole]]] = {}
-    by_lot: dict[Lot, list[InRole]] = groupby(lambda each: each.lot, primaries)
+    by_lot: dict[Lot, list[InRole]] = groupby(lambda primary: primary.lot, primaries)
     for lot, in_roles in by_lot.items():
-        on_node = {state.columns.layout.names[each.node]: each for each in in_roles}
+        on_node = {state.columns.layout.names[in_role.node]: in_role for in_role in in_roles}
         for quota in concat(rule.quotas(state, lot.sample) for rule in options.rules):
             _, members = shared.setdefault(quota.key, (quota.left, []))
             members += (on_node[name] for name in sorted(quota.nodes & on_node.keys()))

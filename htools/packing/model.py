@@ -71,7 +71,7 @@ class PackingQuestion(Struct, frozen=True):
 
     @property
     def lot_of(self) -> dict[str, Lot]:
-        return {each.name: lot for lot in self.lots for each in lot.instances}
+        return {instance.name: lot for lot in self.lots for instance in lot.instances}
 
 
 def solve_for(
@@ -100,11 +100,10 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
     columns, guards = state.columns, _guards(question)
     counts = [count for lot in question.lots for count in _counts(question, guards, lot)]
     roles = counts_by_role(counts)
-    primaries, loads = [each for each in roles if not each.role], loads_of(columns, roles, forced)
-    upper: dict[Variable, float] = {each: max(1, most_in_role(columns, each, forced)) for each in roles}
-    for each in counts:
-        in_roles = (InRole(each.lot, role, node) for role, node in enumerate(each.hosts) if node != ANY)
-        upper[each] = min(upper[in_role] for in_role in in_roles)
+    primaries, loads = [in_role for in_role in roles if not in_role.role], loads_of(columns, roles, forced)
+    upper: dict[Variable, float] = {in_role: max(1, most_in_role(columns, in_role, forced)) for in_role in roles}
+    for count in counts:
+        upper[count] = min(upper[in_role] for in_role in count.in_roles)
     turns = list(map(InTurn, range(len(question.optional)))) if question.goal == "in-order" else []
     upper |= dict.fromkeys(turns, 1)
     targets = (
@@ -112,25 +111,25 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
     )
     upper |= {count: len(lot.instances) for lot, own in targets.items() for count in own}
     inequalities = [
-        *(Inequality({each: -1, **dict.fromkeys(parts, 1)}, 0, 0) for each, parts in roles.items()),
+        *(Inequality({in_role: -1, **dict.fromkeys(parts, 1)}, 0, 0) for in_role, parts in roles.items()),
         *_demand(question, primaries, turns),
-        *both_halves(columns, (each for each in counts if ANY in each.hosts)),
+        *both_halves(columns, (count for count in counts if ANY in count.hosts)),
         *within_room(columns, loads),
         *(Inequality(dict.fromkeys(own, 1), len(lot.instances), len(lot.instances)) for lot, own in targets.items()),
         *_standing_by(question, guards, [*counts, *concat(targets.values())], roles, loads),
         *([] if forced else kept_apart(columns, primaries)),
         *within_quotas(state, options, primaries),
     ]
-    hosts = {each.node for each in roles}
-    for group, own in groupby(lambda each: columns.layout.group_of[each.node].name, primaries).items():
+    hosts = {in_role.node for in_role in roles}
+    for group, own in groupby(lambda primary: columns.layout.group_of[primary.node].name, primaries).items():
         if guard := guards.get(group):
             pinned = {lot for lot in question.lots if would_be_pinned(columns, group, lot.sample)}
-            leaving = [each for each in own if each.lot not in pinned]
+            leaving = [primary for primary in own if primary.lot not in pinned]
             for holes in _survivable(guard, leaving, loads, hosts):
                 upper |= holes.upper
                 inequalities += holes.inequalities
             inequalities += _pooled(guard, leaving, forced)
-    binding = [each for each in inequalities if can_bind(each, upper)]
+    binding = [inequality for inequality in inequalities if can_bind(inequality, upper)]
     gains = {count: 1 for count in counts if count.hosts[0] != ANY and question.goal != "all"}
     return IntegerProgram(upper, binding, gains)
 
@@ -164,7 +163,7 @@ def _counts(question: PackingQuestion, guards: Mapping[str, Guard], lot: Lot) ->
 
 
 def _demand(question: PackingQuestion, primaries: Sequence[InRole], turns: Sequence[InTurn]) -> Iterator[Inequality]:
-    by_lot = groupby(lambda each: each.lot, primaries)
+    by_lot = groupby(lambda primary: primary.lot, primaries)
     lot_of, optional = question.lot_of, question.optional
     numbers = groupby(lambda number: lot_of[optional[number].name], range(len(optional)))
     for lot in question.lots:
@@ -186,11 +185,11 @@ def _standing_by(
     loads: Loads,
 ) -> Iterator[Inequality]:
     columns, forced = question.state.columns, question.options.ignore_soft_errors
-    mirrors = groupby(lambda each: each.hosts[1], (each for each in counts if len(each.hosts) > 1))
+    mirrors = groupby(lambda count: count.hosts[1], (count for count in counts if len(count.hosts) > 1))
     rebuilds = not columns.hardware.unreported and any(
         is_rebuilt(count.lot.sample) for count in concat(mirrors.values())
     )
-    for node in sorted({each.node for each in roles}):
+    for node in sorted({in_role.node for in_role in roles}):
         guard = guards.get(columns.layout.group_of[node].name)
         # Without N+1, a secondary needs the room for a failover only at the time when it is chosen.
         for standby in standbys(columns.rows, forced, bool(guard), rebuilds):
@@ -199,9 +198,9 @@ def _standing_by(
 
 def _survivable(guard: Guard, primaries: Sequence[InRole], loads: Loads, hosts: set[int]) -> Iterator[Survivable]:
     """N+1 for the whole group, and again among the nodes of each tag that some instance requires."""
-    required = {tag for each in primaries for tag in required_tags(each.lot.sample.tags)}
+    required = {tag for primary in primaries for tag in required_tags(primary.lot.sample.tags)}
     for tag in (None, *sorted(required.union(guard.columns.confinement.displaced))):
-        confined = [each for each in primaries if tag is None or tag in required_tags(each.lot.sample.tags)]
+        confined = [primary for primary in primaries if tag is None or tag in required_tags(primary.lot.sample.tags)]
         yield survivable(
             guard.columns.rows, (guard.group, tag), failover_targets_under(guard, tag), confined, loads, hosts
         )
@@ -211,6 +210,6 @@ def _pooled(guard: Guard, primaries: Sequence[InRole], forced: bool) -> Iterator
     """Whichever node fails, the others together have room for all the new instances."""
     columns = guard.columns
     pool = pool_of(columns, guard.group, outages_under(guard), forced)
-    taken = {lot: taken_from_pool(columns, lot.sample) for lot in {each.lot for each in primaries}}
+    taken = {lot: taken_from_pool(columns, lot.sample) for lot in {primary.lot for primary in primaries}}
     for row in columns.rows.hard_rows:
-        yield at_most({each: int(taken[each.lot][row]) for each in primaries}, pool[row])
+        yield at_most({primary: int(taken[primary.lot][row]) for primary in primaries}, pool[row])

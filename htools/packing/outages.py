@@ -45,27 +45,27 @@ def survivable(
     closed = Survivable({}, [at_most(dict.fromkeys(primaries, 1), 0)])
     if failover_targets.broken:
         return closed
-    new = {bulk_of(rows, each.lot.sample) for each in primaries if each.lot.sample.template != "drbd"}
+    new = {bulk_of(rows, primary.lot.sample) for primary in primaries if primary.lot.sample.template != "drbd"}
     upper: dict[Variable, float] = {}
     inequalities: list[Inequality] = []
-    on_node = groupby(lambda each: each.node, primaries)
+    on_node = groupby(lambda primary: primary.node, primaries)
     for bulk in _bulks(new, failover_targets.displaced):
         today = {node: _times(room, bulk) for node, room in failover_targets.room.items()}
         if (in_all := sum(today.values())) == inf:
             continue
         holes = {node: Holes(pool, bulk, node) for node, count in today.items() if node in hosts and count}
         total, changing = Holes(pool, bulk, None), sum(today[node] for node in holes)
-        upper |= {total: changing} | {each: today[node] for node, each in holes.items()}
+        upper |= {total: changing} | {variable: today[node] for node, variable in holes.items()}
         inequalities += [
             at_most({total: 1, **dict.fromkeys(holes.values(), -1)}, 0),
-            *_dug(rows, failover_targets, holes, loads),
+            *_holes_within_room(rows, failover_targets, holes, loads),
         ]
         for failed, leaving in failover_targets.leaving.items():
-            filled = sum(count * int(_times(each, bulk)) for each, count in leaving.items())
+            filled = sum(count * int(_times(size, bulk)) for size, count in leaving.items())
             if filled > in_all - today.get(failed, 0):
                 return closed
             arrivals = on_node.get(failed, ())
-            terms: dict[Variable, int] = {each: int(_times(bulk_of(rows, each.lot.sample), bulk)) for each in arrivals}
+            terms: dict[Variable, int] = {primary: int(_times(bulk_of(rows, primary.lot.sample), bulk)) for primary in arrivals}
             terms |= {total: -1} | ({holes[failed]: 1} if failed in holes else {})
             unchanged = in_all - changing - (0 if failed in holes else today.get(failed, 0))
             inequalities.append(at_most(terms, unchanged - filled))
@@ -73,21 +73,21 @@ def survivable(
 
 
 def _bulks(new: Set[Bulk], present: Set[Bulk]) -> Iterator[Bulk]:
-    """The largest of each. And the least of each resource on its own, which a larger bulk may hold several times."""
+    """Choose the largest bulks, and the least of each resource alone, which a larger bulk may hold several times."""
     chosen = [*sorted(new, reverse=True)[:MAX_BULKS], *sorted(present - new, reverse=True)[:MAX_BULKS]]
     least = [min(filter(None, amounts), default=0) for amounts in zip(*new, strict=True)]
     alone = (tuple(amount * (at == only) for at, amount in enumerate(least)) for only in range(len(least)))
     return unique(filter(any, [*chosen, *alone]))
 
 
-def _dug(
+def _holes_within_room(
     rows: Rows, failover_targets: FailoverTargets, holes: Mapping[int, Holes], loads: Loads
 ) -> Iterator[Inequality]:
-    """The holes are in what the new instances leave of a node."""
-    for node, each in holes.items():
-        for row, amount, room in zip(rows.hard_rows, each.bulk, failover_targets.room[node], strict=True):
+    """Limit each node's holes to the room that the new instances leave."""
+    for node, variable in holes.items():
+        for row, amount, room in zip(rows.hard_rows, variable.bulk, failover_targets.room[node], strict=True):
             if amount:
-                yield at_most({**loads.get((node, row), {}), each: amount}, room)
+                yield at_most({**loads.get((node, row), {}), variable: amount}, room)
 
 
 def _times(room: Sequence[float], bulk: Bulk) -> float:

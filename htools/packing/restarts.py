@@ -34,7 +34,7 @@ def pack_restarts(
     # A move off a dead node is forced.
     judge = Judge(state, replace(options, ignore_soft_errors=True), _likeness, openings, decide)
     instances = [state.cluster.instances[name] for name in request.instances]
-    immovable = {each.instance.name for each in moves.stuck if each.cause == "immovable"}
+    immovable = {stuck.instance.name for stuck in moves.stuck if stuck.cause == "immovable"}
     movable = [instance for instance in instances if instance.name not in immovable]
     best = packed(judge, movable, "most", Packing(after, moves.moved, len(movable)))
     if len(best.done) == len(moves.moved):
