@@ -16,6 +16,7 @@ from htools.kernel.state import State
 from htools.kernel.trial import fail_stats_of
 from htools.model.cluster import Cluster, Node, in_order
 from htools.model.instance import Instance
+from htools.model.options import Options
 from htools.model.refusals import FailStats
 from htools.model.rule import violations_of
 from htools.model.status import bad_mirrors, on_wrong_nodes
@@ -44,7 +45,7 @@ def findings_in(allocator: Allocator, more: Iterable[Inspection] = (), groups: C
         *on_wrong_nodes(state.cluster),
         *exceeded_limits(columns),
         *shared_exclusion_tags(columns),
-        *(violation for rule in options.rules for violation in violations_of(rule, state)),
+        *broken_rules(state, options),
         *squeezed_hosts(state.cluster),
         *unusable_tags(state.cluster),
         *(violation for inspect in more for violation in inspect(allocator)),
@@ -62,6 +63,10 @@ def instances_on_offline_nodes(state: State) -> Iterator[Violation]:
         if node.offline and hosted:
             names = tuple(sorted(instance.name for instance in hosted))
             yield Violation(kind="offline", nodes=(node.name,), instances=names, size=len(hosted))
+
+
+def broken_rules(state: State, options: Options) -> Iterator[Violation]:
+    return (violation for rule in options.rules for violation in violations_of(rule, state))
 
 
 def exceeded_limits(columns: Columns) -> Iterator[Violation]:

@@ -65,7 +65,9 @@ def survivable(
             if filled > in_all - today.get(failed, 0):
                 return closed
             arrivals = on_node.get(failed, ())
-            terms: dict[Variable, int] = {primary: int(_times(bulk_of(rows, primary.lot.sample), bulk)) for primary in arrivals}
+            terms: dict[Variable, int] = {
+                primary: int(_times(bulk_of(rows, primary.lot.sample), bulk)) for primary in arrivals
+            }
             terms |= {total: -1} | ({holes[failed]: 1} if failed in holes else {})
             unchanged = in_all - changing - (0 if failed in holes else today.get(failed, 0))
             inequalities.append(at_most(terms, unchanged - filled))

@@ -174,7 +174,7 @@ def _best_move(
     if within_budget(partial_plan, 1, 0):
         bounds = filter(is_in_question, gain_bounds(partial_plan, group, batches, 0))
         moves_of = partial(_moves_of, partial_plan, balancing.prices[group], group_score(partial_plan.state, group))
-        moves = (move for _, move in best_first(bounds, moves_of) if move.stranded < 0 or not only_rescues)
+        moves = (move for _, move in best_first(bounds, moves_of) if move.is_rescue or not only_rescues)
         yield from rescues_may_cost_n1((move, proposal(move)) for move in islice(moves, MAX_OF_A_GROUP))
 
 
@@ -185,14 +185,14 @@ def _moves_of(
     to_beat = score - _price_of(price, traffic_by_kind(partial_plan, instance)[kind], kind)
     moves = feasible_moves(partial_plan, instance, by_score, [kind], forced)
     gaining = takewhile(lambda move: move.score < to_beat, sparing_the_stopped(partial_plan, instance, moves))
-    allowed = (move for move in gaining if move.stranded < 0 or (move.avoided <= 0 and not forced))
+    allowed = (move for move in gaining if move.is_rescue or (move.avoided <= 0 and not forced))
     return ((to_beat - move.score, move) for move in islice(allowed, MAX_OF_A_KIND))
 
 
 def _must_force(partial_plan: PartialPlan, instance: Instance) -> bool:
     """Nothing yields while there is another way off a node that is down."""
     return is_on_down_node(partial_plan, instance) and not any(
-        move.stranded < 0 for move in feasible_moves(partial_plan, instance)
+        move.is_rescue for move in feasible_moves(partial_plan, instance)
     )
 
 
@@ -250,7 +250,7 @@ def _arrival(before: PartialPlan, instance: Instance, nodes: tuple[str, ...]) ->
     if nodes == instance.nodes or not within_budget(before, 1, 0):
         return None
     move = move_to(before, instance, nodes)
-    if move is None or (move.avoided > 0 and move.stranded >= 0):
+    if move is None or (move.avoided > 0 and not move.is_rescue):
         return None
     # A move may raise the score to make way for another, but a budget could end the plan between the two.
     if _has_budget(before) and move.score >= group_score(before.state, home_group(before.state.cluster, instance)):

@@ -16,7 +16,7 @@ from htools.model.outcomes import traffic_mib
 from htools.model.requests import Allocate
 from htools.model.values import replace
 from htools.plans.evacuation import Evacuation, closed_for, instances_on, may_leave, wanted_for, without_nodes
-from htools.plans.layouts import MAX_PLACED, plan_for, rearranged, searched
+from htools.plans.layouts import MAX_PLACED, local_search_layouts, plan_for, rearranged
 from htools.plans.ordering import Layout
 from htools.plans.plan import (
     Bounds,
@@ -173,6 +173,7 @@ def _layout_without(plan: PartialPlan, group: str, nodes: frozenset[str], watch:
     wanted = wanted_for(evacuation, start, group)
     watch(plan)
     if len(wanted.placing) + len(wanted.bystanders) > MAX_REARRANGED and wanted.placing:
-        return next(searched(replace(start, bounds=replace(start.bounds, effort=LARGE_EFFORT)), wanted, ()), None)
+        brief = replace(start, bounds=replace(start.bounds, effort=LARGE_EFFORT))
+        return next(local_search_layouts(brief, wanted, ()), None)
     found = rearranged(start, wanted)
     return {step.move.instance.name: step.move.nodes for step in found.moves[len(plan.moves) :]} if found else None

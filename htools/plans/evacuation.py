@@ -30,6 +30,7 @@ from htools.plans.feasible import (
     MIGRATIONS,
     FeasibleMove,
     Order,
+    by_traffic,
     changes_of_group,
     feasible_moves,
     is_free_to_move,
@@ -50,9 +51,9 @@ from htools.plans.plan import (
     finished,
     first_keeping_n1,
     keeps_n1,
-    measured,
     unwatched,
     with_moves,
+    with_new_exposure,
     without_budget,
 )
 
@@ -103,7 +104,7 @@ def _evacuated_group(
     """Keep the greedy plan if it moves all that could leave and the rest is N+1. If not, search, or say why not."""
 
     def after(moved: PartialPlan) -> PartialPlan:
-        return measured(start, evacuate(evacuation, with_moves(start, moved.moves[len(start.moves) :]), watch))
+        return with_new_exposure(start, evacuate(evacuation, with_moves(start, moved.moves[len(start.moves) :]), watch))
 
     def changing_group(names: Iterable[str]) -> PartialPlan:
         instances, way = (start.state.cluster.instances[name] for name in names), partial(_into_another_group, _evenly)
@@ -357,7 +358,7 @@ def _one_pass(partial_plan: PartialPlan, way: Way, instances: Iterable[Instance]
 
 
 def _evenly(_: PartialPlan) -> Order:
-    return lambda move, traffic_mib: (traffic_mib, move.score)
+    return by_traffic
 
 
 def _tightly(partial_plan: PartialPlan) -> Order:

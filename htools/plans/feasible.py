@@ -52,6 +52,10 @@ def by_score(move: ScoredMove, _traffic_mib: int) -> float:
     return move.score
 
 
+def by_traffic(move: ScoredMove, traffic_mib: int) -> tuple[int, float]:
+    return traffic_mib, move.score
+
+
 class FeasibleMove(NamedTuple):
     mover: Mover
     kind: MoveKind
@@ -61,7 +65,12 @@ class FeasibleMove(NamedTuple):
     # By how much each count rises: binding restrictions broken, avoided ones met, and roles on nodes that are down.
     breaches: int
     avoided: int
-    stranded: int
+    down_roles: int
+
+    @property
+    def is_rescue(self) -> bool:
+        """Whether it takes a role off a node that is down."""
+        return self.down_roles < 0
 
 
 def is_free_to_move(partial_plan: PartialPlan, instance: Instance) -> bool:
@@ -73,7 +82,7 @@ def is_free_to_move(partial_plan: PartialPlan, instance: Instance) -> bool:
 
 
 def kinds_open_to(partial_plan: PartialPlan, instance: Instance) -> list[MoveKind]:
-    """The kinds of move that its storage, its state, its mirror, the bounds and the remaining budget allow."""
+    """List the kinds of move that its storage, its state, its mirror, the bounds and the remaining budget allow."""
     if not is_free_to_move(partial_plan, instance):
         return []
     kinds = [kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds]
@@ -126,7 +135,7 @@ def feasible_moves(
     group = state.cluster.nodes[targets[0]].group if targets else group
     mover = replace(mover_for(state, instance, partial_plan.options), strict=not forced)
     if forced and not is_on_down_node(partial_plan, instance):
-        mover = _spreading(mover, tolerated)
+        mover = _allowing_fewer_replicas(mover, tolerated)
     conflicts_on = cache(lambda nodes: _conflicts(partial_plan, mover.restrictions, nodes))
     start = conflicts_on(instance.nodes)
     if kinds == ["Failover"] and not partial_plan.is_scored and not has_crashed(instance):
@@ -135,13 +144,13 @@ def feasible_moves(
         scored = _scored(mover, group, kinds, usable_nodes(state.columns, group) if targets is None else targets)
     for kind, nodes, score in sorted(scored, key=lambda move: order(move, traffic[move.kind])):
         end = conflicts_on(nodes)
-        may_yield = forced and end.stranded < start.stranded
+        may_yield = forced and end.down_roles < start.down_roles
         new = (node for node in nodes if node not in instance.nodes)
         on_the_way = map(conflicts_on, stops(kind, instance.nodes, new) if mover.restrictions else ())
         if all(_is_no_worse(before, after, may_yield) for before, after in pairwise(on_the_way)):
             breaches, avoided = end.breaches.total() - start.breaches.total(), end.avoided - start.avoided
             yield FeasibleMove(
-                mover, kind, nodes, score, traffic[kind], breaches, avoided, end.stranded - start.stranded
+                mover, kind, nodes, score, traffic[kind], breaches, avoided, end.down_roles - start.down_roles
             )
 
 
@@ -183,7 +192,7 @@ def changes_of_group(partial_plan: PartialPlan, instance: Instance, order: Order
         yield from feasible_moves(partial_plan, instance, order, WHOLE_MOVES, targets=names)
 
 
-def _spreading(mover: Mover, tolerated: float) -> Mover:
+def _allowing_fewer_replicas(mover: Mover, tolerated: float) -> Mover:
     """Lift the exclusion tags and replica limits where there are fewer replicas than beside the instance now."""
     columns, primary = mover.columns, mover.instance.nodes[0]
     holders = columns.holders
@@ -230,11 +239,11 @@ def sparing_the_stopped(
         return bool(squeezed_by(move.mover, move.nodes[0]))
 
     @cache
-    def has_other_way(stranded: int) -> bool:
+    def has_other_way(down_roles: int) -> bool:
         ways = feasible_moves(partial_plan, instance, kinds=kinds, forced=True)
-        return any(way.stranded <= stranded and not squeezes(way) for way in ways)
+        return any(way.down_roles <= down_roles and not squeezes(way) for way in ways)
 
-    return (move for move in moves if move.stranded >= 0 or not squeezes(move) or not has_other_way(move.stranded))
+    return (move for move in moves if not move.is_rescue or not squeezes(move) or not has_other_way(move.down_roles))
 
 
 def why_infeasible(
@@ -265,6 +274,7 @@ def why_infeasible(
 
 
 def binding_as_closed(restrictions: Iterable[Restriction]) -> tuple[Restriction, ...]:
+    """Close the nodes of each binding restriction, even of one that would yield to a forced move."""
     return tuple(replace(rule, closed=rule.closed or rule.is_binding) for rule in restrictions)
 
 
@@ -274,7 +284,7 @@ class Conflicts(NamedTuple):
     breaches: Counter[object]
     closed: Counter[object]
     avoided: int
-    stranded: int
+    down_roles: int
 
 
 def _conflicts(partial_plan: PartialPlan, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Conflicts:
@@ -286,7 +296,7 @@ def _conflicts(partial_plan: PartialPlan, restrictions: Sequence[Restriction], n
         closed=Counter(_rule_of(rule) for rule in met if rule.closed),
         avoided=sum(rule.steers and not rule.closed for rule in met),
         # The primary counts twice.
-        stranded=sum(down) + down[0],
+        down_roles=sum(down) + down[0],
     )
 
 

@@ -116,7 +116,7 @@ def best_first(bounds: Iterator[GainBound], moves_of: MovesOf) -> Iterator[tuple
 
 def rescues_may_cost_n1(proposals: Iterable[tuple[FeasibleMove, Proposal[Memo]]]) -> Iterator[Proposal[Memo]]:
     """Pass the proposals on. Once a run of moves off down nodes is refused, propose it again as urgent."""
-    for rescues, run in runs(proposals, key=lambda pair: pair[0].stranded < 0):
+    for rescues, run in runs(proposals, key=lambda pair: pair[0].is_rescue):
         refused = []
         for _, proposal in run:
             yield proposal

@@ -73,7 +73,7 @@ def _best_score(flags: HbalFlags, partial_plan: PartialPlan, batches: Batches) -
         return
     proposals = rescues_may_cost_n1(chain([best], moves))
     yield next(proposals)
-    if best[0].stranded < 0:
+    if best[0].is_rescue:
         yield from islice(_lookahead(flags, best[1]), MAX_LOOKAHEAD)
     yield from proposals
 
@@ -141,7 +141,7 @@ def _moves_of(
     ):
         if score - feasible.score < least_gain:
             return
-        if feasible.avoided <= 0 or feasible.stranded < 0:
+        if feasible.avoided <= 0 or feasible.is_rescue:
             yield score - round(feasible.score, DIGITS), feasible
 
 

@@ -22,7 +22,17 @@ from htools.model.status import is_cut_off
 from htools.model.tags import WITH_HEAD, TagIndex, tags_with
 from htools.model.values import replace
 from htools.plans.feasible import FeasibleMove, is_free_to_move, move_to, why_infeasible
-from htools.plans.plan import Bounds, PartialPlan, Plan, PlannedMove, empty_plan, groups_touched, keeps_n1, with_move
+from htools.plans.plan import (
+    Bounds,
+    PartialPlan,
+    Plan,
+    PlannedMove,
+    empty_plan,
+    groups_touched,
+    keeps_n1,
+    with_move,
+    with_new_exposure,
+)
 
 
 class CheckedMove(Struct, frozen=True):
@@ -72,9 +82,8 @@ def _replayed(plan: Plan) -> Iterator[tuple[PartialPlan, CheckedMove]]:
     for planned in plan.moves:
         move, strict = planned.move, _as_feasible(partial_plan, planned, forced=False)
         feasible = strict or _as_feasible(partial_plan, planned, forced=True)
-        urgent, avoided = (feasible.stranded < 0, feasible.avoided) if feasible else (False, 0)
-        after = keeps_n1(partial_plan, replace(_after(partial_plan, planned), urgent=True))
-        assert after, "an urgent move with no budget is always accepted"
+        urgent, avoided = (feasible.is_rescue, feasible.avoided) if feasible else (False, 0)
+        after = with_new_exposure(partial_plan, _after(partial_plan, planned))
         exposure = {name: after.exposure[name] for name in groups_touched(after.state, [planned]) if name in settled}
         worsens_n1 = not urgent and not all(found.is_within(settled[name]) for name, found in exposure.items())
         settled = settled if worsens_n1 else settled.update(exposure)

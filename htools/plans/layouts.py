@@ -1,7 +1,8 @@
-"""Where greedy order fails or may be too long: choose where the instances end up, and only then the moves.
+"""Choose where the instances end up, and only then the moves. This is for where greedy order fails or may be too long.
 
-Layouts in which few instances leave home are enumerated, and the others come from the local search. Either way the
-allocator's own limits, rules and N+1 check decide.
+A *layout* gives instances their final nodes. An instance's *home* is its present nodes, and a *bystander* is one that
+need not move, but may to make way. Layouts in which few instances leave home are enumerated, and the others come from
+the local search. Either way the allocator's own limits, rules and N+1 check decide.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -43,8 +44,8 @@ from htools.model.rule import rule_violations
 from htools.model.status import is_cut_off
 from htools.model.values import replace
 from htools.plans.feasible import admitting_nodes, binding_as_closed, is_on_down_node, kinds_open_to, other_groups_for
-from htools.plans.ordering import Layout, moves_to
-from htools.plans.plan import MakesWay, PartialPlan, Purpose, Watch, keeps_n1, unwatched
+from htools.plans.ordering import Layout, moves_to, moving_in
+from htools.plans.plan import MakesWay, PartialPlan, Purpose, Watch, instances_moved, keeps_n1, unwatched
 
 # The enumeration places at most so many instances anew, of which so many are bystanders.
 MAX_PLACED, MAX_BYSTANDERS = 24, 3
@@ -53,9 +54,9 @@ EFFORT, COST_OF_A_LAYOUT = 1200, 20
 # A search that cannot be thorough gets so many times less.
 SAMPLE_DIVISOR = 6
 # In a large cluster, a set of bystanders is as much work as one placement for so many instances.
-INSTANCES_A_TRY = 100
+INSTANCES_PER_PLACEMENT = 100
 # The local search takes a share of the options' steps, and in a small problem only so many for each instance and node.
-STEP_SHARE, STEPS_A_PLACE = 0.1, 15
+STEP_SHARE, STEPS_PER_PLACE = 0.1, 15
 # It keeps a price for each instance and node.
 MAX_PLACES = 2_000_000
 MAX_PROPOSALS = 3
@@ -63,7 +64,7 @@ MAX_PROPOSALS = 3
 # A search yields None for each bit of work that finds nothing, so that its caller can limit the effort.
 Tries: TypeAlias = Iterator[Layout | None]
 # By role, the nodes of one group that an instance may end up on.
-Choice: TypeAlias = tuple[tuple[str, ...], ...]
+OpenNodes: TypeAlias = tuple[tuple[str, ...], ...]
 
 
 class Wanted(Struct, frozen=True, kw_only=True):
@@ -79,8 +80,9 @@ class Wanted(Struct, frozen=True, kw_only=True):
     hosts_for: Mapping[str, frozenset[str]] = {}
     # Those that may move to make way, the likeliest to help first.
     bystanders: Sequence[Instance] = ()
-    # Whether all is well with the instances that stay.
+    # Whether the instances that stay are free of the violations that the goal is to remove.
     is_clean: Callable[[State], bool] = lambda _: True
+    # Whether a finished plan meets the goal.
     is_reached: Callable[[PartialPlan], bool] = lambda _: True
     # What the moves are for. The others make way.
     purposes: Mapping[str, Purpose] = {}
@@ -102,13 +104,13 @@ def rearranged(
 
     def length(plan: PartialPlan) -> int:
         moves = plan.moves[len(start.moves) :]
-        return len(moves) if wanted.counts_moves else len({planned.move.instance.name for planned in moves})
+        return len(moves) if wanted.counts_moves else len(instances_moved(moves))
 
     budget = inf if start.bounds.max_moves is None else start.bounds.max_moves - len(start.moves)
     best, longest = greedy, length(greedy) - 1 if greedy else budget
     for fewest, layouts in _stages(start, wanted, is_shortening=greedy is not None):
         for layout in layouts if fewest <= longest else ():
-            plan = plan_for(start, wanted, layout, watch) if len(_moving(start, layout)) <= longest else None
+            plan = plan_for(start, wanted, layout, watch) if len(moving_in(start, layout)) <= longest else None
             if plan and length(plan) <= longest:
                 best = min(filter(None, (best, plan)), key=lambda found: (length(found), found.traffic_mib))
                 # If an instance that need not move has its disks copied, another's migration may do as well.
@@ -131,77 +133,78 @@ def is_impossible(start: PartialPlan, wanted: Wanted) -> bool:
     everyone = [*wanted.placing, *wanted.bystanders]
     if len(everyone) > MAX_PLACED or any(is_on_down_node(start, instance) for instance in wanted.bystanders):
         return False
-    effort, lifted = _effort(start, wanted), _without(start.state, everyone)
-    tries = _placements(start, wanted, lifted, sorted(everyone, key=largest_first), {}, True)
-    return bool(_exposed(start, lifted, wanted.groups)) or all(
+    effort, unplaced = _effort(start, wanted), _without(start.state, everyone)
+    tries = _placements(start, wanted, unplaced, sorted(everyone, key=largest_first), {}, True)
+    return bool(_groups_made_worse(start, unplaced, wanted.groups)) or all(
         found is None and at < effort for at, found in enumerate(tries)
     )
 
 
 def has_places(start: PartialPlan, instance: Instance) -> bool:
     """Whether its state and the rules leave an instance any nodes, room aside."""
-    choices = _choices(start, Wanted(groups=()), start.state, instance)[1]
+    choices = _open_nodes_for(start, Wanted(groups=()), start.state, instance)[1]
     return any(all(choice) and len({*concat(choice)}) >= len(choice) for choice in choices)
 
 
 def _stages(start: PartialPlan, wanted: Wanted, is_shortening: bool) -> Iterator[tuple[int, Iterable[Layout]]]:
     """Yield ever wider searches, each lazy, with the fewest instances that its layouts move."""
-    pool, sure, is_within_reach = wanted.bystanders, wanted.sure_to_move, True
+    bystanders, sure, is_within_reach = wanted.bystanders, wanted.sure_to_move, True
     for count in range(MAX_BYSTANDERS + 1):
         is_within_reach &= len(wanted.placing) + count <= MAX_PLACED
         effort = _effort(start, wanted)
         # Half of it may go to looking at sets. Where that is too few for all, most sets of several would be missed.
-        max_sets = max(1, effort // 2 // (1 + len(start.state.cluster.instances) // INSTANCES_A_TRY))
-        if count > 1 and comb(len(pool), count) > max_sets:
+        max_sets = max(1, effort // 2 // (1 + len(start.state.cluster.instances) // INSTANCES_PER_PLACEMENT))
+        if count > 1 and comb(len(bystanders), count) > max_sets:
             effort, max_sets = effort // SAMPLE_DIVISOR, 1 + max_sets // SAMPLE_DIVISOR
-        size = next(size for size in range(min(len(pool), max_sets), -1, -1) if comb(size, count) <= max_sets)
+        size = next(size for size in range(min(len(bystanders), max_sets), -1, -1) if comb(size, count) <= max_sets)
         # To improve on a plan that works, a look at some of the sets is not worth its time.
-        if is_within_reach and (size == len(pool) or not (is_shortening and count)):
-            tries = _enumerated(start, wanted, pool[:size], count)
+        if is_within_reach and (size == len(bystanders) or not (is_shortening and count)):
+            tries = _enumerated_layouts(start, wanted, bystanders[:size], count)
             yield sure + count, (layout for layout in islice(tries, effort) if layout is not None)
             # If those that must move have too many layouts already, more bystanders only add to them.
             is_within_reach = not (sure and list(islice(tries, 1)))
         if sure and not count:
-            yield sure, searched(start, wanted, ())
-    if pool and (len(pool) <= MAX_PLACED or not is_shortening):
-        yield sure + (MAX_BYSTANDERS + 1) * is_shortening, searched(start, wanted, pool)
+            yield sure, local_search_layouts(start, wanted, ())
+    if bystanders and (len(bystanders) <= MAX_PLACED or not is_shortening):
+        yield sure + (MAX_BYSTANDERS + 1) * is_shortening, local_search_layouts(start, wanted, bystanders)
 
 
 def _effort(start: PartialPlan, wanted: Wanted) -> int:
-    """N+1 takes several times as long to judge in a group that does not have it."""
+    """Give the number of placements to try: fewer if a group is not N+1, as each then takes far longer to judge."""
     is_exposed = any(any(start.exposure.get(group, ())) for group in wanted.groups)
     return int(EFFORT * start.bounds.effort) // (SAMPLE_DIVISOR if is_exposed else 1)
 
 
-def _enumerated(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance], count: int) -> Tries:
-    """Yield each layout in which just `count` of the `pool` move, the smallest of them first."""
+def _enumerated_layouts(start: PartialPlan, wanted: Wanted, bystanders: Sequence[Instance], count: int) -> Tries:
+    """Yield each layout in which just `count` of the `bystanders` move, the smallest of them first."""
     rest = _without(start.state, wanted.placing)
-    for chosen in sorted(combinations(pool, count), key=lambda some: sum(map(_bulk, some))):
+    for chosen in sorted(combinations(bystanders, count), key=lambda some: sum(map(_traffic_mib, some))):
         yield None
-        state, lifted = _without(rest, chosen), sorted([*wanted.placing, *chosen], key=largest_first)
-        if wanted.is_clean(state) and not _exposed(start, state, wanted.groups):
+        state, unplaced = _without(rest, chosen), sorted([*wanted.placing, *chosen], key=largest_first)
+        if wanted.is_clean(state) and not _groups_made_worse(start, state, wanted.groups):
             homes = {instance.name: instance.nodes for instance in chosen}
-            yield from _placements(start, wanted, state, lifted, homes, len(lifted) <= MAX_BYSTANDERS + 1)
+            yield from _placements(start, wanted, state, unplaced, homes, len(unplaced) <= MAX_BYSTANDERS + 1)
 
 
-def _bulk(instance: Instance) -> int:
+def _traffic_mib(instance: Instance) -> int:
+    """Estimate the traffic of moving it."""
     return instance.memory_mib + instance.disk_mib * (instance.template == "drbd")
 
 
 def _placements(
-    start: PartialPlan, wanted: Wanted, state: State, lifted: Sequence[Instance], barred: Layout, any_pair: bool
+    start: PartialPlan, wanted: Wanted, state: State, unplaced: Sequence[Instance], barred: Layout, any_pair: bool
 ) -> Tries:
-    """Place one after another, but not where it is `barred`. An instance never helps N+1, so a loss ends a branch."""
-    if not lifted:
+    """Yield each way to place the instances, none where it is `barred`. None helps N+1, so a loss ends a branch."""
+    if not unplaced:
         yield {}
         yield from repeat(None, COST_OF_A_LAYOUT)
         return
-    instance, *others = lifted
+    instance, *others = unplaced
     places = _places(start, wanted, state, instance, any_pair)
     yield from repeat(None, 1 + len(places) // 100)
     for nodes in (nodes for nodes in places if nodes != barred.get(instance.name)):
         after = with_placed(state, [replace(instance, nodes=nodes)])
-        if _exposed(start, after, [after.cluster.nodes[nodes[0]].group]):
+        if _groups_made_worse(start, after, [after.cluster.nodes[nodes[0]].group]):
             yield None
             continue
         for layout in _placements(start, wanted, after, others, barred, any_pair):
@@ -213,7 +216,7 @@ def _places(
 ) -> list[tuple[str, ...]]:
     """List the nodes within the limits, nearest to home first. Unless `any_pair`, a mirror keeps one of its nodes."""
     names, home, hosts = state.columns.layout.names, instance.nodes, state.cluster.nodes
-    restrictions, choices = _choices(start, wanted, state, instance)
+    restrictions, choices = _open_nodes_for(start, wanted, state, instance)
     free_mib = {name: hosts[name].free_memory_mib for choice in choices for name in choice[0]}
     disk_mib = {name: hosts[name].free_disk_mib for choice in choices for name in choice[-1]}
     places = []
@@ -231,13 +234,13 @@ def _places(
     return [place[-1] for place in sorted(places)]
 
 
-def _choices(
+def _open_nodes_for(
     start: PartialPlan, wanted: Wanted, state: State, instance: Instance
-) -> tuple[tuple[Restriction, ...], list[Choice]]:
+) -> tuple[tuple[Restriction, ...], list[OpenNodes]]:
     """Give the restrictions on an instance, and what they and its kinds of move leave it: in its own group first."""
     restrictions, home = binding_as_closed(restrictions_on(start.options, state, instance)), instance.nodes
 
-    def among(primaries: Sequence[str], secondaries: Sequence[str]) -> Choice:
+    def among(primaries: Sequence[str], secondaries: Sequence[str]) -> OpenNodes:
         by_role = zip(ROLES[: instance.node_count], (primaries, secondaries), strict=False)
         return tuple(tuple(open_nodes(restrictions, role, names)) for role, names in by_role)
 
@@ -259,7 +262,7 @@ def _choices(
 
 
 def _opening(
-    start: PartialPlan, state: State, instance: Instance, restrictions: Sequence[Restriction], choice: Choice
+    start: PartialPlan, state: State, instance: Instance, restrictions: Sequence[Restriction], choice: OpenNodes
 ) -> Opening:
     """Hold a choice of nodes to the limits. Another group than the instance's own is a last resort."""
     columns, forced, home = state.columns, start.options.ignore_soft_errors, instance.nodes
@@ -273,23 +276,23 @@ def _opening(
     return Opening(trial_of(candidates, checks), restrictions, bool(is_away))
 
 
-def searched(start: PartialPlan, wanted: Wanted, pool: Sequence[Instance]) -> Iterator[Layout]:
-    """Yield a layout from the local search, if it finds one that keeps N+1. The `pool` may move too.
+def local_search_layouts(start: PartialPlan, wanted: Wanted, bystanders: Sequence[Instance]) -> Iterator[Layout]:
+    """Yield a layout from the local search, if it finds one that keeps N+1. The `bystanders` may move too.
 
     The reserves of DRBD are mostly enough. Only if not does it also keep a failover target for every other instance.
     """
     node_count = sum(len(usable_nodes(start.state.columns, group)) for group in wanted.groups)
-    if not start.options.search_steps or len(pool) * node_count > MAX_PLACES:
+    if not start.options.search_steps or len(bystanders) * node_count > MAX_PLACES:
         return
     # Unless the goal is to repair, one that breaks a rule today may go on doing so.
-    lifted = [*wanted.placing, *(vm for vm in pool if not (wanted.placing and _breaks_a_rule(start, vm)))]
-    rest, exposed = _without(start.state, lifted), list[str]()
-    for seed in range(MAX_PROPOSALS) if lifted and not _exposed(start, rest, wanted.groups) else ():
-        if (layout := _proposed(start, wanted, rest, lifted, exposed, seed)) is None:
+    unplaced = [*wanted.placing, *(vm for vm in bystanders if not (wanted.placing and _breaks_a_rule(start, vm)))]
+    rest, exposed = _without(start.state, unplaced), list[str]()
+    for seed in range(MAX_PROPOSALS) if unplaced and not _groups_made_worse(start, rest, wanted.groups) else ():
+        if (layout := _proposed_layout(start, wanted, rest, unplaced, exposed, seed)) is None:
             return
-        state = with_placed(rest, [replace(instance, nodes=layout[instance.name]) for instance in lifted])
-        if not (failing := _exposed(start, state, {*wanted.groups, *start.bounds.to_groups})):
-            yield _homeward(start, wanted, state, lifted)
+        state = with_placed(rest, [replace(instance, nodes=layout[instance.name]) for instance in unplaced])
+        if not (failing := _groups_made_worse(start, state, {*wanted.groups, *start.bounds.to_groups})):
+            yield _with_needless_moves_undone(start, wanted, state, unplaced)
             return
         exposed = sorted({*exposed, *failing})
 
@@ -301,17 +304,17 @@ def _breaks_a_rule(start: PartialPlan, instance: Instance) -> bool:
     return is_crowded or any(rule_violations(restrictions, instance, instance.nodes))
 
 
-def _proposed(
-    start: PartialPlan, wanted: Wanted, rest: State, lifted: Sequence[Instance], guarded: Sequence[str], seed: int
+def _proposed_layout(
+    start: PartialPlan, wanted: Wanted, rest: State, unplaced: Sequence[Instance], guarded: Sequence[str], seed: int
 ) -> Layout | None:
     """Ask the local search, which starts each instance near home, and keeps failover targets in `guarded` groups."""
     columns, options, position = rest.columns, start.options, rest.columns.layout.position
     alike: dict[Hashable, Kind] = {}
     numbers: dict[Hashable, int] = {}
     kinds: list[Kind] = []
-    drawn = []
-    for instance in lifted:
-        restrictions, choices = _choices(start, wanted, rest, instance)
+    starts = []
+    for instance in unplaced:
+        restrictions, choices = _open_nodes_for(start, wanted, rest, instance)
         source = instance.nodes[:1] if columns.layout.scheme.migration else ()
         likeness = columns.rows.shape_of(instance), instance.tags, restrictions, source, *choices
         if (kind := alike.get(likeness)) is None:
@@ -324,41 +327,45 @@ def _proposed(
         if (number := numbers.setdefault((id(kind), home), len(kinds))) == len(kinds):
             priced, has_target = at_home_on(kind, home), guarded and is_displaced(instance)
             kinds.append(with_failover_target(columns, priced) if has_target else priced)
-        drawn.append((number, nearest_start(kind, home)))
+        starts.append((number, nearest_start(kind, home)))
     for kind, count in (
         found for name in guarded for guard in guards_of(columns, name, options) for found in bystanders_in(guard)
     ):
-        drawn += [(len(kinds), ())] * count
+        starts += [(len(kinds), ())] * count
         kinds.append(kind)
     catalog = catalog_of(columns, kinds, options.ignore_soft_errors, bool(start.exposure))
     if catalog is None:
         return None
-    usual = min(STEP_SHARE * options.search_steps + len(lifted) // 4, STEPS_A_PLACE * len(lifted) * len(catalog.nodes))
+    usual = min(
+        STEP_SHARE * options.search_steps + len(unplaced) // 4, STEPS_PER_PLACE * len(unplaced) * len(catalog.nodes)
+    )
     steps = int(usual * start.bounds.effort)
-    hosts, _ = find_hosts(catalog, drawn, steps, steps // 20, seed)
-    names, found = columns.layout.names, zip(lifted, hosts or (), strict=False)
+    hosts, _ = find_hosts(catalog, starts, steps, steps // 20, seed)
+    names, found = columns.layout.names, zip(unplaced, hosts or (), strict=False)
     return {vm.name: tuple(names[at] for at in nodes[: vm.node_count]) for vm, nodes in found} or None
 
 
-def _homeward(start: PartialPlan, wanted: Wanted, state: State, lifted: Sequence[Instance]) -> Layout:
+def _with_needless_moves_undone(
+    start: PartialPlan, wanted: Wanted, state: State, unplaced: Sequence[Instance]
+) -> Layout:
     """Give the layout of `state`, with each instance back home that the limits and N+1 let return."""
     sure = {instance.name for instance in wanted.placing} if wanted.sure_to_move else set()
-    away = [vm for vm in lifted if vm.nodes and vm.name not in sure]
+    away = [vm for vm in unplaced if vm.nodes and vm.name not in sure]
 
     def returned(now: State, instance: Instance) -> State:
         if now.cluster.instances[instance.name].nodes == instance.nodes:
             return now
         rest = _without(now, [instance])
-        restrictions, (choice, *_) = _choices(start, wanted, rest, instance)
+        restrictions, (choice, *_) = _open_nodes_for(start, wanted, rest, instance)
         home = tuple(tuple({node}.intersection(names)) for node, names in zip(instance.nodes, choice, strict=False))
         if not _opening(start, rest, instance, restrictions, home).trial.passed:
             return now
         back = with_placed(rest, [instance])
-        return now if _exposed(start, back, [home_group(rest.cluster, instance)]) else back
+        return now if _groups_made_worse(start, back, [home_group(rest.cluster, instance)]) else back
 
     while (nearer := reduce(returned, away, state)) is not state:
         state = nearer
-    return {instance.name: state.cluster.instances[instance.name].nodes for instance in lifted}
+    return {instance.name: state.cluster.instances[instance.name].nodes for instance in unplaced}
 
 
 def _without(state: State, instances: Iterable[Instance]) -> State:
@@ -366,24 +373,19 @@ def _without(state: State, instances: Iterable[Instance]) -> State:
     return without_placed(state, [known[instance.name] for instance in instances if instance.name in known])
 
 
-def _exposed(start: PartialPlan, state: State, groups: Iterable[str]) -> list[str]:
+def _groups_made_worse(start: PartialPlan, state: State, groups: Iterable[str]) -> list[str]:
     """List the groups that are further from N+1 than the plan allows."""
     guarded = (group for group in groups if group in start.exposure)
     return [group for group in guarded if exposure_unless_worse(state.columns, group, start.exposure[group]) is None]
 
 
-def _moving(start: PartialPlan, layout: Layout) -> list[str]:
-    instances = start.state.cluster.instances
-    return [name for name, nodes in layout.items() if name in instances and instances[name].nodes != nodes]
-
-
 def _purpose_of(start: PartialPlan, wanted: Wanted, layout: Layout, instance: Instance) -> Purpose:
-    """A bystander makes way for an instance that comes to one of its nodes. If none does, it moves for N+1."""
+    """Say what a move is for. A bystander makes way for an instance that comes to one of its nodes, or else for N+1."""
     if instance.name in wanted.purposes:
         return wanted.purposes[instance.name]
     known, placed = start.state.cluster.instances, [vm.name for vm in wanted.placing]
     for node in instance.nodes:
-        for name in (*placed, *_moving(start, layout)):
+        for name in (*placed, *(mover.name for mover in moving_in(start, layout))):
             old = () if name in placed else known[name].nodes
             arrives = node in layout[name] and (node not in old or layout[name][0] == node != old[0])
             if name != instance.name and arrives:

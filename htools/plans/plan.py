@@ -197,7 +197,7 @@ def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
     return replace(after, exposure=exposure, urgent=False)
 
 
-def measured(before: PartialPlan, after: PartialPlan) -> PartialPlan:
+def with_new_exposure(before: PartialPlan, after: PartialPlan) -> PartialPlan:
     """Give `after` with its `exposure` brought up to date, however that has changed; `before` if it is over budget."""
     return keeps_n1(before, replace(after, urgent=True)) or before
 
@@ -205,6 +205,10 @@ def measured(before: PartialPlan, after: PartialPlan) -> PartialPlan:
 def groups_touched(state: State, moves: Iterable[PlannedMove]) -> set[str]:
     """Name the groups that instances leave or enter."""
     return {name for step in moves for name in (home_group(state.cluster, step.move.instance), step.move.group)}
+
+
+def instances_moved(moves: Iterable[PlannedMove]) -> set[str]:
+    return {planned.move.instance.name for planned in moves}
 
 
 def within_budget(partial_plan: PartialPlan, more_moves: int, more_traffic_mib: int) -> bool:

@@ -13,10 +13,9 @@ from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind, kinds_for, mirror_allows
 from htools.check.findings import (
     Inspection,
-    exceeded_limits,
+    broken_rules,
     findings_in,
     is_within,
-    shared_exclusion_tags,
     stranded_finding,
     unsurvivable_failures,
 )
@@ -30,7 +29,6 @@ from htools.model.instance import Instance, largest_first
 from htools.model.options import restrictions_on
 from htools.model.outcomes import Stuck
 from htools.model.restriction import ROLES, open_nodes
-from htools.model.rule import violations_of
 from htools.model.status import bad_mirrors, is_cut_off, should_run
 from htools.model.values import replace
 from htools.model.violation import Violation
@@ -58,6 +56,7 @@ from htools.plans.plan import (
     empty_plan,
     finished,
     first_keeping_n1,
+    instances_moved,
     keeps_n1,
     last_step,
     search,
@@ -66,8 +65,14 @@ from htools.plans.plan import (
     without_budget,
 )
 from htools.plans.preemption import RoomNeed, cheapest_preemptions, failover_needs
-from htools.plans.repair_search import may_be_n1, shortest_repair, spread_replicas, unsettled
-from htools.rules.resources import squeezed_hosts
+from htools.plans.repair_search import (
+    groups_to_repair,
+    may_be_n1,
+    offline_violation,
+    shortest_repair,
+    spread_replicas,
+    violations_on_nodes,
+)
 
 # For one violation: the instances that are tried, and the targets for each kind of move.
 MAX_CANDIDATES, MAX_TARGETS = 24, 3
@@ -83,10 +88,12 @@ Key: TypeAlias = tuple[object, ...]
 
 # A group's unsurvivable failures count as one, since a move that helps with one may shift the trouble to another.
 UNSURVIVABLE: Key = ("n+1",)
-OF_REDUNDANCY = ("n+1", "lone-node", "stranded")
+N1_KINDS = ("n+1", "lone-node", "stranded")
 
 
 class Task(NamedTuple):
+    """A violation to repair, by these `kinds` of move, or else by any."""
+
     violation: Violation
     kinds: tuple[MoveKind, ...] | None = None
     # It is done once the instance has a primary that is up.
@@ -105,7 +112,7 @@ def repair_plan(
     rescued = _rescued_at_once(replace(first, bounds=replace(bounds, to_groups=())), watch)
     last, failed = _repaired((rescued, frozenset()), watch)
     last, beyond_repair = shortest_repair(replace(first, bounds=last.bounds), last, watch)
-    if bounds.to_groups and any(unsettled(last)):
+    if bounds.to_groups and any(groups_to_repair(last)):
         last, failed = _repaired((replace(last, bounds=bounds), frozenset()), watch)
         last, beyond_repair = shortest_repair(first, last, watch)
     last, _ = last_step(spread_replicas, (last, None), watch)
@@ -114,14 +121,14 @@ def repair_plan(
         _repaired((unbounded, failed), unwatched)[0].moves != last.moves
         or any(search(spread_replicas, (unbounded, None)))
     )
-    after, offline = replace(allocator, state=last.state), _on_offline_nodes(last)
+    after, offline = replace(allocator, state=last.state), _offline_violations(last)
     # Where an instance stays on an offline node, its bad mirror is given as the cause.
-    told = {violation.instances for violation in offline}
+    reported = {violation.instances for violation in offline}
     others = (
         violation
         for violation in findings_in(after)
         if violation.kind != "offline" and not violation.is_intended and is_within(last.state, first.groups, violation)
-        if violation.kind != "mirror" or violation.instances not in told
+        if violation.kind != "mirror" or violation.instances not in reported
     )
     undone = [_why_left(last, violation, out_of_budget, beyond_repair) for violation in (*offline, *others)]
     undone += (Undone("not-a-placement", violation) for inspect in more for violation in inspect(after))
@@ -130,7 +137,7 @@ def repair_plan(
 
 def _rescued_at_once(start: PartialPlan, watch: Watch) -> PartialPlan:
     """Take many instances off offline nodes, and judge N+1 only afterwards: each time would take quadratic time."""
-    offline, plan = _on_offline_nodes(start), replace(start, exposure=pmap())
+    offline, plan = _offline_violations(start), replace(start, exposure=pmap())
     for task in _rescues(start, offline) if len(offline) > MAX_RESCUED_SINGLY else ():
         nodes = plan.state.cluster.instances[task.violation.instances[0]].nodes
         if not set(task.violation.nodes).isdisjoint(nodes[:1] if task.kinds or task.is_restart else nodes):
@@ -166,7 +173,7 @@ def _save_stranded(partial_plan: PartialPlan, failed: Failed) -> Iterator[Propos
             (instance for instance in stranded(columns, group) if not nodes[instance.nodes[0]].offline),
             MAX_FAILURES_TRIED,
         )
-        for group in _could_be_n1(partial_plan)
+        for group in _repairable_groups(partial_plan)
     )
     return _proposals(
         partial_plan, failed, (Task(stranded_finding(columns, instance)) for instance in concat(by_group))
@@ -188,23 +195,18 @@ def _proposals(partial_plan: PartialPlan, failed: Failed, tasks: Iterable[Task])
         yield from ((longer, failed) for longer in _repairs(partial_plan, task))
 
 
-def _on_offline_nodes(partial_plan: PartialPlan) -> list[Violation]:
+def _offline_violations(partial_plan: PartialPlan) -> list[Violation]:
     """List a violation for each instance on an offline node: those that should be running first, then the largest."""
     cluster = partial_plan.state.cluster
     offline = {node.name for node in cluster.nodes.itervalues() if node.offline and node.group in partial_plan.groups}
-    hit = (
+    affected = (
         [instance for instance in in_order(cluster.instances) if not offline.isdisjoint(instance.nodes)]
         if offline
         else []
     )
     # A mirrored instance has only one place to fail over to, so it chooses first.
-    hit.sort(key=lambda instance: (not should_run(instance), instance.template != "drbd", largest_first(instance)))
-    return [
-        Violation(
-            kind="offline", nodes=tuple(name for name in instance.nodes if name in offline), instances=(instance.name,)
-        )
-        for instance in hit
-    ]
+    affected.sort(key=lambda instance: (not should_run(instance), instance.template != "drbd", largest_first(instance)))
+    return [offline_violation(instance, offline) for instance in affected]
 
 
 def _group_of(state: State, violation: Violation) -> str | None:
@@ -224,37 +226,36 @@ def _candidates(partial_plan: PartialPlan, violation: Violation) -> list[Instanc
 
 
 def _rescues(partial_plan: PartialPlan, offline: Sequence[Violation]) -> Iterator[Task]:
-    """What should be running gets the room first, and failovers precede resyncs of hours."""
-    hit = {violation: partial_plan.state.cluster.instances[violation.instances[0]] for violation in offline}
-    lost = [violation for violation in offline if hit[violation].nodes[0] in violation.nodes]
-    down = [violation for violation in lost if should_run(hit[violation])]
+    """Order the tasks for offline nodes: what should be running first, and failovers before resyncs of hours."""
+    affected = {violation: partial_plan.state.cluster.instances[violation.instances[0]] for violation in offline}
+    lost = [violation for violation in offline if affected[violation].nodes[0] in violation.nodes]
+    down = [violation for violation in lost if should_run(affected[violation])]
     yield from (Task(violation, MIGRATIONS) for violation in down)
     yield from (Task(violation, is_restart=True) for violation in down)
-    yield from (Task(violation, MIGRATIONS) for violation in lost if not should_run(hit[violation]))
+    yield from (Task(violation, MIGRATIONS) for violation in lost if not should_run(affected[violation]))
     yield from map(Task, offline)
 
 
 def _urgent_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
     """List all tasks but N+1."""
     state = partial_plan.state
-    yield from _rescues(partial_plan, _on_offline_nodes(partial_plan))
+    yield from _rescues(partial_plan, _offline_violations(partial_plan))
     for violation in bad_mirrors(state.cluster):
         mirror = state.cluster.instances[violation.instances[0]].mirror
         # Any other bad half needs only to be reconnected, which copies far less.
         if mirror and mirror.secondary == "failed" and _group_of(state, violation) in partial_plan.groups:
             yield Task(violation, ("ReplaceSecondary",))
-    broken = (violation for rule in partial_plan.options.rules for violation in violations_of(rule, state))
-    for violation in chain(broken, _on_nodes(state)):
+    for violation in chain(broken_rules(state, partial_plan.options), violations_on_nodes(state)):
         if any(state.cluster.nodes[node].group in partial_plan.groups for node in violation.nodes):
             yield Task(violation)
 
 
 def _n1_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
-    for group in _could_be_n1(partial_plan):
+    for group in _repairable_groups(partial_plan):
         yield from map(Task, islice(unsurvivable_failures(partial_plan.state.columns, group), MAX_FAILURES_TRIED))
 
 
-def _could_be_n1(partial_plan: PartialPlan) -> Iterator[str]:
+def _repairable_groups(partial_plan: PartialPlan) -> Iterator[str]:
     """Yield the groups that are not N+1, but could be."""
     failing = (group for group in partial_plan.groups if any(partial_plan.exposure.get(group, ())))
     return (group for group in failing if may_be_n1(partial_plan, group))
@@ -282,7 +283,7 @@ def _by_one_move(
     partial_plan: PartialPlan, task: Task, instances: Sequence[Instance], forced: bool, out_of_group: bool = False
 ) -> list[PartialPlan]:
     """Rank single moves: those that repair the most; then those of instances that have moved; then the cheapest."""
-    violation, moved = task.violation, {planned.move.instance.name for planned in partial_plan.moves}
+    violation, moved = task.violation, instances_moved(partial_plan.moves)
     gain_of, ranked = _gain_measure(partial_plan, violation, instances, forced), []
     for instance in instances:
         kinds = (kind for kind in kinds_open_to(partial_plan, instance) if not task.kinds or kind in task.kinds)
@@ -290,11 +291,11 @@ def _by_one_move(
         by_kind = [changes_of_group(partial_plan, instance)] if out_of_group else within
         spared = (sparing_the_stopped(partial_plan, instance, moves, task.kinds) for moves in by_kind)
         helpful = concat(islice(filter(partial(_may_help, violation), moves), MAX_SCANNED) for moves in spared)
-        by_effect = groupby(lambda move: (move.kind, move.breaches, move.avoided, move.stranded), helpful)
+        by_effect = groupby(lambda move: (move.kind, move.breaches, move.avoided, move.down_roles), helpful)
         for feasible in concat(alike[:MAX_TARGETS] for alike in by_effect.values()):
             after = taking(partial_plan, feasible, violation)
             if (gain := gain_of(after)) is not None:
-                gain -= feasible.breaches + feasible.stranded * (violation.kind == "offline")
+                gain -= feasible.breaches + feasible.down_roles * (violation.kind == "offline")
                 cost = instance.name not in moved, feasible.avoided > 0, feasible.traffic_mib, feasible.score
                 ranked.append((-round(gain, 6), cost, after))
     return [after for *_, after in sorted(ranked, key=lambda entry: entry[:2])]
@@ -302,7 +303,7 @@ def _by_one_move(
 
 def _may_help(violation: Violation, feasible: FeasibleMove) -> bool:
     if violation.kind == "offline":
-        return feasible.stranded < 0
+        return feasible.is_rescue
     return feasible.breaches < 0 if _is_of_a_rule(violation) else True
 
 
@@ -312,7 +313,7 @@ def _is_of_a_rule(violation: Violation) -> bool:
 
 def _after_making_room(partial_plan: PartialPlan, task: Task, instances: Sequence[Instance]) -> Iterator[PartialPlan]:
     violation = task.violation
-    needs = list(_needs(partial_plan, violation, instances))
+    needs = list(_room_needs(partial_plan, violation, instances))
     gain_of = _gain_measure(partial_plan, violation, (), False)
     spared = frozenset(violation.nodes if violation.kind == "n+1" else ())
     for need, cleared in islice(cheapest_preemptions(partial_plan, needs, spared), MAX_CANDIDATES):
@@ -322,9 +323,9 @@ def _after_making_room(partial_plan: PartialPlan, task: Task, instances: Sequenc
             yield cleared
 
 
-def _needs(partial_plan: PartialPlan, violation: Violation, instances: Sequence[Instance]) -> Iterator[RoomNeed]:
+def _room_needs(partial_plan: PartialPlan, violation: Violation, instances: Sequence[Instance]) -> Iterator[RoomNeed]:
     state = partial_plan.state
-    if violation.kind in OF_REDUNDANCY:
+    if violation.kind in N1_KINDS:
         largest = min((state.cluster.instances[name] for name in violation.instances), key=largest_first)
         yield from failover_needs(state, largest, violation.nodes[0])
         return
@@ -341,12 +342,6 @@ def _needs(partial_plan: PartialPlan, violation: Violation, instances: Sequence[
                 yield from (RoomNeed(instance, name, role) for name in others)
 
 
-def _on_nodes(state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
-    return chain(
-        shared_exclusion_tags(state.columns, tags), exceeded_limits(state.columns), squeezed_hosts(state.cluster)
-    )
-
-
 def _gain_measure(
     partial_plan: PartialPlan, violation: Violation, movers: Sequence[Instance], forced: bool
 ) -> Callable[[PartialPlan], float | None]:
@@ -357,10 +352,10 @@ def _gain_measure(
     def sizes_in(state: State) -> Counter[Key]:
         # N+1 is slow to judge, and counts only where it is the violation in hand.
         group = state.cluster.nodes[violation.nodes[0]].group
-        failures = unsurvivable_failures(state.columns, group) if violation.kind in OF_REDUNDANCY else ()
+        failures = unsurvivable_failures(state.columns, group) if violation.kind in N1_KINDS else ()
         alone = stranded(state.columns, group) if violation.kind == "stranded" else ()
         sizes: Counter[Key] = Counter(("stranded", instance.name) for instance in alone)
-        for found in chain(_on_nodes(state, tags), failures):
+        for found in chain(violations_on_nodes(state, tags), failures):
             # A node that has exactly its reserve is short of it.
             sizes[_key(found)] += int(found.size) + (found.kind == "reserve")
         return sizes
@@ -398,7 +393,7 @@ def _why_left(
     is_lone = len(usable_nodes(state.columns, group)) < 2 or violation.kind == "lone-node"
     if is_lone and violation.kind != "offline":
         return Undone("one-node", violation, group)
-    if violation.kind in OF_REDUNDANCY and not could_ever_hold(state.columns, [group], (), partial_plan.options):
+    if violation.kind in N1_KINDS and not could_ever_hold(state.columns, [group], (), partial_plan.options):
         return Undone("too-full", violation, group)
     if out_of_budget:
         return Undone("budget", violation, group)
@@ -406,7 +401,7 @@ def _why_left(
     free = [instance for instance in instances if is_free_to_move(partial_plan, instance)]
     if not free:
         return Undone("fixed", violation, group)
-    if violation.kind in OF_REDUNDANCY:
+    if violation.kind in N1_KINDS:
         return Undone("impossible" if group in beyond_repair else "gave-up", violation, group)
     instance = min(free, key=lambda candidate: not kinds_for(candidate))
     kind: MoveKind = "ReplaceAndFailover" if instance.nodes[0] in violation.nodes else "ReplaceSecondary"

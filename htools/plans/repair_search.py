@@ -1,28 +1,39 @@
-"""What `repair` does after its greedy moves: look for a shorter or a complete plan, and spread surplus replicas."""
+"""Shorten or complete the greedy plan of `repair`, and spread surplus replicas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from toolz import groupby
 
 from htools.allocator.moves.n1 import Exposure
-from htools.check.findings import exceeded_limits, is_within, shared_exclusion_tags, unsurvivable_failures
+from htools.check.findings import broken_rules, exceeded_limits, is_within, shared_exclusion_tags, unsurvivable_failures
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import is_lone_domain
 from htools.kernel.state import State
 from htools.model.cluster import home_group
 from htools.model.instance import Instance
-from htools.model.rule import violations_of
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.plans.evacuation import instances_on
-from htools.plans.feasible import feasible_moves, is_on_down_node, taking
+from htools.plans.feasible import by_traffic, feasible_moves, is_on_down_node, taking
 from htools.plans.layouts import Wanted, has_places, is_impossible, movable_in, rearranged
-from htools.plans.plan import PartialPlan, PlannedMove, Proposal, Purpose, Watch, measured, with_moves, within_budget
+from htools.plans.plan import (
+    PartialPlan,
+    PlannedMove,
+    Proposal,
+    Purpose,
+    Watch,
+    instances_moved,
+    with_moves,
+    with_new_exposure,
+    within_budget,
+)
 from htools.rules.resources import squeezed_hosts
 
-# The groups whose layouts are searched; and the replicas, and the moves of each, that are tried to spread them.
-MAX_GROUPS, MAX_REPLICAS, MAX_MOVES = 8, 8, 3
+# The groups whose layouts are searched.
+MAX_GROUPS = 8
+# To spread replicas: how many are tried, and how many moves of each.
+MAX_REPLICAS, MAX_MOVES = 8, 3
 
 
 def may_be_n1(plan: PartialPlan, group: str) -> bool:
@@ -31,41 +42,50 @@ def may_be_n1(plan: PartialPlan, group: str) -> bool:
     return may_leave or (not is_lone_domain(columns, group) and could_ever_hold(columns, [group], (), plan.options))
 
 
-def unsettled(plan: PartialPlan) -> Iterator[str]:
+def groups_to_repair(plan: PartialPlan) -> Iterator[str]:
     """Yield the groups that still have something which moves might repair."""
     hosts = plan.state.cluster.nodes
-    broken = {hosts[node].group for violation in _broken(plan, plan.state, plan.groups) for node in violation.nodes}
+    broken = {
+        hosts[node].group for violation in _violations_in(plan, plan.state, plan.groups) for node in violation.nodes
+    }
     exposed = {group for group, exposure in plan.exposure.items() if any(exposure)}
     return (group for group in plan.groups if group in broken | exposed or _on_offline_nodes(plan, group))
 
 
 def shortest_repair(first: PartialPlan, greedy: PartialPlan, watch: Watch) -> tuple[PartialPlan, list[str]]:
     """Improve on `greedy`, group by group. Also name the groups that no layout would make N+1."""
-    left, plan, beyond_repair = list(unsettled(greedy)), greedy, []
+    left, plan, beyond_repair = list(groups_to_repair(greedy)), greedy, []
     by_group = groupby(lambda planned: home_group(first.state.cluster, planned.move.instance), greedy.moves)
-    movers = {group: {planned.move.instance.name for planned in by_group.get(group, ())} for group in first.groups}
+    movers = {group: instances_moved(by_group.get(group, ())) for group in first.groups}
     for group in islice((name for name in first.groups if name in left or len(movers[name]) > 1), MAX_GROUPS):
         if _on_offline_nodes(plan, group):
             plan = _rescued(plan, group, watch)
         if _on_offline_nodes(plan, group) or not may_be_n1(plan, group):
             continue
-        # Rescues come first and may be forced; and moves between groups may count on each other. Those all stand.
-        stands = any(map(_is_a_rescue, by_group.get(group, ()))) or (first.bounds.to_groups and len(by_group) > 1)
-        own = [] if stands else [planned for planned in plan.moves if planned.move.instance.name in movers[group]]
-        if not own and group not in unsettled(plan):
+        # Rescues come first and may be forced; and moves between groups may count on each other. All are kept.
+        is_final = any(map(_is_for_an_outage, by_group.get(group, ()))) or (
+            first.bounds.to_groups and len(by_group) > 1
+        )
+        own = [] if is_final else [planned for planned in plan.moves if planned.move.instance.name in movers[group]]
+        if not own and group not in groups_to_repair(plan):
             continue
         others = with_moves(first, (step for step in plan.moves if step not in own)) if own else plan
-        start = measured(first, others) if own else plan
+        start = with_new_exposure(first, others) if own else plan
         aim = replace(start, exposure=start.exposure.set(group, Exposure())) if group in start.exposure else start
-        wanted, complete = _wanted(aim, group), None if group in left else with_moves(start, own)
+        wanted, complete = _complete_repair(aim, group), None if group in left else with_moves(start, own)
         if wanted and (found := rearranged(aim, wanted, complete, watch)) and found is not complete:
             plan = found
-        elif wanted and not complete and not any(_broken(plan, plan.state, [group])) and is_impossible(aim, wanted):
+        elif (
+            wanted
+            and not complete
+            and not any(_violations_in(plan, plan.state, [group]))
+            and is_impossible(aim, wanted)
+        ):
             beyond_repair.append(group)
     return plan, beyond_repair
 
 
-def _is_a_rescue(planned: PlannedMove) -> bool:
+def _is_for_an_outage(planned: PlannedMove) -> bool:
     return isinstance(planned.purpose, Violation) and planned.purpose.kind in ("offline", "mirror")
 
 
@@ -79,19 +99,17 @@ def _rescued(plan: PartialPlan, group: str, watch: Watch) -> PartialPlan:
     """Search for room for all that is still on offline nodes and could leave. That may cost N+1."""
     hosts, start = plan.state.cluster.nodes, replace(plan, exposure=plan.exposure.discard(group))
     stuck = [instance for instance in _on_offline_nodes(plan, group) if has_places(start, instance)]
-    purposes: dict[str, Purpose] = {
-        vm.name: Violation(kind="offline", nodes=tuple(n for n in vm.nodes if hosts[n].offline), instances=(vm.name,))
-        for vm in stuck
-    }
+    offline = {name for name, node in hosts.items() if node.offline}
+    purposes = {instance.name: offline_violation(instance, offline) for instance in stuck}
     bystanders = [instance for instance in movable_in(start, [group], stuck) if not is_on_down_node(start, instance)]
     wanted = Wanted(groups=[group], placing=stuck, sure_to_move=len(stuck), bystanders=bystanders, purposes=purposes)
     found = rearranged(start, wanted, watch=watch) if stuck else None
-    return measured(plan, found) if found else plan
+    return with_new_exposure(plan, found) if found else plan
 
 
-def _wanted(start: PartialPlan, group: str) -> Wanted | None:
+def _complete_repair(start: PartialPlan, group: str) -> Wanted | None:
     """Describe a complete repair of the group to the search; None if a violation is of instances that cannot move."""
-    state, broken = start.state, list(_broken(start, start.state, [group]))
+    state, broken = start.state, list(_violations_in(start, start.state, [group]))
     found = [*broken, *(unsurvivable_failures(state.columns, group) if group in start.exposure else ())]
     movable = movable_in(start, [group])
     names = {instance.name for instance in movable}
@@ -103,7 +121,7 @@ def _wanted(start: PartialPlan, group: str) -> Wanted | None:
         purposes |= dict.fromkeys(there, violation)
 
     def is_clean(after: State) -> bool:
-        return not any(_broken(start, after, [group]))
+        return not any(_violations_in(start, after, [group]))
 
     def is_suspect(instance: Instance) -> bool:
         return instance.name in purposes
@@ -117,23 +135,33 @@ def _wanted(start: PartialPlan, group: str) -> Wanted | None:
     )
 
 
-def _broken(plan: PartialPlan, state: State, groups: Sequence[str]) -> Iterator[Violation]:
+def _violations_in(plan: PartialPlan, state: State, groups: Sequence[str]) -> Iterator[Violation]:
     """Yield the broken limits and rules of these groups."""
-    rules = (violation for rule in plan.options.rules for violation in violations_of(rule, state))
-    on_nodes = shared_exclusion_tags(state.columns), exceeded_limits(state.columns), squeezed_hosts(state.cluster)
-    return (violation for violation in chain(*on_nodes, rules) if is_within(state, groups, violation))
+    found = chain(violations_on_nodes(state), broken_rules(state, plan.options))
+    return (violation for violation in found if is_within(state, groups, violation))
+
+
+def violations_on_nodes(state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
+    """Yield the exceeded limits, and the shared exclusion tags: all, or only these `tags`."""
+    columns = state.columns
+    return chain(shared_exclusion_tags(columns, tags), exceeded_limits(columns), squeezed_hosts(state.cluster))
+
+
+def offline_violation(instance: Instance, offline: Container[str]) -> Violation:
+    nodes = tuple(name for name in instance.nodes if name in offline)
+    return Violation(kind="offline", nodes=nodes, instances=(instance.name,))
 
 
 def spread_replicas(plan: PartialPlan, _: None) -> Iterator[Proposal[None]]:
-    """Where an exclusion tag or a replica limit cannot be kept, move from the fullest domain to the emptiest."""
-    broken = _broken(plan, plan.state, plan.groups) if within_budget(plan, 1, 0) else ()
+    """Propose moves from the fullest domain to the emptiest, where an exclusion tag or replica limit cannot be kept."""
+    broken = _violations_in(plan, plan.state, plan.groups) if within_budget(plan, 1, 0) else ()
     crowded = [violation for violation in broken if violation.tag and len(violation.instances) > 2]
     for violation in sorted(crowded, key=lambda violation: -len(violation.instances)):
         replicas = (plan.state.cluster.instances[name] for name in violation.instances)
         smallest = sorted((vm for vm in replicas if not is_on_down_node(plan, vm)), key=lambda vm: vm.memory_mib)
         for tolerated in range(1, len(violation.instances) - 1):
             for instance in smallest[:MAX_REPLICAS]:
-                moves = feasible_moves(plan, instance, lambda move, mib: (mib, move.score), None, True, None, tolerated)
+                moves = feasible_moves(plan, instance, by_traffic, forced=True, tolerated=tolerated)
                 leaving = (move for move in moves if move.nodes[0] not in violation.nodes)
                 helpful = (move for move in leaving if violation.kind == "exclusion" or move.breaches < 0)
                 yield from ((taking(plan, move, violation), None) for move in islice(helpful, MAX_MOVES))

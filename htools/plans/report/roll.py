@@ -16,7 +16,7 @@ from htools.model.names import listing
 from htools.model.status import bad_half, may_run, should_run, why_location_unknown
 from htools.model.values import replace
 from htools.plans.plan import Plan, PlannedMove, PlannedWave
-from htools.plans.repair import OF_REDUNDANCY
+from htools.plans.repair import N1_KINDS
 from htools.plans.report.summary import MoveReport, PlanContext, PlanReport, plan_report
 from htools.plans.report.views import (
     NUMERIC,
@@ -124,7 +124,7 @@ def _new_violations(report: PlanReport) -> Iterator[str]:
     """Name what stays broken because an instance cannot come home. Every plan warns of N+1 already."""
     old = {(violation.kind, violation.nodes, violation.instances) for violation in report.before.violations}
     for violation in report.after.violations:
-        if violation.kind not in OF_REDUNDANCY and (violation.kind, violation.nodes, violation.instances) not in old:
+        if violation.kind not in N1_KINDS and (violation.kind, violation.nodes, violation.instances) not in old:
             yield f"after the last wave, {violation.text}; `htools repair` is for that"
 
 
