@@ -29,7 +29,7 @@ from htools.capacity.sizes import (
 )
 from htools.ganeti.plugin.master_flags import PLACEMENT_FLAGS, as_master
 from htools.model.cluster import Cluster, groups_meant
-from htools.model.values import BadInput, collected
+from htools.model.values import BadInput, collected, replace
 from htools.shell.command import CommandParser, Outcome, command_parser, parse, print_json, unless_misused
 from htools.shell.files import page_writable, write_file
 from htools.shell.flags import (
@@ -57,7 +57,8 @@ class CapacitySettings(Inputs, frozen=True):
     drain: tuple[str, ...] = ()
     lose: tuple[str, ...] = ()
     vcpu_ratio: str | None = None
-    memory_ratio: str | None = None
+    # `placing.memory_ratio` is that of the master's allocator, which holds for the cluster as it is.
+    other_memory_ratio: str | None = None
     spindle_ratio: str | None = None
     compare: tuple[str, ...] = ()
     output: Output = Output()
@@ -90,13 +91,14 @@ def capacity_parser() -> CommandParser:
     what_if("--lose", action="append", default=[], metavar="NAME", help="lose a node, a group or a tag; repeatable")
     what_if("--at", dest="now", metavar="TIME", help="count under the reservations that hold at that time")
     what_if("--vcpu-ratio", metavar="RATIO", help="change the policy's vCPU ratio")
-    what_if("--memory-ratio", metavar="RATIO", help="let each node give out this many times its memory")
+    described = "let each node give out this many times its memory"
+    what_if("--memory-ratio", dest="other_memory_ratio", metavar="RATIO", help=described)
     what_if("--spindle-ratio", metavar="RATIO", help="change the policy's spindle ratio")
     described = f"another scenario, by {', '.join(WHAT_IF_KEYS)} and the keys of --node; repeatable"
     what_if("--compare", action="append", default=[], metavar="KEY=VALUE,...", help=described)
 
     add_output_flags(parser, "json", "csv", page=True)
-    add_allocator_flags(parser)
+    add_allocator_flags(parser, memory_ratio=False)
     return parser
 
 
@@ -142,7 +144,8 @@ def _what_ifs(settings: CapacitySettings, hardware: NodeSpec) -> Result[list[Wha
             ),
         )
 
-    flags = {key: getattr(settings, key.replace("-", "_")) for key in WHAT_IF_KEYS}
+    fields = {key: key.replace("-", "_") for key in WHAT_IF_KEYS} | {"memory-ratio": "other_memory_ratio"}
+    flags = {key: getattr(settings, field) for key, field in fields.items()}
     return Result.do(
         what_ifs
         for flagged in what_if_from(flags, hardware)
@@ -161,18 +164,20 @@ def _question(given: CapacitySettings, models: Sequence[Model]) -> Result[Questi
         for _ in named_database(settings)
         for growth in (_growth(per_week, settings.reserving.now) if per_week else Success(None))
         for cluster in cluster_from(settings)
+        # The cluster has the master's ratio now, and a what-if may change it.
+        for inputs in Success(replace(settings, placing=replace(settings.placing, memory_ratio=None)))
         for groups in groups_meant(cluster, given.groups)
         for question in validated(
             Question(
                 cluster=cluster,
-                make_allocator=partial(_allocator, settings, mix),
+                make_allocator=partial(_allocator, inputs, mix),
                 mix=mix,
                 groups=groups,
                 pack=given.pack,
                 need=need,
                 models=models,
                 growth=growth,
-                drain=partial(_drained, settings),
+                drain=partial(_drained, inputs),
                 progress=lambda name: partial(with_progress, name),
             )
         )

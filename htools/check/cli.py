@@ -162,7 +162,7 @@ def _print_findings(settings: CheckSettings, checked: Checked) -> int:
     for warning in hidden_disk_warnings(cluster):
         warn_once(warning)
     if settings.destination.format == "json":
-        print_json(check_json(cluster, checked.findings))
+        print_json(check_json(cluster, checked.findings, checked.groups))
     else:
         print(check_text(cluster, checked.findings, checked.groups))
     return 0 if all(finding.is_intended for finding in checked.findings) else 1

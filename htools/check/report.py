@@ -74,7 +74,7 @@ def finding_text(cluster: Cluster, finding: Violation) -> str:
     return loss_clause(cluster, node.name, instances) + doubt
 
 
-def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, object]:
+def check_json(cluster: Cluster, findings: Sequence[Violation], groups: Collection[str] = ()) -> dict[str, object]:
     entries = [
         {
             "kind": finding.kind,
@@ -84,7 +84,8 @@ def check_json(cluster: Cluster, findings: Sequence[Violation]) -> dict[str, obj
         }
         for finding in findings
     ]
-    return {"ok": all(finding.is_intended for finding in findings), "findings": entries}
+    is_ok = all(finding.is_intended for finding in findings)
+    return {"ok": is_ok, "findings": entries, "advice": drain_advice(cluster, groups)}
 
 
 def verdict_text(cluster: Cluster, findings: Sequence[Violation], groups: Collection[str] = ()) -> str:

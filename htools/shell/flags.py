@@ -1,10 +1,12 @@
 """The flags that commands share, each defined once, and the settings that they are parsed into."""
 
 import argparse
+import re
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
 from htools.ganeti.iallocator.message import STATIC_KVM_MEMORY_MIB
 from htools.model.cluster import MAX_FIGURE
+from htools.model.tags import RATIO
 from htools.shell.command import CommandParser, FlagError, Help, Settings
 from htools.shell.files import as_path
 from htools.version import __version__
@@ -69,6 +71,7 @@ class Placing(Settings, frozen=True):
     restrict_allocation_to: str | None = None
     partial: bool = False
     tolerate: str | None = None
+    memory_ratio: str | None = None
 
 
 class Reserving(Settings, frozen=True):
@@ -134,6 +137,12 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def _memory_ratio(text: str) -> str:
+    if not re.fullmatch(RATIO, text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0.001 to 999, such as 1.5")
+    return text
+
+
 def name_list(text: str) -> list[str]:
     """Split NAME,... for a flag with `action="extend"`."""
     return [name for name in map(str.strip, text.split(",")) if name]
@@ -178,16 +187,19 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
     add_allocator_flags(parser)
 
 
-def add_allocator_flags(parser: argparse.ArgumentParser) -> None:
+def add_allocator_flags(parser: argparse.ArgumentParser, *, memory_ratio: bool = True) -> None:
     """Add the flags of every command that places instances, or judges where they are."""
-    add_placement_flags(parser)
+    add_placement_flags(parser, memory_ratio=memory_ratio)
     add_reservation_flags(parser)
 
 
-def add_placement_flags(parser: argparse.ArgumentParser) -> None:
+def add_placement_flags(parser: argparse.ArgumentParser, *, memory_ratio: bool = True) -> None:
     flag = parser.add_argument
     add_n1_flag(parser)
     add_tolerate_flag(parser)
+    if memory_ratio:
+        described = "let each node give out this many times its memory, as the tag htools:memory-ratio:RATIO does"
+        flag("--memory-ratio", type=_memory_ratio, metavar="RATIO", help=described)
     flag("--ignore-soft-errors", action="store_true", help="let only memory, disk and spindles stop a placement")
     flag("--restrict-allocation-to", metavar="NODE,...", help="use only these nodes")
     add_host_memory_flag(parser)

@@ -14,7 +14,7 @@ from htools.allocator.admission import allocations_in, with_known_names
 from htools.allocator.answer import Allocator, allocator_for
 from htools.allocator.hooks import NO_HOOKS, Hooks
 from htools.ganeti.formats import read_cluster
-from htools.model.cluster import Cluster
+from htools.model.cluster import Cluster, by_name
 from htools.model.names import offer
 from htools.model.options import Options
 from htools.model.requests import Allocate, Request
@@ -30,6 +30,7 @@ from htools.model.tags import (
     USER_TAG,
     tags_with,
     tolerating,
+    with_memory_ratio_tag,
 )
 from htools.model.values import BadInput, replace
 from htools.shell.command import LIST_SUFFIXES, print_warning, unless_misused, warn_once
@@ -135,7 +136,15 @@ def cluster_from(
 
 def cluster_in(inputs: Inputs, snapshot: Snapshot) -> Result[Cluster, BadInput]:
     """Print a snapshot's warnings, and refuse a cluster whose reservations are out of reach."""
-    return tolerating(_warned(snapshot), inputs.placing.tolerate).bind(partial(_with_reservations_in_reach, inputs))
+    return as_flagged(inputs.placing, _warned(snapshot)).bind(partial(_with_reservations_in_reach, inputs))
+
+
+def as_flagged(placing: Placing, cluster: Cluster) -> Result[Cluster, BadInput]:
+    """Give the cluster the tags that --tolerate and --memory-ratio stand for."""
+    if placing.memory_ratio is not None:
+        groups = (with_memory_ratio_tag(group, float(placing.memory_ratio)) for group in cluster.groups.itervalues())
+        cluster = replace(cluster, groups=by_name(groups))
+    return tolerating(cluster, placing.tolerate)
 
 
 def _with_reservations_in_reach(inputs: Inputs, cluster: Cluster) -> Result[Cluster, BadInput]:
@@ -169,8 +178,8 @@ def request_from(
         if request is None:
             return Failure(BadInput(f"the input describes a cluster, but has no `request`{advice}"))
         return Result.do(
-            (tolerant, _unrestricted(inputs.placing, known))
-            for tolerant in tolerating(cluster, inputs.placing.tolerate)
+            (flagged, _unrestricted(inputs.placing, known))
+            for flagged in as_flagged(inputs.placing, cluster)
             for known in with_known_names(cluster, request)
         )
 
@@ -271,4 +280,4 @@ def allocator_with(placing: Placing, cluster: Cluster, reservations: Hooks, sole
         hint = f" (no node has the full name {unknown!r}; {offer('nodes', unknown, cluster.nodes)})" if unknown else ""
         options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
     # A cluster that is read again, as for --apply, has not been through `cluster_in`.
-    return allocator_for(tolerating(cluster, placing.tolerate).value_or(cluster), options, reservations, sole)
+    return allocator_for(as_flagged(placing, cluster).value_or(cluster), options, reservations, sole)

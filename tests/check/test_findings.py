@@ -71,4 +71,4 @@ def test_the_command_reports_broken_exclusion_tags():
     done = run("htools", "check", "-", "--json", stdin=json.dumps(message(broken)))
     text = "n1 runs db1 and db2, which share the exclusion tag svc:db"
     finding = {"kind": "exclusion", "nodes": ["n1"], "instances": ["db1", "db2"], "text": text}
-    assert (done.returncode, json.loads(done.stdout)) == (1, {"ok": False, "findings": [finding]})
+    assert (done.returncode, json.loads(done.stdout)) == (1, {"ok": False, "findings": [finding], "advice": []})

@@ -18,7 +18,7 @@ from htools.shell.flags import Inputs, Source
 Given = TypeVar("Given", bound=Inputs)
 
 # hail's flags, by `dest`. The first ones say what the cluster has to give.
-CLUSTER_FLAGS = ("static_kvm_node_memory", "now", "tolerate")
+CLUSTER_FLAGS = ("static_kvm_node_memory", "now", "tolerate", "memory_ratio")
 PLACEMENT_FLAGS = (*CLUSTER_FLAGS, "restrict_allocation_to", "no_capacity_checks", "ignore_soft_errors")
 ANSWER_FLAGS = (*PLACEMENT_FLAGS, "reservations", "partial", "mond", "mond_xen", "ignore_dynu")
 

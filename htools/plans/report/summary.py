@@ -225,7 +225,7 @@ def by_cause(undone: Sequence[UndoneReport]) -> tuple[UndoneReport, ...]:
 
 
 def move_warnings(plan: Plan) -> Iterator[str]:
-    cluster = plan.before.cluster
+    cluster, regrouped = plan.before.cluster, dict[str, list[str]]()
     for planned in plan.moves:
         move, name = planned.move, planned.move.instance.name
         yield from warnings_about(cluster, move)
@@ -237,10 +237,13 @@ def move_warnings(plan: Plan) -> Iterator[str]:
         if source != target and cluster.networks is None:
             lacking = [network for network in source.networks if network not in target.networks]
             lacks = f", which lacks network {listing(lacking)} of group {source.name}" if lacking else ""
-            yield (
-                f"{name} changes to group {target.name}{lacks}; a file need not name an instance's networks, "
-                "so check its NICs, or plan with -L"
-            )
+            regrouped.setdefault(f"group {target.name}{lacks}", []).append(name)
+    for destination, names in regrouped.items():
+        change, their = ("changes", "its") if len(names) == 1 else ("change", "their")
+        yield (
+            f"{listing(names)} {change} to {destination}; a file need not name an instance's networks, "
+            f"so check {their} NICs, or plan with -L"
+        )
 
 
 def extent_of(moves: Sequence[MoveReport]) -> str:

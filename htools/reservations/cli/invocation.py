@@ -30,7 +30,7 @@ from htools.reservations.upkeep import Notice, notice_text
 from htools.reservations.wording import refusal_text
 from htools.shell.command import Misuse, print_json, print_warning
 from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs
-from htools.shell.loader import load_cluster
+from htools.shell.loader import as_flagged, load_cluster
 
 Value = TypeVar("Value")
 
@@ -87,7 +87,7 @@ class Invocation(Struct, frozen=True, dict=True):
         loaded = load_cluster(self.settings.source, "plan" if self.settings.verb == "vacate" else "none")
         for fault in loaded.map(cluster_tag_faults).value_or(()):
             print_warning(f"on the cluster, {fault}")
-        return loaded
+        return loaded.bind(lambda cluster: as_flagged(self.settings.placing, cluster))
 
     @cached_property
     def site(self) -> Result[Site, BadInput]:
