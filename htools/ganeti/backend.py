@@ -158,6 +158,7 @@ class LuxiBackend(Struct, frozen=True):
 
 
 def marked(mark: str, jobs: Iterable[TrailedJob]) -> int | None:
+    """Find the id of the job that has this mark in its reason trail."""
     trails = ((job.id, entry[:2]) for job in jobs for op in job.ops or () for entry in op.reason)
     return next((job_id for job_id, entry in trails if entry == (MARK, mark)), None)
 
@@ -166,7 +167,7 @@ def in_the_way(jobs: Iterable[DetailedJob], names: Collection[str]) -> set[int]:
     """Find the jobs that move any instance, or that may work on one of these instances and nodes."""
     spellings = {spelling.lower() for name in names for spelling in short_names(name)}
 
-    def bears(op: dict[str, Any]) -> bool:
+    def is_in_the_way(op: dict[str, Any]) -> bool:
         operation = str(op.get("OP_ID")).removeprefix("OP_")
         if operation in MOVING or operation in READ_ONLY or not names:
             return operation in MOVING
@@ -176,7 +177,7 @@ def in_the_way(jobs: Iterable[DetailedJob], names: Collection[str]) -> set[int]:
         subjects = {str(name).lower() for value in values for name in (value if isinstance(value, list) else [value])}
         return bool(unplaced) or operation in CLUSTER_WIDE or not subjects.isdisjoint(spellings)
 
-    return {job.id for job in jobs if any(map(bears, job.ops or ()))}
+    return {job.id for job in jobs if any(map(is_in_the_way, job.ops or ()))}
 
 
 def steps_done(job: WatchedJob) -> int:

@@ -49,7 +49,7 @@ class Check(Struct, frozen=True, gc=False):
 
 @by_shape
 def needs_of(rows: Rows, instance: Instance, role: Role, forced: bool, /) -> tuple[list[Need], list[Need]]:
-    """What it needs of a node now, and what it needs once everything planned runs."""
+    """List what it needs of a node now, and what it needs once everything planned runs."""
     table = rows.table.values()
     taken = [(resource, asked(resource, instance)) for resource in table if role == "primary" or resource.mirrored]
     now = [(resource, amount and amount * is_held_now(resource, instance)) for resource, amount in taken]
@@ -152,7 +152,7 @@ def times_within(resource: Resource, need: float, room: Floats) -> Floats:
 
 
 def copies_within(needs: Iterable[Need], free: Floats, reserved: Floats) -> Floats:
-    """How many like instances fit on nodes with that much `free` in each row, and that much memory `reserved`."""
+    """Count the like instances that fit on nodes with that much `free` in each row, and that much memory `reserved`."""
     copies = np.full(free.shape[1:], inf)
     for resource, row, amount, _ in needs:
         room = beyond_reserve(free[row], reserved, reserved) if resource is RESERVE else free[row]

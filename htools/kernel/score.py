@@ -78,7 +78,7 @@ def scored_by_size(columns: Columns, measured: bool) -> Columns:
 
 
 def score_terms(columns: Columns, baseline: Baseline) -> dict[str, float]:
-    """Each term of the score, weighted."""
+    """Give each term of the score, weighted."""
     counted, down = baseline.scope.counted, baseline.scope.down
     balanced = columns.rows.measures[columns.rows.balanced]
     names = [resource.name.replace("-", "_") + "_planned" * planned for resource, planned in balanced] + [
@@ -132,7 +132,7 @@ def offline_penalty(scope: Scope, nodes: Positions, taken: Floats) -> Floats:
 def score_changes(
     columns: Columns, baseline: Baseline, instance: Instance, primaries: Positions, secondaries: Positions | None
 ) -> Floats:
-    """By how much the score would rise, for each candidate."""
+    """Compute by how much the score would rise, for each candidate."""
     primary = arrival_of(columns, baseline.scope, instance, "primary", primaries)
     if secondaries is None:
         return changes_on_arrival(columns, baseline, instance, primary, None)
@@ -143,7 +143,7 @@ def score_changes(
 def changes_on_arrival(
     columns: Columns, baseline: Baseline, instance: Instance, primary: Arrival, secondary: Arrival | None
 ) -> Floats:
-    """The same as `score_changes`, for one who places many like instances and so keeps the arrivals."""
+    """Compute `score_changes` from arrivals, which a caller can reuse for many like instances."""
     scope, nodes, rows = baseline.scope, primary.nodes, columns.rows
     variances = baseline.variances[rows.balanced, None, None] + variance_growth(baseline, rows.balanced, primary)
     changes = primary.offline_penalty - baseline.deviations
@@ -171,7 +171,7 @@ def changes_on_arrival(
 
 
 def footprints(columns: Columns, instance: Instance, role: Role, nodes: Positions) -> Floats:
-    """What `instance` would add to each row of each node."""
+    """Give what `instance` would add to each row of each node."""
     exclusive = columns.hardware.exclusive_storage[nodes]
     ordinary = footprint(columns.rows, instance, role, False)[:, None, None]
     if not np.count_nonzero(exclusive):
@@ -195,7 +195,7 @@ def variance_growth(baseline: Baseline, rows: slice, arrival: Arrival) -> Floats
 
 
 def deviations_of(baseline: Baseline, rows: slice, variances: Floats) -> Floats:
-    """The weighted sum of the standard deviations of `rows`."""
+    """Take the weighted sum of the standard deviations of `rows`."""
     # Rounding can take a variance just below zero.
     deviations = np.sqrt(np.maximum(variances, 0.0))
     # Not a matrix product: in a program that uses the library, BLAS would start threads that cost more than they save.
@@ -206,7 +206,7 @@ def deviations_of(baseline: Baseline, rows: slice, variances: Floats) -> Floats:
 def mirror_terms(
     columns: Columns, baseline: Baseline, instance: Instance, primaries: Positions, secondary: Arrival
 ) -> Floats:
-    """The terms of the reserve, which depend on which primary a secondary mirrors."""
+    """Compute the terms of the reserve, which depend on which primary a secondary mirrors."""
     scope, nodes = baseline.scope, secondary.nodes
     reserved = reserved_after(columns, instance, primaries, nodes)
     shift = (reserved - columns.reserved_memory[nodes]) * (columns.hardware.per_memory_mib * scope.counted)[nodes]
@@ -219,7 +219,7 @@ def mirror_terms(
 
 
 def _reserve_penalty(columns: Columns, scope: Scope, arrival: Arrival, reserved: Floats) -> Floats:
-    """What a node adds by being short of its reserve, which becomes `reserved`."""
+    """Compute what a node adds by being short of its reserve, which becomes `reserved`."""
     nodes, taken, memory = arrival.nodes, arrival.taken, columns.rows.memory
     instances, free = columns.used[INSTANCES][nodes], columns.free[memory][nodes]
     before = shortfall_penalty(instances, free, columns.reserved_memory[nodes])

@@ -1,4 +1,4 @@
-"""The way in for a batch. Most never need the exact search, and do not load it."""
+"""Hand a batch to the exact search if the greedy order fails. Most batches never need it, and do not load it."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from htools.model.requests import Allocate
 def with_packing(
     state: State, requests: Sequence[Allocate], options: Options, greedy: tuple[State, Batch]
 ) -> tuple[State, Batch]:
-    """`greedy`, unless it refuses some of a batch. For one instance it has tried every place already."""
+    """Pack a batch of which `greedy` refuses some. For one instance, `greedy` has tried every place already."""
     if not (greedy[1].refused and len(requests) > 1 and options.search_steps):
         return greedy
     from htools.packing.batches import pack_batch  # for start-up

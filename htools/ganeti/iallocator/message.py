@@ -232,12 +232,12 @@ def read_message(text: str, static_kvm_memory_mib: int = STATIC_KVM_MEMORY_MIB) 
 def _with_volume_groups(cluster: Cluster, request: Request | None) -> Request | None:
     known = tagged_groups(cluster) if isinstance(request, Allocate | MultiAllocate) else set()
 
-    def told_apart(new: Allocate) -> Allocate:
+    def with_volumes(new: Allocate) -> Allocate:
         return replace(new, instance=as_requested(known, new.instance))
 
     if isinstance(request, MultiAllocate):
-        return MultiAllocate(tuple(map(told_apart, request.allocations)))
-    return told_apart(request) if isinstance(request, Allocate) else request
+        return MultiAllocate(tuple(map(with_volumes, request.allocations)))
+    return with_volumes(request) if isinstance(request, Allocate) else request
 
 
 def _decoder(kind: type[Entry]) -> "msgspec.json.Decoder[Entry]":
@@ -338,7 +338,7 @@ def _nodes(message: WireMessage, group_names: Mapping[str, str], host_memory_mib
 
 
 def _instance_reader() -> Callable[[str, WireInstance, tuple[str, ...], int], Instance]:
-    """Most instances have the same disks and networks as some other, so each kind is converted once."""
+    """Make a converter of instances that caches disks and networks, since most instances have those of another."""
 
     @cache
     def disks_of(disks: tuple[WireDisk, ...]) -> tuple[Disk, ...]:

@@ -39,7 +39,7 @@ def reply_to(answer: Answer) -> Reply:
 
 
 def reply_text(answer: Answer) -> str:
-    """The reply's `info`, without its verdict."""
+    """Give the reply's `info`, without its verdict."""
     return _with_notes(answer, _wording_and_result(answer)[0])
 
 

@@ -19,7 +19,7 @@ from htools.model.values import replace
 
 
 def doubtful_in(columns: Columns, group: str) -> list[int]:
-    """The domains whose failure is not proved survivable by arithmetic."""
+    """List the domains whose failure is not proved survivable by arithmetic."""
     members = columns.layout.members[group]
     certain: list[int] = members[failover_fails(columns, members)[members]].tolist()
     return list(dict.fromkeys([*certain, *unproven(columns, members)]))
@@ -28,7 +28,7 @@ def doubtful_in(columns: Columns, group: str) -> list[int]:
 def losses(
     columns: Columns, scope: Scope, group: str, suspect: str | None = None, exact: bool = True
 ) -> Iterator[Loss]:
-    """Every way in which `group` is not N+1, lazily. The node `suspect` is tried first.
+    """Yield every way in which `group` is not N+1. The node `suspect` is tried first.
 
     Unless `exact`, only Ganeti's order of failovers is tried. It has none for nodes that fail together.
     """
@@ -52,7 +52,7 @@ def _lost_in_ganetis_order(columns: Columns, scope: Scope, group: str, failed: S
 
 
 def _lost_in_any_order(columns: Columns, scope: Scope, group: str, failed: Sequence[int]) -> Iterator[Loss]:
-    """Where no order saves all the instances that have a place on their own, first fit names those that are lost."""
+    """Yield the losses that no order of failovers avoids. Where instances compete for room, first fit names them."""
     names = columns.layout.names
     for node, instance in _lost_in_failovers(columns, group, failed):
         yield Loss(names[node], instance.name)
@@ -80,7 +80,7 @@ def _lost_in_failovers(columns: Columns, group: str, failed: Sequence[int]) -> I
 
 
 def unintended_losses(columns: Columns, scope: Scope, group: str) -> Iterator[Loss]:
-    """The `losses`, but for pinned instances. Those are meant to go down, and must not hide others on their node."""
+    """Yield the `losses`, but for pinned instances. Those are meant to go down, and must not hide others."""
     pinned = cache(lambda: {instance.name for instance in pinned_instances(columns, group)})
     return (loss for loss in losses(columns, scope, group) if loss.instance not in pinned())
 
@@ -92,7 +92,7 @@ def is_never_survivable(columns: Columns, node: str) -> bool:
 
 
 def stranded(columns: Columns, group: str) -> list[Instance]:
-    """The instances that could not leave a failed node even on their own, other than those pinned to it."""
+    """List the instances that could not leave a failed node even on their own, other than those pinned to it."""
     pinned = {instance.name for instance in pinned_instances(columns, group)}
     return [
         instance for instance in _stuck(columns, sorted(doubtful_in(columns, group))) if instance.name not in pinned
@@ -100,7 +100,7 @@ def stranded(columns: Columns, group: str) -> list[Instance]:
 
 
 def ignorable_stranded(columns: Columns, group: str) -> list[Instance]:
-    """The instances that could not leave even if the other nodes were empty, or could not be rebuilt on their own.
+    """List the instances that could not leave even if the other nodes were empty, or not be rebuilt on their own.
 
     The rest are only short of room, which a new instance would make worse.
     """
@@ -110,7 +110,7 @@ def ignorable_stranded(columns: Columns, group: str) -> list[Instance]:
 
 
 def _stuck(columns: Columns, failed: Sequence[int]) -> Iterator[Instance]:
-    """The primaries of these domains that have nowhere to go, even if no other instance leaves."""
+    """Yield the primaries of these domains that have nowhere to go, even if no other instance leaves."""
     layout, (primaries, secondaries) = columns.layout, failing_pairs(columns)
     failing = set(zip(layout.domain[primaries].tolist(), (layout.names[at] for at in secondaries), strict=True))
     blocked = by_domain(layout, columns.confinement.blocked)
@@ -166,7 +166,7 @@ def n1_refusal(
 def first_survivor(
     guard: Guard, instance: Instance, ranking: Iterable[Scored], count: int
 ) -> tuple[Scored | None, tuple[FailStats, ...]]:
-    """The first of `count` candidates that leaves the group N+1, and the ones before it that do not."""
+    """Find the first of `count` candidates that leaves the group N+1, and count the ones before it that do not."""
     first: NodeRefusal | None = None
     # The failure that ruled out the last candidate is the likeliest to rule out the next.
     suspect: str | None = None

@@ -144,7 +144,7 @@ class PlanCommand(Struct, Generic[Given], frozen=True):
                 ApplySettings(settings.yes, output.json),
                 ReasonTrail("htools", self.name),
                 partial(_allocator_now, asked),
-                partial(_problems, asked, report.clear) if plan.success else None,
+                partial(_why_unmet, asked, report.clear) if plan.success else None,
                 self.keep_going,
             )
 
@@ -235,7 +235,7 @@ def _allocator_now(asked: PlanInput, snapshot: Snapshot) -> Result[Allocator, Ba
     )
 
 
-def _problems(asked: PlanInput, clear: ClearCheck | None, snapshot: Snapshot) -> Result[list[str], BadInput]:
+def _why_unmet(asked: PlanInput, clear: ClearCheck | None, snapshot: Snapshot) -> Result[list[str], BadInput]:
     """Say what keeps the goal from holding on a fresh reading. It holds if a plan with no moves reaches it."""
 
     def problems(report: PlanReport) -> list[str]:

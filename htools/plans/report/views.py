@@ -26,8 +26,11 @@ JSON_KEYS: tuple[str, ...] = (
     "warnings",
     "placements",
     "refusal",
+    "next_steps",
+    "nodes",
+    "before",
+    "after",
 )
-JSON_KEYS += ("next_steps", "nodes", "before", "after")
 
 
 STYLE = """
@@ -220,7 +223,7 @@ def _node_table(report: PlanReport) -> Iterator[str]:
 
 
 def _memory(use: NodeUse) -> tuple[float, float] | None:
-    """The shares that are in use and in reserve; or None if the node reports no figures."""
+    """Give the shares that are in use and in reserve; or None if the node reports no figures."""
     return (1 - use.free_memory_mib / use.memory_mib, use.reserve_mib / use.memory_mib) if use.memory_mib else None
 
 
