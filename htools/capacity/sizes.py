@@ -21,7 +21,7 @@ from htools.model.names import full_name, offer, unknown, unused_names
 from htools.model.requests import Allocate
 from htools.model.tags import VOLUME_GROUP_STEM
 from htools.model.values import BadInput, collected, replace, unless
-from htools.model.volumes import VOLUME_GROUP_NAME, tagged_groups, tags_with_volumes, with_tagged_volumes
+from htools.model.volumes import VOLUME_GROUP_NAME, group_of_disk, tagged_groups, tags_with_volumes, with_tagged_volumes
 from htools.rules.resources import amounts_in, with_amounts
 from htools.rules.tags import HAS, TAKEN, USES
 from htools.shell.command import warn_once
@@ -335,7 +335,10 @@ def _with_disks(old: Instance, sizes_mib: Sequence[int], volume_groups: Sequence
         if mib < 0
     )
     volumes = Counter(dict(old.other_volumes))
-    for name, mib in zip(volume_groups, more, strict=True):
+    for at, (named, mib) in enumerate(zip(volume_groups, more, strict=True)):
+        if (name := group_of_disk(old, old.disks[at], named)) is None and mib:
+            fault = f"--grow: its tags do not put disk {at} of {old.name} in {named or 'the default volume group'}"
+            return Failure(BadInput(f"{fault}; write NAME:SIZE for its group, or mend the tags with `htools doctor`"))
         volumes.update({name: mib} if name else {})
     disks, elsewhere = (*changed, *old.disks[len(changed) :]), tuple(sorted(volumes.items()))
     new = replace(old, disks=disks, disk_mib=old.disk_mib + sum(more), other_volumes=elsewhere)

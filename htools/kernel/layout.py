@@ -33,6 +33,8 @@ class Layout(Struct, frozen=True, dict=True):
     # Nodes with the same migration tags share a row of `receivers`.
     migration_row: Positions
     receivers: Mask
+    # Whether --min-disk keeps some of the nodes' disk.
+    keeps_disk: bool
 
     @cached_property
     def tagged(self) -> dict[str, Mask]:
@@ -64,6 +66,7 @@ def layout_of(cluster: Cluster, nodes: Sequence[Node]) -> Layout:
     rows = {tags: row for row, tags in enumerate(dict.fromkeys(sent))}
     receivers = np.array([[tags <= accepted for accepted in received] for tags in rows], bool)
     return Layout(
+        keeps_disk=any(node.kept_disk_mib for node in nodes),
         names=tuple(node.name for node in nodes),
         position={node.name: at for at, node in enumerate(nodes)},
         group_of=tuple(groups[node.group] for node in nodes),

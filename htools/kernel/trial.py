@@ -14,6 +14,7 @@ from htools.model.instance import Instance
 from htools.model.outcomes import TIE
 from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import Restriction, Role
+from htools.model.values import replace
 
 PASSED, SAME_NODE = -1, -2
 
@@ -143,6 +144,19 @@ def every_refusal(columns: Columns, instance: Instance, checks: Iterable[Check])
     return tuple(_refusal(columns, instance, check, (0, 0)) for check in checks if check.broken.any())
 
 
+def sparing_holders(columns: Columns, holders: Sequence[str], check: Check) -> Check:
+    """Lift --min-disk from the nodes that have an instance's disks already."""
+    if not _is_for_kept_disk(columns, check):
+        return check
+    return replace(check, broken=check.broken & ~np.isin(check.nodes, positions(columns.layout, holders)))
+
+
+def _is_for_kept_disk(columns: Columns, check: Check) -> bool:
+    need = check.limit
+    is_disk = isinstance(need, Need) and need.planned and need.resource.unit.fail_mode == "FailDisk"
+    return is_disk and columns.layout.keeps_disk
+
+
 def _at(values: Floats | Positions, cell: Cell) -> float:
     rows, columns = values.shape
     return float(values[cell[0] % rows, cell[1] % columns])
@@ -153,7 +167,9 @@ def _refusal(columns: Columns, instance: Instance, check: Check, cell: Cell) -> 
     if isinstance(limit, Need):
         room, unit = 0 if check.room is None else _at(check.room, cell), limit.resource.unit
         leeway = float(columns.hardware.leeway[limit.row, node])
-        figures = limit.amount, room, limit.planned
+        if is_kept := _is_for_kept_disk(columns, check):
+            unit = replace(unit, left=f"{unit.left} beyond what --min-disk keeps")
+        figures = limit.amount, room, limit.planned and not is_kept
         return NodeRefusal(limit.resource.name, names[node], check.role, *figures, unit=unit, leeway=leeway)
     tag, in_the_way = _clash(columns, instance, node) if limit == "exclusion" else ("", "")
     source = "" if check.sources is None else names[int(_at(check.sources, cell))]

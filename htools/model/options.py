@@ -32,6 +32,8 @@ class Options(Struct, frozen=True, kw_only=True):
     score_per_group: bool = False
     # As in Ganeti's hspace: only these groups, as equals; none is dedicated, and stranded instances are not ignored.
     equal_groups: tuple[Group, ...] | None = None
+    # As in Ganeti's hbal, --min-disk also binds a node that has the instance's disks already.
+    min_disk_binds_holders: bool = False
     # A batch may succeed with some of its instances left out.
     partial: bool = False
     # The steps that the local search may take where the greedy order fails. With 0, there is no search.

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable
 from functools import lru_cache
 
 from htools.model.cluster import Cluster, instances_in
-from htools.model.instance import LOCAL_STORAGE, Instance, disk_needed_mib
+from htools.model.instance import LOCAL_STORAGE, Disk, Instance, disk_needed_mib
 from htools.model.tags import VOLUME_GROUP_STEM, tag_values
 from htools.model.values import replace
 
@@ -45,6 +45,16 @@ def needs_by_group(instance: Instance) -> Counter[str]:
         if disk.volume_group:
             needs[disk.volume_group] += disk_needed_mib(instance.template, (disk,))
     return needs
+
+
+def group_of_disk(instance: Instance, disk: Disk, named: str) -> str | None:
+    """Give a disk's volume group: the `named` one, or the only one that could hold it. The default is "".
+
+    None means that the instance uses too little of that group to have the disk there.
+    """
+    homes = [name for name, mib in (("", instance.default_disk_mib), *instance.other_volumes) if mib >= disk.size_mib]
+    name = named or (homes[0] if len(homes) == 1 else "")
+    return name if name in homes or not homes else None
 
 
 def with_volumes(instance: Instance, others: Container[object] | None = None) -> Instance:

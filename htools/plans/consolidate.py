@@ -11,7 +11,7 @@ from htools.allocator.answer import Allocator
 from htools.allocator.moves.n1 import Exposure
 from htools.kernel.bounds.room import most_to_free
 from htools.model.cluster import Node, in_order, instances_in
-from htools.model.instance import Instance
+from htools.model.instance import Instance, must_leave
 from htools.model.outcomes import traffic_mib
 from htools.model.requests import Allocate
 from htools.model.values import replace
@@ -53,7 +53,13 @@ def consolidation_plan(allocator: Allocator, bounds: Bounds, asked: Consolidatio
         plan = with_moves(first, room.moves)
         plan = replace(plan, state=asked_for_all(replace(allocator, state=plan.state), asked.requests).after)
     freed, bound, undone = list[str](), 0, []
+    # The instances of a node that is down will need the room that looks spare.
+    primaries = (first.state.cluster.nodes[vm.nodes[0]] for vm in instances_in(first.state.cluster) if must_leave(vm))
+    awaiting_rescue = {node.group for node in primaries if node.dead}
     for group in first.groups:
+        if plan.options.check_n1 and group in awaiting_rescue:
+            undone.append(Undone("not-n+1", group=group))
+            continue
         candidates = _candidates(plan, group, asked.nodes)
         most = max(0, most_to_free(plan.state.columns, group, candidates, plan.options))
         plan, nodes = _freeing(plan, group, candidates, most, watch)

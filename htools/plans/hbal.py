@@ -11,6 +11,7 @@ from returns.curry import partial
 from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind
 from htools.model.instance import Instance
+from htools.model.values import replace
 from htools.plans.feasible import FeasibleMove, feasible_moves, is_on_down_node, sparing_the_stopped, taking
 from htools.plans.gains import (
     InstanceBatches,
@@ -61,7 +62,7 @@ Batches: TypeAlias = InstanceBatches | None
 
 def hbal_plan(allocator: Allocator, bounds: Bounds, flags: HbalFlags, watch: Watch = unwatched) -> Plan:
     """Balance one group that has nodes, which `bounds` names."""
-    first = empty_plan(allocator.state, allocator.options, bounds)
+    first = empty_plan(allocator.state, replace(allocator.options, min_disk_binds_holders=True), bounds)
     goal: Goal[Batches] = partial(_best_score, flags)
     return finished(first, last_step(goal, (first, None), watch)[0], (), success=True)
 

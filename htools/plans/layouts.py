@@ -35,7 +35,7 @@ from htools.kernel.problems import (
 )
 from htools.kernel.state import State, with_placed, without_placed
 from htools.kernel.tags import exclusion_tags
-from htools.kernel.trial import candidates_of, down, trial_of
+from htools.kernel.trial import candidates_of, down, sparing_holders, trial_of
 from htools.model.cluster import home_group, instances_in
 from htools.model.instance import Instance, is_displaced, largest_first
 from htools.model.options import restrictions_on
@@ -219,9 +219,10 @@ def _places(
     restrictions, choices = _open_nodes_for(start, wanted, state, instance)
     free_mib = {name: hosts[name].free_memory_mib for choice in choices for name in choice[0]}
     disk_mib = {name: hosts[name].free_disk_mib for choice in choices for name in choice[-1]}
+    has_same_disks = home and start.state.cluster.instances[instance.name].disks == instance.disks
     places = []
     for number, choice in enumerate(choices):
-        trial = _opening(start, state, instance, restrictions, choice).trial
+        trial = _opening(start, state, instance, restrictions, choice, home if has_same_disks else ()).trial
         found = [tuple(names[at] for at in nodes) for nodes in hosts_passing(trial)]
         near = [] if any_pair else [nodes for nodes in found if not set(home).isdisjoint(nodes)]
         for nodes in near if near and len(home) > 1 else found:
@@ -262,7 +263,12 @@ def _open_nodes_for(
 
 
 def _opening(
-    start: PartialPlan, state: State, instance: Instance, restrictions: Sequence[Restriction], choice: OpenNodes
+    start: PartialPlan,
+    state: State,
+    instance: Instance,
+    restrictions: Sequence[Restriction],
+    choice: OpenNodes,
+    holders: Sequence[str] = (),
 ) -> Opening:
     """Hold a choice of nodes to the limits. Another group than the instance's own is a last resort."""
     columns, forced, home = state.columns, start.options.ignore_soft_errors, instance.nodes
@@ -272,6 +278,7 @@ def _opening(
         checks.append(migration_check(columns, down(columns, home[:1]), candidates.primaries))
     if candidates.secondaries is not None:
         checks += secondary_checks(columns, instance, candidates.primaries, candidates.secondaries, forced)
+    checks = [sparing_holders(columns, holders, check) for check in checks] if holders else checks
     is_away = home and choice[0] and state.cluster.nodes[choice[0][0]].group != home_group(state.cluster, instance)
     return Opening(trial_of(candidates, checks), restrictions, bool(is_away))
 

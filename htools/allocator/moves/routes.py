@@ -13,7 +13,14 @@ from returns.result import Failure, Result, Success
 
 from htools.kernel.arrays import Positions
 from htools.kernel.columns import Columns, without_instance
-from htools.kernel.limits import Check, falls_short, migration_check, primary_checks, secondary_checks, usable_check
+from htools.kernel.limits import (
+    Check,
+    falls_short,
+    migration_check,
+    primary_checks,
+    secondary_checks,
+    usable_check,
+)
 from htools.kernel.score import baseline_of, scope_of, score_changes, score_of
 from htools.kernel.state import State
 from htools.kernel.trial import (
@@ -26,6 +33,7 @@ from htools.kernel.trial import (
     passing,
     ranked,
     refusals_of,
+    sparing_holders,
     trial_of,
 )
 from htools.model.instance import MOVABLE, Instance
@@ -85,6 +93,8 @@ class Mover(Struct, frozen=True):
     ignore_soft_errors: bool
     # The nodes that gain a role are held to the soft limits even off a node that is down.
     strict: bool = False
+    # The nodes that --min-disk does not bind, since they gain no disk.
+    holders: tuple[str, ...] = ()
 
 
 class ScoredMove(NamedTuple):
@@ -158,7 +168,9 @@ def route_for(state: State, instance: Instance, mode: EvacMode) -> Result[Route,
 
 def mover_for(state: State, instance: Instance, options: Options) -> Mover:
     columns = without_instance(state.columns, instance)
-    return Mover(columns, instance, restrictions_on(options, state, instance), options.ignore_soft_errors)
+    holders = instance.nodes if columns.layout.keeps_disk and not options.min_disk_binds_holders else ()
+    restrictions = restrictions_on(options, state, instance)
+    return Mover(columns, instance, restrictions, options.ignore_soft_errors, holders=holders)
 
 
 def best_move(mover: Mover, group: str, targets: Sequence[str], route: Route) -> Result[Move, Stuck]:
@@ -261,6 +273,8 @@ def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) 
         checks = [check for check in checks if check.limit != "domain"]
     if kind == "ReplaceSecondary":
         checks += primary_checks(columns, instance, primary, forced=True)
+    if mover.holders:
+        checks = [sparing_holders(columns, mover.holders, check) for check in checks]
     if kind == "Failover" and left_is_down:
         # A node that is down may report no disk, but the instance's is there already.
         return [check for check in checks if check.role == "primary" or check.resource is not DISK]

@@ -19,6 +19,7 @@ from htools.model.names import listing
 from htools.model.outcomes import Batch, Denied
 from htools.model.requests import Allocate
 from htools.model.restriction import ROLES
+from htools.model.status import may_run
 from htools.model.values import replace
 from htools.plans.balance import balance_plan
 from htools.plans.plan import Plan
@@ -88,7 +89,7 @@ def room_goal(requests: Sequence[Allocate], context: PlanContext) -> tuple[Plan,
 def growth_goal(grown: Sequence[Instance], context: PlanContext) -> tuple[Plan, PlanReport]:
     allocator, cluster = context.allocator, context.allocator.state.cluster
     # The same sizes, on the cluster as it is now.
-    grown = [replace(vm, nodes=cluster.instances.get(vm.name, vm).nodes) for vm in grown]
+    grown = [_as_it_will_run(cluster.instances.get(vm.name, vm), vm) for vm in grown]
     bounds = replace(context.bounds, groups=tuple(unique(home_group(cluster, instance) for instance in grown)))
     plan = growth_plan(allocator, bounds, grown, context.watch)
     report, requests = plan_report(context, plan), as_requests(cluster, grown)
@@ -111,6 +112,12 @@ def growth_goal(grown: Sequence[Instance], context: PlanContext) -> tuple[Plan, 
         closing="To resize, run this yourself; new memory and vCPUs count from the next reboot" * bool(lines),
         next_steps=lines,
     )
+
+
+def _as_it_will_run(old: Instance, new: Instance) -> Instance:
+    """N+1 leaves out a stopped instance, but one is given more memory in order to be started."""
+    will_start = new.memory_mib > old.memory_mib and not may_run(old)
+    return replace(new, nodes=old.nodes, status="running" if will_start else new.status)
 
 
 def _why_not_in_place(allocator: Allocator, grown: Sequence[Instance]) -> str | None:
