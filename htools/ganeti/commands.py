@@ -41,6 +41,7 @@ CLEAN_UP_MIGRATION = "gnt-instance migrate --cleanup"
 MOVE_STOPPED = "gnt-instance move"
 NEW_SECONDARY = "gnt-instance replace-disks -n"
 NEW_MASTER = "gnt-cluster master-failover"
+LIST_NODES, LIST_INSTANCES = "gnt-node list", "gnt-instance list"
 SHOW_MIRRORS = "gnt-instance info"
 
 

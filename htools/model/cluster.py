@@ -138,7 +138,7 @@ class Cluster(Struct, frozen=True, dict=True):
     networks: tuple[Network, ...] | None = None
     # The volume group, if some nodes' disk figures are not its own but those of the directory for `file` disks.
     unread_volume_group: str | None = None
-    # It was read from lists, so no `gnt-` command applies to it. `assumed` says what was made of them.
+    # It was read from lists, so no Ganeti command applies to it. `assumed` says what was made of them.
     is_inventory: bool = False
     assumed: tuple[str, ...] = ()
 

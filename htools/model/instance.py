@@ -26,7 +26,7 @@ LOCAL_STORAGE = frozenset({"plain", "drbd"})
 SHARED_STORAGE = frozenset({"diskless", "sharedfile", "rbd", "ext", "gluster"})
 # A move trusts a block device to be shared, though the N+1 check does not.
 MOVABLE = SHARED_STORAGE | {"drbd", "blockdev"}
-# `gnt-instance move` copies these, with the instance stopped.
+# Ganeti can copy these to another node, with the instance stopped.
 COPYABLE = frozenset({"plain", "file"})
 
 DRBD_METADATA_MIB = 128

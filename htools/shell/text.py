@@ -1,4 +1,4 @@
-"""Reading users' text: a file's bytes, and numbers, and sizes as the `gnt-` commands take them (`8G` is 8192 MiB)."""
+"""Reading users' text: a file's bytes, and numbers, and sizes as Ganeti's commands take them (`8G` is 8192 MiB)."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping

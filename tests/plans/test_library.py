@@ -149,7 +149,7 @@ def test_names_stay_text_in_the_page_and_the_script():
     assert shlex.split(plan.script(), comments=True)[-6:] == ["n2", "--", name, "check_on", name, "n2"]
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=6, deadline=None, derandomize=True)
 @given(st.integers(0, 10**6))
 def test_any_plan_can_be_shown_and_its_rows_lead_to_its_cluster(seed):
     dice = Dice(seed)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from htools.capacity.fill import MAX_COUNT
+from htools.ganeti.commands import LIST_INSTANCES, LIST_NODES
 from htools.model.cluster import MAX_NODES
 from htools.model.instance import Status
 
@@ -80,7 +81,7 @@ INSTANCE_STATES: dict[str, Status] = {
     **{word: status for status, words in _INSTANCE_WORDS.items() for word in words.split()},
     **{status.casefold(): status for status in get_args(Status)},
 }
-# What `gnt-node list` gives in place of the figures of a node that is offline, or does not answer.
+# What Ganeti lists in place of the figures of a node that is offline, or does not answer.
 NO_ANSWER = frozenset({"*", "?", "(offline)", "(nodata)"})
 
 _COMMON = {
@@ -124,11 +125,11 @@ NODES = SheetForm(
             in_bytes=True,
         ),
         Export(
-            "gnt-node list",
+            LIST_NODES,
             ("mtotal", "ctotal"),
             {"cpus": "ctotal", "memory": "mtotal", "disk": "dtotal", "state": "role"},
             required=("disk",),
-            advice="use gnt-node list --units=m -o name,ctotal,mtotal,dtotal,group,role,tags",
+            advice=f"use {LIST_NODES} --units=m -o name,ctotal,mtotal,dtotal,group,role,tags",
             is_ganeti=True,
         ),
         Export(
@@ -165,7 +166,7 @@ INSTANCES = SheetForm(
             in_bytes=True,
         ),
         Export(
-            "gnt-instance list",
+            LIST_INSTANCES,
             ("configmaxmem", "configvcpus", "diskusage", "instance hypervisor os primary_node"),
             {
                 "vcpus": "configvcpus vcpus",
@@ -175,7 +176,7 @@ INSTANCES = SheetForm(
                 "state": "instancestate",
             },
             required=("disk", "template"),
-            advice="use gnt-instance list --units=m -o name,be/vcpus,be/maxmem,disk_usage,disk_template,pnode,snodes,"
+            advice=f"use {LIST_INSTANCES} --units=m -o name,be/vcpus,be/maxmem,disk_usage,disk_template,pnode,snodes,"
             "status,tags",
             is_ganeti=True,
         ),

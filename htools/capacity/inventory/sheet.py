@@ -106,7 +106,7 @@ def sheet_of_csv(form: SheetForm, source: str, data: bytes) -> Sheet:
     tries = [(_cells(line, mark), at, mark) for at, line in enumerate(lines[:MAX_TITLE_LINES]) for mark in SEPARATORS]
     if not any(cell for cells, _, _ in tries for cell in cells):
         raise UnreadableError(f"{source} is empty, or its first {MAX_TITLE_LINES} lines are")
-    # The `gnt-` commands line their columns up with spaces.
+    # Ganeti's lists line their columns up with spaces.
     spaced = ((line.split(), at, " ") for at, line in enumerate(lines[:MAX_TITLE_LINES]))
     tries += [tried for tried in spaced if (export := _export_of(form, tried[0])) and export.is_ganeti]
     header, titles, separator = min(tries, key=lambda tried: _unlikeness(form, tried[0]))

@@ -1,6 +1,6 @@
 """A plan for replicated VMs as a script or as JSON, with the reasons in Ganeti's terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from returns.curry import partial
 from toolz import unique
@@ -9,7 +9,7 @@ from htools.allocator.report.mirrors import mirror_warnings
 from htools.allocator.report.outages import move_outages, outages
 from htools.allocator.report.phrases import counted
 from htools.allocator.report.reasons import warnings_of, why_refused, why_stuck
-from htools.backend import operations
+from htools.backend import Operation, operations
 from htools.clones.report import CauseText, Changes, cause_text, outcome_table, plan_json
 from htools.clones.scenario import Cause, Kind
 from htools.clones.services.plan import ReplicaChange, ServicePlan
@@ -56,8 +56,13 @@ def services_json(planned: ServicePlan) -> dict[str, object]:
 
 def changes_of(planned: ServicePlan) -> Changes:
     """Say what the script does, a line for each command. The scheduler knows a move only as a stop and a start."""
-    steps = (step for change in planned.changes for step in operations(planned.before, change.replica, change.steps))
+    steps = (step for change in planned.changes for step in _moves_of(planned, change))
     return Changes(list(_in_words(planned)), {step.instance for step in steps if step.verb == "migrate"})
+
+
+def _moves_of(planned: ServicePlan, change: ReplicaChange) -> Iterable[Operation]:
+    # A replica that is to be created has no nodes yet.
+    return operations(planned.before, change.replica, change.steps) if change.steps else ()
 
 
 def _in_words(planned: ServicePlan) -> Iterator[str]:
@@ -66,7 +71,7 @@ def _in_words(planned: ServicePlan) -> Iterator[str]:
         if change.kind != "move":
             where = f" on {listing(replica.nodes)}" if change.kind == "add" else ""
             yield f"{_CHANGES.get(change.kind, change.kind)} {replica.name}{where}"
-        for step in operations(planned.before, replica, change.steps):
+        for step in _moves_of(planned, change):
             source = step.old_nodes[-1 if step.verb == "replace-disks" else 0]
             yield f"{_CHANGES[step.verb]} {replica.name} from {source} to {step.target}"
 
