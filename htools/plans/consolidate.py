@@ -14,6 +14,9 @@ from htools.model.cluster import Node, in_order, instances_in
 from htools.model.instance import Instance, must_leave
 from htools.model.outcomes import traffic_mib
 from htools.model.requests import Allocate
+from htools.model.restriction import Restriction
+from htools.model.rule import Rule
+from htools.model.tags import TagIndex
 from htools.model.values import replace
 from htools.plans.evacuation import Evacuation, closed_for, instances_on, may_leave, wanted_for, without_nodes
 from htools.plans.layouts import MAX_PLACED, local_search_layouts, plan_for, rearranged
@@ -164,7 +167,23 @@ def _evacuation(plan: PartialPlan, nodes: frozenset[str]) -> Evacuation:
 
 def _start(plan: PartialPlan, group: str, evacuation: Evacuation) -> PartialPlan:
     closed = without_nodes(closed_for(evacuation, plan), evacuation.nodes)
-    return replace(closed, exposure=pmap({group: Exposure()} if plan.options.check_n1 else {}))
+    # Once the other nodes are off, an instance would have no way off one whose reservation begins.
+    rules = tuple(_as_closed(rule) if rule.kind == "outsiders" else rule for rule in closed.options.rules)
+    return replace(
+        closed,
+        options=replace(closed.options, rules=rules),
+        exposure=pmap({group: Exposure()} if plan.options.check_n1 else {}),
+    )
+
+
+def _as_closed(rule: Rule) -> Rule:
+    """Close the nodes that a rule only steers instances away from."""
+
+    def restrict(tag_index: TagIndex, instance: Instance) -> tuple[Restriction, ...]:
+        held = rule.restrict(tag_index, instance)
+        return tuple(replace(one, closed=one.closed or one.steers, binds=one.is_binding) for one in held)
+
+    return replace(rule, restrict=restrict)
 
 
 def _layout_without(plan: PartialPlan, group: str, nodes: frozenset[str], watch: Watch) -> Layout | None:
@@ -177,6 +196,9 @@ def _layout_without(plan: PartialPlan, group: str, nodes: frozenset[str], watch:
         return None
     start = _start(plan, group, evacuation)
     wanted = wanted_for(evacuation, start, group)
+    # An instance that the rules leave no place is not among those to be placed, and would stay.
+    if not {vm.name for vm in wanted.placing}.issuperset(evacuation.leaving):
+        return None
     watch(plan)
     if len(wanted.placing) + len(wanted.bystanders) > MAX_REARRANGED and wanted.placing:
         brief = replace(start, bounds=replace(start.bounds, effort=LARGE_EFFORT))

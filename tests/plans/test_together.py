@@ -7,7 +7,7 @@ import pytest
 import htools
 from htools.capacity import cli as capacity
 from htools.check import cli as check
-from htools.plans.cli.goals import DRAIN, MAKE_ROOM
+from htools.plans.cli.goals import CONSOLIDATE, DRAIN, MAKE_ROOM
 from htools.reservations import cli as reservation
 from tests.support.clusters import GIB, cluster, node, shared, vm
 from tests.support.commands import ROOT, run_main
@@ -86,3 +86,19 @@ def test_min_disk_lets_memory_grow_on_a_node_that_is_short_of_disk(ask):
     site = cluster([node("a"), node("b")], guests)
     assert ask(MAKE_ROOM.main, site, "--grow=name=db,memory=8g", "--min-disk=0.5")[0] == 0
     assert ask(MAKE_ROOM.main, site, "--grow=name=db,disk=20g", "--min-disk=0.5")[0] == 1
+
+
+def test_consolidate_does_not_pack_the_nodes_that_are_reserved_for_tomorrow(ask, tmp_path, capsys):
+    site = cluster([node(name) for name in "abcde"], [shared(f"on-{name}", 8, name) for name in "cde"])
+    htools.save(site, tmp_path / "before.data")
+    words = "Nodes=a,b", "Users=ann", "StartTime=2041-03-05", "Duration=1-0", f"--cluster={tmp_path}/before.data"
+    assert run_main(reservation.main, "create", f"--state={tmp_path}/db", *words) == 0
+    capsys.readouterr()
+    _, plan = ask(CONSOLIDATE.main, site, f"--reservations={tmp_path}/db", "--now=2041-03-04T12:00")
+    assert len(plan["freed"]) == 2 and not any(command.split()[-2] in ("a", "b") for command in plan["commands"])
+
+
+def test_no_node_is_freed_whose_instance_has_no_other_place():
+    hosts = [node("a", tags=("ssd",)), node("b"), node("c")]
+    site = cluster(hosts, [shared("db", 8, "a", tags=("htools:require:ssd",))])
+    assert htools.consolidate(site, check_n1=False).freed == ("b", "c")
