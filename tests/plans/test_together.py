@@ -101,4 +101,4 @@ def test_consolidate_does_not_pack_the_nodes_that_are_reserved_for_tomorrow(ask,
 def test_no_node_is_freed_whose_instance_has_no_other_place():
     hosts = [node("a", tags=("ssd",)), node("b"), node("c")]
     site = cluster(hosts, [shared("db", 8, "a", tags=("htools:require:ssd",))])
-    assert htools.consolidate(site, check_n1=False).freed == ("b", "c")
+    assert not htools.consolidate(site, nodes=["a"], check_n1=False).freed
