@@ -10,7 +10,7 @@ from returns.result import Result
 from htools.model.cluster import Cluster
 from htools.model.instance import Instance
 from htools.model.outcomes import Action, Step
-from htools.model.status import is_cut_off, may_run, should_run
+from htools.model.status import may_run, primary_is_down, should_run
 from htools.model.values import BadInput
 
 Verb: TypeAlias = Literal["migrate", "failover", "replace-disks", "move"]
@@ -44,7 +44,7 @@ class Operation(Struct, frozen=True):
 
 def operations(cluster: Cluster, instance: Instance, steps: Iterable[Step]) -> Iterator[Operation]:
     """Turn a move's steps into operations. `instance` is as it was before the move."""
-    nodes, live = instance.nodes, may_run(instance) and not is_cut_off(cluster, instance)
+    nodes, live = instance.nodes, may_run(instance) and not primary_is_down(cluster, instance)
     for step in steps:
         verb = COPYING_VERBS.get(step.action, "migrate" if live else "failover")
         after = nodes_after(nodes, step)

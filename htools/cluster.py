@@ -3,7 +3,7 @@
 from returns.curry import partial
 from returns.result import Failure, Result, Success
 
-from htools.allocator.search import GroupSearch, closed_in, guard_for, open_candidates, ranked_candidates, try_limits
+from htools.allocator.search import GroupSearch, closed_in, n1_check_for, open_candidates, ranked_candidates, try_limits
 from htools.kernel.n1.redundancy import first_survivor
 from htools.kernel.trial import Candidates, Trial, fail_stats_of
 from htools.model.cluster import networks_lacking
@@ -30,12 +30,12 @@ def candidates_in(within: GroupSearch) -> Result[Candidates, NoFit]:
 def best_survivor(within: GroupSearch, trial: Trial) -> GroupResult:
     """Choose the best candidate within the limits that leaves the group N+1, and count the refusals of the others."""
     (search, group), baseline = within, within.baseline
-    guard, ranking = guard_for(within, baseline), ranked_candidates(within, baseline, trial)
-    best, n1_fail_stats = first_survivor(guard, search.instance, ranking, trial.passed)
+    n1_check, ranking = n1_check_for(within, baseline), ranked_candidates(within, baseline, trial)
+    best, n1_fail_stats = first_survivor(n1_check, search.instance, ranking, trial.passed)
     fail_stats = fail_stats_of(search.state.columns, search.instance, trial) + n1_fail_stats
     if best is None:
         return Failure(NoFit(group, "limits", fail_stats, closed_in(within), search.lenient))
     successes = trial.passed - sum(stats.count for stats in n1_fail_stats)
     avoided = avoided_at(search.restrictions, best.nodes, ROLES[1:] if search.primary else ROLES)
-    overlooked = guard.stranded, guard.lone_node, guard.pinned, search.lenient
+    overlooked = n1_check.stranded, n1_check.lone_node, n1_check.pinned, search.lenient
     return Success(Placement(group, best.nodes, best.score, successes, fail_stats, avoided, *overlooked))

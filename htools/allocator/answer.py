@@ -55,13 +55,13 @@ class Answer(Struct, frozen=True):
 
 
 def allocator_for(
-    cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS, sole: Request | None = None
+    cluster: Cluster, options: Options, hooks: Hooks = NO_HOOKS, only_request: Request | None = None
 ) -> Allocator:
     """Prepare a cluster under `hooks` and those that its tags call for.
 
-    If it is to answer one `sole` request, the code for tags that cannot bear on that is not loaded.
+    If it is to answer one `only_request` request, the code for tags that cannot bear on that is not loaded.
     """
-    if sole is None or _may_meet_our_tags(cluster, sole):
+    if only_request is None or _may_meet_our_tags(cluster, only_request):
         from htools.rules.hooks import tag_hooks  # for start-up time
 
         hooks += tag_hooks(cluster)

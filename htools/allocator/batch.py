@@ -36,27 +36,32 @@ class BatchRun(NamedTuple, Generic[Done, Failed]):
     order: tuple[str, ...]
 
 
-def try_batch(state: State, requests: Sequence[Allocate], options: Options, whole: bool = False) -> tuple[State, Batch]:
-    """Allocate a batch greedily. If only the `whole` batch will do, each try ends at its first refusal."""
+def try_batch(
+    state: State, requests: Sequence[Allocate], options: Options, stop_at_refusal: bool = False
+) -> tuple[State, Batch]:
+    """Allocate a batch greedily. With `stop_at_refusal`, each try ends at its first refusal."""
     request_for = {request.instance.name: request for request in requests}
 
     def allocate_one(before: State, instance: Instance) -> Result[Allocation, GroupResults]:
         return try_mg_alloc(search_for(before, request_for[instance.name], options))
 
     after, placed, refused, order = in_best_order(
-        state, [request.instance for request in requests], allocate_one, whole
+        state, [request.instance for request in requests], allocate_one, stop_at_refusal
     )
     return after, Batch(placed, refused, order)
 
 
 def in_best_order(
-    state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
+    state: State,
+    instances: Sequence[Instance],
+    decide: Callable[[State, Instance], Result[Done, Failed]],
+    stop_at_refusal: bool,
 ) -> BatchRun[Done, Failed]:
     """Decide the instances as given. If some fail, try the largest first, and keep the run that decides more."""
-    as_asked = in_turn(state, instances, decide, whole)
+    as_asked = in_turn(state, instances, decide, stop_at_refusal)
     if not as_asked.failed or (reordered := by_size(state, instances)) == list(instances):
         return as_asked
-    return max(as_asked, in_turn(state, reordered, decide, whole), key=lambda run: len(run.done))
+    return max(as_asked, in_turn(state, reordered, decide, stop_at_refusal), key=lambda run: len(run.done))
 
 
 def by_size(state: State, instances: Iterable[Instance]) -> list[Instance]:
@@ -73,7 +78,10 @@ def commit(state: State, decided: Decided) -> State:
 
 
 def in_turn(
-    state: State, instances: Sequence[Instance], decide: Callable[[State, Instance], Result[Done, Failed]], whole: bool
+    state: State,
+    instances: Sequence[Instance],
+    decide: Callable[[State, Instance], Result[Done, Failed]],
+    stop_at_refusal: bool,
 ) -> BatchRun[Done, Failed]:
     """Decide each instance on the cluster that the ones before it leave."""
     results = []
@@ -81,7 +89,7 @@ def in_turn(
         results.append(result := decide(state, instance))
         if not isinstance(result, Failure):
             state = commit(state, result.unwrap())
-        elif whole:
+        elif stop_at_refusal:
             break
     done, failed = partition(results)
     return BatchRun(state, tuple(done), tuple(failed), tuple(instance.name for instance in instances[: len(results)]))

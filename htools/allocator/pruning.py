@@ -5,7 +5,7 @@ from math import inf
 
 from returns.result import Failure
 
-from htools.allocator.search import GroupSearch, Search, guard_for, ranked_candidates, search_for, try_limits
+from htools.allocator.search import GroupSearch, Search, n1_check_for, ranked_candidates, search_for, try_limits
 from htools.cluster import candidates_in, try_alloc
 from htools.kernel.bounds.score import least_changes
 from htools.kernel.n1.redundancy import refusal_lasts
@@ -111,4 +111,4 @@ def _lasts(search: Search, no_fit: NoFit) -> bool:
     within = GroupSearch(replace(search, lenient=no_fit.lenient), no_fit.group)
     trial = try_limits(within, candidates_in(within).unwrap())
     refused = (scored.nodes for scored in ranked_candidates(within, search.baseline, trial))
-    return refusal_lasts(guard_for(within, search.baseline), search.instance, refused)
+    return refusal_lasts(n1_check_for(within, search.baseline), search.instance, refused)

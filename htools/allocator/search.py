@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from htools.kernel.columns import is_dedicated, usable_nodes
 from htools.kernel.limits import policy_checks, primary_checks, secondary_checks, usable_check
-from htools.kernel.n1.redundancy import Guard, ignoring_stranded
+from htools.kernel.n1.redundancy import N1Check, ignoring_stranded
 from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.score import Baseline, baseline_of, scope_of, score_changes, score_of
 from htools.kernel.state import State, remove_instance
@@ -135,15 +135,15 @@ def ranked_candidates(within: GroupSearch, baseline: Baseline, trial: Trial) -> 
         yield Scored(nodes_at(columns, candidates, cell), max(0.0, before + change))
 
 
-def guard_for(within: GroupSearch, baseline: Baseline) -> Guard:
+def n1_check_for(within: GroupSearch, baseline: Baseline) -> N1Check:
     """Set up the group's N+1 check."""
     search, group = within
     wanted = search.options.check_n1 and not search.dedicated
     exact = search.lenient or search.options.exact_n1
-    guard = Guard(search.state.columns, baseline.scope, group.name, active=wanted, exact=exact)
+    n1_check = N1Check(search.state.columns, baseline.scope, group.name, active=wanted, exact=exact)
     if not (wanted and search.lenient):
-        return guard
-    return replace(ignoring_stranded(guard), pinned=would_be_pinned(guard.columns, group.name, search.instance))
+        return n1_check
+    return replace(ignoring_stranded(n1_check), pinned=would_be_pinned(n1_check.columns, group.name, search.instance))
 
 
 def closed_in(within: GroupSearch) -> tuple[Restriction, ...]:

@@ -10,9 +10,9 @@ from htools.allocator.answer import Allocator
 from htools.allocator.search import groups_with_nodes
 from htools.capacity.demand import Mix, Size, request_for
 from htools.kernel.bounds.capacity import (
-    guards_of,
     most_on_nodes,
     most_through,
+    n1_checks_of,
     outages_under,
     pool_of,
     taken_from_pool,
@@ -52,7 +52,9 @@ def upper_bound(allocator: Allocator, mix: Mix) -> int:
 def _group_bound(allocator: Allocator, group: Group, mix: Mix) -> GroupBound:
     state, options = allocator.state, allocator.options
     hosts = usable_nodes(state.columns, group.name)
-    outages = [outage for guard in guards_of(state.columns, group.name, options) for outage in outages_under(guard)]
+    outages = [
+        outage for n1_check in n1_checks_of(state.columns, group.name, options) for outage in outages_under(n1_check)
+    ]
     name = next(unused_names(state.cluster.instances, "new"))
     instances = {size: request_for(size, name).instance for size in mix}
     # These need no room on other nodes.

@@ -192,7 +192,7 @@ def pack_fill(allocator: Allocator, mix: Mix, greedy: Fill) -> Fill:
     instances = [request_for(size, name).instance for name, size in size_of.items()]
     done = (PackedInstance(new, full.cluster.instances[new.name].nodes, size_of[new.name]) for new in instances[:count])
     best = packed(judge, instances[:-1], "in-order", Packing(full, tuple(done), greedy.bound))
-    after, placement, (refused,), _ = the_rest(judge, instances, best, whole=True)
+    after, placement, (refused,), _ = the_rest(judge, instances, best, stop_at_refusal=True)
     by_group = Counter(state.cluster.nodes[placed.nodes[0]].group for placed in placement)
     by_size = Counter(placed.size for placed in placement)
     return replace(

@@ -16,7 +16,7 @@ from htools.capacity.bound import is_open_to
 from htools.capacity.demand import Size, request_for
 from htools.kernel.bounds.capacity import (
     guarded_measures,
-    guards_of,
+    n1_checks_of,
     outages_under,
     supply_of,
     supply_taken,
@@ -77,7 +77,9 @@ def linear_supply(today: Allocator, probed: Allocator, samples: Sequence[Node], 
         if not hosts or is_confined or not today.options.check_n1 or is_dedicated(columns, group):
             return
         outages = [
-            outage for guard in guards_of(today.state.columns, group, today.options) for outage in outages_under(guard)
+            outage
+            for n1_check in n1_checks_of(today.state.columns, group, today.options)
+            for outage in outages_under(n1_check)
         ]
         left = [supply_through(today.state.columns, outage, instances) for outage in outages]
         if left:

@@ -1,6 +1,7 @@
 """What is wrong with a cluster as it stands, by the same tests that the allocator applies to a placement."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
 from typing import TypeAlias
 
 from toolz import groupby
@@ -43,10 +44,8 @@ def findings_in(allocator: Allocator, more: Iterable[Inspection] = (), groups: C
         *(violation for group in guarded for violation in redundancy_faults(columns, group, options.score_per_group)),
         *bad_mirrors(state.cluster),
         *on_wrong_nodes(state.cluster),
-        *exceeded_limits(columns),
-        *shared_exclusion_tags(columns),
+        *violations_on_nodes(state),
         *broken_rules(state, options),
-        *squeezed_hosts(state.cluster),
         *unusable_tags(state.cluster),
         *(violation for inspect in more for violation in inspect(allocator)),
     ]
@@ -63,6 +62,12 @@ def instances_on_offline_nodes(state: State) -> Iterator[Violation]:
         if node.offline and hosted:
             names = tuple(sorted(instance.name for instance in hosted))
             yield Violation(kind="offline", nodes=(node.name,), instances=names, size=len(hosted))
+
+
+def violations_on_nodes(state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
+    """Yield the exceeded limits, and the shared exclusion tags: all, or only these `tags`."""
+    columns = state.columns
+    return chain(exceeded_limits(columns), shared_exclusion_tags(columns, tags), squeezed_hosts(state.cluster))
 
 
 def broken_rules(state: State, options: Options) -> Iterator[Violation]:

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from toolz import groupby
 
-from htools.explain.replay import Decision, Replay, guard_in, members_of, ranking_in, trial_in, with_role_on
+from htools.explain.replay import Decision, Replay, members_of, n1_check_in, ranking_in, trial_in, with_role_on
 from htools.kernel.columns import with_instance
 from htools.kernel.n1.redundancy import first_survivor, losses, n1_refusal
 from htools.kernel.score import score_terms, terms_over
@@ -199,8 +199,8 @@ def _why_no_target(replay: Replay, name: str) -> Cause:
 
 
 def _is_broken_already(replay: Replay, refusal: NodeRefusal) -> bool:
-    guard = guard_in(replay)
-    return any(losses(guard.columns, guard.scope, guard.group, refusal.source, guard.exact))
+    n1_check = n1_check_in(replay)
+    return any(losses(n1_check.columns, n1_check.scope, n1_check.group, refusal.source, n1_check.exact))
 
 
 class GroupReport(Struct, frozen=True):
@@ -264,9 +264,11 @@ def _leaders(replay: Replay, trial: Trial | None, chosen: tuple[str, ...]) -> li
         return [placement_of(replay, Scored(result.nodes, result.score))]
     if not (trial and chosen and (replay.route or isinstance(result, Placement))):
         return []
-    guard, instance = guard_in(replay), replay.search.instance
+    n1_check, instance = n1_check_in(replay), replay.search.instance
     tried = islice(dropwhile(lambda scored: scored.nodes != chosen, ranking_in(replay, trial)), MAX_TRIES)
-    kept = (scored for scored in tried if scored.nodes == chosen or n1_refusal(guard, instance, scored.nodes) is None)
+    kept = (
+        scored for scored in tried if scored.nodes == chosen or n1_refusal(n1_check, instance, scored.nodes) is None
+    )
     return [placement_of(replay, scored) for scored in islice(kept, 1 + RUNNERS_UP)]
 
 
@@ -304,7 +306,7 @@ def _role_report(replay: Replay, role: Role, node: str, winner: Placement | None
     if cuts or trial is None:
         return RoleReport(role, cuts)
     best, fail_stats = first_survivor(
-        guard_in(replay), replay.search.instance, ranking_in(narrowed, trial), trial.passed
+        n1_check_in(replay), replay.search.instance, ranking_in(narrowed, trial), trial.passed
     )
     if best is None:
         return RoleReport(role, n1_refusal=fail_stats[0].nearest if fail_stats else None)

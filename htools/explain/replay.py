@@ -15,7 +15,7 @@ from htools.allocator.moves.routes import Mover, Route, in_question, route_for, 
 from htools.allocator.search import (
     GroupSearch,
     Search,
-    guard_for,
+    n1_check_for,
     open_candidates,
     ranked_candidates,
     search_for,
@@ -23,7 +23,7 @@ from htools.allocator.search import (
     try_limits,
 )
 from htools.kernel.columns import usable_nodes, without_instance
-from htools.kernel.n1.redundancy import Guard
+from htools.kernel.n1.redundancy import N1Check
 from htools.kernel.state import State, add_instance
 from htools.kernel.trial import Trial
 from htools.model.cluster import Group, home_group
@@ -149,8 +149,8 @@ def ranking_in(replay: Replay, trial: Trial) -> Iterator[Scored]:
     return ranked_candidates(replay.within, replay.within.baseline, trial)
 
 
-def guard_in(replay: Replay) -> Guard:
-    return guard_for(replay.within, replay.within.baseline)
+def n1_check_in(replay: Replay) -> N1Check:
+    return n1_check_for(replay.within, replay.within.baseline)
 
 
 def members_of(replay: Replay) -> list[str]:

@@ -18,7 +18,7 @@ from htools.kernel.rows import Rows, by_shape
 from htools.kernel.tags import clashes_on_nodes, exclusion_tags
 from htools.model.instance import Instance
 from htools.model.policy import Breach, Policy, policy_breach
-from htools.model.refusals import Bar
+from htools.model.refusals import NonResourceLimit
 from htools.model.resources import RESERVE, Resource, asked, is_held_now, is_needed_for_failover
 from htools.model.restriction import Role
 from htools.model.status import needs_reserve
@@ -34,7 +34,7 @@ class Need(NamedTuple):
 class Check(Struct, frozen=True, gc=False):
     """One limit, tried on many candidates at once. The arrays broadcast to primaries by secondaries."""
 
-    limit: Need | Bar
+    limit: Need | NonResourceLimit
     role: Role
     nodes: Positions
     broken: Mask

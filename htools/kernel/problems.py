@@ -12,7 +12,7 @@ from htools.kernel.columns import Columns, desired_locations
 from htools.kernel.layout import can_migrate, location_faults, positions
 from htools.kernel.local_search import UNPLACED, Mirroring, Problem, Quotas, search
 from htools.kernel.mirrors import mirrored
-from htools.kernel.n1.redundancy import Guard
+from htools.kernel.n1.redundancy import N1Check
 from htools.kernel.n1.restarts import lots_of
 from htools.kernel.n1.targets import equipped, failover_targets
 from htools.kernel.tags import exclusion_tags
@@ -91,10 +91,10 @@ def with_failover_target(columns: Columns, kind: Kind) -> Kind:
     )
 
 
-def bystanders_in(guard: Guard) -> Iterator[tuple[Kind, int]]:
+def bystanders_in(n1_check: N1Check) -> Iterator[tuple[Kind, int]]:
     """The kinds of the instances that stay on their nodes but need a failover target, with their counts."""
-    columns = guard.columns
-    for node in columns.layout.members[guard.group].tolist():
+    columns = n1_check.columns
+    for node in columns.layout.members[n1_check.group].tolist():
         at_home = np.where(np.arange(len(columns.layout.names)) == node, 0, np.inf)[None]
         for alike in lots_of(columns, columns.primaries[node]).instances:
             kind = with_failover_target(columns, Kind(alike[0], at_home, forced=True, present=True))

@@ -46,16 +46,16 @@ class Trial(Struct, frozen=True):
     passed: int
 
 
-def down(columns: Columns, names: Iterable[str]) -> Positions:
+def as_column(columns: Columns, names: Iterable[str]) -> Positions:
     return positions(columns.layout, names)[:, None]
 
 
-def across(columns: Columns, names: Iterable[str]) -> Positions:
+def as_row(columns: Columns, names: Iterable[str]) -> Positions:
     return positions(columns.layout, names)[None, :]
 
 
 def candidates_of(columns: Columns, primaries: Iterable[str], secondaries: Iterable[str] | None) -> Candidates:
-    return Candidates(down(columns, primaries), None if secondaries is None else across(columns, secondaries))
+    return Candidates(as_column(columns, primaries), None if secondaries is None else as_row(columns, secondaries))
 
 
 def nodes_at(columns: Columns, candidates: Candidates, cell: Cell) -> tuple[str, ...]:
@@ -109,14 +109,13 @@ def ranked(columns: Columns, trial: Trial, scores: Floats, avoided: Sequence[Res
 
 def by_score(scores: Floats) -> Iterator[Cell]:
     remaining = scores.ravel()
-    while (lowest := remaining.min(initial=np.inf)) < np.inf:
-        best = int((remaining <= lowest + TIE).nonzero()[0][-1])
+    while remaining.size and remaining[best := best_of_each_row(remaining[None]).item()] < np.inf:
         yield divmod(best, scores.shape[1])
         remaining[best] = np.inf
 
 
 def best_of_each_row(scores: Floats) -> Positions:
-    """The column that `ranked` would put first, in each row on its own."""
+    """Find the column with the lowest score in each row. As in Ganeti, a tie goes to the last."""
     tied = scores <= scores.min(axis=1, keepdims=True) + TIE
     best: Positions = scores.shape[1] - 1 - tied[:, ::-1].argmax(axis=1)
     return best

@@ -83,7 +83,7 @@ class Instance(Struct, frozen=True, gc=False):
     auto_balance: bool = True
     load: Load = Load()
     # It keeps its room, but the N+1 check does not ask it to leave a failed node.
-    anchored: bool = False
+    exempt_from_n1: bool = False
     # The master turns its migrations into failovers, which reboot it. Only a live cluster tells.
     always_failover: bool = False
     # Only a live cluster tells this either.
@@ -120,7 +120,7 @@ def largest_first(instance: Instance) -> tuple[int, int]:
 
 def must_leave(instance: Instance) -> bool:
     """Whether the N+1 check has to find it a new home when its primary fails."""
-    return not (instance.forthcoming or instance.anchored)
+    return not (instance.forthcoming or instance.exempt_from_n1)
 
 
 def is_displaced(instance: Instance) -> bool:

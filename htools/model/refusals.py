@@ -9,7 +9,7 @@ from htools.model.policy import Breach
 from htools.model.restriction import Role
 
 # The limits that are not on a resource.
-Bar: TypeAlias = Literal[
+NonResourceLimit: TypeAlias = Literal[
     "policy",  # the group's instance policy
     "exclusion",
     "migration",
@@ -33,7 +33,7 @@ class Unit(Struct, frozen=True):
 class NodeRefusal(Struct, frozen=True, omit_defaults=True):
     """`node` breaks `rule`. Sizes are in MiB, and each rule fills in the fields that it has a use for."""
 
-    # A `Bar`, or the name of a resource.
+    # A `NonResourceLimit`, or the name of a resource.
     rule: str
     node: str
     role: Role = "primary"

@@ -63,14 +63,14 @@ def needs_reserve(instance: Instance) -> bool:
     return instance.auto_balance and not is_admin_offline(instance)
 
 
-def is_cut_off(cluster: Cluster, instance: Instance) -> bool:
+def primary_is_down(cluster: Cluster, instance: Instance) -> bool:
     """Whether its primary is down, so that nothing can be migrated or copied from there."""
     return cluster.nodes[instance.nodes[0]].dead or MEANINGS[instance.status].runs == "lost"
 
 
 def is_restarted_by_failover(cluster: Cluster, instance: Instance) -> bool:
     """Whether it is down against its owner's will, so that it runs again once it has a new primary."""
-    return has_crashed(instance) or (may_run(instance) and is_cut_off(cluster, instance))
+    return has_crashed(instance) or (may_run(instance) and primary_is_down(cluster, instance))
 
 
 def may_run_on(cluster: Cluster, instance: Instance) -> tuple[str, ...]:
@@ -89,14 +89,14 @@ def why_location_unknown(cluster: Cluster, instance: Instance) -> Pin | None:
     runs = MEANINGS[instance.status].runs
     if instance.forthcoming or runs not in ("elsewhere", "unknown"):
         return None
-    return "wrong-node" if runs == "elsewhere" else None if is_cut_off(cluster, instance) else "unknown-state"
+    return "wrong-node" if runs == "elsewhere" else None if primary_is_down(cluster, instance) else "unknown-state"
 
 
-def why_pinned(cluster: Cluster, instance: Instance) -> Pin | None:
+def why_primary_cannot_move(cluster: Cluster, instance: Instance) -> Pin | None:
     """Why no plan may give it another primary. No setting keeps an instance on a dead node."""
     if doubt := why_location_unknown(cluster, instance):
         return doubt
-    if is_cut_off(cluster, instance):
+    if primary_is_down(cluster, instance):
         return None
     if not instance.auto_balance:
         return "auto-balance"
@@ -105,7 +105,7 @@ def why_pinned(cluster: Cluster, instance: Instance) -> Pin | None:
 
 def may_replace_secondary(cluster: Cluster, instance: Instance) -> bool:
     """Whether a plan may copy its disks to a new secondary, which even some pinned instances allow."""
-    if instance.template != "drbd" or is_cut_off(cluster, instance) or why_location_unknown(cluster, instance):
+    if instance.template != "drbd" or primary_is_down(cluster, instance) or why_location_unknown(cluster, instance):
         return False
     return instance.auto_balance or cluster.nodes[instance.nodes[-1]].dead
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from toolz import concat, groupby
 
-from htools.kernel.bounds.capacity import guards_of, outages_under, pool_of, taken_from_pool
+from htools.kernel.bounds.capacity import n1_checks_of, outages_under, pool_of, taken_from_pool
 from htools.kernel.bounds.linear import (
     ANY,
     Hosts,
@@ -23,7 +23,7 @@ from htools.kernel.bounds.linear import (
     hosts_passing,
     standbys,
 )
-from htools.kernel.n1.redundancy import Guard
+from htools.kernel.n1.redundancy import N1Check
 from htools.kernel.n1.restarts import lots_of
 from htools.kernel.n1.targets import failover_targets_of, would_be_pinned
 from htools.kernel.state import State
@@ -97,8 +97,8 @@ def solve_for(
 
 def program_for(question: PackingQuestion) -> IntegerProgram:
     state, options, forced = question.state, question.options, question.options.ignore_soft_errors
-    columns, guards = state.columns, _guards(question)
-    counts = [count for lot in question.lots for count in _counts(question, guards, lot)]
+    columns, n1_checks = state.columns, _n1_checks(question)
+    counts = [count for lot in question.lots for count in _counts(question, n1_checks, lot)]
     roles = counts_by_role(counts)
     primaries, loads = [in_role for in_role in roles if not in_role.role], loads_of(columns, roles, forced)
     upper: dict[Variable, float] = {in_role: max(1, most_in_role(columns, in_role, forced)) for in_role in roles}
@@ -107,7 +107,7 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
     turns = list(map(InTurn, range(len(question.optional)))) if question.goal == "in-order" else []
     upper |= dict.fromkeys(turns, 1)
     targets = (
-        _failover_targets(guards) if any(len(count.hosts) > 1 and ANY not in count.hosts for count in counts) else {}
+        _failover_targets(n1_checks) if any(len(count.hosts) > 1 and ANY not in count.hosts for count in counts) else {}
     )
     upper |= {count: len(lot.instances) for lot, own in targets.items() for count in own}
     inequalities = [
@@ -116,48 +116,52 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
         *both_halves(columns, (count for count in counts if ANY in count.hosts)),
         *within_room(columns, loads),
         *(Inequality(dict.fromkeys(own, 1), len(lot.instances), len(lot.instances)) for lot, own in targets.items()),
-        *_standing_by(question, guards, [*counts, *concat(targets.values())], roles, loads),
+        *_standing_by(question, n1_checks, [*counts, *concat(targets.values())], roles, loads),
         *([] if forced else kept_apart(columns, primaries)),
         *within_quotas(state, options, primaries),
     ]
     hosts = {in_role.node for in_role in roles}
     for group, own in groupby(lambda primary: columns.layout.group_of[primary.node].name, primaries).items():
-        if guard := guards.get(group):
+        if n1_check := n1_checks.get(group):
             pinned = {lot for lot in question.lots if would_be_pinned(columns, group, lot.sample)}
             leaving = [primary for primary in own if primary.lot not in pinned]
-            for holes in _survivable(guard, leaving, loads, hosts):
+            for holes in _survivable(n1_check, leaving, loads, hosts):
                 upper |= holes.upper
                 inequalities += holes.inequalities
-            inequalities += _pooled(guard, leaving, forced)
+            inequalities += _pooled(n1_check, leaving, forced)
     binding = [inequality for inequality in inequalities if can_bind(inequality, upper)]
     gains = {count: 1 for count in counts if count.hosts[0] != ANY and question.goal != "all"}
     return IntegerProgram(upper, binding, gains)
 
 
-def _guards(question: PackingQuestion) -> dict[str, Guard]:
+def _n1_checks(question: PackingQuestion) -> dict[str, N1Check]:
     if not checks_n1(question.lots):
         return {}
     columns = question.state.columns
     groups = {columns.layout.group_of[max(hosts)].name for places in question.lots.values() for hosts in places}
-    return {guard.group: guard for group in sorted(groups) for guard in guards_of(columns, group, question.options)}
+    return {
+        n1_check.group: n1_check
+        for group in sorted(groups)
+        for n1_check in n1_checks_of(columns, group, question.options)
+    }
 
 
-def _failover_targets(guards: Mapping[str, Guard]) -> dict[Lot, list[Count]]:
+def _failover_targets(n1_checks: Mapping[str, N1Check]) -> dict[Lot, list[Count]]:
     """Where today's instances with no secondary may restart, beside the DRBD failovers. Too many are left out."""
     targets = {}
-    for guard in guards.values():
-        columns = guard.columns
-        for node in columns.layout.members[guard.group].tolist():
+    for n1_check in n1_checks.values():
+        columns = n1_check.columns
+        for node in columns.layout.members[n1_check.group].tolist():
             for lot in (Lot(alike, ()) for alike in lots_of(columns, columns.primaries[node]).instances):
                 targets[lot] = [Count(lot, (node, target)) for target in failover_targets_of(columns, node).tolist()]
     return targets if sum(map(len, targets.values())) <= MAX_TARGETS else {}
 
 
-def _counts(question: PackingQuestion, guards: Mapping[str, Guard], lot: Lot) -> Iterator[Count]:
+def _counts(question: PackingQuestion, n1_checks: Mapping[str, N1Check], lot: Lot) -> Iterator[Count]:
     columns = question.state.columns
     fails_over = lot.sample.template == "drbd" and any(bulk_of(columns.rows, lot.sample))
     for hosts in question.lots[lot]:
-        guarded = fails_over and ANY not in hosts and columns.layout.group_of[hosts[0]].name in guards
+        guarded = fails_over and ANY not in hosts and columns.layout.group_of[hosts[0]].name in n1_checks
         if not guarded or can_fail_over(columns, hosts):
             yield Count(lot, hosts)
 
@@ -179,7 +183,7 @@ def _demand(question: PackingQuestion, primaries: Sequence[InRole], turns: Seque
 
 def _standing_by(
     question: PackingQuestion,
-    guards: Mapping[str, Guard],
+    n1_checks: Mapping[str, N1Check],
     counts: Sequence[Count],
     roles: Mapping[InRole, Sequence[Count]],
     loads: Loads,
@@ -190,26 +194,28 @@ def _standing_by(
         is_rebuilt(count.lot.sample) for count in concat(mirrors.values())
     )
     for node in sorted({in_role.node for in_role in roles}):
-        guard = guards.get(columns.layout.group_of[node].name)
+        n1_check = n1_checks.get(columns.layout.group_of[node].name)
         # Without N+1, a secondary needs the room for a failover only at the time when it is chosen.
-        for standby in standbys(columns.rows, forced, bool(guard), rebuilds):
-            yield from standing_by(guard.columns if guard else columns, standby, loads, node, mirrors.get(node, ()))
+        for standby in standbys(columns.rows, forced, bool(n1_check), rebuilds):
+            yield from standing_by(
+                n1_check.columns if n1_check else columns, standby, loads, node, mirrors.get(node, ())
+            )
 
 
-def _survivable(guard: Guard, primaries: Sequence[InRole], loads: Loads, hosts: set[int]) -> Iterator[Survivable]:
+def _survivable(n1_check: N1Check, primaries: Sequence[InRole], loads: Loads, hosts: set[int]) -> Iterator[Survivable]:
     """N+1 for the whole group, and again among the nodes of each tag that some instance requires."""
     required = {tag for primary in primaries for tag in required_tags(primary.lot.sample.tags)}
-    for tag in (None, *sorted(required.union(guard.columns.confinement.displaced))):
+    for tag in (None, *sorted(required.union(n1_check.columns.confinement.displaced))):
         confined = [primary for primary in primaries if tag is None or tag in required_tags(primary.lot.sample.tags)]
         yield survivable(
-            guard.columns.rows, (guard.group, tag), failover_targets_under(guard, tag), confined, loads, hosts
+            n1_check.columns.rows, (n1_check.group, tag), failover_targets_under(n1_check, tag), confined, loads, hosts
         )
 
 
-def _pooled(guard: Guard, primaries: Sequence[InRole], forced: bool) -> Iterator[Inequality]:
+def _pooled(n1_check: N1Check, primaries: Sequence[InRole], forced: bool) -> Iterator[Inequality]:
     """Whichever node fails, the others together have room for all the new instances."""
-    columns = guard.columns
-    pool = pool_of(columns, guard.group, outages_under(guard), forced)
+    columns = n1_check.columns
+    pool = pool_of(columns, n1_check.group, outages_under(n1_check), forced)
     taken = {lot: taken_from_pool(columns, lot.sample) for lot in {primary.lot for primary in primaries}}
     for row in columns.rows.hard_rows:
         yield at_most({primary: int(taken[primary.lot][row]) for primary in primaries}, pool[row])

@@ -10,9 +10,9 @@ from returns.result import Failure, Result
 from toolz import concat
 
 from htools.allocator.batch import BatchRun, Done, Failed, commit, hardest_first, in_turn
-from htools.kernel.bounds.capacity import guards_of
+from htools.kernel.bounds.capacity import n1_checks_of
 from htools.kernel.bounds.linear import Hosts
-from htools.kernel.n1.redundancy import Guard
+from htools.kernel.n1.redundancy import N1Check
 from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.problems import Catalog, Kind, bystanders_in, catalog_of, find_hosts, kind_of, with_failover_target
 from htools.kernel.state import State, move_instance, remove_instance
@@ -81,7 +81,7 @@ def packed(judge: Judge[Done, Failed], instances: Sequence[Instance], goal: Goal
 
 
 def the_rest(
-    judge: Judge[Done, Failed], instances: Sequence[Instance], best: Packing[Done], whole: bool = False
+    judge: Judge[Done, Failed], instances: Sequence[Instance], best: Packing[Done], stop_at_refusal: bool = False
 ) -> BatchRun[Done, Failed]:
     """With the instances that are left out tried in turn, which gives the reason for each."""
 
@@ -89,7 +89,9 @@ def the_rest(
         return judge.decide(state, instance, judge.options)
 
     placed = _layout_of(judge, best.done)
-    after, done, failed, turns = in_turn(best.after, [vm for vm in instances if vm.name not in placed], decide, whole)
+    after, done, failed, turns = in_turn(
+        best.after, [vm for vm in instances if vm.name not in placed], decide, stop_at_refusal
+    )
     return BatchRun(after, best.done + done, failed, (*placed, *turns))
 
 
@@ -165,15 +167,15 @@ def _proposer(question: Question[Done, Failed], kinds: Sequence[Kind], lessons: 
     for (lot, node), accepted in lessons.caps.items():
         kind, cap = kinds[number[lot]], Quota((lot, node), frozenset([columns.layout.names[node]]), accepted)
         kinds[number[lot]] = replace(kind, quotas=[*kind.quotas, cap])
-    guards = _guards(question) if lessons.needs_targets else []
+    n1_checks = _n1_checks(question) if lessons.needs_targets else []
     for at, kind in enumerate(kinds):
         if (
             is_displaced(kind.sample)
-            and guards
-            and not any(would_be_pinned(columns, guard.group, kind.sample) for guard in guards)
+            and n1_checks
+            and not any(would_be_pinned(columns, n1_check.group, kind.sample) for n1_check in n1_checks)
         ):
             kinds[at] = with_failover_target(columns, kind)
-    for kind, count in concat(map(bystanders_in, guards)):
+    for kind, count in concat(map(bystanders_in, n1_checks)):
         bystanders += [len(kinds)] * count
         kinds.append(kind)
     catalog = catalog_of(columns, kinds, question.judge.options.ignore_soft_errors, checks_n1(question.lots))
@@ -181,12 +183,12 @@ def _proposer(question: Question[Done, Failed], kinds: Sequence[Kind], lessons: 
     return Proposer(catalog, kind_by_name, bystanders, seed) if catalog else None
 
 
-def _guards(question: Question[Done, Failed]) -> list[Guard]:
+def _n1_checks(question: Question[Done, Failed]) -> list[N1Check]:
     """The N+1 check of each group that is open to some lot."""
     columns, openings = question.judge.before.columns, concat(lot.openings for lot in question.lots)
     firsts = (opening.trial.candidates.primaries.item(0) for opening in openings if opening.trial.passed)
     groups = sorted({columns.layout.group_of[node].name for node in firsts})
-    return [guard for group in groups for guard in guards_of(columns, group, question.judge.options)]
+    return [n1_check for group in groups for n1_check in n1_checks_of(columns, group, question.judge.options)]
 
 
 def _solved(question: Question[Done, Failed], best: Packing[Done]) -> Packing[Done]:

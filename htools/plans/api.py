@@ -39,7 +39,7 @@ from htools.plans.plan import with_drained
 from htools.plans.report.goals import balance_goal, repair_goal, room_goal
 from htools.plans.report.nodes import consolidate_goal, drain_goal
 from htools.plans.report.roll import WAVE_VIEWS, roll_goal
-from htools.plans.report.summary import PlanContext, PlanReport, extent_of, move_warnings
+from htools.plans.report.summary import PlanContext, PlanReport, extent_of, warnings_of_moves
 from htools.plans.report.views import MOVE_VIEWS, Views
 from htools.reservations.api import inspections_for
 from htools.shell.tables import Row
@@ -220,7 +220,7 @@ def drained(allocator: Allocator, cluster: Cluster, nodes: frozenset[str]) -> Dr
     plan, report = drain_goal(nodes, False, True, PlanContext(allocator, GANETI_COMMANDS))
     stopping = [planned.move.instance.name for planned in plan.moves if planned.kind == "Move"]
     downtime = [f"the drain needs --allow-downtime, for the local disks of {listing(stopping)}"] if stopping else []
-    of_moves = set(move_warnings(plan))
+    of_moves = set(warnings_of_moves(plan))
     warnings = (*(left.text for left in report.undone), *downtime, *(w for w in report.warnings if w not in of_moves))
     return Drained(_with_moves(with_drained(cluster, nodes), plan), report.headline, warnings)
 

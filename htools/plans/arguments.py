@@ -10,7 +10,7 @@ from htools.ganeti.overrides import with_overrides
 from htools.model.cluster import Cluster, groups_meant, in_order
 from htools.model.names import full_name
 from htools.model.requests import Allocate
-from htools.model.status import STALE, is_cut_off, with_mirrors
+from htools.model.status import STALE, primary_is_down, with_mirrors
 from htools.model.values import BadInput, collected, replace, unless
 from htools.plans.feasible import MIGRATIONS
 from htools.plans.plan import Bounds
@@ -127,7 +127,7 @@ def with_stale_accepted(cluster: Cluster, names: Iterable[str]) -> Result[Cluste
     """Let these instances fail over to a copy that may be stale, but only off a dead primary."""
 
     def accepted(known: Iterable[str]) -> Cluster:
-        cut_off = (cluster.instances[name] for name in known if is_cut_off(cluster, cluster.instances[name]))
+        cut_off = (cluster.instances[name] for name in known if primary_is_down(cluster, cluster.instances[name]))
         stale = {
             instance.name: replace(instance.mirror, accepted=True)
             for instance in cut_off

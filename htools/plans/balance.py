@@ -21,7 +21,7 @@ from htools.model.cluster import home_group
 from htools.model.instance import Instance, largest_first
 from htools.model.options import restrictions_on
 from htools.model.outcomes import traffic_mib
-from htools.model.status import is_cut_off
+from htools.model.status import primary_is_down
 from htools.model.values import replace
 from htools.plans.feasible import (
     FeasibleMove,
@@ -29,9 +29,9 @@ from htools.plans.feasible import (
     feasible_moves,
     is_free_to_move,
     is_on_down_node,
+    keeping_memory_of_stopped,
     kinds_open_to,
     move_to,
-    sparing_the_stopped,
     taking,
     traffic_by_kind,
 )
@@ -53,10 +53,10 @@ from htools.plans.plan import (
     Proposal,
     Undone,
     Watch,
+    accepted_step,
     empty_plan,
     finished,
     group_score,
-    keeps_n1,
     last_step,
     search,
     unwatched,
@@ -184,7 +184,7 @@ def _moves_of(
     forced = _must_force(partial_plan, instance)
     to_beat = score - _price_of(price, traffic_by_kind(partial_plan, instance)[kind], kind)
     moves = feasible_moves(partial_plan, instance, by_score, [kind], forced)
-    gaining = takewhile(lambda move: move.score < to_beat, sparing_the_stopped(partial_plan, instance, moves))
+    gaining = takewhile(lambda move: move.score < to_beat, keeping_memory_of_stopped(partial_plan, instance, moves))
     allowed = (move for move in gaining if move.is_rescue or (move.avoided <= 0 and not forced))
     return ((to_beat - move.score, move) for move in islice(allowed, MAX_OF_A_KIND))
 
@@ -255,7 +255,7 @@ def _arrival(before: PartialPlan, instance: Instance, nodes: tuple[str, ...]) ->
     # A move may raise the score to make way for another, but a budget could end the plan between the two.
     if _has_budget(before) and move.score >= group_score(before.state, home_group(before.state.cluster, instance)):
         return None
-    return keeps_n1(before, taking(before, move, "score"))
+    return accepted_step(before, taking(before, move, "score"))
 
 
 def _without_detours(balancing: Balancing, first: PartialPlan, last: PartialPlan) -> PartialPlan:
@@ -264,7 +264,7 @@ def _without_detours(balancing: Balancing, first: PartialPlan, last: PartialPlan
     if len(layout) == len(last.moves):
         return last
     # Off a dead primary there may be no direct way, and that failover must not wait for any copy.
-    urgent = (planned for planned in last.moves if is_cut_off(first.state.cluster, planned.move.instance))
+    urgent = (planned for planned in last.moves if primary_is_down(first.state.cluster, planned.move.instance))
     failovers = {planned.move.instance.name: planned.move.nodes for planned in urgent}
     direct = _settle(balancing, _reach(balancing, _reach(balancing, first, failovers), layout), first.groups)
     return min(last, direct, key=partial(_total_cost, balancing))

@@ -17,14 +17,14 @@ from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check
 from htools.kernel.state import State, without_placed
-from htools.kernel.trial import down
+from htools.kernel.trial import as_column
 from htools.model.cluster import Cluster, Group, home_group, instances_in
 from htools.model.instance import Instance, largest_first
 from htools.model.options import narrowed
 from htools.model.outcomes import Stuck
 from htools.model.refusals import Loss
 from htools.model.restriction import Restriction
-from htools.model.status import may_run, may_run_on, why_location_unknown, why_pinned
+from htools.model.status import may_run, may_run_on, why_location_unknown, why_primary_cannot_move
 from htools.model.values import replace
 from htools.plans.feasible import (
     MIGRATIONS,
@@ -47,10 +47,10 @@ from htools.plans.plan import (
     Plan,
     Undone,
     Watch,
+    accepted_step,
     empty_plan,
     finished,
-    first_keeping_n1,
-    keeps_n1,
+    first_accepted_step,
     unwatched,
     with_moves,
     with_new_exposure,
@@ -268,7 +268,7 @@ def evacuate(evacuation: Evacuation, start: PartialPlan, watch: Watch) -> Partia
     best = _attempt(evacuation, _evenly, unchecked, watch)
     if any(map(has_a_choice, remaining(evacuation, best))):
         best = min(best, _attempt(evacuation, _tightly, unchecked, watch), key=count_left)
-    if not keeps_n1(start, best):
+    if not accepted_step(start, best):
         best = min(_attempt(evacuation, _evenly, checked, watch), best, key=count_left)
     return replace(best, options=start.options)
 
@@ -284,7 +284,9 @@ def why_left(evacuation: Evacuation, partial_plan: PartialPlan, instance: Instan
     ):
         return Undone("stuck", group=group, stuck=Stuck(instance, "immovable"))
     on_its_primary = instance.nodes[0] in evacuation.nodes
-    if (on_its_primary and why_pinned(state.cluster, instance)) or not is_free_to_move(partial_plan, instance):
+    if (on_its_primary and why_primary_cannot_move(state.cluster, instance)) or not is_free_to_move(
+        partial_plan, instance
+    ):
         return Undone("fixed", group=group, stuck=Stuck(instance, "immovable"))
     closed = closed_for(evacuation, partial_plan)
     kinds: list[MoveKind] = ["ReplaceAndFailover" if on_its_primary else "ReplaceSecondary"]
@@ -352,7 +354,7 @@ def _one_pass(partial_plan: PartialPlan, way: Way, instances: Iterable[Instance]
     """Try to move each instance once."""
     for instance in instances:
         proposed = islice(way(partial_plan, partial_plan.state.cluster.instances[instance.name]), MAX_REFUSALS)
-        if longer := first_keeping_n1(partial_plan, proposed):
+        if longer := first_accepted_step(partial_plan, proposed):
             watch(partial_plan := longer)
     return partial_plan
 
@@ -395,7 +397,9 @@ def _is_one_way(feasible: FeasibleMove) -> bool:
     columns, home = feasible.mover.columns, feasible.mover.instance.nodes[:1]
     return feasible.breaches < 0 or (
         bool(columns.layout.scheme.migration)
-        and bool(migration_check(columns, down(columns, feasible.nodes[:1]), down(columns, home)).broken.any())
+        and bool(
+            migration_check(columns, as_column(columns, feasible.nodes[:1]), as_column(columns, home)).broken.any()
+        )
     )
 
 

@@ -28,12 +28,12 @@ from htools.kernel.limits import policy_checks
 from htools.kernel.rows import Rows, by_shape
 from htools.kernel.state import State
 from htools.kernel.tags import exclusion_tags
-from htools.kernel.trial import down
+from htools.kernel.trial import as_column
 from htools.model.cluster import home_group, networks_lacking
 from htools.model.instance import COPYABLE, Instance
 from htools.model.outcomes import Stuck, traffic_mib
 from htools.model.restriction import ROLES, Reason, Restriction, Role
-from htools.model.status import has_crashed, is_cut_off, may_replace_secondary, why_pinned
+from htools.model.status import has_crashed, may_replace_secondary, primary_is_down, why_primary_cannot_move
 from htools.model.values import replace
 from htools.plans.plan import PartialPlan, Purpose, with_move, within_budget
 
@@ -77,7 +77,7 @@ def is_free_to_move(partial_plan: PartialPlan, instance: Instance) -> bool:
     """Whether its state and the bounds allow any move, if only to a new secondary."""
     cluster = partial_plan.state.cluster
     in_one_group = cluster.nodes[instance.nodes[0]].group == cluster.nodes[instance.nodes[-1]].group
-    is_loose = not why_pinned(cluster, instance) or may_replace_secondary(cluster, instance)
+    is_loose = not why_primary_cannot_move(cluster, instance) or may_replace_secondary(cluster, instance)
     return is_loose and instance.name not in partial_plan.bounds.fixed and in_one_group
 
 
@@ -88,9 +88,9 @@ def kinds_open_to(partial_plan: PartialPlan, instance: Instance) -> list[MoveKin
     kinds = [kind for kind in kinds_for(instance) if kind in partial_plan.bounds.kinds]
     if instance.name in partial_plan.bounds.may_stop and instance.template in COPYABLE:
         kinds = ["Move"]
-    if is_cut_off(partial_plan.state.cluster, instance):
+    if primary_is_down(partial_plan.state.cluster, instance):
         kinds = [kind for kind in kinds if kind in OFF_A_DEAD_NODE]
-    elif instance.name in partial_plan.restarted or why_pinned(partial_plan.state.cluster, instance):
+    elif instance.name in partial_plan.restarted or why_primary_cannot_move(partial_plan.state.cluster, instance):
         kinds = [kind for kind in kinds if kind == "ReplaceSecondary"]
     elif has_crashed(instance):
         # A failover starts an instance that has crashed, and a second would reboot it.
@@ -175,7 +175,7 @@ def admitting_nodes(state: State, instance: Instance, group: str) -> list[str]:
     names, target = usable_nodes(state.columns, group), state.cluster.groups[group]
     if not names or networks_lacking(target, instance.networks):
         return []
-    checks = policy_checks(state.columns, target.policy, instance, down(state.columns, names))
+    checks = policy_checks(state.columns, target.policy, instance, as_column(state.columns, names))
     return [name for at, name in enumerate(names) if not any(check.broken[at, 0] for check in checks)]
 
 
@@ -227,7 +227,7 @@ def is_on_down_node(partial_plan: PartialPlan, instance: Instance) -> bool:
     return not all(partial_plan.state.cluster.nodes[name].usable for name in instance.nodes)
 
 
-def sparing_the_stopped(
+def keeping_memory_of_stopped(
     partial_plan: PartialPlan,
     instance: Instance,
     moves: Iterable[FeasibleMove],
@@ -290,13 +290,13 @@ class Conflicts(NamedTuple):
 def _conflicts(partial_plan: PartialPlan, restrictions: Sequence[Restriction], nodes: tuple[str, ...]) -> Conflicts:
     roles: list[tuple[Role, str]] = list(zip(ROLES, nodes, strict=False))
     met = [rule for role, node in roles for rule in restrictions if node in rule.nodes and role in rule.roles]
-    down = [not partial_plan.state.cluster.nodes[node].usable for node in nodes]
+    as_column = [not partial_plan.state.cluster.nodes[node].usable for node in nodes]
     return Conflicts(
         breaches=Counter(_rule_of(rule) for rule in met if rule.is_binding),
         closed=Counter(_rule_of(rule) for rule in met if rule.closed),
         avoided=sum(rule.steers and not rule.closed for rule in met),
         # The primary counts twice.
-        down_roles=sum(down) + down[0],
+        down_roles=sum(as_column) + as_column[0],
     )
 
 

@@ -121,7 +121,7 @@ def rescues_may_cost_n1(proposals: Iterable[tuple[FeasibleMove, Proposal[Memo]]]
         for _, proposal in run:
             yield proposal
             refused += [proposal] * rescues
-        yield from ((replace(partial_plan, urgent=True), memo) for partial_plan, memo in refused)
+        yield from ((replace(partial_plan, may_worsen_n1=True), memo) for partial_plan, memo in refused)
 
 
 def _may_beat(bound: GainBound, latest: GainBound, worth: float, best: FeasibleMove) -> bool:

@@ -12,7 +12,7 @@ from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind
 from htools.model.instance import Instance
 from htools.model.values import replace
-from htools.plans.feasible import FeasibleMove, feasible_moves, is_on_down_node, sparing_the_stopped, taking
+from htools.plans.feasible import FeasibleMove, feasible_moves, is_on_down_node, keeping_memory_of_stopped, taking
 from htools.plans.gains import (
     InstanceBatches,
     after_move,
@@ -138,7 +138,7 @@ def _moves_of(
         partial_plan, instance, lambda move, _: round(move.score, DIGITS), [kind] * (kind in allowed), True
     )
     for feasible in (
-        sparing_the_stopped(partial_plan, instance, moves, allowed) if partial_plan.options.check_n1 else moves
+        keeping_memory_of_stopped(partial_plan, instance, moves, allowed) if partial_plan.options.check_n1 else moves
     ):
         if score - feasible.score < least_gain:
             return

@@ -18,7 +18,7 @@ from htools.model.names import short_names
 from htools.model.options import Options
 from htools.model.outcomes import Move, Stuck
 from htools.model.restriction import Restriction
-from htools.model.status import is_cut_off
+from htools.model.status import primary_is_down
 from htools.model.tags import WITH_HEAD, TagIndex, tags_with
 from htools.model.values import replace
 from htools.plans.feasible import FeasibleMove, is_free_to_move, move_to, why_infeasible
@@ -27,9 +27,9 @@ from htools.plans.plan import (
     PartialPlan,
     Plan,
     PlannedMove,
+    accepted_step,
     empty_plan,
     groups_touched,
-    keeps_n1,
     with_move,
     with_new_exposure,
 )
@@ -87,7 +87,7 @@ def _replayed(plan: Plan) -> Iterator[tuple[PartialPlan, CheckedMove]]:
         exposure = {name: after.exposure[name] for name in groups_touched(after.state, [planned]) if name in settled}
         worsens_n1 = not urgent and not all(found.is_within(settled[name]) for name, found in exposure.items())
         settled = settled if worsens_n1 else settled.update(exposure)
-        cut_off = is_cut_off(partial_plan.state.cluster, move.instance)
+        cut_off = primary_is_down(partial_plan.state.cluster, move.instance)
         yield partial_plan, CheckedMove(planned, strict is None, urgent, avoided, cut_off, exposure, worsens_n1)
         partial_plan = after
 
@@ -116,9 +116,9 @@ def _rechecked(partial_plan: PartialPlan, checked: CheckedMove) -> Result[Partia
     feasible = _as_feasible(partial_plan, planned, checked.forced)
     if feasible is None or (feasible.avoided > max(0, checked.avoided) and not checked.urgent):
         return Failure(_obstacle(partial_plan, checked, found))
-    allowed = partial_plan.exposure.update_with(Exposure.or_worse, checked.exposure)
-    after = keeps_n1(
-        replace(partial_plan, exposure=allowed), replace(_after(partial_plan, planned), urgent=checked.urgent)
+    allowed = partial_plan.exposure.update_with(Exposure.worst_of, checked.exposure)
+    after = accepted_step(
+        replace(partial_plan, exposure=allowed), replace(_after(partial_plan, planned), may_worsen_n1=checked.urgent)
     )
     return Success(after) if after else Failure(FailedPrecondition("n+1", instance, found))
 
@@ -140,7 +140,7 @@ def _difference(partial_plan: PartialPlan, checked: CheckedMove, found: Instance
     left_its_group = home_group(cluster, found) != move.group and move.group not in partial_plan.bounds.to_groups
     if found.nodes != move.instance.nodes or left_its_group:
         return "moved"
-    if found.status != move.instance.status or is_cut_off(cluster, found) != checked.cut_off:
+    if found.status != move.instance.status or primary_is_down(cluster, found) != checked.cut_off:
         return "status"
     if _size(found) != _size(move.instance):
         return "changed"

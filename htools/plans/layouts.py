@@ -18,7 +18,7 @@ from toolz import concat
 from htools.allocator.moves.n1 import exposure_unless_worse
 from htools.allocator.moves.routes import STEPS
 from htools.check.findings import shared_exclusion_tags
-from htools.kernel.bounds.capacity import guards_of
+from htools.kernel.bounds.capacity import n1_checks_of
 from htools.kernel.bounds.linear import hosts_passing
 from htools.kernel.columns import usable_nodes
 from htools.kernel.limits import migration_check, primary_checks, secondary_checks
@@ -35,17 +35,17 @@ from htools.kernel.problems import (
 )
 from htools.kernel.state import State, with_placed, without_placed
 from htools.kernel.tags import exclusion_tags
-from htools.kernel.trial import candidates_of, down, sparing_holders, trial_of
+from htools.kernel.trial import as_column, candidates_of, sparing_holders, trial_of
 from htools.model.cluster import home_group, instances_in
 from htools.model.instance import Instance, is_displaced, largest_first
 from htools.model.options import restrictions_on
 from htools.model.restriction import ROLES, Restriction, avoided_at, open_nodes
 from htools.model.rule import rule_violations
-from htools.model.status import is_cut_off
+from htools.model.status import primary_is_down
 from htools.model.values import replace
 from htools.plans.feasible import admitting_nodes, binding_as_closed, is_on_down_node, kinds_open_to, other_groups_for
 from htools.plans.ordering import Layout, moves_to, moving_in
-from htools.plans.plan import MakesWay, PartialPlan, Purpose, Watch, instances_moved, keeps_n1, unwatched
+from htools.plans.plan import MakesWay, PartialPlan, Purpose, Watch, accepted_step, instances_moved, unwatched
 
 # The enumeration places at most so many instances anew, of which so many are bystanders.
 MAX_PLACED, MAX_BYSTANDERS = 24, 3
@@ -124,7 +124,7 @@ def rearranged(
 def plan_for(start: PartialPlan, wanted: Wanted, layout: Layout, watch: Watch = unwatched) -> PartialPlan | None:
     """Make the moves to `layout`, if they can be ordered, keep the budget and N+1, and reach the goal."""
     plan = moves_to(start, layout, partial(_purpose_of, start, wanted, layout), watch)
-    plan = plan and keeps_n1(start, plan)
+    plan = plan and accepted_step(start, plan)
     return plan if plan and wanted.is_reached(plan) else None
 
 
@@ -252,7 +252,7 @@ def _open_nodes_for(
     kinds = set(kinds_open_to(start, start.state.cluster.instances[instance.name]))
     hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
     goes_anywhere = not kinds.isdisjoint(("FailoverToAny", "ReplaceAndFailover", "Move"))
-    own = home[1:] if is_cut_off(state.cluster, instance) else home if "Failover" in kinds else home[:1]
+    own = home[1:] if primary_is_down(state.cluster, instance) else home if "Failover" in kinds else home[:1]
     if instance != start.state.cluster.instances[instance.name]:
         hosts = tuple(admitting_nodes(state, instance, home_group(state.cluster, instance)))
     within = among(hosts if goes_anywhere else [name for name in own if name in hosts], hosts)
@@ -275,7 +275,7 @@ def _opening(
     candidates = candidates_of(columns, choice[0], choice[1] if choice[1:] else None)
     checks = primary_checks(columns, instance, candidates.primaries, forced)
     if home and instance.name not in start.bounds.may_stop:
-        checks.append(migration_check(columns, down(columns, home[:1]), candidates.primaries))
+        checks.append(migration_check(columns, as_column(columns, home[:1]), candidates.primaries))
     if candidates.secondaries is not None:
         checks += secondary_checks(columns, instance, candidates.primaries, candidates.secondaries, forced)
     checks = [sparing_holders(columns, holders, check) for check in checks] if holders else checks
@@ -336,7 +336,7 @@ def _proposed_layout(
             kinds.append(with_failover_target(columns, priced) if has_target else priced)
         starts.append((number, nearest_start(kind, home)))
     for kind, count in (
-        found for name in guarded for guard in guards_of(columns, name, options) for found in bystanders_in(guard)
+        found for name in guarded for guard in n1_checks_of(columns, name, options) for found in bystanders_in(guard)
     ):
         starts += [(len(kinds), ())] * count
         kinds.append(kind)

@@ -138,8 +138,8 @@ class PartialPlan(Struct, frozen=True):
     traffic_mib: int = 0
     # The instances that a failover in the plan starts: off a dead node, or after a crash.
     restarted: frozenset[str] = frozenset()
-    # Its latest moves are so urgent that they may cost N+1.
-    urgent: bool = False
+    # Its latest moves take instances off nodes that are down, which comes before N+1.
+    may_worsen_n1: bool = False
     # If not, a move's score is 0 wherever it decides nothing.
     is_scored: bool = True
 
@@ -171,7 +171,7 @@ def search(goal: Goal[Memo], start: Proposal[Memo], watch: Watch = unwatched) ->
 
 
 def _first_accepted(before: PartialPlan, proposals: Iterable[Proposal[Memo]]) -> Proposal[Memo] | None:
-    return next(((after, memo) for proposed, memo in proposals if (after := keeps_n1(before, proposed))), None)
+    return next(((after, memo) for proposed, memo in proposals if (after := accepted_step(before, proposed))), None)
 
 
 def last_step(goal: Goal[Memo], start: Proposal[Memo], watch: Watch) -> Proposal[Memo]:
@@ -179,27 +179,31 @@ def last_step(goal: Goal[Memo], start: Proposal[Memo], watch: Watch) -> Proposal
     return reduce(lambda _, step: step, search(goal, start, watch), start)
 
 
-def first_keeping_n1(before: PartialPlan, proposals: Iterable[PartialPlan]) -> PartialPlan | None:
-    return next(filter(None, (keeps_n1(before, proposed) for proposed in proposals)), None)
+def first_accepted_step(before: PartialPlan, proposals: Iterable[PartialPlan]) -> PartialPlan | None:
+    return next(filter(None, (accepted_step(before, proposed) for proposed in proposals)), None)
 
 
-def keeps_n1(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
+def accepted_step(before: PartialPlan, after: PartialPlan) -> PartialPlan | None:
     """Give `after` with its `exposure` brought up to date; or None if it is over the budget, or makes N+1 worse."""
     if not within_budget(after, 0, 0):
         return None
     touched = groups_touched(after.state, after.moves[len(before.moves) :]).intersection(before.exposure)
     columns, exposure = after.state.columns, before.exposure
     for group in touched:
-        found = exposure_of(columns, group) if after.urgent else exposure_unless_worse(columns, group, exposure[group])
+        found = (
+            exposure_of(columns, group)
+            if after.may_worsen_n1
+            else exposure_unless_worse(columns, group, exposure[group])
+        )
         if found is None:
             return None
         exposure = exposure.set(group, found)
-    return replace(after, exposure=exposure, urgent=False)
+    return replace(after, exposure=exposure, may_worsen_n1=False)
 
 
 def with_new_exposure(before: PartialPlan, after: PartialPlan) -> PartialPlan:
     """Give `after` with its `exposure` brought up to date, however that has changed; `before` if it is over budget."""
-    return keeps_n1(before, replace(after, urgent=True)) or before
+    return accepted_step(before, replace(after, may_worsen_n1=True)) or before
 
 
 def groups_touched(state: State, moves: Iterable[PlannedMove]) -> set[str]:

@@ -13,7 +13,7 @@ from htools.kernel.limits import primary_checks, secondary_checks
 from htools.kernel.n1.targets import failover_targets_of
 from htools.kernel.state import State
 from htools.kernel.tags import exclusion_tags
-from htools.kernel.trial import down, every_refusal
+from htools.kernel.trial import as_column, every_refusal
 from htools.model.cluster import in_order
 from htools.model.instance import Instance
 from htools.model.refusals import NodeRefusal
@@ -83,10 +83,10 @@ def refusals_of(state: State, need: RoomNeed, forced: bool) -> tuple[NodeRefusal
     instance, columns = need.instance, state.columns
     if instance.nodes:
         columns = without_instance(columns, state.cluster.instances[instance.name])
-    node, forced = down(columns, [need.node]), forced or need.failover_target
+    node, forced = as_column(columns, [need.node]), forced or need.failover_target
     if need.role == "primary":
         return every_refusal(columns, instance, primary_checks(columns, instance, node, forced))
-    primary = down(columns, instance.nodes[:1] or [need.node])
+    primary = as_column(columns, instance.nodes[:1] or [need.node])
     return every_refusal(columns, instance, secondary_checks(columns, instance, primary, node, forced))
 
 

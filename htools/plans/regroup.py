@@ -23,7 +23,7 @@ from htools.plans.plan import (
     Undone,
     Watch,
     empty_plan,
-    first_keeping_n1,
+    first_accepted_step,
     last_step,
     search,
     unwatched,
@@ -111,6 +111,6 @@ def groups_with_room(plan: Plan, instances: Sequence[Instance], barred: Sequence
             for targets in other_groups_for(start, instance).values()
             for move in islice(feasible_moves(start, instance, kinds=WHOLE_MOVES, targets=targets), MAX_TARGETS)
         )
-        return first_keeping_n1(start, proposals) is not None
+        return first_accepted_step(start, proposals) is not None
 
     return list(islice(filter(has_room, islice(names, MAX_GROUPS_TRIED)), MAX_GROUPS_NAMED))

@@ -13,11 +13,11 @@ from htools.allocator.answer import Allocator
 from htools.allocator.moves.routes import MoveKind, kinds_for, mirror_allows
 from htools.check.findings import (
     Inspection,
-    broken_rules,
     findings_in,
     is_within,
     stranded_finding,
     unsurvivable_failures,
+    violations_on_nodes,
 )
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import usable_nodes
@@ -29,7 +29,7 @@ from htools.model.instance import Instance, largest_first
 from htools.model.options import restrictions_on
 from htools.model.outcomes import Stuck
 from htools.model.restriction import ROLES, open_nodes
-from htools.model.status import bad_mirrors, is_cut_off, should_run
+from htools.model.status import bad_mirrors, primary_is_down, should_run
 from htools.model.values import replace
 from htools.model.violation import Violation
 from htools.plans.feasible import (
@@ -40,8 +40,8 @@ from htools.plans.feasible import (
     changes_of_group,
     feasible_moves,
     is_free_to_move,
+    keeping_memory_of_stopped,
     kinds_open_to,
-    sparing_the_stopped,
     taking,
     why_infeasible,
 )
@@ -53,11 +53,11 @@ from htools.plans.plan import (
     Proposal,
     Undone,
     Watch,
+    accepted_step,
     empty_plan,
     finished,
-    first_keeping_n1,
+    first_accepted_step,
     instances_moved,
-    keeps_n1,
     last_step,
     search,
     unwatched,
@@ -69,9 +69,10 @@ from htools.plans.repair_search import (
     groups_to_repair,
     may_be_n1,
     offline_violation,
+    on_offline_nodes,
     shortest_repair,
     spread_replicas,
-    violations_on_nodes,
+    violations_in,
 )
 
 # For one violation: the instances that are tried, and the targets for each kind of move.
@@ -141,8 +142,8 @@ def _rescued_at_once(start: PartialPlan, watch: Watch) -> PartialPlan:
     for task in _rescues(start, offline) if len(offline) > MAX_RESCUED_SINGLY else ():
         nodes = plan.state.cluster.instances[task.violation.instances[0]].nodes
         if not set(task.violation.nodes).isdisjoint(nodes[:1] if task.kinds or task.is_restart else nodes):
-            watch(plan := first_keeping_n1(plan, _repairs(plan, task)) or plan)
-    return keeps_n1(start, plan) or start
+            watch(plan := first_accepted_step(plan, _repairs(plan, task)) or plan)
+    return accepted_step(start, plan) or start
 
 
 def _repaired(start: Proposal[Failed], watch: Watch) -> Proposal[Failed]:
@@ -197,13 +198,8 @@ def _proposals(partial_plan: PartialPlan, failed: Failed, tasks: Iterable[Task])
 
 def _offline_violations(partial_plan: PartialPlan) -> list[Violation]:
     """List a violation for each instance on an offline node: those that should be running first, then the largest."""
-    cluster = partial_plan.state.cluster
-    offline = {node.name for node in cluster.nodes.itervalues() if node.offline and node.group in partial_plan.groups}
-    affected = (
-        [instance for instance in in_order(cluster.instances) if not offline.isdisjoint(instance.nodes)]
-        if offline
-        else []
-    )
+    affected = on_offline_nodes(partial_plan, *partial_plan.groups)
+    offline = {node.name for node in partial_plan.state.cluster.nodes.itervalues() if node.offline}
     # A mirrored instance has only one place to fail over to, so it chooses first.
     affected.sort(key=lambda instance: (not should_run(instance), instance.template != "drbd", largest_first(instance)))
     return [offline_violation(instance, offline) for instance in affected]
@@ -245,9 +241,7 @@ def _urgent_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
         # Any other bad half needs only to be reconnected, which copies far less.
         if mirror and mirror.secondary == "failed" and _group_of(state, violation) in partial_plan.groups:
             yield Task(violation, ("ReplaceSecondary",))
-    for violation in chain(broken_rules(state, partial_plan.options), violations_on_nodes(state)):
-        if any(state.cluster.nodes[node].group in partial_plan.groups for node in violation.nodes):
-            yield Task(violation)
+    yield from map(Task, violations_in(partial_plan, state, partial_plan.groups))
 
 
 def _n1_tasks(partial_plan: PartialPlan) -> Iterator[Task]:
@@ -270,13 +264,17 @@ def _repairs(partial_plan: PartialPlan, task: Task) -> Iterator[PartialPlan]:
     direct = _by_one_move(partial_plan, task, instances, forced=False)
     yield from direct
     is_urgent = violation.kind == "offline"
-    yield from (replace(longer, urgent=True) for longer in direct if is_urgent)
+    yield from (replace(longer, may_worsen_n1=True) for longer in direct if is_urgent)
     if not task.kinds:
-        yield from (replace(longer, urgent=is_urgent) for longer in _after_making_room(partial_plan, task, instances))
+        yield from (
+            replace(longer, may_worsen_n1=is_urgent) for longer in _after_making_room(partial_plan, task, instances)
+        )
     if partial_plan.bounds.to_groups and not task.kinds:
         yield from _by_one_move(partial_plan, task, instances, forced=False, out_of_group=True)
     if is_urgent and not task.kinds:
-        yield from (replace(longer, urgent=True) for longer in _by_one_move(partial_plan, task, instances, forced=True))
+        yield from (
+            replace(longer, may_worsen_n1=True) for longer in _by_one_move(partial_plan, task, instances, forced=True)
+        )
 
 
 def _by_one_move(
@@ -289,7 +287,7 @@ def _by_one_move(
         kinds = (kind for kind in kinds_open_to(partial_plan, instance) if not task.kinds or kind in task.kinds)
         within = (feasible_moves(partial_plan, instance, by_score, [kind], forced) for kind in kinds)
         by_kind = [changes_of_group(partial_plan, instance)] if out_of_group else within
-        spared = (sparing_the_stopped(partial_plan, instance, moves, task.kinds) for moves in by_kind)
+        spared = (keeping_memory_of_stopped(partial_plan, instance, moves, task.kinds) for moves in by_kind)
         helpful = concat(islice(filter(partial(_may_help, violation), moves), MAX_SCANNED) for moves in spared)
         by_effect = groupby(lambda move: (move.kind, move.breaches, move.avoided, move.down_roles), helpful)
         for feasible in concat(alike[:MAX_TARGETS] for alike in by_effect.values()):
@@ -333,7 +331,7 @@ def _room_needs(partial_plan: PartialPlan, violation: Violation, instances: Sequ
         restrictions = binding_as_closed(restrictions_on(partial_plan.options, state, instance))
         hosts = usable_nodes(state.columns, home_group(state.cluster, instance))
         for role, node in zip(ROLES, instance.nodes, strict=False):
-            is_mirror_only = len(instance.nodes) > 1 and is_cut_off(state.cluster, instance)
+            is_mirror_only = len(instance.nodes) > 1 and primary_is_down(state.cluster, instance)
             if node in violation.nodes and not (is_mirror_only and role == "secondary"):
                 targets = [name for name in hosts if not is_mirror_only or name in instance.nodes]
                 others = (
@@ -405,7 +403,7 @@ def _why_left(
         return Undone("impossible" if group in beyond_repair else "gave-up", violation, group)
     instance = min(free, key=lambda candidate: not kinds_for(candidate))
     kind: MoveKind = "ReplaceAndFailover" if instance.nodes[0] in violation.nodes else "ReplaceSecondary"
-    kind = "Failover" if is_cut_off(state.cluster, instance) else kind
+    kind = "Failover" if primary_is_down(state.cluster, instance) else kind
     stuck = why_infeasible(partial_plan, instance, [kind], strict=violation.kind != "offline")
     return Undone("stuck" if stuck else "side-effects", violation, group, stuck)
 
@@ -415,5 +413,5 @@ def _held_by_its_mirror(partial_plan: PartialPlan, violation: Violation) -> Stuc
     if violation.kind not in ("mirror", "resync", "offline"):
         return None
     instance = partial_plan.state.cluster.instances[violation.instances[0]]
-    first_step: MoveKind = "Failover" if is_cut_off(partial_plan.state.cluster, instance) else "ReplaceSecondary"
+    first_step: MoveKind = "Failover" if primary_is_down(partial_plan.state.cluster, instance) else "ReplaceSecondary"
     return None if violation.kind == "offline" and mirror_allows(instance, first_step) else Stuck(instance, "mirror")

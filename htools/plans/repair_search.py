@@ -1,20 +1,19 @@
 """Shorten or complete the greedy plan of `repair`, and spread surplus replicas."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import chain, islice
 
 from toolz import groupby
 
 from htools.allocator.moves.n1 import Exposure
-from htools.check.findings import broken_rules, exceeded_limits, is_within, shared_exclusion_tags, unsurvivable_failures
+from htools.check.findings import broken_rules, is_within, unsurvivable_failures, violations_on_nodes
 from htools.kernel.bounds.capacity import could_ever_hold
 from htools.kernel.columns import is_lone_domain
 from htools.kernel.state import State
-from htools.model.cluster import home_group
+from htools.model.cluster import home_group, instances_in
 from htools.model.instance import Instance
 from htools.model.values import replace
 from htools.model.violation import Violation
-from htools.plans.evacuation import instances_on
 from htools.plans.feasible import by_traffic, feasible_moves, is_on_down_node, taking
 from htools.plans.layouts import Wanted, has_places, is_impossible, movable_in, rearranged
 from htools.plans.plan import (
@@ -28,7 +27,6 @@ from htools.plans.plan import (
     with_new_exposure,
     within_budget,
 )
-from htools.rules.resources import squeezed_hosts
 
 # The groups whose layouts are searched.
 MAX_GROUPS = 8
@@ -46,59 +44,68 @@ def groups_to_repair(plan: PartialPlan) -> Iterator[str]:
     """Yield the groups that still have something which moves might repair."""
     hosts = plan.state.cluster.nodes
     broken = {
-        hosts[node].group for violation in _violations_in(plan, plan.state, plan.groups) for node in violation.nodes
+        hosts[node].group for violation in violations_in(plan, plan.state, plan.groups) for node in violation.nodes
     }
     exposed = {group for group, exposure in plan.exposure.items() if any(exposure)}
-    return (group for group in plan.groups if group in broken | exposed or _on_offline_nodes(plan, group))
+    return (group for group in plan.groups if group in broken | exposed or on_offline_nodes(plan, group))
 
 
 def shortest_repair(first: PartialPlan, greedy: PartialPlan, watch: Watch) -> tuple[PartialPlan, list[str]]:
     """Improve on `greedy`, group by group. Also name the groups that no layout would make N+1."""
-    left, plan, beyond_repair = list(groups_to_repair(greedy)), greedy, []
+    unrepaired, plan, beyond_repair = list(groups_to_repair(greedy)), greedy, []
     by_group = groupby(lambda planned: home_group(first.state.cluster, planned.move.instance), greedy.moves)
     movers = {group: instances_moved(by_group.get(group, ())) for group in first.groups}
-    for group in islice((name for name in first.groups if name in left or len(movers[name]) > 1), MAX_GROUPS):
-        if _on_offline_nodes(plan, group):
+    moves_interact = bool(first.bounds.to_groups) and len(by_group) > 1
+    for group in islice((name for name in first.groups if name in unrepaired or len(movers[name]) > 1), MAX_GROUPS):
+        if on_offline_nodes(plan, group):
             plan = _rescued(plan, group, watch)
-        if _on_offline_nodes(plan, group) or not may_be_n1(plan, group):
+        if on_offline_nodes(plan, group) or not may_be_n1(plan, group):
             continue
         # Rescues come first and may be forced; and moves between groups may count on each other. All are kept.
-        is_final = any(map(_is_for_an_outage, by_group.get(group, ()))) or (
-            first.bounds.to_groups and len(by_group) > 1
-        )
-        own = [] if is_final else [planned for planned in plan.moves if planned.move.instance.name in movers[group]]
-        if not own and group not in groups_to_repair(plan):
-            continue
-        others = with_moves(first, (step for step in plan.moves if step not in own)) if own else plan
-        start = with_new_exposure(first, others) if own else plan
-        aim = replace(start, exposure=start.exposure.set(group, Exposure())) if group in start.exposure else start
-        wanted, complete = _complete_repair(aim, group), None if group in left else with_moves(start, own)
-        if wanted and (found := rearranged(aim, wanted, complete, watch)) and found is not complete:
-            plan = found
-        elif (
-            wanted
-            and not complete
-            and not any(_violations_in(plan, plan.state, [group]))
-            and is_impossible(aim, wanted)
-        ):
-            beyond_repair.append(group)
+        is_final = moves_interact or any(map(_is_for_an_outage, by_group.get(group, ())))
+        replaceable = [] if is_final else [step for step in plan.moves if step.move.instance.name in movers[group]]
+        if replaceable or group in groups_to_repair(plan):
+            plan, is_hopeless = _searched_anew(first, plan, group, replaceable, group not in unrepaired, watch)
+            beyond_repair += [group] * is_hopeless
     return plan, beyond_repair
+
+
+def _searched_anew(
+    first: PartialPlan,
+    plan: PartialPlan,
+    group: str,
+    replaceable: Sequence[PlannedMove],
+    is_repaired: bool,
+    watch: Watch,
+) -> tuple[PartialPlan, bool]:
+    """Search for a complete repair of a group in place of some moves. Also tell whether none can exist."""
+    kept_moves = (step for step in plan.moves if step not in replaceable)
+    start = with_new_exposure(first, with_moves(first, kept_moves)) if replaceable else plan
+    to_beat = with_moves(start, replaceable) if is_repaired else None
+    if group in start.exposure:
+        start = replace(start, exposure=start.exposure.set(group, Exposure()))
+    if (wanted := _complete_repair(start, group)) is None:
+        return plan, False
+    if (found := rearranged(start, wanted, to_beat, watch)) and found is not to_beat:
+        return found, False
+    lacks_only_n1 = not is_repaired and not any(violations_in(plan, plan.state, [group]))
+    return plan, lacks_only_n1 and is_impossible(start, wanted)
 
 
 def _is_for_an_outage(planned: PlannedMove) -> bool:
     return isinstance(planned.purpose, Violation) and planned.purpose.kind in ("offline", "mirror")
 
 
-def _on_offline_nodes(plan: PartialPlan, group: str) -> list[Instance]:
+def on_offline_nodes(plan: PartialPlan, *groups: str) -> list[Instance]:
     hosts = plan.state.cluster.nodes.itervalues()
-    offline = frozenset(node.name for node in hosts if node.offline and node.group == group)
-    return instances_on(plan.state.cluster, offline, migrate_only=False) if offline else []
+    offline = frozenset(node.name for node in hosts if node.offline and node.group in groups)
+    return [vm for vm in instances_in(plan.state.cluster) if not offline.isdisjoint(vm.nodes)] if offline else []
 
 
 def _rescued(plan: PartialPlan, group: str, watch: Watch) -> PartialPlan:
     """Search for room for all that is still on offline nodes and could leave. That may cost N+1."""
     hosts, start = plan.state.cluster.nodes, replace(plan, exposure=plan.exposure.discard(group))
-    stuck = [instance for instance in _on_offline_nodes(plan, group) if has_places(start, instance)]
+    stuck = [instance for instance in on_offline_nodes(plan, group) if has_places(start, instance)]
     offline = {name for name, node in hosts.items() if node.offline}
     purposes = {instance.name: offline_violation(instance, offline) for instance in stuck}
     bystanders = [instance for instance in movable_in(start, [group], stuck) if not is_on_down_node(start, instance)]
@@ -109,7 +116,7 @@ def _rescued(plan: PartialPlan, group: str, watch: Watch) -> PartialPlan:
 
 def _complete_repair(start: PartialPlan, group: str) -> Wanted | None:
     """Describe a complete repair of the group to the search; None if a violation is of instances that cannot move."""
-    state, broken = start.state, list(_violations_in(start, start.state, [group]))
+    state, broken = start.state, list(violations_in(start, start.state, [group]))
     found = [*broken, *(unsurvivable_failures(state.columns, group) if group in start.exposure else ())]
     movable = movable_in(start, [group])
     names = {instance.name for instance in movable}
@@ -121,7 +128,7 @@ def _complete_repair(start: PartialPlan, group: str) -> Wanted | None:
         purposes |= dict.fromkeys(there, violation)
 
     def is_clean(after: State) -> bool:
-        return not any(_violations_in(start, after, [group]))
+        return not any(violations_in(start, after, [group]))
 
     def is_suspect(instance: Instance) -> bool:
         return instance.name in purposes
@@ -135,16 +142,10 @@ def _complete_repair(start: PartialPlan, group: str) -> Wanted | None:
     )
 
 
-def _violations_in(plan: PartialPlan, state: State, groups: Sequence[str]) -> Iterator[Violation]:
+def violations_in(plan: PartialPlan, state: State, groups: Sequence[str]) -> Iterator[Violation]:
     """Yield the broken limits and rules of these groups."""
-    found = chain(violations_on_nodes(state), broken_rules(state, plan.options))
+    found = chain(broken_rules(state, plan.options), violations_on_nodes(state))
     return (violation for violation in found if is_within(state, groups, violation))
-
-
-def violations_on_nodes(state: State, tags: Iterable[str] | None = None) -> Iterator[Violation]:
-    """Yield the exceeded limits, and the shared exclusion tags: all, or only these `tags`."""
-    columns = state.columns
-    return chain(shared_exclusion_tags(columns, tags), exceeded_limits(columns), squeezed_hosts(state.cluster))
 
 
 def offline_violation(instance: Instance, offline: Container[str]) -> Violation:
@@ -154,7 +155,7 @@ def offline_violation(instance: Instance, offline: Container[str]) -> Violation:
 
 def spread_replicas(plan: PartialPlan, _: None) -> Iterator[Proposal[None]]:
     """Propose moves from the fullest domain to the emptiest, where an exclusion tag or replica limit cannot be kept."""
-    broken = _violations_in(plan, plan.state, plan.groups) if within_budget(plan, 1, 0) else ()
+    broken = violations_in(plan, plan.state, plan.groups) if within_budget(plan, 1, 0) else ()
     crowded = [violation for violation in broken if violation.tag and len(violation.instances) > 2]
     for violation in sorted(crowded, key=lambda violation: -len(violation.instances)):
         replicas = (plan.state.cluster.instances[name] for name in violation.instances)

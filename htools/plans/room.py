@@ -27,10 +27,10 @@ from htools.plans.plan import (
     Plan,
     Undone,
     Watch,
+    accepted_step,
     empty_plan,
     finished,
-    first_keeping_n1,
-    keeps_n1,
+    first_accepted_step,
     unwatched,
     with_fixed,
     with_moves,
@@ -112,10 +112,10 @@ def _by_preemption(
     """Clear a node for each instance in turn. It is placed, and stays, so that the next does not take its room."""
     held = first
     for request in sorted(requests, key=lambda request: largest_first(request.instance)):
-        if (found := first_keeping_n1(held, _room_for(allocator, request, held))) is None:
+        if (found := first_accepted_step(held, _room_for(allocator, request, held))) is None:
             break
         watch(held := with_fixed(found, [request.instance.name]))
-    last = keeps_n1(first, with_moves(first, held.moves))
+    last = accepted_step(first, with_moves(first, held.moves))
     return last if last and is_successful(_placed(allocator, last, requests)) else None
 
 

@@ -125,7 +125,7 @@ def attempt_anywhere(asked: SetRequest) -> Attempt:
 
 
 def attempt_in(asked: SetRequest, candidate: PlacementSet) -> Attempt:
-    after, batch = try_batch(asked.state, asked.requests, _confined(asked, candidate), whole=True)
+    after, batch = try_batch(asked.state, asked.requests, _confined(asked, candidate), stop_at_refusal=True)
     return Attempt(asked.state if batch.refused else after, batch)
 
 
@@ -137,7 +137,7 @@ def sets_that_fit_packed(
     for candidate in roomy[:MAX_PACKED_SETS]:
         steps = asked.options.search_steps // min(len(roomy), MAX_PACKED_SETS)
         options = replace(_confined(asked, candidate), partial=False, search_steps=steps)
-        greedy = try_batch(asked.state, asked.requests, options, whole=True)
+        greedy = try_batch(asked.state, asked.requests, options, stop_at_refusal=True)
         if (attempt := Attempt(*with_packing(asked.state, asked.requests, options, greedy))).fits:
             yield candidate, attempt
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from htools.model.cluster import Cluster, Group, Node, in_order
 from htools.model.instance import Instance
-from htools.model.refusals import Bar
+from htools.model.refusals import NonResourceLimit
 from htools.model.resources import BUILT_IN
 from htools.model.tag_forms import WORD, TagFault, TagForm, Tagged, holder_name, malformed_tags, read_tags
 from htools.model.tags import (
@@ -38,7 +38,7 @@ CLONE_MAX = TagForm(
     "htools:clonemax", (WORD, WORD, COUNT), "htools:clonemax:NAME:DOMAIN:N, with a whole number N from 1"
 )
 # A name that the allocator has a use for already cannot be that of a new resource.
-TAKEN = sorted({*(resource.name for resource in BUILT_IN), *get_args(Bar), "instances", "primaries"})
+TAKEN = sorted({*(resource.name for resource in BUILT_IN), *get_args(NonResourceLimit), "instances", "primaries"})
 AMOUNT = (rf"(?!(?:{'|'.join(map(re.escape, TAKEN))}):){WORD}", WHOLE_NUMBER)
 HAS = TagForm(HAS_STEM, AMOUNT, "htools:has:NAME:N, with a whole number N and a NAME of your own, such as gpu")
 USES = TagForm(USES_STEM, AMOUNT, HAS.usage.replace(HAS_STEM, USES_STEM))

@@ -207,12 +207,19 @@ def named_database(inputs: Inputs) -> Result[Path | None, BadInput]:
     return database_of_master(socket)
 
 
-def allocator_from(inputs: Inputs, cluster: Cluster, request: Request | None = None) -> Result[Allocator, BadInput]:
-    """Set up the allocator, with the reservations. Give the request if there is one: it may be an emergency."""
+def allocator_from(
+    inputs: Inputs, cluster: Cluster, request: Request | None = None, only_moves: bool = False
+) -> Result[Allocator, BadInput]:
+    """Set up the allocator, with the reservations. Give the request if there is one: it may be an emergency.
+
+    With no database, their code is loaded only if a new instance may have their tags.
+    """
 
     def allocator(named: Path | None) -> Result[Allocator, BadInput]:
         new = () if request is None else allocations_in(request)
-        is_tagged = request is None or any(tags_with((RESERVATION_TAG, LICENSE_TAG), one.instance.tags) for one in new)
+        is_tagged = (request is None and not only_moves) or any(
+            tags_with((RESERVATION_TAG, LICENSE_TAG), one.instance.tags) for one in new
+        )
         if inputs.reserving.no_reservations or not (is_tagged or _has_database(named, cluster)):
             return Success(allocator_with(inputs.placing, cluster, NO_HOOKS, request))
         from htools.reservations.loader import load_hooks  # for start-up: most clusters have no reservations
@@ -220,17 +227,6 @@ def allocator_from(inputs: Inputs, cluster: Cluster, request: Request | None = N
         return load_hooks(inputs.reserving, named, cluster, request).map(
             partial(allocator_with, inputs.placing, cluster)
         )
-
-    return named_database(inputs).bind(allocator)
-
-
-def allocator_for_moves(inputs: Inputs, cluster: Cluster) -> Result[Allocator, BadInput]:
-    """Set up the allocator for a command that admits no new instance, so that only a database matters."""
-
-    def allocator(named: Path | None) -> Result[Allocator, BadInput]:
-        if _has_database(named, cluster):
-            return allocator_from(inputs, cluster)
-        return Success(allocator_with(inputs.placing, cluster, NO_HOOKS))
 
     return named_database(inputs).bind(allocator)
 
@@ -269,8 +265,10 @@ def _has_tags(cluster: Cluster, request: Request | None) -> bool:
     return any(tag.startswith(RESERVATION_TAGS) for owned in tags for tag in owned)
 
 
-def allocator_with(placing: Placing, cluster: Cluster, reservations: Hooks, sole: Request | None = None) -> Allocator:
-    """Set up the allocator with these hooks for the reservations. `sole` is the only request that it will answer."""
+def allocator_with(
+    placing: Placing, cluster: Cluster, reservations: Hooks, only_request: Request | None = None
+) -> Allocator:
+    """Set up the allocator with these hooks for the reservations. `only_request` is the only request that it will answer."""
     options = Options(
         check_n1=not placing.no_capacity_checks, ignore_soft_errors=placing.ignore_soft_errors, partial=placing.partial
     )
@@ -280,4 +278,4 @@ def allocator_with(placing: Placing, cluster: Cluster, reservations: Hooks, sole
         hint = f" (no node has the full name {unknown!r}; {offer('nodes', unknown, cluster.nodes)})" if unknown else ""
         options = replace(options, restrict=(partial(only_on, allowed, f"not in --restrict-allocation-to{hint}"),))
     # A cluster that is read again, as for --apply, has not been through `cluster_in`.
-    return allocator_for(as_flagged(placing, cluster).value_or(cluster), options, reservations, sole)
+    return allocator_for(as_flagged(placing, cluster).value_or(cluster), options, reservations, only_request)

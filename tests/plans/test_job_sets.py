@@ -68,9 +68,14 @@ def test_an_anchor_and_its_follower_do_not_move_together():
 
 def test_a_move_waits_for_the_one_that_clears_its_failover_target():
     nodes = [node("a", 40), node("b", 12), node("c", 40), node("d", 40)]
-    anchored = [shared_on("p", "a", 1), shared_on("x", "a", 10), shared_on("y", "c", 10), shared_on("big", "c", 29)]
+    exempt_from_n1 = [
+        shared_on("p", "a", 1),
+        shared_on("x", "a", 10),
+        shared_on("y", "c", 10),
+        shared_on("big", "c", 29),
+    ]
     # Only d can take in `big`, until x has left a.
-    before = cluster(nodes, [*anchored, shared_on("q", "d", 1)])
+    before = cluster(nodes, [*exempt_from_n1, shared_on("q", "d", 1)])
     moves = ("x", "b"), ("y", "d")
     assert names_in(plan_of(before, *moves)) == ["x", "y"]
     assert names_in(plan_of(before, *moves, check_n1=False)) == ["xy"]

@@ -79,7 +79,7 @@ def move_all(
         return choices(before, instance).map(best_of)
 
     instances = [state.cluster.instances[name] for name in names]
-    run = in_best_order(state, instances, best, whole=False)
+    run = in_best_order(state, instances, best, stop_at_refusal=False)
     if sources and any(stuck.cause == "limits" for stuck in run.failed):
         run = max(run, _as_n1_would(state, instances, choices, sources), key=lambda tried: len(tried.done))
     after, moved, stuck, order = run
@@ -101,7 +101,9 @@ def _as_n1_would(
 
         return choices(before, instance).map(on_its_host)
 
-    run = in_turn(state, [instance for instance in instances if instance.template == "drbd"], planned, whole=False)
+    run = in_turn(
+        state, [instance for instance in instances if instance.template == "drbd"], planned, stop_at_refusal=False
+    )
     others = sorted((instance for instance in instances if instance.template != "drbd"), key=lambda vm: -vm.order)
     for group, hosted in groupby(partial(home_group, state.cluster), others).items():
         columns = run.after.columns
@@ -110,7 +112,7 @@ def _as_n1_would(
         lots = lots_of(columns, (instance for instance in hosted if instance.template in MOVABLE))
         hosts |= find_hosts(restarts_of(columns, lots, targets, room_on(columns, targets))).hosts or {}
         # One that has no node of its own must not take the room of one that has.
-        more = in_turn(run.after, sorted(hosted, key=lambda vm: vm.name not in hosts), planned, whole=False)
+        more = in_turn(run.after, sorted(hosted, key=lambda vm: vm.name not in hosts), planned, stop_at_refusal=False)
         run = BatchRun(more.after, run.done + more.done, run.failed + more.failed, run.order + more.order)
     return run
 

@@ -24,7 +24,7 @@ class Exposure(NamedTuple):
     def is_within(self, allowed: "Exposure") -> bool:
         return self.failures <= allowed.failures and self.stranded <= allowed.stranded
 
-    def or_worse(self, other: "Exposure") -> "Exposure":
+    def worst_of(self, other: "Exposure") -> "Exposure":
         return Exposure(*map(max, self, other))
 
 

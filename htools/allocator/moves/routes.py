@@ -25,8 +25,8 @@ from htools.kernel.score import baseline_of, scope_of, score_changes, score_of
 from htools.kernel.state import State
 from htools.kernel.trial import (
     Trial,
+    as_column,
     candidates_of,
-    down,
     every_refusal,
     fail_stats_of,
     nodes_at,
@@ -145,7 +145,7 @@ def try_route(mover: Mover, route: Route, targets: Sequence[str]) -> Trial:
     )
     candidates = candidates_of(mover.columns, primaries, secondaries[0] if secondaries else None)
     new = (nodes for (_, nodes), end in zip(candidates.roles, ending, strict=True) if end == NEW)
-    nodes, checks = tuple(down(mover.columns, [name]) for name in mover.instance.nodes), []
+    nodes, checks = tuple(as_column(mover.columns, [name]) for name in mover.instance.nodes), []
     if len(route) == 1 and STEPS[route[0]][0] == "Failover":
         checks.append(usable_check(mover.columns, nodes[1]))
     for kind in route:
@@ -283,9 +283,9 @@ def _checks(mover: Mover, kind: MoveKind, visited: list[tuple[Positions, ...]]) 
 
 def _overridden(mover: Mover, nodes: tuple[str, ...], gaining: Container[Role]) -> tuple[NodeRefusal, ...]:
     """List the broken limits that an operator must hear of: exclusion tags, domains, and room for a failover."""
-    columns, instance, primary = mover.columns, mover.instance, down(mover.columns, nodes[:1])
+    columns, instance, primary = mover.columns, mover.instance, as_column(mover.columns, nodes[:1])
     checks = primary_checks(columns, instance, primary, forced=False) if "primary" in gaining else []
     if "secondary" in gaining:
-        checks += secondary_checks(columns, instance, primary, down(columns, nodes[1:]), forced=False)
+        checks += secondary_checks(columns, instance, primary, as_column(columns, nodes[1:]), forced=False)
     reported = (check for check in checks if not check.resource or is_needed_for_failover(check.resource))
     return tuple(refusal for refusal in every_refusal(columns, instance, reported) if not refusal.planned)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from htools.ganeti.commands import SHOW_MIRRORS, activate_disks, rebuild_half
 from htools.model.cluster import Cluster
 from htools.model.instance import DiskFault, Instance
-from htools.model.status import STALE, bad_half, is_cut_off, is_unseen
+from htools.model.status import STALE, bad_half, is_unseen, primary_is_down
 
 FAULTS: dict[DiskFault, str] = {
     "failed": "has failed",
@@ -30,7 +30,7 @@ def mirror_obstacle(cluster: Cluster, instance: Instance) -> tuple[str, str] | N
         )
     node, fault = half
     why = f"the copy of {name} on its {'primary' if node == primary else 'secondary'} {node} {FAULTS[fault]}"
-    if is_cut_off(cluster, instance):
+    if primary_is_down(cluster, instance):
         consent = f"`htools repair --accept-stale {name}` starts it on that copy, and loses any later writes"
         otherwise = consent if fault in STALE else f"restore {name} from a backup"
         return why, f"bring back {primary}, which has the latest data; failing that, {otherwise}"
@@ -50,7 +50,7 @@ def mirror_warnings(cluster: Cluster, instance: Instance) -> Iterator[str]:
         yield f"{instance.name} starts on its copy on {half[0]}, which may be stale; any later writes are lost"
     elif is_unseen(instance):
         is_live = cluster.networks is not None
-        if is_live and is_cut_off(cluster, instance):
+        if is_live and primary_is_down(cluster, instance):
             yield f"{instance.name} fails over to its copy on {instance.nodes[1]}, which was not seen to be in sync"
         else:
             yield f"{UNSEEN}; " + (f"`{SHOW_MIRRORS}` shows it" if is_live else "a file does not tell it, but -L does")

@@ -25,7 +25,7 @@ from htools.model.names import listing
 from htools.model.outcomes import Allocation, Denied, GroupResults, Move, Moves, NoFit, Stuck
 from htools.model.refusals import FailStats, NodeRefusal
 from htools.model.restriction import ROLES, Restriction, open_nodes
-from htools.model.status import Pin, why_pinned
+from htools.model.status import Pin, why_primary_cannot_move
 from htools.model.tags import failure_domain, required_tags
 from htools.model.values import replace
 
@@ -91,7 +91,7 @@ def why_stuck(cluster: Cluster, stuck: Stuck) -> str:
         return f"its {instance.template} disks cannot leave {instance.nodes[0]} by a migration"
     if stuck.cause == "no-secondary":
         return f"its {instance.template} disks have no secondary to replace"
-    if stuck.cause == "pinned" and (pin := why_pinned(cluster, instance)):
+    if stuck.cause == "pinned" and (pin := why_primary_cannot_move(cluster, instance)):
         return "; ".join(PINS[pin])
     if stuck.cause == "mirror":
         return "; ".join(mirror_obstacle(cluster, instance) or ())

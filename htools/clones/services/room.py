@@ -19,7 +19,7 @@ from htools.model.options import narrowed
 from htools.model.outcomes import Denied, GroupResults, Moves, NoFit, Stuck
 from htools.model.requests import Allocate, EvacMode, Evacuate
 from htools.model.restriction import ROLES, Restriction, bearing_on
-from htools.model.status import is_admin_offline, may_run, why_pinned
+from htools.model.status import is_admin_offline, may_run, why_primary_cannot_move
 from htools.model.values import replace
 from htools.rules.affinity import domains_of
 from htools.rules.tags import CLONE
@@ -209,7 +209,7 @@ def _about_own_nodes(replica: Instance, obstacle: Obstacle) -> Obstacle:
 def _move(allocator: Allocator, replica: Instance) -> Result[Answer, Obstacle]:
     """Move a replica, by a migration if that will do. Failing that, a DRBD replica has its disks moved as well."""
     # `auto_balance` does not hold a replica: its service says where it belongs.
-    if why_pinned(allocator.state.cluster, loose := replace(replica, auto_balance=True)):
+    if why_primary_cannot_move(allocator.state.cluster, loose := replace(replica, auto_balance=True)):
         return Failure(Stuck(loose, "pinned"))
     moved = _evacuate(allocator, replica, "primary-only")
     return moved.lash(lambda _: _evacuate(allocator, replica, "all")) if replica.template == "drbd" else moved

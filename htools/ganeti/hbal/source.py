@@ -2,7 +2,6 @@
 
 import re
 
-from returns.curry import partial
 from returns.result import Result
 
 from htools.allocator.answer import Allocator
@@ -13,7 +12,7 @@ from htools.ganeti.utilisation import with_loads
 from htools.model.cluster import Cluster, by_name
 from htools.model.instance import Instance
 from htools.model.values import BadInput, replace
-from htools.shell.loader import allocator_for_moves, cluster_in, read_source
+from htools.shell.loader import allocator_from, cluster_in, read_source
 
 
 def loaded_cluster(settings: HbalSettings) -> Result[Cluster, BadInput]:
@@ -37,7 +36,7 @@ def allocator_as_asked(settings: HbalSettings, cluster: Cluster) -> Result[Alloc
     # Unlike the cluster's tag, Ganeti's flag wants a colon after the prefix.
     tags = (*cluster.tags, *(f"htools:iextags:{prefix}:" for prefix in settings.exclusion_tags))
     changed = with_overrides(replace(cluster, tags=tags), settings.offline, settings.max_cpu, settings.min_disk)
-    return changed.bind(partial(allocator_for_moves, settings))
+    return changed.bind(lambda flagged: allocator_from(settings, flagged, only_moves=True))
 
 
 def _in_order_of_names(cluster: Cluster) -> Cluster:

@@ -59,7 +59,7 @@ def _with_exemptions(cluster: Cluster) -> Cluster:
 
 def _exempted(cluster: Cluster, instance: Instance) -> Instance:
     """An instance with a node that is down already need not survive a failure."""
-    return replace(instance, anchored=not all(cluster.nodes[name].usable for name in instance.nodes))
+    return replace(instance, exempt_from_n1=not all(cluster.nodes[name].usable for name in instance.nodes))
 
 
 class N1Failures(Struct, frozen=True):

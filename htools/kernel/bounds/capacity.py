@@ -10,7 +10,7 @@ from htools.kernel.columns import Columns, is_dedicated, short_of_reserve, usabl
 from htools.kernel.layout import by_domain, domain_count, domains_among, fails_with, positions
 from htools.kernel.limits import copies_within, needs_of, policy_checks, primary_copies, times_within
 from htools.kernel.mirrors import FAILOVER_NEEDS, mirrored_amounts
-from htools.kernel.n1.redundancy import Guard, ignoring_stranded
+from htools.kernel.n1.redundancy import N1Check, ignoring_stranded
 from htools.kernel.n1.shortcut import room_after_failovers
 from htools.kernel.n1.targets import equipped, pinned_instances, would_be_pinned
 from htools.kernel.rows import footprint
@@ -180,16 +180,16 @@ def _needed_to_restart(columns: Columns, instance: Instance) -> Floats:
     return needs
 
 
-def guards_of(columns: Columns, group: str, options: Options) -> Iterator[Guard]:
+def n1_checks_of(columns: Columns, group: str, options: Options) -> Iterator[N1Check]:
     """The N+1 check, if the group is sure to be held to one, without the stranded instances that it may ignore."""
     if options.check_n1 and not is_dedicated(columns, group):
-        guard = ignoring_stranded(Guard(columns, scope_of(columns, group), group))
-        yield from [guard] * guard.active
+        n1_check = ignoring_stranded(N1Check(columns, scope_of(columns, group), group))
+        yield from [n1_check] * n1_check.active
 
 
-def outages_under(guard: Guard) -> Iterator[Outage]:
-    columns = guard.columns
-    members = columns.layout.members[guard.group]
+def outages_under(n1_check: N1Check) -> Iterator[Outage]:
+    columns = n1_check.columns
+    members = columns.layout.members[n1_check.group]
     hosts = members[columns.hardware.usable[members]]
     domains = domains_among(columns.layout, members).tolist()
     return (_outage(columns, failed, hosts[columns.layout.domain[hosts] != failed]) for failed in domains)

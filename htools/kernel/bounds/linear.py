@@ -13,7 +13,7 @@ from htools.kernel.columns import Columns
 from htools.kernel.layout import can_migrate, has_tag
 from htools.kernel.limits import needs_of
 from htools.kernel.mirrors import FAILOVER_NEEDS, STANDBY_MEMORY, mirrored_amounts, pairs_of
-from htools.kernel.n1.redundancy import Guard
+from htools.kernel.n1.redundancy import N1Check
 from htools.kernel.n1.shortcut import failover_fails
 from htools.kernel.n1.targets import failover_targets
 from htools.kernel.rows import Rows, by_shape, footprint
@@ -119,13 +119,13 @@ def bulk_of(rows: Rows, instance: Instance, /) -> Bulk:
     return tuple((displaced + mirrored_amounts(rows, instance)[FAILOVER_NEEDS]).astype(int).tolist())
 
 
-def failover_targets_under(guard: Guard, tag: str | None = None) -> FailoverTargets:
+def failover_targets_under(n1_check: N1Check, tag: str | None = None) -> FailoverTargets:
     """With a `tag`, only the instances that it confines, and the nodes that have it."""
-    columns = guard.columns
-    rows, layout, members = columns.rows, columns.layout, columns.layout.members[guard.group]
+    columns = n1_check.columns
+    rows, layout, members = columns.rows, columns.layout, columns.layout.members[n1_check.group]
 
     def counts(instance: Instance) -> bool:
-        stays_in_group = layout.group_of[layout.position[instance.nodes[-1]]].name == guard.group
+        stays_in_group = layout.group_of[layout.position[instance.nodes[-1]]].name == n1_check.group
         return stays_in_group and (tag is None or tag in binding_tags(layout, instance))
 
     targets = (

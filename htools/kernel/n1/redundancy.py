@@ -125,7 +125,7 @@ def _stuck(columns: Columns, failed: Sequence[int]) -> Iterator[Instance]:
                     yield instance
 
 
-class Guard(Struct, frozen=True):
+class N1Check(Struct, frozen=True):
     """The N+1 check of one group, for the candidates of one allocation."""
 
     columns: Columns
@@ -141,70 +141,72 @@ class Guard(Struct, frozen=True):
     exact: bool = False
 
 
-def ignoring_stranded(guard: Guard) -> Guard:
+def ignoring_stranded(n1_check: N1Check) -> N1Check:
     """Let the `ignorable_stranded` keep their room without moving, and exempt a group with one failure domain."""
-    columns = guard.columns
-    if is_lone_domain(columns, guard.group):
-        return replace(guard, active=False, lone_node=True)
-    ignored = ignorable_stranded(columns, guard.group)
+    columns = n1_check.columns
+    if is_lone_domain(columns, n1_check.group):
+        return replace(n1_check, active=False, lone_node=True)
+    ignored = ignorable_stranded(columns, n1_check.group)
     for instance in ignored:
-        columns = with_instance(without_instance(columns, instance), replace(instance, anchored=True))
-    return replace(guard, columns=columns, stranded=tuple(sorted(instance.name for instance in ignored)))
+        columns = with_instance(without_instance(columns, instance), replace(instance, exempt_from_n1=True))
+    return replace(n1_check, columns=columns, stranded=tuple(sorted(instance.name for instance in ignored)))
 
 
 def n1_refusal(
-    guard: Guard, instance: Instance, nodes: tuple[str, ...], suspect: str | None = None
+    n1_check: N1Check, instance: Instance, nodes: tuple[str, ...], suspect: str | None = None
 ) -> NodeRefusal | None:
-    if not guard.active:
+    if not n1_check.active:
         return None
-    after = _with_candidate(guard, instance, nodes)
-    for loss in losses(after, guard.scope, guard.group, suspect, guard.exact):
+    after = _with_candidate(n1_check, instance, nodes)
+    for loss in losses(after, n1_check.scope, n1_check.group, suspect, n1_check.exact):
         return NodeRefusal("n+1", nodes[0], source=loss.node, instance=loss.instance)
     return None
 
 
 def first_survivor(
-    guard: Guard, instance: Instance, ranking: Iterable[Scored], count: int
+    n1_check: N1Check, instance: Instance, ranking: Iterable[Scored], count: int
 ) -> tuple[Scored | None, tuple[FailStats, ...]]:
     """Find the first of `count` candidates that leaves the group N+1, and count the ones before it that do not."""
     first: NodeRefusal | None = None
     # The failure that ruled out the last candidate is the likeliest to rule out the next.
     suspect: str | None = None
     for turned_down, candidate in enumerate(ranking):
-        if suspect and _overloads(guard, instance, candidate.nodes, suspect):
+        if suspect and _overloads(n1_check, instance, candidate.nodes, suspect):
             continue
-        refusal = n1_refusal(guard, instance, candidate.nodes, suspect)
+        refusal = n1_refusal(n1_check, instance, candidate.nodes, suspect)
         if refusal is None:
             return candidate, (FailStats(turned_down, first),) if first else ()
-        if refusal.source != suspect and is_never_survivable(guard.columns, refusal.source):
+        if refusal.source != suspect and is_never_survivable(n1_check.columns, refusal.source):
             return None, (FailStats(count, refusal),)
         first, suspect = first or refusal, refusal.source
     return None, (FailStats(count, first),) if first else ()
 
 
-def refusal_lasts(guard: Guard, instance: Instance, refused: Iterable[tuple[str, ...]]) -> bool:
+def refusal_lasts(n1_check: N1Check, instance: Instance, refused: Iterable[tuple[str, ...]]) -> bool:
     """Whether the candidates that break N+1 will do so whatever is placed in other groups.
 
     Other groups have a say only in where an instance is rebuilt, and none if every order is tried, or none would do.
     """
-    columns, members = guard.columns, guard.columns.layout.members[guard.group]
+    columns, members = n1_check.columns, n1_check.columns.layout.members[n1_check.group]
     leavers = (hosted for node in members.tolist() for hosted in columns.primaries[node] if must_leave(hosted))
-    if guard.exact or not (is_rebuilt(instance) or any(map(is_rebuilt, leavers))):
+    if n1_check.exact or not (is_rebuilt(instance) or any(map(is_rebuilt, leavers))):
         return True
     suspect: int | None = None
     for nodes in refused:
-        after = _with_candidate(guard, instance, nodes)
+        after = _with_candidate(n1_check, instance, nodes)
         if (suspect is None or not overloaded(after, suspect)) and not failover_fails(after, members)[members].any():
-            suspect = next((node for node in doubtful_in(after, guard.group) if overloaded(after, node)), None)
+            suspect = next((node for node in doubtful_in(after, n1_check.group) if overloaded(after, node)), None)
             if suspect is None:
                 return False
     return True
 
 
-def _with_candidate(guard: Guard, instance: Instance, nodes: tuple[str, ...]) -> Columns:
-    return with_instance(guard.columns, replace(instance, nodes=nodes, anchored=instance.anchored or guard.pinned))
+def _with_candidate(n1_check: N1Check, instance: Instance, nodes: tuple[str, ...]) -> Columns:
+    return with_instance(
+        n1_check.columns, replace(instance, nodes=nodes, exempt_from_n1=instance.exempt_from_n1 or n1_check.pinned)
+    )
 
 
-def _overloads(guard: Guard, instance: Instance, nodes: tuple[str, ...], failed: str) -> bool:
-    after = _with_candidate(guard, instance, nodes)
+def _overloads(n1_check: N1Check, instance: Instance, nodes: tuple[str, ...], failed: str) -> bool:
+    after = _with_candidate(n1_check, instance, nodes)
     return overloaded(after, after.layout.position[failed])

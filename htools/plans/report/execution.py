@@ -11,7 +11,7 @@ from htools.allocator.report.reasons import PINS, why_stuck
 from htools.backend import Commands
 from htools.model.cluster import Cluster
 from htools.model.names import listing, printable
-from htools.model.status import runs_on_primary, should_run, why_pinned
+from htools.model.status import runs_on_primary, should_run, why_primary_cannot_move
 from htools.plans.jobsets import FailedPrecondition
 from htools.plans.plan import Plan
 
@@ -128,7 +128,7 @@ def _cause_text(cluster: Cluster, failed: FailedPrecondition) -> str:
         case "changed":
             return "its size or its disks have changed"
         case "fixed":
-            pin = why_pinned(cluster, found)
+            pin = why_primary_cannot_move(cluster, found)
             return PINS[pin][0] if pin else "its nodes are in two groups"
         case "target" if target and not target.usable:
             return f"{target.name} is {condition(target)}"

@@ -17,7 +17,7 @@ from htools.plans.evacuation import Evacuation, evacuation_plan, instances_on, l
 from htools.plans.plan import Obstacle, Plan, with_drained
 from htools.plans.report.goals import why_not
 from htools.plans.report.reasons import other_group_advice
-from htools.plans.report.summary import PlanContext, PlanReport, by_cause, move_warnings, n1_warnings, plan_report
+from htools.plans.report.summary import PlanContext, PlanReport, by_cause, n1_warnings, plan_report, warnings_of_moves
 from htools.plans.report.views import JSON_KEYS, MOVE_VIEWS, json_with
 from htools.plans.room import asked_for_all
 
@@ -37,7 +37,7 @@ def evacuation_goal(evacuation: Evacuation, context: PlanContext) -> tuple[Plan,
     allowed = sorted({instance.name for instance in present} - {*evacuation.leaving})
     return plan, replace(
         report,
-        warnings=tuple(unique((*move_warnings(plan), *_evacuation_warnings(evacuation, plan)))),
+        warnings=tuple(unique((*warnings_of_moves(plan), *_evacuation_warnings(evacuation, plan)))),
         clear=ClearCheck(nodes, evacuation.migrate_only, tuple(allowed)),
     )
 

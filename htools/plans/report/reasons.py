@@ -15,7 +15,7 @@ from htools.model.instance import COPYABLE, MOVABLE, Instance, largest_first
 from htools.model.names import listing
 from htools.model.outcomes import Stuck
 from htools.model.restriction import ROLES
-from htools.model.status import is_cut_off, why_pinned
+from htools.model.status import primary_is_down, why_primary_cannot_move
 from htools.model.violation import Violation
 from htools.plans.plan import Bounds, MakesWay, Obstacle, Plan, PlannedMove, Undone
 from htools.plans.regroup import groups_with_room
@@ -90,7 +90,7 @@ def _way_off(plan: Plan, undone: Undone, stuck: Stuck) -> str:
         return ""
     if stuck.instance.template in COPYABLE and stuck.instance.name not in plan.bounds.may_stop:
         return "give --allow-downtime to stop and copy such instances"
-    if is_cut_off(plan.after.cluster, stuck.instance):
+    if primary_is_down(plan.after.cluster, stuck.instance):
         return _next_step_for(plan.after.cluster, stuck.instance)
     return "" if stuck.cause == "immovable" else "add, free or tag a node that will do"
 
@@ -172,7 +172,7 @@ def _why_and_next(plan: Plan, undone: Undone) -> tuple[str, str]:
 
 def _next_step_for(cluster: Cluster, instance: Instance) -> str:
     primary, *secondary = instance.nodes
-    if not is_cut_off(cluster, instance) or (not secondary and instance.template in MOVABLE):
+    if not primary_is_down(cluster, instance) or (not secondary and instance.template in MOVABLE):
         is_movable = instance.template in MOVABLE
         return "give it a node that will do, by adding, freeing or tagging one" if is_movable else _by_hand(cluster)
     if not secondary or cluster.nodes[secondary[0]].dead:
@@ -242,7 +242,7 @@ def _why_fixed(cluster: Cluster, bounds: Bounds, undone: Undone) -> tuple[str, s
 
 
 def _why_may_not_move(cluster: Cluster, bounds: Bounds, instance: Instance) -> tuple[str, str]:
-    if pin := why_pinned(cluster, instance):
+    if pin := why_primary_cannot_move(cluster, instance):
         return PINS[pin]
     if instance.name in bounds.fixed:
         return "--exclude-instances is given", "exclude fewer instances"

@@ -161,7 +161,7 @@ def plan_report(context: PlanContext, plan: Plan) -> PlanReport:
         moves=moves,
         traffic_mib=plan.traffic_mib,
         undone=undone,
-        warnings=tuple(unique((*move_warnings(plan), *n1_warnings(plan), *hidden_disk_warnings(cluster)))),
+        warnings=tuple(unique((*warnings_of_moves(plan), *n1_warnings(plan), *hidden_disk_warnings(cluster)))),
         nodes={name: NodeLabel(cluster.nodes[name].group, condition(cluster.nodes[name])) for name in before.nodes},
         before=before,
         after=after,
@@ -224,7 +224,7 @@ def by_cause(undone: Sequence[UndoneReport]) -> tuple[UndoneReport, ...]:
     return tuple(whole for _, whole in causes_of(undone))
 
 
-def move_warnings(plan: Plan) -> Iterator[str]:
+def warnings_of_moves(plan: Plan) -> Iterator[str]:
     cluster, regrouped = plan.before.cluster, dict[str, list[str]]()
     for planned in plan.moves:
         move, name = planned.move, planned.move.instance.name
