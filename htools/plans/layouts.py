@@ -336,7 +336,7 @@ def _proposed_layout(
             kinds.append(with_failover_target(columns, priced) if has_target else priced)
         starts.append((number, nearest_start(kind, home)))
     for kind, count in (
-        found for name in guarded for guard in n1_checks_of(columns, name, options) for found in bystanders_in(guard)
+        found for name in guarded for check in n1_checks_of(columns, name, options) for found in bystanders_in(check)
     ):
         starts += [(len(kinds), ())] * count
         kinds.append(kind)

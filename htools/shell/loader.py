@@ -268,7 +268,7 @@ def _has_tags(cluster: Cluster, request: Request | None) -> bool:
 def allocator_with(
     placing: Placing, cluster: Cluster, reservations: Hooks, only_request: Request | None = None
 ) -> Allocator:
-    """Set up the allocator with these hooks for the reservations. `only_request` is the only request that it will answer."""
+    """Set up the allocator with these hooks for the reservations, and perhaps for an `only_request`."""
     options = Options(
         check_n1=not placing.no_capacity_checks, ignore_soft_errors=placing.ignore_soft_errors, partial=placing.partial
     )
