@@ -118,7 +118,7 @@ def _evacuated_group(
         )
     lacks_room = _leaves_some(evacuation, greedy)
     is_forced = any(planned.move.overrode for planned in greedy.moves[len(start.moves) :])
-    if not lacks_room and not is_forced and _is_within(strict, greedy):
+    if not lacks_room and not is_forced and _is_within(strict, greedy, group):
         return greedy, None
     cause: Obstacle | None = None
     for aim in [strict, *[_unchecked(evacuation, start)] * lacks_room]:
@@ -132,7 +132,7 @@ def _evacuated_group(
         else:
             cause = "gave-up"
             whole = changing_group(evacuation.leaving) if start.bounds.to_groups else greedy
-            if not _leaves_some(evacuation, whole) and _is_within(strict, whole):
+            if not _leaves_some(evacuation, whole) and _is_within(strict, whole, group):
                 return whole, None
     return greedy, cause if lacks_room or not remaining(evacuation, greedy) else None
 
@@ -150,11 +150,16 @@ def _may_fit(evacuation: Evacuation, aim: PartialPlan, wanted: Wanted) -> bool:
 def _aiming_at_n1(evacuation: Evacuation, group: str, start: PartialPlan) -> PartialPlan:
     """Close the nodes. If they go down, ask for N+1 without them, unless a mirror stays there."""
     closed, cluster = closed_for(evacuation, start), start.state.cluster
-    present = instances_on(cluster, evacuation.nodes, migrate_only=False)
+    own = frozenset(name for name in evacuation.nodes if cluster.nodes[name].group == group)
+    present = instances_on(cluster, own, migrate_only=False)
     mirrors_stay = evacuation.migrate_only and any(instance.template == "drbd" for instance in present)
     if not evacuation.going_down or mirrors_stay or group not in start.exposure:
         return closed
-    closed = without_nodes(closed, evacuation.nodes)
+    # The groups have their turns in order, and a later one still needs its nodes.
+    emptied = (name for name in evacuation.nodes if cluster.nodes[name].group < group)
+    closed = without_nodes(
+        closed, own.union(name for name in emptied if cluster.nodes[name].group in start.bounds.to_groups)
+    )
     if not any(allowed := start.exposure[group]):
         return closed
     others = exposure_of(without_placed(closed.state, present).columns, group)
@@ -177,9 +182,11 @@ def _leaves_some(evacuation: Evacuation, partial_plan: PartialPlan) -> bool:
     return any(has_places(closed, instance) for instance in remaining(evacuation, partial_plan))
 
 
-def _is_within(aim: PartialPlan, partial_plan: PartialPlan) -> bool:
+def _is_within(aim: PartialPlan, partial_plan: PartialPlan, group: str) -> bool:
+    """Whether the group, and those that may take its instances, are as near N+1 as the `aim` asks."""
     columns = replace(partial_plan.state.columns, hardware=aim.state.columns.hardware)
-    return all(exposure_unless_worse(columns, *allowed) is not None for allowed in aim.exposure.items())
+    groups = {group, *aim.bounds.to_groups}.intersection(aim.exposure)
+    return all(exposure_unless_worse(columns, name, aim.exposure[name]) is not None for name in groups)
 
 
 def without_nodes(partial_plan: PartialPlan, nodes: frozenset[str]) -> PartialPlan:

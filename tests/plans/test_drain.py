@@ -172,3 +172,12 @@ def test_apply_fails_if_an_instance_has_come_to_a_freed_node(capsys):
         master.after_job = lambda _: master.instances.update(late=instance_row("late", "c"))
         assert run_main(CONSOLIDATE.main, f"-L{master.path}", "--nodes", "c", "--apply", "--yes") == 1
     assert "late is on c" in capsys.readouterr().err
+
+
+def test_the_nodes_of_one_group_are_no_reason_to_search_in_another(monkeypatch):
+    nodes = [node(f"{name}{at}", group=name) for name in "ab" for at in range(4)]
+    mirrors = [vm(f"{name}-db{at}", on=(f"{name}{at}", f"{name}{1 - at}")) for name in "ab" for at in range(2)]
+    monkeypatch.delattr("htools.plans.evacuation.rearranged")
+    plan = htools.drain(cluster(nodes, mirrors), "a0", "b0")
+    assert plan.success
+    assert not any("N+1" in warning for warning in plan.warnings)
