@@ -41,7 +41,7 @@ def asked(where, template="plain", check_n1=False, **gib):
     disks = tuple(Disk(size * GIB, 1, name) for name, size in gib.items())
     instance = replace(vm("new", template=template), disks=disks, disk_mib=disk_needed_mib(template, disks))
     request = new(as_requested(tagged_groups(where), instance))
-    return answer(allocator_for(where, Options(check_n1=check_n1), sole=request), request)
+    return answer(allocator_for(where, Options(check_n1=check_n1), only_request=request), request)
 
 
 def nodes_of(answered):
