@@ -30,7 +30,7 @@ from htools.reservations.upkeep import Notice, notice_text
 from htools.reservations.wording import refusal_text
 from htools.shell.command import Misuse, print_json, print_warning
 from htools.shell.flags import DEFAULT_RESERVATIONS, Inputs
-from htools.shell.loader import as_flagged, load_cluster
+from htools.shell.loader import as_flagged, load_cluster, read_source
 
 Value = TypeVar("Value")
 
@@ -84,7 +84,12 @@ class Invocation(Struct, frozen=True, dict=True):
     def cluster(self) -> Result[Cluster, BadInput]:
         if not self.has_cluster:
             return Failure(Misuse("this needs the cluster: give --cluster CLUSTER, or -L on the master"))
-        loaded = load_cluster(self.settings.source, "plan" if self.settings.verb == "vacate" else "none")
+        source, verb = self.settings.source, self.settings.verb
+        if source.is_live and verb not in ("when", "vacate"):
+            # A warning about storage bears only on placing, and cron would mail it at every pass.
+            loaded = read_source(source).map(lambda snapshot: snapshot.cluster)
+        else:
+            loaded = load_cluster(source, "plan" if verb == "vacate" else "none")
         for fault in loaded.map(cluster_tag_faults).value_or(()):
             print_warning(f"on the cluster, {fault}")
         return loaded.bind(lambda cluster: as_flagged(self.settings.placing, cluster))
