@@ -199,7 +199,7 @@ def allocate(
     """Put one instance where `hail` would, or say why it would refuse. `score="group"` judges each group on its own."""
     return Result.do(
         _placed(answered, allocation)
-        for allocator, request in _request(or_raise(tolerating(cluster, tolerate)), size, name, score, check_n1)
+        for allocator, request in _request(cluster, size, name, score, check_n1, tolerate)
         for answered in Success(answer(allocator, request))
         for allocation in _allocation(allocator, request, answered)
     )
@@ -237,7 +237,7 @@ def split_cluster(
             NodeGroup(group.name, group.alloc_policy, group.tags, question)
             for _, group in groups.split_cluster(question.search).groups
         ]
-        for allocator, request in _request(or_raise(tolerating(cluster, tolerate)), size, name, score, check_n1)
+        for allocator, request in _request(cluster, size, name, score, check_n1, tolerate)
         for question in _question(allocator, request)
     )
 
@@ -293,8 +293,9 @@ def ready_for(score: ScoreOver, check_n1: bool, request: Request | None = None) 
 
 
 def _request(
-    cluster: Cluster, size: Size, name: str | None, score: ScoreOver, check_n1: bool
+    cluster: Cluster, size: Size, name: str | None, score: ScoreOver, check_n1: bool, tolerate: str | None
 ) -> Result[tuple[Allocator, Allocate], Refused]:
+    cluster = or_raise(tolerating(cluster, tolerate))
     if name in cluster.instances:
         raise InputError(f"the cluster already has an instance called {name!r}")
     name = name or next(unused_names(cluster.instances, "new"))

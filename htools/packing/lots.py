@@ -8,6 +8,9 @@ from returns.result import Result
 from toolz import groupby
 
 from htools.allocator.batch import Done, Failed
+from htools.kernel.bounds.capacity import n1_checks_of
+from htools.kernel.columns import Columns
+from htools.kernel.n1.redundancy import N1Check
 from htools.kernel.problems import Opening
 from htools.kernel.state import State
 from htools.model.instance import Instance
@@ -52,3 +55,10 @@ def lots_of(judge: Judge[Done, Failed], instances: Iterable[Instance]) -> list[L
 
 def checks_n1(lots: Iterable[Lot]) -> bool:
     return all(opening.check_n1 for lot in lots for opening in lot.openings)
+
+
+def n1_checks_for(columns: Columns, options: Options, lots: Iterable[Lot]) -> list[N1Check]:
+    """The N+1 check of each group that is open to some lot."""
+    trials = (opening.trial for lot in lots for opening in lot.openings if opening.trial.passed)
+    groups = sorted({columns.layout.group_of[trial.candidates.primaries.item(0)].name for trial in trials})
+    return [n1_check for group in groups for n1_check in n1_checks_of(columns, group, options)]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from toolz import concat, groupby
 
-from htools.kernel.bounds.capacity import n1_checks_of, outages_under, pool_of, taken_from_pool
+from htools.kernel.bounds.capacity import outages_under, pool_of, taken_from_pool
 from htools.kernel.bounds.linear import (
     ANY,
     Hosts,
@@ -43,7 +43,7 @@ from htools.packing.limits import (
     within_quotas,
     within_room,
 )
-from htools.packing.lots import Goal, Lot, checks_n1
+from htools.packing.lots import Goal, Lot, checks_n1, n1_checks_for
 from htools.packing.outages import Survivable, survivable
 from htools.packing.program import Inequality, IntegerProgram, Variable, at_most, can_bind
 from htools.packing.solver import solve
@@ -97,7 +97,9 @@ def solve_for(
 
 def program_for(question: PackingQuestion) -> IntegerProgram:
     state, options, forced = question.state, question.options, question.options.ignore_soft_errors
-    columns, n1_checks = state.columns, _n1_checks(question)
+    columns = state.columns
+    checked = n1_checks_for(columns, options, question.lots) if checks_n1(question.lots) else []
+    n1_checks = {n1_check.group: n1_check for n1_check in checked}
     counts = [count for lot in question.lots for count in _counts(question, n1_checks, lot)]
     roles = counts_by_role(counts)
     primaries, loads = [in_role for in_role in roles if not in_role.role], loads_of(columns, roles, forced)
@@ -132,18 +134,6 @@ def program_for(question: PackingQuestion) -> IntegerProgram:
     binding = [inequality for inequality in inequalities if can_bind(inequality, upper)]
     gains = {count: 1 for count in counts if count.hosts[0] != ANY and question.goal != "all"}
     return IntegerProgram(upper, binding, gains)
-
-
-def _n1_checks(question: PackingQuestion) -> dict[str, N1Check]:
-    if not checks_n1(question.lots):
-        return {}
-    columns = question.state.columns
-    groups = {columns.layout.group_of[max(hosts)].name for places in question.lots.values() for hosts in places}
-    return {
-        n1_check.group: n1_check
-        for group in sorted(groups)
-        for n1_check in n1_checks_of(columns, group, question.options)
-    }
 
 
 def _failover_targets(n1_checks: Mapping[str, N1Check]) -> dict[Lot, list[Count]]:

@@ -10,9 +10,7 @@ from returns.result import Failure, Result
 from toolz import concat
 
 from htools.allocator.batch import BatchRun, Done, Failed, commit, hardest_first, in_turn
-from htools.kernel.bounds.capacity import n1_checks_of
 from htools.kernel.bounds.linear import Hosts
-from htools.kernel.n1.redundancy import N1Check
 from htools.kernel.n1.targets import would_be_pinned
 from htools.kernel.problems import Catalog, Kind, bystanders_in, catalog_of, find_hosts, kind_of, with_failover_target
 from htools.kernel.state import State, move_instance, remove_instance
@@ -21,7 +19,7 @@ from htools.model.options import narrowed
 from htools.model.restriction import ROLES, Reason, Restriction
 from htools.model.rule import Quota
 from htools.model.values import replace
-from htools.packing.lots import Goal, Judge, Lot, checks_n1, lots_of
+from htools.packing.lots import Goal, Judge, Lot, checks_n1, lots_of, n1_checks_for
 
 # The hosts of each instance, by name.
 Layout: TypeAlias = Mapping[str, Hosts]
@@ -167,7 +165,7 @@ def _proposer(question: Question[Done, Failed], kinds: Sequence[Kind], lessons: 
     for (lot, node), accepted in lessons.caps.items():
         kind, cap = kinds[number[lot]], Quota((lot, node), frozenset([columns.layout.names[node]]), accepted)
         kinds[number[lot]] = replace(kind, quotas=[*kind.quotas, cap])
-    n1_checks = _n1_checks(question) if lessons.needs_targets else []
+    n1_checks = n1_checks_for(columns, question.judge.options, question.lots) if lessons.needs_targets else []
     for at, kind in enumerate(kinds):
         if (
             is_displaced(kind.sample)
@@ -181,14 +179,6 @@ def _proposer(question: Question[Done, Failed], kinds: Sequence[Kind], lessons: 
     catalog = catalog_of(columns, kinds, question.judge.options.ignore_soft_errors, checks_n1(question.lots))
     kind_by_name = {name: number[lot] for name, lot in question.lot_of.items()}
     return Proposer(catalog, kind_by_name, bystanders, seed) if catalog else None
-
-
-def _n1_checks(question: Question[Done, Failed]) -> list[N1Check]:
-    """The N+1 check of each group that is open to some lot."""
-    columns, openings = question.judge.before.columns, concat(lot.openings for lot in question.lots)
-    firsts = (opening.trial.candidates.primaries.item(0) for opening in openings if opening.trial.passed)
-    groups = sorted({columns.layout.group_of[node].name for node in firsts})
-    return [n1_check for group in groups for n1_check in n1_checks_of(columns, group, question.judge.options)]
 
 
 def _solved(question: Question[Done, Failed], best: Packing[Done]) -> Packing[Done]:

@@ -31,9 +31,10 @@ LEFT_ROLES: dict[EvacMode, slice] = {"primary-only": slice(1), "secondary-only":
 
 def evacuate(state: State, request: Evacuate, options: Options, for_good: bool = True) -> tuple[State, Moves]:
     """Move instances off their nodes. With `for_good`, a node that is left empty is no failover target."""
-    choices = partial(moves_off, emptied_by(state, request), request.mode, options)
+    left = emptied_by(state, request)
+    choices = partial(moves_off, left, request.mode, options)
     emptied = left_empty(state, request) if for_good else frozenset()
-    sources = frozenset() if request.mode == "secondary-only" else emptied_by(state, request)
+    sources = frozenset() if request.mode == "secondary-only" else left
     return move_all(state, request.instances, options, choices, emptied, sources)
 
 
